@@ -12,7 +12,7 @@ def mount(request):
 @pytest.fixture
 def listings(monkeypatch):
     """The requests for listings that this process's workspaces have answered."""
-    from computer_host.sync.feed import Feed
+    from computer_host._sync.feed import Feed
 
     requests, read = [], Feed.read
 

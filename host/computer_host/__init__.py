@@ -1,14 +1,14 @@
 """A computer for AI agents: one workspace, shared by host code and sandboxed commands."""
 
-from .errors import BackendError, ComputerError, StoreError, SyncError
-from .fs.stat import Stat
-from .process import Process
-from .results import Conflict, ExecResult, Output, Skipped
-from .store.collector import Collected
-from .store.diff import Change
-from .store.revisions import RevisionError, Snapshot
-from .store.steps import Step
-from .workspace import Workspace
+from ._common.errors import BackendError, ComputerError, StoreError, SyncError
+from ._common.results import Conflict, ExecResult, Output, Skipped
+from ._exec.process import Process
+from ._files.stat import Stat
+from ._store.collector import Collected
+from ._store.diff import Change
+from ._store.revisions import RevisionError, Snapshot
+from ._store.steps import Step
+from ._workspace import Workspace
 
 __all__ = [
     "BackendError",

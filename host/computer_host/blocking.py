@@ -16,9 +16,9 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Self
 
-from . import workspace
-from .errors import ComputerError
-from .fs.paths import PathArg
+from . import _workspace as workspace
+from ._common.errors import ComputerError
+from ._files.paths import PathArg
 
 __all__ = ["Workspace"]
 

@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from . import blocking
-from .extras import require
+from ._common.extras import require
+from ._common.root import ROOT_PATH
+from ._files.paths import PathArg, fail
 from .fs import Stat
-from .fs.paths import PathArg, fail
-from .store.conflicts import ROOT_PATH
 
 require("fsspec", extra="fsspec")
 

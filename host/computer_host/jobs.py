@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 from . import Workspace
-from .held_files import hold, read_held
+from ._common.held_files import hold, read_held
 
 __all__ = ["Job", "Jobs", "RunningJob", "Step"]
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from computer_host.engines.shell.stages import CARRIES, SUMMARISES
+from computer_host._engines.shell.stages import CARRIES, SUMMARISES
 from tests.engines.test_against_bash import bash, compare, light  # noqa: F401
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")

@@ -8,7 +8,7 @@ import pytest
 from websockets.asyncio.client import unix_connect
 
 from computer_host import BackendError, Workspace
-from computer_host.sync.websocket import dial
+from computer_host._sync.websocket import dial
 from computer_protocol import codec, limits
 from computer_protocol.handshake import VERSIONS, authorization
 from computer_protocol.messages import Hello, Ping, Resume

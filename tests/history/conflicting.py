@@ -1,7 +1,7 @@
 """Makes each kind of conflict, by giving the real merge a stale commit."""
 
-from computer_host.store.publish import Cause
-from computer_host.sync.merge import merge
+from computer_host._store.publish import Cause
+from computer_host._sync.merge import merge
 from computer_protocol import content
 from computer_protocol.chunking import compress, hash_of
 from computer_protocol.tree import CONTENT, NEW, ROOT, STRAY, EntryChange, Kind, NodeChange

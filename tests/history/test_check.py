@@ -3,7 +3,7 @@
 import pytest
 
 from computer_host import Workspace
-from computer_host.store.schema import LIVE
+from computer_host._store.schema import LIVE
 from tests.history.trees import sql
 
 # The file `d/f` is node 2, in directory 3. `old` is node 4, and is only in the snapshot.

@@ -9,8 +9,8 @@ from datetime import timedelta
 import pytest
 
 from computer_host import RevisionError, Workspace
-from computer_host.store import chunks, leases
-from computer_host.store.store import Quota, Store
+from computer_host._store import chunks, leases
+from computer_host._store.store import Quota, Store
 from computer_protocol.chunking import compress, hash_of
 from tests.history.trees import size_on_disk, sql
 from tests.support import eventually, need

@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from computer_host import Workspace
-from computer_host.store import fork
+from computer_host._store import fork
 from tests.history.trees import sql, tree
 from tests.support import eventually
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from computer_host import StoreError, Workspace
-from computer_host.store.schema import FORMAT_VERSION
+from computer_host._store.schema import FORMAT_VERSION
 from tests.history.trees import sql
 
 

@@ -6,8 +6,8 @@ import os
 import pytest
 
 from computer_host import ComputerError, RevisionError, Workspace
-from computer_host.fs import operations
-from computer_host.store.publish import Cause, record_exit
+from computer_host._files import operations
+from computer_host._store.publish import Cause, record_exit
 from tests.history.trees import hard_link, tree
 
 

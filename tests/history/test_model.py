@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from computer_host import RevisionError, Workspace
-from computer_host.store import collect
+from computer_host._store import collect
 from computer_protocol.tree import Kind
 from tests.history.trees import file_operations, is_under, looks, paths_of, perform, sql, tree
 

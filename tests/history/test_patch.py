@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from computer_host import Workspace
-from computer_host.history import patch as patches
+from computer_host._history import patch as patches
 from computer_protocol.tree import Kind
 from tests.history.trees import file_operations, paths_of, perform, tree
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from hypothesis import strategies as st
 
-from computer_host.fs import operations, paths
-from computer_host.store import chunks
-from computer_host.store.publish import Cause
-from computer_host.store.revisions import resolve_or_head
-from computer_host.store.view import View
+from computer_host._files import operations, paths
+from computer_host._store import chunks
+from computer_host._store.publish import Cause
+from computer_host._store.revisions import resolve_or_head
+from computer_host._store.view import View
 from computer_protocol.content import Layout
 from computer_protocol.tree import ROOT, Kind
 

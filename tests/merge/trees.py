@@ -8,7 +8,7 @@ another name of `f`, and a word may end in a mode, as `f=x:600` does. A script i
 import stat
 from dataclasses import dataclass
 
-from computer_host.store import conflicts
+from computer_host._store import conflicts
 from computer_protocol.tree import ROOT, Kind
 from computerd.fuse.rules import Rules
 from computerd.linux import RENAME_EXCHANGE

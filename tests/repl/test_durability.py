@@ -11,7 +11,7 @@ import pytest
 
 import computer_host
 from computer_host import StoreError, Workspace
-from computer_host.records import Records
+from computer_host._store.records import Records
 from computer_host.repl import CellResult, Repl
 from tests.repl.support import pretend_upgrade, value
 from tests.support import eventually
@@ -91,7 +91,7 @@ async def test_a_session_moves_to_a_build_whose_heap_is_laid_out_differently(
     # Workers import from this copy, where one function has gained an effect and another is gone.
     copy = tmp_path / "newer" / "computer_host"
     shutil.copytree(Path(computer_host.__file__).parent, copy)
-    with (copy / "engines/javascript/inspect.js").open("a") as source:
+    with (copy / "_engines/javascript/inspect.js").open("a") as source:
         source.write("globalThis.padding = Array.from({length: 999}, (_, n) => ({n}));")
         source.write("delete Math.hypot; Math.cbrt = () => 0;")
     bank = Bank()

@@ -5,7 +5,7 @@ import sys
 import time
 import traceback
 
-from computer_host.store import conflicts
+from computer_host._store import conflicts
 from computer_protocol.tree import ROOT, Kind
 
 from .histories import failure_of, from_seed, shorten

@@ -1,8 +1,8 @@
 """A program on the host: the real file operations, snapshots and restores."""
 
-from computer_host.fs import operations
-from computer_host.history.restore import restore
-from computer_host.store import conflicts, snapshots
+from computer_host._files import operations
+from computer_host._history.restore import restore
+from computer_host._store import conflicts, snapshots
 from computer_protocol.tree import ROOT, Kind
 
 from .kernel import MODES, NAMES

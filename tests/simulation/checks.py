@@ -1,8 +1,8 @@
 """What must be true of a replica: at every step, whenever it is clean, and at the end."""
 
-from computer_host.store import chunks, conflicts
-from computer_host.store.schema import LIVE
-from computer_host.store.view import View
+from computer_host._store import chunks, conflicts
+from computer_host._store.schema import LIVE
+from computer_host._store.view import View
 from computer_protocol.content import chunks_of, digest
 from computer_protocol.tree import NEW, Kind
 

@@ -10,7 +10,7 @@ from collections import deque
 
 from msgspec.structs import replace
 
-from computer_host.store import chunks
+from computer_host._store import chunks
 from computer_protocol import codec, limits
 from computer_protocol import messages as m
 from computer_protocol.chunking import compress, expand

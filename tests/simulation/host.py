@@ -5,13 +5,13 @@ import functools
 import math
 import sqlite3
 
-from computer_host.store import chunks, collect, leases, schema
-from computer_host.store.edit import Edit
-from computer_host.store.publish import Cause, publish
-from computer_host.store.store import Quota
-from computer_host.store.view import View, read_head
-from computer_host.sync.feed import Feed
-from computer_host.sync.ledger import Ledger, Proposed, SupersededError
+from computer_host._store import chunks, collect, leases, schema
+from computer_host._store.edit import Edit
+from computer_host._store.publish import Cause, publish
+from computer_host._store.store import Quota
+from computer_host._store.view import View, read_head
+from computer_host._sync.feed import Feed
+from computer_host._sync.ledger import Ledger, Proposed, SupersededError
 from computer_protocol import codec, limits
 from computer_protocol import messages as m
 from computer_protocol.chunking import compress, expand, hash_of

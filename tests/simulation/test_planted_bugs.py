@@ -6,10 +6,10 @@ import textwrap
 
 import pytest
 
-from computer_host.store.collect import Pass
-from computer_host.sync.feed import Feed
-from computer_host.sync.ledger import Ledger
-from computer_host.sync.merge import _Merger
+from computer_host._store.collect import Pass
+from computer_host._sync.feed import Feed
+from computer_host._sync.ledger import Ledger
+from computer_host._sync.merge import _Merger
 from computerd.replica.backlog import _Application
 from computerd.replica.cut import Cut
 from computerd.replica.replica import Replica

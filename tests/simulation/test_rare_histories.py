@@ -2,7 +2,7 @@
 
 import pytest
 
-from computer_host.store import conflicts
+from computer_host._store import conflicts
 from tests.merge.trees import run, show_conflicts, show_tree
 from tests.simulation.host import new_host
 from tests.simulation.world import World

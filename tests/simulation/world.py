@@ -4,7 +4,7 @@ import contextlib
 from itertools import count
 from typing import NamedTuple
 
-from computer_host.store.check import check
+from computer_host._store.check import check
 from computer_protocol.messages import Resume
 from computer_protocol.tree import Kind
 

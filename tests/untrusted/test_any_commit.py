@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from computer_host.store import schema
-from computer_host.store.check import check
-from computer_host.store.publish import Cause
-from computer_host.store.store import Quota
-from computer_host.sync.feed import Feed
-from computer_host.sync.ledger import Ledger, Proposed
+from computer_host._store import schema
+from computer_host._store.check import check
+from computer_host._store.publish import Cause
+from computer_host._store.store import Quota
+from computer_host._sync.feed import Feed
+from computer_host._sync.ledger import Ledger, Proposed
 from computer_protocol import limits
 from computer_protocol import messages as m
 from computer_protocol.content import digest

@@ -2,7 +2,7 @@
 
 # ruff: noqa: E402 - the check for the extra has to come before the imports that need it.
 
-from ..extras import require
+from .._common.extras import require
 
 require("deepagents", extra="deepagents")
 
@@ -16,7 +16,7 @@ from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, 
 from deepagents.backends.sandbox import BaseSandbox
 
 from .. import ExecResult, SyncError, Workspace, blocking
-from ..durations import Duration, seconds
+from .._common.durations import Duration, seconds
 
 __all__ = ["ComputerSandbox"]
 

@@ -2,7 +2,7 @@
 
 # ruff: noqa: E402 - the check for the extra has to come before the imports that need it.
 
-from ..extras import require
+from .._common.extras import require
 
 require("mcp", extra="mcp")
 

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, Final, Self
 from urllib.parse import urlsplit
 
 from .. import ComputerError
-from ..durations import Duration, seconds
-from ..extras import require
-from ..tracing import span
+from .._common.durations import Duration, seconds
+from .._common.extras import require
+from .._common.tracing import span
 
 if TYPE_CHECKING:
     import httpx

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Final
 from urllib.parse import unquote
 
-from ..held_files import hold, read_held
+from .._common.held_files import hold, read_held
 from .asset import ShareError
 from .folder import Folder
 

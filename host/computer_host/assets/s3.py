@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from datetime import timedelta
 from typing import Any, Final
 
-from ..extras import require
+from .._common.extras import require
 from .asset import Asset, ShareError, expiry_of, now_ms
 
 _log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Final
 
 from .. import Workspace
-from ..durations import Duration, seconds
+from .._common.durations import Duration, seconds
 from .asset import AssetStore, describe
 from .local import LocalAssets
 

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from .base import Backend
+from .._exec.backend import Backend
 
 if TYPE_CHECKING:
     from .container import ContainerBackend

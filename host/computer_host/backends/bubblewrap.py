@@ -12,9 +12,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import PurePosixPath
 from typing import NamedTuple, TypeAlias
 
-from ..errors import BackendError
-from ..fs.paths import PathArg
-from ..store.conflicts import ROOT_PATH
+from .._common.errors import BackendError
+from .._common.root import ROOT_PATH
+from .._files.paths import PathArg
 
 Binds: TypeAlias = Iterable[PathArg] | Mapping[str, str] | Mapping[PathArg, PathArg]
 

@@ -6,17 +6,17 @@ import time
 from computer_protocol import content, limits
 from computer_protocol.tree import Kind
 
-from ..engines.files import FileService, as_bytes
-from ..fs import operations, paths
+from .._engines.files import FileService, as_bytes
+from .._exec.backend import Request
+from .._files import operations, paths
+from .._files.ingest import Staging, ingest
+from .._files.paths import PathArg
+from .._store import chunks
+from .._store.edit import Edit
+from .._store.publish import Cause
+from .._store.store import Store
+from .._store.view import View
 from ..fs.filesystem import FileSystem
-from ..fs.ingest import Staging, ingest
-from ..fs.paths import PathArg
-from ..store import chunks
-from ..store.edit import Edit
-from ..store.publish import Cause
-from ..store.store import Store
-from ..store.view import View
-from .base import Request
 
 
 class CommandFiles(FileService):

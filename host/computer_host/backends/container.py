@@ -14,13 +14,13 @@ import socket
 import sys
 from collections.abc import Mapping, Sequence
 
-from ..durations import Duration
-from ..errors import BackendError
-from ..store.conflicts import ROOT_PATH
-from ..store.store import Store
-from ..sync.endpoint import Endpoint
-from ..sync.link import LinkDownError, Transport
-from ..sync.session import Daemon
+from .._common.durations import Duration
+from .._common.errors import BackendError
+from .._common.root import ROOT_PATH
+from .._store.store import Store
+from .._sync.endpoint import Endpoint
+from .._sync.link import LinkDownError, Transport
+from .._sync.session import Daemon
 from .daemon import NO_COMPUTERD, DaemonBackend, Mount, check_image, check_mount
 from .engine import Image, ask, find_image
 from .limits import Limits

@@ -11,17 +11,17 @@ from typing import Literal, TypeAlias, get_args
 
 from computer_protocol import messages as m
 
-from ..durations import Duration, seconds
-from ..errors import BackendError, ComputerError, SyncError
+from .._common.durations import Duration, seconds
+from .._common.errors import BackendError, ComputerError, SyncError
+from .._common.results import Skipped
+from .._common.root import ROOT_PATH
+from .._exec.backend import Backend, Ending, Execution, Request, Runner
+from .._exec.process import OutputLog
+from .._store.store import Store
+from .._sync.command import RemoteCommand, skipped_in
+from .._sync.link import Link
+from .._sync.session import Daemon, Session, Tuning
 from ..fs.filesystem import FileSystem
-from ..process import OutputLog
-from ..results import Skipped
-from ..store.conflicts import ROOT_PATH
-from ..store.store import Store
-from ..sync.command import RemoteCommand, skipped_in
-from ..sync.link import Link
-from ..sync.session import Daemon, Session, Tuning
-from .base import Backend, Ending, Execution, Request, Runner
 
 Mount: TypeAlias = Literal["auto", "fuse", "shim"]
 

@@ -6,7 +6,7 @@ import os
 import shutil
 from dataclasses import dataclass
 
-from ..errors import BackendError
+from .._common.errors import BackendError
 
 ENGINES = ("docker", "podman")
 

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from ..durations import Duration
-from ..engines.files import as_bytes
-from ..engines.javascript import driver, values
-from ..engines.wire import Message
-from ..engines.worker import Worker
-from .base import Ending
+from .._common.durations import Duration
+from .._engines.files import as_bytes
+from .._engines.javascript import driver, values
+from .._engines.wire import Message
+from .._engines.worker import Worker
+from .._exec.backend import Ending
 from .light import DEFAULT_MEMORY, DEFAULT_TIMEOUT, Job, LightBackend
 
 _DESCRIPTION = (

@@ -11,14 +11,14 @@ from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
-from ..durations import Duration, seconds
-from ..errors import BackendError
-from ..extras import require
-from ..fs.paths import PathArg
-from ..store.store import Store
-from ..sync.link import LinkDownError, Transport
-from ..sync.session import Daemon
-from ..sync.websocket import dial
+from .._common.durations import Duration, seconds
+from .._common.errors import BackendError
+from .._common.extras import require
+from .._files.paths import PathArg
+from .._store.store import Store
+from .._sync.link import LinkDownError, Transport
+from .._sync.session import Daemon
+from .._sync.websocket import dial
 from . import pods
 from .daemon import DaemonBackend, Mount, check_image, check_mount
 from .limits import Limits

@@ -5,16 +5,16 @@ import errno
 from abc import abstractmethod
 from typing import Any, ClassVar
 
-from ..durations import Duration, seconds
-from ..engines.worker import Worker, WorkerLost, checked_memory
-from ..errors import BackendError
-from ..extras import require
-from ..fs import paths
+from .._common.durations import Duration, seconds
+from .._common.errors import BackendError
+from .._common.extras import require
+from .._common.results import Status
+from .._engines.worker import Worker, WorkerLost, checked_memory
+from .._exec.backend import Backend, Ending, Execution, Request, Runner
+from .._exec.process import SIGKILL, OutputLog
+from .._files import paths
+from .._store.store import Store
 from ..fs.filesystem import FileSystem
-from ..process import SIGKILL, OutputLog
-from ..results import Status
-from ..store.store import Store
-from .base import Backend, Ending, Execution, Request, Runner
 from .command_files import CommandFiles
 
 DEFAULT_TIMEOUT = 60.0

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from ..store.conflicts import ROOT_PATH
+from .._common.root import ROOT_PATH
 from .daemon import NO_COMPUTERD, Mount
 from .limits import Limits
 

@@ -12,13 +12,13 @@ from websockets.asyncio.server import Server
 
 from computer_protocol.handshake import check_secret
 
-from ..durations import Duration, seconds
-from ..errors import BackendError
-from ..store.store import Store
-from ..sync.endpoint import Endpoint
-from ..sync.link import LinkDownError, Transport
-from ..sync.session import Daemon
-from ..sync.websocket import dial
+from .._common.durations import Duration, seconds
+from .._common.errors import BackendError
+from .._store.store import Store
+from .._sync.endpoint import Endpoint
+from .._sync.link import LinkDownError, Transport
+from .._sync.session import Daemon
+from .._sync.websocket import dial
 from .daemon import DaemonBackend
 
 _SCHEMES = {"ws": "ws", "wss": "wss", "http": "ws", "https": "wss"}

@@ -8,10 +8,10 @@ import signal
 import socket
 from collections.abc import Mapping
 
-from ..errors import BackendError
-from ..store.store import Store
-from ..sync.link import Transport
-from ..sync.session import Daemon
+from .._common.errors import BackendError
+from .._store.store import Store
+from .._sync.link import Transport
+from .._sync.session import Daemon
 from . import bubblewrap
 from .bubblewrap import Binds
 from .daemon import DaemonBackend, Mount, check_mount
@@ -107,7 +107,7 @@ class _Sandbox(Daemon):
         self._log = LogTail(process.stderr)
 
     async def connect(self) -> Transport:
-        from ..sync.websocket import dial  # Imported while the daemon starts.
+        from .._sync.websocket import dial  # Imported while the daemon starts.
 
         ours, theirs = socket.socketpair()
         try:

@@ -4,11 +4,11 @@ import asyncio
 import errno
 import os
 
-from ..durations import Duration
-from ..engines.wire import Message
-from ..engines.worker import Worker
-from ..errors import BackendError
-from .base import Ending
+from .._common.durations import Duration
+from .._common.errors import BackendError
+from .._engines.wire import Message
+from .._engines.worker import Worker
+from .._exec.backend import Ending
 from .light import DEFAULT_MEMORY, DEFAULT_TIMEOUT, Job, LightBackend
 
 _DESCRIPTION = (

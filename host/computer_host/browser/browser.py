@@ -7,8 +7,8 @@ import shutil
 from collections.abc import AsyncIterator, Iterable
 from typing import TYPE_CHECKING, Final, Self
 
-from ..durations import Duration, seconds
-from ..extras import require
+from .._common.durations import Duration, seconds
+from .._common.extras import require
 from .allowlist import Allowlist, start_refuser
 from .session import BrowserError, Session, brief
 

@@ -5,7 +5,7 @@ from typing import Literal
 import click
 
 from .. import Conflict, Workspace
-from ..history import unified
+from .._history import unified
 from .common import json_option, print_json, printable, with_workspace
 from .rendering import colour_option, patch_lines, wants_colour
 

@@ -1,6 +1,6 @@
 """A web page and an HTTP API for one workspace, as `computer serve` runs them."""
 
-from ..extras import require
+from .._common.extras import require
 
 require("fastapi", extra="console")
 require("uvicorn", extra="console")

@@ -1,9 +1,9 @@
 """The host's view of the tree: `ws.fs`."""
 
+from .._files.grep import Match
+from .._files.stat import Stat
+from .._transfer.common import Progress, Transfer
 from .filesystem import FileSystem
-from .grep import Match
-from .stat import Stat
-from .transfer import Progress, Transfer
 from .view import FileView
 from .watch import FellBehindError, Watch, WatchedChange
 

@@ -4,15 +4,15 @@ import os
 from collections.abc import Callable, Sequence
 from typing import BinaryIO
 
-from ..store.edit import Edit
-from ..store.publish import Cause
-from ..store.store import Store
-from . import operations
-from .ignore import Ignore
-from .ingest import BATCH, Data, Staging, ingest
-from .paths import PathArg
-from .stat import Stat
-from .transfer import OwnFiles, ProgressHandler, Transfer
+from .._files import operations
+from .._files.ignore import Ignore
+from .._files.ingest import BATCH, Data, Staging, ingest
+from .._files.paths import PathArg
+from .._files.stat import Stat
+from .._store.edit import Edit
+from .._store.publish import Cause
+from .._store.store import Store
+from .._transfer.common import OwnFiles, ProgressHandler, Transfer
 from .view import FileView
 from .watch import Watch
 
@@ -102,8 +102,8 @@ class FileSystem(FileView):
         A tree is merged into a directory that is there. `ignore` takes .gitignore patterns, and
         `gitignore` obeys the .gitignore files in the tree too. Symlinks are stored as written.
         """
-        from .local_source import LocalSource
-        from .upload import upload
+        from .._transfer.local_source import LocalSource
+        from .._transfer.upload import upload
 
         source = LocalSource(local, Ignore.of(ignore, gitignore), OwnFiles())
         return await upload(self._store(), source, path, progress)
@@ -123,8 +123,8 @@ class FileSystem(FileView):
         An archive that is damaged, or that has a name or link which leads outside `path`, is
         refused with ValueError before anything is stored.
         """
-        from .tar_source import TarSource
-        from .upload import upload
+        from .._transfer.tar_source import TarSource
+        from .._transfer.upload import upload
 
         rules = Ignore.of(ignore, gitignore)
         source = TarSource(archive, rules, OwnFiles(), allow_outside_links)

@@ -12,20 +12,20 @@ from typing import BinaryIO, TypeVar
 from computer_protocol.content import Layout
 from computer_protocol.tree import Kind
 
-from ..durations import Duration, seconds
-from ..errors import StoreError
-from ..store import chunks, revisions
-from ..store.store import Store
-from ..store.view import HEAD, View
-from . import paths
-from .globs import Glob, split_prefix
-from .grep import Filter, Match, Search, name_filter
-from .ignore import Ignore
-from .ingest import BATCH
-from .paths import PathArg
-from .stat import Stat, stat_of
-from .transfer import OwnFiles, ProgressHandler, Transfer
-from .walk import Item, contents, walk
+from .._common.durations import Duration, seconds
+from .._common.errors import StoreError
+from .._files import paths
+from .._files.globs import Glob, split_prefix
+from .._files.grep import Filter, Match, Search, name_filter
+from .._files.ignore import Ignore
+from .._files.ingest import BATCH
+from .._files.paths import PathArg
+from .._files.stat import Stat, stat_of
+from .._files.walk import Item, contents, walk
+from .._store import chunks, revisions
+from .._store.store import Store
+from .._store.view import HEAD, View
+from .._transfer.common import OwnFiles, ProgressHandler, Transfer
 
 T = TypeVar("T")
 
@@ -213,8 +213,8 @@ class FileView:
         Nothing is written through a symlink, and setuid and setgid bits are dropped. Unless
         `allow_outside_links`, a symlink that points outside the copy is skipped.
         """
-        from .download import download
-        from .local_sink import LocalSink
+        from .._transfer.download import download
+        from .._transfer.local_sink import LocalSink
 
         rules = Ignore.of(ignore, gitignore)
         async with self._held() as (store, revision):
@@ -235,8 +235,8 @@ class FileView:
 
         A name that ends in .gz, .tgz, .bz2 or .xz chooses that compression.
         """
-        from .download import download
-        from .tar_sink import TarSink
+        from .._transfer.download import download
+        from .._transfer.tar_sink import TarSink
 
         rules = Ignore.of(ignore, gitignore)
         async with self._held() as (store, revision):

@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from ..errors import StoreError
-from ..store import revisions
-from ..store.diff import Change, changes
-from ..store.store import Store
-from ..store.view import View, read_head
-from .paths import PathArg, resolve, shown
+from .._common.errors import StoreError
+from .._files.paths import PathArg, resolve, shown
+from .._store import revisions
+from .._store.diff import Change, changes
+from .._store.store import Store
+from .._store.view import View, read_head
 
 _REVISIONS_AT_ONCE = 64
 

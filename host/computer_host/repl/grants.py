@@ -13,8 +13,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from .. import ComputerError, Workspace
-from ..engines.files import FileService
-from ..engines.javascript import values
+from .._engines.files import FileService
+from .._engines.javascript import values
 from . import describe
 
 _NAME = re.compile(r"[A-Za-z_$][A-Za-z0-9_$]*")

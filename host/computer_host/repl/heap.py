@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from .. import BackendError
-from ..engines.javascript import driver
-from ..engines.worker import Worker
-from ..extras import require
+from .._common.extras import require
+from .._engines.javascript import driver
+from .._engines.worker import Worker
 from .storage import Head, Storage
 
 # A replay may meet a slower engine or a busier machine than the first run did.

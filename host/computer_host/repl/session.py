@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 from .. import BackendError, ComputerError, Workspace
-from ..durations import Duration, seconds
-from ..engines.javascript import driver, values
-from ..engines.wire import Message
-from ..engines.worker import Worker, checked_memory
+from .._common.durations import Duration, seconds
+from .._engines.javascript import driver, values
+from .._engines.wire import Message
+from .._engines.worker import Worker, checked_memory
 from . import describe
 from .grants import Grants
 from .heap import Heap, summary

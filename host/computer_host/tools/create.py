@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from .. import Workspace
-from ..durations import Duration, seconds
+from .._common.durations import Duration, seconds
 from .browse import find_tool, grep_tool, ls_tool
 from .change import delete_tool, edit_tool, write_tool
 from .execute import exec_tool

@@ -7,8 +7,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING
 
 from .. import Workspace
-from ..durations import Duration, seconds
-from ..extras import require
+from .._common.durations import Duration, seconds
+from .._common.extras import require
 from .arguments import integer, object_schema, string
 from .display import count, meant, shown
 from .encoding import detect

@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from .. import ComputerError
-from ..tracing import span
+from .._common.tracing import span
 from .arguments import Arguments, Checker
 from .reply import Reply
 

@@ -1,0 +1,89 @@
+"""What a workspace asks of a backend.
+
+A Backend is only settings, so many workspaces may share one. Each binds it to get a Runner,
+which holds whatever is started for that workspace.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+from .._common.results import Skipped, Status
+from .._store.store import Store
+from ..fs.filesystem import FileSystem
+from .process import Control, OutputLog
+
+
+@dataclass(frozen=True)
+class Request:
+    """A checked command. `cwd` is as the caller spelled it, and `terminal` is (rows, columns)."""
+
+    id: str
+    command: str | tuple[str, ...]
+    cwd: str | None
+    env: dict[str, str]
+    stdin: bool
+    terminal: tuple[int, int] | None
+    timeout: float | None
+    input: Any
+    summary: str
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a command ended. `unsaved` says why its writes are not stored, if they are not."""
+
+    status: Status
+    exit_code: int | None
+    value: Any = None
+    skipped: tuple[Skipped, ...] = ()
+    unsaved: str = ""
+    restarted: bool = False
+
+
+class Execution(Control, ABC):
+    """A command that has started, and that saw every revision up to `revision_before`."""
+
+    revision_before: int
+
+    @abstractmethod
+    async def wait(self) -> Ending:
+        """Return once it has ended, its output is logged and its writes are stored."""
+
+
+class Runner(ABC):
+    @abstractmethod
+    async def ready(self) -> None:
+        """Start whatever commands need, unless it is running."""
+
+    @abstractmethod
+    async def start(self, request: Request, output: OutputLog) -> Execution: ...
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Store what is unsaved, stop what this runner started, and end every `wait`."""
+
+    async def attach(self, exec_id: str, output: OutputLog) -> Execution | None:
+        """Pick up a command that outlived its caller, if this runner has it."""
+        return None
+
+    async def sync(self) -> tuple[Skipped, ...]:
+        """Store every change made so far, and show every stored one. Starts nothing."""
+        return ()
+
+
+class Backend(ABC):
+    """`description` tells a model what commands can do here."""
+
+    def __init__(self, *, id: str, description: str) -> None:
+        if not isinstance(id, str) or not id:
+            raise ValueError(f"a backend's id must be a string that is not empty, not {id!r}")
+        self.id = id
+        self.description = description
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(id={self.id!r})"
+
+    @abstractmethod
+    def _bind(self, store: Store, fs: FileSystem) -> Runner:
+        """This backend's runner for one workspace. It starts nothing yet."""

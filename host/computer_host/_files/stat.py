@@ -1,0 +1,37 @@
+import os
+from dataclasses import dataclass
+
+from computer_protocol.tree import Kind, Node
+
+from .._common.results import FileKind
+from .paths import shown
+
+KIND_NAMES: dict[Kind, FileKind] = {
+    Kind.FILE: "file",
+    Kind.DIRECTORY: "directory",
+    Kind.SYMLINK: "symlink",
+}
+
+
+@dataclass(frozen=True)
+class Stat:
+    """A file, directory or symlink.
+
+    `path` is absolute, with links in it followed. `mode` holds the permission bits alone. Hard
+    links share an `id`, which a file keeps when it is renamed or rewritten.
+    """
+
+    name: str
+    path: str
+    kind: FileKind
+    size: int
+    mode: int
+    mtime_ns: int
+    links: int
+    id: int
+
+
+def stat_of(names: list[bytes], node: Node) -> Stat:
+    name = os.fsdecode(names[-1]) if names else ""
+    kind = KIND_NAMES[node.kind]
+    return Stat(name, shown(names), kind, node.size, node.mode, node.mtime_ns, node.links, node.id)

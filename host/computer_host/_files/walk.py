@@ -1,0 +1,144 @@
+"""Reads a whole tree of one revision, depth first and by name, a bounded batch at a time."""
+
+import sqlite3
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from computer_protocol.content import HOLE, extents
+from computer_protocol.tree import Kind, Node
+
+from .._common.errors import StoreError
+from .._store import chunks
+from .._store.schema import LIVE
+from .._store.store import Store
+from .._store.view import NODE_COLUMNS, View, node_from
+from .ingest import BATCH
+from .paths import shown
+
+_PAGE = 2000
+_PAGE_QUERY = f"""
+SELECT {NODE_COLUMNS}, e.name FROM (
+    SELECT name, node FROM entries WHERE parent = ?1 AND died = {LIVE} AND name > ?3 AND +born <= ?2
+    UNION ALL
+    SELECT name, node FROM entries
+    WHERE parent = ?1 AND died > ?2 AND +died < {LIVE} AND name > ?3 AND +born <= ?2
+    ORDER BY name LIMIT {_PAGE}
+) e CROSS JOIN nodes n
+ON n.id = e.node AND n.died = (SELECT min(died) FROM nodes WHERE id = e.node AND died > ?2)
+ORDER BY e.name
+"""
+
+
+class Selector(Protocol):
+    """Chooses among the entries of one directory."""
+
+    def select(self, name: bytes, is_directory: bool) -> "tuple[bool, Selector | None]":
+        """Whether the entry is wanted, and the selector for what is under it, if any is."""
+
+
+@dataclass(slots=True)
+class Item:
+    """A node and its path from the root. Set `unwanted` to be given no more of its content."""
+
+    names: list[bytes]
+    node: Node
+    unwanted: bool = False
+
+
+class Part(NamedTuple):
+    """Some of an item's content: bytes, or the length of a hole. Each item has a last part."""
+
+    item: Item
+    data: bytes | int
+    last: bool
+
+
+@dataclass
+class _Level:
+    directory: Item
+    selector: Selector
+    page: deque[tuple[bytes, Node]] = field(default_factory=deque)
+    after: bytes | None = b""  # The next page starts after this name. None when there is none.
+
+
+async def walk(
+    store: Store,
+    revision: int,
+    top: Item,
+    selector: Selector,
+    on_entering: Callable[[View, Item, Any], Selector] | None = None,
+) -> AsyncIterator[list[Item]]:
+    """The chosen items under the directory `top`. Links are not followed.
+
+    `on_entering` may give each directory a selector in place of the one that it came with.
+    """
+    levels = [_Level(top, selector)]
+
+    def advance(db: sqlite3.Connection) -> list[Item]:
+        items = []
+        for _ in range(_PAGE):
+            if not levels:
+                break
+            level = levels[-1]
+            if level.page:
+                name, node = level.page.popleft()
+                is_directory = node.kind is Kind.DIRECTORY
+                wanted, inner = level.selector.select(name, is_directory)
+                item = Item([*level.directory.names, name], node)
+                if wanted:
+                    items.append(item)
+                if inner and is_directory:
+                    levels.append(_Level(item, inner))
+            elif level.after is None:
+                levels.pop()
+            else:
+                if on_entering and not level.after:
+                    view = View(db, revision)
+                    level.selector = on_entering(view, level.directory, level.selector)
+                rows = db.execute(_PAGE_QUERY, (level.directory.node.id, revision, level.after))
+                level.page.extend((row[7], node_from(row)) for row in rows)
+                level.after = level.page[-1][0] if len(level.page) == _PAGE else None
+        return items
+
+    while levels:
+        if items := await store.read(advance):
+            yield items
+
+
+async def contents(store: Store, items: list[Item]) -> AsyncIterator[list[Part]]:
+    """The items' parts in order, about BATCH bytes at a time."""
+    todo = _extents(items)
+
+    def advance(db: sqlite3.Connection) -> list[Part]:
+        parts, size = [], 0
+        for item, chunk_hash, length, last in todo:
+            if chunk_hash == HOLE:
+                parts.append(Part(item, length or b"", last))
+                continue
+            try:
+                parts.append(Part(item, chunks.read(db, chunk_hash), last))
+            except StoreError as error:
+                raise StoreError(f"cannot read {shown(item.names)}: {error}") from None
+            size += length
+            if size >= BATCH:
+                break
+        return parts
+
+    while parts := await store.read(advance):
+        yield parts
+
+
+def _extents(items: list[Item]) -> Iterator[tuple[Item, bytes, int, bool]]:
+    for item in items:
+        left = item.node.size
+        if item.node.kind is not Kind.FILE or not left:
+            yield item, HOLE, 0, True
+            continue
+        for chunk_hash, length in extents(item.node.content):
+            if item.unwanted:
+                yield item, HOLE, 0, True
+                break
+            left -= length
+            yield item, chunk_hash, length, not left

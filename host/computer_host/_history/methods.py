@@ -1,0 +1,207 @@
+"""The history half of Workspace."""
+
+import asyncio
+import os
+import sqlite3
+import threading
+from abc import ABC, abstractmethod
+from itertools import islice
+from typing import Literal
+
+from computer_protocol.content import Layout
+from computer_protocol.tree import Kind, Node
+
+from .._common.durations import Duration, seconds
+from .._common.errors import StoreError
+from .._common.results import Conflict, Skipped
+from .._files import paths
+from .._files.paths import PathArg
+from .._store import chunks, conflicts, snapshots, steps
+from .._store.check import check
+from .._store.collector import Collected
+from .._store.diff import Change, changes
+from .._store.publish import Cause
+from .._store.revisions import Ref, Snapshot, resolve, resolve_or_head
+from .._store.steps import Step
+from .._store.store import Store
+from .._store.view import HEAD, read_head
+from .restore import restore
+from .settle import take_other
+
+
+class History(ABC):
+    """Wherever a revision is asked for, its number or a snapshot's name will do.
+
+    A call that works on the newest revision syncs first, so that what running commands have
+    written counts.
+    """
+
+    @abstractmethod
+    def _open_store(self) -> Store: ...
+
+    @abstractmethod
+    async def sync(self) -> tuple[Skipped, ...]: ...
+
+    async def revision(self) -> int:
+        """The number of the newest revision."""
+        return await self._open_store().revision()
+
+    async def snapshot(
+        self, name: str, *, at: Ref | None = None, replace: bool = False
+    ) -> Snapshot:
+        """Name a revision, by default the newest, and keep it until the name is deleted."""
+        snapshots.check_name(name)
+        store = await self._store_for(at)
+        return await store.write(
+            lambda db: snapshots.take(db, name, resolve_or_head(db, at), replace)
+        )
+
+    async def snapshots(self) -> list[Snapshot]:
+        """Every snapshot, in order of revision."""
+        return await self._open_store().read(snapshots.listing)
+
+    async def delete_snapshot(self, name: str) -> None:
+        """Forget a name. Its revision is then collected like any other."""
+        snapshots.check_name(name)
+        await self._open_store().write(lambda db: snapshots.delete(db, name))
+
+    async def log(self, *, limit: int | None = None, before: int | None = None) -> list[Step]:
+        """What made the kept revisions, newest first.
+
+        For the next page, pass the last step's `revision` as `before`.
+        """
+        for name, value in (("limit", limit), ("before", before)):
+            if value is not None and not (isinstance(value, int) and 0 <= value <= HEAD):
+                raise ValueError(f"{name} must be a whole number, zero or more, not {value!r}")
+        end = HEAD if before is None else before
+        return await self._open_store().read(
+            lambda db: list(islice(steps.newest_first(db, end), limit))
+        )
+
+    async def diff(
+        self, since: Ref, to: Ref | None = None, *, path: PathArg | None = None
+    ) -> list[Change]:
+        """What changed from one revision to another, by default the newest, in order of path."""
+        under = _spelled(path)
+        store = await self._store_for(to)
+        return await store.read(
+            lambda db: changes(db, resolve(db, since), resolve_or_head(db, to), under)
+        )
+
+    async def patch(
+        self, since: Ref, to: Ref | None = None, *, path: PathArg | None = None, brief: bool = False
+    ) -> bytes:
+        """The same changes as a patch for `git apply`.
+
+        A `brief` one is only for reading: it leaves out binary data, and files whose content is
+        the same.
+        """
+        from .patch import render  # Late, to keep importing the package quick.
+
+        under = _spelled(path)
+        store = await self._store_for(to)
+        async with store.reading(since) as before, store.reading(to) as after:
+            return await render(store, before, after, under, brief)
+
+    async def restore(self, to: Ref, *, path: PathArg | None = None) -> int:
+        """Put the tree, or one path, back as it was, and return the revision that this makes.
+
+        If nothing differs it makes none, and returns the newest.
+        """
+        store = await self._store_for(None)
+        subject = "" if path is None else f"{os.fsdecode(path)} from "
+        cause = Cause("restore", f"restore {subject}{to.name if isinstance(to, Snapshot) else to}")
+
+        def transaction(db: sqlite3.Connection) -> int:
+            revision = resolve(db, to)
+            return store.apply(db, lambda edit: restore(db, edit, revision, path), cause)[1]
+
+        head = await store.write(transaction)
+        store.announce(head)
+        return head
+
+    async def fork(self, path: PathArg, at: Ref | None = None) -> int:
+        """Copy the workspace, with its history up to `at`, to a new file of its own.
+
+        Returns the copy's newest revision.
+        """
+        from .._store.fork import fork
+
+        target = os.path.abspath(os.fsdecode(path))
+        store = await self._store_for(at)
+        abandoned = threading.Event()
+        async with store.reading(at) as revision:
+            until = None if at is None else revision
+            try:
+                return await asyncio.to_thread(fork, store.path, target, until, abandoned)
+            finally:
+                abandoned.set()
+
+    async def conflicts(self) -> list[Conflict]:
+        """Every version that lost a merge and is not yet resolved, oldest first."""
+        return await self._open_store().read(conflicts.between)
+
+    async def read_conflict(self, conflict: Conflict | int) -> bytes:
+        """The bytes that lost, or the target of the link that did. Takes a conflict or its id."""
+
+        def read(db: sqlite3.Connection) -> bytes:
+            found, lost = conflicts.find(db, conflict)
+            if lost.kind is Kind.DIRECTORY:
+                where = found.path if found.kind == "move" else found.other_path
+                raise StoreError(f"conflict {found.id} has no bytes: it is the directory {where}")
+            if lost.kind is Kind.SYMLINK:
+                return lost.content
+            return chunks.read_range(db, Layout(lost.content), 0, lost.size)
+
+        return await self._open_store().read(read)
+
+    async def resolve(
+        self, conflict: Conflict | int, keep: Literal["current", "other"] = "current"
+    ) -> None:
+        """Settle a conflict: leave the tree as it is, or give the side that lost its way."""
+        if keep not in ("current", "other"):
+            raise ValueError(f'keep must be "current" or "other", not {keep!r}')
+        store = await self._store_for(None)
+
+        def transaction(db: sqlite3.Connection) -> int:
+            found, lost = conflicts.find(db, conflict)
+            if isinstance(conflict, Conflict) and conflict.revision != found.revision:
+                raise StoreError(
+                    f"more was written to conflict {found.id} since it was listed: list it again"
+                )
+            if keep == "other":
+                cause = Cause("resolve", f"resolve {found.path}")
+                store.apply(db, lambda edit: take_other(edit, found, lost), cause)
+            conflicts.forget(db, found.id)
+            return read_head(db).revision
+
+        store.announce(await store.write(transaction))
+
+    async def check(self) -> list[str]:
+        """Read the whole file, and describe each problem in it. Empty when it is sound."""
+        return await self._open_store().database.read_aside(check)
+
+    async def gc(self, keep: Duration | None = None) -> Collected:
+        """Drop history older than `keep`, by default the retention, and free its space now."""
+        duration = None if keep is None else seconds(keep, "keep")
+        store = await self._store_for(None)  # A replica that has caught up holds nothing back.
+        return await store.collector.collect(duration)
+
+    async def _store_for(self, revision: Ref | None) -> Store:
+        if revision is None:
+            await self.sync()
+        return self._open_store()
+
+
+class _EmptyTree:
+    def node(self, node_id: int) -> Node | None:
+        return None
+
+    def child(self, parent: int, name: bytes) -> int:
+        return 0
+
+
+def _spelled(path: PathArg | None) -> bytes:
+    """A path from the root, with no link in it followed."""
+    names = [] if path is None else paths.resolve(_EmptyTree(), path).names
+    return b"".join(b"/" + name for name in names)

@@ -1,0 +1,124 @@
+"""The difference between two revisions as git knows it: files and links, with no directories."""
+
+import asyncio
+import errno
+import sqlite3
+from collections.abc import Iterator
+from functools import partial
+from typing import TypeAlias
+
+from computer_protocol.content import Layout
+from computer_protocol.limits import MIB
+from computer_protocol.tree import Kind, Node
+
+from .._files import paths
+from .._store import chunks
+from .._store.diff import Version, deltas, is_within
+from .._store.store import Store
+from .._store.view import View
+from . import unified
+
+LARGEST_FILE = 256 * MIB
+
+Pair: TypeAlias = tuple[Version | None, Version | None]
+
+
+async def render(store: Store, before: int, after: int, under: bytes, brief: bool) -> bytes:
+    """The caller keeps both revisions readable."""
+    pairs = await store.read(lambda db: _pairs(db, before, after, under, brief))
+    for version in (each for pair in pairs if _is_edited(pair) for each in pair if each):
+        if version.node.size > LARGEST_FILE and not brief:
+            message = f"A patch holds files of at most {LARGEST_FILE // MIB} MiB"
+            raise paths.fail(errno.EFBIG, paths.shown([version.path[1:]]), message)
+    sections = []
+    for pair in pairs:
+        edited = _is_edited(pair)
+        largest = -1 if not edited else unified.LARGEST_TEXT if brief else LARGEST_FILE
+        old, new = await store.read(partial(_blobs, pair, largest))
+        sections.append(
+            await asyncio.to_thread(unified.section, old, new, edited=edited, binary=not brief)
+        )
+    return b"".join(sections)
+
+
+def _pairs(
+    db: sqlite3.Connection, before: int, after: int, under: bytes, brief: bool
+) -> list[Pair]:
+    old: dict[bytes, Version] = {}
+    new: dict[bytes, Version] = {}
+    origins: dict[bytes, bytes] = {}
+    for kind, was, now in deltas(db, before, after):
+        for side, version, revision in ((old, was, before), (new, now, after)):
+            if version and (kind == "renamed" or version.node.kind is not Kind.DIRECTORY):
+                files = [version] if brief else _files(View(db, revision), version)
+                side.update((each.path, each) for each in files if _is_wanted(each, under))
+        if was and now:
+            origins[now.path] = was.path
+    pairs: list[Pair] = []
+    vacated = old.keys() - new.keys()
+    for path, now in new.items():
+        if path not in old and (origin := _origin(path, origins)) in vacated:
+            vacated.remove(origin)
+            pairs += _as_git_can(old[origin], now)
+        else:
+            pairs += _as_git_can(old.get(path), now)
+    pairs += [(old[path], None) for path in vacated]
+    if brief:
+        pairs = list(filter(_is_edited, pairs))
+    return sorted(pairs, key=lambda pair: [each.path for each in reversed(pair) if each])
+
+
+def _files(view: View, top: Version) -> Iterator[Version]:
+    todo = [top]
+    for path, node in todo:
+        if node.kind is Kind.DIRECTORY:
+            todo += [Version(path + b"/" + name, each) for name, each in view.listing(node.id)]
+    return iter(todo)
+
+
+def _is_wanted(version: Version, under: bytes) -> bool:
+    return (
+        version.node.kind is not Kind.DIRECTORY
+        and is_within(version.path, under)
+        and b".git" not in version.path.lower().split(b"/")  # git refuses to write there.
+    )
+
+
+def _origin(path: bytes, origins: dict[bytes, bytes]) -> bytes:
+    """Where a file was, going by its own move or that of the nearest directory above it."""
+    head = path
+    while head and head not in origins:
+        head = head.rpartition(b"/")[0]
+    return origins.get(head, b"") + path[len(head) :]
+
+
+def _as_git_can(was: Version | None, now: Version) -> list[Pair]:
+    if was and was.node.kind is not now.node.kind:
+        return [(was, None), (None, now)]
+    same_place = was and (was.path, _mode(was.node)) == (now.path, _mode(now.node))
+    return [] if same_place and not _is_edited((was, now)) else [(was, now)]
+
+
+def _is_edited(pair: Pair) -> bool:
+    was, now = pair
+    return was is None or now is None or was.node.content != now.node.content
+
+
+def _mode(node: Node) -> int:
+    if node.kind is Kind.SYMLINK:
+        return 0o120000
+    return 0o100755 if node.mode & 0o100 else 0o100644
+
+
+def _blobs(pair: Pair, largest: int, db: sqlite3.Connection) -> list[unified.Blob | None]:
+    def data(node: Node) -> bytes | None:
+        if node.size > largest:
+            return None
+        if node.kind is Kind.SYMLINK:
+            return node.content
+        return chunks.read_range(db, Layout(node.content), 0, node.size)
+
+    return [
+        unified.Blob(each.path[1:], _mode(each.node), data(each.node)) if each else None
+        for each in pair
+    ]

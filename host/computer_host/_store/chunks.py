@@ -1,0 +1,161 @@
+"""Stored chunks. One lives for as long as a row of `uses` or `pins` names it."""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import starmap
+from typing import Final
+
+from computer_protocol import content as extents
+from computer_protocol.chunking import Chunk, expand
+from computer_protocol.errors import ProtocolError
+from computer_protocol.tree import Kind
+
+from .._common.errors import StoreError
+from . import bulk
+from .schema import LIVE
+
+# Pins the chunks that collection has let go of, so that a large file's are deleted a few at a time.
+UNWANTED: Final = 0
+# A version's extents, in SQL. Only a file has any.
+FILE_CONTENT: Final = f"CASE kind WHEN {int(Kind.FILE)} THEN content ELSE x'' END"
+
+
+class MissingChunkError(StoreError):
+    """New content names a chunk that is not stored, or has another size."""
+
+
+def put(db: sqlite3.Connection, chunks: Iterable[Chunk]) -> None:
+    # Writing the same bytes again mends a damaged copy.
+    bulk.write(
+        db,
+        "INSERT INTO chunks (hash, size, data) VALUES {rows} ON CONFLICT (hash) "
+        "DO UPDATE SET size = excluded.size, data = excluded.data WHERE data != excluded.data",
+        ((chunk.hash, chunk.size, chunk.data) for chunk in chunks),
+    )
+
+
+def get(db: sqlite3.Connection, chunk_hash: bytes) -> Chunk | None:
+    row = db.execute("SELECT size, data FROM chunks WHERE hash = ?", (chunk_hash,)).fetchone()
+    return Chunk(chunk_hash, *row) if row else None
+
+
+def get_many(db: sqlite3.Connection, hashes: Iterable[bytes]) -> Iterator[Chunk]:
+    """Those that are stored, in the order given."""
+    query = "SELECT hash, size, data FROM (VALUES {rows}) CROSS JOIN chunks ON hash = column1"
+    for cursor in bulk.execute(db, query, zip(hashes)):
+        yield from starmap(Chunk, cursor)
+
+
+def read(db: sqlite3.Connection, chunk_hash: bytes) -> bytes:
+    """A chunk's plain bytes, checked against its hash."""
+    chunk = get(db, chunk_hash)
+    if chunk is None:
+        raise StoreError(f"the workspace is damaged: chunk {chunk_hash.hex()} is missing")
+    try:
+        return expand(chunk)
+    except ProtocolError as error:
+        raise StoreError(f"the workspace is damaged: {error}") from None
+
+
+def read_range(db: sqlite3.Connection, layout: extents.Layout, start: int, end: int) -> bytes:
+    return b"".join(
+        bytes(length)
+        if chunk_hash == extents.HOLE
+        else read(db, chunk_hash)[offset : offset + length]
+        for chunk_hash, offset, length in layout.cover(start, end)
+    )
+
+
+def pin(db: sqlite3.Connection, lease: int, hashes: Iterable[bytes]) -> list[bytes]:
+    """Keep these chunks for a lease. Returns those that are not stored."""
+    query = "INSERT OR REPLACE INTO pins SELECT id, ? FROM chunks WHERE hash = ?"
+    return [each for each in hashes if not db.execute(query, (lease, each)).rowcount]
+
+
+def stage(db: sqlite3.Connection, lease: int, chunks: list[Chunk]) -> None:
+    """Store chunks ahead of the commit that will use them."""
+    put(db, chunks)
+    pin(db, lease, (chunk.hash for chunk in chunks))
+
+
+def unpin(db: sqlite3.Connection, lease: int, most: int = -1) -> bool:
+    """Let go of a lease's chunks, and delete those that nothing uses. False if it had none."""
+    some = "SELECT chunk FROM pins WHERE lease = ?1 ORDER BY chunk LIMIT ?2"
+    db.execute(
+        f"DELETE FROM chunks WHERE id IN (SELECT chunk FROM ({some}) p WHERE"
+        " NOT EXISTS (SELECT 1 FROM uses WHERE chunk = p.chunk)"
+        " AND NOT EXISTS (SELECT 1 FROM pins WHERE chunk = p.chunk AND lease != ?1))",
+        (lease, most),
+    )
+    query = f"DELETE FROM pins WHERE lease = ?1 AND chunk IN ({some})"
+    return db.execute(query, (lease, most)).rowcount > 0
+
+
+def use(
+    db: sqlite3.Connection,
+    versions: Iterable[tuple[int, bytes, bytes]],
+    supplied: Mapping[bytes, Chunk],
+) -> None:
+    """Record the chunks that each (owner, old content, new content) starts to use."""
+    versions = list(versions)
+    revived = _last_contents(db, [owner for owner, old, _ in versions if not old])
+    wanted: list[tuple[int, bytes, int]] = []
+    given: dict[bytes, Chunk] = {}  # Even one that is in use already, as its copy may be damaged.
+    for owner, old, new in versions:
+        old = old or revived.get(owner, b"")
+        had = set(extents.extents(old)) if old else ()
+        for extent in dict.fromkeys(extents.extents(new)):
+            if extent not in had and extent[0] != extents.HOLE:
+                wanted.append((owner, *extent))
+            if chunk := supplied.get(extent[0]):
+                given[chunk.hash] = chunk
+    put(db, given.values())
+    if not wanted:
+        return
+    query = (
+        "INSERT INTO uses SELECT id, column1, 1 FROM (VALUES {rows})"
+        " CROSS JOIN chunks WHERE hash = column2 AND size = column3"
+        " ON CONFLICT (chunk, owner) DO UPDATE SET runs = runs + 1"
+    )
+    if bulk.write(db, query, wanted) != len(wanted):
+        raise MissingChunkError("a file names a chunk that was never stored, or misstates its size")
+
+
+def _last_contents(db: sqlite3.Connection, nodes: list[int]) -> dict[int, bytes]:
+    """The content that each of these nodes last had, if it is one that was removed before."""
+    if not nodes:
+        return {}
+    rows = db.execute(
+        f"SELECT n.id, {FILE_CONTENT} FROM json_each(?) CROSS JOIN nodes n ON n.id = value"
+        f" AND died = (SELECT max(died) FROM nodes WHERE id = value AND died < {LIVE})",
+        (json.dumps(nodes),),
+    )
+    return dict(rows)
+
+
+def end_runs(db: sqlite3.Connection, owner: int, ended: Mapping[bytes, int]) -> None:
+    """Record that so many fewer runs of a node's versions use each of these chunks."""
+    its = "owner = ?1 AND chunk = (SELECT id FROM chunks WHERE hash = ?2)"
+    rows = [(owner, each, count) for each, count in ended.items()]
+    db.executemany(
+        f"INSERT OR IGNORE INTO pins SELECT chunk, {UNWANTED} FROM uses WHERE {its} AND runs <= ?3",
+        rows,
+    )
+    db.executemany(f"DELETE FROM uses WHERE {its} AND runs <= ?3", rows)
+    db.executemany(f"UPDATE uses SET runs = runs - ?3 WHERE {its}", rows)
+
+
+def disuse(db: sqlite3.Connection, owner: int, hashes: Iterable[bytes]) -> None:
+    """Record that an owner no longer uses these chunks, and delete those that nothing keeps."""
+    rows = [(owner, each) for each in hashes]
+    db.executemany(
+        "DELETE FROM uses WHERE owner = ?1 AND chunk = (SELECT id FROM chunks WHERE hash = ?2)",
+        rows,
+    )
+    db.executemany(
+        "DELETE FROM chunks WHERE hash = ?2"
+        " AND NOT EXISTS (SELECT 1 FROM uses WHERE chunk = chunks.id)"
+        " AND NOT EXISTS (SELECT 1 FROM pins WHERE chunk = chunks.id)",
+        rows,
+    )

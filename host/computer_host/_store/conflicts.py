@@ -1,0 +1,76 @@
+"""Versions that lost a merge. Each keeps its chunks until it is resolved."""
+
+import os
+import sqlite3
+from collections.abc import Mapping
+from typing import Any
+
+from computer_protocol.chunking import Chunk
+from computer_protocol.content import chunks_of
+from computer_protocol.tree import Kind, Node
+
+from .._common.errors import StoreError
+from .._common.results import Conflict
+from .._common.root import ROOT_PATH
+from . import chunks
+from .edit import Loss
+from .view import HEAD
+
+_COLUMNS = "id, path, kind, revision, size, other_path"
+
+
+def record(
+    db: sqlite3.Connection, revision: int, loss: Loss, supplied: Mapping[bytes, Chunk]
+) -> None:
+    version = loss.version
+    row = db.execute("SELECT id, content FROM conflicts WHERE token = ?", (loss.token,)).fetchone()
+    conflict_id, replaced = row or (None, b"")
+    conflict_id = db.execute(
+        "INSERT OR REPLACE INTO conflicts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        (
+            *(conflict_id, revision, loss.kind, loss.path, loss.other_path, loss.token),
+            *(int(version.kind), version.mode, version.mtime_ns, version.size, version.content),
+        ),
+    ).lastrowid
+    assert conflict_id
+    if version.kind is Kind.FILE:
+        chunks.use(db, [(-conflict_id, replaced, version.content)], supplied)
+        chunks.disuse(db, -conflict_id, chunks_of(replaced).keys() - chunks_of(version.content))
+
+
+def between(db: sqlite3.Connection, after: int = -1, until: int = HEAD) -> list[Conflict]:
+    """The unresolved conflicts that arose in a span of revisions, oldest first."""
+    rows = db.execute(
+        f"SELECT {_COLUMNS} FROM conflicts "
+        "WHERE revision > ? AND revision <= ? ORDER BY revision, id",
+        (after, until),
+    )
+    return [_conflict(row) for row in rows]
+
+
+def find(db: sqlite3.Connection, conflict: Conflict | int) -> tuple[Conflict, Node]:
+    """An unresolved conflict as it now stands, and the version that lost."""
+    number = conflict.id if isinstance(conflict, Conflict) else conflict
+    if isinstance(number, bool) or not isinstance(number, int):
+        raise TypeError(f"expected a Conflict or its id, not {conflict!r}")
+    query = f"SELECT {_COLUMNS}, node_kind, mode, mtime_ns, content FROM conflicts WHERE id = ?"
+    if not 0 < number <= HEAD or not (row := db.execute(query, (number,)).fetchone()):
+        raise StoreError(f"there is no conflict {number}; it may have been resolved")
+    found, (kind, mode, mtime_ns, content) = _conflict(row), row[6:]
+    return found, Node(0, Kind(kind), mode, mtime_ns, found.size, content, 0)
+
+
+def forget(db: sqlite3.Connection, conflict_id: int) -> None:
+    _, lost = find(db, conflict_id)
+    if lost.kind is Kind.FILE:
+        chunks.disuse(db, -conflict_id, chunks_of(lost.content))
+    db.execute("DELETE FROM conflicts WHERE id = ?", (conflict_id,))
+
+
+def _conflict(row: Any) -> Conflict:
+    number, path, kind, revision, size, other = row[:6]
+    return Conflict(number, _shown(path), kind, revision, size, other and _shown(other))
+
+
+def _shown(path: bytes) -> str:
+    return f"{ROOT_PATH}/{os.fsdecode(path)}"

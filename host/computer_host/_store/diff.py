@@ -1,0 +1,176 @@
+"""What differs between two revisions, at the cost of the rows written between them.
+
+A directory is followed by its identity, so moving one is a single rename. A file is followed by
+its name, as git does: whatever takes a file's name has modified it, and a file is renamed only
+from a name that is left free to one that was free. Times and link counts are not changes.
+"""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
+
+from computer_protocol.tree import ROOT, Kind, Node, Place
+
+from .._common.results import FileKind
+from .._common.root import ROOT_PATH
+from .schema import LIVE
+from .view import NODE_COLUMNS, View, node_from
+
+ChangeKind: TypeAlias = Literal["added", "modified", "removed", "renamed"]
+
+_FILE_KINDS: dict[Kind, FileKind] = {
+    Kind.FILE: "file",
+    Kind.DIRECTORY: "directory",
+    Kind.SYMLINK: "symlink",
+}
+_ORDER: dict[ChangeKind, int] = {"removed": 0, "renamed": 1, "added": 2, "modified": 3}
+
+
+@dataclass(frozen=True)
+class Change:
+    """One difference between two revisions.
+
+    `path` is where the thing is afterwards or, if it was removed, where it was. Only a rename
+    has an `old_path`. What was both renamed and modified has a change for each.
+    """
+
+    path: str
+    kind: ChangeKind
+    old_path: str | None = None
+    file_kind: FileKind = "file"
+
+
+class Version(NamedTuple):
+    """A node at a path, which starts with a slash and is empty for the root."""
+
+    path: bytes
+    node: Node
+
+
+class Delta(NamedTuple):
+    """A change, with what was there and what is."""
+
+    kind: ChangeKind
+    old: Version | None
+    new: Version | None
+
+
+class Side:
+    """The tree at one revision, and those of its rows that another revision does not share."""
+
+    def __init__(self, db: sqlite3.Connection, revision: int, other: int) -> None:
+        self.view = View(db, revision)
+        own = (
+            "born > ?2 AND born <= ?1 AND +died > ?1"
+            if revision > other
+            else f"died > ?1 AND died <= ?2 AND died < {LIVE} AND +born <= ?1"
+        )
+        rows = db.execute(f"SELECT {NODE_COLUMNS} FROM nodes n WHERE {own}", (revision, other))
+        self.nodes = {row[0]: node_from(row) for row in rows}
+        rows = db.execute(f"SELECT parent, name, node FROM entries WHERE {own}", (revision, other))
+        self.entries: dict[Place, int] = {(parent, name): node for parent, name, node in rows}
+        self._paths = {ROOT: b""}
+
+    def node(self, node_id: int) -> Node:
+        node = self.nodes.get(node_id) or self.view.node(node_id)
+        assert node
+        return node
+
+    def path(self, place: Place) -> bytes:
+        unnamed = []
+        directory = place[0]
+        while directory not in self._paths:
+            parent, name = self.view.places(directory)[0]
+            unnamed.append((directory, parent, name))
+            directory = parent
+        for directory, parent, name in reversed(unnamed):
+            self._paths[directory] = self._paths[parent] + b"/" + name
+        return self._paths[place[0]] + b"/" + place[1]
+
+    def versions(self) -> list[tuple[Place, Version]]:
+        """This side's own entries, parents first."""
+        found = [(at, Version(self.path(at), self.node(node))) for at, node in self.entries.items()]
+        return sorted(found, key=lambda pair: pair[1].path)
+
+
+def changes(db: sqlite3.Connection, before: int, after: int, under: bytes = b"") -> list[Change]:
+    """What turns one kept revision into another, earlier or later, in order of path."""
+    found = [_change(each) for each in deltas(db, before, after) if _concerns(each, under)]
+    return sorted(found, key=lambda change: (change.path.split("/"), _ORDER[change.kind]))
+
+
+def deltas(db: sqlite3.Connection, before: int, after: int) -> Iterator[Delta]:
+    old, new = Side(db, before, after), Side(db, after, before)
+    arrived = dict(new.versions())
+    left: dict[int, list[Version]] = {}
+    remade: dict[int, int] = {}  # A directory that is gone -> the new one that has its name.
+    for (parent, name), was in old.versions():
+        place = (remade.get(parent, parent), name)
+        now = arrived.get(place)
+        if now and _stands_in(was.node, now.node, old, new):
+            remade[was.node.id] = now.node.id
+            del arrived[place]
+            yield from _modified(was, now)
+        else:
+            left.setdefault(was.node.id, []).append(was)
+    for now in arrived.values():
+        if sources := left.get(now.node.id):
+            was = sources.pop(0)
+            yield Delta("renamed", was, now)
+            yield from _modified(was, now)
+        else:
+            yield Delta("added", None, now)
+    for sources in left.values():
+        yield from (Delta("removed", was, None) for was in sources)
+    yield from _modified_in_place(old, new)
+
+
+def _stands_in(was: Node, now: Node, old: Side, new: Side) -> bool:
+    """Whether two nodes that had one name read as one thing."""
+    if was.id == now.id or Kind.DIRECTORY not in (was.kind, now.kind):
+        return True
+    return was.kind is now.kind and not new.view.node(was.id) and not old.view.node(now.id)
+
+
+def _modified_in_place(old: Side, new: Side) -> Iterator[Delta]:
+    for node_id, now in new.nodes.items():
+        if (was := old.nodes.get(node_id)) and differs(was, now):
+            if node_id == ROOT:
+                yield Delta("modified", Version(b"", was), Version(b"", now))
+            for at in new.view.places(node_id):
+                if at not in new.entries:
+                    yield Delta("modified", Version(old.path(at), was), Version(new.path(at), now))
+
+
+def _modified(was: Version, now: Version) -> Iterator[Delta]:
+    if differs(was.node, now.node):
+        yield Delta("modified", was, now)
+
+
+def differs(was: Node, now: Node) -> bool:
+    return (was.kind, was.mode, was.content) != (now.kind, now.mode, now.content)
+
+
+def is_within(path: bytes, top: bytes) -> bool:
+    return path == top or path.startswith(top + b"/")
+
+
+def _concerns(delta: Delta, path: bytes) -> bool:
+    return any(
+        is_within(each.path, path) or (delta.kind == "renamed" and is_within(path, each.path))
+        for each in (delta.old, delta.new)
+        if each
+    )
+
+
+def _change(delta: Delta) -> Change:
+    subject = delta.new or delta.old
+    assert subject
+    old_path = _shown(delta.old) if delta.old and delta.kind == "renamed" else None
+    return Change(_shown(subject), delta.kind, old_path, _FILE_KINDS[subject.node.kind])
+
+
+def _shown(version: Version) -> str:
+    return ROOT_PATH + os.fsdecode(version.path)

@@ -1,0 +1,153 @@
+"""A change to the tree, held in memory over a read-only base until it is published.
+
+Host writes, merges and restores all build one of these. It keeps link counts right. Its user
+keeps the rest of the rules: link only to a free name, and drop what has lost its last name.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from computer_protocol.tree import ROOT, Kind, Node, Place
+
+from .._common.results import ConflictKind
+from .view import Tenure
+
+
+class Base(Protocol):
+    def node(self, node_id: int) -> Node | None: ...
+    def child(self, parent: int, name: bytes) -> int: ...
+    def children(self, parent: int) -> dict[bytes, int]: ...
+    def places(self, node_id: int) -> list[Place]: ...
+    def last_node(self, node_id: int) -> Node | None: ...
+    def tenures(self, node_id: int) -> list[Tenure]: ...
+    def alias(self, node_id: int) -> int: ...
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A version to keep as a conflict. A later loss with the same token replaces it."""
+
+    kind: ConflictKind
+    version: Node
+    path: bytes
+    other_path: bytes | None = None
+    token: bytes | None = None
+
+
+class Edit:
+    def __init__(self, base: Base, next_id: int = 0) -> None:
+        self.base = base
+        self.next_id = next_id
+        self.losses: list[Loss] = []
+        self.aliases: dict[int, int] = {}
+        self._nodes: dict[int, Node | None] = {}
+        self._entries: dict[int, dict[bytes, int]] = {}
+        self._base_nodes: dict[int, Node | None] = {}
+        self._base_entries: dict[Place, int] = {}
+        self._gained: dict[int, list[Place]] = {}
+        self._fresh: set[int] = set()
+
+    def node(self, node_id: int) -> Node | None:
+        if node_id in self._nodes:
+            return self._nodes[node_id]
+        return self._base_node(node_id)
+
+    def __getitem__(self, node_id: int) -> Node:
+        node = self.node(node_id)
+        if node is None:
+            raise KeyError(node_id)
+        return node
+
+    def child(self, parent: int, name: bytes) -> int:
+        changed = self._entries.get(parent)
+        if changed and name in changed:
+            return changed[name]
+        return self._base_child(parent, name)
+
+    def children(self, parent: int) -> dict[bytes, int]:
+        names = {} if parent in self._fresh else self.base.children(parent)
+        self._base_entries.update({(parent, name): node for name, node in names.items()})
+        return {
+            name: node for name, node in (names | self._entries.get(parent, {})).items() if node
+        }
+
+    def places(self, node_id: int) -> list[Place]:
+        had = [] if node_id in self._fresh else self.base.places(node_id)
+        candidates = dict.fromkeys(had + self._gained.get(node_id, []))
+        return [place for place in candidates if self.child(*place) == node_id]
+
+    def ancestry(self, node_id: int) -> Iterator[Place]:
+        """The node's first place, then its parent's, up to the root or a node with no name."""
+        while node_id != ROOT and (places := self.places(node_id)):
+            yield places[0]
+            node_id = places[0][0]
+
+    def create(self, kind: Kind, mode: int, mtime_ns: int, size: int, content: bytes) -> int:
+        """Add a node with an id of the host's."""
+        node_id = self.next_id
+        self.next_id += 1
+        self.add(Node(node_id, kind, mode, mtime_ns, size, content, 0))
+        return node_id
+
+    def add(self, node: Node) -> None:
+        """Add, as yet with no name, a node whose id was never used."""
+        self._fresh.add(node.id)
+        self._base_nodes[node.id] = None
+        self.revive(node)
+
+    def revive(self, node: Node) -> None:
+        """Bring back, as yet with no name and no children, a node that was removed."""
+        links = 2 if node.kind is Kind.DIRECTORY else 0
+        self._nodes[node.id] = node if node.links == links else replace(node, links=links)
+
+    def update(self, node_id: int, **fields: object) -> None:
+        self._nodes[node_id] = replace(self[node_id], **fields)
+
+    def drop(self, node_id: int) -> None:
+        self._nodes[node_id] = None
+
+    def link(self, parent: int, name: bytes, node_id: int) -> None:
+        self._entries.setdefault(parent, {})[name] = node_id
+        self._gained.setdefault(node_id, []).append((parent, name))
+        self._count(parent, node_id, 1)
+
+    def unlink(self, parent: int, name: bytes) -> int:
+        node_id = self.child(parent, name)
+        self._entries.setdefault(parent, {})[name] = 0
+        self._count(parent, node_id, -1)
+        return node_id
+
+    def changed_nodes(self) -> Iterator[tuple[Node | None, Node | None]]:
+        """(before, after) for each node that differs from the base."""
+        for node_id, after in self._nodes.items():
+            if (before := self._base_node(node_id)) != after:
+                yield before, after
+
+    def changed_entries(self) -> Iterator[tuple[int, bytes, int, int]]:
+        """(parent, name, before, after) for each entry that differs from the base."""
+        for parent, names in self._entries.items():
+            for name, after in names.items():
+                if (before := self._base_child(parent, name)) != after:
+                    yield parent, name, before, after
+
+    def _count(self, parent: int, node_id: int, step: int) -> None:
+        node = self[node_id]
+        if node.kind is Kind.DIRECTORY:
+            node = self[parent]
+        self._nodes[node.id] = replace(node, links=node.links + step)
+
+    def _base_node(self, node_id: int) -> Node | None:
+        if node_id not in self._base_nodes:
+            self._base_nodes[node_id] = self.base.node(node_id)
+        return self._base_nodes[node_id]
+
+    def _base_child(self, parent: int, name: bytes) -> int:
+        if parent in self._fresh:
+            return 0
+        node_id = self._base_entries.get((parent, name))
+        if node_id is None:
+            node_id = self._base_entries[parent, name] = self.base.child(parent, name)
+        return node_id

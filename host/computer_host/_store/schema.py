@@ -1,0 +1,172 @@
+"""The file format.
+
+A row of `nodes` or `entries` is true from revision `born` until just before revision `died`.
+A change to anything here needs a new FORMAT_VERSION and a migration from the one before.
+"""
+
+import os
+import secrets
+import sqlite3
+import time
+from typing import Final
+
+from computer_protocol.tree import ROOT, Kind
+
+from .._common.errors import StoreError
+
+APPLICATION_ID: Final = int.from_bytes(b"cmpd")
+FORMAT_VERSION: Final = 1
+LIVE: Final = (1 << 47) - 1  # `died`, for a row that has not.
+
+_TABLES = f"""
+CREATE TABLE meta (key TEXT PRIMARY KEY, value) WITHOUT ROWID;
+
+CREATE TABLE revisions (
+    revision INTEGER PRIMARY KEY,
+    nonce BLOB NOT NULL,          -- tells this history from that of a restored backup
+    time_ns INTEGER NOT NULL,
+    kind TEXT NOT NULL,           -- what made it: see publish.Cause
+    summary TEXT NOT NULL,
+    step TEXT,                    -- shared by the revisions of one command or transfer
+    exit_code INTEGER,
+    files INTEGER NOT NULL,       -- live nodes, without the root
+    bytes INTEGER NOT NULL,       -- the sum of their sizes
+    next_id INTEGER NOT NULL      -- the next node id that the host will mint
+);
+CREATE INDEX revisions_step ON revisions (step) WHERE step IS NOT NULL;
+
+-- Collected revisions, from `first` on, whose rows in `nodes` and `entries` are yet to be deleted.
+CREATE TABLE gaps (
+    kept_before INTEGER NOT NULL, first INTEGER PRIMARY KEY, kept_after INTEGER NOT NULL
+);
+
+CREATE TABLE nodes (
+    id INTEGER NOT NULL, born INTEGER NOT NULL, died INTEGER NOT NULL,
+    kind INTEGER NOT NULL, mode INTEGER NOT NULL, mtime_ns INTEGER NOT NULL,
+    size INTEGER NOT NULL, links INTEGER NOT NULL, content BLOB NOT NULL
+);
+CREATE UNIQUE INDEX nodes_id ON nodes (id, died);
+CREATE INDEX nodes_born ON nodes (born);
+CREATE INDEX nodes_died ON nodes (died, born) WHERE died < {LIVE};
+
+-- `died` comes before `name` so that listing a directory never walks over its history.
+CREATE TABLE entries (
+    parent INTEGER NOT NULL, died INTEGER NOT NULL, name BLOB NOT NULL,
+    born INTEGER NOT NULL, node INTEGER NOT NULL,
+    PRIMARY KEY (parent, died, name)
+) WITHOUT ROWID;
+CREATE INDEX entries_node ON entries (node, died);
+CREATE INDEX entries_born ON entries (born);
+CREATE INDEX entries_died ON entries (died, born) WHERE died < {LIVE};
+
+CREATE TABLE chunks (
+    id INTEGER PRIMARY KEY, hash BLOB NOT NULL UNIQUE, size INTEGER NOT NULL, data BLOB NOT NULL
+);
+-- An owner is a node, or a conflict's id negated. `runs` counts the unbroken runs of its versions
+-- that use the chunk, so adding or deleting a version costs only what sets it apart.
+CREATE TABLE uses (
+    chunk INTEGER, owner INTEGER, runs INTEGER NOT NULL, PRIMARY KEY (chunk, owner)
+) WITHOUT ROWID;
+
+-- A reader, writer or replica that needs every revision from `floor` on.
+CREATE TABLE leases (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    floor INTEGER NOT NULL,
+    expires_ns INTEGER NOT NULL,
+    incarnation TEXT UNIQUE,      -- this column and the rest are for replicas
+    holder TEXT,
+    first_id INTEGER,
+    sequence INTEGER NOT NULL DEFAULT 0,
+    answer BLOB
+);
+-- Chunks that a lease's next commit may use. Lease 0 holds those that collection is to look at.
+CREATE TABLE pins (chunk INTEGER, lease INTEGER, PRIMARY KEY (lease, chunk)) WITHOUT ROWID;
+CREATE INDEX pins_chunk ON pins (chunk);
+
+-- A directory that was merged into another.
+CREATE TABLE aliases (id INTEGER PRIMARY KEY, target INTEGER NOT NULL, born INTEGER NOT NULL);
+
+CREATE TABLE conflicts (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    revision INTEGER NOT NULL, kind TEXT NOT NULL,
+    path BLOB NOT NULL, other_path BLOB,   -- from the root, with no leading slash
+    token BLOB UNIQUE,
+    node_kind INTEGER NOT NULL, mode INTEGER NOT NULL, mtime_ns INTEGER NOT NULL,
+    size INTEGER NOT NULL, content BLOB NOT NULL
+);
+CREATE INDEX conflicts_revision ON conflicts (revision);
+
+CREATE TABLE snapshots (
+    name TEXT PRIMARY KEY, revision INTEGER NOT NULL, time_ns INTEGER NOT NULL
+) WITHOUT ROWID;
+CREATE INDEX snapshots_revision ON snapshots (revision);
+
+-- State that layers above the tree keep in the same file.
+CREATE TABLE records (
+    space TEXT NOT NULL, key TEXT NOT NULL, value BLOB NOT NULL, PRIMARY KEY (space, key)
+);
+"""
+
+
+def prepare(db: sqlite3.Connection, path: str) -> None:
+    """Make an empty file a workspace. Refuse, untouched, a file that is something else."""
+    # SQLite takes a one-byte file for an empty database, and would write over it.
+    if os.path.getsize(path) == 1:
+        raise StoreError(f"{path} is not a workspace file")
+    if _is_blank(db, path):
+        db.execute("PRAGMA page_size = 8192")
+        db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        db.execute("BEGIN IMMEDIATE")
+        if _is_blank(db, path):  # Another process may have come first.
+            _create(db)
+        db.execute("COMMIT")
+    _use_wal(db)
+
+
+def _is_blank(db: sqlite3.Connection, path: str) -> bool:
+    application, version, objects = db.execute(
+        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
+        "FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if application == version == objects == 0:
+        return True
+    if application != APPLICATION_ID:
+        raise StoreError(f"{path} is not a workspace file: it is another program's database")
+    if version != FORMAT_VERSION:
+        raise StoreError(
+            f"{path} has format version {version}, and this release of computerd reads "
+            f"version {FORMAT_VERSION}: upgrade computerd"
+        )
+    return False
+
+
+def _create(db: sqlite3.Connection) -> None:
+    for statement in _TABLES.split(";\n"):  # executescript() would end the transaction.
+        db.execute(statement)
+    db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+    db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+    db.executemany(
+        "INSERT INTO meta VALUES (?, ?)",
+        [("workspace", secrets.token_hex(16)), ("id_ranges", 1)],
+    )
+    now = time.time_ns()
+    db.execute(
+        "INSERT INTO revisions VALUES (0, ?, ?, 'create', 'new workspace', NULL, NULL, 0, 0, ?)",
+        (secrets.token_bytes(8), now, ROOT + 1),
+    )
+    db.execute(
+        f"INSERT INTO nodes VALUES (?, 0, {LIVE}, ?, ?, ?, 0, 2, x'')",
+        (ROOT, Kind.DIRECTORY, 0o755, now),
+    )
+
+
+def _use_wal(db: sqlite3.Connection) -> None:
+    # Changing the journal mode does not wait for a lock as other statements do.
+    for attempts_left in reversed(range(500)):
+        try:
+            db.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or not attempts_left:
+                raise
+            time.sleep(0.01)

@@ -1,0 +1,215 @@
+"""An open workspace file: edits of the head, leases, and word of new revisions."""
+
+import asyncio
+import contextlib
+import errno
+import logging
+import sqlite3
+from collections.abc import AsyncIterator, Callable, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+from computer_protocol import limits
+from computer_protocol.chunking import Chunk
+from computer_protocol.messages import Room
+
+from .._common.errors import StoreError, StoreFullError
+from . import collect, leases
+from .collector import Collector
+from .database import Database
+from .edit import Edit
+from .publish import Cause, publish
+from .revisions import Ref, resolve_or_head
+from .view import Head, View, read_head
+
+T = TypeVar("T")
+
+log = logging.getLogger("computer_host")
+
+LEASE_LIFETIME = 900.0
+_RENEW_EVERY = 120.0
+_POLL_EVERY = 0.2
+
+
+@dataclass(frozen=True)
+class Quota:
+    bytes: int = limits.MAX_ID
+    files: int = limits.MAX_ID
+
+    def room(self, head: Head) -> Room:
+        return Room(max(0, self.bytes - head.bytes), max(0, self.files - head.files))
+
+
+@dataclass
+class Lease:
+    """Keeps history from `floor` on, and the chunks staged under `id`. The floor may be raised."""
+
+    id: int
+    floor: int
+    lifetime: float = LEASE_LIFETIME
+
+
+class Store:
+    """A `retention` is stored in the file, so that every program that opens it keeps to it."""
+
+    def __init__(self, path: str, quota: Quota, *, retention: float | None = None) -> None:
+        self.path = path
+        self.quota = quota
+        self.workspace_id = ""
+        self.database = Database(path)
+        self.read = self.database.read
+        self.write = self.database.write
+        self.leases: dict[int, Lease] = {}
+        self.collector = Collector(self.database, self.renew_leases)
+        self._retention = retention
+        self._revision = 0
+        self._advanced = asyncio.Event()
+        self._followers = 0
+        self._followed = asyncio.Event()
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def open(self) -> None:
+        await self.database.open()
+        query = "SELECT value FROM meta WHERE key = 'workspace'"
+        try:
+            (self.workspace_id,) = await self.read(lambda db: db.execute(query).fetchone())
+            if self._retention is not None:
+                await self._retain(self._retention)
+        except BaseException:
+            await self.database.close()
+            raise
+        jobs = (self._renew_forever, self._poll, self.collector.run_forever)
+        self._tasks = [asyncio.create_task(job()) for job in jobs]
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        try:
+            for lease in list(self.leases.values()):
+                await self.release(lease)
+            await self.collector.before_close()
+        finally:
+            await self.database.close()
+            self._advanced.set()  # Followers wake, and find it closed.
+
+    async def revision(self) -> int:
+        """The head, read from the file, as another process may have moved it."""
+        head = await self.read(read_head)
+        self.announce(head.revision)
+        return head.revision
+
+    async def edit(
+        self, work: Callable[[Edit], T], cause: Cause, supplied: Mapping[bytes, Chunk] | None = None
+    ) -> T:
+        """Apply `work` to the head, durably and within the quotas, as one revision."""
+        value, revision = await self.write(lambda db: self.apply(db, work, cause, supplied))
+        self.announce(revision)
+        return value
+
+    def apply(
+        self,
+        db: sqlite3.Connection,
+        work: Callable[[Edit], T],
+        cause: Cause,
+        supplied: Mapping[bytes, Chunk] | None = None,
+    ) -> tuple[T, int]:
+        """`edit`, as part of a larger write. The caller announces the revision that it returns."""
+        before = read_head(db)
+        edit = Edit(View(db), before.next_id)
+        value = work(edit)
+        after = publish(db, edit, cause, supplied or {})
+        if excess := over_quota(before, after, self.quota.room(before)):
+            raise OSError(errno.ENOSPC, f"No space left: {excess}")
+        return value, after.revision
+
+    def announce(self, revision: int) -> None:
+        """Wake those who wait for a revision this new."""
+        if revision > self._revision:
+            self._revision = revision
+            self._advanced.set()
+            self._advanced = asyncio.Event()
+
+    async def wait_beyond(self, revision: int) -> int:
+        """Wait until any process has made a later revision, and return the newest known."""
+        self._followers += 1
+        self._followed.set()
+        try:
+            while self._revision <= revision:
+                advanced = self._advanced
+                await advanced.wait()
+                if advanced is self._advanced:
+                    raise StoreError(f"the workspace {self.path} is closed")
+            return self._revision
+        finally:
+            self._followers -= 1
+
+    @contextlib.asynccontextmanager
+    async def lease(self, floor: Ref | None = None) -> AsyncIterator[Lease]:
+        """Keep history from `floor` on, by default from the head, while the block runs."""
+
+        def acquire(db: sqlite3.Connection) -> Lease:
+            start = resolve_or_head(db, floor)  # Here, collection cannot come in between.
+            return Lease(leases.acquire(db, start, LEASE_LIFETIME), start)
+
+        lease = await self.write(acquire, durable=False)
+        self.leases[lease.id] = lease
+        try:
+            yield lease
+        finally:
+            await self.release(lease)
+
+    @contextlib.asynccontextmanager
+    async def reading(self, revision: Ref | None = None) -> AsyncIterator[int]:
+        """Keep a revision, by default the head, readable over many reads, and give its number."""
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                number = (await stack.enter_async_context(self.lease(revision))).floor
+            except StoreFullError:  # Files must stay readable on a full disk.
+                number = await self.read(lambda db: resolve_or_head(db, revision))
+            yield number
+
+    async def release(self, lease: Lease) -> None:
+        if self.leases.pop(lease.id, None):
+            with contextlib.suppress(StoreError):  # It will expire instead.
+                await self.write(lambda db: leases.release(db, lease.id), durable=False)
+
+    async def renew_leases(self) -> None:
+        """Write this process's leases, with their newest floors, to the file."""
+
+        def renew(db: sqlite3.Connection) -> None:
+            for lease in held:
+                leases.renew(db, lease.id, lease.lifetime, lease.floor)
+
+        if held := list(self.leases.values()):
+            await self.write(renew, durable=False)
+
+    async def _retain(self, retention: float) -> None:
+        if retention != await self.read(collect.read_retention):
+            await self.write(lambda db: collect.write_retention(db, retention))
+
+    async def _renew_forever(self) -> None:
+        while True:
+            await asyncio.sleep(_RENEW_EVERY)
+            try:
+                await self.renew_leases()
+            except StoreError as error:
+                log.warning("could not renew leases: %s", error)
+
+    async def _poll(self) -> None:
+        while True:
+            await self._followed.wait()
+            await asyncio.sleep(_POLL_EVERY)
+            with contextlib.suppress(StoreError):
+                await self.revision()
+            if not self._followers:
+                self._followed.clear()
+
+
+def over_quota(before: Head, after: Head, room: Room) -> str:
+    """Which quota the step from one head to the next outgrew, or an empty string."""
+    if after.bytes - before.bytes > room.bytes:
+        return f"the workspace's quota leaves room for {room.bytes} more bytes"
+    if after.files - before.files > room.files:
+        return f"the workspace's quota leaves room for {room.files} more files"
+    return ""

@@ -1,0 +1,230 @@
+"""A command that runs in a daemon, followed across reconnections."""
+
+import asyncio
+import contextlib
+from collections import deque
+
+from computer_protocol import limits
+from computer_protocol import messages as m
+from computer_protocol.errors import ProtocolError
+
+from .._common.results import Skipped
+from .._common.root import ROOT_PATH
+from .._exec.backend import Ending, Execution
+from .._exec.process import SIGKILL, OutputLog
+from .link import AboutCommand, Link, LinkDownError
+
+LOST = Ending("lost", None)
+
+# Attaching opens a new window, so it waits while more than this is still to be read.
+_MOST_UNREAD = 2 * limits.STREAM_WINDOW
+_MOST_PIECES = 262_144
+_SMALL_PIECE = 4 * limits.KIB
+# A lost kill or size matters and a repeated one does not. Other signals go at most once.
+_REPEATABLE = (SIGKILL, "size")
+
+
+def skipped_in(outcome: m.Outcome) -> tuple[Skipped, ...]:
+    return tuple(
+        Skipped(f"{ROOT_PATH}/{each.path.decode(errors='surrogateescape')}", each.reason)
+        for each in outcome.skipped
+    )
+
+
+class RemoteCommand(Execution):
+    """`start` is None for a command that some earlier host started."""
+
+    def __init__(
+        self, exec_id: str, start: m.Start | None, summary: str, output: OutputLog
+    ) -> None:
+        self.id = exec_id
+        self.summary = summary
+        self.revision_before = 0
+        self.restarted = False
+        self.failure: m.Failed | None = None
+        self.answered = asyncio.Event()
+        self.ended = False
+        self.starts_anew = start is not None
+        self._start = start
+        self._output = output
+        self._link: Link | None = None
+        self._inbox: deque[m.Output] = deque()
+        self._inbox_moved = asyncio.Event()
+        self._exited: m.Exited | None = None
+        self._inbox_bytes = 0
+        self._received = self._logged = self._credited = 0
+        self._unconfirmed: deque[m.Input] = deque()
+        self._input_sent = self._input_used = 0
+        self._input_closed = start is not None and not start.stdin
+        self._input_moved = asyncio.Event()
+        self._writing = asyncio.Lock()
+        self._sending = asyncio.Lock()
+        self._attach_due = False
+        self._controls: dict[object, m.Signal | m.Resize] = {}
+        self._discarding: asyncio.Task[None] | None = None
+
+    async def resume(self, link: Link) -> None:
+        """Start or reattach over a new link. The daemon runs an id only once."""
+        async with self._sending:  # New input must not overtake what is sent again.
+            self._link, self._credited = link, self._received
+            self._attach_due = self._inbox_bytes > _MOST_UNREAD
+            if self._start and not self.answered.is_set() and not self._discarding:
+                await self._send_now(self._start)
+            elif not self._attach_due:
+                await self._send_now(m.Attach(self.id, self._received))
+            for message in list(self._unconfirmed):
+                await self._send_now(message)
+            for key, control in list(self._controls.items()):
+                if await self._send_now(control) and key not in _REPEATABLE:
+                    del self._controls[key]
+
+    def abandon(self) -> None:
+        """Nobody will wait for it. If it is ours, it is killed, or else never started."""
+        self._discarding = self._discarding or asyncio.create_task(self._discard())
+
+    def hear(self, message: AboutCommand) -> None:
+        match message:
+            case m.Started() if not self.answered.is_set():
+                self.revision_before = message.revision
+                self._input_sent = self._input_used = message.input_offset
+                self.answered.set()
+            case m.Failed():
+                self.failure = None if self.answered.is_set() else message
+                self.lose()
+            case m.Output():
+                self._receive(message)
+            case m.Credit():
+                self._input_used = max(self._input_used, message.offset)
+                while self._unconfirmed and self._is_confirmed(self._unconfirmed[0]):
+                    self._unconfirmed.popleft()
+                self._input_moved.set()
+            case m.Exited():
+                self._end(message)
+
+    def lose(self) -> None:
+        self._end(None)
+
+    async def wait(self) -> Ending:
+        while output := await self._next_output():
+            try:
+                await self._log(output)
+            except BaseException:  # The caller's output handler failed, so nobody is reading.
+                self._inbox.appendleft(output)
+                self.abandon()
+                raise
+        if (message := self._exited) is None:
+            return LOST
+        if message.output_size > self._logged:
+            self._output.skip(message.output_size - self._logged)
+        return Ending(
+            message.status,
+            message.exit_code,
+            skipped=skipped_in(message.outcome),
+            unsaved=message.outcome.error,
+            restarted=self.restarted,
+        )
+
+    async def write(self, data: bytes, last: bool) -> None:
+        async with self._writing:
+            if self._input_closed:
+                if data:
+                    raise ValueError("the command's input is closed")
+                return
+            for start in range(0, len(data), limits.MAX_STREAM_DATA):
+                await self._write(data[start : start + limits.MAX_STREAM_DATA], False)
+            if last:
+                self._input_closed = True
+                await self._write(b"", True)
+
+    async def signal(self, number: int) -> None:
+        await self._control(number, m.Signal(self.id, number))
+
+    async def resize(self, rows: int, columns: int) -> None:
+        if self._start and not self._start.terminal:
+            raise ValueError("the command has no terminal: start it with pty=True")
+        await self._control("size", m.Resize(self.id, m.Terminal(rows, columns)))
+
+    async def _control(self, key: object, message: m.Signal | m.Resize) -> None:
+        if key in _REPEATABLE:
+            self._controls[key] = message
+        async with self._sending:
+            if not await self._send_now(message):
+                self._controls[key] = message
+
+    async def _write(self, data: bytes, last: bool) -> None:
+        while self._input_sent - self._input_used >= limits.STREAM_WINDOW and not self.ended:
+            self._input_moved.clear()
+            await self._input_moved.wait()
+        async with self._sending:
+            if not self.ended:
+                message = m.Input(self.id, self._input_sent, data, last)
+                self._input_sent += len(data)
+                self._unconfirmed.append(message)
+                await self._send_now(message)
+
+    def _is_confirmed(self, message: m.Input) -> bool:
+        return not message.last and message.offset + len(message.data) <= self._input_used
+
+    def _receive(self, message: m.Output) -> None:
+        inbox, size = self._inbox, len(message.data)
+        self._inbox_bytes += size
+        if message.offset < self._received or not size:
+            raise ProtocolError("a command's output is empty or out of order")
+        if self._inbox_bytes > 4 * limits.STREAM_WINDOW or len(inbox) > _MOST_PIECES:
+            raise ProtocolError("a command's output overran its window")
+        adjoins = inbox and (inbox[-1].stream, self._received) == (message.stream, message.offset)
+        self._received = message.offset + size
+        if adjoins and len(inbox[-1].data) + size <= _SMALL_PIECE:
+            last = inbox.pop()
+            message = m.Output(self.id, last.offset, last.stream, last.data + message.data)
+        inbox.append(message)
+        self._inbox_moved.set()
+
+    async def _next_output(self) -> m.Output | None:
+        while not (self._inbox or self.ended):
+            self._inbox_moved.clear()
+            await self._inbox_moved.wait()
+        return self._inbox.popleft() if self._inbox else None
+
+    async def _log(self, message: m.Output) -> None:
+        if message.offset > self._logged:
+            self._output.skip(message.offset - self._logged)
+        await self._output.add("stdout" if message.stream == 1 else "stderr", message.data)
+        await self._used(message)
+
+    async def _discard(self) -> None:
+        """Take the output, as the daemon holds a command's end back until it is all taken."""
+        if self.starts_anew:
+            await self.signal(SIGKILL)
+        while output := await self._next_output():
+            await self._used(output)
+
+    async def _used(self, message: m.Output) -> None:
+        self._logged = message.offset + len(message.data)
+        self._inbox_bytes -= len(message.data)
+        if self._attach_due and self._inbox_bytes <= _MOST_UNREAD:
+            self._attach_due = False
+            await self._send(m.Attach(self.id, self._received))
+        elif self._logged - self._credited >= limits.STREAM_WINDOW // 4:
+            self._credited = self._logged
+            await self._send(m.Credit(self.id, self._logged))
+
+    def _end(self, message: m.Exited | None) -> None:
+        if not self.ended:
+            self.ended = True
+            self._exited = message
+            self._inbox_moved.set()
+            self.answered.set()
+            self._input_moved.set()
+
+    async def _send(self, message: m.Message) -> None:
+        async with self._sending:
+            await self._send_now(message)
+
+    async def _send_now(self, message: m.Message) -> bool:
+        """Send if the link is up. What matters is sent again by `resume`."""
+        if self._link:
+            with contextlib.suppress(LinkDownError):
+                await self._link.send(message)
+                return True
+        return False

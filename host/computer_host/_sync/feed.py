@@ -1,0 +1,224 @@
+"""What one replica must be told to stand at the head.
+
+A replica hears only of the directories that it has listed, and is not told what it has just
+said itself. Everything in one update is read at one revision.
+"""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+
+from computer_protocol import limits
+from computer_protocol.codec import batches
+from computer_protocol.content import chunks_of, digest
+from computer_protocol.errors import ProtocolError
+from computer_protocol.messages import Ack, Advance, Changes, Chunks, List, Message, Room
+from computer_protocol.tree import CONTENT, NEW, ROOT, STRAY, Entry, Kind, Node, NodeChange, Place
+
+from .._store import chunks
+from .._store.revisions import is_kept
+from .._store.schema import LIVE
+from .._store.store import Quota
+from .._store.view import NODE_COLUMNS, View, node_from, read_head
+from .ledger import Proposed, SupersededError
+
+_PUSHED_BYTES = 256 * limits.KIB
+_MOST_EXTRA_BYTES = 16 * limits.MIB
+_MOST_EXTRA_ENTRIES = 20_000
+
+
+class _Update:
+    def __init__(self) -> None:
+        self.entries: dict[Place, int] = {}
+        self.nodes: dict[int, Node | None] = {}
+        self.listed: list[int] = []
+
+
+class Feed:
+    """`revision` is where the replica stands, or None if it has nothing yet."""
+
+    def __init__(
+        self, quota: Quota, frame_size: int, revision: int | None, watched: Iterable[int]
+    ) -> None:
+        self.revision = revision
+        self.room = Room(0, 0)
+        self._quota = quota
+        self._frame_size = frame_size
+        self._watched = set(watched)
+        self._just_listed: set[int] = set()  # Since the last commit.
+
+    def read(
+        self,
+        db: sqlite3.Connection,
+        *,
+        request: List | None = None,
+        answer: tuple[Proposed, Ack] | None = None,
+    ) -> list[Message]:
+        """The next update, with a listing or an answer to a commit if one is due."""
+        head = read_head(db)
+        if head.revision == self.revision and not request and not answer:
+            return []
+        view, update = View(db), _Update()
+        if answer:
+            new = (change for change in answer[0].nodes if change.changed & NEW)
+            self._watch(change.id for change in new if change.kind is Kind.DIRECTORY)
+        if self.revision is None:
+            # A kernel may still have names cached in the root, so this cannot wait to be asked.
+            self._add_listing(view, update, ROOT)
+        elif head.revision != self.revision:
+            if not is_kept(db, self.revision):  # What was removed since can no longer be told.
+                raise SupersededError("the replica's lease has ended, and its place was collected")
+            self._add_changes(view, update, self.revision)
+        if answer:
+            self._correct(view, update, answer[0])
+            merged = [winner for loser, winner in answer[1].aliases if loser in self._watched]
+            for directory in dict.fromkeys(merged):
+                self._add_listing(view, update, directory)
+        if request:
+            self._add_asked(view, update, request)
+        for node_id in update.entries.values():
+            if node_id and node_id not in update.nodes:
+                update.nodes[node_id] = view.node(node_id)
+        self.revision, self.room = head.revision, self._quota.room(head)
+        budget = min(request.extra_bytes, _MOST_EXTRA_BYTES) if request else _PUSHED_BYTES
+        return [
+            *self._small_files(db, update, budget),
+            *self._frames(update),
+            Advance(head.revision, head.nonce, update.listed, self.room, answer and answer[1]),
+        ]
+
+    def forget(self, directories: Iterable[int]) -> None:
+        """Call with each commit. A listing may have crossed it, so recent ones stay watched.
+
+        The replica names each directory again in its next commit, if it still does not hold it.
+        """
+        self._watched -= set(directories) - self._just_listed
+        self._just_listed = set()
+
+    def _watch(self, directories: Iterable[int]) -> None:
+        self._watched.update(directories)
+        if len(self._watched) > limits.MAX_WATCHED:
+            raise ProtocolError(f"a replica may hold at most {limits.MAX_WATCHED} directories")
+
+    def _add_changes(self, view: View, update: _Update, since: int) -> None:
+        db, watched = view.db, self._watched
+        displaced = set()
+        for parent, name, node_id in db.execute(
+            "SELECT parent, name, node FROM entries INDEXED BY entries_died "
+            f"WHERE died > ?1 AND died < {LIVE} AND born <= ?1",
+            (since,),
+        ):
+            if parent in watched:
+                update.entries[parent, name] = 0
+                displaced.add(node_id)
+        for parent, name, node_id in db.execute(
+            f"SELECT parent, name, node FROM entries INDEXED BY entries_born "
+            f"WHERE born > ? AND died = {LIVE}",
+            (since,),
+        ):
+            if parent in watched:
+                update.entries[parent, name] = node_id
+        for (node_id,) in db.execute(
+            f"SELECT id FROM nodes INDEXED BY nodes_died WHERE died > ? AND died < {LIVE}", (since,)
+        ):
+            if node_id in displaced or node_id in watched:
+                update.nodes[node_id] = None  # Unless a newer version turns up below.
+        for row in db.execute(
+            f"SELECT {NODE_COLUMNS}, e.parent FROM nodes n INDEXED BY nodes_born "
+            f"LEFT JOIN entries e ON e.node = n.id AND e.died = {LIVE} "
+            f"WHERE n.born > ? AND n.died = {LIVE}",
+            (since,),
+        ):
+            if row[7] in watched or row[0] in watched or row[0] in update.nodes:
+                update.nodes[row[0]] = node_from(row)
+
+    def _correct(self, view: View, update: _Update, proposed: Proposed) -> None:
+        """Of all that a commit spoke of, send exactly what is not as the replica believes."""
+        for entry in proposed.entries:
+            place = entry.parent, entry.name
+            actual = update.entries.pop(place) if place in update.entries else view.child(*place)
+            if actual != entry.new:
+                update.entries[place] = actual
+        for change in proposed.nodes:
+            if not change.changed & STRAY:
+                node_id = change.id
+                node = update.nodes.pop(node_id) if node_id in update.nodes else view.node(node_id)
+                if not _agrees(node, change):
+                    update.nodes[node_id] = node
+
+    def _add_listing(self, view: View, update: _Update, directory: int) -> list[int]:
+        """Returns the directories in it."""
+        self._watch([directory])
+        self._just_listed.add(directory)
+        update.listed.append(directory)
+        if directory not in update.nodes:
+            update.nodes[directory] = view.node(directory)
+        below = []
+        for name, node in view.listing(directory):
+            update.entries[directory, name] = node.id
+            update.nodes[node.id] = node
+            if node.kind is Kind.DIRECTORY:
+                below.append(node.id)
+        return below
+
+    def _add_asked(self, view: View, update: _Update, request: List) -> None:
+        """The extras go depth first, as a command that walks the tree does."""
+        todo = []
+        for directory in dict.fromkeys(request.directories):
+            todo += self._add_listing(view, update, directory)
+        todo = [*todo, *request.likely][::-1]
+        extra = min(request.extra_entries, _MOST_EXTRA_ENTRIES)
+        # The replica does not hold what it names, though it may not yet have said so in a commit.
+        named = set(request.likely).difference(update.listed)
+        while todo:
+            if (directory := todo.pop()) in named or directory not in self._watched:
+                named.discard(directory)
+                if (extra := extra - 1 - _count(view, directory, extra)) < 0:
+                    break
+                todo += reversed(self._add_listing(view, update, directory))
+
+    def _small_files(
+        self, db: sqlite3.Connection, update: _Update, budget: int
+    ) -> Iterator[Chunks]:
+        hashes: dict[bytes, int] = {}
+        for node in update.nodes.values():
+            if node and node.kind is Kind.FILE and 0 < node.size <= limits.INLINE_CHUNK:
+                if (budget := budget - node.size) < 0:
+                    break
+                hashes.update(chunks_of(node.content))
+        found = chunks.get_many(db, hashes)
+        for batch in batches(found, lambda chunk: len(chunk.data) + 48, self._frame_size):
+            yield Chunks(batch, [])
+
+    def _frames(self, update: _Update) -> Iterator[Changes]:
+        items: list[Entry | Node | int] = [node or key for key, node in update.nodes.items()]
+        items += [Entry(*place, node_id) for place, node_id in update.entries.items()]
+        for batch in batches(items, _weigh, self._frame_size):
+            yield Changes(
+                [item for item in batch if isinstance(item, Entry)],
+                [item for item in batch if isinstance(item, Node)],
+                [item for item in batch if isinstance(item, int)],
+            )
+
+
+def _count(view: View, directory: int, most: int) -> int:
+    query = (
+        f"SELECT count(*) FROM (SELECT 1 FROM entries WHERE parent = ? AND died = {LIVE} LIMIT ?)"
+    )
+    entries: int = view.db.execute(query, (directory, most)).fetchone()[0]
+    return entries
+
+
+def _agrees(node: Node | None, belief: NodeChange) -> bool:
+    if node is None:
+        return belief.links == 0
+    if (node.links, node.mode, node.mtime_ns) != (belief.links, belief.mode, belief.mtime_ns):
+        return False
+    if belief.changed & (NEW | CONTENT):
+        return node.content == belief.content
+    return digest(node.content) == belief.base
+
+
+def _weigh(item: Entry | Node | int) -> int:
+    if isinstance(item, Node):
+        return 48 + len(item.content)
+    return 24 + len(item.name) if isinstance(item, Entry) else 9

@@ -1,0 +1,140 @@
+"""A replica's standing in the file: whether it may resume, and storing its commits once each."""
+
+import errno
+import secrets
+import sqlite3
+from dataclasses import dataclass, field
+
+import msgspec
+
+from computer_protocol.chunking import Chunk
+from computer_protocol.errors import ProtocolError
+from computer_protocol.messages import Ack, Commit, Resume, Room, Welcome
+from computer_protocol.tree import ROOT, EntryChange, NodeChange, Place
+
+from .._common.errors import ComputerError
+from .._files.operations import touch
+from .._store import chunks, leases
+from .._store.edit import Edit
+from .._store.publish import Cause, publish
+from .._store.store import Quota, over_quota
+from .._store.view import Head, View, read_head
+from .admit import admit
+from .effort import MeteredEdit
+from .merge import merge, resolve_alias
+
+
+class SupersededError(ComputerError):
+    """The replica's lease has expired, or a newer connection has taken it."""
+
+
+@dataclass
+class Proposed:
+    """The parts of a commit that have arrived so far."""
+
+    nodes: list[NodeChange] = field(default_factory=list)
+    entries: list[EntryChange] = field(default_factory=list)
+    chunks: dict[bytes, Chunk] = field(default_factory=dict)
+
+
+class Ledger:
+    """For one connection. The methods that take `db` run in a write transaction."""
+
+    def __init__(self, incarnation: str, quota: Quota, lifetime: float) -> None:
+        self._incarnation = incarnation
+        self._quota = quota
+        self._lifetime = lifetime
+        self._holder = secrets.token_hex(8)
+        self._allowed = Room(0, 0)
+        self._last_answer: Ack | None = None
+
+    def resume(
+        self, db: sqlite3.Connection, welcome: Welcome
+    ) -> tuple[Resume, leases.ReplicaLease]:
+        lease = leases.of_replica(db, self._incarnation)
+        query = "SELECT nonce FROM revisions WHERE revision = ?"
+        seen = db.execute(query, (welcome.revision,)).fetchone()
+        continuous = bool(lease and lease.floor <= welcome.revision and seen == (welcome.nonce,))
+        head = read_head(db) if continuous or not welcome.nonce else _mark_fresh_start(db)
+        if not continuous:
+            leases.grant_replica(db, self._incarnation, head.revision, self._lifetime)
+        # From here on, a commit still on its way from an older connection is turned away.
+        leases.hand_over(db, self._incarnation, self._holder)
+        lease = self.lease(db)
+        leases.renew(db, lease.id, self._lifetime)
+        if lease.answer:
+            self._last_answer = msgspec.msgpack.decode(lease.answer, type=Ack)
+        self.allow(self._quota.room(head))
+        last_id = lease.first_id + leases.ID_RANGE - 1
+        return Resume(continuous, lease.sequence, lease.first_id, last_id), lease
+
+    def lease(self, db: sqlite3.Connection) -> leases.ReplicaLease:
+        lease = leases.of_replica(db, self._incarnation)
+        if lease is None or lease.holder != self._holder:
+            raise SupersededError("the replica's lease has ended, or passed to another connection")
+        return lease
+
+    def answered(self, sequence: int) -> Ack | None:
+        """The answer to a commit that was stored before this connection, and so is a repeat."""
+        answer = self._last_answer
+        return answer if answer and answer.sequence == sequence else None
+
+    def allow(self, room: Room) -> None:
+        """Note room that the replica was told of. It may use it though others take it first."""
+        self._allowed = Room(
+            max(self._allowed.bytes, room.bytes), max(self._allowed.files, room.files)
+        )
+
+    def store(
+        self, db: sqlite3.Connection, commit: Commit, proposed: Proposed, cause: Cause
+    ) -> Ack:
+        lease = self.lease(db)
+        if commit.sequence <= lease.sequence:
+            raise ProtocolError(f"commit {commit.sequence} comes after commit {lease.sequence}")
+        before = read_head(db)
+        edit = MeteredEdit(View(db), len(proposed.nodes) + len(proposed.entries))
+        granted = range(lease.first_id, lease.first_id + leases.ID_RANGE)
+        admit(edit, proposed.nodes, proposed.entries, granted, _highest_used(db, granted))
+        stillborn = merge(edit, proposed.nodes, proposed.entries, yielding=commit.yielding)
+        # A winner may itself have been merged since, and the feed must list the one that is left.
+        aliases = [(loser, resolve_alias(edit, loser)) for loser in edit.aliases]
+        try:
+            after = publish(db, edit, cause, proposed.chunks)
+        except chunks.MissingChunkError as error:
+            raise ProtocolError(str(error)) from None
+        if stillborn:
+            after = publish(db, _without(db, stillborn), cause, {})
+        self.allow(self._quota.room(before))
+        if excess := over_quota(before, after, self._allowed):
+            raise OSError(errno.ENOSPC, excess)
+        ack = Ack(commit.sequence, aliases)
+        leases.record_answer(db, lease.id, commit.sequence, msgspec.msgpack.encode(ack))
+        chunks.unpin(db, lease.id)
+        self._allowed = Room(
+            self._allowed.bytes - max(0, after.bytes - before.bytes),
+            self._allowed.files - max(0, after.files - before.files),
+        )
+        return ack
+
+
+def _mark_fresh_start(db: sqlite3.Connection) -> Head:
+    """Make a revision that no backup has, or one might pass the old lease off as the new."""
+    edit = Edit(View(db))
+    touch(edit, ROOT)
+    return publish(db, edit, Cause("background", "a daemon lost its place, and started afresh"), {})
+
+
+def _without(db: sqlite3.Connection, places: list[Place]) -> Edit:
+    edit = Edit(View(db))
+    for place in places:
+        edit.drop(edit.unlink(*place))
+    return edit
+
+
+def _highest_used(db: sqlite3.Connection, granted: range) -> int:
+    query = (
+        "SELECT max(coalesce((SELECT max(id) FROM nodes WHERE id BETWEEN ?1 AND ?2), 0),"
+        " coalesce((SELECT max(id) FROM aliases WHERE id BETWEEN ?1 AND ?2), 0))"
+    )
+    highest: int = db.execute(query, (granted[0], granted[-1])).fetchone()[0]
+    return highest

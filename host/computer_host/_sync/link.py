@@ -1,0 +1,227 @@
+"""One connection to a daemon: the handshake, and sorting what arrives."""
+
+import asyncio
+import contextlib
+import sqlite3
+from collections import deque
+from collections.abc import Callable
+from itertools import count
+from typing import Any, Protocol, TypeAlias
+
+from computer_protocol import codec, limits
+from computer_protocol import messages as m
+from computer_protocol.errors import ProtocolError
+from computer_protocol.handshake import VERSIONS, choose_version
+
+from .._common.errors import BackendError
+from .._store import chunks
+from .._store.publish import Cause
+from .._store.store import Lease, Store
+from .feed import Feed
+from .ledger import Ledger
+from .stream import Stream
+
+AboutCommand: TypeAlias = m.Started | m.Failed | m.Output | m.Credit | m.Exited
+
+_QUEUED_FETCHES = 64
+_MESSAGES_A_TURN = 256
+_SILENT_PINGS = 4
+_CLOSE_WAIT = 2.0
+
+
+class LinkDownError(ConnectionError):
+    """The connection is gone. Another may work."""
+
+
+class Transport(Protocol):
+    """A WebSocket. `send` and `recv` raise an OSError once it is closed."""
+
+    async def send(self, frame: bytes) -> None: ...
+    async def recv(self) -> bytes | str: ...
+    async def close(self) -> None: ...
+
+
+class Listener(Protocol):
+    """Whoever keeps track of the daemon's commands."""
+
+    def hear(self, message: AboutCommand) -> None: ...
+    def cause_of(self, command: str) -> Cause: ...
+
+
+class Link:
+    welcome: m.Welcome
+    lease: Lease
+    _stream: Stream
+
+    def __init__(
+        self, transport: Transport, store: Store, listener: Listener, frame_size: int
+    ) -> None:
+        self._transport = transport
+        self._store = store
+        self._listener = listener
+        self._frame_size = frame_size
+        self._fetches: asyncio.Queue[m.Fetch] = asyncio.Queue(_QUEUED_FETCHES)
+        self._numbers = count(1)
+        self._waiting: dict[int, asyncio.Future[Any]] = {}
+        self._expected: dict[int, type] = {}
+        self._silent_pings = 0
+        self._listening = False
+        self._down = False
+
+    async def greet(self, lease_lifetime: float) -> None:
+        store = self._store
+        await self.send(m.Hello(list(VERSIONS), store.workspace_id, self._frame_size))
+        welcome, _ = await self._receive()
+        if not isinstance(welcome, m.Welcome):
+            raise ProtocolError(f"expected a welcome, and got {type(welcome).__name__}")
+        choose_version([welcome.version])
+        ledger = Ledger(welcome.incarnation, store.quota, lease_lifetime)
+        resume, lease = await store.write(lambda db: ledger.resume(db, welcome))
+        self.welcome, self.lease = welcome, Lease(lease.id, lease.floor, lease_lifetime)
+        if resume.continuous:
+            feed = Feed(store.quota, self._frame_size, welcome.revision, welcome.watched)
+        else:
+            feed = Feed(store.quota, self._frame_size, None, ())
+        self._stream = Stream(store, self.lease, ledger, feed, self.send, self._listener.cause_of)
+        await self.send(resume)
+
+    async def run(self, stall_timeout: float) -> None:
+        """Serve the connection until it fails, and raise why."""
+        jobs = [
+            self._read(),
+            self._stream.run(),
+            self._stream.push_forever(),
+            self._serve_fetches(),
+        ]
+        tasks = [asyncio.create_task(job) for job in (*jobs, self._watch_for_stall(stall_timeout))]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+        errors = [error for task in done if (error := task.exception())]
+        if breach := next((each for each in errors if isinstance(each, ProtocolError)), None):
+            await self._stream.discard_staged()
+        raise breach or errors[0]
+
+    async def close(self, refusal: str = "") -> None:
+        with contextlib.suppress(OSError):  # TimeoutError is one.
+            async with asyncio.timeout(_CLOSE_WAIT):
+                if refusal:
+                    await self.send(m.Refusal(refusal[: limits.MAX_TEXT]))
+        self._down = True
+        for future in self._waiting.values():
+            if not future.done():
+                future.set_exception(LinkDownError("the connection closed"))
+                future.exception()  # Its waiter may have gone.
+        await self._transport.close()
+
+    async def send(self, message: m.Message) -> None:
+        try:
+            await self._transport.send(codec.encode(message))
+        except OSError as error:
+            raise LinkDownError(str(error)) from error
+
+    async def catch_up(self) -> int:
+        """Send the replica all that is stored, prove that it is alive, and return the revision."""
+        number, sent = self._expect(int)
+        try:
+            self._stream.catch_up(sent)
+            await self._ask(m.Ping, m.Pong)
+            revision: int = await sent
+            return revision
+        finally:
+            self._forget(number)
+
+    async def barrier(self) -> m.Outcome:
+        synced: m.Synced = await self._ask(m.Barrier, m.Synced)
+        return synced.outcome
+
+    async def _ask(self, question: Callable[[int], m.Message], answer: type) -> Any:
+        number, future = self._expect(answer)
+        try:
+            await self.send(question(number))
+            return await future
+        finally:
+            self._forget(number)
+
+    def _expect(self, answer: type) -> tuple[int, "asyncio.Future[Any]"]:
+        if self._down:
+            raise LinkDownError("the connection closed")
+        number = next(self._numbers)
+        self._waiting[number] = asyncio.get_running_loop().create_future()
+        self._expected[number] = answer
+        return number, self._waiting[number]
+
+    def _forget(self, number: int) -> None:
+        del self._waiting[number], self._expected[number]
+
+    async def _receive(self) -> tuple[m.FromDaemon, int]:
+        self._listening = True
+        try:
+            frame = await self._transport.recv()
+        except OSError as error:
+            raise LinkDownError(str(error)) from error
+        self._listening, self._silent_pings = False, 0
+        message = codec.decode_from_daemon(frame)
+        if isinstance(message, m.Refusal):
+            raise BackendError(f"the daemon refused: {message.reason}")
+        return message, len(frame)
+
+    async def _read(self) -> None:
+        for number in count(1):
+            if not number % _MESSAGES_A_TURN:  # Frames that have arrived come with no wait.
+                await asyncio.sleep(0)
+            message, size = await self._receive()
+            if isinstance(message, m.Exited | m.Synced):
+                self._stream.raise_floor(message.outcome.floor)
+            match message:
+                case m.Started():  # A revision in the future would hide what the command does.
+                    revision = min(message.revision, self._stream.revision)
+                    self._listener.hear(m.Started(message.id, revision, message.input_offset))
+                case m.Failed() | m.Output() | m.Credit() | m.Exited():
+                    self._listener.hear(message)
+                case m.Pong() | m.Synced():
+                    expected = self._expected.get(message.id) is type(message)
+                    if expected and not self._waiting[message.id].done():
+                        self._waiting[message.id].set_result(message)
+                case m.Fetch():
+                    await self._fetches.put(message)
+                case m.Welcome() | m.Refusal():
+                    raise ProtocolError("got a second welcome")
+                case _:
+                    await self._stream.submit(message, size)
+
+    async def _serve_fetches(self) -> None:
+        while True:
+            hashes = deque((await self._fetches.get()).hashes)
+            while hashes:
+                await self.send(await self._next_chunks(hashes))
+
+    async def _next_chunks(self, hashes: deque[bytes]) -> m.Chunks:
+        def read(db: sqlite3.Connection) -> m.Chunks:
+            reply, size = m.Chunks([], []), 0
+            while hashes and size < self._frame_size:
+                chunk_hash = hashes.popleft()
+                chunk = chunks.get(db, chunk_hash)
+                if chunk and len(chunk.data) <= chunk.size <= limits.MAX_CHUNK:
+                    reply.chunks.append(chunk)
+                    size += len(chunk.data)
+                else:
+                    reply.absent.append(chunk_hash)
+            return reply
+
+        return await self._store.read(read)
+
+    async def _watch_for_stall(self, timeout: float) -> None:
+        """Counts pings, not seconds, so that a pause of this process is not blamed on the link."""
+        while self._silent_pings <= _SILENT_PINGS:
+            await asyncio.sleep(timeout / (_SILENT_PINGS + 1))
+            self._silent_pings += 1
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(timeout / _SILENT_PINGS):
+                    await self.send(m.Ping(0))
+                # A daemon that takes what is sent is not to blame while the store holds us up.
+                self._silent_pings *= self._listening
+        raise LinkDownError(f"the daemon was silent for {timeout:g} s")

@@ -1,0 +1,315 @@
+"""Merges a replica's commit into the current tree. Pure: it reads a base and fills an Edit.
+
+The commit may be stale in any way and still merges. It is the later of the two sides, so it
+wins a contest for a file or a name, and whatever it displaces unknowingly is kept as a conflict.
+
+The work goes in four passes. Nodes take their new state; names are given up; names are taken;
+and whatever is then left without a name is either dropped or, if it holds something that its
+remover never saw, put back.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count, islice
+
+from computer_protocol import limits
+from computer_protocol.content import digest, size_of
+from computer_protocol.tree import (
+    CONTENT,
+    MODE,
+    MTIME,
+    NEW,
+    ROOT,
+    STRAY,
+    EntryChange,
+    Kind,
+    Node,
+    NodeChange,
+    Place,
+)
+
+from .._common.results import ConflictKind
+from .._store.edit import Edit, Loss
+
+
+def merge(
+    edit: Edit,
+    nodes: Sequence[NodeChange],
+    entries: Sequence[EntryChange],
+    *,
+    yielding: bool = False,
+) -> list[Place]:
+    """Apply a commit that `admit` has passed. A `yielding` one loses contests for names.
+
+    A new or edited file that loses its name must still be stored once, as the replica may read
+    it or speak of it again. So it is set aside, and its place is returned for the next revision
+    to clear.
+    """
+    merger = _Merger(edit)
+    for change in nodes:
+        merger.change_node(change)
+    merger.leave(entries)
+    for entry in entries:
+        if entry.new:
+            merger.arrive(entry, yielding)
+    merger.settle()
+    merger.report()
+    return merger.stillborn
+
+
+def resolve_alias(edit: Edit, node_id: int) -> int:
+    """The id that stands for this one, now that equal nodes may have been merged."""
+    while edit.node(node_id) is None:
+        winner = edit.aliases.get(node_id) or edit.base.alias(node_id)
+        if not winner:
+            break
+        node_id = winner
+    return node_id
+
+
+@dataclass(frozen=True)
+class _Lost:
+    """A loss whose paths wait for the tree to settle. With no `place`, it is its node's."""
+
+    kind: ConflictKind
+    version: Node
+    place: Place | None = None
+    other_place: Place | None = None
+    token: bytes | None = None
+
+
+class _Merger:
+    def __init__(self, edit: Edit) -> None:
+        self.edit = edit
+        self.beliefs: dict[int, NodeChange] = {}
+        self.left: dict[int, Place] = {}
+        self.unsettled: list[int] = []  # Nodes that may have no name.
+        self.edited: set[int] = set()
+        self.new: set[int] = set()
+        self.beaten: dict[int, int] = {}  # Files that lost a name, and what took it.
+        self.stillborn: list[Place] = []
+        self.refused: set[int] = set()
+        self.lost: list[_Lost] = []
+
+    def change_node(self, change: NodeChange) -> None:
+        edit, changed = self.edit, change.changed
+        if changed & STRAY:
+            self.lost.append(_Lost("content", _version(change), token=change.base))
+            return
+        if changed & NEW:
+            edit.add(_version(change))
+            self.new.add(change.id)
+            self.unsettled.append(change.id)
+            return
+        self.beliefs[resolve_alias(edit, change.id)] = change
+        if not changed:
+            return
+        node = edit[self._alive(change.id)]
+        if changed & CONTENT and digest(change.content) != change.base:
+            if node.content != change.content:
+                # A version that was deleted was given up knowingly, so it needs no keeping.
+                if node.links and digest(node.content) != change.base:
+                    self.lost.append(_Lost("content", node))
+                edit.update(node.id, content=change.content, size=size_of(change.content))
+            self.edited.add(node.id)
+        if changed & MODE:
+            edit.update(node.id, mode=change.mode)
+        if changed & MTIME:
+            edit.update(node.id, mtime_ns=change.mtime_ns)
+
+    def leave(self, entries: Sequence[EntryChange]) -> None:
+        edit = self.edit
+        arrivals = Counter(entry.new for entry in entries if entry.new not in (0, entry.old))
+        missed: dict[int, list[Place]] = defaultdict(list)
+        for entry in entries:
+            if not entry.old:
+                continue
+            place = resolve_alias(edit, entry.parent), entry.name
+            if edit.child(*place) == resolve_alias(edit, entry.old):
+                self._unlink(place)
+                arrivals[entry.old] -= 1
+            else:
+                missed[entry.old].append((entry.parent, entry.name))
+        # A move of something that has since moved takes it from where it is now.
+        for node_id, places in missed.items():
+            for place in places[: max(0, arrivals[node_id])]:
+                if successor := self._successor(node_id, place):
+                    self._unlink(successor)
+        for node_id in arrivals:
+            node = edit.node(resolve_alias(edit, node_id))
+            if arrivals[node_id] > 0 and node and node.kind is Kind.DIRECTORY:
+                for place in edit.places(node.id):
+                    self._unlink(place)
+
+    def arrive(self, entry: EntryChange, yielding: bool) -> None:
+        parent, node_id = self._alive(entry.parent), self._alive(entry.new)
+        node = self.edit[node_id]
+        if node.kind is Kind.DIRECTORY:
+            for place in self.edit.places(node_id):  # An alias may have named it twice.
+                self._unlink(place)
+            if self._would_enclose(node_id, parent):
+                self.refused.add(node_id)
+                self.lost.append(_Lost("move", node, other_place=(parent, entry.name)))
+                return
+        self._place((parent, entry.name), node_id, yielding)
+
+    def settle(self) -> None:
+        edit = self.edit
+        for node_id in self.unsettled:  # Putting one back appends its parent.
+            node = edit.node(node_id)
+            if node is None or self._has_name(node):
+                continue
+            if node.kind is Kind.DIRECTORY:
+                if node_id in self.refused or edit.children(node_id):
+                    self._put_back(node_id, yielding=True)
+            elif node_id in self.beaten:
+                continue
+            elif node_id in self.edited:
+                self._put_back(node_id, yielding=False)
+            elif node_id in self.left:
+                belief = self.beliefs.get(node_id)
+                if belief is None or digest(node.content) != belief.base:
+                    self._put_back(node_id, yielding=True)
+                elif belief.links:  # Each side removed a name, and counted on the other name.
+                    self.lost.append(_Lost("name", node, self.left[node_id]))
+        for node_id in self.unsettled:
+            node = edit.node(node_id)
+            if node and not self._has_name(node):
+                self._drop(node)
+
+    def report(self) -> None:
+        for lost in self.lost:
+            path = self._path(lost.place or self._whereabouts(lost.version.id))
+            other_path = self._path(lost.other_place) if lost.other_place else None
+            self.edit.losses.append(Loss(lost.kind, lost.version, path, other_path, lost.token))
+
+    def _drop(self, node: Node) -> None:
+        edit = self.edit
+        if node.id in self.beaten and (node.id in self.new or node.id in self.edited):
+            winner = edit.node(self.beaten[node.id])
+            if not (winner and winner.links and _are_equal(node, winner)):
+                parent, name = self.left[node.id]
+                home = edit.node(resolve_alias(edit, parent))
+                place = self._aside(home.id if home and self._has_name(home) else ROOT, name)
+                edit.link(*place, node.id)
+                self.stillborn.append(place)
+                return
+            if node.id in self.new:
+                edit.aliases[node.id] = winner.id
+        edit.drop(node.id)
+
+    def _aside(self, parent: int, name: bytes) -> Place:
+        names = (b"%s.conflict-%d" % (name[: limits.MAX_NAME - 20], n) for n in count(1))
+        return parent, next(each for each in names if not self.edit.child(parent, each))
+
+    def _place(self, place: Place, node_id: int, yielding: bool) -> None:
+        edit = self.edit
+        todo = [(place, node_id)]
+        while todo:
+            place, node_id = todo.pop()
+            holder = edit.child(*place)
+            if not holder:
+                edit.link(*place, node_id)
+            elif holder == node_id:
+                continue
+            elif edit[holder].kind is edit[node_id].kind is Kind.DIRECTORY:
+                for name in edit.children(node_id):
+                    todo.append(((holder, name), edit.unlink(node_id, name)))
+                if not yielding:
+                    edit.update(holder, mode=edit[node_id].mode)
+                edit.aliases[node_id] = holder
+                edit.drop(node_id)
+            elif yielding:
+                self._lose(place, loser=node_id, winner=holder)
+            else:
+                edit.unlink(*place)
+                edit.link(*place, node_id)
+                self._lose(place, loser=holder, winner=node_id)
+
+    def _lose(self, place: Place, *, loser: int, winner: int) -> None:
+        edit = self.edit
+        version = edit[loser]
+        if version.kind is Kind.DIRECTORY:  # It has no bytes to keep, so it moves aside whole.
+            edit.link(*(aside := self._aside(*place)), loser)
+            self.lost.append(_Lost("directory", version, place, aside))
+            return
+        if not _are_equal(version, edit[winner]):
+            self.lost.append(_Lost("name", version, place))
+        self.left.setdefault(loser, place)
+        self.beaten[loser] = winner
+        self.unsettled.append(loser)
+
+    def _put_back(self, node_id: int, *, yielding: bool) -> None:
+        parent, name = self._whereabouts(node_id)
+        parent = self._alive(parent)
+        if self._would_enclose(node_id, parent):
+            parent = ROOT
+        self._place((parent, name), node_id, yielding)
+        self.unsettled.append(parent)
+
+    def _unlink(self, place: Place) -> None:
+        node_id = self.edit.unlink(*place)
+        self.left[node_id] = place
+        self.unsettled.append(node_id)
+
+    def _alive(self, node_id: int) -> int:
+        """Resolve an id, and if its node was removed, bring it back for `settle` to judge."""
+        node_id = resolve_alias(self.edit, node_id)
+        if self.edit.node(node_id) is None:
+            last = self.edit.base.last_node(node_id)
+            self.edit.revive(last or Node(node_id, Kind.DIRECTORY, 0o755, 0, 0, b"", 0))
+            self.unsettled.append(node_id)
+        return node_id
+
+    def _has_name(self, node: Node) -> bool:
+        if node.kind is Kind.DIRECTORY:
+            return node.id == ROOT or bool(self.edit.places(node.id))
+        return node.links > 0
+
+    def _would_enclose(self, node_id: int, parent: int) -> bool:
+        """Whether `parent` is at or under the node, or too deep to tell."""
+        if node_id == parent:
+            return True
+        if self.edit[node_id].links <= 2:  # It has no subdirectory.
+            return False
+        above = [each for each, _ in islice(self.edit.ancestry(parent), limits.MAX_DEPTH)]
+        return node_id in above or len(above) == limits.MAX_DEPTH
+
+    def _successor(self, node_id: int, place: Place) -> Place | None:
+        """Where the moves that took a node from `place` have left it."""
+        tenures = self.edit.base.tenures(node_id)
+        moves = set([each.died for each in tenures if each.place == place][-1:])
+        for tenure in tenures:  # A name that began as another ended carries it on.
+            if tenure.born in moves:
+                if self.edit.child(*tenure.place) == node_id:
+                    return tenure.place
+                moves.add(tenure.died)
+        return None
+
+    def _whereabouts(self, node_id: int) -> Place:
+        """Where a node is, or last was."""
+        if places := self.edit.places(node_id):
+            return places[0]
+        if node_id in self.left:
+            return self.left[node_id]
+        tenures = self.edit.base.tenures(node_id)
+        return tenures[-1].place if tenures else (ROOT, b"recovered-%d" % node_id)
+
+    def _path(self, place: Place) -> bytes:
+        names = [place[1]]
+        while (parent := resolve_alias(self.edit, place[0])) != ROOT:
+            place = self._whereabouts(parent)
+            names.append(place[1])
+            if len(names) > limits.MAX_DEPTH:
+                break
+        return b"/".join(reversed(names))
+
+
+def _are_equal(one: Node, other: Node) -> bool:
+    return one.kind is other.kind and one.content == other.content
+
+
+def _version(change: NodeChange) -> Node:
+    size = size_of(change.content) if change.kind is Kind.FILE else len(change.content)
+    return Node(change.id, change.kind, change.mode, change.mtime_ns, size, change.content, 0)

@@ -1,0 +1,152 @@
+"""What uploads and downloads share: their results, their thread and two safety rules."""
+
+import asyncio
+import contextlib
+import errno
+import os
+import weakref
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Final, TypeAlias
+
+from computer_protocol import limits
+
+from .._common.errors import StoreError
+from .._common.results import Skipped
+from .._files.paths import PathArg, fail
+
+if TYPE_CHECKING:
+    from ..fs.filesystem import FileSystem
+
+OWN_FILE: Final = "it is an open workspace's own file"
+OUTSIDE_LINK: Final = "it is a symlink that points outside the destination"
+SPECIAL_FILE: Final = "it is not a file, a directory or a symlink"
+
+Names: TypeAlias = tuple[bytes, ...]
+Start: TypeAlias = Callable[..., "asyncio.Future[Any]"]
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far a transfer has come. Files and symlinks are counted, and directories are not."""
+
+    files: int
+    bytes: int
+    total_files: int
+    total_bytes: int
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """`files` and `bytes` were copied, and `unchanged` files were already the same.
+
+    `skipped` holds the first 1,000 paths that could not be copied. Ignored ones are not in it.
+    """
+
+    files: int
+    bytes: int
+    unchanged: int
+    skipped: tuple[Skipped, ...]
+
+
+ProgressHandler: TypeAlias = Callable[[Progress], Awaitable[None] | None]
+
+
+class Tally:
+    """A transfer's counts so far."""
+
+    def __init__(self, handler: ProgressHandler | None) -> None:
+        self.total_files = self.total_bytes = self.bytes_seen = 0
+        self._files = self._bytes = self._unchanged = 0
+        self._skipped: list[Skipped] = []
+        self._handler = handler
+
+    @property
+    def wants_totals(self) -> bool:
+        return self._handler is not None
+
+    def expect(self, size: int) -> None:
+        self.total_files += 1
+        self.total_bytes += size
+
+    def count(self, size: int, copied: bool) -> None:
+        if copied:
+            self._files += 1
+            self._bytes += size
+        else:
+            self._unchanged += 1
+
+    def skip(self, path: PathArg, reason: str) -> None:
+        if len(self._skipped) < limits.MAX_SKIPPED:
+            self._skipped.append(Skipped(os.fsdecode(path), reason))
+
+    async def report(self) -> None:
+        if self._handler:
+            files, size = self._files + self._unchanged, self.bytes_seen
+            totals = max(files, self.total_files), max(size, self.total_bytes)
+            if isinstance(taking := self._handler(Progress(files, size, *totals)), Awaitable):
+                await taking
+
+    def result(self) -> Transfer:
+        return Transfer(self._files, self._bytes, self._unchanged, tuple(self._skipped))
+
+
+class OwnFiles:
+    """The database, log and index of each workspace that this process has open, by inode.
+
+    A transfer never opens these: closing any descriptor of one would drop SQLite's locks on it.
+    """
+
+    _workspaces: ClassVar[dict[int, "weakref.ref[FileSystem]"]] = {}
+
+    def __init__(self) -> None:
+        self._inodes = set()
+        for reference in self._workspaces.copy().values():
+            if (files := reference()) is None:
+                continue
+            for suffix in "", "-wal", "-shm":
+                with contextlib.suppress(OSError, StoreError):  # It may be closed.
+                    status = os.stat(files._store().path + suffix)
+                    self._inodes.add((status.st_dev, status.st_ino))
+
+    @classmethod
+    def register(cls, files: "FileSystem") -> None:
+        key = id(files)
+        cls._workspaces[key] = weakref.ref(files, lambda _: cls._workspaces.pop(key, None))
+
+    def __contains__(self, status: os.stat_result) -> bool:
+        return (status.st_dev, status.st_ino) in self._inodes
+
+    def refuse(self, path: PathArg) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            if os.stat(path) in self:
+                raise fail(errno.EINVAL, path, "This is an open workspace's own file")
+
+
+def points_outside(target: bytes, depth: int) -> bool:
+    """Whether a symlink that lies `depth` directories under a tree's top may lead out of it."""
+    names = [name for name in target.split(b"/") if name not in (b"", b".")]
+    climbs = names.count(b"..")
+    # After a name, which may itself be a link, there is no telling where ".." leads.
+    return target.startswith(b"/") or climbs > depth or b".." in names[climbs:]
+
+
+@contextlib.asynccontextmanager
+async def worker(clean_up: Callable[[], None]) -> AsyncIterator[Start]:
+    """A thread that runs jobs in order, and `clean_up` after them however the block ends."""
+    loop = asyncio.get_running_loop()
+    executor = ThreadPoolExecutor(1, thread_name_prefix="computer-transfer")
+
+    def start(job: Callable[..., Any], *arguments: object) -> "asyncio.Future[Any]":
+        future = loop.run_in_executor(executor, job, *arguments)
+        # A job that was started ahead goes unawaited if the transfer fails first.
+        future.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return future
+
+    try:
+        yield start
+    finally:
+        cleaned = start(clean_up)
+        executor.shutdown(wait=False)
+        await asyncio.shield(cleaned)

@@ -1,0 +1,140 @@
+"""Hands one revision's files to a sink. The next batch is read while one is written."""
+
+from collections.abc import AsyncIterator
+from enum import Enum, auto
+from typing import Protocol
+
+from computer_protocol.content import Layout
+from computer_protocol.tree import Kind
+
+from .._files.ignore import GITIGNORE, LARGEST_GITIGNORE, Ignore
+from .._files.paths import PathArg, existing, shown
+from .._files.walk import Item, Part, contents, walk
+from .._store import chunks
+from .._store.store import Store
+from .._store.view import View
+from .common import (
+    OUTSIDE_LINK,
+    OWN_FILE,
+    Names,
+    ProgressHandler,
+    Tally,
+    Transfer,
+    points_outside,
+    worker,
+)
+
+WITHOUT_SETID = 0o1777
+
+
+class Outcome(Enum):
+    COPIED = auto()
+    UNCHANGED = auto()
+    SKIPPED = auto()
+
+
+class Sink(Protocol):
+    """Takes the top, with no names, and then what is under it. It runs in the worker thread."""
+
+    def begin(self, names: Names, item: Item, same_as: Names | None) -> Outcome:
+        """Make a directory, link or hard link, or get ready for a file's content."""
+
+    def write(self, data: bytes | int, last: bool) -> None: ...
+
+    def finish(self) -> None: ...
+
+    def close(self) -> None:
+        """Let go of everything, and remove whatever is half written."""
+
+
+async def download(
+    store: Store,
+    revision: int,
+    path: PathArg,
+    sink: Sink,
+    ignore: Ignore,
+    outside_links: bool,
+    progress: ProgressHandler | None,
+) -> Transfer:
+    found, node = await store.read(lambda db: existing(View(db, revision), path))
+    top = Item(found.names, node)
+    tally = Tally(progress)
+    feeder = _Feeder(sink, tally, len(top.names), outside_links)
+
+    async def batches() -> AsyncIterator[list[Item]]:
+        yield [top]
+        if node.kind is Kind.DIRECTORY:
+            entering = _with_gitignore if ignore.reads_gitignore else None
+            async for items in walk(store, revision, top, ignore, entering):
+                yield items
+
+    if tally.wants_totals:
+        async for items in batches():
+            for item in items:
+                if item.node.kind is not Kind.DIRECTORY and not feeder.refuses(item):
+                    tally.expect(item.node.size if item.node.kind is Kind.FILE else 0)
+    async with worker(sink.close) as start:
+        writing = None
+        async for items in batches():
+            async for parts in contents(store, items):
+                if writing:
+                    await writing
+                    await tally.report()
+                writing = start(feeder.feed, parts)
+        assert writing
+        await writing
+        await start(sink.finish)
+    await tally.report()
+    return tally.result()
+
+
+class _Feeder:
+    def __init__(self, sink: Sink, tally: Tally, depth: int, outside_links: bool) -> None:
+        self._sink = sink
+        self._tally = tally
+        self._depth = depth
+        self._outside_links = outside_links
+        self._linked: dict[int, bytes] = {}  # Node -> its first path, if it has others.
+        self._item: Item | None = None
+
+    def refuses(self, item: Item) -> bool:
+        return (
+            item.node.kind is Kind.SYMLINK
+            and not self._outside_links
+            and points_outside(item.node.content, len(item.names) - self._depth - 1)
+        )
+
+    def feed(self, parts: list[Part]) -> None:
+        for item, data, last in parts:
+            if item is not self._item:
+                self._item = item
+                self._begin(item)
+            if not item.unwanted:
+                self._sink.write(data, last)
+                self._tally.bytes_seen += data if isinstance(data, int) else len(data)
+
+    def _begin(self, item: Item) -> None:
+        names, node = tuple(item.names[self._depth :]), item.node
+        is_file = node.kind is Kind.FILE
+        first = self._linked.get(node.id)
+        if self.refuses(item):
+            outcome, reason = Outcome.SKIPPED, OUTSIDE_LINK
+        else:
+            same_as = tuple(first.split(b"/")) if first else None
+            outcome, reason = self._sink.begin(names, item, same_as), OWN_FILE
+        item.unwanted = not (is_file and outcome is Outcome.COPIED and not first)
+        if outcome is Outcome.SKIPPED:
+            self._tally.skip(shown(item.names), reason)
+        elif node.kind is not Kind.DIRECTORY:
+            self._tally.count(0 if first else node.size, outcome is Outcome.COPIED)
+            if is_file and node.links > 1 and not first:
+                self._linked[node.id] = b"/".join(names)
+        if is_file and item.unwanted:
+            self._tally.bytes_seen += node.size
+
+
+def _with_gitignore(view: View, directory: Item, rules: Ignore) -> Ignore:
+    node = view.node(view.child(directory.node.id, GITIGNORE))
+    if node is None or node.kind is not Kind.FILE:
+        return rules
+    return rules.with_file(chunks.read_range(view.db, Layout(node.content), 0, LARGEST_GITIGNORE))

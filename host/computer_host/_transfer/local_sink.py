@@ -1,0 +1,217 @@
+"""Writes a download to the local disk.
+
+The workspace is untrusted, so every step starts from an open directory and follows no symlink.
+A file is written under a temporary name, and takes its own when it is whole.
+"""
+
+import contextlib
+import errno
+import os
+import secrets
+import stat
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from computer_protocol import limits
+from computer_protocol.chunking import hash_of
+from computer_protocol.content import HOLE, extents
+from computer_protocol.tree import Kind, Node
+
+from .._files.paths import PathArg, fail
+from .._files.walk import Item
+from .common import Names, OwnFiles
+from .download import WITHOUT_SETID, Outcome
+
+_ENTERING = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+class _Directory(NamedTuple):
+    """`node` gives the mode and time to set on leaving. None leaves them as they are."""
+
+    descriptor: int
+    node: Node | None
+
+
+class LocalSink:
+    def __init__(self, local: PathArg, own: OwnFiles) -> None:
+        self._local = os.fsdecode(local)
+        self._own = own
+        self._temporary = os.fsencode(f".computer-{secrets.token_hex(8)}")
+        self._open: list[_Directory] = []
+        self._file: tuple[int, bytes, Node] | None = None
+        self._names: Names = ()
+
+    def begin(self, names: Names, item: Item, same_as: Names | None) -> Outcome:
+        self._names = names
+        with self._naming_the_file():
+            if not names:
+                return self._begin_top(item.node)
+            while len(self._open) > len(names):
+                self._leave()
+            return self._begin(names[-1], item.node, same_as)
+
+    def write(self, data: bytes | int, last: bool) -> None:
+        assert self._file
+        descriptor, name, node = self._file
+        with self._naming_the_file():
+            if isinstance(data, int):
+                os.ftruncate(descriptor, os.lseek(descriptor, data, os.SEEK_CUR))
+            else:
+                while data:
+                    data = data[os.write(descriptor, data) :]
+            if last:
+                _set_attributes(descriptor, node)
+                self._file = None
+                os.close(descriptor)
+                self._rename(name)
+
+    def finish(self) -> None:
+        self._names = ()
+        with self._naming_the_file():
+            while self._open:
+                self._leave()
+
+    def close(self) -> None:
+        if self._file:
+            os.close(self._file[0])
+        if self._open:
+            with contextlib.suppress(OSError):
+                os.unlink(self._temporary, dir_fd=self._open[-1].descriptor)
+        while self._open:
+            os.close(self._open.pop().descriptor)
+
+    def _begin_top(self, node: Node) -> Outcome:
+        local, old = self._local, _status(self._local, None)
+        self._own.refuse(local)
+        if old and stat.S_ISLNK(old.st_mode):
+            raise fail(errno.ELOOP, local, "The destination is a symlink; name its target instead")
+        if node.kind is Kind.DIRECTORY:
+            if old is None:
+                os.makedirs(local)
+            self._open.append(_Directory(os.open(local, _ENTERING), None if old else node))
+            return Outcome.COPIED
+        parent, name = os.path.split(local)
+        if name in ("", ".", ".."):
+            raise fail(errno.EISDIR if local else errno.ENOENT, local)
+        os.makedirs(parent or ".", exist_ok=True)
+        self._open.append(_Directory(os.open(parent or ".", os.O_RDONLY), None))
+        return self._begin(os.fsencode(name), node, None)
+
+    def _begin(self, name: bytes, node: Node, same_as: Names | None) -> Outcome:
+        parent = self._open[-1].descriptor
+        old = _status(name, parent)
+        if node.kind is Kind.DIRECTORY:
+            self._enter(name, node, old)
+            return Outcome.COPIED
+        if old:
+            if old in self._own:
+                return Outcome.SKIPPED
+            if stat.S_ISDIR(old.st_mode):
+                raise fail(errno.EISDIR, name)
+            if not (stat.S_ISREG(old.st_mode) or stat.S_ISLNK(old.st_mode)):
+                raise fail(errno.EEXIST, name, "A device, socket or FIFO has this name")
+        if same_as:
+            first, top = b"/".join(same_as), self._open[0].descriptor
+            if old and os.path.samestat(old, os.lstat(first, dir_fd=top)):
+                return Outcome.UNCHANGED
+            os.link(
+                first, self._temporary, src_dir_fd=top, dst_dir_fd=parent, follow_symlinks=False
+            )
+            self._rename(name)
+        elif old and _is_same(name, parent, old, node):
+            return Outcome.UNCHANGED
+        elif node.kind is Kind.SYMLINK:
+            os.symlink(node.content, self._temporary, dir_fd=parent)
+            os.utime(self._temporary, ns=_times(node), dir_fd=parent, follow_symlinks=False)
+            self._rename(name)
+        else:
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+            self._file = os.open(self._temporary, flags, 0o600, dir_fd=parent), name, node
+        return Outcome.COPIED
+
+    def _enter(self, name: bytes, node: Node, old: os.stat_result | None) -> None:
+        parent = self._open[-1].descriptor
+        if old and stat.S_ISLNK(old.st_mode):
+            os.unlink(name, dir_fd=parent)
+            old = None
+        if old is None:
+            os.mkdir(name, 0o700, dir_fd=parent)
+        descriptor = os.open(name, _ENTERING, dir_fd=parent)
+        self._open.append(_Directory(descriptor, node))
+        if old and not old.st_mode & stat.S_IWUSR:  # An earlier download may have left it so.
+            os.fchmod(descriptor, old.st_mode | stat.S_IWUSR)
+
+    def _leave(self) -> None:
+        descriptor, node = self._open.pop()
+        try:
+            if node:
+                _set_attributes(descriptor, node)
+        finally:
+            os.close(descriptor)
+
+    def _rename(self, name: bytes) -> None:
+        parent = self._open[-1].descriptor
+        os.rename(self._temporary, name, src_dir_fd=parent, dst_dir_fd=parent)
+
+    @contextlib.contextmanager
+    def _naming_the_file(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            path = os.path.join(self._local, *map(os.fsdecode, self._names))
+            raise OSError(error.errno, error.strerror, path) from None
+
+
+def _status(name: str | bytes, parent: int | None) -> os.stat_result | None:
+    try:
+        return os.lstat(name, dir_fd=parent)
+    except FileNotFoundError:
+        return None
+
+
+def _times(node: Node) -> tuple[int, int]:
+    return node.mtime_ns, node.mtime_ns
+
+
+def _set_attributes(descriptor: int, node: Node) -> None:
+    with contextlib.suppress(PermissionError):  # Another user's directory, or a FAT disk.
+        os.utime(descriptor, ns=_times(node))
+        os.fchmod(descriptor, node.mode & WITHOUT_SETID)
+
+
+def _is_same(name: bytes, parent: int, old: os.stat_result, node: Node) -> bool:
+    if node.kind is Kind.SYMLINK:
+        return stat.S_ISLNK(old.st_mode) and os.readlink(name, dir_fd=parent) == node.content
+    wanted = (stat.S_IFREG | node.mode & WITHOUT_SETID, node.size, node.mtime_ns)
+    if (old.st_mode, old.st_size, old.st_mtime_ns) != wanted:
+        return False
+    try:
+        descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
+    except PermissionError:
+        return False
+    try:
+        position = 0
+        for chunk_hash, length in extents(node.content):
+            if chunk_hash == HOLE:
+                if not _is_zeros(descriptor, position, position + length):
+                    return False
+            elif hash_of(os.pread(descriptor, length, position)) != chunk_hash:
+                return False
+            position += length
+        return True
+    finally:
+        os.close(descriptor)
+
+
+def _is_zeros(descriptor: int, start: int, end: int) -> bool:
+    while start < end:
+        try:
+            start = os.lseek(descriptor, start, os.SEEK_DATA)
+        except OSError as error:
+            if error.errno == errno.ENXIO:
+                return True
+        length = max(0, min(limits.MIB, end - start))
+        if os.pread(descriptor, length, start) != bytes(length):
+            return False
+        start += length
+    return True

@@ -1,0 +1,214 @@
+"""Stores a stream of files in batches. The next batch is read and hashed while one is committed."""
+
+import errno
+import os
+import secrets
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple, Protocol
+
+from computer_protocol import content, limits
+from computer_protocol.chunking import Chunk, compress, cut, hash_of
+from computer_protocol.tree import Kind, Node, clamp_time
+
+from .._files import operations
+from .._files.ingest import BATCH, Staging, check_size
+from .._files.paths import PathArg, fail, resolve, shown
+from .._store.edit import Edit
+from .._store.publish import Cause
+from .._store.store import Store
+from .._store.view import View
+from .common import Names, ProgressHandler, Tally, Transfer, worker
+
+_BATCH_FILES = 2000
+
+
+class Arrival(NamedTuple):
+    """Something to store at `names` under the destination.
+
+    `data` is a link's target, a small file's bytes, or a file's blocks and lengths of holes. A
+    hard link has none, and names an earlier arrival in `same_as`.
+    """
+
+    names: Names
+    kind: Kind
+    mode: int
+    mtime_ns: int
+    data: bytes | Iterable[bytes | int] = b""
+    same_as: Names | None = None
+
+
+class Source(Protocol):
+    name: str
+
+    def arrivals(self, tally: Tally) -> Iterator[Arrival]:
+        """The top, with no names, and then what is under it. This runs in the worker thread."""
+
+
+@dataclass
+class _Batch:
+    """Arrivals with their content and size, their chunks, and those of a file still to come."""
+
+    arrivals: list[tuple[Arrival, bytes, int]] = field(default_factory=list)
+    chunks: dict[bytes, Chunk] = field(default_factory=dict)
+    ahead: list[Chunk] = field(default_factory=list)
+    outcomes: list[tuple[int, bool]] = field(default_factory=list)  # (size, whether it was new)
+    bytes_seen: int = 0
+    weight: int = 0
+
+
+async def upload(
+    store: Store, source: Source, path: PathArg, progress: ProgressHandler | None
+) -> Transfer:
+    tally = Tally(progress)
+    cause = Cause("write", f"upload {source.name} {os.fsdecode(path)}", secrets.token_hex(12))
+    await store.read(lambda db: resolve(View(db), path))  # Fail before the long part.
+    batches = _batches(source.arrivals(tally))
+    async with Staging(store) as staging, worker(batches.close) as start:
+        coming = start(next, batches, None)
+        while batch := await coming:
+            coming = start(next, batches, None)
+            if batch.arrivals:
+                try:
+                    await store.edit(partial(_place, path, batch), cause, batch.chunks)
+                except OSError as error:
+                    error.filename = error.filename or os.fspath(path)
+                    raise
+            if batch.ahead:
+                await staging.store(batch.ahead)
+            for size, copied in batch.outcomes:
+                tally.count(size, copied)
+            tally.bytes_seen += batch.bytes_seen
+            await tally.report()
+    return tally.result()
+
+
+def _batches(arrivals: Iterator[Arrival]) -> Generator[_Batch, None, None]:
+    batch = _Batch()
+    for arrival in arrivals:
+        data = arrival.data
+        if isinstance(data, bytes) and (arrival.kind is not Kind.FILE or not data):
+            packed, size = data, len(data)
+        else:
+            extents, size = [], 0
+            for piece in [data] if isinstance(data, bytes) else cut(data):
+                if isinstance(piece, int):
+                    extent = content.HOLE, piece
+                else:
+                    extent = hash_of(piece), len(piece)
+                    batch.ahead.append(compress(piece, extent[0]))
+                    batch.weight += len(piece)
+                extents.append(extent)
+                size += extent[1]
+                batch.bytes_seen += extent[1]
+                if batch.weight >= BATCH:
+                    check_size(size, b"/".join(arrival.names))  # It may be growing.
+                    yield batch
+                    batch = _Batch()
+            packed = content.pack(extents)
+            for chunk in batch.ahead:
+                batch.chunks[chunk.hash] = chunk
+            batch.ahead.clear()
+        batch.arrivals.append((arrival, packed, size))
+        if len(batch.arrivals) >= _BATCH_FILES:
+            yield batch
+            batch = _Batch()
+    yield batch
+
+
+def _place(path: PathArg, batch: _Batch, edit: Edit) -> None:
+    placer = _Placer(edit, path)
+    batch.outcomes = []  # The store may run an edit twice.
+    for arrival, packed, size in batch.arrivals:
+        copied = placer.place(arrival, packed, size)
+        if arrival.kind is not Kind.DIRECTORY:
+            batch.outcomes.append((size, copied))
+
+
+class _Placer:
+    """Puts arrivals into an edit. Under the destination it follows no symlink."""
+
+    def __init__(self, edit: Edit, path: PathArg) -> None:
+        self._edit = edit
+        self._path = path
+        self._top = resolve(edit, path)
+        self._directories: dict[Names, int] = {}
+        if self._top.node and self._top.node.kind is Kind.DIRECTORY:
+            self._directories[()] = self._top.node.id
+
+    def place(self, arrival: Arrival, packed: bytes, size: int) -> bool:
+        """Returns whether that changed anything."""
+        edit, names, kind = self._edit, arrival.names, arrival.kind
+        fields = (kind, arrival.mode, clamp_time(arrival.mtime_ns), size, packed)
+        if not names:
+            return self._place_top(*fields)
+        if len(self._top.names) + len(names) > limits.MAX_DEPTH:
+            raise self._fail(errno.ENAMETOOLONG, names)
+        parent = self._directories.get(names[:-1]) or self._directory(names[:-1])
+        twin = self._twin(arrival.same_as) if arrival.same_as else 0
+        if old_id := edit.child(parent, names[-1]):
+            old = edit[old_id]
+            if old_id == twin or (not twin and old == Node(old_id, *fields, old.links)):
+                return False
+            if not twin and old.kind is kind and (kind is Kind.DIRECTORY or _is_lone_file(old)):
+                self._update(old_id, *fields)
+                return True
+            if old.kind is Kind.DIRECTORY:
+                raise self._fail(errno.EISDIR, names)
+            if old.kind is Kind.FILE and kind is Kind.DIRECTORY:
+                raise self._fail(errno.ENOTDIR, names)
+            operations.remove_tree(edit, parent, names[-1])
+        edit.link(parent, names[-1], twin or edit.create(*fields))
+        return True
+
+    def _place_top(self, kind: Kind, mode: int, mtime_ns: int, size: int, packed: bytes) -> bool:
+        fields = (kind, mode, mtime_ns, size, packed)
+        if kind is Kind.FILE:
+            operations.writable(self._edit, self._path)
+        if (old := self._top.node) is None:
+            self._directories[()] = self._edit.create(*fields)
+            operations.attach(self._edit, self._top, self._directories[()])
+            return True
+        if old.kind is not kind:
+            raise fail(errno.ENOTDIR, self._path)
+        if kind is Kind.DIRECTORY or old == Node(old.id, *fields, old.links):
+            return False
+        self._update(old.id, *fields)
+        return True
+
+    def _update(
+        self, node_id: int, kind: Kind, mode: int, mtime_ns: int, size: int, packed: bytes
+    ) -> None:
+        self._edit.update(node_id, mode=mode, mtime_ns=mtime_ns, size=size, content=packed)
+
+    def _directory(self, names: Names) -> int:
+        """The id of a directory, which is made if an archive left it out."""
+        if not (directory := self._directories.get(())):
+            raise fail(errno.ENOENT, self._path, "The destination was removed during the upload")
+        for depth, name in enumerate(names, 1):
+            parent, directory = directory, self._edit.child(directory, name)
+            if not directory:
+                directory = operations.new_directory(self._edit)
+                self._edit.link(parent, name, directory)
+            elif self._edit[directory].kind is not Kind.DIRECTORY:
+                raise self._fail(errno.ENOTDIR, names[:depth])
+        self._directories[names] = directory
+        return directory
+
+    def _twin(self, names: Names) -> int:
+        parent = self._directories.get(names[:-1]) or self._directory(names[:-1])
+        node = self._edit.node(self._edit.child(parent, names[-1]))
+        if node is None or node.kind is Kind.DIRECTORY:
+            raise self._fail(errno.ENOENT, names)
+        if node.links >= limits.MAX_LINKS:
+            raise self._fail(errno.EMLINK, names)
+        return node.id
+
+    def _fail(self, code: int, names: Names) -> OSError:
+        return fail(code, shown([*self._top.names, *names]))
+
+
+def _is_lone_file(node: Node) -> bool:
+    """Whether it may change in place: its other names would change with it."""
+    return node.kind is Kind.FILE and node.links == 1

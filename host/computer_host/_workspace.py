@@ -1,0 +1,246 @@
+"""Workspace: opens the file, and hands each call to the part that does it."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from computer_protocol import limits
+
+from ._common.durations import Duration, seconds
+from ._common.errors import BackendError, ComputerError, StoreError
+from ._common.results import ExecResult, Skipped
+from ._common.tracing import span
+from ._exec.backend import Backend
+from ._exec.commands import Command, Commands, make_request
+from ._exec.process import DEFAULT_MAX_OUTPUT, OutputHandler, OutputLog, Process
+from ._files.paths import PathArg
+from ._history.methods import History
+from ._store.records import Records
+from ._store.store import Quota, Store
+from .fs.filesystem import FileSystem
+
+if TYPE_CHECKING:
+    from .assets import Assets, AssetStore
+    from .backends.forward import Forward
+
+_KILL_WAIT = 5.0
+
+
+class Workspace(History):
+    """A tree of files kept in one SQLite file, and the backends that run commands on it.
+
+    Use it with `async with`, or call `open` and `close`. The file is made if it is missing.
+    `max_bytes` and `max_files` are quotas on the tree. `max_output` bounds what is kept of
+    each output stream of a command. `retention` is how long history is kept.
+    """
+
+    def __init__(
+        self,
+        path: PathArg,
+        *,
+        backends: Sequence[Backend] | None = None,
+        assets: "AssetStore | None" = None,
+        max_bytes: int | None = None,
+        max_files: int | None = None,
+        max_output: int = DEFAULT_MAX_OUTPUT,
+        retention: Duration | None = None,
+    ) -> None:
+        if backends is None:
+            from .backends.sandbox import SandboxBackend
+
+            backends = [SandboxBackend()]
+        self.path = Path(os.path.realpath(os.fsdecode(path)))
+        self.backends = _checked_backends(backends)
+        self.fs = FileSystem(self._open_store)
+        self._asset_store = assets
+        self._quota = Quota(_limit(max_bytes, "max_bytes"), _limit(max_files, "max_files"))
+        self._max_output = _limit(max_output, "max_output")
+        self._retention = None if retention is None else seconds(retention, "retention")
+        self._store: Store | None = None
+        self._commands: Commands | None = None
+        self._lifecycle = asyncio.Lock()
+
+    def __repr__(self) -> str:
+        return f"Workspace({str(self.path)!r})"
+
+    async def __aenter__(self) -> Self:
+        return await self.open()
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def open(self) -> Self:
+        async with self._lifecycle:
+            if self._store is None:
+                store = Store(str(self.path), self._quota, retention=self._retention)
+                commands = Commands(store, self.fs, self.backends)
+                await store.open()
+                self._store, self._commands = store, commands
+        return self
+
+    async def close(self) -> None:
+        """Sync, stop the daemons that this workspace started, and close the file."""
+        async with self._lifecycle:
+            if self._store is None or self._commands is None:
+                return
+            try:
+                await self._commands.close()
+            finally:
+                store, self._store, self._commands = self._store, None, None
+                await store.close()
+
+    @property
+    def id(self) -> str:
+        """The random id that the workspace was given when it was made."""
+        return self._open_store().workspace_id
+
+    @cached_property
+    def assets(self) -> "Assets":
+        """Share links to the workspace's files."""
+        from .assets import Assets
+
+        return Assets(self, self._asset_store)
+
+    def records(self, space: str) -> Records:
+        """Durable state that is kept in the workspace file but outside its tree."""
+        return Records(self._open_store, space)
+
+    async def ready(self, backend: str | None = None) -> None:
+        """Start one backend, or all, now and not at first use."""
+        commands = (await self.open())._open_commands()
+        await (commands.ready() if backend is None else commands.runner(backend).ready())
+
+    async def exec(
+        self,
+        command: Command,
+        *,
+        backend: str | None = None,
+        cwd: PathArg | None = None,
+        env: Mapping[str, str] | None = None,
+        stdin: bytes | str | None = None,
+        timeout: Duration | None = None,
+        input: Any = None,
+        on_output: OutputHandler | None = None,
+    ) -> ExecResult:
+        """Run a bash command line or an argv list, and wait for its result.
+
+        The command sees every write that has returned, and what it wrote is stored when this
+        returns. `on_output` is given all its output, and a slow one slows the command down.
+        `input` is for the JavaScript backend. Cancelling the call kills the command.
+        """
+        if not isinstance(stdin, bytes | bytearray | memoryview | str | None):
+            raise TypeError(f"stdin must be bytes or a str, not {type(stdin).__name__}")
+        chosen = backend or next((each.id for each in self.backends), "")
+        with span("computer.exec", {"computer.backend": chosen}) as traced:
+            process = await self.spawn(
+                command,
+                backend=backend,
+                cwd=cwd,
+                env=env,
+                stdin=b"" if stdin is None else stdin,
+                timeout=timeout,
+                input=input,
+                on_output=on_output,
+            )
+            try:
+                result = await process.wait()
+            except asyncio.CancelledError:
+                with contextlib.suppress(ComputerError, TimeoutError):
+                    await asyncio.wait_for(process.kill(), _KILL_WAIT)
+                raise
+            traced.set_attribute("computer.status", result.status)
+            if result.exit_code is not None:
+                traced.set_attribute("computer.exit_code", result.exit_code)
+            return result
+
+    async def spawn(
+        self,
+        command: Command,
+        *,
+        pty: bool = False,
+        size: tuple[int, int] = (24, 80),
+        backend: str | None = None,
+        cwd: PathArg | None = None,
+        env: Mapping[str, str] | None = None,
+        stdin: bytes | str | None = None,
+        timeout: Duration | None = None,
+        input: Any = None,
+        on_output: OutputHandler | None = None,
+    ) -> Process:
+        """Start a command as `exec` does, and return at once.
+
+        Its input stays open for `process.write`, unless `stdin` gives the whole of it. With
+        `pty` it runs on a terminal whose `size` is (rows, columns).
+        """
+        data = stdin.encode() if isinstance(stdin, str) else stdin
+        request = make_request(
+            command,
+            cwd=cwd,
+            env=env,
+            stdin=data is None or len(data) > 0,
+            terminal=size if pty else None,
+            timeout=timeout,
+            input=input,
+        )
+        output = OutputLog(self._max_output, on_output)
+        return await self._open_commands().start(backend, request, output, data)
+
+    async def attach(
+        self, exec_id: str, *, backend: str | None = None, on_output: OutputHandler | None = None
+    ) -> Process:
+        """Pick up a command by its id, with its output so far, for as long as its daemon lives."""
+        output = OutputLog(self._max_output, on_output)
+        return await self._open_commands().attach(exec_id, backend, output)
+
+    def forward(self, port: int, *, backend: str | None = None, local_port: int = 0) -> "Forward":
+        """Reach `port` on the sandbox's loopback from one on the host's, by default a free one.
+
+        Use it with `async with`, or await it. The result has the host's `port`, and a `url`.
+        """
+        from .backends.daemon import DaemonRunner
+        from .backends.forward import Forward
+
+        runner = self._open_commands().runner(backend)
+        if not isinstance(runner, DaemonRunner):
+            name = backend or self.backends[0].id
+            raise BackendError(f"the backend {name!r} runs no daemon, so it has no ports")
+        return Forward(runner, port, local_port)
+
+    async def sync(self) -> tuple[Skipped, ...]:
+        """Store what running backends have changed, and show them what the host has.
+
+        Returns the paths that could not be stored, if there are any.
+        """
+        with span("computer.sync"):
+            return await self._open_commands().sync()
+
+    def _open_store(self) -> Store:
+        if self._store is None:
+            raise StoreError(f"{self!r} is not open: use `async with`, or await its open()")
+        return self._store
+
+    def _open_commands(self) -> Commands:
+        self._open_store()
+        assert self._commands
+        return self._commands
+
+
+def _checked_backends(backends: Sequence[Backend]) -> tuple[Backend, ...]:
+    if not isinstance(backends, Sequence) or not all(isinstance(b, Backend) for b in backends):
+        raise TypeError(f"backends must be a list such as [SandboxBackend()], not {backends!r}")
+    ids = [backend.id for backend in backends]
+    if repeated := [each for each in ids if ids.count(each) > 1]:
+        raise ValueError(f"two backends have the id {repeated[0]!r}: give each its own with id=")
+    return tuple(backends)
+
+
+def _limit(value: int | None, name: str) -> int:
+    if value is None:
+        return limits.MAX_ID
+    if not isinstance(value, int) or not 0 <= value <= limits.MAX_ID:
+        raise ValueError(f"{name} must be a whole number, zero or more, not {value!r}")
+    return value

@@ -1,0 +1,118 @@
+"""Reaches a server inside a sandbox from a loopback port on the host."""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+import socket
+import struct
+from collections.abc import Generator
+from typing import Any, Self
+
+from computer_protocol import limits
+from computer_protocol import messages as m
+
+from .._common.errors import ComputerError
+from .._common.results import Output
+from .._exec.process import SIGKILL, OutputLog
+from .._sync.command import RemoteCommand
+from .daemon import DaemonRunner
+
+log = logging.getLogger("computer_host")
+
+_LOOPBACK = "127.0.0.1"
+
+
+class Forward:
+    """Await it, or use it with `async with`. `port` is then the port on the host.
+
+    It lasts until it or its workspace is closed, and keeps the backend from stopping as idle.
+    """
+
+    def __init__(self, runner: DaemonRunner, remote_port: int, local_port: int) -> None:
+        for name, value, least in (("port", remote_port, 1), ("local_port", local_port, 0)):
+            if type(value) is not int or not least <= value <= 65_535:
+                raise ValueError(f"{name} must be a number from {least} to 65535, not {value!r}")
+        self.port = local_port
+        self.remote_port = remote_port
+        self._runner = runner
+        self._server: asyncio.Server | None = None
+        self._connections: set[asyncio.Task[None]] = set()
+
+    def __repr__(self) -> str:
+        return f"Forward({_LOOPBACK}:{self.port} -> {self.remote_port})"
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self.__aenter__().__await__()
+
+    async def __aenter__(self) -> Self:
+        if self._server is None:
+            await self._runner.ready()
+            self._server = await asyncio.start_server(
+                self._accept, _LOOPBACK, self.port, limit=limits.MAX_STREAM_DATA
+            )
+            self.port = self._server.sockets[0].getsockname()[1]
+            self._runner.forwards.add(self.close)
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    @property
+    def url(self) -> str:
+        return f"http://{_LOOPBACK}:{self.port}"
+
+    async def close(self) -> None:
+        """Stop listening, and cut the connections that are open."""
+        if server := self._server:
+            self._server = None
+            self._runner.forwards.discard(self.close)
+            server.close()
+            for task in self._connections:
+                task.cancel()
+            await asyncio.gather(*self._connections, return_exceptions=True)
+
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        def finish(task: asyncio.Task[None]) -> None:
+            self._connections.discard(task)
+            if not writer.is_closing():  # A reset tells the client that what it got is not whole.
+                linger = struct.pack("ii", 1, 0)
+                writer.get_extra_info("socket").setsockopt(
+                    socket.SOL_SOCKET, socket.SO_LINGER, linger
+                )
+                writer.transport.abort()
+
+        self._connections.add(task := asyncio.create_task(self._relay(reader, writer)))
+        task.add_done_callback(finish)
+
+    async def _relay(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        async def deliver(output: Output) -> None:
+            writer.write(output.data)
+            await writer.drain()
+
+        start = m.Start(secrets.token_hex(12), [], b"", {}, True, None, None, self.remote_port)
+        tunnel = RemoteCommand(start.id, start, repr(self), OutputLog(0, deliver))
+        try:
+            await self._runner.follow(tunnel, barrier=False)
+        except ComputerError as error:
+            return log.warning("%r failed: %s", self, error)
+        if tunnel.failure:
+            return log.warning("%r failed: %s", self, tunnel.failure.reason)
+        feeding = asyncio.create_task(_feed(reader, tunnel))
+        try:
+            with contextlib.suppress(OSError):  # The client has gone.
+                if (await tunnel.wait()).status == "completed":
+                    writer.close()
+        finally:
+            feeding.cancel()
+            if not tunnel.ended:
+                tunnel.abandon()
+
+
+async def _feed(reader: asyncio.StreamReader, tunnel: RemoteCommand) -> None:
+    try:
+        while data := await reader.read(limits.MAX_STREAM_DATA):
+            await tunnel.write(data, False)
+        await tunnel.write(b"", True)
+    except OSError:
+        await tunnel.signal(SIGKILL)
