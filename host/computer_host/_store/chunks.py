@@ -79,6 +79,16 @@ def stage(db: sqlite3.Connection, lease: int, chunks: list[Chunk]) -> None:
     pin(db, lease, (chunk.hash for chunk in chunks))
 
 
+def staged(db: sqlite3.Connection, lease: int) -> tuple[int, int]:
+    """How many chunks a lease has pinned that no file uses, and their size in all."""
+    count, size = db.execute(
+        "SELECT count(*), coalesce(sum(size), 0) FROM pins CROSS JOIN chunks ON id = chunk"
+        " WHERE lease = ? AND NOT EXISTS (SELECT 1 FROM uses WHERE uses.chunk = chunks.id)",
+        (lease,),
+    ).fetchone()
+    return count, size
+
+
 def unpin(db: sqlite3.Connection, lease: int, most: int = -1) -> bool:
     """Let go of a lease's chunks, and delete those that nothing uses. False if it had none."""
     some = "SELECT chunk FROM pins WHERE lease = ?1 ORDER BY chunk LIMIT ?2"

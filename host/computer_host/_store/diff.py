@@ -15,8 +15,8 @@ from computer_protocol.tree import ROOT, Kind, Node, Place
 
 from .._common.results import FileKind
 from .._common.root import ROOT_PATH
-from .schema import LIVE
-from .view import NODE_COLUMNS, View, node_from
+from .changed import Changed
+from .view import View
 
 ChangeKind: TypeAlias = Literal["added", "modified", "removed", "renamed"]
 
@@ -62,15 +62,9 @@ class Side:
 
     def __init__(self, db: sqlite3.Connection, revision: int, other: int) -> None:
         self.view = View(db, revision)
-        own = (
-            "born > ?2 AND born <= ?1 AND +died > ?1"
-            if revision > other
-            else f"died > ?1 AND died <= ?2 AND died < {LIVE} AND +born <= ?1"
-        )
-        rows = db.execute(f"SELECT {NODE_COLUMNS} FROM nodes n WHERE {own}", (revision, other))
-        self.nodes = {row[0]: node_from(row) for row in rows}
-        rows = db.execute(f"SELECT parent, name, node FROM entries WHERE {own}", (revision, other))
-        self.entries: dict[Place, int] = {(parent, name): node for parent, name, node in rows}
+        own = Changed(db, revision, other)
+        self.nodes = {node.id: node for node in own.nodes()}
+        self.entries = {(parent, name): node for parent, name, node in own.entries()}
         self._paths = {ROOT: b""}
 
     def node(self, node_id: int) -> Node:

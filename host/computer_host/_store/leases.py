@@ -67,6 +67,15 @@ def grant_replica(db: sqlite3.Connection, incarnation: str, floor: int, lifetime
     )
 
 
+def highest_used(db: sqlite3.Connection, ids: range) -> int:
+    """The last of these ids that was ever given to a node, or 0."""
+    query = (
+        "SELECT max(coalesce((SELECT max(id) FROM nodes WHERE id BETWEEN ?1 AND ?2), 0),"
+        " coalesce((SELECT max(id) FROM aliases WHERE id BETWEEN ?1 AND ?2), 0))"
+    )
+    return int(db.execute(query, (ids[0], ids[-1])).fetchone()[0])
+
+
 def hand_over(db: sqlite3.Connection, incarnation: str, holder: str) -> None:
     db.execute("UPDATE leases SET holder = ? WHERE incarnation = ?", (holder, incarnation))
 

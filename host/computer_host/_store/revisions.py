@@ -57,6 +57,12 @@ def is_kept(db: sqlite3.Connection, revision: int) -> bool:
     return bool(db.execute("SELECT 1 FROM revisions WHERE revision = ?", (revision,)).fetchone())
 
 
+def nonce_of(db: sqlite3.Connection, revision: int) -> bytes | None:
+    """None if the revision is not kept."""
+    row = db.execute("SELECT nonce FROM revisions WHERE revision = ?", (revision,)).fetchone()
+    return row[0] if row else None
+
+
 def is_number(text: str) -> bool:
     return text.isascii() and text.removeprefix("-").isdigit()
 

@@ -1,12 +1,15 @@
 """Reads the tree as it stood at one revision."""
 
 import sqlite3
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple, TypeAlias
 
 from computer_protocol.tree import Kind, Node, Place
 
 from .._common.errors import StoreError
 from .schema import LIVE
+
+# What `Store.read` and `Store.write` give to their work. Code outside the store only passes it on.
+Transaction: TypeAlias = sqlite3.Connection
 
 HEAD: Final = LIVE - 1
 NODE_COLUMNS: Final = "n.id, n.kind, n.mode, n.mtime_ns, n.size, n.content, n.links"
@@ -66,6 +69,12 @@ class View:
     def children(self, parent: int) -> dict[bytes, int]:
         query = "SELECT name, node FROM entries WHERE parent = ?1 AND died > ?2 AND +born <= ?2"
         return dict(self.db.execute(query, (parent, self.revision)))
+
+    def count_children(self, parent: int, most: int) -> int:
+        """Stops counting at `most`, so a huge directory costs no more than that."""
+        rows = "SELECT 1 FROM entries WHERE parent = ?1 AND died > ?2 AND +born <= ?2 LIMIT ?3"
+        query = f"SELECT count(*) FROM ({rows})"
+        return int(self.db.execute(query, (parent, self.revision, most)).fetchone()[0])
 
     def listing(self, parent: int) -> list[tuple[bytes, Node]]:
         """A directory's names with their nodes, sorted by name."""

@@ -4,7 +4,6 @@ A replica hears only of the directories that it has listed, and is not told what
 said itself. Everything in one update is read at one revision.
 """
 
-import sqlite3
 from collections.abc import Iterable, Iterator
 
 from computer_protocol import limits
@@ -15,10 +14,10 @@ from computer_protocol.messages import Ack, Advance, Changes, Chunks, List, Mess
 from computer_protocol.tree import CONTENT, NEW, ROOT, STRAY, Entry, Kind, Node, NodeChange, Place
 
 from .._store import chunks
+from .._store.changed import Changed
 from .._store.revisions import is_kept
-from .._store.schema import LIVE
 from .._store.store import Quota
-from .._store.view import NODE_COLUMNS, View, node_from, read_head
+from .._store.view import Transaction, View, read_head
 from .ledger import Proposed, SupersededError
 
 _PUSHED_BYTES = 256 * limits.KIB
@@ -48,7 +47,7 @@ class Feed:
 
     def read(
         self,
-        db: sqlite3.Connection,
+        db: Transaction,
         *,
         request: List | None = None,
         answer: tuple[Proposed, Ack] | None = None,
@@ -100,36 +99,19 @@ class Feed:
             raise ProtocolError(f"a replica may hold at most {limits.MAX_WATCHED} directories")
 
     def _add_changes(self, view: View, update: _Update, since: int) -> None:
-        db, watched = view.db, self._watched
-        displaced = set()
-        for parent, name, node_id in db.execute(
-            "SELECT parent, name, node FROM entries INDEXED BY entries_died "
-            f"WHERE died > ?1 AND died < {LIVE} AND born <= ?1",
-            (since,),
-        ):
+        watched = self._watched
+        old, new = Changed(view.db, since, view.revision), Changed(view.db, view.revision, since)
+        unlinked = set()
+        for parent, name, node_id in old.entries():
             if parent in watched:
                 update.entries[parent, name] = 0
-                displaced.add(node_id)
-        for parent, name, node_id in db.execute(
-            f"SELECT parent, name, node FROM entries INDEXED BY entries_born "
-            f"WHERE born > ? AND died = {LIVE}",
-            (since,),
-        ):
+                unlinked.add(node_id)
+        for parent, name, node_id in new.entries():
             if parent in watched:
                 update.entries[parent, name] = node_id
-        for (node_id,) in db.execute(
-            f"SELECT id FROM nodes INDEXED BY nodes_died WHERE died > ? AND died < {LIVE}", (since,)
-        ):
-            if node_id in displaced or node_id in watched:
-                update.nodes[node_id] = None  # Unless a newer version turns up below.
-        for row in db.execute(
-            f"SELECT {NODE_COLUMNS}, e.parent FROM nodes n INDEXED BY nodes_born "
-            f"LEFT JOIN entries e ON e.node = n.id AND e.died = {LIVE} "
-            f"WHERE n.born > ? AND n.died = {LIVE}",
-            (since,),
-        ):
-            if row[7] in watched or row[0] in watched or row[0] in update.nodes:
-                update.nodes[row[0]] = node_from(row)
+        ended = [each for each in old.node_ids() if each in unlinked or each in watched]
+        update.nodes.update(dict.fromkeys(ended))  # Removed, unless there is a newer version.
+        update.nodes.update((node.id, node) for node in new.nodes_in(watched, also=set(ended)))
 
     def _correct(self, view: View, update: _Update, proposed: Proposed) -> None:
         """Of all that a commit spoke of, send exactly what is not as the replica believes."""
@@ -172,13 +154,11 @@ class Feed:
         while todo:
             if (directory := todo.pop()) in named or directory not in self._watched:
                 named.discard(directory)
-                if (extra := extra - 1 - _count(view, directory, extra)) < 0:
+                if (extra := extra - 1 - view.count_children(directory, extra)) < 0:
                     break
                 todo += reversed(self._add_listing(view, update, directory))
 
-    def _small_files(
-        self, db: sqlite3.Connection, update: _Update, budget: int
-    ) -> Iterator[Chunks]:
+    def _small_files(self, db: Transaction, update: _Update, budget: int) -> Iterator[Chunks]:
         hashes: dict[bytes, int] = {}
         for node in update.nodes.values():
             if node and node.kind is Kind.FILE and 0 < node.size <= limits.INLINE_CHUNK:
@@ -198,14 +178,6 @@ class Feed:
                 [item for item in batch if isinstance(item, Node)],
                 [item for item in batch if isinstance(item, int)],
             )
-
-
-def _count(view: View, directory: int, most: int) -> int:
-    query = (
-        f"SELECT count(*) FROM (SELECT 1 FROM entries WHERE parent = ? AND died = {LIVE} LIMIT ?)"
-    )
-    entries: int = view.db.execute(query, (directory, most)).fetchone()[0]
-    return entries
 
 
 def _agrees(node: Node | None, belief: NodeChange) -> bool:

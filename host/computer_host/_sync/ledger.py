@@ -2,7 +2,6 @@
 
 import errno
 import secrets
-import sqlite3
 from dataclasses import dataclass, field
 
 import msgspec
@@ -17,8 +16,9 @@ from .._files.operations import touch
 from .._store import chunks, leases
 from .._store.edit import Edit
 from .._store.publish import Cause, publish
+from .._store.revisions import nonce_of
 from .._store.store import Quota, over_quota
-from .._store.view import Head, View, read_head
+from .._store.view import Head, Transaction, View, read_head
 from .admit import admit
 from .effort import MeteredEdit
 from .merge import merge, resolve_alias
@@ -48,13 +48,10 @@ class Ledger:
         self._allowed = Room(0, 0)
         self._last_answer: Ack | None = None
 
-    def resume(
-        self, db: sqlite3.Connection, welcome: Welcome
-    ) -> tuple[Resume, leases.ReplicaLease]:
+    def resume(self, db: Transaction, welcome: Welcome) -> tuple[Resume, leases.ReplicaLease]:
         lease = leases.of_replica(db, self._incarnation)
-        query = "SELECT nonce FROM revisions WHERE revision = ?"
-        seen = db.execute(query, (welcome.revision,)).fetchone()
-        continuous = bool(lease and lease.floor <= welcome.revision and seen == (welcome.nonce,))
+        seen = nonce_of(db, welcome.revision)
+        continuous = bool(lease and lease.floor <= welcome.revision and seen == welcome.nonce)
         head = read_head(db) if continuous or not welcome.nonce else _mark_fresh_start(db)
         if not continuous:
             leases.grant_replica(db, self._incarnation, head.revision, self._lifetime)
@@ -68,7 +65,7 @@ class Ledger:
         last_id = lease.first_id + leases.ID_RANGE - 1
         return Resume(continuous, lease.sequence, lease.first_id, last_id), lease
 
-    def lease(self, db: sqlite3.Connection) -> leases.ReplicaLease:
+    def lease(self, db: Transaction) -> leases.ReplicaLease:
         lease = leases.of_replica(db, self._incarnation)
         if lease is None or lease.holder != self._holder:
             raise SupersededError("the replica's lease has ended, or passed to another connection")
@@ -85,16 +82,14 @@ class Ledger:
             max(self._allowed.bytes, room.bytes), max(self._allowed.files, room.files)
         )
 
-    def store(
-        self, db: sqlite3.Connection, commit: Commit, proposed: Proposed, cause: Cause
-    ) -> Ack:
+    def store(self, db: Transaction, commit: Commit, proposed: Proposed, cause: Cause) -> Ack:
         lease = self.lease(db)
         if commit.sequence <= lease.sequence:
             raise ProtocolError(f"commit {commit.sequence} comes after commit {lease.sequence}")
         before = read_head(db)
         edit = MeteredEdit(View(db), len(proposed.nodes) + len(proposed.entries))
         granted = range(lease.first_id, lease.first_id + leases.ID_RANGE)
-        admit(edit, proposed.nodes, proposed.entries, granted, _highest_used(db, granted))
+        admit(edit, proposed.nodes, proposed.entries, granted, leases.highest_used(db, granted))
         stillborn = merge(edit, proposed.nodes, proposed.entries, yielding=commit.yielding)
         # A winner may itself have been merged since, and the feed must list the one that is left.
         aliases = [(loser, resolve_alias(edit, loser)) for loser in edit.aliases]
@@ -117,24 +112,15 @@ class Ledger:
         return ack
 
 
-def _mark_fresh_start(db: sqlite3.Connection) -> Head:
+def _mark_fresh_start(db: Transaction) -> Head:
     """Make a revision that no backup has, or one might pass the old lease off as the new."""
     edit = Edit(View(db))
     touch(edit, ROOT)
     return publish(db, edit, Cause("background", "a daemon lost its place, and started afresh"), {})
 
 
-def _without(db: sqlite3.Connection, places: list[Place]) -> Edit:
+def _without(db: Transaction, places: list[Place]) -> Edit:
     edit = Edit(View(db))
     for place in places:
         edit.drop(edit.unlink(*place))
     return edit
-
-
-def _highest_used(db: sqlite3.Connection, granted: range) -> int:
-    query = (
-        "SELECT max(coalesce((SELECT max(id) FROM nodes WHERE id BETWEEN ?1 AND ?2), 0),"
-        " coalesce((SELECT max(id) FROM aliases WHERE id BETWEEN ?1 AND ?2), 0))"
-    )
-    highest: int = db.execute(query, (granted[0], granted[-1])).fetchone()[0]
-    return highest

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import sqlite3
 from collections import deque
 from collections.abc import Callable
 from itertools import count
@@ -17,6 +16,7 @@ from .._common.errors import BackendError
 from .._store import chunks
 from .._store.publish import Cause
 from .._store.store import Lease, Store
+from .._store.view import Transaction
 from .feed import Feed
 from .ledger import Ledger
 from .stream import Stream
@@ -200,7 +200,7 @@ class Link:
                 await self.send(await self._next_chunks(hashes))
 
     async def _next_chunks(self, hashes: deque[bytes]) -> m.Chunks:
-        def read(db: sqlite3.Connection) -> m.Chunks:
+        def read(db: Transaction) -> m.Chunks:
             reply, size = m.Chunks([], []), 0
             while hashes and size < self._frame_size:
                 chunk_hash = hashes.popleft()

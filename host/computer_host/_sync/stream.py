@@ -5,7 +5,6 @@ A single task does all of it, which is what puts listings, changes and answers i
 
 import asyncio
 import contextlib
-import sqlite3
 from collections.abc import Awaitable, Callable
 from typing import TypeAlias
 
@@ -29,6 +28,7 @@ from .._common.tracing import span
 from .._store import chunks
 from .._store.publish import Cause
 from .._store.store import Lease, Store
+from .._store.view import Transaction
 from .feed import Feed
 from .ledger import Ledger, Proposed
 
@@ -216,13 +216,9 @@ class Stream:
         await self.discard_staged()  # It may be what fills the disk.
         await self._send(Rejection(commit.sequence, trouble[: limits.MAX_TEXT]))
 
-    def _weigh_staged(self, db: sqlite3.Connection) -> int:
-        query = (
-            "SELECT coalesce(sum(size + ?), 0) FROM pins CROSS JOIN chunks ON id = chunk"
-            " WHERE lease = ? AND NOT EXISTS (SELECT 1 FROM uses WHERE uses.chunk = chunks.id)"
-        )
-        weight: int = db.execute(query, (_CHUNK_OVERHEAD, self._lease.id)).fetchone()[0]
-        return weight
+    def _weigh_staged(self, db: Transaction) -> int:
+        count, size = chunks.staged(db, self._lease.id)
+        return size + _CHUNK_OVERHEAD * count
 
     def _begin_commit(self) -> None:
         self._proposed = Proposed()
