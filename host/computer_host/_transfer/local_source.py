@@ -7,6 +7,7 @@ import stat
 from collections.abc import Callable, Iterator
 
 from computer_protocol import limits
+from computer_protocol.local_files import read_blocks
 from computer_protocol.tree import Kind
 
 from .._files.ignore import GITIGNORE, LARGEST_GITIGNORE, Ignore
@@ -138,29 +139,12 @@ def _blocks(path: str, flags: int) -> Iterator[bytes | int]:
     """A file's data and the lengths of its holes, up to the size that it had when opened."""
     descriptor = os.open(path, _READING | flags)
     try:
-        position, size = 0, os.fstat(descriptor).st_size
-        if not size:  # Files in /proc give no size, and have content all the same.
+        if size := os.fstat(descriptor).st_size:
+            yield from read_blocks(descriptor, 0, size)
+        else:  # Files in /proc give no size, and have content all the same.
             yield from iter(lambda: os.read(descriptor, _BLOCK), b"")
-        while position < size:
-            start, end = _next_data(descriptor, position, size)
-            if start > position:
-                yield start - position
-            position = start
-            while position < end:
-                if not (block := os.pread(descriptor, min(_BLOCK, end - position), position)):
-                    return
-                position += len(block)
-                yield block
     except OSError as error:
         error.filename = path
         raise
     finally:
         os.close(descriptor)
-
-
-def _next_data(descriptor: int, position: int, size: int) -> tuple[int, int]:
-    try:
-        start = os.lseek(descriptor, position, os.SEEK_DATA)
-        return min(start, size), min(os.lseek(descriptor, start, os.SEEK_HOLE), size)
-    except OSError as error:  # Either only a hole is left, or this filesystem cannot tell.
-        return (size if error.errno == errno.ENXIO else position), size

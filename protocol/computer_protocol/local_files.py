@@ -1,0 +1,48 @@
+"""Reads a file on a local disk as content: its data and its holes.
+
+The host and the daemon both do this, and share no other package. The core does not import it.
+"""
+
+import errno
+import os
+from collections.abc import Iterator
+
+from . import limits
+from .chunking import hash_of
+from .content import HOLE, extents
+
+_BLOCK = 2 * limits.MIB
+
+
+def read_blocks(fd: int, start: int, end: int) -> Iterator[bytes | int]:
+    """The data from `start` to `end` in blocks, and the length of each hole between them."""
+    while start < end:
+        try:
+            data_start = min(end, os.lseek(fd, start, os.SEEK_DATA))
+            data_end = min(end, os.lseek(fd, data_start, os.SEEK_HOLE))
+        except OSError as error:  # ENXIO: only a hole is left. Else the filesystem cannot tell.
+            data_start, data_end = end if error.errno == errno.ENXIO else start, end
+        if data_start > start:
+            yield data_start - start
+        start = data_start
+        while start < data_end:
+            if not (block := os.pread(fd, min(_BLOCK, data_end - start), start)):
+                return  # The file has shrunk.
+            start += len(block)
+            yield block
+
+
+def has_content(fd: int, content: bytes) -> bool:
+    """Whether a file holds exactly these bytes, however they were chunked."""
+    offset = 0
+    for chunk_hash, size in extents(content):
+        if chunk_hash != HOLE:
+            if hash_of(os.pread(fd, size, offset)) != chunk_hash:
+                return False
+        elif any(
+            isinstance(block, bytes) and block != bytes(len(block))
+            for block in read_blocks(fd, offset, offset + size)
+        ):
+            return False
+        offset += size
+    return os.fstat(fd).st_size == offset
