@@ -2,14 +2,14 @@
 
 import base64
 import hashlib
-import io
 import re
 import zlib
-from collections.abc import Iterator, Sequence
-from difflib import Match, SequenceMatcher
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from computer_protocol.limits import MIB
+
+from .._common.hunks import hunk_rows
 
 LARGEST_TEXT = 16 * MIB
 
@@ -45,31 +45,9 @@ def section(old: Blob | None, new: Blob | None, *, edited: bool, binary: bool) -
 
 
 def hunks(before: bytes, after: bytes) -> Iterator[bytes]:
-    # Only a line feed ends a line: splitlines() would also cut at a carriage return.
-    old, new = io.BytesIO(before).readlines(), io.BytesIO(after).readlines()
-    for group in _Matcher(old, new).get_grouped_opcodes():
-        first, last = group[0], group[-1]
-        yield b"@@ -%s +%s @@\n" % (_span(first[1], last[2]), _span(first[3], last[4]))
-        for tag, old_start, old_end, new_start, new_end in group:
-            yield from _marked(b" " if tag == "equal" else b"-", old[old_start:old_end])
-            if tag != "equal":
-                yield from _marked(b"+", new[new_start:new_end])
-
-
-class _Matcher(SequenceMatcher[bytes]):
-    """difflib can take quadratic time. This gives up on the smallest diff, not on a right one."""
-
-    def __init__(self, old: Sequence[bytes], new: Sequence[bytes]) -> None:
-        super().__init__(None, old, new)
-        self._lines_left = 2_000_000 + 4 * len(old)
-
-    def find_longest_match(
-        self, alo: int = 0, ahi: int | None = None, blo: int = 0, bhi: int | None = None
-    ) -> Match:
-        self._lines_left -= (ahi or 0) - alo
-        if self._lines_left < 0:
-            return Match(alo, blo, 0)
-        return super().find_longest_match(alo, ahi, blo, bhi)
+    # Latin-1 maps each byte to one character and back, so any encoding passes through unchanged.
+    for row in hunk_rows(before.decode("latin-1"), after.decode("latin-1")):
+        yield row.encode("latin-1") + b"\n"
 
 
 def _header(old: Blob | None, new: Blob | None) -> Iterator[bytes]:
@@ -95,15 +73,6 @@ def _name(prefix: bytes, blob: Blob | None) -> bytes:
 
 def is_text(data: bytes) -> bool:
     return len(data) <= LARGEST_TEXT and 0 not in data
-
-
-def _span(start: int, end: int) -> bytes:
-    return b"%d,%d" % (start + (end > start), end - start)
-
-
-def _marked(mark: bytes, lines: list[bytes]) -> Iterator[bytes]:
-    for line in lines:
-        yield mark + line + (b"" if line.endswith(b"\n") else b"\n\\ No newline at end of file\n")
 
 
 def _object_id(blob: Blob | None) -> bytes:
