@@ -220,7 +220,7 @@ async def test_a_cell_that_cannot_be_stored_did_not_happen(repl, monkeypatch):
     assert await repl.eval("n") == CellResult(1, text="1")
 
 
-async def test_two_repls_on_one_name_take_turns(files):
+async def test_two_repls_on_one_name_run_one_at_a_time(files):
     grants = {"pause": lambda: None}
     async with (
         Workspace(files.path, backends=[]) as other,
@@ -233,7 +233,7 @@ async def test_two_repls_on_one_name_take_turns(files):
         assert sorted(counts) == list(range(1, 11))
 
 
-async def test_a_repl_that_lost_its_turn_cannot_overwrite_the_session(files):
+async def test_a_repl_that_lost_its_lock_cannot_overwrite_the_session(files):
     async with Repl(files) as stalled, Repl(files) as other:
 
         async def stall():
@@ -243,5 +243,5 @@ async def test_a_repl_that_lost_its_turn_cannot_overwrite_the_session(files):
         await value(other, "let n")
         stalled.grant("stall", stall)
         result = await stalled.eval("await stall(); n = 'stalled'")
-        assert "took the session over" in result.error.message
+        assert "took the lock over" in result.error.message
         assert await value(stalled, "n") == "other"

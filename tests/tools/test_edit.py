@@ -1,5 +1,6 @@
 import asyncio
 import codecs
+import json
 import re
 import sys
 import time
@@ -253,9 +254,10 @@ async def test_a_write_during_an_edit_is_kept(files, tools, monkeypatch):
     assert await files.fs.read_text("f") == "y\nmore\n"
 
 
-async def test_a_turn_does_not_outlive_its_call(files, tools):
+async def test_the_write_lock_does_not_outlive_its_call(files, tools):
     records = files.records("tools")
-    await records.update({"turn": f"{time.time() - 60} of-a-dead-process".encode()})
+    expired = json.dumps({"until": time.time() - 1, "purpose": ""}).encode()
+    await records.update({"owner": b"a dead process", "lease": expired})
     await ok(tools, "write", path="f", content="x")
     for steps in range(12):
         call = asyncio.create_task(tools.execute("write", {"path": "f", "content": "x"}))

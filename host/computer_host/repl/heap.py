@@ -8,7 +8,7 @@ from .. import BackendError
 from .._common.extras import require
 from .._engines.javascript import driver
 from .._engines.worker import Worker
-from .storage import Head, Storage
+from .storage import SessionHead, Storage
 
 # A replay may meet a slower engine or a busier machine than the first run did.
 _REPLAY_SLACK = 4
@@ -21,7 +21,7 @@ class Heap:
     """Use it only while the storage is locked."""
 
     def __init__(self, storage: Storage, memory: int) -> None:
-        self.head = Head()
+        self.head = SessionHead()
         self._storage = storage
         self._memory = memory
         self._worker: Worker | None = None
@@ -42,14 +42,14 @@ class Heap:
         self.head, self._token = head, head.token
         return worker
 
-    async def keep(self, run: driver.Run, timeout: float, *, last: bool, **changes: Any) -> None:
+    async def keep(self, run: driver.Run, timeout: float, *, release: bool, **changes: Any) -> None:
         """Store a run that succeeded. `changes` are to the head."""
         entry = {"steps": run.steps, "calls": run.calls, "timeout": timeout}
         head = replace(self.head, **changes)
         # Folding the deltas in bounds a restart, and comes rarely enough to cost each cell little.
         whole = head.changed > _FOLD_AT * max(head.size, _SMALL_HEAP)
         self._token = None
-        self.head = await self._store(head, entry, whole=whole, last=last)
+        self.head = await self._store(head, entry, whole=whole, release=release)
         self._token = self.head.token
 
     async def undo(self) -> None:
@@ -61,7 +61,7 @@ class Heap:
         if worker:
             await worker.close()
 
-    async def _rebuild(self, worker: Worker, head: Head, notes: list[str]) -> Head:
+    async def _rebuild(self, worker: Worker, head: SessionHead, notes: list[str]) -> SessionHead:
         """Replay the journal, which for a new session is empty, and store the heap it gives."""
         await driver.reset(worker, max(self._memory, head.size + head.size // 2))
         skipped, lost = list(head.skipped), []
@@ -83,7 +83,7 @@ class Heap:
                 f"did. What they defined is gone, and their calls were not made again: {lost}"
             )
         head = replace(head, engine=worker.build, skipped=skipped)
-        head = await self._store(head, None, whole=True, last=False)
+        head = await self._store(head, None, whole=True, release=False)
         await self._load(worker)  # With the session's own limit on memory.
         return head
 
@@ -93,12 +93,14 @@ class Heap:
         for delta in deltas:
             await worker.send({}, delta)
 
-    async def _store(self, head: Head, entry: Any, *, whole: bool, last: bool) -> Head:
+    async def _store(
+        self, head: SessionHead, entry: Any, *, whole: bool, release: bool
+    ) -> SessionHead:
         assert self._worker
         saved, delta = await self._worker.ask({"op": "save", "whole": whole})
         changed = 0 if whole else head.changed + saved["changed"]
         head = replace(head, size=saved["size"], changed=changed)
-        return await self._storage.commit(head, delta, entry, whole=whole, last=last)
+        return await self._storage.commit(head, delta, entry, whole=whole, release=release)
 
 
 def summary(code: str) -> str:

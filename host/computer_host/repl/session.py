@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from .. import BackendError, ComputerError, Workspace
 from .._common.durations import Duration, seconds
+from .._common.record_lock import LockLost
 from .._engines.javascript import driver, values
 from .._engines.wire import Message
 from .._engines.worker import Worker, checked_memory
@@ -14,7 +15,7 @@ from . import describe
 from .grants import Grants
 from .heap import Heap, summary
 from .result import CellError, CellResult, cell_error
-from .storage import LockLost, Storage
+from .storage import Storage
 
 if TYPE_CHECKING:
     from ..tools import Tool
@@ -49,7 +50,7 @@ class Repl:
             self._grants.add(grant, value)
         self._storage = Storage(ws, name)
         self._heap = Heap(self._storage, memory)
-        self._turn = asyncio.Lock()
+        self._running = asyncio.Lock()
         self._closed = False
 
     def __repr__(self) -> str:
@@ -65,7 +66,7 @@ class Repl:
     async def close(self) -> None:
         """Wait for a running cell, and stop the worker. The session stays in the file."""
         self._closed = True
-        async with self._turn:
+        async with self._running:
             await self._heap.close()
 
     def grant(self, name: str, value: object) -> None:
@@ -78,7 +79,7 @@ class Repl:
 
     async def reset(self) -> None:
         """Erase the session and its journal. The grants stay."""
-        async with self._turn, self._storage.locked("reset()"):
+        async with self._running, self._storage.lock.held("reset()"):
             await self._storage.erase()
 
     async def eval(self, code: str, *, timeout: Duration | None = None) -> CellResult:
@@ -89,10 +90,10 @@ class Repl:
         if len(code) > _LONGEST_CELL:
             problem = f"a cell may have at most {_LONGEST_CELL:,} characters"
             return CellResult(error=CellError("RangeError", problem))
-        async with self._turn:
+        async with self._running:
             if self._closed:
                 raise ComputerError(f"{self!r} is closed")
-            async with self._storage.locked(summary(code)) as abandoned:
+            async with self._storage.lock.held(summary(code)) as abandoned:
                 result = CellResult()
                 if abandoned is not None:
                     result.notes.append(
@@ -142,7 +143,7 @@ class Repl:
             if error := run.error(timeout, self._memory):
                 await heap.undo()
                 return replace(result, error=cell_error(error, number))
-            await heap.keep(run, timeout, last=True, cells=number)
+            await heap.keep(run, timeout, release=True, cells=number)
         except (TimeoutError, BackendError, LockLost) as failure:
             await heap.close()
             if isinstance(failure, TimeoutError):
@@ -162,4 +163,4 @@ class Repl:
             )
             if error := run.error(_GRANTS_TIMEOUT, self._memory):
                 raise ComputerError(f"the session cannot take its grants: {error['message']}")
-            await self._heap.keep(run, _GRANTS_TIMEOUT, last=False, grants=digest)
+            await self._heap.keep(run, _GRANTS_TIMEOUT, release=False, grants=digest)

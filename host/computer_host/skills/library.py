@@ -12,7 +12,7 @@ from typing import Final
 
 from .. import Stat, Workspace
 from ..tools import Tools
-from ..tools.turns import turn
+from ..tools.write_lock import write_lock
 from . import manifest
 from .manifest import Skill
 from .tools import skill_tools
@@ -112,7 +112,7 @@ class Skills:
         offered = self._ws.records("starter skills")
         if starter and await offered.get(name):
             return False
-        # It is made aside and moved into place, so no turn sees half a skill.
+        # It is written under another name and then renamed, so nobody reads half a skill.
         draft = f"{FOLDER}/.draft-{secrets.token_hex(6)}"
         try:
             await fs.mkdir(FOLDER, parents=True, exist_ok=True)
@@ -121,7 +121,7 @@ class Skills:
                 await self._read(await self._manifest(draft), folder)
             except ValueError as error:
                 raise ValueError(f"cannot add the skill {name!r}: {error}") from None
-            async with turn(self._ws):
+            async with write_lock(self._ws):
                 wanted = not starter or not (await offered.get(name) or await fs.exists(folder))
                 if wanted:
                     await fs.remove(folder, recursive=True, missing_ok=True)

@@ -14,7 +14,7 @@ from .patching import MAX_SIZE, Document, Replacement, Splice
 from .read import ENCODING
 from .reply import ToolError
 from .tool import Tool
-from .turns import turn
+from .write_lock import write_lock
 
 _ATTEMPTS = 5
 _PATH = string("Relative paths start at /workspace.")
@@ -23,7 +23,7 @@ _PATH = string("Relative paths start at /workspace.")
 def write_tool(ws: Workspace) -> Tool:
     async def write(path: str, content: str) -> str:
         data = _checked(content, "content").encode()
-        async with turn(ws):
+        async with write_lock(ws):
             path = await meant(ws, path)
             verb = "Replaced" if await ws.fs.exists(path) else "Created"
             await ws.fs.write_bytes(path, data)
@@ -42,7 +42,7 @@ def edit_tool(ws: Workspace, *, max_chars: int) -> Tool:
         replacements = [Replacement(**each) for each in edits]
         for replacement in replacements:
             _checked(replacement.new_text, "new_text")
-        async with turn(ws):
+        async with write_lock(ws):
             path = await meant(ws, path)
             for _ in range(_ATTEMPTS):
                 before = await ws.fs.stat(path)
@@ -55,7 +55,7 @@ def edit_tool(ws: Workspace, *, max_chars: int) -> Tool:
                     )
                 except ToolError as error:
                     raise ToolError(f"{shown(path)} was not changed. {error}") from None
-                try:  # Commands do not wait for their turn.
+                try:  # Commands do not take the lock, so one may have changed the file.
                     await ws.fs.write_bytes(path, new, if_unchanged=before)
                     return report
                 except OSError as error:
@@ -82,7 +82,7 @@ def edit_tool(ws: Workspace, *, max_chars: int) -> Tool:
 
 def delete_tool(ws: Workspace) -> Tool:
     async def delete(path: str, recursive: bool = False) -> str:
-        async with turn(ws):
+        async with write_lock(ws):
             path = await meant(ws, path)
             try:
                 await ws.fs.remove(path, recursive=recursive)

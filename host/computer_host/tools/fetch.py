@@ -15,7 +15,7 @@ from .encoding import detect
 from .media import media_reply
 from .reply import Reply, ToolError
 from .tool import Tool
-from .turns import turn
+from .write_lock import write_lock
 
 if TYPE_CHECKING:
     from .download import Download
@@ -78,7 +78,7 @@ def fetch_tool(
         if save_to:
             if got.cut:
                 raise ToolError(f"Nothing was saved: {got.url} is larger than {cap}.")
-            async with turn(ws):
+            async with write_lock(ws):
                 await ws.fs.write_bytes(path := await meant(ws, save_to), got.body)
             return f"{heading}\nSaved {count(len(got.body), 'byte')} to {shown(path)}."
         if media and not got.cut:
