@@ -30,7 +30,16 @@ WITHOUT_SETID = 0o1777
 class Outcome(Enum):
     COPIED = auto()
     UNCHANGED = auto()
-    SKIPPED = auto()
+    OWN_FILE = auto()
+    OUTSIDE_LINK = auto()
+    NAME_TAKEN = auto()
+
+
+_REASONS_TO_SKIP = {
+    Outcome.OWN_FILE: OWN_FILE,
+    Outcome.OUTSIDE_LINK: OUTSIDE_LINK,
+    Outcome.NAME_TAKEN: "this disk takes it for a name already there, such as one in another case",
+}
 
 
 class Sink(Protocol):
@@ -96,6 +105,7 @@ class _Feeder:
         self._outside_links = outside_links
         self._linked: dict[int, bytes] = {}  # Node -> its first path, if it has others.
         self._item: Item | None = None
+        self._skipped: Names | None = None  # The last thing skipped, which may be a directory.
 
     def refuses(self, item: Item) -> bool:
         return (
@@ -117,13 +127,18 @@ class _Feeder:
         names, node = tuple(item.names[self._depth :]), item.node
         is_file = node.kind is Kind.FILE
         first = self._linked.get(node.id)
+        if self._skipped and names[: len(self._skipped)] == self._skipped:
+            item.unwanted = True
+            self._tally.bytes_seen += node.size if is_file else 0
+            return
         if self.refuses(item):
-            outcome, reason = Outcome.SKIPPED, OUTSIDE_LINK
+            outcome = Outcome.OUTSIDE_LINK
         else:
             same_as = tuple(first.split(b"/")) if first else None
-            outcome, reason = self._sink.begin(names, item, same_as), OWN_FILE
+            outcome = self._sink.begin(names, item, same_as)
         item.unwanted = not (is_file and outcome is Outcome.COPIED and not first)
-        if outcome is Outcome.SKIPPED:
+        if reason := _REASONS_TO_SKIP.get(outcome):
+            self._skipped = names
             self._tally.skip(shown(item.names), reason)
         elif node.kind is not Kind.DIRECTORY:
             self._tally.count(0 if first else node.size, outcome is Outcome.COPIED)

@@ -9,6 +9,7 @@ import errno
 import os
 import secrets
 import stat
+import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -26,10 +27,26 @@ _ENTERING = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 class _Directory(NamedTuple):
-    """`node` gives the mode and time to set on leaving. None leaves them as they are."""
+    """`node` gives the mode and time to set on leaving. None leaves them as they are.
+
+    `replaceable` holds the names that were there before the download and that it has not used yet.
+    """
 
     descriptor: int
     node: Node | None
+    replaceable: set[bytes]
+
+    def claim(self, name: bytes) -> bool:
+        """Whether what the disk finds under `name` really has that name, and may be replaced.
+
+        A disk that ignores case finds `a.h` when asked for `A.h`. Disks differ in which names
+        they confuse, so we go by the listing. HFS+ lists every name with its accents decomposed.
+        """
+        for spelling in name, os.fsencode(unicodedata.normalize("NFD", os.fsdecode(name))):
+            if spelling in self.replaceable:
+                self.replaceable.remove(spelling)
+                return True
+        return False
 
 
 class LocalSink:
@@ -88,24 +105,28 @@ class LocalSink:
         if node.kind is Kind.DIRECTORY:
             if old is None:
                 os.makedirs(local)
-            self._open.append(_Directory(os.open(local, _ENTERING), None if old else node))
+            self._push(os.open(local, _ENTERING), None if old else node)
             return Outcome.COPIED
         parent, name = os.path.split(local)
         if name in ("", ".", ".."):
             raise fail(errno.EISDIR if local else errno.ENOENT, local)
         os.makedirs(parent or ".", exist_ok=True)
-        self._open.append(_Directory(os.open(parent or ".", os.O_RDONLY), None))
+        self._open.append(
+            _Directory(os.open(parent or ".", os.O_RDONLY), None, {os.fsencode(name)})
+        )
         return self._begin(os.fsencode(name), node, None)
 
     def _begin(self, name: bytes, node: Node, same_as: Names | None) -> Outcome:
         parent = self._open[-1].descriptor
         old = _status(name, parent)
+        if old and not self._open[-1].claim(name):
+            return Outcome.NAME_TAKEN
         if node.kind is Kind.DIRECTORY:
             self._enter(name, node, old)
             return Outcome.COPIED
         if old:
             if old in self._own:
-                return Outcome.SKIPPED
+                return Outcome.OWN_FILE
             if stat.S_ISDIR(old.st_mode):
                 raise fail(errno.EISDIR, name)
             if not (stat.S_ISREG(old.st_mode) or stat.S_ISLNK(old.st_mode)):
@@ -137,12 +158,16 @@ class LocalSink:
         if old is None:
             os.mkdir(name, 0o700, dir_fd=parent)
         descriptor = os.open(name, _ENTERING, dir_fd=parent)
-        self._open.append(_Directory(descriptor, node))
+        self._push(descriptor, node)
         if old and not old.st_mode & stat.S_IWUSR:  # An earlier download may have left it so.
             os.fchmod(descriptor, old.st_mode | stat.S_IWUSR)
 
+    def _push(self, descriptor: int, node: Node | None) -> None:
+        self._open.append(directory := _Directory(descriptor, node, set()))
+        directory.replaceable.update(map(os.fsencode, os.listdir(descriptor)))
+
     def _leave(self) -> None:
-        descriptor, node = self._open.pop()
+        descriptor, node, _ = self._open.pop()
         try:
             if node:
                 _set_attributes(descriptor, node)
