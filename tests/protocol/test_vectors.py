@@ -8,11 +8,13 @@ from itertools import accumulate
 from pathlib import Path
 from typing import get_args
 
-import msgspec
+import msgpack
 import pytest
 
 from computer_protocol import chunking, codec, content, limits, tree
 from computer_protocol import messages as m
+from computer_protocol.conformance import codec as suite_codec
+from computer_protocol.conformance.verdict import NonconformanceError
 from computer_protocol.errors import ProtocolError
 from tests.protocol.samples import MESSAGES, generated
 
@@ -36,8 +38,10 @@ def test_every_message_has_its_fixed_frame_and_goes_only_its_own_way():
     assert {type(each) for each in MESSAGES} == {*get_args(m.FromHost), *get_args(m.FromDaemon)}
     for message, vector in zip(MESSAGES, VECTORS["messages"], strict=True):
         frame = bytes.fromhex(vector["frame"])
-        assert codec.encode(message) == frame
-        assert msgspec.msgpack.decode(frame) == value_of(vector["value"])
+        assert codec.encode(message) == suite_codec.encode(message) == frame
+        if isinstance(message, m.FromDaemon):
+            assert suite_codec.decode(frame) == message
+        assert msgpack.unpackb(frame) == value_of(vector["value"])
         for kinds, decode in DECODERS.items():
             if isinstance(message, kinds):
                 assert decode(frame) == message
@@ -51,6 +55,8 @@ def test_a_malformed_frame_is_refused_by_both_sides(vector):
     for decode in DECODERS.values():
         with pytest.raises(ProtocolError):
             decode(bytes.fromhex(vector["frame"]))
+    with pytest.raises((NonconformanceError, ProtocolError)):
+        suite_codec.decode(bytes.fromhex(vector["frame"]))
 
 
 def test_hashes_compression_and_extents():

@@ -5,8 +5,8 @@ from typing import TypeVar
 from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
 
-from .. import codec
 from .. import messages as m
+from . import codec
 from .verdict import NonconformanceError
 
 M = TypeVar("M", bound=m.Message)
@@ -29,7 +29,7 @@ class Wire:
 
     async def receive(self) -> m.FromDaemon:
         try:
-            message = codec.decode_from_daemon(await self.socket.recv())
+            message = codec.decode(await self.socket.recv())
         except ConnectionClosed as error:
             raise _closed(error) from None
         if isinstance(message, m.Refusal):

@@ -5,9 +5,10 @@ import json
 
 from websockets.exceptions import InvalidStatus
 
-from ... import codec, limits
+from ... import limits
 from ... import messages as m
 from ...handshake import VERSIONS, authorization
+from .. import codec
 from ..host import Host
 from ..verdict import NonconformanceError, require, same
 from ..wire import RefusedError, Wire

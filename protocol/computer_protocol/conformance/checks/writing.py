@@ -2,10 +2,11 @@
 
 import random
 
-from ... import codec, limits
+from ... import limits
 from ... import messages as m
 from ...content import chunks_of, digest
 from ...tree import CONTENT, NEW, ROOT, EntryChange, Kind, NodeChange
+from .. import codec
 from ..host import Host
 from ..verdict import require, same
 from .reading import ODD_NAMES
