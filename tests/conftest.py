@@ -1,6 +1,12 @@
+import signal
+
 import pytest
 
 from computer_host import Workspace
+
+# A shell starts background jobs with SIGINT ignored, and every child would inherit that, so the
+# tests that press Ctrl-C would wait for ever. A handler, unlike ignoring, is not inherited.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(params=["fuse", "shim"])

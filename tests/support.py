@@ -14,6 +14,20 @@ async def run(ws, command, **options):
     return result.stdout
 
 
+async def running(ws, name):
+    """The ids of the sandbox's processes with this name, zombies included."""
+    result = await ws.exec(["pgrep", "-x", name])
+    assert result.exit_code in (0, 1), result  # With no pgrep, nothing would seem to be running.
+    return result.stdout.split()
+
+
+async def until_none(ws, name):
+    async def gone():
+        return not await running(ws, name)
+
+    await eventually(gone)
+
+
 async def eventually(condition, timeout=30):
     """Wait until `condition()`, which may be async, is true, and return its value."""
     async with asyncio.timeout(timeout):

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import subprocess
 import sys
@@ -19,9 +20,15 @@ class Computer:
         assert result.exit_code == code, result.output
         return result
 
+    @contextlib.contextmanager
     def start(self, *arguments, **options):
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-        return subprocess.Popen([PROGRAM, *arguments], **pipes | options)
+        with subprocess.Popen([PROGRAM, *arguments], **pipes | options) as process:
+            try:
+                yield process
+            except BaseException:
+                process.kill()  # Leaving the block waits for it, with no time limit.
+                raise
 
     def pipe(self, *arguments, input=b"", **options):
         """Run it as a process, and return its exit code, output and error output."""

@@ -9,7 +9,7 @@ import pytest
 from computer_host import Workspace
 from tests.faults.daemons import Standalone, remote, sandbox_pid
 from tests.faults.proxy import Proxy
-from tests.support import eventually, run
+from tests.support import eventually, run, until_none
 
 
 def descriptors(pid):
@@ -29,7 +29,7 @@ async def test_exit_codes_survive_reaping_and_nothing_leaks(ws):
         await (await ws.spawn("true")).wait()
         with pytest.raises(FileNotFoundError):
             await ws.spawn("true", cwd="none", pty=True)
-    await run(ws, "while pgrep -x sleep; do :; done", timeout=30)  # It lists zombies too.
+    await until_none(ws, "sleep")
     await eventually(lambda: descriptors(daemon) <= before[0] and descriptors("self") <= before[1])
     await eventually(lambda: len(asyncio.all_tasks()) <= tasks)
 
@@ -43,7 +43,7 @@ async def test_no_kill_from_inside_the_sandbox_takes_the_daemon_down(ws):
         "for signal in TERM INT QUIT HUP USR1 STOP SEGV KILL; do kill -$signal 1; done",
         "kill -9 -1",
     ):
-        await ws.exec(attempt)
+        assert (await ws.exec(attempt)).exit_code != 127, "pkill is missing"
         result = await ws.exec("echo x >>f")
         assert (attempt, result.exit_code, result.restarted) == (attempt, 0, False)
     assert await ws.fs.read_text("f") == "x\n" * 5

@@ -58,7 +58,7 @@ async def test_another_workspace_gets_nothing_of_the_last(far, daemon, proxy, tm
             await other.ready()
         await far.close()
         await daemon.until("connected", False)
-        assert await run(other, "! pgrep -x sleep && ls && cat g") == "g\nsecond\n"
+        assert await run(other, "pgrep -x sleep; test $? = 1 && ls && cat g") == "g\nsecond\n"
         assert await other.fs.listdir() == ["g"]
     await daemon.until("connected", False)
     await far.open()

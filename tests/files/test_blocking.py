@@ -108,9 +108,12 @@ except KeyboardInterrupt:
 def test_ctrl_c_cancels_the_call_and_exit_closes(tmp_path):
     command = [sys.executable, "-c", INTERRUPTED, tmp_path / "ws.db"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as child:
-        child.stdout.readline()
-        child.send_signal(signal.SIGINT)
-        assert (child.communicate(timeout=60)[1], child.returncode) == (b"", 0)
+        try:
+            child.stdout.readline()
+            child.send_signal(signal.SIGINT)
+            assert (child.communicate(timeout=60)[1], child.returncode) == (b"", 0)
+        finally:
+            child.kill()  # Leaving the block waits for it, with no time limit.
     assert not (tmp_path / "ws.db-wal").exists()
     with Workspace(tmp_path / "ws.db", backends=[]) as ws:
         assert ws.fs.read_text("f") == "went on\n"
