@@ -17,6 +17,7 @@ from computer_host.backends import (
     SandboxBackend,
 )
 from scripts import test_images
+from tests import internals
 from tests.backends import places
 from tests.backends.places import SECRET, Engine, Machine, chosen, free_port, kubectl
 from tests.support import need
@@ -105,7 +106,7 @@ def place(request, machine):
         backend = SandboxBackend()
 
         def replace(ws):
-            ws._commands.runner(None).session.daemon.process.kill()
+            internals.daemon_process(ws).kill()
 
     elif name == "kubernetes":
         backend = request.getfixturevalue(name)()

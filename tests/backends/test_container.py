@@ -8,6 +8,7 @@ import pytest
 
 from computer_host import BackendError, Workspace
 from computer_host.backends import ContainerBackend
+from tests import internals
 from tests.backends.places import wait_for
 from tests.support import eventually, run
 
@@ -58,12 +59,12 @@ async def test_what_commands_can_and_cannot_do(workspace, engine, mount):
         assert await run(ws, ["ls", "/proc/self/fd"]) == "0\n1\n2\n3\n"
 
         process = await ws.spawn("read word; echo $word")
-        ws._commands.runner(None).session._link._transport._connection.transport.abort()
+        internals.cut_link(ws)
         await process.write("redialled\n")
         assert (await process.wait()).stdout == "redialled\n"
 
         (container,) = engine.containers(ws.id)
-        assert ws._commands.runner(None).session.daemon._secret not in engine("inspect", container)
+        assert internals.daemon_secret(ws) not in engine("inspect", container)
         limits = "{{.HostConfig.Memory}} {{.HostConfig.NanoCpus}} {{.HostConfig.PidsLimit}}"
         assert engine("inspect", f"--format={limits}", container) == f"{300 << 20} 1500000000 200"
         await run(ws, "(trap 'echo flushed >last; exit' TERM; touch ready; sleep 300 & wait) &")

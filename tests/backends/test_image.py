@@ -10,6 +10,7 @@ import pytest
 from computer_host import Workspace
 from computer_host.backends import RemoteBackend
 from scripts.test_images import ROOT
+from tests import internals
 from tests.backends.places import SECRET
 from tests.support import eventually, run
 
@@ -44,7 +45,7 @@ async def test_it_is_healthy_and_a_stop_flushes(engine, images, tmp_path, option
             await asyncio.to_thread(engine, "stop", name)
             assert engine("inspect", "--format={{.State.ExitCode}}", name) == "0"
             assert len((await ws.fs.read_text("last")).split()) == 9999
-            runner = ws._commands.runner(None)
+            runner = internals.runner(ws)
             await runner.session.close()
             runner.session = None  # Or closing would wait for it to come back.
 

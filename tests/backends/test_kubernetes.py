@@ -9,6 +9,7 @@ import pytest
 from computer_host import BackendError, Workspace
 from computer_host.backends import KubernetesBackend, cluster, pods
 from computer_host.backends.limits import Limits
+from tests import internals
 from tests.backends import places
 from tests.backends.places import chosen, kubectl
 from tests.examples.serving import Site
@@ -61,7 +62,7 @@ async def test_a_pod_has_no_privileges_and_shows_no_secret(workspace):
         assert await run(ws, "id -u | tee id; grep -c fuse /proc/mounts || true") == "7\n0\n"
         assert (await ws.exec("ls /var/run/secrets")).exit_code == 2
         pod = json.loads(manifest := kubectl("get", *places.pods(ws.id), "-o=json"))
-        assert ws._commands.runner(None).session.daemon._secret not in manifest
+        assert internals.daemon_secret(ws) not in manifest
         assert pod["metadata"]["labels"]["team"] == "a"
         limits = pod["spec"]["containers"][0]["resources"]["limits"]
         assert limits == {"cpu": "500m", "memory": str(200 << 20)}
@@ -115,9 +116,7 @@ async def test_the_pod_of_a_host_that_crashed_is_cleared_away(workspace):
     hasty = container(env=[{"name": "COMPUTER_HOST_TIMEOUT", "value": "8"}])
     async with workspace("crashed", template=hasty) as crashed, workspace() as ws:
         await run(crashed, "true")
-        runner = crashed._commands.runner(None)
-        runner.session._task.cancel()
-        runner.session = None
+        internals.abandon_daemon(crashed)
         stopped = ("wait", "--for=jsonpath={.status.phase}=Succeeded", *places.pods(crashed.id))
         await asyncio.to_thread(kubectl, *stopped, "--timeout=60s")
         await ws.ready()
@@ -201,7 +200,7 @@ async def test_a_host_in_a_pod_uses_its_own_namespace(account, certificate, monk
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(*certificate)
     site = Site(VERSION)
-    site._server.socket = context.wrap_socket(site._server.socket, server_side=True)
+    site.server.socket = context.wrap_socket(site.server.socket, server_side=True)
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", site.host.partition(":")[2])
     with site:
         own = await cluster.Cluster.open(None, None, None)

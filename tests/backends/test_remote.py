@@ -11,6 +11,7 @@ from fastapi import FastAPI
 
 from computer_host import BackendError, SyncError, Workspace
 from computer_host.backends import RemoteBackend, ShellBackend
+from tests import internals
 from tests.backends.places import SECRET, free_port
 from tests.backends.servers import exchange, start_echo
 from tests.examples.serving import served
@@ -149,7 +150,7 @@ async def test_a_forwarded_connection_survives_a_cut(workspace, machine):
         reader, writer = await asyncio.open_connection("127.0.0.1", forward.port)
         writer.write(data := os.urandom(30 << 20))
         echoed = await reader.readexactly(1 << 20)
-        ws._commands.runner(None).session._link._transport._connection.transport.abort()
+        internals.cut_link(ws)
         assert echoed + await exchange(reader, writer, b"") == b"%s %d" % (data, len(data))
 
         reader, writer = await asyncio.open_connection("127.0.0.1", forward.port)

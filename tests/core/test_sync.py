@@ -1,7 +1,6 @@
 """What one side does, the other sees."""
 
 import asyncio
-import dataclasses
 import errno
 import hashlib
 import os
@@ -12,6 +11,7 @@ import pytest
 from computer_host import Workspace
 from computer_host.backends import SandboxBackend
 from computer_protocol import limits
+from tests import internals
 from tests.core import trees
 from tests.support import eventually, run
 
@@ -39,7 +39,7 @@ async def test_what_a_command_makes_is_the_same_on_the_host_and_in_a_new_sandbox
 
 async def test_the_smallest_frames_carry_a_tree(tmp_path, mount):
     backend = SandboxBackend(mount=mount)
-    backend._tuning = dataclasses.replace(backend._tuning, frame_size=limits.MIN_FRAME_SIZE)
+    internals.tune(backend, frame_size=limits.MIN_FRAME_SIZE)
     async with Workspace(tmp_path / "ws.db", backends=[backend]) as ws:
         await run(ws, "mkdir -p a/b; echo x >a/b/f; chmod 700 a/b a; touch a/{1..50}")
         assert [(await ws.fs.stat(path)).mode for path in ("a", "a/b")] == [0o700, 0o700]

@@ -9,6 +9,7 @@ import tarfile
 import pytest
 
 from computer_host import BackendError
+from tests import internals
 from tests.support import run
 
 
@@ -72,7 +73,7 @@ async def test_a_script_longer_than_the_kernel_takes_in_one_argument(ws):
 
 async def test_no_setting_of_the_daemon_shows(ws):
     result = await ws.exec("env; cat /proc/*/environ /proc/*/cmdline")
-    secret = ws._commands.runner(None).session.daemon._secret
+    secret = internals.daemon_secret(ws)
     assert "HOME=" in result.stdout
     assert not any(word in result.stdout for word in (secret, "SECRET", "\nPORT=", "FUSE_MOUNT"))
 

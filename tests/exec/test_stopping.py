@@ -6,7 +6,8 @@ import signal
 
 import pytest
 
-from tests.support import eventually, run
+from tests import internals
+from tests.support import eventually, run, running, until_none
 
 SURVIVORS = {
     "ignores TERM": "(trap '' TERM; sleep 300) & wait",
@@ -16,10 +17,6 @@ SURVIVORS = {
     "is stopped": "sleep 300 & until pgrep -x sleep >&2; do :; done; kill -STOP $! $$",
     "keeps forking": "trap '' TERM; while :; do sleep 300 & sleep .02; done",
 }
-
-
-async def sleepers(ws):
-    return (await ws.exec("pgrep -x sleep")).stdout.split()
 
 
 async def started(ws, script, **options):
@@ -36,7 +33,7 @@ async def test_a_timeout_keeps_output_and_files_and_leaves_no_survivor(ws):
         assert (result.status, result.stdout) == ("timed_out", "hi\n")
         assert result.exit_code in (137, 143)
     assert len(await ws.fs.listdir()) == len(scripts)
-    assert await sleepers(ws) == []
+    assert await running(ws, "sleep") == []
 
 
 async def test_a_command_that_times_out_may_tidy_up(ws):
@@ -52,10 +49,10 @@ async def test_a_kill_takes_the_whole_command_and_no_other(ws):
     bystander = await started(ws, "echo; read line; echo $line")
     for name, script in SURVIVORS.items():
         process = await ws.spawn(script)
-        await eventually(lambda: sleepers(ws))
+        await eventually(lambda: running(ws, "sleep"))
         await process.kill()
         result = await process.wait()
-        assert (name, result.status, result.exit_code, await sleepers(ws)) == (
+        assert (name, result.status, result.exit_code, await running(ws, "sleep")) == (
             (name, "killed", 137, [])
         )
         await process.kill()
@@ -87,8 +84,8 @@ async def test_cancelling_at_any_moment_leaves_nothing_running(ws):
         call.cancel()
         with contextlib.suppress(asyncio.CancelledError):
             await call
-    await run(ws, "while pgrep -x 'sleep|yes'; do :; done", timeout=30)
-    await eventually(lambda: not ws._commands.runner(None).session.commands)
+    await until_none(ws, "sleep|yes")
+    await eventually(lambda: not internals.followed_commands(ws))
 
 
 async def test_an_output_handler_that_fails_stops_the_command(ws):
@@ -97,8 +94,8 @@ async def test_an_output_handler_that_fails_stops_the_command(ws):
 
     with pytest.raises(RuntimeError, match="mine"):
         await ws.exec("yes", on_output=handler)
-    await eventually(lambda: not ws._commands.runner(None).session.commands)
-    assert (await ws.exec("pgrep -x yes")).stdout == ""
+    await eventually(lambda: not internals.followed_commands(ws))
+    assert await running(ws, "yes") == []
 
 
 async def test_closing_the_workspace_stops_commands_and_keeps_their_last_words(ws):

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import json
 import os
 import shutil
@@ -12,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 from computer_host.backends import RemoteBackend
+from tests import internals
 from tests.support import eventually
 
 SECRET = "a-secret-for-tests"
@@ -58,7 +58,7 @@ def has_ended(pid):
 
 def sandbox_pid(ws, backend=None):
     """The daemon of a workspace's running sandbox."""
-    return child_of(ws._commands.runner(backend).session.daemon.process.pid)
+    return child_of(internals.daemon_process(ws, backend).pid)
 
 
 async def kill(pid, number=signal.SIGKILL):
@@ -69,7 +69,7 @@ async def kill(pid, number=signal.SIGKILL):
 
 def remote(url, *, id="remote", **tuning):
     backend = RemoteBackend(url, secret=SECRET, id=id)
-    backend._tuning = dataclasses.replace(backend._tuning, **tuning)
+    internals.tune(backend, **tuning)
     return backend
 
 

@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from computer_host import Workspace
+from tests import internals
 from tests.faults.daemons import has_ended, kill, remote, sandbox_pid, wait_for
 from tests.faults.host import Host
 from tests.support import eventually, run
@@ -24,7 +25,7 @@ async def test_a_dead_sandbox_is_replaced_and_the_caller_is_told(ws):
     result = await ws.exec("cat d/f; ls")
     assert (result.stdout, result.restarted) == ("kept\nd\ng\n", True)
     os.kill(sandbox_pid(ws), signal.SIGKILL)
-    await eventually(lambda: ws._commands.runner(None).session._link is None)
+    await eventually(lambda: not internals.is_connected(ws))
     assert [(await ws.exec("true")).restarted for _ in range(2)] == [True, False]
 
 

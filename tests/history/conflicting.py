@@ -5,6 +5,7 @@ from computer_host._sync.merge import merge
 from computer_protocol import content
 from computer_protocol.chunking import compress, hash_of
 from computer_protocol.tree import CONTENT, NEW, ROOT, STRAY, EntryChange, Kind, NodeChange
+from tests import internals
 
 
 async def commit_file(ws, node_id, changed, data, entries=()):
@@ -12,7 +13,9 @@ async def commit_file(ws, node_id, changed, data, entries=()):
     extents = content.pack([(chunk.hash, chunk.size)])
     node = NodeChange(node_id, Kind.FILE, changed, b"stale", 0o644, 0, extents, 1)
     cause = Cause("background", "a stale commit")
-    await ws._store.edit(lambda edit: merge(edit, [node], entries), cause, {chunk.hash: chunk})
+    await internals.store(ws).edit(
+        lambda edit: merge(edit, [node], entries), cause, {chunk.hash: chunk}
+    )
     return (await ws.conflicts())[-1]
 
 
@@ -39,5 +42,7 @@ async def cross_moves(ws):
     a, b = [(await ws.fs.stat(path)).id for path in ("a", "x/b")]
     await ws.fs.rename("x/b", "a/b")
     move = [EntryChange(ROOT, b"a", a, 0), EntryChange(b, b"a", 0, a)]
-    await ws._store.edit(lambda edit: merge(edit, [], move), Cause("background", "a stale move"))
+    await internals.store(ws).edit(
+        lambda edit: merge(edit, [], move), Cause("background", "a stale move")
+    )
     return (await ws.conflicts())[-1]

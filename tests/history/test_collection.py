@@ -12,6 +12,7 @@ from computer_host import RevisionError, Workspace
 from computer_host._store import chunks, leases
 from computer_host._store.store import Quota, Store
 from computer_protocol.chunking import compress, hash_of
+from tests import internals
 from tests.history.trees import size_on_disk, sql
 from tests.support import eventually, need
 
@@ -123,7 +124,7 @@ async def test_a_reader_outlasts_collection_by_another_process(files):
 async def test_a_reader_that_races_collection_reads_all_or_is_refused(files):
     async def read(revision, text):
         try:
-            async with files._store.reading(revision):
+            async with internals.store(files).reading(revision):
                 assert revision in kept(files.path)
                 await collecting
                 assert await files.fs.at(revision).read_text("f") == text
@@ -152,11 +153,11 @@ async def test_a_lease_keeps_revisions_chunks_and_aliases_until_it_expires(files
         chunks.stage(db, leases.acquire(db, 2, 1000), [staged])
         db.execute("INSERT INTO aliases VALUES (98, 1, 1), (99, 1, 3)")
 
-    await files._store.write(crashed_replica)
+    await internals.store(files).write(crashed_replica)
     await files.gc(keep=0)
     assert kept(files.path) == [2, 3, 4]
     assert sql(files.path, "SELECT id FROM aliases") == [(99,)]
-    assert await files._store.read(lambda db: chunks.get(db, staged.hash)) == staged
+    assert await internals.store(files).read(lambda db: chunks.get(db, staged.hash)) == staged
     sql(files.path, "UPDATE leases SET expires_ns = 0")
     await files.gc(keep=0)
     assert kept(files.path) == [4]
@@ -164,7 +165,7 @@ async def test_a_lease_keeps_revisions_chunks_and_aliases_until_it_expires(files
 
 
 async def test_own_leases_are_renewed_first_with_their_newest_floors(files):
-    async with files._store.lease() as lease:
+    async with internals.store(files).lease() as lease:
         await rewrite(files, 3)
         lease.floor = 2
         sql(files.path, "UPDATE leases SET expires_ns = 0")

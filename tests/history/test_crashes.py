@@ -5,6 +5,7 @@ import random
 import sys
 
 from computer_host import Workspace
+from tests import internals
 from tests.history.trees import looks, size_on_disk, tree
 
 BUSY = """
@@ -50,6 +51,8 @@ async def test_a_killed_process_leaves_sound_files(files, tmp_path):
     for path in list(forks.glob("[0-9]*")):
         async with Workspace(path, backends=[]) as fork:
             assert (looks(await tree(fork)), await fork.check()) == (base, [])
-    await files._store.write(lambda db: db.execute("UPDATE leases SET expires_ns = 0").close())
+    await internals.store(files).write(
+        lambda db: db.execute("UPDATE leases SET expires_ns = 0").close()
+    )
     await files.gc(keep=0)
     assert size_on_disk(files) < 4 << 20

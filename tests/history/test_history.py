@@ -8,6 +8,7 @@ import pytest
 from computer_host import ComputerError, RevisionError, Workspace
 from computer_host._files import operations
 from computer_host._store.publish import Cause, record_exit
+from tests import internals
 from tests.history.trees import hard_link, tree
 
 
@@ -193,7 +194,7 @@ async def test_a_directory_that_was_merged_away_comes_back_under_a_new_id(files)
         operations.remove(edit, "d", True, False)
         edit.aliases[loser] = winner
 
-    await files._store.edit(merge, Cause("write", "merge"))
+    await internals.store(files).edit(merge, Cause("write", "merge"))
     await files.restore(2)
     assert await changed(files, 2) == []
     assert (await files.fs.stat("d")).id not in (loser, winner)
@@ -203,8 +204,10 @@ async def test_the_log_groups_revisions_into_steps_and_pages(files):
     command, background = Cause("command", "make", "id1"), Cause("background", "between")
     causes = [command, command, Cause("write", "mkdir x"), command, background, background]
     for number, cause in enumerate(causes):
-        await files._store.edit(lambda e, n=number: operations.mkdir(e, str(n), 0, 0), cause)
-    await files._store.write(lambda db: record_exit(db, "id1", 0, 2))
+        await internals.store(files).edit(
+            lambda e, n=number: operations.mkdir(e, str(n), 0, 0), cause
+        )
+    await internals.store(files).write(lambda db: record_exit(db, "id1", 0, 2))
     await files.restore(1)
     steps = await files.log()
     assert [(s.revision_before, s.revision, s.kind, s.summary, s.exit_code) for s in steps] == [
@@ -226,7 +229,7 @@ async def test_work_does_not_grow_with_the_tree(files):
     async def instructions():
         """How many instructions SQLite runs for one round of everything."""
         ticks = []
-        store = files._store
+        store = internals.store(files)
         for run in (store.read, store.write):
             await run(lambda db: db.set_progress_handler(lambda: ticks.append(1), 1))
         await files.snapshot("s", replace=True)
@@ -241,7 +244,7 @@ async def test_work_does_not_grow_with_the_tree(files):
 
     await write(files, "tree/f")
     small = await instructions()
-    await files._store.edit(
+    await internals.store(files).edit(
         lambda edit: [operations.write(edit, f"tree/{n}", b"", None) for n in range(3000)],
         Cause("write", "fill"),
     )

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from computer_host import RevisionError, Workspace
 from computer_host._store import collect
 from computer_protocol.tree import Kind
+from tests import internals
 from tests.history.trees import file_operations, is_under, looks, paths_of, perform, sql, tree
 
 pick = st.integers(0, 1000)
@@ -109,7 +110,7 @@ class Model:
 
     async def collect(self, number, pieces):
         """Collect under a lease, and stop part of the way as a crash would."""
-        floor, store = self.kept(number), self.ws._store
+        floor, store = self.kept(number), internals.store(self.ws)
         async with store.reading(floor):
             work = collect.Pass(max(self.trees), 0)
             for _ in range(pieces):

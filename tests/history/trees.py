@@ -14,6 +14,7 @@ from computer_host._store.revisions import resolve_or_head
 from computer_host._store.view import View
 from computer_protocol.content import Layout
 from computer_protocol.tree import ROOT, Kind
+from tests import internals
 
 
 class Item(NamedTuple):
@@ -40,7 +41,7 @@ async def tree(ws, at=None):
                 todo.append((f"{path}/{os.fsdecode(name)}", view.node(child)))
         return found
 
-    return await ws._store.read(walk)
+    return await internals.store(ws).read(walk)
 
 
 def looks(items):
@@ -60,7 +61,7 @@ async def hard_link(ws, source, path):
             raise FileExistsError(path)
         operations.attach(edit, found, node.id)
 
-    await ws._store.edit(link, Cause("write", "link"))
+    await internals.store(ws).edit(link, Cause("write", "link"))
 
 
 def sql(path, *statements):

@@ -13,6 +13,7 @@ import computer_host
 from computer_host import StoreError, Workspace
 from computer_host._store.records import Records
 from computer_host.repl import CellResult, Repl
+from tests import internals
 from tests.repl.support import pretend_upgrade, value
 from tests.support import eventually
 
@@ -162,11 +163,12 @@ HOST = """
 import asyncio, sys
 from computer_host import Workspace
 from computer_host.repl import Repl
+from tests import internals
 
 async def main():
     async with Workspace(sys.argv[1], backends=[]) as ws, Repl(ws, grants={"fs": ws.fs}) as repl:
         await repl.eval("let n = 1")
-        print(repl._heap._worker._process.pid, flush=True)
+        print(internals.repl_worker_pid(repl), flush=True)
         await repl.eval("n = 2; await fs.appendFile('effects', 'x'); for (;;);", timeout=100)
 
 asyncio.run(main())
@@ -182,7 +184,12 @@ def is_running(pid):
 
 async def test_a_host_killed_in_mid_cell_loses_only_that_cell(files):
     host = await asyncio.create_subprocess_exec(
-        sys.executable, "-c", HOST, files.path, stdout=asyncio.subprocess.PIPE
+        sys.executable,
+        "-c",
+        HOST,
+        files.path,
+        stdout=asyncio.subprocess.PIPE,
+        cwd=Path(__file__).parents[2],
     )
     try:
         worker = int(await host.stdout.readline())
@@ -199,7 +206,7 @@ async def test_a_host_killed_in_mid_cell_loses_only_that_cell(files):
 
 
 async def test_a_killed_worker_fails_only_the_cell_that_it_was_running(repl):
-    repl.grant("crash", lambda: os.kill(repl._heap._worker._process.pid, signal.SIGKILL))
+    repl.grant("crash", lambda: os.kill(internals.repl_worker_pid(repl), signal.SIGKILL))
     await value(repl, "let n = 1")
     assert "killed by signal 9" in (await repl.eval("n = 2; await crash()")).error.message
     assert await value(repl, "n") == 1
