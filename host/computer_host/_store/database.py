@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 _LOCK_WAIT = 60.0
 _LARGEST_GROUP = 256
+_open: list[str] = []
 
 
 @dataclass
@@ -63,6 +64,7 @@ class Database:
 
     async def open(self) -> None:
         self._check_location()
+        _open.append(self.path)
         try:
             await self._writer.open()
             await self._run(self._writer, self._prepare)
@@ -78,6 +80,7 @@ class Database:
             self._closed = True
             await self._reader.close()
             await self._writer.close()
+            _open.remove(self.path)
 
     async def read(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Run `work` on one consistent state of the file."""
@@ -178,6 +181,12 @@ class Database:
         else:
             return
         raise StoreError(f"cannot open the workspace {self.path}: {problem}")
+
+
+def open_inodes() -> set[tuple[int, int]]:
+    """The device and inode of each file that SQLite has open for a workspace in this process."""
+    paths = [path + suffix for path in _open for suffix in ("", "-wal", "-shm")]
+    return {(each.st_dev, each.st_ino) for each in map(os.stat, filter(os.path.exists, paths))}
 
 
 def explain(error: sqlite3.Error, path: str) -> StoreError:

@@ -4,20 +4,16 @@ import asyncio
 import contextlib
 import errno
 import os
-import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Final, TypeAlias
+from typing import Any, Final, TypeAlias
 
 from computer_protocol import limits
 
-from .._common.errors import StoreError
 from .._common.results import Skipped
 from .._files.paths import PathArg, fail
-
-if TYPE_CHECKING:
-    from ..fs.filesystem import FileSystem
+from .._store.database import open_inodes
 
 OWN_FILE: Final = "it is an open workspace's own file"
 OUTSIDE_LINK: Final = "it is a symlink that points outside the destination"
@@ -98,22 +94,8 @@ class OwnFiles:
     A transfer never opens these: closing any descriptor of one would drop SQLite's locks on it.
     """
 
-    _workspaces: ClassVar[dict[int, "weakref.ref[FileSystem]"]] = {}
-
     def __init__(self) -> None:
-        self._inodes = set()
-        for reference in self._workspaces.copy().values():
-            if (files := reference()) is None:
-                continue
-            for suffix in "", "-wal", "-shm":
-                with contextlib.suppress(OSError, StoreError):  # It may be closed.
-                    status = os.stat(files._store().path + suffix)
-                    self._inodes.add((status.st_dev, status.st_ino))
-
-    @classmethod
-    def register(cls, files: "FileSystem") -> None:
-        key = id(files)
-        cls._workspaces[key] = weakref.ref(files, lambda _: cls._workspaces.pop(key, None))
+        self._inodes = open_inodes()
 
     def __contains__(self, status: os.stat_result) -> bool:
         return (status.st_dev, status.st_ino) in self._inodes

@@ -11,7 +11,6 @@ from .._files.paths import PathArg
 from .._files.stat import Stat
 from .._store.edit import Edit
 from .._store.publish import Cause
-from .._store.store import Store
 from .._transfer.common import OwnFiles, ProgressHandler, Transfer
 from .view import FileView
 from .watch import Watch
@@ -19,10 +18,6 @@ from .watch import Watch
 
 class FileSystem(FileView):
     """The workspace's files. Relative paths start at /workspace."""
-
-    def __init__(self, store: Callable[[], Store]) -> None:
-        super().__init__(store)
-        OwnFiles.register(self)
 
     def at(self, revision: int | str) -> FileView:
         """The files as they were at a kept revision or a snapshot, to read."""
