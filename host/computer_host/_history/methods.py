@@ -179,7 +179,7 @@ class History(ABC):
 
     async def check(self) -> list[str]:
         """Read the whole file, and describe each problem in it. Empty when it is sound."""
-        return await self._open_store().database.read_aside(check)
+        return await asyncio.to_thread(self._open_store().database.read_blocking, check)
 
     async def gc(self, keep: Duration | None = None) -> Collected:
         """Drop history older than `keep`, by default the retention, and free its space now."""

@@ -11,7 +11,9 @@ import sqlite3
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from threading import Thread
 from typing import Any, TypeVar, cast
+from urllib.parse import quote
 
 import aiosqlite
 
@@ -34,30 +36,29 @@ class _Write:
     error: Exception | None = None
 
 
-class _Worker:
-    """A connection and its thread. aiosqlite has no public way to run a function there."""
+class _Connection(sqlite3.Connection):
+    def executescript(self, script: Any, /) -> Any:
+        """aiosqlite calls this on its thread. Here a script is a function of the connection."""
+        script(self)
 
-    def __init__(self, path: str) -> None:
-        self._connection = aiosqlite.connect(path, isolation_level=None, timeout=_LOCK_WAIT)
-        # A workspace that is left open must not keep the interpreter from exiting.
-        self._connection._thread.daemon = True
 
-    async def open(self) -> None:
-        await self._connection
-
-    async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        connection = self._connection
-        return cast(T, await connection._execute(work, connection._conn))  # type: ignore[no-untyped-call]
-
-    async def close(self) -> None:
-        await self._connection.close()
+async def _start(connect: Callable[[], sqlite3.Connection]) -> aiosqlite.Connection:
+    # A workspace that is left open must not keep the interpreter from exiting. A thread is a
+    # daemon if the thread that creates it is one, so that is where aiosqlite creates its own.
+    created: list[aiosqlite.Connection] = []
+    creator = Thread(target=lambda: created.append(aiosqlite.Connection(connect, 1)), daemon=True)
+    creator.start()
+    creator.join()
+    return await created[0]
 
 
 class Database:
+    _writer: aiosqlite.Connection
+    _reader: aiosqlite.Connection
+
     def __init__(self, path: str) -> None:
         self.path = path
-        self._writer = _Worker(path)
-        self._reader = _Worker(path)
+        self._connections = contextlib.AsyncExitStack()
         self._queue: deque[_Write] = deque()
         self._durable = True
         self._closed = False
@@ -65,10 +66,13 @@ class Database:
     async def open(self) -> None:
         self._check_location()
         _open.append(self.path)
+        self._connections.callback(_open.remove, self.path)
         try:
-            await self._writer.open()
+            self._writer = await _start(lambda: connect(self.path, "rwc"))
+            self._connections.push_async_callback(self._writer.close)
             await self._run(self._writer, self._prepare)
-            await self._reader.open()
+            self._reader = await _start(lambda: connect(self.path, "rw"))
+            self._connections.push_async_callback(self._reader.close)
         except BaseException as error:
             await self.close()
             if isinstance(error, sqlite3.Error):
@@ -76,26 +80,20 @@ class Database:
             raise
 
     async def close(self) -> None:
-        if not self._closed:
-            self._closed = True
-            await self._reader.close()
-            await self._writer.close()
-            _open.remove(self.path)
+        self._closed = True
+        await self._connections.aclose()
 
     async def read(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Run `work` on one consistent state of the file."""
         return await self._run(self._reader, lambda db: _in_transaction(db, work))
 
-    async def read_aside(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        """`read` on a connection of its own, for long work that must not hold up other reads."""
-        worker = _Worker(self.path)
+    def read_blocking(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """`read`, on the calling thread and on a connection of its own. It waits for no writer."""
         try:
-            await worker.open()
-            return await self._run(worker, lambda db: _in_transaction(db, work))
+            with contextlib.closing(connect(self.path, "ro")) as db:
+                return _in_transaction(db, work)
         except sqlite3.Error as error:
             raise explain(error, self.path) from error
-        finally:
-            await worker.close()
 
     async def write(self, work: Callable[[sqlite3.Connection], T], *, durable: bool = True) -> T:
         """Run `work` atomically. Unless `durable`, a power cut may undo it."""
@@ -112,11 +110,15 @@ class Database:
         """Run `work` on the writing connection, outside any transaction."""
         return await self._run(self._writer, work)
 
-    async def _run(self, worker: _Worker, work: Callable[[sqlite3.Connection], T]) -> T:
+    async def _run(
+        self, worker: aiosqlite.Connection, work: Callable[[sqlite3.Connection], T]
+    ) -> T:
         if self._closed:
             raise StoreError(f"the workspace {self.path} is closed")
+        results: list[T] = []
         try:
-            return await worker.run(work)
+            await worker.executescript(cast(str, lambda db: results.append(work(db))))
+            return results.pop()
         except sqlite3.Error as error:
             raise explain(error, self.path) from error
 
@@ -181,6 +183,11 @@ class Database:
         else:
             return
         raise StoreError(f"cannot open the workspace {self.path}: {problem}")
+
+
+def connect(path: str, mode: str) -> sqlite3.Connection:
+    address = f"file:{quote(os.fsencode(path))}?mode={mode}"
+    return _Connection(address, uri=True, isolation_level=None, timeout=_LOCK_WAIT)
 
 
 def open_inodes() -> set[tuple[int, int]]:

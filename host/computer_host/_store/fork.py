@@ -13,7 +13,7 @@ from contextlib import closing
 from urllib.parse import quote
 
 from . import collect, conflicts, leases, versions
-from .database import explain
+from .database import connect, explain
 from .revisions import resolve
 from .schema import LIVE
 from .view import read_head
@@ -33,7 +33,7 @@ def fork(source: str, target: str, revision: int | None, abandoned: threading.Ev
         with tempfile.TemporaryDirectory(prefix=".fork-", dir=folder) as scratch:
             draft = os.path.join(scratch, "draft")
             with _connect(source, "ro", abandoned) as db:
-                db.execute("VACUUM INTO ?", (_uri(draft, "rwc"),))
+                db.execute("VACUUM INTO ?", (f"file:{quote(os.fsencode(draft))}",))
             with _connect(draft, "rw", abandoned) as db:
                 head = _detach(db, revision)
             os.chmod(draft, mode)
@@ -93,13 +93,9 @@ def _claim(draft: str, target: str) -> None:
 
 
 def _connect(path: str, mode: str, abandoned: threading.Event) -> "closing[sqlite3.Connection]":
-    db = sqlite3.connect(_uri(path, mode), uri=True, isolation_level=None, timeout=60)
+    db = connect(path, mode)
     db.set_progress_handler(abandoned.is_set, 10_000)
     return closing(db)
-
-
-def _uri(path: str, mode: str) -> str:
-    return f"file:{quote(os.fsencode(path))}?mode={mode}"
 
 
 def _flush(path: str) -> None:

@@ -5,12 +5,10 @@ Nothing is queued: the history is the queue, and a lease keeps the part that is 
 
 import asyncio
 import contextlib
-import sqlite3
 import weakref
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 from .._common.errors import StoreError
@@ -18,7 +16,7 @@ from .._files.paths import PathArg, resolve, shown
 from .._store import revisions
 from .._store.diff import Change, changes
 from .._store.store import Store
-from .._store.view import View, read_head
+from .._store.view import Transaction, View, read_head
 
 _REVISIONS_AT_ONCE = 64
 
@@ -59,16 +57,12 @@ class Watch:
         self._backlog = backlog
         self._unread: deque[WatchedChange] = deque()
         self._closed = asyncio.Event()
-        # The start is fixed before this returns, and so cannot be awaited. With a write-ahead
-        # log the read waits for no writer.
-        address = f"{Path(self._store.path).as_uri()}?mode=ro"
-        try:
-            with contextlib.closing(sqlite3.connect(address, uri=True)) as db:
-                db.execute("BEGIN")
-                start = read_head(db).revision if since is None else revisions.resolve(db, since)
-                self._path = shown(resolve(View(db), path).names)
-        except sqlite3.Error as error:
-            raise StoreError(f"{self._store.path}: {error}") from error
+
+        def begin(db: Transaction) -> tuple[int, str]:
+            return revisions.resolve_or_head(db, since), shown(resolve(View(db), path).names)
+
+        # The start is fixed before this returns, and so cannot be awaited.
+        start, self._path = self._store.database.read_blocking(begin)
         self._position = _Position(start)
         self._hold()
 
@@ -117,9 +111,7 @@ class Watch:
                 if not news.cancel():
                     news.exception()  # The next read meets the same error.
 
-    def _read(
-        self, db: sqlite3.Connection, since: int
-    ) -> tuple[int, int, list[WatchedChange] | None]:
+    def _read(self, db: Transaction, since: int) -> tuple[int, int, list[WatchedChange] | None]:
         """The head, the revision reached, and the changes on the way unless they are missed."""
         head, reached = read_head(db).revision, since
         if head - since > self._backlog or not revisions.is_kept(db, since):
