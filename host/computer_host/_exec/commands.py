@@ -5,7 +5,6 @@ import logging
 import os
 import secrets
 import shlex
-import sqlite3
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -16,7 +15,7 @@ from .._files.paths import PathArg
 from .._store import conflicts
 from .._store.publish import record_exit
 from .._store.store import Store
-from .._store.view import read_head
+from .._store.view import Transaction, read_head
 from ..fs.filesystem import FileSystem
 from .backend import Backend, Execution, Request, Runner
 from .process import OutputLog, Process, check_terminal_size
@@ -89,7 +88,7 @@ class Commands:
     async def _result(self, exec_id: str, execution: Execution, output: OutputLog) -> ExecResult:
         before = execution.revision_before
 
-        def aftermath(db: sqlite3.Connection) -> tuple[int, list[Conflict]]:
+        def aftermath(db: Transaction) -> tuple[int, list[Conflict]]:
             head = read_head(db).revision
             return head, conflicts.between(db, before, head) if head > before else []
 

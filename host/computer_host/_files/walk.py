@@ -1,6 +1,5 @@
 """Reads a whole tree of one revision, depth first and by name, a bounded batch at a time."""
 
-import sqlite3
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass, field
@@ -11,24 +10,12 @@ from computer_protocol.tree import Kind, Node
 
 from .._common.errors import StoreError
 from .._store import chunks
-from .._store.schema import LIVE
 from .._store.store import Store
-from .._store.view import NODE_COLUMNS, View, node_from
+from .._store.view import Transaction, View
 from .ingest import BATCH
 from .paths import shown
 
 _PAGE = 2000
-_PAGE_QUERY = f"""
-SELECT {NODE_COLUMNS}, e.name FROM (
-    SELECT name, node FROM entries WHERE parent = ?1 AND died = {LIVE} AND name > ?3 AND +born <= ?2
-    UNION ALL
-    SELECT name, node FROM entries
-    WHERE parent = ?1 AND died > ?2 AND +died < {LIVE} AND name > ?3 AND +born <= ?2
-    ORDER BY name LIMIT {_PAGE}
-) e CROSS JOIN nodes n
-ON n.id = e.node AND n.died = (SELECT min(died) FROM nodes WHERE id = e.node AND died > ?2)
-ORDER BY e.name
-"""
 
 
 class Selector(Protocol):
@@ -76,7 +63,7 @@ async def walk(
     """
     levels = [_Level(top, selector)]
 
-    def advance(db: sqlite3.Connection) -> list[Item]:
+    def advance(db: Transaction) -> list[Item]:
         items = []
         for _ in range(_PAGE):
             if not levels:
@@ -94,11 +81,10 @@ async def walk(
             elif level.after is None:
                 levels.pop()
             else:
+                view = View(db, revision)
                 if on_entering and not level.after:
-                    view = View(db, revision)
                     level.selector = on_entering(view, level.directory, level.selector)
-                rows = db.execute(_PAGE_QUERY, (level.directory.node.id, revision, level.after))
-                level.page.extend((row[7], node_from(row)) for row in rows)
+                level.page.extend(view.page(level.directory.node.id, level.after, _PAGE))
                 level.after = level.page[-1][0] if len(level.page) == _PAGE else None
         return items
 
@@ -111,7 +97,7 @@ async def contents(store: Store, items: list[Item]) -> AsyncIterator[list[Part]]
     """The items' parts in order, about BATCH bytes at a time."""
     todo = _extents(items)
 
-    def advance(db: sqlite3.Connection) -> list[Part]:
+    def advance(db: Transaction) -> list[Part]:
         parts, size = [], 0
         for item, chunk_hash, length, last in todo:
             if chunk_hash == HOLE:

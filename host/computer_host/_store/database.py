@@ -22,6 +22,8 @@ from . import schema, space
 
 T = TypeVar("T")
 
+SQLITE_VERSION = sqlite3.sqlite_version
+
 _LOCK_WAIT = 60.0
 _LARGEST_GROUP = 256
 _open: list[str] = []

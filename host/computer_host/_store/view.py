@@ -13,6 +13,7 @@ Transaction: TypeAlias = sqlite3.Connection
 
 HEAD: Final = LIVE - 1
 NODE_COLUMNS: Final = "n.id, n.kind, n.mode, n.mtime_ns, n.size, n.content, n.links"
+_VERSION: Final = "(SELECT min(died) FROM nodes WHERE id = e.node AND died > ?2)"
 _KINDS: Final = {kind.value: kind for kind in Kind}
 
 
@@ -78,11 +79,7 @@ class View:
 
     def listing(self, parent: int) -> list[tuple[bytes, Node]]:
         """A directory's names with their nodes, sorted by name."""
-        version = (
-            LIVE
-            if self.revision == HEAD
-            else "(SELECT min(died) FROM nodes WHERE id = e.node AND died > ?2)"
-        )
+        version = LIVE if self.revision == HEAD else _VERSION
         rows = self.db.execute(
             f"SELECT {NODE_COLUMNS}, e.name FROM entries e "
             f"CROSS JOIN nodes n ON n.id = e.node AND n.died = {version} "
@@ -90,6 +87,17 @@ class View:
             (parent, self.revision),
         )
         return sorted(((row[7], node_from(row)) for row in rows), key=lambda pair: pair[0])
+
+    def page(self, parent: int, after: bytes, limit: int) -> list[tuple[bytes, Node]]:
+        """Part of `listing`: the first `limit` names that sort after `after`."""
+        names = "SELECT name, node FROM entries WHERE parent = ?1 AND name > ?3 AND +born <= ?2"
+        rows = self.db.execute(
+            f"SELECT {NODE_COLUMNS}, e.name FROM ({names} AND died = {LIVE} UNION ALL "
+            f"{names} AND died > ?2 AND +died < {LIVE} ORDER BY name LIMIT ?4) e "
+            f"CROSS JOIN nodes n ON n.id = e.node AND n.died = {_VERSION} ORDER BY e.name",
+            (parent, self.revision, after, limit),
+        )
+        return [(row[7], node_from(row)) for row in rows]
 
     def places(self, node_id: int) -> list[Place]:
         """Every (parent, name) that the node has."""

@@ -5,7 +5,6 @@ import importlib.util
 import os
 import platform
 import shutil
-import sqlite3
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from typing import Literal
 import click
 
 from .. import ComputerError, Workspace, backends
+from .._store.database import SQLITE_VERSION
 from .common import counted, json_option, print_json, printable, with_workspace
 
 _TRIAL_LIMIT = 60.0
@@ -82,7 +82,7 @@ async def _try_files(path: str) -> _Finding:
         problem = str(error)
     if problem:
         return _Finding("files", False, True, problem, "set TMPDIR to a local disk that has room")
-    versions = f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"
+    versions = f"Python {platform.python_version()}, SQLite {SQLITE_VERSION}"
     return _Finding("files", True, True, versions)
 
 

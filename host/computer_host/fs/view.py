@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import errno
 import os
-import sqlite3
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
 from itertools import islice
 from typing import BinaryIO, TypeVar
@@ -24,7 +23,7 @@ from .._files.stat import Stat, stat_of
 from .._files.walk import Item, contents, walk
 from .._store import chunks, revisions
 from .._store.store import Store
-from .._store.view import HEAD, View
+from .._store.view import HEAD, Transaction, View
 from .._transfer.common import OwnFiles, ProgressHandler, Transfer
 
 T = TypeVar("T")
@@ -264,9 +263,7 @@ def _take(matches: Iterator[Match]) -> list[Match]:
     return list(islice(matches, _MATCHES_AT_ONCE))
 
 
-def _read_range(
-    db: sqlite3.Connection, path: PathArg, layout: Layout, start: int, end: int
-) -> bytes:
+def _read_range(db: Transaction, path: PathArg, layout: Layout, start: int, end: int) -> bytes:
     try:
         return chunks.read_range(db, layout, start, end)
     except StoreError as error:
