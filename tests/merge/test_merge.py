@@ -52,6 +52,9 @@ ONE_FILE_OR_NAME = [
 AGAINST_A_DELETE = [
     ("f=0", "rm f", "write f 2", "f=2", ""),
     ("f=0", "write f 1", "rm f", "f=1", ""),
+    ("d-wal=0", "rm d-wal", "write d-wal 2", "", "name d-wal=2"),
+    ("d-journal=0", "write d-journal 1", "rm d-journal", "", "name d-journal=1"),
+    ("d-wal=0", "rm d-wal; write d-wal 1", "write d-wal 2", "d-wal=1", "name d-wal=2"),
     ("d/ d/e/ d/e/f=0 d/g=0", "rm d", "write d/e/f 2", "d/ d/e/ d/e/f=2", ""),
     ("d/ d/e/ d/e/f=0 d/g=0", "write d/e/f 1", "rm d", "d/ d/e/ d/e/f=1", ""),
     ("d/ d/e/", "rm d", "write d/e/f 2", "d/ d/e/ d/e/f=2", ""),

@@ -10,7 +10,7 @@ import os
 import time
 from dataclasses import dataclass
 
-from computer_protocol.tree import CONTENT, Kind, clamp_time
+from computer_protocol.tree import CONTENT, Kind, clamp_time, is_database_journal
 
 from ..linux import RENAME_NOREPLACE
 from ..replica.cache import Cache
@@ -85,7 +85,7 @@ class Displaced:
 
     def _put_back(self, held: _Held) -> bool:
         """Return a removed file to its path, making again any directory that went with it."""
-        if not held.home:
+        if not held.home or is_database_journal(held.home[-1]):
             return False
         (*folders, name), held.home = held.home, None
         fd = os.dup(self._disk.root_fd)

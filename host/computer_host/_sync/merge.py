@@ -27,6 +27,7 @@ from computer_protocol.tree import (
     Node,
     NodeChange,
     Place,
+    is_database_journal,
 )
 
 from .._common.results import ConflictKind
@@ -166,11 +167,11 @@ class _Merger:
             elif node_id in self.beaten:
                 continue
             elif node_id in self.edited:
-                self._put_back(node_id, yielding=False)
+                self._keep_file(node, yielding=False)
             elif node_id in self.left:
                 belief = self.beliefs.get(node_id)
                 if belief is None or digest(node.content) != belief.base:
-                    self._put_back(node_id, yielding=True)
+                    self._keep_file(node, yielding=True)
                 elif belief.links:  # Each side removed a name, and counted on the other name.
                     self.lost.append(_Lost("name", node, self.left[node_id]))
         for node_id in self.unsettled:
@@ -239,6 +240,15 @@ class _Merger:
         self.left.setdefault(loser, place)
         self.beaten[loser] = winner
         self.unsettled.append(loser)
+
+    def _keep_file(self, node: Node, *, yielding: bool) -> None:
+        """One side removed this file, and the other wrote to it."""
+        place = self._whereabouts(node.id)
+        if is_database_journal(place[1]):
+            self.lost.append(_Lost("name", node, place))
+            self.left[node.id], self.beaten[node.id] = place, 0  # It lost its name to nothing.
+        else:
+            self._put_back(node.id, yielding=yielding)
 
     def _put_back(self, node_id: int, *, yielding: bool) -> None:
         parent, name = self._whereabouts(node_id)
