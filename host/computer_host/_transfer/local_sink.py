@@ -13,9 +13,7 @@ import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from computer_protocol import limits
-from computer_protocol.chunking import hash_of
-from computer_protocol.content import HOLE, extents
+from computer_protocol.local_files import has_content
 from computer_protocol.tree import Kind, Node
 
 from .._files.paths import PathArg, fail
@@ -215,28 +213,6 @@ def _is_same(name: bytes, parent: int, old: os.stat_result, node: Node) -> bool:
     except PermissionError:
         return False
     try:
-        position = 0
-        for chunk_hash, length in extents(node.content):
-            if chunk_hash == HOLE:
-                if not _is_zeros(descriptor, position, position + length):
-                    return False
-            elif hash_of(os.pread(descriptor, length, position)) != chunk_hash:
-                return False
-            position += length
-        return True
+        return has_content(descriptor, node.content)
     finally:
         os.close(descriptor)
-
-
-def _is_zeros(descriptor: int, start: int, end: int) -> bool:
-    while start < end:
-        try:
-            start = os.lseek(descriptor, start, os.SEEK_DATA)
-        except OSError as error:
-            if error.errno == errno.ENXIO:
-                return True
-        length = max(0, min(limits.MIB, end - start))
-        if os.pread(descriptor, length, start) != bytes(length):
-            return False
-        start += length
-    return True
