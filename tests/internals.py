@@ -47,7 +47,9 @@ def abandon_daemon(ws):
 
 def tune(backend, **tuning):
     """Set timeouts or sizes that no public option does."""
-    backend._tuning = dataclasses.replace(backend._tuning, **tuning)
+    settings = backend._settings
+    tuned = dataclasses.replace(settings.tuning, **tuning)
+    backend._settings = dataclasses.replace(settings, tuning=tuned)
 
 
 def repl_worker_pid(repl):

@@ -1,7 +1,7 @@
 """What a workspace asks of a backend.
 
-A Backend is only settings, so many workspaces may share one. Each binds it to get a Runner,
-which holds whatever is started for that workspace.
+A Backend is only settings, so many workspaces may share one. Each asks it for a Runner, which
+holds whatever is started for that workspace. A runner gets frozen settings, never the backend.
 """
 
 from abc import ABC, abstractmethod
@@ -73,7 +73,10 @@ class Runner(ABC):
 
 
 class Backend(ABC):
-    """`description` tells a model what commands can do here."""
+    """The type of every backend. `description` tells a model what commands can do here.
+
+    Only this package implements it. For a new place, start computerd there and use RemoteBackend.
+    """
 
     def __init__(self, *, id: str, description: str) -> None:
         if not isinstance(id, str) or not id:
@@ -85,5 +88,5 @@ class Backend(ABC):
         return f"{type(self).__name__}(id={self.id!r})"
 
     @abstractmethod
-    def _bind(self, store: Store, fs: FileSystem) -> Runner:
-        """This backend's runner for one workspace. It starts nothing yet."""
+    def create_runner(self, store: Store, fs: FileSystem) -> Runner:
+        """A workspace calls this as it opens. It starts nothing yet."""

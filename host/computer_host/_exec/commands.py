@@ -30,7 +30,7 @@ class Commands:
 
     def __init__(self, store: Store, fs: FileSystem, backends: Sequence[Backend]) -> None:
         self._store = store
-        self._runners = {backend.id: backend._bind(store, fs) for backend in backends}
+        self._runners = {backend.id: backend.create_runner(store, fs) for backend in backends}
         self._running: dict[str, Process] = {}
         self._feeding: set[asyncio.Task[None]] = set()
 

@@ -12,16 +12,16 @@ import os
 import secrets
 import socket
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from .._common.durations import Duration
+from .._common.durations import Duration, seconds
 from .._common.errors import BackendError
 from .._common.root import ROOT_PATH
 from .._store.store import Store
 from .._sync.endpoint import Endpoint
 from .._sync.link import LinkDownError, Transport
 from .._sync.session import Daemon
-from .daemon import NO_COMPUTERD, DaemonBackend, Mount, check_image, check_mount
+from .daemon import NO_COMPUTERD, DaemonBackend, Env, Mount, check_image, check_mount
 from .engine import Image, ask, find_image
 from .limits import Limits
 from .log_tail import LogTail
@@ -55,12 +55,13 @@ class ContainerBackend(DaemonBackend):
         processes: int | None = 4096,
         idle_timeout: Duration | None = 900,
         run_args: Sequence[str] = (),
-        env: Mapping[str, str] | None = None,
+        env: Env = None,
         description: str | None = None,
     ) -> None:
         reach = "with network access" if network else "with no network"
         description = description or f"bash in a Linux container of the image {image}, {reach}"
-        super().__init__(id=id, description=description, env=env, idle_timeout=idle_timeout)
+        idle = None if idle_timeout is None else seconds(idle_timeout, "idle_timeout")
+        super().__init__(id, description, env, idle_timeout=idle)
         if isinstance(run_args, str):
             raise TypeError(f"run_args must be a list of arguments, not the string {run_args!r}")
         self.image = check_image(image)
@@ -83,12 +84,8 @@ class ContainerBackend(DaemonBackend):
             attempts = [[*grant, "--security-opt=apparmor=unconfined"]]
         else:
             attempts = [grant, []] if self.mount == "auto" and os.path.exists("/dev/fuse") else [[]]
-        try:
-            scratch = await asyncio.to_thread(Scratch)
-        except OSError as error:
-            raise BackendError(f"cannot make the socket's folder; set TMPDIR: {error}") from error
         options = [[*each, *common] for each in attempts]
-        container = _Container(image, self._limits, options, scratch)
+        container = _Container(image, self._limits, options, await asyncio.to_thread(Scratch))
         try:
             await container.start()
         except BaseException:

@@ -7,11 +7,11 @@ import logging
 import os
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from typing import Literal, TypeAlias, get_args
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias, get_args
 
 from computer_protocol import messages as m
 
-from .._common.durations import Duration, seconds
 from .._common.errors import BackendError, ComputerError, SyncError
 from .._common.results import Skipped
 from .._common.root import ROOT_PATH
@@ -24,6 +24,7 @@ from .._sync.session import Daemon, Session, Tuning
 from ..fs.filesystem import FileSystem
 
 Mount: TypeAlias = Literal["auto", "fuse", "shim"]
+Env: TypeAlias = Mapping[str, str] | None
 
 log = logging.getLogger("computer_host")
 
@@ -49,26 +50,24 @@ def check_image(image: str) -> str:
     return image
 
 
+@dataclass(frozen=True)
+class DaemonSettings:
+    id: str
+    launch: Callable[[Store], Awaitable[Daemon]]
+    env: Mapping[str, str]  # For every command.
+    idle_timeout: float | None = None  # With no work for this long, the daemon is stopped.
+    tuning: Tuning = field(default_factory=Tuning)
+    outlives_host: bool = False
+
+
 class DaemonBackend(Backend):
-    """`env` is given to every command. A daemon is stopped after `idle_timeout` with no work."""
-
-    _outlives_host = False
-
-    def __init__(
-        self,
-        *,
-        id: str,
-        description: str,
-        env: Mapping[str, str] | None,
-        idle_timeout: Duration | None = None,
-    ) -> None:
+    def __init__(self, id: str, description: str, env: Env, **settings: Any) -> None:
         super().__init__(id=id, description=description)
         self.env = dict(env or {})
-        self._tuning = Tuning()
-        self._idle_timeout = None if idle_timeout is None else seconds(idle_timeout, "idle_timeout")
+        self._settings = DaemonSettings(id, self._launch, self.env, **settings)
 
-    def _bind(self, store: Store, fs: FileSystem) -> Runner:
-        return DaemonRunner(self, store)
+    def create_runner(self, store: Store, fs: FileSystem) -> Runner:
+        return DaemonRunner(self._settings, store)
 
     @abstractmethod
     async def _launch(self, store: Store) -> Daemon:
@@ -91,10 +90,10 @@ class _Command(RemoteCommand):
 class DaemonRunner(Runner):
     """`forwards` holds the way to close each forwarded port that is open."""
 
-    def __init__(self, backend: DaemonBackend, store: Store) -> None:
+    def __init__(self, settings: DaemonSettings, store: Store) -> None:
         self.session: Session | None = None
         self.forwards: set[Callable[[], Awaitable[None]]] = set()
-        self._backend = backend
+        self._settings = settings
         self._store = store
         self._starting = asyncio.Lock()
         self._restarted = False
@@ -111,7 +110,7 @@ class DaemonRunner(Runner):
     async def start(self, request: Request, output: OutputLog) -> Execution:
         if request.input is not None:
             raise ValueError("input= is for the JavaScript backend: use stdin= for a command")
-        start = _start_message(request, self._backend.env)
+        start = _start_message(request, self._settings.env)
         command = _Command(request.id, start, request.summary, output)
         command.session = await self.follow(command)
         if failure := command.failure:
@@ -143,7 +142,7 @@ class DaemonRunner(Runner):
         return session
 
     async def attach(self, exec_id: str, output: OutputLog) -> Execution | None:
-        if self.session is None and not self._backend._outlives_host:
+        if self.session is None and not self._settings.outlives_host:
             return None
         command = _Command(exec_id[:128], None, "an attached command", output)
         command.session = await self.follow(command)
@@ -155,11 +154,11 @@ class DaemonRunner(Runner):
 
     async def _rejoin(self) -> None:
         """A daemon that is not ours may have run on, and have changes, since it was given up."""
-        if self._given_up or (self.session and self.session.error and self._backend._outlives_host):
+        if self._given_up or (self.session and self.session.error and self._settings.outlives_host):
             try:
                 await self._session()
             except BackendError as error:
-                raise SyncError(f"could not sync with {self._backend.id!r}: {error}") from error
+                raise SyncError(f"could not sync with {self._settings.id!r}: {error}") from error
 
     async def _sync(self, session: Session | None) -> tuple[Skipped, ...]:
         if session is None or session.error or session.welcome is None:
@@ -172,9 +171,9 @@ class DaemonRunner(Runner):
         try:
             outcome = await session.over_link(barrier)
         except BackendError as error:
-            raise SyncError(f"could not sync with {self._backend.id!r}: {error}") from error
+            raise SyncError(f"could not sync with {self._settings.id!r}: {error}") from error
         if outcome.error:
-            raise SyncError(f"changes in {self._backend.id!r} are not stored: {outcome.error}")
+            raise SyncError(f"changes in {self._settings.id!r} are not stored: {outcome.error}")
         return skipped_in(outcome)
 
     async def close(self) -> None:
@@ -218,15 +217,14 @@ class DaemonRunner(Runner):
             if self._closed:
                 raise BackendError("the workspace is closed")
             if (dead := self.session) and dead.error:
-                log.warning("replacing the daemon of %r: %s", self._backend.id, dead.error)
+                log.warning("replacing the daemon of %r: %s", self._settings.id, dead.error)
                 self.session = None
                 self._restarted |= dead.daemon.owned or dead.restarts > 0
                 self._given_up = None if dead.daemon.owned else dead.welcome
                 await dead.close()
             if self.session is None:
-                session = Session(
-                    await self._backend._launch(self._store), self._store, self._backend._tuning
-                )
+                daemon = await self._settings.launch(self._store)
+                session = Session(daemon, self._store, self._settings.tuning)
                 try:
                     await session.link()
                 except BaseException:
@@ -235,10 +233,8 @@ class DaemonRunner(Runner):
                 if self._given_up and session.welcome:
                     self._restarted |= self._given_up.incarnation != session.welcome.incarnation
                 self.session, self._given_up = session, None
-                if self._backend._idle_timeout is not None and not self._idling:
-                    self._idling = asyncio.create_task(
-                        self._stop_if_idle(self._backend._idle_timeout)
-                    )
+                if (idle := self._settings.idle_timeout) is not None and not self._idling:
+                    self._idling = asyncio.create_task(self._stop_if_idle(idle))
             return self.session
 
     @contextlib.contextmanager
@@ -265,7 +261,7 @@ class DaemonRunner(Runner):
                         self._restarted = True
                         await self.stop()
                 except ComputerError as error:
-                    log.warning("could not stop %r, which is idle: %s", self._backend.id, error)
+                    log.warning("could not stop %r, which is idle: %s", self._settings.id, error)
                     last_used = loop.time()
 
 

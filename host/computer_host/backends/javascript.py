@@ -19,6 +19,8 @@ _DESCRIPTION = (
 
 
 class _ModuleJob(Job):
+    engine, library = "javascript", "quickjs_rs"
+
     def prepare(self) -> None:
         command = self.request.command
         is_source = isinstance(command, str)
@@ -73,8 +75,6 @@ class JavaScriptBackend(LightBackend):
     `timeout` is for commands that give none of their own, and `memory` is in bytes.
     """
 
-    _engine = "javascript"
-    _library = "quickjs_rs"
     _job = _ModuleJob
 
     def __init__(

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import logging
 import os
 import secrets
@@ -17,10 +16,10 @@ from .._common.extras import require
 from .._files.paths import PathArg
 from .._store.store import Store
 from .._sync.link import LinkDownError, Transport
-from .._sync.session import Daemon
+from .._sync.session import Daemon, Tuning
 from .._sync.websocket import dial
 from . import pods
-from .daemon import DaemonBackend, Mount, check_image, check_mount
+from .daemon import DaemonBackend, Env, Mount, check_image, check_mount
 from .limits import Limits
 
 if TYPE_CHECKING:
@@ -57,15 +56,15 @@ class KubernetesBackend(DaemonBackend):
         idle_timeout: Duration | None = 900,
         kubeconfig: PathArg | None = None,
         context: str | None = None,
-        env: Mapping[str, str] | None = None,
+        env: Env = None,
         description: str | None = None,
     ) -> None:
         description = description or f"bash in a Linux container of the image {image}"
-        super().__init__(id=id, description=description, env=env, idle_timeout=idle_timeout)
+        tuning = Tuning(start_timeout=seconds(start_timeout, "start_timeout"))
+        idle = None if idle_timeout is None else seconds(idle_timeout, "idle_timeout")
+        super().__init__(id, description, env, idle_timeout=idle, tuning=tuning)
         if connect not in get_args(Connect):
-            raise ValueError(
-                f"connect must be 'auto', 'address' or 'port-forward', not {connect!r}"
-            )
+            raise ValueError(f"connect must be one of {get_args(Connect)}, not {connect!r}")
         if not isinstance(template, Mapping | None) or set(template or ()) - _TEMPLATE_KEYS:
             raise ValueError("template must be a pod's manifest: a dict with `metadata` and `spec`")
         self.image = check_image(image)
@@ -76,8 +75,6 @@ class KubernetesBackend(DaemonBackend):
         self._limits = Limits.parse(memory, cpus, None)
         self._kubeconfig = None if kubeconfig is None else os.fsdecode(kubeconfig)
         self._context = context
-        wait = seconds(start_timeout, "start_timeout")
-        self._tuning = dataclasses.replace(self._tuning, start_timeout=wait)
 
     async def _launch(self, store: Store) -> Daemon:
         require("kr8s", extra="kubernetes", error=BackendError)

@@ -3,6 +3,7 @@
 import asyncio
 import errno
 from abc import abstractmethod
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from .._common.durations import Duration, seconds
@@ -25,9 +26,15 @@ _LARGEST_INPUT = 32 << 20
 _HARMLESS_SIGNALS = (17, 18, 23, 28)  # CHLD, CONT, URG and WINCH end no process.
 
 
+@dataclass(frozen=True)
+class LightSettings:
+    id: str
+    timeout: float
+    memory: int
+    job: type["Job"]
+
+
 class LightBackend(Backend):
-    _engine: ClassVar[str]  # Its package under `engines`, which is also the name of its extra.
-    _library: ClassVar[str]
     _job: ClassVar[type["Job"]]
 
     def __init__(self, *, id: str, description: str, timeout: Duration, memory: int) -> None:
@@ -35,27 +42,30 @@ class LightBackend(Backend):
         self.timeout = seconds(timeout, "timeout")
         self.memory = checked_memory(memory)
 
-    def _bind(self, store: Store, fs: FileSystem) -> Runner:
-        return _Runner(self, store, fs)
+    def create_runner(self, store: Store, fs: FileSystem) -> Runner:
+        return _Runner(LightSettings(self.id, self.timeout, self.memory, self._job), store, fs)
 
 
 class Job(Execution):
     """One command. Set `reusable` once the worker is known to be waiting for another."""
 
+    engine: ClassVar[str]  # Its package under `_engines`, which is also the name of its extra.
+    library: ClassVar[str]
+
     def __init__(
-        self, backend: LightBackend, store: Store, request: Request, output: OutputLog, cwd: str
+        self, settings: LightSettings, store: Store, request: Request, output: OutputLog, cwd: str
     ) -> None:
         self.request = request
         self.output = output
         self.cwd = cwd
-        self.memory = backend.memory
-        self.timeout = backend.timeout if request.timeout is None else request.timeout
+        self.memory = settings.memory
+        self.timeout = settings.timeout if request.timeout is None else request.timeout
         self.stdin = bytearray()
         self.stdin_ended = asyncio.Event()
         if not request.stdin:
             self.stdin_ended.set()
         self.reusable = False
-        self._id = backend.id
+        self._id = settings.id
         self._files = CommandFiles(store, request)
         self._file_calls: set[asyncio.Task[Any]] = set()
         self._signal = 0
@@ -125,8 +135,8 @@ class Job(Execution):
 
 
 class _Runner(Runner):
-    def __init__(self, backend: LightBackend, store: Store, fs: FileSystem) -> None:
-        self._backend = backend
+    def __init__(self, settings: LightSettings, store: Store, fs: FileSystem) -> None:
+        self._settings = settings
         self._store = store
         self._fs = fs
         self._idle: list[Worker] = []
@@ -138,11 +148,11 @@ class _Runner(Runner):
 
     async def start(self, request: Request, output: OutputLog) -> Execution:
         if request.terminal:
-            raise BackendError(f"the backend {self._backend.id!r} has no terminal: leave out pty")
+            raise BackendError(f"the backend {self._settings.id!r} has no terminal: leave out pty")
         directory = await self._fs.stat("." if request.cwd is None else request.cwd)
         if directory.kind != "directory":
             raise paths.fail(errno.ENOTDIR, directory.path)
-        job = self._backend._job(self._backend, self._store, request, output, directory.path)
+        job = self._settings.job(self._settings, self._store, request, output, directory.path)
         job.revision_before = await self._store.revision()
         worker = await self._take()
         self._jobs.add(job)
@@ -170,8 +180,8 @@ class _Runner(Runner):
             if (worker := self._idle.pop()).alive:
                 return worker
             await worker.close()
-        require(self._backend._library, extra=self._backend._engine, error=BackendError)
-        worker = await Worker.start(self._backend._engine)
+        require(self._settings.job.library, extra=self._settings.job.engine, error=BackendError)
+        worker = await Worker.start(self._settings.job.engine)
         if self._closed:
             await worker.close()
             raise BackendError("the workspace was closed")

@@ -1,9 +1,7 @@
 """Runs commands in a computerd that something else started."""
 
 import asyncio
-import dataclasses
 import os
-from collections.abc import Mapping
 from ssl import SSLCertVerificationError, SSLContext, SSLError
 from typing import Any
 from urllib.parse import SplitResult, urlsplit
@@ -17,9 +15,9 @@ from .._common.errors import BackendError
 from .._store.store import Store
 from .._sync.endpoint import Endpoint
 from .._sync.link import LinkDownError, Transport
-from .._sync.session import Daemon
+from .._sync.session import Daemon, Tuning
 from .._sync.websocket import dial
-from .daemon import DaemonBackend
+from .daemon import DaemonBackend, Env
 
 _SCHEMES = {"ws": "ws", "wss": "wss", "http": "ws", "https": "wss"}
 _CLAIM_WAIT = 0.9  # Less than a session allows for any one try, so that ours is the error shown.
@@ -36,8 +34,6 @@ class RemoteBackend(DaemonBackend):
     `ssl` says whom to trust when dialling, or holds the certificate when listening.
     """
 
-    _outlives_host = True
-
     def __init__(
         self,
         url: str | None = None,
@@ -47,12 +43,13 @@ class RemoteBackend(DaemonBackend):
         id: str = "remote",
         ssl: SSLContext | None = None,
         connect_timeout: Duration = 30,
-        env: Mapping[str, str] | None = None,
+        env: Env = None,
         description: str | None = None,
     ) -> None:
-        super().__init__(
-            id=id, description=description or "bash on a remote Linux machine", env=env
-        )
+        description = description or "bash on a remote Linux machine"
+        wait = seconds(connect_timeout, "connect_timeout")
+        tuning = Tuning(start_timeout=wait, reconnect_timeout=wait)
+        super().__init__(id, description, env, tuning=tuning, outlives_host=True)
         check_secret(secret)
         if url is not None and listen is not None:
             raise ValueError("give a url to dial or an address to listen on, not both")
@@ -67,8 +64,6 @@ class RemoteBackend(DaemonBackend):
         self._secret = secret
         self._ssl = ssl
         self._endpoint = Endpoint(secret)
-        wait = seconds(connect_timeout, "connect_timeout")
-        self._tuning = dataclasses.replace(self._tuning, start_timeout=wait, reconnect_timeout=wait)
 
     @property
     def endpoint(self) -> Endpoint:

@@ -6,7 +6,6 @@ import os
 import secrets
 import signal
 import socket
-from collections.abc import Mapping
 
 from .._common.errors import BackendError
 from .._store.store import Store
@@ -14,7 +13,7 @@ from .._sync.link import Transport
 from .._sync.session import Daemon
 from . import bubblewrap
 from .bubblewrap import Binds
-from .daemon import DaemonBackend, Mount, check_mount
+from .daemon import DaemonBackend, Env, Mount, check_mount
 from .log_tail import LogTail
 from .scratch import Scratch
 
@@ -36,12 +35,12 @@ class SandboxBackend(DaemonBackend):
         network: bool = False,
         binds: Binds = (),
         writable_binds: Binds = (),
-        env: Mapping[str, str] | None = None,
+        env: Env = None,
         description: str | None = None,
     ) -> None:
         reach = "with network access" if network else "with no network"
         description = description or f"bash on Linux with the host's installed programs, {reach}"
-        super().__init__(id=id, description=description, env=env)
+        super().__init__(id, description, env)
         self.mount = check_mount(mount)
         self.network = network
         self._binds = [
@@ -52,10 +51,7 @@ class SandboxBackend(DaemonBackend):
     async def _launch(self, store: Store) -> Daemon:
         program = bubblewrap.find()
         await asyncio.to_thread(bubblewrap.cache_bytecode)
-        try:
-            scratch = await asyncio.to_thread(Scratch)
-        except OSError as error:
-            raise BackendError(f"cannot make the sandbox's root; set TMPDIR: {error}") from error
+        scratch = await asyncio.to_thread(Scratch)
         secret = secrets.token_urlsafe(32)
         ours, theirs = socket.socketpair()
         try:

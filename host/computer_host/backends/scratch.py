@@ -8,6 +8,8 @@ import subprocess
 import tempfile
 import threading
 
+from .._common.errors import BackendError
+
 _PREFIX = "computerd-sandbox-"
 
 
@@ -18,12 +20,15 @@ class Scratch:
         parent = "/var/tmp" if usable else tempfile.gettempdir()
         # What a crash left may be a million files, and a new sandbox should not wait for those.
         threading.Thread(target=_remove_abandoned, args=(parent,), daemon=True).start()
-        self._outer = tempfile.mkdtemp(prefix=_PREFIX, dir=parent)
-        self._lock = os.open(self._outer, os.O_RDONLY | os.O_DIRECTORY)
-        fcntl.flock(self._lock, fcntl.LOCK_EX)
-        # Commands may open up the inner directory, but never see the private one around it.
-        self.path = os.path.join(self._outer, "root")
-        os.mkdir(self.path)
+        try:
+            self._outer = tempfile.mkdtemp(prefix=_PREFIX, dir=parent)
+            self._lock = os.open(self._outer, os.O_RDONLY | os.O_DIRECTORY)
+            fcntl.flock(self._lock, fcntl.LOCK_EX)
+            # Commands may open up the inner directory, but never see the private one around it.
+            self.path = os.path.join(self._outer, "root")
+            os.mkdir(self.path)
+        except OSError as error:
+            raise BackendError(f"cannot create a scratch folder; set TMPDIR: {error}") from error
 
     def remove(self) -> None:
         lock, self._lock = self._lock, -1

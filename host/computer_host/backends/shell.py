@@ -19,6 +19,7 @@ _DESCRIPTION = (
 
 
 class _ShellJob(Job):
+    engine, library = "shell", "bashkit"
     _input_refused = False
 
     def prepare(self) -> None:
@@ -68,8 +69,6 @@ class ShellBackend(LightBackend):
     `timeout` is for commands that give none of their own, and `memory` is in bytes.
     """
 
-    _engine = "shell"
-    _library = "bashkit"
     _job = _ShellJob
 
     def __init__(
