@@ -41,7 +41,7 @@ class Daemon(ABC):
         """Raise an OSError if trying again may help, and a BackendError if it cannot."""
 
     @abstractmethod
-    async def obituary(self) -> str | None:
+    async def exit_report(self) -> str | None:
         """How it died, with its last log lines. None if it is, or may be, alive."""
 
     @abstractmethod
@@ -190,8 +190,8 @@ class Session:
                 if isinstance(error, StoreError) and not self.welcome:
                     raise
                 trouble = str(error) or "no answer"
-            if obituary := await self.daemon.obituary():
-                raise BackendError(obituary)
+            if report := await self.daemon.exit_report():
+                raise BackendError(report)
             await tries.failed(trouble)
 
     async def _greet(self) -> Link:

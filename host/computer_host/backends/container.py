@@ -165,7 +165,7 @@ class _Container(Daemon):
             await self._run()
         raise LinkDownError(self._log.after("it has not dialled the host's socket"))
 
-    async def obituary(self) -> str | None:
+    async def exit_report(self) -> str | None:
         if not self._log.reading.done():
             return None
         code, engine = await self._client.wait(), self._engine

@@ -153,7 +153,7 @@ class _Pod(Daemon):
                 relay.result()
             raise
 
-    async def obituary(self) -> str | None:
+    async def exit_report(self) -> str | None:
         return self._death and f"the pod {self.name} {self._death}"
 
     async def stop(self) -> None:

@@ -106,7 +106,7 @@ def _parse(url: str, default_path: str) -> SplitResult:
 class _Remote(Daemon):
     owned = False
 
-    async def obituary(self) -> str | None:
+    async def exit_report(self) -> str | None:
         return None
 
     async def stop(self) -> None:

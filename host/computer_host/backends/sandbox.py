@@ -114,7 +114,7 @@ class _Sandbox(Daemon):
             ours.close()
             raise
 
-    async def obituary(self) -> str | None:
+    async def exit_report(self) -> str | None:
         if not self._log.reading.done():
             return None
         return self._log.after(bubblewrap.explain_exit(await self.process.wait(), self._log.lines))
