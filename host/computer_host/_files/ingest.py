@@ -19,7 +19,7 @@ Data: TypeAlias = Bytes | Iterable[Bytes] | AsyncIterable[Bytes]
 BATCH = 4 * limits.MIB
 
 
-class Staging(contextlib.AsyncExitStack):
+class StagedChunks(contextlib.AsyncExitStack):
     """Holds new chunks until an edit uses them: a batch in `held`, and the rest in the file."""
 
     def __init__(self, store: Store) -> None:
@@ -44,7 +44,7 @@ class Staging(contextlib.AsyncExitStack):
         await self._store.write(lambda db: chunks.stage(db, lease, batch), durable=False)
 
 
-async def ingest(data: Data, staging: Staging, path: PathArg) -> bytes:
+async def ingest(data: Data, staging: StagedChunks, path: PathArg) -> bytes:
     """Stage `data`, and return the content that describes it."""
     chunker = Chunker()
     extents: list[content.Extent] = []

@@ -12,7 +12,7 @@ from computer_protocol.chunking import Chunk, expand
 from computer_protocol.errors import ProtocolError
 from computer_protocol.tree import ROOT, Kind, check_link_target, check_name
 
-from .chunks import UNWANTED
+from .chunks import GARBAGE
 from .schema import LIVE
 from .versions import count_runs
 from .view import read_head
@@ -47,7 +47,7 @@ _FILE_RULES = {
         AND NOT EXISTS (SELECT 1 FROM pins WHERE chunk = c.id)""",
     "chunks are pinned by lease {}, which has ended": f"""
         SELECT DISTINCT lease FROM pins
-        WHERE lease != {UNWANTED} AND lease NOT IN (SELECT id FROM leases)""",
+        WHERE lease != {GARBAGE} AND lease NOT IN (SELECT id FROM leases)""",
     "the snapshot {!r} names a revision that is not kept": """
         SELECT name FROM snapshots WHERE revision NOT IN (SELECT revision FROM revisions)""",
 }

@@ -16,7 +16,7 @@ from . import bulk
 from .schema import LIVE
 
 # Pins the chunks that collection has let go of, so that a large file's are deleted a few at a time.
-UNWANTED: Final = 0
+GARBAGE: Final = 0
 # A version's extents, in SQL. Only a file has any.
 FILE_CONTENT: Final = f"CASE kind WHEN {int(Kind.FILE)} THEN content ELSE x'' END"
 
@@ -26,7 +26,7 @@ class MissingChunkError(StoreError):
 
 
 def put(db: sqlite3.Connection, chunks: Iterable[Chunk]) -> None:
-    # Writing the same bytes again mends a damaged copy.
+    # Writing the same bytes again fixes a damaged copy.
     bulk.write(
         db,
         "INSERT INTO chunks (hash, size, data) VALUES {rows} ON CONFLICT (hash) "
@@ -149,14 +149,14 @@ def end_runs(db: sqlite3.Connection, owner: int, ended: Mapping[bytes, int]) -> 
     its = "owner = ?1 AND chunk = (SELECT id FROM chunks WHERE hash = ?2)"
     rows = [(owner, each, count) for each, count in ended.items()]
     db.executemany(
-        f"INSERT OR IGNORE INTO pins SELECT chunk, {UNWANTED} FROM uses WHERE {its} AND runs <= ?3",
+        f"INSERT OR IGNORE INTO pins SELECT chunk, {GARBAGE} FROM uses WHERE {its} AND runs <= ?3",
         rows,
     )
     db.executemany(f"DELETE FROM uses WHERE {its} AND runs <= ?3", rows)
     db.executemany(f"UPDATE uses SET runs = runs - ?3 WHERE {its}", rows)
 
 
-def disuse(db: sqlite3.Connection, owner: int, hashes: Iterable[bytes]) -> None:
+def release(db: sqlite3.Connection, owner: int, hashes: Iterable[bytes]) -> None:
     """Record that an owner no longer uses these chunks, and delete those that nothing keeps."""
     rows = [(owner, each) for each in hashes]
     db.executemany(

@@ -49,7 +49,7 @@ class Pass:
             "SELECT EXISTS (SELECT 1 FROM gaps) OR EXISTS (SELECT 1 FROM pins WHERE lease = ?)"
             " OR EXISTS (SELECT 1 FROM leases WHERE expires_ns < ?)"
             " OR (SELECT freelist_count FROM pragma_freelist_count) > ?",
-            (chunks.UNWANTED, time.time_ns(), _PAGES_AT_ONCE),
+            (chunks.GARBAGE, time.time_ns(), _PAGES_AT_ONCE),
         ).fetchone()
         return bool(unfinished or self._next_gap(db))
 
@@ -57,7 +57,7 @@ class Pass:
         """Do one piece of work, and more until `seconds` have passed. False if none was left."""
         deadline = time.monotonic() + seconds
         leases.release_expired(db)
-        while tidy(db) or self._open_gap(db) or shrink(db):
+        while delete_garbage(db) or self._open_gap(db) or vacuum(db):
             if time.monotonic() >= deadline:
                 return True
         return False
@@ -106,12 +106,12 @@ class Pass:
         return True
 
 
-def tidy(db: sqlite3.Connection) -> bool:
+def delete_garbage(db: sqlite3.Connection) -> bool:
     """Delete a little of what is already given up. False if there is none."""
-    return chunks.unpin(db, chunks.UNWANTED, _CHUNKS_AT_ONCE) or _sweep(db)
+    return chunks.unpin(db, chunks.GARBAGE, _CHUNKS_AT_ONCE) or _sweep(db)
 
 
-def shrink(db: sqlite3.Connection) -> bool:
+def vacuum(db: sqlite3.Connection) -> bool:
     """Give some free pages back to the disk. False if there are none to give."""
     before = pragma(db, "freelist_count")
     for _ in range(min(before, _PAGES_AT_ONCE)):  # sqlite3 stops this pragma after one page.

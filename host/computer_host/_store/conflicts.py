@@ -35,7 +35,7 @@ def record(
     assert conflict_id
     if version.kind is Kind.FILE:
         chunks.use(db, [(-conflict_id, replaced, version.content)], supplied)
-        chunks.disuse(db, -conflict_id, chunks_of(replaced).keys() - chunks_of(version.content))
+        chunks.release(db, -conflict_id, chunks_of(replaced).keys() - chunks_of(version.content))
 
 
 def between(db: sqlite3.Connection, after: int = -1, until: int = HEAD) -> list[Conflict]:
@@ -63,7 +63,7 @@ def find(db: sqlite3.Connection, conflict: Conflict | int) -> tuple[Conflict, No
 def forget(db: sqlite3.Connection, conflict_id: int) -> None:
     _, lost = find(db, conflict_id)
     if lost.kind is Kind.FILE:
-        chunks.disuse(db, -conflict_id, chunks_of(lost.content))
+        chunks.release(db, -conflict_id, chunks_of(lost.content))
     db.execute("DELETE FROM conflicts WHERE id = ?", (conflict_id,))
 
 

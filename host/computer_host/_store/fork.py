@@ -31,15 +31,15 @@ def fork(source: str, target: str, revision: int | None, abandoned: threading.Ev
     folder = os.path.dirname(target)
     try:
         with tempfile.TemporaryDirectory(prefix=".fork-", dir=folder) as scratch:
-            draft = os.path.join(scratch, "draft")
+            copy = os.path.join(scratch, "copy")
             with _connect(source, "ro", abandoned) as db:
-                db.execute("VACUUM INTO ?", (f"file:{quote(os.fsencode(draft))}",))
-            with _connect(draft, "rw", abandoned) as db:
-                head = _detach(db, revision)
-            os.chmod(draft, mode)
-            _flush(draft)
+                db.execute("VACUUM INTO ?", (f"file:{quote(os.fsencode(copy))}",))
+            with _connect(copy, "rw", abandoned) as db:
+                head = _separate(db, revision)
+            os.chmod(copy, mode)
+            _flush(copy)
             if not abandoned.is_set():
-                _claim(draft, target)
+                _claim(copy, target)
         _flush(folder)
     except sqlite3.Error as error:
         raise explain(error, target) from error
@@ -48,8 +48,8 @@ def fork(source: str, target: str, revision: int | None, abandoned: threading.Ev
     return head
 
 
-def _detach(db: sqlite3.Connection, revision: int | None) -> int:
-    db.execute("PRAGMA journal_mode = OFF")  # A draft that fails is thrown away.
+def _separate(db: sqlite3.Connection, revision: int | None) -> int:
+    db.execute("PRAGMA journal_mode = OFF")  # A copy that fails is thrown away.
     db.execute("PRAGMA secure_delete = ON")
     db.execute("BEGIN")
     db.execute("UPDATE meta SET value = ? WHERE key = 'workspace'", (secrets.token_hex(16),))
@@ -59,7 +59,7 @@ def _detach(db: sqlite3.Connection, revision: int | None) -> int:
     if revision is not None:
         _rewind(db, resolve(db, revision))
     # No gap may stay open: after a rewind, new revisions could come to lie in it.
-    while collect.tidy(db) or collect.shrink(db):
+    while collect.delete_garbage(db) or collect.vacuum(db):
         pass
     db.execute("COMMIT")
     return read_head(db).revision
@@ -81,15 +81,15 @@ def _rewind(db: sqlite3.Connection, revision: int) -> None:
         db.execute(f"DELETE FROM {table} WHERE revision > ?", (revision,))
 
 
-def _claim(draft: str, target: str) -> None:
-    """Give the draft its name, unless something has taken that meanwhile."""
+def _claim(copy: str, target: str) -> None:
+    """Give the copy its name, unless something has taken that meanwhile."""
     try:
-        os.link(draft, target)
+        os.link(copy, target)
     except OSError as error:
         if error.errno not in _NO_HARD_LINKS:
             raise
         open(target, "xb").close()
-        os.replace(draft, target)
+        os.replace(copy, target)
 
 
 def _connect(path: str, mode: str, abandoned: threading.Event) -> "closing[sqlite3.Connection]":

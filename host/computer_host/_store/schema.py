@@ -109,7 +109,7 @@ CREATE TABLE records (
 
 
 def prepare(db: sqlite3.Connection, path: str) -> None:
-    """Make an empty file a workspace. Refuse, untouched, a file that is something else."""
+    """Turn an empty file into a workspace. Refuse, untouched, a file that is something else."""
     # SQLite takes a one-byte file for an empty database, and would write over it.
     if os.path.getsize(path) == 1:
         raise StoreError(f"{path} is not a workspace file")

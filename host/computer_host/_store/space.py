@@ -12,18 +12,18 @@ from typing import NamedTuple
 _MARGIN = 8 << 20
 
 
-class Reach(NamedTuple):
-    """How far the database reaches, counting what is only in the log so far."""
+class Usage(NamedTuple):
+    """The size of the database, counting what is only in the log so far."""
 
     bytes: int
     used: int
     newest_chunk: int
 
 
-def measure(db: sqlite3.Connection) -> Reach:
+def measure(db: sqlite3.Connection) -> Usage:
     (newest_chunk,) = db.execute("SELECT coalesce(max(id), 0) FROM chunks").fetchone()
     pages, free, page = (pragma(db, name) for name in ("page_count", "freelist_count", "page_size"))
-    return Reach(pages * page, (pages - free) * page, newest_chunk)
+    return Usage(pages * page, (pages - free) * page, newest_chunk)
 
 
 def file_size(db: sqlite3.Connection) -> int:
@@ -36,15 +36,15 @@ def pragma(db: sqlite3.Connection, name: str) -> int:
 
 def truncate_log(db: sqlite3.Connection) -> None:
     """Empty the write-ahead log. Writers wait meanwhile, so it soon gives way to a reader."""
-    patience = pragma(db, "busy_timeout")
+    timeout = pragma(db, "busy_timeout")
     db.execute("PRAGMA busy_timeout = 100")
     try:
         db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
     finally:
-        db.execute(f"PRAGMA busy_timeout = {patience}")
+        db.execute(f"PRAGMA busy_timeout = {timeout}")
 
 
-def leaves_room(path: str, before: Reach, after: Reach) -> bool:
+def leaves_room(path: str, before: Usage, after: Usage) -> bool:
     """Whether a transaction that is about to commit may."""
     if after.newest_chunk <= before.newest_chunk:
         return True

@@ -1,4 +1,4 @@
-"""An open workspace file: edits of the head, leases, and word of new revisions."""
+"""An open workspace file: edits of the head, leases, and notice of new revisions."""
 
 import asyncio
 import contextlib

@@ -13,7 +13,7 @@ from computer_protocol.chunking import Chunk, compress, cut, hash_of
 from computer_protocol.tree import Kind, Node, clamp_time
 
 from .._files import operations
-from .._files.ingest import BATCH, Staging, check_size
+from .._files.ingest import BATCH, StagedChunks, check_size
 from .._files.paths import PathArg, fail, resolve, shown
 from .._store.edit import Edit
 from .._store.publish import Cause
@@ -65,7 +65,7 @@ async def upload(
     cause = Cause("write", f"upload {source.name} {os.fsdecode(path)}", secrets.token_hex(12))
     await store.read(lambda db: resolve(View(db), path))  # Fail before the long part.
     batches = _batches(source.arrivals(tally))
-    async with Staging(store) as staging, worker(batches.close) as start:
+    async with StagedChunks(store) as staging, worker(batches.close) as start:
         coming = start(next, batches, None)
         while batch := await coming:
             coming = start(next, batches, None)

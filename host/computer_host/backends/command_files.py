@@ -9,7 +9,7 @@ from computer_protocol.tree import Kind
 from .._engines.files import FileService, as_bytes
 from .._exec.backend import Request
 from .._files import operations, paths
-from .._files.ingest import Staging, ingest
+from .._files.ingest import StagedChunks, ingest
 from .._files.paths import PathArg
 from .._store import chunks
 from .._store.edit import Edit
@@ -65,7 +65,7 @@ class _Tree(FileSystem):
 
         store = self._store()
         before, kept, tail = await store.read(lambda db: split(View(db)))
-        async with Staging(store) as staging:
+        async with StagedChunks(store) as staging:
             added = await ingest(tail + data, staging, path)
             return await store.edit(join, self._cause, staging.held)
 

@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 from .._files import operations
 from .._files.ignore import Ignore
-from .._files.ingest import BATCH, Data, Staging, ingest
+from .._files.ingest import BATCH, Data, StagedChunks, ingest
 from .._files.paths import PathArg
 from .._files.stat import Stat
 from .._store.edit import Edit
@@ -40,7 +40,7 @@ class FileSystem(FileView):
             _check_mode(mode)
         if not (isinstance(data, bytes) and len(data) <= BATCH):  # Fail before the long part.
             await self._read(lambda view: operations.writable(Edit(view), path, exist_ok))
-        async with Staging(self._store()) as staging:
+        async with StagedChunks(self._store()) as staging:
             content = await ingest(data, staging, path)
 
             def write(edit: Edit) -> None:
@@ -142,7 +142,7 @@ class FileSystem(FileView):
         verb: str,
         subjects: list[PathArg],
         work: Callable[[Edit], None],
-        staging: Staging | None = None,
+        staging: StagedChunks | None = None,
     ) -> None:
         cause = self._cause_of(verb, subjects)
         try:
