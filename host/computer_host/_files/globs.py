@@ -3,7 +3,7 @@
 import fnmatch
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import TypeAlias
@@ -31,6 +31,12 @@ class Glob:
     @classmethod
     def without_braces(cls, pattern: str) -> "Glob":
         return cls(frozenset([_compile(_tokens(pattern))]))
+
+    def first_names(self) -> Iterator[str]:
+        """Regular expressions for the names that `select` treats unlike any other."""
+        for segments, _ in self.rests:
+            first = next(filter(None, segments[:2]), None)
+            yield first.pattern if first else ""
 
     def select(self, name: bytes, is_directory: bool) -> "tuple[bool, Glob | None]":
         text = os.fsdecode(name)

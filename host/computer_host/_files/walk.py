@@ -1,9 +1,9 @@
 """Reads a whole tree of one revision, depth first and by name, a bounded batch at a time."""
 
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from computer_protocol.content import HOLE, extents
 from computer_protocol.tree import Kind, Node
@@ -51,16 +51,9 @@ class _Level:
 
 
 async def walk(
-    store: Store,
-    revision: int,
-    top: Item,
-    selector: Selector,
-    on_entering: Callable[[View, Item, Any], Selector] | None = None,
+    store: Store, revision: int, top: Item, selector: Selector
 ) -> AsyncIterator[list[Item]]:
-    """The chosen items under the directory `top`. Links are not followed.
-
-    `on_entering` may give each directory a selector in place of the one that it came with.
-    """
+    """The chosen items under the directory `top`. Links are not followed."""
     levels = [_Level(top, selector)]
 
     def advance(db: Transaction) -> list[Item]:
@@ -82,8 +75,6 @@ async def walk(
                 levels.pop()
             else:
                 view = View(db, revision)
-                if on_entering and not level.after:
-                    level.selector = on_entering(view, level.directory, level.selector)
                 level.page.extend(view.page(level.directory.node.id, level.after, _PAGE))
                 level.after = level.page[-1][0] if len(level.page) == _PAGE else None
         return items

@@ -38,12 +38,14 @@ class Transfer:
     """`files` and `bytes` were copied, and `unchanged` files were already the same.
 
     `skipped` holds the first 1,000 paths that could not be copied. Ignored ones are not in it.
+    `notes` are sentences on what git will not be able to do in the copy of a checkout.
     """
 
     files: int
     bytes: int
     unchanged: int
     skipped: tuple[Skipped, ...]
+    notes: tuple[str, ...] = ()
 
 
 ProgressHandler: TypeAlias = Callable[[Progress], Awaitable[None] | None]
@@ -56,6 +58,7 @@ class Tally:
         self.total_files = self.total_bytes = self.bytes_seen = 0
         self._files = self._bytes = self._unchanged = 0
         self._skipped: list[Skipped] = []
+        self.notes: list[str] = []
         self._handler = handler
 
     @property
@@ -85,7 +88,8 @@ class Tally:
                 await taking
 
     def result(self) -> Transfer:
-        return Transfer(self._files, self._bytes, self._unchanged, tuple(self._skipped))
+        counts = self._files, self._bytes, self._unchanged
+        return Transfer(*counts, tuple(self._skipped), tuple(dict.fromkeys(self.notes)))
 
 
 class OwnFiles:

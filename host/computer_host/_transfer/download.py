@@ -1,16 +1,16 @@
 """Hands one revision's files to a sink. The next batch is read while one is written."""
 
+import os
 from collections.abc import AsyncIterator
 from enum import Enum, auto
 from typing import Protocol
 
-from computer_protocol.content import Layout
 from computer_protocol.tree import Kind
 
-from .._files.ignore import GITIGNORE, LARGEST_GITIGNORE, Ignore
+from .._files.generated import StoredFiles
+from .._files.ignore import Ignore
 from .._files.paths import PathArg, existing, shown
 from .._files.walk import Item, Part, contents, walk
-from .._store import chunks
 from .._store.store import Store
 from .._store.view import View
 from .common import (
@@ -67,14 +67,16 @@ async def download(
 ) -> Transfer:
     found, node = await store.read(lambda db: existing(View(db, revision), path))
     top = Item(found.names, node)
+    if ignore.obeys_git and node.kind is Kind.DIRECTORY:
+        start, given = os.fsencode(shown(top.names)), ignore
+        ignore = await store.read(lambda db: given.at(StoredFiles(View(db, revision)), start))
     tally = Tally(progress)
     feeder = _Feeder(sink, tally, len(top.names), outside_links)
 
     async def batches() -> AsyncIterator[list[Item]]:
         yield [top]
         if node.kind is Kind.DIRECTORY:
-            entering = _with_gitignore if ignore.reads_gitignore else None
-            async for items in walk(store, revision, top, ignore, entering):
+            async for items in walk(store, revision, top, ignore):
                 yield items
 
     if tally.wants_totals:
@@ -146,10 +148,3 @@ class _Feeder:
                 self._linked[node.id] = b"/".join(names)
         if is_file and item.unwanted:
             self._tally.bytes_seen += node.size
-
-
-def _with_gitignore(view: View, directory: Item, rules: Ignore) -> Ignore:
-    node = view.node(view.child(directory.node.id, GITIGNORE))
-    if node is None or node.kind is not Kind.FILE:
-        return rules
-    return rules.with_file(chunks.read_range(view.db, Layout(node.content), 0, LARGEST_GITIGNORE))

@@ -1,6 +1,5 @@
 """Reads a local file or tree for an upload."""
 
-import contextlib
 import errno
 import os
 import stat
@@ -10,10 +9,12 @@ from computer_protocol import limits
 from computer_protocol.local_files import read_blocks
 from computer_protocol.tree import Kind
 
-from .._files.ignore import GITIGNORE, LARGEST_GITIGNORE, Ignore
+from .._files.ignore import Ignore
 from .._files.ingest import check_size
 from .._files.paths import PathArg, fail
+from .._files.repository import GIT
 from .common import OWN_FILE, SPECIAL_FILE, Names, OwnFiles, Tally
+from .local_git import LocalCheckout, LocalFiles, UnusableRepositoryError
 from .upload import Arrival
 
 _BLOCK = limits.MIB
@@ -26,6 +27,7 @@ class LocalSource:
         self.name = os.fsdecode(local)
         self._ignore = ignore
         self._own = own
+        self._checkout: LocalCheckout | None = None
         # Inode -> its first path, for files whose other names may be yet to come.
         self._linked: dict[int, bytes] = {}
 
@@ -40,6 +42,11 @@ class LocalSource:
             return
         if not stat.S_ISDIR(top.st_mode):
             raise fail(errno.EINVAL, self.name, "Not a file or a directory")
+        if self._ignore.obeys_git:
+            files, real = LocalFiles(self._own), os.path.realpath(os.fsencode(self.name))
+            self._checkout = LocalCheckout(files, real)
+            self._ignore = self._ignore.at(files, real)
+            tally.notes = self._checkout.notes
         if tally.wants_totals:
             self._measure(tally)
         yield Arrival((), Kind.DIRECTORY, mode, top.st_mtime_ns)
@@ -69,8 +76,6 @@ class LocalSource:
             parents, directory, own_status, rules = todo.pop()
             if own_status:
                 yield parents, directory, own_status
-            if rules.reads_gitignore:
-                rules = self._with_gitignore(rules, directory)
             try:
                 entries = os.scandir(directory)
             except FileNotFoundError:
@@ -78,8 +83,20 @@ class LocalSource:
             with entries:
                 for entry in entries:
                     name = os.fsencode(entry.name)
-                    wanted, inner = rules.select(name, entry.is_dir(follow_symlinks=False))
+                    checkout = self._checkout if name == GIT and rules.files else None
+                    is_directory = bool(checkout) or entry.is_dir(follow_symlinks=False)
+                    wanted, inner = rules.select(name, is_directory)
                     if not (wanted and inner):
+                        continue
+                    try:
+                        parts = checkout.git_directories(rules.path) if checkout else []
+                    except UnusableRepositoryError as error:
+                        skip(entry.path, str(error))
+                        continue
+                    for part, left_out in parts:
+                        place = (*parents, name), os.fsdecode(part)
+                        todo.append((*place, os.stat(part), inner.after(left_out)))
+                    if parts:
                         continue
                     try:
                         status = entry.stat(follow_symlinks=False)
@@ -97,20 +114,14 @@ class LocalSource:
                     else:
                         yield (*parents, name), entry.path, status
 
-    def _with_gitignore(self, rules: Ignore, directory: str) -> Ignore:
-        path = os.path.join(directory, os.fsdecode(GITIGNORE))
-        with contextlib.suppress(FileNotFoundError):
-            if stat.S_ISREG((status := os.lstat(path)).st_mode) and status not in self._own:
-                with open(path, "rb") as file:
-                    return rules.with_file(file.read(LARGEST_GITIGNORE))
-        return rules
-
     def _arrival(self, names: Names, path: str, status: os.stat_result) -> Arrival:
         mode, mtime_ns = stat.S_IMODE(status.st_mode), status.st_mtime_ns
         if stat.S_ISDIR(status.st_mode):
             return Arrival(names, Kind.DIRECTORY, mode, mtime_ns)
         if stat.S_ISLNK(status.st_mode):
             return Arrival(names, Kind.SYMLINK, 0o777, mtime_ns, os.fsencode(os.readlink(path)))
+        if self._checkout and (text := self._checkout.rewritten.get(os.fsencode(path))):
+            return Arrival(names, Kind.FILE, mode, mtime_ns, text)
         if status.st_nlink > 1 and (first := self._linked.get(_inode(status))):
             return Arrival(names, Kind.FILE, mode, mtime_ns, same_as=tuple(first.split(b"/")))
         check_size(status.st_size, path)

@@ -16,15 +16,34 @@ from typing import IO, BinaryIO, cast
 from computer_protocol import limits
 from computer_protocol.tree import Kind
 
-from .._files.ignore import GITIGNORE, LARGEST_GITIGNORE, Ignore
+from .._files.git_index import LARGEST_INDEX
+from .._files.ignore import GITIGNORE, Ignore
 from .._files.ingest import check_size
 from .._files.operations import DIRECTORY_MODE, check_target
 from .._files.paths import PathArg
+from .._files.repository import GIT, LARGEST_SETTINGS
 from .common import SPECIAL_FILE, Names, OwnFiles, Tally, points_outside
 from .upload import Arrival
 
 _BLOCK = limits.MIB
 _FARTHEST_TIME = Decimal(10**11)
+_READ_BY_GIT = (b"HEAD", b"config", b"commondir", b"exclude", b"index", b"sharedindex")
+
+
+class _GitFiles(dict[bytes, bytes]):
+    """The members that say what git ignores and tracks."""
+
+    root = b"/archive"
+
+    def read(self, path: bytes, limit: int = LARGEST_SETTINGS) -> bytes | None:
+        return self[path][:limit] if path in self else None
+
+    def user_excludes(self, top: bytes) -> bytes:
+        return b""
+
+    def bad_index(self, path: bytes, reason: str) -> None:
+        name = os.fsdecode(path.removeprefix(self.root + b"/"))
+        raise ValueError(f"cannot tell which files git tracks from {name!r}: {reason}")
 
 
 class TarSource:
@@ -37,13 +56,12 @@ class TarSource:
         self._ignore = ignore
         self._own = own
         self._outside_links = outside_links
-        self._gitignores: dict[Names, bytes] = {}
         self._rules_in = functools.lru_cache(256)(self._find_rules)
 
     def arrivals(self, tally: Tally) -> Iterator[Arrival]:
         with self._seekable() as file:
-            if self._ignore.reads_gitignore:
-                self._collect_gitignores(file)
+            if self._ignore.obeys_git:
+                self._ignore = self._ignore.at(self._git_files(file), _GitFiles.root)
             self._check(file, tally)
             yield Arrival((), Kind.DIRECTORY, DIRECTORY_MODE, time.time_ns())
             for tar, member, names in self._members(file):
@@ -96,11 +114,20 @@ class TarSource:
                 raise
             raise self._refusal(f"it is damaged or cut short: {error}") from None
 
-    def _collect_gitignores(self, file: IO[bytes]) -> None:
+    def _git_files(self, file: IO[bytes]) -> _GitFiles:
+        files, room = _GitFiles(), LARGEST_INDEX
         for tar, member, names in self._members(file):
-            if names[-1] == GITIGNORE and member.isfile() and (text := tar.extractfile(member)):
+            in_git = GIT in names and names[-1].partition(b".")[0] in _READ_BY_GIT
+            wanted = member.isfile() and (in_git or names[-1] in (GIT, GITIGNORE))
+            if wanted and (text := tar.extractfile(member)):
                 with self._explaining_damage():
-                    self._gitignores[names[:-1]] = text.read(LARGEST_GITIGNORE)
+                    data = text.read(room if in_git else LARGEST_SETTINGS)
+                files[b"/".join([files.root, *names])] = data
+                if (room := room - len(data)) <= 0:
+                    raise self._refusal(
+                        f"its ignore files and git indexes are over {LARGEST_INDEX >> 20} MiB"
+                    )
+        return files
 
     def _check(self, file: IO[bytes], tally: Tally) -> None:
         links: set[Names] = set()
@@ -187,11 +214,8 @@ class TarSource:
 
     def _find_rules(self, directory: Names) -> Ignore | None:
         rules: Ignore | None = self._ignore
-        for depth in range(len(directory) + 1):
-            if rules and depth:
-                _, rules = rules.select(directory[depth - 1], True)
-            if rules and (text := self._gitignores.get(directory[:depth])):
-                rules = rules.with_file(text)
+        for name in directory:
+            rules = rules and rules.select(name, True)[1]
         return rules
 
     def _refusal(self, reason: str) -> ValueError:

@@ -31,7 +31,7 @@ _FILE_WEIGHT = 32 << 10  # A file takes about as long as this many bytes do.
 def _transfer_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
         click.option("-q", "--quiet", is_flag=True, help="Print no progress bar or summary."),
-        click.option("--gitignore", is_flag=True, help="Obey the .gitignore files in the tree."),
+        click.option("--gitignore", is_flag=True, help="Leave out what git ignores."),
         click.option(
             "-x",
             "--ignore",
@@ -150,6 +150,8 @@ def _summarise(transfer: Transfer | None, quiet: bool) -> None:
         return
     for skipped in transfer.skipped:
         warn(f"skipped {skipped.path}: {skipped.reason}")
+    for note in transfer.notes:
+        warn(note)
     if not quiet:
         unchanged = f"; {transfer.unchanged:,} unchanged" if transfer.unchanged else ""
         copied = f"{counted(transfer.files, 'file')} ({human_size(transfer.bytes)})"

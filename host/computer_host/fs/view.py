@@ -14,13 +14,14 @@ from computer_protocol.tree import Kind
 from .._common.durations import Duration, seconds
 from .._common.errors import StoreError
 from .._files import paths
+from .._files.generated import Generated, GeneratedHandler, report
 from .._files.globs import Glob, split_prefix
 from .._files.grep import Filter, Match, Search, name_filter
 from .._files.ignore import Ignore
 from .._files.ingest import BATCH
 from .._files.paths import PathArg
 from .._files.stat import Stat, stat_of
-from .._files.walk import Item, contents, walk
+from .._files.walk import Item, Selector, contents, walk
 from .._store import chunks, revisions
 from .._store.store import Store
 from .._store.view import HEAD, Transaction, View
@@ -131,11 +132,19 @@ class FileView:
 
         return await self._read(scan)
 
-    async def glob(self, pattern: str, path: PathArg = ".") -> AsyncGenerator[str, None]:
+    async def glob(
+        self,
+        pattern: str,
+        path: PathArg = ".",
+        *,
+        generated: bool = True,
+        on_generated: GeneratedHandler | None = None,
+    ) -> AsyncGenerator[str, None]:
         """The absolute paths under `path` that match, depth first and by name.
 
         A pattern may hold `*`, `?`, `[a-z]`, `{a,b}` and `**`. Wildcards match names that start
-        with a dot, and never lead through a symlink.
+        with a dot, and never lead through a symlink. With `generated=False`, generated files and
+        folders are passed over, and `on_generated` is called with the path of each.
         """
         prefix, rest = split_prefix(os.fsdecode(pattern))
         selector = Glob.of([rest])
@@ -150,7 +159,7 @@ class FileView:
 
         async with self._held() as (store, revision):
             if top := await store.read(lambda db: locate(View(db, revision))):
-                async for items in walk(store, revision, top, selector):
+                async for items in _search(store, revision, top, selector, generated, on_generated):
                     for item in items:
                         yield paths.shown(item.names)
 
@@ -164,12 +173,14 @@ class FileView:
         exclude: str | Sequence[str] | None = None,
         ignore_case: bool = False,
         timeout: Duration = 20,
+        generated: bool = True,
+        on_generated: GeneratedHandler | None = None,
     ) -> AsyncGenerator[Match, None]:
         """The matching lines of a file, or of the text files under a directory, in order.
 
         `include` and `exclude` are globs from `path`, and one with no slash matches at any depth.
         Symlinks under `path` are passed over. Raises TimeoutError once matching has taken
-        `timeout` in all.
+        `timeout` in all. For `generated` and `on_generated`, see `glob`.
         """
         limit = seconds(timeout, "timeout")
         selector = Filter(name_filter(include or "**"), name_filter(exclude) if exclude else None)
@@ -193,7 +204,7 @@ class FileView:
                 async for match in searched([top]):
                     yield match
                 return
-            async for items in walk(store, revision, top, selector):
+            async for items in _search(store, revision, top, selector, generated, on_generated):
                 async for match in searched(items):
                     yield match
 
@@ -257,6 +268,25 @@ class FileView:
             if wanted != HEAD:  # It may have been collected before the lease was taken.
                 await store.read(lambda db: revisions.resolve(db, revision))
             yield store, revision
+
+
+async def _search(
+    store: Store,
+    revision: int,
+    top: Item,
+    selector: Selector,
+    generated: bool,
+    on_generated: GeneratedHandler | None,
+) -> AsyncIterator[list[Item]]:
+    left_out: list[bytes] = []
+    if not generated:
+        start = b"".join(b"/" + name for name in top.names)
+        rule = await store.read(lambda db: Generated(View(db, revision), start))
+        selector = rule.without(selector, left_out)
+    async for items in walk(store, revision, top, selector):
+        report(left_out, on_generated)
+        yield items
+    report(left_out, on_generated)
 
 
 def _take(matches: Iterator[Match]) -> list[Match]:

@@ -1,0 +1,161 @@
+"""The one rule for what is generated, and so not worth reading, diffing or pulling.
+
+Generated are `.git`, what git ignores, and folders that say so themselves: `node_modules`,
+`__pycache__` and any that holds a `pyvenv.cfg` or a `CACHEDIR.TAG`. What git tracks never is.
+The rule reads only the directories above the paths that it is asked about, and git's index only
+once one of those paths would otherwise be generated.
+"""
+
+import os
+import posixpath
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Final, TypeAlias
+
+from computer_protocol.content import Layout
+from computer_protocol.tree import ROOT, Kind
+
+from .._common.root import ROOT_PATH
+from .._store import chunks
+from .._store.view import View
+from .ignore import Ignore, Rules
+from .repository import GIT, LARGEST_SETTINGS, Repository
+from .walk import Selector
+
+GeneratedHandler: TypeAlias = Callable[[str], object]
+
+_NAMES: Final = (b"node_modules", b"__pycache__")
+_MARKERS: Final = (b"pyvenv.cfg", b"CACHEDIR.TAG")
+_ROOT: Final = os.fsencode(ROOT_PATH)
+_REMEMBERED = 256
+
+
+class StoredFiles:
+    """One revision's files, by the paths that commands know them by. No link is followed."""
+
+    root = _ROOT
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._directories: dict[bytes, int] = {}
+
+    def read(self, path: bytes, limit: int = LARGEST_SETTINGS) -> bytes | None:
+        directory, _, name = path.rpartition(b"/")
+        parent = self._directory(directory)
+        child = parent and self._view.child(parent, name)
+        node = self._view.node(child) if child else None
+        if node is None or node.kind is not Kind.FILE:
+            return None
+        return chunks.read_range(self._view.db, Layout(node.content), 0, limit) if limit else b""
+
+    def user_excludes(self, top: bytes) -> bytes:
+        return b""
+
+    def bad_index(self, path: bytes, reason: str) -> None:
+        """A command may be halfway through writing it, and a search should still answer."""
+
+    def _directory(self, path: bytes) -> int:
+        missing = []
+        while path != _ROOT and path not in self._directories:
+            if not path:
+                return 0
+            path, _, name = path.rpartition(b"/")
+            missing.append(name)
+        found = self._directories.get(path, ROOT)
+        for name in reversed(missing):
+            if not found:
+                break
+            if len(self._directories) >= _REMEMBERED:
+                self._directories.clear()
+            path += b"/" + name
+            found = self._directories[path] = self._view.child(found, name)
+        return found
+
+
+class _Source(Ignore):
+    """Selects what is not generated."""
+
+    def select(self, name: bytes, is_directory: bool) -> "tuple[bool, Ignore | None]":
+        if name == GIT:
+            return False, None
+        return super().select(name, is_directory) if self.files else (True, self)
+
+    def _disowns(self, directory: bytes) -> bool:
+        assert self.files
+        if posixpath.basename(directory) in _NAMES:
+            return True
+        is_marked = any(self.files.read(directory + b"/" + m, 0) is not None for m in _MARKERS)
+        return is_marked and not Repository.at(self.files, directory)  # As after `venv .`
+
+
+class Generated:
+    """The rule for one revision, to use on the thread that reads it.
+
+    Paths are those of a diff: from the root, each name after a slash. `top` is the path that the
+    user asked about. If that is itself generated, then nothing in it is but a `.git`.
+    """
+
+    def __init__(self, view: View, top: bytes = b"") -> None:
+        files = StoredFiles(view)
+        repository = Repository.around(files, _ROOT + top)
+        start = repository.top if repository else _ROOT
+        self._top = top
+        self._rules = _Source(Rules(), files).descend(start, _ROOT + top) or _Source(Rules())
+        # A directory's rules or, if it is generated, the path of the outermost one that is.
+        self._directories: dict[bytes, Ignore | bytes] = {top: self._rules}
+
+    def root_of(self, path: bytes, is_directory: bool) -> bytes | None:
+        """None for source. Else the outermost generated folder, with a last slash, or the file."""
+        if not path.startswith(self._top + b"/"):
+            return None
+        if is_directory:
+            found = self._in(path)
+            return found if isinstance(found, bytes) else None
+        directory, _, name = path.rpartition(b"/")
+        if isinstance(found := self._in(directory), bytes):
+            return found
+        return None if found.select(name, False)[0] else path
+
+    def without(self, selector: Selector, left_out: list[bytes]) -> Selector:
+        """Narrow the selector of a walk from `top`. What it loses is noted as `root_of` would."""
+        return _Narrowed(selector, self._rules, self._top, left_out)
+
+    def _in(self, directory: bytes) -> Ignore | bytes:
+        missing = []
+        while directory not in self._directories:
+            directory, _, name = directory.rpartition(b"/")
+            missing.append(name)
+        found = self._directories[directory]
+        for name in reversed(missing):
+            if isinstance(found, bytes):
+                break
+            directory += b"/" + name
+            found = self._directories[directory] = found.select(name, True)[1] or directory + b"/"
+        return found
+
+
+@dataclass(frozen=True)
+class _Narrowed:
+    selector: Selector
+    source: Ignore
+    path: bytes
+    left_out: list[bytes]
+
+    def select(self, name: bytes, is_directory: bool) -> "tuple[bool, Selector | None]":
+        wanted, inner = self.selector.select(name, is_directory)
+        if not (wanted or inner):
+            return False, None
+        path = self.path + b"/" + name
+        _, source = self.source.select(name, is_directory)
+        if source is None:
+            self.left_out.append(path + b"/" * is_directory)
+            return False, None
+        return wanted, _Narrowed(inner, source, path, self.left_out) if inner else None
+
+
+def report(left_out: list[bytes], handler: GeneratedHandler | None) -> None:
+    """Hand the paths that have gathered to the caller's `on_generated`, and forget them."""
+    if handler:
+        for path in left_out:
+            handler(ROOT_PATH + os.fsdecode(path))
+    left_out.clear()

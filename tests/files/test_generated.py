@@ -1,0 +1,87 @@
+"""What counts as generated, in searches, diffs and patches."""
+
+import pytest
+
+from computer_host._files import repository as repository_module
+from tests.files.checkouts import put, repository
+
+SOURCE = {
+    ".gitignore": "*.log\nbuild/\n",
+    "app.py": "hit\n",
+    "sample.log": "hit\n",
+    "build/kept.txt": "hit\n",
+    "vendor/node_modules/patched.js": "hit\n",
+}
+GENERATED = {
+    "run.log": "hit\n",
+    "build/out.o": "hit\n",
+    "env/pyvenv.cfg": "",
+    "env/lib/site.py": "hit\n",
+    "env/lib/__pycache__/site.pyc": "hit\n",
+    "target/CACHEDIR.TAG": "",
+    "src/__pycache__/a.pyc": "hit\n",
+    "node_modules/left-pad/index.js": "hit\n",
+}
+ROOTS = [".git/", "build/out.o", "env/", "node_modules/", "run.log", "src/__pycache__/", "target/"]
+
+
+def short(paths):
+    return [path.removeprefix("/workspace/proj/") for path in paths]
+
+
+@pytest.fixture
+async def project(files, tmp_path):
+    await files.fs.upload(put(repository(tmp_path / "proj", SOURCE), GENERATED), "proj")
+    return files
+
+
+async def hits(ws, path=".", **options):
+    return short([match.path async for match in ws.fs.grep("hit", path, **options)])
+
+
+async def test_searches_leave_out_what_is_generated_and_say_what(project):
+    left_out = []
+    found = await hits(project, generated=False, on_generated=left_out.append)
+    assert found == sorted(SOURCE.keys() - {".gitignore"})
+    assert short(left_out) == ROOTS
+    assert short([p async for p in project.fs.glob("**/*.py", generated=False)]) == ["app.py"]
+    assert "env/lib/site.py" in await hits(project)
+
+
+async def test_naming_what_is_generated_searches_it(project):
+    everything = ["env/lib/__pycache__/site.pyc", "env/lib/site.py"]
+    assert await hits(project, "proj/env/lib", generated=False) == everything
+    assert await hits(project, "proj/build", generated=False) == ["build/kept.txt", "build/out.o"]
+    assert await hits(project, "proj/run.log", generated=False) == ["run.log"]
+    assert [p async for p in project.fs.glob("proj/.git/H*", generated=False)]
+
+
+async def test_a_virtualenv_in_the_top_of_a_checkout_does_not_hide_it(project):
+    await project.fs.write_text("proj/pyvenv.cfg", "")
+    await project.fs.write_text("proj/new.py", "hit")
+    assert "new.py" in await hits(project, generated=False)
+
+
+async def test_the_index_is_read_only_when_a_rule_matches(project, monkeypatch):
+    reads, read = [], repository_module.tracked_paths
+    monkeypatch.setattr(repository_module, "tracked_paths", lambda *a: reads.append(1) or read(*a))
+    assert await hits(project, "proj/vendor", include="/*.py", generated=False) == []
+    assert not reads
+    await hits(project, generated=False)
+    assert reads == [1]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda index: index[:70],
+        lambda index: b"",
+        lambda index: index[:8] + b"\xff\xff\xff\xff" + index[12:],
+        lambda index: index[:7] + b"\x04" + index[8:74] + b"\xff" * 10**6,
+    ],
+)
+async def test_a_damaged_index_tracks_nothing(project, damage):
+    await project.fs.write_bytes(
+        "proj/.git/index", damage(await project.fs.read_bytes("proj/.git/index"))
+    )
+    assert await hits(project, generated=False) == ["app.py"]
