@@ -14,7 +14,7 @@ from ._common.durations import Duration, seconds
 from ._common.errors import BackendError, ComputerError, StoreError
 from ._common.results import ExecResult, Skipped
 from ._common.tracing import span
-from ._exec.backend import Backend
+from ._exec.backend import Backend, MachineRunner
 from ._exec.commands import Command, Commands, make_request
 from ._exec.process import DEFAULT_MAX_OUTPUT, OutputHandler, OutputLog, Process
 from ._files.paths import PathArg
@@ -24,8 +24,8 @@ from ._store.store import Quota, Store
 from .fs.filesystem import FileSystem
 
 if TYPE_CHECKING:
+    from ._exec.forward import Forward
     from .assets import Assets, AssetStore
-    from .backends.forward import Forward
 
 _KILL_WAIT = 5.0
 
@@ -201,11 +201,10 @@ class Workspace(History):
 
         Use it with `async with`, or await it. The result has the host's `port`, and a `url`.
         """
-        from .backends.daemon import DaemonRunner
-        from .backends.forward import Forward
+        from ._exec.forward import Forward
 
         runner = self._open_commands().runner(backend)
-        if not isinstance(runner, DaemonRunner):
+        if not isinstance(runner, MachineRunner):
             name = backend or self.backends[0].id
             raise BackendError(f"the backend {name!r} runs no daemon, so it has no ports")
         return Forward(runner, port, local_port)

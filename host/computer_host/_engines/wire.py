@@ -1,26 +1,19 @@
-"""Frames between the host and a worker, each a JSON object and some bytes; and the worker's end."""
+"""A worker's end of its pipes to the host."""
 
 import json
 import os
-import struct
 import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeAlias
+from typing import NoReturn
 
-Message: TypeAlias = dict[str, Any]
+from .._common.frames import HEADER, Message, frame
 
-HEADER = struct.Struct(">II")
 OUT_OF_MEMORY = 86  # A worker's exit code.
 
 _STACK = 64 << 20
 _WATCH_EVERY = 0.05
-
-
-def frame(message: Message | bytes, data: bytes = b"") -> bytes:
-    text = message if isinstance(message, bytes) else json.dumps(message).encode()
-    return b"".join((HEADER.pack(len(text), len(data)), text, data))
 
 
 class Link:

@@ -9,7 +9,8 @@ from asyncio.subprocess import PIPE, Process
 from typing import Self
 
 from .. import BackendError
-from .wire import HEADER, OUT_OF_MEMORY, Message, frame
+from .._common.frames import Message, frame, read_frame
+from .wire import OUT_OF_MEMORY
 
 _START_WAIT = 120.0
 _LEAST_MEMORY, _MOST_MEMORY = 8 << 20, 2 << 30
@@ -88,10 +89,8 @@ class Worker:
 
     async def receive(self) -> tuple[Message, bytes]:
         try:
-            text_size, data_size = HEADER.unpack(await self._output.readexactly(HEADER.size))
-            text = await self._output.readexactly(text_size)
-            return json.loads(text), await self._output.readexactly(data_size)
-        except asyncio.IncompleteReadError:
+            return await read_frame(self._output)
+        except EOFError:
             raise await self._loss() from None
 
     async def ask(self, message: Message, data: bytes = b"") -> tuple[Message, bytes]:

@@ -5,6 +5,7 @@ holds whatever is started for that workspace. A runner gets frozen settings, nev
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,6 +52,16 @@ class Execution(Control, ABC):
         """Return once it has ended, its output is logged and its writes are stored."""
 
 
+class MachineExecution(Execution):
+    """A command in a machine, or a connection to one of its ports."""
+
+    restarted = False
+
+    @abstractmethod
+    def abandon(self) -> None:
+        """Nobody will wait for it, so end it."""
+
+
 class Runner(ABC):
     @abstractmethod
     async def ready(self) -> None:
@@ -70,6 +81,32 @@ class Runner(ABC):
     async def sync(self) -> tuple[Skipped, ...]:
         """Store every change made so far, and show every stored one. Starts nothing."""
         return ()
+
+
+class MachineRunner(Runner):
+    """A runner whose commands share a Linux machine, which has processes that last, and ports.
+
+    `forwards` holds the way to close each forwarded port that is open.
+    """
+
+    def __init__(self) -> None:
+        self.forwards: set[Callable[[], Awaitable[None]]] = set()
+
+    @property
+    @abstractmethod
+    def incarnation(self) -> str:
+        """Names the daemon that took the last command. One that replaces it has another name."""
+
+    @abstractmethod
+    async def start(self, request: Request, output: OutputLog) -> MachineExecution: ...
+
+    @abstractmethod
+    async def connect(self, port: int, output: OutputLog) -> MachineExecution:
+        """Connect to a port on the machine's loopback. What it sends is the output."""
+
+    async def close_forwards(self) -> None:
+        for close in list(self.forwards):
+            await close()
 
 
 class Backend(ABC):

@@ -10,7 +10,7 @@ from computer_protocol.errors import ProtocolError
 
 from .._common.results import Skipped
 from .._common.root import ROOT_PATH
-from .._exec.backend import Ending, Execution
+from .._exec.backend import Ending, MachineExecution
 from .._exec.process import SIGKILL, OutputLog
 from .link import AboutCommand, Link, LinkDownError
 
@@ -31,7 +31,7 @@ def skipped_in(outcome: m.Outcome) -> tuple[Skipped, ...]:
     )
 
 
-class RemoteCommand(Execution):
+class RemoteCommand(MachineExecution):
     """`start` is None for a command that some earlier host started."""
 
     def __init__(
@@ -40,7 +40,6 @@ class RemoteCommand(Execution):
         self.id = exec_id
         self.summary = summary
         self.revision_before = 0
-        self.restarted = False
         self.failure: m.Failed | None = None
         self.answered = asyncio.Event()
         self.ended = False
@@ -80,7 +79,8 @@ class RemoteCommand(Execution):
 
     def abandon(self) -> None:
         """Nobody will wait for it. If it is ours, it is killed, or else never started."""
-        self._discarding = self._discarding or asyncio.create_task(self._discard())
+        if not (self.ended or self._discarding):
+            self._discarding = asyncio.create_task(self._discard())
 
     def hear(self, message: AboutCommand) -> None:
         match message:

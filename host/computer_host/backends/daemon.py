@@ -5,6 +5,7 @@ import contextlib
 import errno
 import logging
 import os
+import secrets
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from computer_protocol import messages as m
 from .._common.errors import BackendError, ComputerError, SyncError
 from .._common.results import Skipped
 from .._common.root import ROOT_PATH
-from .._exec.backend import Backend, Ending, Execution, Request, Runner
+from .._exec.backend import Backend, Ending, Execution, MachineExecution, MachineRunner, Request
 from .._exec.process import OutputLog
 from .._store.store import Store
 from .._sync.command import RemoteCommand, skipped_in
@@ -66,7 +67,7 @@ class DaemonBackend(Backend):
         self.env = dict(env or {})
         self._settings = DaemonSettings(id, self._launch, self.env, **settings)
 
-    def create_runner(self, store: Store, fs: FileSystem) -> Runner:
+    def create_runner(self, store: Store, fs: FileSystem) -> "DaemonRunner":
         return DaemonRunner(self._settings, store)
 
     @abstractmethod
@@ -87,12 +88,10 @@ class _Command(RemoteCommand):
         return ending
 
 
-class DaemonRunner(Runner):
-    """`forwards` holds the way to close each forwarded port that is open."""
-
+class DaemonRunner(MachineRunner):
     def __init__(self, settings: DaemonSettings, store: Store) -> None:
+        super().__init__()
         self.session: Session | None = None
-        self.forwards: set[Callable[[], Awaitable[None]]] = set()
         self._settings = settings
         self._store = store
         self._starting = asyncio.Lock()
@@ -103,23 +102,35 @@ class DaemonRunner(Runner):
         self._used = False
         self._idling: asyncio.Task[None] | None = None
 
+    @property
+    def incarnation(self) -> str:
+        return self.session.welcome.incarnation if self.session and self.session.welcome else ""
+
     async def ready(self) -> None:
         with self._in_use():
             await self._session()
 
-    async def start(self, request: Request, output: OutputLog) -> Execution:
+    async def start(self, request: Request, output: OutputLog) -> MachineExecution:
         if request.input is not None:
             raise ValueError("input= is for the JavaScript backend: use stdin= for a command")
         start = _start_message(request, self._settings.env)
         command = _Command(request.id, start, request.summary, output)
-        command.session = await self.follow(command)
+        command.session = await self._follow(command)
         if failure := command.failure:
             if failure.errno in (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ELOOP):
                 raise OSError(failure.errno, failure.reason, request.cwd)
             raise BackendError(f"could not start the command: {failure.reason}")
         return command
 
-    async def follow(self, command: RemoteCommand, *, barrier: bool = True) -> Session:
+    async def connect(self, port: int, output: OutputLog) -> MachineExecution:
+        start = m.Start(secrets.token_hex(12), [], b"", {}, True, None, None, port)
+        tunnel = RemoteCommand(start.id, start, f"a connection to port {port}", output)
+        await self._follow(tunnel, barrier=False)
+        if tunnel.failure:
+            raise BackendError(tunnel.failure.reason)
+        return tunnel
+
+    async def _follow(self, command: RemoteCommand, *, barrier: bool = True) -> Session:
         """Hand a command to the daemon: with `barrier`, once it has been sent every change."""
 
         async def begin(link: Link) -> None:
@@ -145,7 +156,7 @@ class DaemonRunner(Runner):
         if self.session is None and not self._settings.outlives_host:
             return None
         command = _Command(exec_id[:128], None, "an attached command", output)
-        command.session = await self.follow(command)
+        command.session = await self._follow(command)
         return None if command.failure else command
 
     async def sync(self) -> tuple[Skipped, ...]:
@@ -178,8 +189,7 @@ class DaemonRunner(Runner):
 
     async def close(self) -> None:
         try:
-            for close in list(self.forwards):
-                await close()
+            await self.close_forwards()
             await self._rejoin()
         except SyncError as error:
             log.warning("%s", error)  # What it has is stored when a host next reaches it.

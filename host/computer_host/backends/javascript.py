@@ -3,9 +3,9 @@
 from typing import Any
 
 from .._common.durations import Duration
+from .._common.frames import Message
 from .._engines.files import as_bytes
 from .._engines.javascript import driver, values
-from .._engines.wire import Message
 from .._engines.worker import Worker
 from .._exec.backend import Ending
 from .light import DEFAULT_MEMORY, DEFAULT_TIMEOUT, Job, LightBackend

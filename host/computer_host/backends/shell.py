@@ -6,7 +6,7 @@ import os
 
 from .._common.durations import Duration
 from .._common.errors import BackendError
-from .._engines.wire import Message
+from .._common.frames import Message
 from .._engines.worker import Worker
 from .._exec.backend import Ending
 from .light import DEFAULT_MEMORY, DEFAULT_TIMEOUT, Job, LightBackend

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 from .. import BackendError, ComputerError, Workspace
 from .._common.durations import Duration, seconds
+from .._common.frames import Message
 from .._common.record_lock import LockLost
 from .._engines.javascript import driver, values
-from .._engines.wire import Message
 from .._engines.worker import Worker, checked_memory
 from . import describe
 from .grants import Grants

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from ... import BackendError
-from ..wire import Message
+from ..._common.frames import Message
 from ..worker import Worker
 from . import values
 

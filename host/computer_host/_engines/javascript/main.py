@@ -16,7 +16,8 @@ from pathlib import Path
 
 import wasmtime
 
-from ..wire import Link, Message
+from ..._common.frames import Message
+from ..wire import Link
 from . import deltas
 from .machine import Machine, Thrown, guest
 

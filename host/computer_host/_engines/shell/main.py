@@ -5,7 +5,8 @@ import shlex
 
 import bashkit
 
-from ..wire import Link, Message, resident_memory
+from ..._common.frames import Message
+from ..wire import Link, resident_memory
 from .commands import GREP, PRINTF, RECURSIVE_GREP, Commands
 from .files import ROOT, WorkspaceFiles
 from .mount import Mount

@@ -3,20 +3,17 @@
 import asyncio
 import contextlib
 import logging
-import secrets
 import socket
 import struct
 from collections.abc import Generator
 from typing import Any, Self
 
 from computer_protocol import limits
-from computer_protocol import messages as m
 
 from .._common.errors import ComputerError
 from .._common.results import Output
-from .._exec.process import SIGKILL, OutputLog
-from .._sync.command import RemoteCommand
-from .daemon import DaemonRunner
+from .backend import MachineExecution, MachineRunner
+from .process import SIGKILL, OutputLog
 
 log = logging.getLogger("computer_host")
 
@@ -29,7 +26,7 @@ class Forward:
     It lasts until it or its workspace is closed, and keeps the backend from stopping as idle.
     """
 
-    def __init__(self, runner: DaemonRunner, remote_port: int, local_port: int) -> None:
+    def __init__(self, runner: MachineRunner, remote_port: int, local_port: int) -> None:
         for name, value, least in (("port", remote_port, 1), ("local_port", local_port, 0)):
             if type(value) is not int or not least <= value <= 65_535:
                 raise ValueError(f"{name} must be a number from {least} to 65535, not {value!r}")
@@ -90,14 +87,10 @@ class Forward:
             writer.write(output.data)
             await writer.drain()
 
-        start = m.Start(secrets.token_hex(12), [], b"", {}, True, None, None, self.remote_port)
-        tunnel = RemoteCommand(start.id, start, repr(self), OutputLog(0, deliver))
         try:
-            await self._runner.follow(tunnel, barrier=False)
+            tunnel = await self._runner.connect(self.remote_port, OutputLog(0, deliver))
         except ComputerError as error:
             return log.warning("%r failed: %s", self, error)
-        if tunnel.failure:
-            return log.warning("%r failed: %s", self, tunnel.failure.reason)
         feeding = asyncio.create_task(_feed(reader, tunnel))
         try:
             with contextlib.suppress(OSError):  # The client has gone.
@@ -105,11 +98,10 @@ class Forward:
                     writer.close()
         finally:
             feeding.cancel()
-            if not tunnel.ended:
-                tunnel.abandon()
+            tunnel.abandon()
 
 
-async def _feed(reader: asyncio.StreamReader, tunnel: RemoteCommand) -> None:
+async def _feed(reader: asyncio.StreamReader, tunnel: MachineExecution) -> None:
     try:
         while data := await reader.read(limits.MAX_STREAM_DATA):
             await tunnel.write(data, False)
