@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from computer_host._engines.shell.stages import CARRIES, SUMMARISES
+from computer_host._engines.shell.syntax import BYTE_SAFE
 from tests.engines.test_against_bash import bash, compare, light  # noqa: F401
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -30,6 +30,17 @@ for f in utf8.txt crlf.txt; do sed s/x/y/ $f | base64 > $f.64; done
 base64 utf8.txt | base64 -d | sed s/x/y/ > a
 printf '\xc3\xa9\n' | sort | base64 > a
 printf '\xe9' | base64 > a
+x=$(echo Y2Fmw6kK | base64 -d); echo "$x" > a; head -c 5 utf8.txt | sed s/c/C/ > b
+for f in utf8.txt crlf.txt; do sort $f | gzip > $f.gz; done; rm *.gz
+sed s/x/o/ <<< 6Qx= | base64 -d > a; ls src | sort > b
+tar czf t.tgz src; ls | sort > a; rm t.tgz
+x=$(echo 6Qo= | base64 -d | base64); echo $x > a
+seq 2 | while read -r n; do head -c $n fruit.txt | sed s/p/P/; done
+seq 2 | while read -r n; do echo aGkK | base64 -d | base64 | base64 -d | sed s/h/$n/; done > a
+for n in 1 2; do head -c $n fruit.txt | sed s/p/P/; done > a
+c='\033[1m'; echo -e "${c}x" | sed s/x/y/ > a; printf '%.2s\n' abc | sort > b
+printf '%s\n' 'tar czf t.tgz src' 'echo 6Qo= | base64 -d > a' 'ls | sort > b' > s; sh s; rm t.tgz
+echo 4142 | xxd -r -p | sed s/A/a/ > a
 grep -rh --exclude=a 'TODO one' . > a
 mkdir t; cp all.bin src/a.py t; grep -rn TODO t | sort | cut -d: -f1,2 > a
 mkdir t; cp all.bin src/a.py t; grep -rl TODO t | xargs sed -i s/TODO/DONE/
@@ -38,6 +49,22 @@ set -e; grep -r none src || echo $? > a; echo x | grep x > b; grep -r none src; 
 """.strip().split("\n")
 
 REFUSED = r"""
+echo 6Qo= | base64 -d | sed 's/[^ -~]/?/g' > out
+echo 6Qo= | base64 -d | awk '{ print length }' > out
+echo 6Qo= | base64 -d > /tmp/a; sed 's/[^ -~]/?/g' /tmp/a > out
+cd /tmp; echo 6Qo= | base64 -d > a; sed 's/[^ -~]/?/g' a > /workspace/here/out
+{ echo 6Qo= | base64 -d; } 2> /dev/null | sed 's/[^ -~]/?/g' > out
+f() { sed 's/[^ -~]/?/g'; }; echo 6Qo= | base64 --decode | f > out
+sed 's/[^ -~]/?/g' <(echo 6Qo= | base64 -d) > out
+echo 6Qo= | timeout 9 base64 -d | sed 's/[^ -~]/?/g' > out
+echo 'echo 6Qo= | base64 -d' | bash | sed 's/[^ -~]/?/g' > out
+d=-d; echo 6Qo= | base64 $d | sed 's/[^ -~]/?/g' > out
+c=base64; echo 6Qo= | $c -d | sed 's/[^ -~]/?/g' > out
+tail -c 4 utf8.txt | sed 's/[^ -~]/?/g' > out
+dd if=utf8.txt bs=4 count=1 | sed 's/[^ -~]/?/g' > out
+printf '%.1s' é | sed 's/[^ -~]/?/g' > out
+e='\xe9'; echo -e "$e" | sed 's/[^ -~]/?/g' > out
+tar cf /tmp/a utf8.txt; gzip /tmp/a; sed 's/[^ -~]/?/g' /tmp/a.gz > out
 sort cp1252.txt | gzip > out
 sort cp1252.txt | base64 > out
 sed s/x/y/ < utf16.txt | sha256sum > out
@@ -68,7 +95,7 @@ bash -c 'echo 6Qo= | base64 -d | sort | gzip' > out
 bash nul.sh | gzip > out
 gzip -c fruit.txt | sort | base64 > out
 head -c 4 utf8.txt | sort | base64 > out
-head -c 99 /dev/urandom | sort | base64 > out
+head -c 999 /dev/urandom | sort | base64 > out
 echo $'\xe9' | base64 > out
 tr x '\351' < unended.txt | base64 > out
 echo e9 | xxd -r -p | base64 > out
@@ -90,7 +117,7 @@ async def test_loss_is_refused_though_it_leaves_no_mark(light, bash, tmp_path, s
 
 
 async def test_every_command_that_is_trusted_with_bytes_is_compared():
-    assert set(re.findall(r"\w+", " ".join(EXACT))) >= CARRIES | SUMMARISES
+    assert set(re.findall(r"\w+", " ".join(EXACT))) >= BYTE_SAFE
 
 
 async def test_input_scripts_and_names_count_too(light):  # noqa: F811

@@ -70,9 +70,11 @@ async def test_large_output_is_never_cut_short_silently(shell):
     await shell.fs.write_bytes("big", b"0123456789abcde\n" * 700_000)
     assert (await shell.exec("cat big")).truncated
     result = await shell.exec("bash -c 'cat big' > copy")
-    assert "cut it short" in result.stderr and not await shell.fs.exists("copy")
+    assert "cut at 10 MiB" in result.stderr and not await shell.fs.exists("copy")
     result = await shell.exec("bash -c 'cat big' | md5sum > copy")
     assert "cut at 10 MiB" in result.stderr and not await shell.fs.exists("copy")
+    await run(shell, "head -c 11000000 big | tail -1 | sed s/0/x/ > last")
+    assert await shell.fs.read_text("last") == "x123456789abcde\n"
     await run(shell, "cat big > copy; echo end >> copy")
     assert await shell.fs.read_bytes("copy") == await shell.fs.read_bytes("big") + b"end\n"
 

@@ -1,4 +1,4 @@
-"""Commands that the engine cannot do on a mounted filesystem, or does wrongly."""
+"""Commands that the interpreter cannot do on a mounted filesystem, or does wrongly."""
 
 import getopt
 import io
@@ -14,7 +14,7 @@ import bashkit
 
 from .files import ROOT, WorkspaceFiles
 
-# The engine's printf drops \x00 from its format, and keeps a NUL that is written in octal.
+# The interpreter's printf drops \x00 from its format, and keeps a NUL that is written in octal.
 PRINTF = r"""
 printf() {
     local __before=() __format
@@ -39,6 +39,16 @@ grep() {
 }
 """
 RECURSIVE_GREP = re.compile(r"\bgrep\b.*\s(?:-[a-zA-Z]*[rR]|--recursive)")
+
+# Shows the guard what a command prints, which a pipe would hide from it.
+WATCH = r"""
+NAME() {
+    local __status=0 __output=/dev/.watched/NAME/$RANDOM$RANDOM
+    command NAME "$@" > $__output || __status=$?
+    command cat $__output
+    return $__status
+}
+"""
 
 
 class Commands:
@@ -97,7 +107,7 @@ class Commands:
 
 
 def _split(context: Any, options: dict[str, str], paths: list[str]) -> None:
-    """The engine's own drops the CR of a CRLF."""
+    """The interpreter's own drops the CR of a CRLF."""
     source, prefix = [*paths, "x"][:2]
     if source == "-":
         data = (context.stdin or "").encode()

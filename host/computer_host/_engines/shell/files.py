@@ -19,22 +19,22 @@ _STAND_IN = re.compile(rb"\xf4\x8f[\xba\xbb][\x80-\xbf]")
 
 
 class WorkspaceFiles:
-    """After it has refused to store spoiled data, it refuses everything until the next command.
+    """After it has refused to store corrupt data, it refuses everything until the next command.
 
     So in `sort in > out; mv out in`, the second step cannot do harm either.
     """
 
     def __init__(self, link: Link) -> None:
         self._link = link
-        self.begin(b"", lambda: None)
+        self.begin("", lambda: None)
 
-    def begin(self, command: bytes, stop: Callable[[], None]) -> None:
+    def begin(self, command: str, stop: Callable[[], None]) -> None:
         self.guard = Guard(command)
         self.refusal = ""
         self._stop = stop
         self._has_stand_ins = False
         self._last_read = ("", b"")
-        self._displaced: tuple[str, bytes, int] | None = None
+        self._removed: tuple[str, bytes, int] | None = None
 
     def for_engine(self, text: str) -> str:
         shown = text.translate(_ODD_BYTES)
@@ -62,10 +62,11 @@ class WorkspaceFiles:
         self.ask("mkdir", ROOT + path, recursive, recursive)
 
     def remove(self, path: str, recursive: bool) -> None:
-        # Moving a file in from /tmp reads and removes the target before it writes the new one.
+        # `mv` from /tmp reads and removes its target before it writes. If we then refuse the
+        # write, the target must be put back.
         was_read = path == self._last_read[0] and (found := self.stat(path))[1] == "file"
         self.ask("remove_any", ROOT + path, recursive)
-        self._displaced = (*self._last_read, found[3]) if was_read else None
+        self._removed = (*self._last_read, found[3]) if was_read else None
 
     def stat(self, path: str) -> Entry:
         return self._entry(self.ask("stat", ROOT + path)[0])
@@ -103,22 +104,43 @@ class WorkspaceFiles:
         return answer.get("value"), content
 
     def _store(self, operation: str, path: str, data: bytes) -> None:
-        displaced, self._displaced = self._displaced, None
-        risk = self.guard.risk(self._has_stand_ins)
-        if not self.refusal and (damage := risk or self.guard.damage(data, path[1:])):
-            if displaced and displaced[0] == path:
-                self.ask("write", ROOT + path, data=displaced[1])
-                self.chmod(path, displaced[2])
-            self.refusal = f"stopped before writing {path[1:]}: {damage}"
+        removed, self._removed = self._removed, None
+        reason = self.guard.refusal(path[1:], data, odd_names=self._has_stand_ins)
+        if reason and not self.refusal:
+            if removed and removed[0] == path:
+                self.ask("write", ROOT + path, data=removed[1])
+                self.chmod(path, removed[2])
+            self.refusal = f"stopped before writing {path[1:]}: {reason}"
             self._stop()
         self._check_parent(path)
         self.ask(operation, ROOT + path, data=self.from_engine(data))
 
     def _check_parent(self, path: str) -> None:
-        """The host would make a missing directory, where a shell must fail."""
+        """The host would create a missing directory, where a shell must fail."""
         if (parent := posixpath.dirname(path)) != "/":
             self.ask("stat", ROOT + parent, True)
 
     def _entry(self, fields: list[Any]) -> Entry:
         name, kind, size, mode, time = fields[:5]
         return self.for_engine(name), kind, size, mode, time
+
+
+class WatchedOutput:
+    """Holds a producer's output, as the file /NAME/ID, from when it ends until it is passed on.
+
+    A file in /tmp would do, but for the interpreter's limit of 10 MB on those.
+    """
+
+    def __init__(self, files: WorkspaceFiles) -> None:
+        self._files = files
+        self._held: dict[str, bytes] = {}
+
+    def write(self, path: str, data: bytes) -> None:
+        self._files.guard.note(path.split("/")[1], data)
+        self._held[path] = data
+
+    def read(self, path: str) -> bytes:
+        return self._held.pop(path)
+
+    def stat(self, path: str) -> Entry:
+        return "", "file" if path.count("/") == 2 else "directory", 0, 0o700, 0

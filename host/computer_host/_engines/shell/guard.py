@@ -1,140 +1,142 @@
-"""Keeps data that the engine may have spoiled from being stored.
+"""Keeps data that the shell may have corrupted out of the workspace.
 
-The engine's text commands and variables hold only UTF-8. They put U+FFFD in place of other bytes,
-and some take an escape such as \\351 for a character when it means a byte. A later stage can hide
-that, so `risk` goes by what the script runs and what it has read, and not by what it writes.
+The interpreter's text commands and variables hold only UTF-8, and put U+FFFD in place of any other
+byte. A later command can hide that mark, so the rule does not go by what is written:
 
-`damage` looks in the data for marks that its sources do not explain: those above, a nested shell's
-output cut at a fixed size, and the carriage returns that `patch` drops.
+    A line that has a text command cannot write once it has met bytes that are not UTF-8.
+
+It meets them in a file, in its input, or in the output of a producer such as `base64 -d`. The shell
+shows us that output where it can. In a script it cannot, and we assume the worst.
 """
 
 import posixpath
 import re
 
-from .stages import Stages, is_utf_8
+from . import syntax
+from .syntax import ARGUMENTS, HIGH_ESCAPE, INTO_ARGUMENTS, is_utf_8
 
 _REPLACEMENT = "\ufffd".encode()
-_OUTPUT_CAP = 10 << 20
-_HIGH_ESCAPE = re.compile(rb"\\(?:x([89a-fA-F][0-9a-fA-F])|([23][0-7]{2}))")
-_LATIN_1 = re.compile(rb"[\xc2\xc3][\x80-\xbf]")
-_PRINTS_NUL = re.compile(rb"\bprintf\b[^\n]{0,1000}\\x0(?![1-9a-fA-F])")
-_DROPS_NUL = "in a script, the light shell's printf drops \\x00: write \\000 for it"
-_PATCH = re.compile(rb"(?<![\w./-])patch\s")
-_NESTED_SHELL = re.compile(rb"\b(?:ba)?sh\s+-")
-_NAMES_REPLACEMENT = re.compile(rb"(?i)\\u0*fffd|\\xef\\xbf\\xbd")
+_SPELLS_REPLACEMENT = re.compile(rb"(?i)\xef\xbf\xbd|\\u0*fffd|\\xef\\xbf\\xbd")
+_NESTED_OUTPUT_CAP = 10 << 20
+_QUOTED_DOCUMENT = re.compile(r"""<<-?\s*(['"])(\w+)\1(.*\n)(?s:.*?)^\t*\2$""", re.MULTILINE)
+_SCRATCH = re.compile(r"(?<![\w.])/(?:tmp|home|root|var|dev/shm)\b|mktemp|~/|\$\{?(?:HOME|TMP)")
+_PACKER = re.compile(r"\b(?:bzip2|gzip|split|tar|zip) ")
+_ENCODER = re.compile(r"\b(?:base(?:32|64|nc)|\w*zip2?|hexdump|iconv|od|tar|\w+sum|xxd)\b")
+_PRINTS = re.compile(rf"\b(?:printf|echo +-\w*e\w*) +({ARGUMENTS})")
+_COMPUTED_FORMAT = re.compile(r"""\becho +-\w*e.*[$`]|\bprintf +(?:"[^"]*|[^\s'"]*)[$`]|%b""")
+_NESTED_SHELL = re.compile(r"\b(?:ba)?sh\s+[-<]|\|\s*(?:ba)?sh\b")
+_NUL = re.compile(r"\bprintf\b.*\\x0(?![1-9a-fA-F])")
+# The interpreter writes a character, in UTF-8, where these ask for one byte.
+_WRONG_BYTES = re.compile(
+    rf"""(?<![^\s=(<])(\$')(?:[^'\\]|\\.)*?{HIGH_ESCAPE}
+    | \b(tr|sed|awk)\ {INTO_ARGUMENTS}{HIGH_ESCAPE}
+    | \b(iconv)\ {ARGUMENTS}(?:-t\ ?|--to-code[=\ ])["']?(?!(?i:utf-?8|(?:us-)?ascii))[\w$]""",
+    re.VERBOSE,
+)
 
 
 class Guard:
-    """Tell it everything that one command reads, then ask it about what the command writes."""
+    """Tell it everything that one command line reads, and ask it before each write."""
 
-    def __init__(self, command: bytes) -> None:
+    def __init__(self, line: str) -> None:
         self.last_binary = b""
-        self._stages = Stages(command.decode(errors="replace"))
-        self._binary_source = ""
-        self._exposed = ""  # A source of other bytes that any stage may have been given.
-        self._searched: set[str] | None = None
-        self._passed_over: set[str] = set()
-        self._marked_lines: set[bytes] = set()
-        self._has_replacement = False
-        self._byte_escapes: set[bytes] = set()
-        self._latin_1: set[bytes] = set()
-        self._read_full_size = False
+        self.watch: set[str] = set()  # The producers whose output the shell must pass to `note`.
+        commands = list(syntax.commands(line))
+        self._text_command = next((words[0] for words, is_text in commands if is_text), "")
+        self._scripts = {
+            posixpath.basename(word)
+            for words, _ in commands
+            if syntax.SHELL.fullmatch(words[0])
+            for word in words[:2]
+        }
+        self._code = self._binary_source = self._unsupported = ""
+        self._has_replacement = self._computes_format = False
         self._bytes_read = 0
-        self._runs_patch = False
         self._crlf_files: set[str] = set()
-        # The mended printf is a function, which scripts and nested shells do not inherit.
-        self._drops_nul = bool(_NESTED_SHELL.search(command) and _PRINTS_NUL.search(command))
-        self._note_script(command)
-        self.note("the command", command)
+        self._searched: set[str] | None = None
+        self._skipped: set[str] = set()
+        code = line if self._scripts else _QUOTED_DOCUMENT.sub(r"\3", line)
+        nested = self._scripts and (_NESTED_SHELL.search(code) or _SCRATCH.search(code))
+        self._note_code(code, nested=bool(nested))
+        watchable = self._text_command and not syntax.PIPED_LOOP.search(code)
+        for (name, *arguments), _ in commands if watchable else ():
+            if name == "$":  # A computed name or option may turn out to be a producer's.
+                self.watch |= syntax.PRODUCERS
+            elif name in syntax.PRODUCERS and arguments[:1] == ["$"]:
+                self.watch.add(name)
+        self.note("the command", code.encode(errors="surrogateescape"))
 
     def set_searching(self, searching: bool) -> None:
         """While a recursive grep runs. It reads every file, but prints nothing of a binary one."""
         self._searched = set() if searching else None
-        self._passed_over.clear()
+        self._skipped.clear()
 
     def note_listing(self, folder: str) -> None:
         if self._searched is not None:
             self._searched.add(folder)
 
     def note(self, name: str, data: bytes) -> None:
-        self._stages.note_file(name, data)
+        """The line has read `data` from `name`."""
         self._bytes_read += len(data)
         searched = posixpath.dirname(name) in (self._searched or ())
-        if not searched and (name.endswith(".sh") or data.startswith(b"#!")):
-            self._note_script(data)
-            self._drops_nul |= bool(_PRINTS_NUL.search(data))
+        is_script = name.endswith(".sh") or data[:2] == b"#!"
+        if self._scripts and (is_script or posixpath.basename(name) in self._scripts):
+            self._note_code(re.sub(r"(?m)^\s*#.*", "", data.decode(errors="replace")), nested=True)
         if b"\r\n" in data:
             self._crlf_files.add(name)
-        self._read_full_size |= len(data) == _OUTPUT_CAP
-        if data.isascii():
-            return
-        self._latin_1.update(each[0] for each in _LATIN_1.finditer(data))
-        if lines := _marked_lines(data):
-            self._marked_lines |= lines
-            self._has_replacement = True
         if not is_utf_8(data):
-            self._binary_source, self.last_binary = name, data
-            # A second read is another command's.
-            if searched and b"\0" in data and name not in self._passed_over:
-                self._passed_over.add(name)
+            self.last_binary = data
+            if searched and b"\0" in data and name not in self._skipped:
+                self._skipped.add(name)  # If it is read again, that is by another command.
             else:
-                self._exposed = name
+                self._binary_source = name
+        elif (name in ("openssl", "xxd") and _REPLACEMENT in data) or (  # Corrupted already.
+            self._computes_format and syntax.escapes_binary(data.decode())
+        ):
+            self._binary_source = name
+        else:
+            self._has_replacement |= bool(_SPELLS_REPLACEMENT.search(data))
 
-    def risk(self, odd_names: bool) -> str:
-        """Why nothing that the command writes from now on can be trusted, or an empty string."""
-        stages = self._stages.all
-        source = self._exposed or next((each.name for each in stages if each.makes), "")
-        for stage in stages:
-            if stage.miswrites:
-                return f"the light shell's {stage.name} writes only UTF-8: use printf for a byte"
-            if stage.lossy and source:
-                return (
-                    f"{stage.name} could spoil bytes of {source} that are not UTF-8: "
-                    "convert them, or run it as a separate command"
-                )
-            if stage.encodes and odd_names:
-                return f"{stage.name} could spoil file names that are not UTF-8"
-            if stage.encodes and self._stages.runs_scripts:
-                if self._drops_nul:
-                    return _DROPS_NUL
-                if self._bytes_read > _OUTPUT_CAP:
-                    return f"{stage.name} could hide that a script's output was cut at 10 MiB"
-        if chain := self._stages.hidden_loss():
-            maker, lossy, encoder = (each.name for each in chain)
-            return (
-                f"{lossy} could spoil bytes from {maker} that are not UTF-8, and {encoder} would "
-                "hide it: run them as separate commands"
-            )
-        return ""
-
-    def damage(self, data: bytes, name: str = "") -> str:
-        """Why `data` cannot be what bash would have made, or an empty string."""
-        if len(data) == _OUTPUT_CAP and not self._read_full_size:
-            return "the light shell cut it short at 10 MiB"
-        if self._runs_patch and name in self._crlf_files and b"\r\n" not in data:
-            return "the light shell's patch would change every CRLF to LF"
-        if self._drops_nul and data and b"\0" not in data and b"\\x0" not in data:
-            return _DROPS_NUL
-        if data.isascii():
-            return ""
-        new_marks = _marked_lines(data) - self._marked_lines
-        if new_marks and (self._binary_source or not self._has_replacement):
+    def refusal(self, name: str, data: bytes, *, odd_names: bool) -> str:
+        """Why `data` must not be written to `name`, or an empty string."""
+        if self._text_command and (self._binary_source or self.is_marked(data)):
             source = f" of {self._binary_source}" if self._binary_source else ""
-            return f"the light shell's text commands would spoil bytes{source} that are not UTF-8"
-        if is_utf_8(data) and any(each in data for each in self._byte_escapes - self._latin_1):
-            return "the light shell would make two bytes of an escaped one: use printf for it"
-        return ""
+            return (
+                f"{self._text_command} could corrupt bytes{source} that are not UTF-8: "
+                "convert them, or run it as a separate command"
+            )
+        # The rest are faults of single commands.
+        if odd_names and (encoder := _ENCODER.search(self._code)):
+            return f"{encoder[0]} could corrupt file names that are not UTF-8"
+        hidden = self._bytes_read > _NESTED_OUTPUT_CAP and _ENCODER.search(self._code)
+        if self._scripts and (hidden or len(data) == _NESTED_OUTPUT_CAP):
+            return "a script's output may have been cut at 10 MiB: redirect inside the script"
+        if name in self._crlf_files and b"\r\n" not in data and re.search(r"\bpatch\s", self._code):
+            return "the light shell's patch would change every CRLF to LF"
+        return self._unsupported
 
-    def _note_script(self, script: bytes) -> None:
-        for hexadecimal, octal in _HIGH_ESCAPE.findall(script):
-            byte = int(hexadecimal, 16) if hexadecimal else int(octal, 8)
-            self._byte_escapes.add(chr(byte).encode())
-        self._has_replacement |= bool(_NAMES_REPLACEMENT.search(script))
-        self._runs_patch |= bool(_PATCH.search(script))
+    def is_marked(self, data: bytes) -> bool:
+        """Whether it is text with a U+FFFD that none of the line's sources had."""
+        return not self._has_replacement and _REPLACEMENT in data and is_utf_8(data)
 
-
-def _marked_lines(data: bytes) -> set[bytes]:
-    """Lines of text that hold U+FFFD. Binary data has those three bytes only by chance."""
-    if _REPLACEMENT not in data:
-        return set()
-    return {line for line in data.split(b"\n") if _REPLACEMENT in line and is_utf_8(line)}
+    def _note_code(self, code: str, *, nested: bool) -> None:
+        """Shell functions watch producers and fix printf, and a `nested` shell has none of them."""
+        self._code += f"{code}\n"
+        self._computes_format |= bool(_COMPUTED_FORMAT.search(code))
+        if wrong := _WRONG_BYTES.search(code):
+            name = next(filter(None, wrong.groups())).replace("$'", "$'…'")
+            self._unsupported = f"the light shell's {name} writes only UTF-8: use printf for a byte"
+        if nested and _NUL.search(code):
+            self._unsupported = "in a script, the light shell's printf drops \\x00: write \\000"
+        if not self._text_command:
+            return
+        scratch = _SCRATCH.search(self._code)  # We do not see what is read outside the workspace.
+        for name, watchable in syntax.producers(code, trust_files=not scratch):
+            if nested or not watchable or (name == "printf" and "\\x0" in code):
+                self._binary_source = name
+            else:
+                self.watch.add(name)
+        if scratch and (packer := _PACKER.search(code)):
+            self._binary_source = packer[0].strip()
+        if any(map(syntax.escapes_binary, _PRINTS.findall(code))):
+            self._binary_source = "printf"

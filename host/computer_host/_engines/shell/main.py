@@ -2,16 +2,18 @@
 
 import os
 import shlex
+from typing import cast
 
 import bashkit
 
 from ..._common.frames import Message
 from ..wire import Link, resident_memory
-from .commands import GREP, PRINTF, RECURSIVE_GREP, Commands
-from .files import ROOT, WorkspaceFiles
-from .mount import Mount
+from .commands import GREP, PRINTF, RECURSIVE_GREP, WATCH, Commands
+from .files import ROOT, WatchedOutput, WorkspaceFiles
+from .mount import Files, Mount
 
 _STDIN = "/tmp/.stdin"
+_INEXACT = b"bash: the output is not exact: bytes that are not UTF-8 were replaced\n"
 _NO_LIMIT = 10**9  # The host keeps the time.
 
 
@@ -32,12 +34,13 @@ class _Shell:
         self._link = link
         self._files = WorkspaceFiles(link)
         self._mount = Mount(self._files)
+        self._watched = Mount(cast(Files, WatchedOutput(self._files)))
         self._commands = Commands(self._files)
-        self._output_damage = ""
+        self._inexact_output = False
 
     def run(self, request: Message, stdin: bytes) -> Message:
         files = self._files
-        files.begin(os.fsencode(request["command"]), lambda: bash.cancel())
+        files.begin(request["command"], lambda: bash.cancel())
         files.guard.note("its input", stdin)
         files.guard.note("its environment", os.fsencode("\n".join(request["env"].values())))
         cwd, command = files.for_engine(request["cwd"]), files.for_engine(request["command"])
@@ -52,6 +55,10 @@ class _Shell:
             custom_builtins=self._commands.table,
         )
         bash.mount(ROOT, self._mount.filesystem)
+        if files.guard.watch:
+            bash.mount("/dev/.watched", self._watched.filesystem)
+        for name in files.guard.watch:
+            bash.execute_sync(WATCH.replace("NAME", name))
         if "\\x0" in command:
             bash.execute_sync(PRINTF)
         if RECURSIVE_GREP.search(command):
@@ -59,13 +66,13 @@ class _Shell:
         if stdin:
             bash.fs().write_file(_STDIN, stdin)
             command = f"eval {shlex.quote(command)} < {_STDIN}"
-        self._output_damage = ""
+        self._inexact_output = False
         result = bash.execute_sync(command, on_output=self._output)
         problem = files.refusal or result.error
         if problem:
             self._send("stderr", f"bash: {problem}\n".encode())
-        elif self._output_damage:
-            self._send("stderr", f"bash: the output is not exact: {self._output_damage}\n".encode())
+        elif self._inexact_output:
+            self._send("stderr", _INEXACT)
         return {
             "op": "exit",
             "code": 1 if files.refusal else result.exit_code,
@@ -74,11 +81,11 @@ class _Shell:
 
     def _output(self, stdout: str, stderr: str) -> None:
         data, guard = stdout.encode(), self._files.guard
-        if "\ufffd" in stdout:  # The engine hands over only text, so mend what `cat` printed.
+        if "\ufffd" in stdout:  # The engine hands over only text, so fix what `cat` printed.
             if stdout == guard.last_binary.decode(errors="replace"):
                 data = guard.last_binary
-            elif guard.damage(data):
-                self._output_damage = "bytes that are not UTF-8 were replaced"
+            elif guard.last_binary or guard.is_marked(data):
+                self._inexact_output = True
         self._send("stdout", data)
         if not self._files.refusal:
             self._send("stderr", stderr.encode())
