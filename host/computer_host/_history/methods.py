@@ -133,7 +133,7 @@ class History(ABC):
         async with store.reading(at) as revision:
             until = None if at is None else revision
             try:
-                return await asyncio.to_thread(fork, store.path, target, until, abandoned)
+                return await asyncio.to_thread(fork, store.database, target, until, abandoned)
             finally:
                 abandoned.set()
 

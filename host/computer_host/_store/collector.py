@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from . import collect
 from .collect import Pass
 from .database import Database
-from .space import file_size, truncate_log
+from .space import file_size
 from .view import read_head
 
 log = logging.getLogger("computer_host")
@@ -34,7 +34,7 @@ class Collector:
 
     async def collect(self, keep: float | None = None) -> Collected:
         """Collect all that is older than `keep`, by default the file's retention."""
-        await self._database.maintain(truncate_log)  # On a full disk, this is the room.
+        await self._database.truncate_log()  # On a full disk, this is the room.
         await self._renew_leases()
         size = await self._database.read(file_size)
         work = await self._finish(await self._plan(keep), pause=_STEP / 4)
@@ -80,5 +80,5 @@ class Collector:
             if not more:
                 break
             await asyncio.sleep(pause)  # Another process can take the lock only in a pause.
-        await self._database.maintain(truncate_log)
+        await self._database.truncate_log()
         return work

@@ -4,29 +4,34 @@ Reads have their own connection, so they never wait for a write. Writes that que
 transaction and one fsync, and each is undone alone if it raises.
 """
 
+import asyncio
 import contextlib
-import errno
+import logging
 import os
 import sqlite3
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from threading import Thread
 from typing import Any, TypeVar, cast
-from urllib.parse import quote
 
 import aiosqlite
 
-from .._common.errors import StoreError, StoreFullError
-from . import schema, space
+from .._common.errors import StoreError
+from . import connections, location, schema, space
+from .checkpoints import Checkpointer
+from .connections import connect, explain, full, is_full
+from .location import Location
 
 T = TypeVar("T")
 
-SQLITE_VERSION = sqlite3.sqlite_version
+log = logging.getLogger("computer_host")
 
-_LOCK_WAIT = 60.0
 _LARGEST_GROUP = 256
-_open: list[str] = []
+_RESCUE_WAIT = 10.0
+
+
+class ReadOnlyError(StoreError):
+    """The file can be read and not written: it is read-only, or was moved while open."""
 
 
 @dataclass
@@ -38,67 +43,60 @@ class _Write:
     error: Exception | None = None
 
 
-class _Connection(sqlite3.Connection):
-    def executescript(self, script: Any, /) -> Any:
-        """aiosqlite calls this on its thread. Here a script is a function of the connection."""
-        script(self)
-
-
-async def _start(connect: Callable[[], sqlite3.Connection]) -> aiosqlite.Connection:
-    # A workspace that is left open must not keep the interpreter from exiting. A thread is a
-    # daemon if the thread that creates it is one, so that is where aiosqlite creates its own.
-    created: list[aiosqlite.Connection] = []
-    creator = Thread(target=lambda: created.append(aiosqlite.Connection(connect, 1)), daemon=True)
-    creator.start()
-    creator.join()
-    return await created[0]
-
-
 class Database:
+    """`used` is the size of the pages in use, as of this connection's latest transaction."""
+
     _writer: aiosqlite.Connection
     _reader: aiosqlite.Connection
+    _location: Location
+    _checkpointer: Checkpointer
 
     def __init__(self, path: str) -> None:
         self.path = path
+        self.read_only = False
+        self.used = 0
         self._connections = contextlib.AsyncExitStack()
         self._queue: deque[_Write] = deque()
         self._durable = True
         self._closed = False
+        self._moved = ""  # What happened to the file, and where the data is.
+        self._copied = False
 
     async def open(self) -> None:
-        self._check_location()
-        _open.append(self.path)
-        self._connections.callback(_open.remove, self.path)
+        self._check_path()
+        self.read_only = not location.is_writable(self.path)
         try:
-            self._writer = await _start(lambda: connect(self.path, "rwc"))
-            self._connections.push_async_callback(self._writer.close)
-            await self._run(self._writer, self._prepare)
-            self._reader = await _start(lambda: connect(self.path, "rw"))
-            self._connections.push_async_callback(self._reader.close)
-        except BaseException as error:
+            with self._explained():
+                await (self._open_to_read() if self.read_only else self._open_to_write())
+        except BaseException:
             await self.close()
-            if isinstance(error, sqlite3.Error):
-                raise explain(error, self.path) from error
             raise
 
     async def close(self) -> None:
         self._closed = True
-        await self._connections.aclose()
+        with self._explained():
+            await self._connections.aclose()
 
     async def read(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Run `work` on one consistent state of the file."""
+        if self.read_only:  # A connection that took no lock would miss other programs' writes.
+            return await asyncio.to_thread(self.read_blocking, work)
         return await self._run(self._reader, lambda db: _in_transaction(db, work))
 
     def read_blocking(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """`read`, on the calling thread and on a connection of its own. It waits for no writer."""
-        try:
-            with contextlib.closing(connect(self.path, "ro")) as db:
-                return _in_transaction(db, work)
-        except sqlite3.Error as error:
-            raise explain(error, self.path) from error
+        with self._explained(), self.connect_to_read() as db:
+            return _in_transaction(db, work)
+
+    def connect_to_read(self) -> contextlib.AbstractContextManager[sqlite3.Connection]:
+        self._check_open()
+        if not (os.path.exists(self.path) if self.read_only else self._location.is_intact()):
+            raise StoreError(self._moved or f"{self.path} was moved or deleted while it was open")
+        return connections.connect_to_read(self.path)
 
     async def write(self, work: Callable[[sqlite3.Connection], T], *, durable: bool = True) -> T:
         """Run `work` atomically. Unless `durable`, a power cut may undo it."""
+        self._check_writable()
         write = _Write(work, durable)
         self._queue.append(write)
         await self._run(self._writer, lambda db: self._drain(db, write))
@@ -108,36 +106,81 @@ class Database:
             raise write.error
         return cast(T, write.value)
 
-    async def maintain(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        """Run `work` on the writing connection, outside any transaction."""
-        return await self._run(self._writer, work)
+    async def truncate_log(self) -> None:
+        self._check_writable()
+        await self._run(self._writer, lambda _: self._checkpointer.truncate())
+
+    async def check_location(self) -> None:
+        """If the file was moved, rescue what is in its log now, and raise as a write would."""
+        await self._run(self._writer, self._check_location)
+
+    async def _open_to_read(self) -> None:
+        self._location = Location(self.path, writing=False)
+        self._connections.callback(self._location.forget)
+        if await self.read(lambda db: schema.is_blank(db, self.path)):
+            raise StoreError(f"{self.path} is not a workspace file: it is empty, and read-only")
+
+    async def _open_to_write(self) -> None:
+        with_writer = contextlib.ExitStack()  # What must be closed on the writer's thread.
+
+        def connect_writer() -> sqlite3.Connection:
+            with location.opening(self.path), contextlib.ExitStack() as on_error:
+                db = on_error.enter_context(contextlib.closing(connect(self.path, "rwc")))
+                self._prepare(db)
+                self._location = Location(self.path, writing=True)
+                on_error.pop_all()
+                return db
+
+        def add_checkpointer(db: sqlite3.Connection) -> None:
+            assert self._location.log
+            descriptor = with_writer.enter_context(self._location.log).fileno()
+            lock = with_writer.enter_context(contextlib.closing(connect(self.path, "rw")))
+            self._checkpointer = Checkpointer(db, _attached(lock), descriptor)
+            with_writer.callback(self._check_location_at_close, db)
+
+        self._writer = writer = await connections.start(connect_writer)
+        self._connections.callback(self._location.forget)
+        self._connections.push_async_callback(writer.close)
+        self._connections.push_async_callback(
+            connections.run, writer, lambda _: with_writer.close()
+        )
+        await self._run(writer, add_checkpointer)
+        self._reader = await connections.start(lambda: _attached(connect(self.path, "rw")))
+        self._connections.push_async_callback(self._reader.close)
 
     async def _run(
-        self, worker: aiosqlite.Connection, work: Callable[[sqlite3.Connection], T]
+        self, connection: aiosqlite.Connection, work: Callable[[sqlite3.Connection], T]
     ) -> T:
-        if self._closed:
-            raise StoreError(f"the workspace {self.path} is closed")
-        results: list[T] = []
+        self._check_open()
         try:
-            await worker.executescript(cast(str, lambda db: results.append(work(db))))
-            return results.pop()
+            return await connections.run(connection, work)
         except sqlite3.Error as error:
             raise explain(error, self.path) from error
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise explain(error, self.path) from error
+        except UnicodeDecodeError as error:  # SQLite's message quotes the damaged bytes.
+            raise StoreError(f"{self.path} is damaged: {error.object!r}") from None
 
     def _drain(self, db: sqlite3.Connection, until: _Write) -> None:
         while not until.done:
             group = [self._queue.popleft() for _ in range(min(len(self._queue), _LARGEST_GROUP))]
             if self._commit(db, group):
                 continue
-            if lacked_room := _is_full(group[0].error):
+            if lacked_room := is_full(group[0].error):
                 with contextlib.suppress(sqlite3.Error):
-                    space.truncate_log(db)  # It may hold nothing but content that was given up.
+                    self._checkpointer.truncate()  # It may hold only content that was given up.
             if lacked_room or len(group) > 1:
                 for write in group:  # So that one write too large for the disk fails alone.
                     self._commit(db, [write])
 
     def _commit(self, db: sqlite3.Connection, group: list[_Write]) -> bool:
         try:
+            self._check_location(db)
             durable = any(write.durable for write in group)
             if durable != self._durable:
                 db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
@@ -149,9 +192,12 @@ class Database:
             else:
                 for write in group:
                     _attempt(db, write)
-            if not space.leaves_room(self.path, before, space.measure(db)):
-                raise _full(self.path)
+            if not space.leaves_room(self.path, before, after := space.measure(db)):
+                raise full(self.path)
             db.execute("COMMIT")
+            self.used = after.used
+            self._check_location(db)
+            self._checkpointer.after_commit()
             return True
         except Exception as error:
             for write in group:
@@ -169,10 +215,54 @@ class Database:
         db.execute("PRAGMA secure_delete = OFF")
         db.execute("PRAGMA temp_store = MEMORY")  # So that a write needs no disk but its own.
         db.execute("PRAGMA cache_size = -16384")
-        db.execute("PRAGMA wal_autocheckpoint = 4096")
-        db.execute(f"PRAGMA journal_size_limit = {48 << 20}")
+        self.used = space.measure(db).used
 
-    def _check_location(self) -> None:
+    def _check_location(self, db: sqlite3.Connection) -> None:
+        if not self._moved and not self._location.is_intact():
+            self._rescue(db)
+            log.warning("%s", self._moved)
+        if self._moved:
+            raise ReadOnlyError(self._moved)
+
+    def _check_location_at_close(self, db: sqlite3.Connection) -> None:
+        """Closing succeeds if the data is in the file, wherever that now is."""
+        if not self._copied and (self._moved or not self._location.is_intact()):
+            self._rescue(db)  # Even a second time, as the moved file may have been deleted since.
+        if self._copied:
+            raise StoreError(self._moved)
+
+    def _rescue(self, db: sqlite3.Connection) -> None:
+        """Get all that is stored into one file that has a name."""
+        event = (
+            f"the workspace {self.path}, or its -wal or -shm file, was moved, deleted or replaced "
+            "while it was open"
+        )
+        try:
+            home = self._location.find_database()
+            complete = bool(home) and self._checkpointer.run(_RESCUE_WAIT)
+            if complete or not home:
+                self._location.remove_orphans()
+            if not complete:
+                home, self._copied = self._location.save_copy(db), True
+        except (OSError, sqlite3.Error) as error:
+            raise ReadOnlyError(
+                f"{event}, and saving its data failed: {error}. Files can be read until it is "
+                "closed, and each write tries to save it again"
+            ) from error
+        self._moved = f"{event}. All that was stored is in {home}: close this one, and open that"
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise StoreError(f"the workspace {self.path} is closed")
+
+    def _check_writable(self) -> None:
+        if self.read_only:
+            raise ReadOnlyError(
+                f"the workspace {self.path} is read-only: this user may not write to the file, "
+                "or to its directory. A fork of it can be changed"
+            )
+
+    def _check_path(self) -> None:
         folder = os.path.dirname(self.path)
         if os.path.isdir(self.path):
             problem = "it is a directory"
@@ -180,43 +270,19 @@ class Database:
             problem = f"the directory {folder} does not exist"
         elif os.path.exists(self.path) and not os.path.isfile(self.path):
             problem = "it is not a regular file"
-        elif not os.access(self.path if os.path.exists(self.path) else folder, os.W_OK):
-            problem = "this user may not write to it"
+        elif not os.path.exists(self.path) and not os.access(folder, os.W_OK):
+            problem = "this user may not write to its directory"
+        elif os.path.exists(self.path) and not os.access(self.path, os.R_OK):
+            problem = "this user may not read it"
         else:
             return
         raise StoreError(f"cannot open the workspace {self.path}: {problem}")
 
 
-def connect(path: str, mode: str) -> sqlite3.Connection:
-    address = f"file:{quote(os.fsencode(path))}?mode={mode}"
-    return _Connection(address, uri=True, isolation_level=None, timeout=_LOCK_WAIT)
-
-
-def open_inodes() -> set[tuple[int, int]]:
-    """The device and inode of each file that SQLite has open for a workspace in this process."""
-    paths = [path + suffix for path in _open for suffix in ("", "-wal", "-shm")]
-    return {(each.st_dev, each.st_ino) for each in map(os.stat, filter(os.path.exists, paths))}
-
-
-def explain(error: sqlite3.Error, path: str) -> StoreError:
-    if _is_full(error):
-        return _full(path)
-    code = getattr(error, "sqlite_errorcode", 0)
-    if code == sqlite3.SQLITE_NOTADB:
-        return StoreError(f"{path} is not a workspace file")
-    if code & 0xFF == sqlite3.SQLITE_BUSY:
-        return StoreError(f"another process kept {path} locked for {_LOCK_WAIT:.0f} s")
-    return StoreError(f"{path}: {error}")
-
-
-def _is_full(error: Exception | None) -> bool:
-    code = getattr(error, "sqlite_errorcode", 0)
-    in_sqlite = code & 0xFF == sqlite3.SQLITE_FULL or code == sqlite3.SQLITE_IOERR_SHMSIZE
-    return in_sqlite or isinstance(error, StoreFullError)
-
-
-def _full(path: str) -> StoreFullError:
-    return StoreFullError(errno.ENOSPC, "No space left on the workspace's disk", path)
+def _attached(db: sqlite3.Connection) -> sqlite3.Connection:
+    """SQLite opens the log at the first read, by a name that may by then be another file's."""
+    space.pragma(db, "user_version")
+    return db
 
 
 def _in_transaction(db: sqlite3.Connection, work: Callable[[sqlite3.Connection], T]) -> T:

@@ -13,7 +13,8 @@ from contextlib import closing
 from urllib.parse import quote
 
 from . import collect, conflicts, leases, versions
-from .database import connect, explain
+from .connections import connect, explain
+from .database import Database
 from .revisions import resolve
 from .schema import LIVE
 from .view import read_head
@@ -21,20 +22,23 @@ from .view import read_head
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
 
 
-def fork(source: str, target: str, revision: int | None, abandoned: threading.Event) -> int:
+def fork(source: Database, target: str, revision: int | None, abandoned: threading.Event) -> int:
     """Copy history up to `revision`, or all of it, and return the copy's head. It blocks."""
     # SQLite would apply a journal that an earlier file of this name left behind.
     for taken in (target, f"{target}-wal", f"{target}-journal"):
         if os.path.lexists(taken):
             raise OSError(errno.EEXIST, "A fork never replaces a file, and this one exists", taken)
-    mode = os.stat(source).st_mode & 0o777
+    reader = source.connect_to_read()
+    mode = os.stat(source.path).st_mode & 0o777 | 0o200
     folder = os.path.dirname(target)
     try:
         with tempfile.TemporaryDirectory(prefix=".fork-", dir=folder) as scratch:
             copy = os.path.join(scratch, "copy")
-            with _connect(source, "ro", abandoned) as db:
+            with reader as db:
+                db.set_progress_handler(abandoned.is_set, 10_000)
                 db.execute("VACUUM INTO ?", (f"file:{quote(os.fsencode(copy))}",))
-            with _connect(copy, "rw", abandoned) as db:
+            with closing(connect(copy, "rw")) as db:
+                db.set_progress_handler(abandoned.is_set, 10_000)
                 head = _separate(db, revision)
             os.chmod(copy, mode)
             _flush(copy)
@@ -90,12 +94,6 @@ def _claim(copy: str, target: str) -> None:
             raise
         open(target, "xb").close()
         os.replace(copy, target)
-
-
-def _connect(path: str, mode: str, abandoned: threading.Event) -> "closing[sqlite3.Connection]":
-    db = connect(path, mode)
-    db.set_progress_handler(abandoned.is_set, 10_000)
-    return closing(db)
 
 
 def _flush(path: str) -> None:

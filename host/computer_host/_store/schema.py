@@ -113,17 +113,17 @@ def prepare(db: sqlite3.Connection, path: str) -> None:
     # SQLite takes a one-byte file for an empty database, and would write over it.
     if os.path.getsize(path) == 1:
         raise StoreError(f"{path} is not a workspace file")
-    if _is_blank(db, path):
+    if is_blank(db, path):
         db.execute("PRAGMA page_size = 8192")
         db.execute("PRAGMA auto_vacuum = INCREMENTAL")
         db.execute("BEGIN IMMEDIATE")
-        if _is_blank(db, path):  # Another process may have come first.
+        if is_blank(db, path):  # Another process may have come first.
             _create(db)
         db.execute("COMMIT")
     _use_wal(db)
 
 
-def _is_blank(db: sqlite3.Connection, path: str) -> bool:
+def is_blank(db: sqlite3.Connection, path: str) -> bool:
     application, version, objects = db.execute(
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
         "FROM pragma_application_id, pragma_user_version"

@@ -34,16 +34,6 @@ def pragma(db: sqlite3.Connection, name: str) -> int:
     return int(db.execute(f"PRAGMA {name}").fetchone()[0])
 
 
-def truncate_log(db: sqlite3.Connection) -> None:
-    """Empty the write-ahead log. Writers wait meanwhile, so it soon gives way to a reader."""
-    timeout = pragma(db, "busy_timeout")
-    db.execute("PRAGMA busy_timeout = 100")
-    try:
-        db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-    finally:
-        db.execute(f"PRAGMA busy_timeout = {timeout}")
-
-
 def leaves_room(path: str, before: Usage, after: Usage) -> bool:
     """Whether a transaction that is about to commit may."""
     if after.newest_chunk <= before.newest_chunk:

@@ -16,7 +16,7 @@ from computer_protocol.messages import Room
 from .._common.errors import StoreError, StoreFullError
 from . import collect, leases
 from .collector import Collector
-from .database import Database
+from .database import Database, ReadOnlyError
 from .edit import Edit
 from .publish import Cause, publish
 from .revisions import Ref, resolve_or_head
@@ -29,6 +29,7 @@ log = logging.getLogger("computer_host")
 LEASE_LIFETIME = 900.0
 _RENEW_EVERY = 120.0
 _POLL_EVERY = 0.2
+_LOCATE_EVERY = 1.0
 
 
 @dataclass(frozen=True)
@@ -73,12 +74,14 @@ class Store:
         query = "SELECT value FROM meta WHERE key = 'workspace'"
         try:
             (self.workspace_id,) = await self.read(lambda db: db.execute(query).fetchone())
-            if self._retention is not None:
+            if self._retention is not None and not self.database.read_only:
                 await self._retain(self._retention)
         except BaseException:
             await self.database.close()
             raise
-        jobs = (self._renew_forever, self._poll, self.collector.run_forever)
+        jobs = [self._poll]
+        if not self.database.read_only:
+            jobs += [self._renew_forever, self._watch_location, self.collector.run_forever]
         self._tasks = [asyncio.create_task(job()) for job in jobs]
 
     async def close(self) -> None:
@@ -90,8 +93,8 @@ class Store:
                 await self.release(lease)
             await self.collector.before_close()
         finally:
-            await self.database.close()
             self._advanced.set()  # Followers wake, and find it closed.
+            await self.database.close()
 
     async def revision(self) -> int:
         """The head, read from the file, as another process may have moved it."""
@@ -165,7 +168,7 @@ class Store:
         async with contextlib.AsyncExitStack() as stack:
             try:
                 number = (await stack.enter_async_context(self.lease(revision))).floor
-            except StoreFullError:  # Files must stay readable on a full disk.
+            except (StoreFullError, ReadOnlyError):  # Files stay readable with no lease.
                 number = await self.read(lambda db: resolve_or_head(db, revision))
             yield number
 
@@ -195,6 +198,13 @@ class Store:
                 await self.renew_leases()
             except StoreError as error:
                 log.warning("could not renew leases: %s", error)
+
+    async def _watch_location(self) -> None:
+        """A moved file lacks what is in its log. Do not leave that to a close that may not come."""
+        with contextlib.suppress(StoreError, OSError):
+            while True:
+                await asyncio.sleep(_LOCATE_EVERY)
+                await self.database.check_location()
 
     async def _poll(self) -> None:
         while True:

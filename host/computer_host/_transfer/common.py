@@ -13,7 +13,7 @@ from computer_protocol import limits
 
 from .._common.results import Skipped
 from .._files.paths import PathArg, fail
-from .._store.database import open_inodes
+from .._store.location import open_inodes
 
 OWN_FILE: Final = "it is an open workspace's own file"
 OUTSIDE_LINK: Final = "it is a symlink that points outside the destination"

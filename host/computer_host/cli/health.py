@@ -13,7 +13,7 @@ from typing import Literal
 import click
 
 from .. import ComputerError, Workspace, backends
-from .._store.database import SQLITE_VERSION
+from .._store.connections import SQLITE_VERSION
 from .common import counted, json_option, print_json, printable, with_workspace
 
 _TRIAL_LIMIT = 60.0

@@ -1,0 +1,68 @@
+"""Copies the write-ahead log into the database, and never while another connection commits.
+
+SQLite up to 3.51.2 has a race, its "WAL-reset bug". If a commit restarts the log just as a
+checkpoint begins, the checkpoint marks pages as copied that are not, and they are later lost.
+No checkpoint mode rules that out: those that take the write lock go on without it if it is busy.
+So automatic checkpoints are off, and a second connection holds the write lock during each of ours.
+The checkpoint that SQLite runs at close is safe, as it runs only when no other connection is open.
+"""
+
+import contextlib
+import os
+import sqlite3
+import time
+
+from .space import pragma
+
+# SQLite cuts the log back to this size when it restarts it, so a larger file is a full log.
+_LOG_LIMIT = 32 << 20
+_BRIEFLY = 0.1
+
+
+class Checkpointer:
+    """Works on the writer's thread, between transactions. `lock` is a connection of its own."""
+
+    def __init__(self, db: sqlite3.Connection, lock: sqlite3.Connection, log: int) -> None:
+        self._db = db
+        self._lock = lock
+        self._log = log
+        db.execute("PRAGMA wal_autocheckpoint = 0")
+        db.execute(f"PRAGMA journal_size_limit = {_LOG_LIMIT}")
+        lock.execute(f"PRAGMA busy_timeout = {_BRIEFLY * 1000:.0f}")
+
+    def after_commit(self) -> None:
+        if os.fstat(self._log).st_size > _LOG_LIMIT:
+            with contextlib.suppress(sqlite3.Error):  # The commit stands, and the next tries again.
+                self.run(0)
+
+    def run(self, timeout: float) -> bool:
+        """Returns whether all was copied. Another writer, or a long read, can prevent that."""
+        deadline = time.monotonic() + timeout
+        while not (complete := self._try()) and time.monotonic() < deadline:
+            time.sleep(0.005)
+        return complete
+
+    def truncate(self) -> None:
+        """Give the log's space back to the disk, unless it stays in use."""
+        if self.run(_BRIEFLY):
+            self._db.execute("PRAGMA journal_size_limit = 0")
+            try:  # Any write restarts a log that is all copied. This one changes nothing.
+                self._db.execute("BEGIN IMMEDIATE")
+                self._db.execute(f"PRAGMA user_version = {pragma(self._db, 'user_version')}")
+                self._db.execute("COMMIT")
+            finally:
+                self._db.rollback()
+                self._db.execute(f"PRAGMA journal_size_limit = {_LOG_LIMIT}")
+
+    def _try(self) -> bool:
+        try:
+            self._lock.execute("BEGIN IMMEDIATE")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY:
+                return False
+            raise
+        try:
+            busy, pages, copied = self._db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+            return bool(not busy and pages == copied)
+        finally:
+            self._lock.rollback()
