@@ -3,7 +3,7 @@
 import pytest
 
 from computer_host._files import repository as repository_module
-from tests.files.checkouts import put, repository
+from tests.files.checkouts import git, put, repository, seen_by_git
 
 SOURCE = {
     ".gitignore": "*.log\nbuild/\n",
@@ -85,3 +85,44 @@ async def test_a_damaged_index_tracks_nothing(project, damage):
         "proj/.git/index", damage(await project.fs.read_bytes("proj/.git/index"))
     )
     assert await hits(project, generated=False) == ["app.py"]
+
+
+async def test_the_patch_of_the_source_applies_to_the_checkout(project, tmp_path):
+    fs, left_out = project.fs, []
+    await fs.write_text("proj/build/draft.py", "promoted\n")
+    await project.snapshot("before")
+    for name in "app.py", "sample.log", "run.log", "build/kept.txt", "docs/new.md", ".git/hook":
+        await fs.write_text(f"proj/{name}", "edited\n")
+    await fs.remove("proj/env", recursive=True)  # Its marker is only in the old revision.
+    await fs.rename("proj/build/draft.py", "proj/draft.py")
+    await fs.rename("proj/vendor/node_modules/patched.js", "proj/build/retired.js")
+    await fs.write_text("elsewhere.txt", "")
+
+    changes = await project.diff(
+        "before", path="proj", generated=False, on_generated=left_out.append
+    )
+    assert short(change.path for change in changes) == [
+        *["app.py", "build/kept.txt", "build/retired.js", "docs", "docs/new.md", "draft.py"],
+        "sample.log",
+    ]
+    assert sorted(short(left_out)) == [".git/", *["env/"] * 6, "run.log"]
+    assert len(await project.diff("before", path="proj")) == len(changes) + len(left_out)
+
+    patch = await project.patch("before", path="proj", generated=False, relative=True)
+    (tmp_path / "patch").write_bytes(patch)
+    git(tmp_path / "proj", "apply", tmp_path / "patch")
+    assert git(tmp_path / "proj", "status", "--porcelain", "-uno").splitlines() == [
+        *[" M app.py", " M build/kept.txt", " M sample.log", " D vendor/node_modules/patched.js"]
+    ]
+    assert {"draft.py", "docs/new.md"} < seen_by_git(tmp_path / "proj")
+    assert (tmp_path / "proj/env/pyvenv.cfg").exists()
+    assert b"+++ b/app.py" in await project.patch("before", path="proj/app.py", relative=True)
+
+
+async def test_a_new_rule_does_not_hide_an_edit_to_what_was_source(files):
+    await files.fs.write_text("app.py", "one")
+    before = await files.revision()
+    await files.fs.write_text(".gitignore", "*")
+    await files.fs.write_text("app.py", "two")
+    assert [c.path for c in await files.diff(before, generated=False)] == ["/workspace/app.py"]
+    assert b"+two" in await files.patch(before, generated=False)

@@ -17,6 +17,7 @@ from computer_protocol.tree import ROOT, Kind
 
 from .._common.root import ROOT_PATH
 from .._store import chunks
+from .._store.diff import Delta
 from .._store.view import View
 from .ignore import Ignore, Rules
 from .repository import GIT, LARGEST_SETTINGS, Repository
@@ -151,6 +152,25 @@ class _Narrowed:
             self.left_out.append(path + b"/" * is_directory)
             return False, None
         return wanted, _Narrowed(inner, source, path, self.left_out) if inner else None
+
+
+def source_only(
+    before: View, after: View, top: bytes, left_out: list[bytes]
+) -> Callable[[Delta], bool]:
+    """A filter for changes. One is generated only if it is so in each revision that has it."""
+    rules = Generated(before, top), Generated(after, top)
+
+    def is_source(delta: Delta) -> bool:
+        for rule, version in zip(rules, (delta.old, delta.new), strict=True):
+            if version:
+                root = rule.root_of(version.path, version.node.kind is Kind.DIRECTORY)
+                if root is None:
+                    return True
+        assert root
+        left_out.append(root)
+        return False
+
+    return is_source
 
 
 def report(left_out: list[bytes], handler: GeneratedHandler | None) -> None:

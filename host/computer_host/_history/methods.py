@@ -15,6 +15,7 @@ from .._common.durations import Duration, seconds
 from .._common.errors import StoreError
 from .._common.results import Conflict, Skipped
 from .._files import paths
+from .._files.generated import GeneratedHandler, report, source_only
 from .._files.paths import PathArg
 from .._store import chunks, conflicts, snapshots, steps
 from .._store.check import check
@@ -24,7 +25,7 @@ from .._store.publish import Cause
 from .._store.revisions import Ref, Snapshot, resolve, resolve_or_head
 from .._store.steps import Step
 from .._store.store import Store
-from .._store.view import HEAD, read_head
+from .._store.view import HEAD, View, read_head
 from .restore import restore
 from .settle import take_other
 
@@ -79,19 +80,45 @@ class History(ABC):
         )
 
     async def diff(
-        self, since: Ref, to: Ref | None = None, *, path: PathArg | None = None
+        self,
+        since: Ref,
+        to: Ref | None = None,
+        *,
+        path: PathArg | None = None,
+        generated: bool = True,
+        on_generated: GeneratedHandler | None = None,
     ) -> list[Change]:
-        """What changed from one revision to another, by default the newest, in order of path."""
+        """What changed from one revision to another, by default the newest, in order of path.
+
+        With `generated=False`, changes to generated files are left out. For each, `on_generated`
+        is called with the path of the file, or of the generated folder that it is in.
+        """
         under = _spelled(path)
         store = await self._store_for(to)
-        return await store.read(
-            lambda db: changes(db, resolve(db, since), resolve_or_head(db, to), under)
-        )
+        left_out: list[bytes] = []
+
+        def read(db: sqlite3.Connection) -> list[Change]:
+            before, after = resolve(db, since), resolve_or_head(db, to)
+            views = View(db, before), View(db, after)
+            wanted = None if generated else source_only(*views, under, left_out)
+            return changes(db, before, after, under, wanted)
+
+        found = await store.read(read)
+        report(left_out, on_generated)
+        return found
 
     async def patch(
-        self, since: Ref, to: Ref | None = None, *, path: PathArg | None = None, brief: bool = False
+        self,
+        since: Ref,
+        to: Ref | None = None,
+        *,
+        path: PathArg | None = None,
+        brief: bool = False,
+        relative: bool = False,
+        generated: bool = True,
+        on_generated: GeneratedHandler | None = None,
     ) -> bytes:
-        """The same changes as a patch for `git apply`.
+        """The same changes as a patch for `git apply`. `relative` starts its paths at `path`.
 
         A `brief` one is only for reading: it leaves out binary data, and files whose content is
         the same.
@@ -100,8 +127,11 @@ class History(ABC):
 
         under = _spelled(path)
         store = await self._store_for(to)
+        left_out: list[bytes] | None = None if generated else []
         async with store.reading(since) as before, store.reading(to) as after:
-            return await render(store, before, after, under, brief)
+            patch = await render(store, before, after, under, brief, relative, left_out)
+        report(left_out or [], on_generated)
+        return patch
 
     async def restore(self, to: Ref, *, path: PathArg | None = None) -> int:
         """Put the tree, or one path, back as it was, and return the revision that this makes.

@@ -12,6 +12,7 @@ from computer_protocol.limits import MIB
 from computer_protocol.tree import Kind, Node
 
 from .._files import paths
+from .._files.generated import Generated
 from .._store import chunks
 from .._store.diff import Version, deltas, is_within
 from .._store.store import Store
@@ -23,9 +24,17 @@ LARGEST_FILE = 256 * MIB
 Pair: TypeAlias = tuple[Version | None, Version | None]
 
 
-async def render(store: Store, before: int, after: int, under: bytes, brief: bool) -> bytes:
-    """The caller keeps both revisions readable."""
-    pairs = await store.read(lambda db: _pairs(db, before, after, under, brief))
+async def render(
+    store: Store,
+    before: int,
+    after: int,
+    under: bytes,
+    brief: bool,
+    relative: bool,
+    left_out: list[bytes] | None,
+) -> bytes:
+    """The caller keeps both revisions readable. Generated files go to `left_out`, if given."""
+    pairs = await store.read(lambda db: _pairs(db, before, after, under, brief, left_out))
     for version in (each for pair in pairs if _is_edited(pair) for each in pair if each):
         if version.node.size > LARGEST_FILE and not brief:
             message = f"A patch holds files of at most {LARGEST_FILE // MIB} MiB"
@@ -34,7 +43,7 @@ async def render(store: Store, before: int, after: int, under: bytes, brief: boo
     for pair in pairs:
         edited = _is_edited(pair)
         largest = -1 if not edited else unified.LARGEST_TEXT if brief else LARGEST_FILE
-        old, new = await store.read(partial(_blobs, pair, largest))
+        old, new = await store.read(partial(_blobs, pair, under if relative else b"", largest))
         sections.append(
             await asyncio.to_thread(unified.section, old, new, edited=edited, binary=not brief)
         )
@@ -42,7 +51,12 @@ async def render(store: Store, before: int, after: int, under: bytes, brief: boo
 
 
 def _pairs(
-    db: sqlite3.Connection, before: int, after: int, under: bytes, brief: bool
+    db: sqlite3.Connection,
+    before: int,
+    after: int,
+    under: bytes,
+    brief: bool,
+    left_out: list[bytes] | None,
 ) -> list[Pair]:
     old: dict[bytes, Version] = {}
     new: dict[bytes, Version] = {}
@@ -54,6 +68,9 @@ def _pairs(
                 side.update((each.path, each) for each in files if _is_wanted(each, under))
         if was and now:
             origins[now.path] = was.path
+    if left_out is not None:
+        rules = Generated(View(db, before), under), Generated(View(db, after), under)
+        left_out += _drop_generated((old, new), rules)
     pairs: list[Pair] = []
     vacated = old.keys() - new.keys()
     for path, now in new.items():
@@ -66,6 +83,22 @@ def _pairs(
     if brief:
         pairs = list(filter(_is_edited, pairs))
     return sorted(pairs, key=lambda pair: [each.path for each in reversed(pair) if each])
+
+
+def _drop_generated(
+    sides: tuple[dict[bytes, Version], ...], rules: tuple[Generated, ...]
+) -> Iterator[bytes]:
+    """This goes by path, before renames are paired: a checkout has no `build/a` to move to `a`."""
+    for path in sorted(sides[0].keys() | sides[1].keys()):
+        roots = [
+            rule.root_of(path, False)
+            for side, rule in zip(sides, rules, strict=True)
+            if path in side
+        ]
+        if roots[0] and roots[-1]:
+            for side in sides:
+                side.pop(path, None)
+            yield roots[-1]
 
 
 def _files(view: View, top: Version) -> Iterator[Version]:
@@ -110,7 +143,9 @@ def _mode(node: Node) -> int:
     return 0o100755 if node.mode & 0o100 else 0o100644
 
 
-def _blobs(pair: Pair, largest: int, db: sqlite3.Connection) -> list[unified.Blob | None]:
+def _blobs(
+    pair: Pair, top: bytes, largest: int, db: sqlite3.Connection
+) -> list[unified.Blob | None]:
     def data(node: Node) -> bytes | None:
         if node.size > largest:
             return None
@@ -118,7 +153,10 @@ def _blobs(pair: Pair, largest: int, db: sqlite3.Connection) -> list[unified.Blo
             return node.content
         return chunks.read_range(db, Layout(node.content), 0, node.size)
 
+    def name(path: bytes) -> bytes:
+        return path[len(top) + 1 :] or path.rpartition(b"/")[2]  # `top` may be the file itself.
+
     return [
-        unified.Blob(each.path[1:], _mode(each.node), data(each.node)) if each else None
+        unified.Blob(name(each.path), _mode(each.node), data(each.node)) if each else None
         for each in pair
     ]

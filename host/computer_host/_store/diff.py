@@ -7,7 +7,7 @@ from a name that is left free to one that was free. Times and link counts are no
 
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -89,9 +89,16 @@ class Side:
         return sorted(found, key=lambda pair: pair[1].path)
 
 
-def changes(db: sqlite3.Connection, before: int, after: int, under: bytes = b"") -> list[Change]:
+def changes(
+    db: sqlite3.Connection,
+    before: int,
+    after: int,
+    under: bytes = b"",
+    wanted: Callable[[Delta], bool] | None = None,
+) -> list[Change]:
     """What turns one kept revision into another, earlier or later, in order of path."""
-    found = [_change(each) for each in deltas(db, before, after) if _concerns(each, under)]
+    within = (each for each in deltas(db, before, after) if _concerns(each, under))
+    found = map(_change, filter(wanted, within))
     return sorted(found, key=lambda change: (change.path.split("/"), _ORDER[change.kind]))
 
 

@@ -2,10 +2,12 @@
 
 import re
 from dataclasses import asdict
+from functools import partial
 
 import click
 
 from .. import Change, Snapshot, Step, Workspace
+from .._common.left_out import name_some
 from .common import (
     counted,
     human_size,
@@ -15,7 +17,14 @@ from .common import (
     printable,
     with_workspace,
 )
-from .rendering import change_line, colour_option, local_time, patch_lines, wants_colour
+from .rendering import (
+    change_line,
+    colour_option,
+    local_time,
+    patch_lines,
+    relative_to,
+    wants_colour,
+)
 
 _WIDEST_SUMMARY = 100
 
@@ -81,6 +90,12 @@ def _step_line(step: Step, width: int, snapshots: list[str]) -> str:
 @click.argument("since", required=False)
 @click.argument("to", required=False)
 @click.option("--path", metavar="PATH", help="Only this file or directory.")
+@click.option("--relative", is_flag=True, help="Start paths at PATH, as a checkout of it needs.")
+@click.option(
+    "--generated/--no-generated",
+    default=True,
+    help="Whether to show .git, virtualenvs, caches and what git ignores. By default, yes.",
+)
 @click.option("--summary", is_flag=True, help="Only list the changes.")
 @click.option("--patch", "as_patch", is_flag=True, help="Print a patch for `git apply`.")
 @colour_option
@@ -89,6 +104,8 @@ def diff_command(
     since: str | None,
     to: str | None,
     path: str | None,
+    relative: bool,
+    generated: bool,
     summary: bool,
     as_patch: bool,
     color: bool | None,
@@ -107,12 +124,17 @@ def diff_command(
     async def read(ws: Workspace) -> tuple[list[Change], bytes]:
         end = await ws.revision() if to is None else to
         start = await _before_latest_step(ws) if since is None else since
-        changes = [] if as_patch else await ws.diff(start, end, path=path)
-        if summary or as_json:
-            return changes, b""
-        return changes, await ws.patch(start, end, path=path, brief=not as_patch)
+        diff = partial(ws.diff, start, end, path=path, generated=generated)
+        patch = partial(ws.patch, start, end, path=path, generated=generated, relative=relative)
+        if as_patch:
+            return [], await patch(on_generated=left_out.append)
+        changes = await diff(on_generated=left_out.append)
+        return changes, b"" if summary or as_json else await patch(brief=True)
 
+    left_out: list[str] = []
     changes, patch = with_workspace(read)
+    if relative:
+        changes = [relative_to(path or ".", change) for change in changes]
     if as_json:
         print_json(changes)
     elif as_patch:
@@ -120,6 +142,9 @@ def diff_command(
     elif changes:
         lines = [*map(change_line, changes), *([""] if patch else []), *patch_lines(patch)]
         click.echo("\n".join(lines), color=wants_colour(color))
+    if left_out:
+        count = counted(len(left_out), "generated change")
+        click.echo(f"Left out {count}: {printable(name_some(left_out))}", err=True)
 
 
 async def _before_latest_step(ws: Workspace) -> int:

@@ -3,11 +3,13 @@
 import os
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
 
 import click
 
 from .. import Change
+from .._common.root import ROOT_PATH
 from .common import printable
 
 _CHANGE_COLOURS = {"added": "green", "removed": "red", "modified": "yellow", "renamed": "cyan"}
@@ -32,6 +34,17 @@ def change_line(change: Change) -> str:
     return (
         f"{click.style(f'{change.kind:8}', fg=_CHANGE_COLOURS[change.kind])} {' -> '.join(names)}"
     )
+
+
+def relative_to(top: str, change: Change) -> Change:
+    top = os.path.normpath(os.path.join(ROOT_PATH, top))
+
+    def shortened(path: str) -> str:
+        is_the_file = path == top and change.file_kind != "directory"
+        return os.path.basename(path) if is_the_file else os.path.relpath(path, top)
+
+    old_path = change.old_path and shortened(change.old_path)
+    return replace(change, path=shortened(change.path), old_path=old_path)
 
 
 def patch_lines(patch: bytes) -> Iterator[str]:
