@@ -61,10 +61,9 @@ async def run(config: Config, cache: Cache, projection: Projection) -> None:
         sessions = Sessions(
             sync, commands, projection.name, config.mount_point, stopping.set, evict
         )
-        sync.command = commands.to_credit
         nursery.start_soon(init.run, stopping.set, commands.signal_all)
         nursery.start_soon(show)
-        nursery.start_soon(sync.run)
+        nursery.start_soon(sync.run, commands.to_credit)
         nursery.start_soon(server.listen, config, sessions, info, stopping.set)
         await stopping.wait()
         await commands.stop(spared=projection.helper_pids)

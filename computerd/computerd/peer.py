@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator
 import trio
 
 from computer_protocol import codec, limits
-from computer_protocol.messages import Message, Rejection, Resume
+from computer_protocol.messages import Message
 
 _QUEUED_BYTES = 2 * limits.MIB
 
@@ -38,15 +38,12 @@ class Bell:
 class Peer:
     """One connection. Sending never blocks, so it is safe anywhere, and keeps its order."""
 
-    def __init__(self, bell: Bell, frame_size: int, resume: Resume) -> None:
+    def __init__(self, bell: Bell, frame_size: int) -> None:
         self.frame_size = frame_size
-        self.resume = resume
         self.closed = False
-        self.updates = 0  # How many have arrived.
+        self.updates = 0  # How many of the host's updates have arrived.
         self.asked_chunks: set[bytes] = set()
-        self.asked_directories: set[int] = set()
         self.answers: deque[list[bytes]] = deque()  # To offers, in their order.
-        self.rejection: Rejection | None = None
         self._bell = bell
         self._outbox: deque[bytes] = deque()
         self._queued = 0

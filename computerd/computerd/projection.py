@@ -24,6 +24,11 @@ class Projection(ABC):
     helper_pids: tuple[int, ...] = ()
 
     @property
+    def torn(self) -> bool:
+        """Whether the last capture must not be committed: the disk was never in that state."""
+        return False
+
+    @property
     def unstored(self) -> bool:
         """Whether the last capture met a local change that it could not take."""
         return False
@@ -41,10 +46,6 @@ class Projection(ABC):
         """Bring local changes into the journal. Returns False if more should follow at once."""
 
     @abstractmethod
-    def unlisted(self) -> list[int]:
-        """Directories whose entries must be fetched before commands run."""
-
-    @abstractmethod
     async def change(self, work: Callable[[], None]) -> None:
         """Run `work`, which applies the host's changes through the replica's surface."""
 
@@ -52,8 +53,7 @@ class Projection(ABC):
     async def shown(self) -> None:
         """Wait until commands can see all that has been applied."""
 
-    @abstractmethod
-    def prepare_to_stop(self) -> None:
+    def prepare_to_stop(self) -> None:  # noqa: B027
         """The next capture is the last."""
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""Serves one connection from the host: the handshake, then each message in turn."""
+"""Serves one connection from the host: the handshake, then each message in order."""
 
 import contextlib
 import logging
@@ -17,7 +17,6 @@ from computer_protocol.handshake import choose_version
 
 from .exec.registry import Registry
 from .peer import Peer
-from .replica.replica import Update
 from .replica.sync import Sync
 
 log = logging.getLogger("computerd")
@@ -59,7 +58,7 @@ class Sessions:
         self._mount_point = mount_point
         self._stop = stop
         self._evict = evict
-        self._turn = trio.Lock()
+        self._serving = trio.Lock()
         self._current: trio.CancelScope | None = None
 
     async def serve(self, socket: Connection) -> None:
@@ -75,8 +74,9 @@ class Sessions:
             if self._current:
                 self._current.cancel()
             with trio.CancelScope() as self._current:
-                async with self._turn:
-                    await self._converse(socket, await self._greet(socket, hello, version))
+                async with self._serving:
+                    resume = await self._greet(socket, hello, version)
+                    await self._converse(socket, resume, hello.frame_size)
             # The newer hello may be a late one, from a connection that its host has given up.
             with trio.move_on_after(_FAREWELL_WAIT):
                 await self._sync.uplink.connected()
@@ -96,7 +96,7 @@ class Sessions:
         self._check_free()
         if self._current:
             self._current.cancel()  # A handshake that was never finished.
-        async with self._turn:
+        async with self._serving:
             self._check_free()
             await self._check_saved()
             await self._evict()  # What the last workspace left running must not see the next.
@@ -115,12 +115,13 @@ class Sessions:
     def _busy(self, how: str) -> _RefusedError:
         return _RefusedError(f"this daemon {how} another workspace, {self.workspace}")
 
-    async def _greet(self, socket: Connection, hello: m.Hello, version: int) -> Peer:
+    async def _greet(self, socket: Connection, hello: m.Hello, version: int) -> m.Resume:
         sync = self._sync
         if hello.workspace != self.workspace:
             if self.workspace:  # Its last host must not count on what is forgotten here.
                 self.incarnation = secrets.token_hex(12)
-            self.workspace, sync.position = hello.workspace, (0, b"")
+            self.workspace = hello.workspace
+            sync.machine.leave_history()
             self._commands.forget_all()
         welcome = m.Welcome(
             version,
@@ -128,7 +129,7 @@ class Sessions:
             self._projection,
             self._mount_point,
             *sync.position,
-            sync.watched(),
+            sync.machine.watched(),
         )
         with trio.fail_after(_HANDSHAKE_WAIT):
             await socket.send(codec.encode(welcome))
@@ -137,25 +138,19 @@ class Sessions:
             raise _RefusedError(f"the host refused: {resume.reason}")
         if not isinstance(resume, m.Resume):
             raise ProtocolError(f"expected a resume, and got {type(resume).__name__}")
-        if not resume.continuous:
-            sync.receive(resume)
-        return Peer(sync.uplink.bell, hello.frame_size, resume)
+        return resume
 
-    async def _converse(self, socket: Connection, peer: Peer) -> None:
-        uplink = self._sync.uplink
-        uplink.set_peer(peer)
+    async def _converse(self, socket: Connection, resume: m.Resume, frame_size: int) -> None:
         try:
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(peer.write_forever, socket.send)
-                await self._read(socket, peer, nursery)
+            with self._sync.connection(resume, frame_size) as peer:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(peer.write_forever, socket.send)
+                    await self._read(socket, peer, nursery)
         finally:
-            uplink.set_peer(None)
-            peer.close()
             self._commands.detach_all()
 
     async def _read(self, socket: Connection, peer: Peer, nursery: trio.Nursery) -> None:
         sync = self._sync
-        changes: list[m.Changes] = []
         while True:
             match message := codec.decode_from_host(await socket.recv()):
                 case m.Ping():
@@ -164,19 +159,12 @@ class Sessions:
                 case m.Start() | m.Attach() | m.Input() | m.Credit() | m.Signal() | m.Resize():
                     self._commands.handle(peer, message)
                     continue
-                case m.Changes():
-                    changes.append(message)
-                case m.Advance():
-                    peer.updates += 1
-                    peer.asked_directories.difference_update(message.listed)
-                    sync.receive(Update(changes, message))
-                    changes = []
+                case m.Changes() | m.Advance() | m.Rejection():
+                    sync.receive(peer, message)
                 case m.Chunks():
                     await sync.fetcher.receive(peer, message)
                 case m.Wanted():
                     peer.answers.append(message.hashes)
-                case m.Rejection():
-                    peer.rejection = message
                 case m.Barrier():
                     nursery.start_soon(self._barrier, peer, message.id)
                 case m.Shutdown():

@@ -36,7 +36,7 @@ def merged(base, earlier, later, *, yielding=False):
         run(second, later)
         second.replica.yielding = yielding
         world.commit(first)
-        second.run()  # It makes its cut before it hears of the other's commit.
+        second.run()  # It begins its commit before it hears of the other's commit.
         world.finish()
         return Merged(show_tree(host), show_conflicts(host))
 

@@ -52,13 +52,13 @@ def unchecked_chunks():
 
 
 def no_base():
-    def cut(self, command, real=Replica.cut):
+    def begin_commit(self, command, real=Replica.begin_commit):
         if begun := real(self, command):
             changes = begun[0].changes
             changes.update({node: replace(each, base=b"") for node, each in changes.items()})
         return begun
 
-    return patch.object(Replica, "cut", cut)
+    return patch.object(Replica, "begin_commit", begin_commit)
 
 
 if __name__ == "__main__":

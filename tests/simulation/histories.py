@@ -13,8 +13,8 @@ _WEIGHTS = {
         open 8, write_to_handle 10, close 2, forget 8, unload 6""",
     "agent": """create 8, mkdir 8, symlink 2, rewrite 4, append 4, chmod 2, remove_tree 6,
         rename 10, copy 2, snapshot 2, drop_snapshot 2, restore 4, discard_conflict 2""",
-    "world": """sync 20, settle 6, run 10, propose 14, push 16, connect 4, to_host 10,
-        to_daemon 10, report_floor 2, collect 10, cut 6, reject 2, crash 1, restart_host 1,
+    "world": """sync 20, rest 6, run 10, propose 14, push 16, connect 4, to_host 10,
+        to_daemon 10, report_floor 2, collect 10, drop 6, reject 2, crash 1, restart_host 1,
         expire 2, back_up 1, go_back_to_backup 1""",
 }
 WEIGHTS = {
@@ -40,11 +40,11 @@ def from_seed(seed):
     favours = chance.choice(((0, 1, 1, 3), (0, 0, 0, 1, 4)))
     weights = [weight * chance.choice(favours) + 0.01 for weight in WEIGHTS.values()]
     actions = chance.choices(_OPENING, k=chance.randrange(10))
-    actions += ["world.settle", *["kernel.ls"] * chance.randrange(6)]
+    actions += ["world.rest", *["kernel.ls"] * chance.randrange(6)]
     if seed % 4 == 3:
         for _ in range(3):
             actions += chance.choices(_TANGLING, k=chance.randrange(8, 24))
-            actions += ["world.settle", *["kernel.ls"] * 4]
+            actions += ["world.rest", *["kernel.ls"] * 4]
     else:
         actions += chance.choices(list(WEIGHTS), weights, k=chance.randrange(10, 70))
     steps, daemon = [], 0

@@ -1,20 +1,21 @@
-"""The host: the real store, ledger and feed, called in the order that sync/stream.py calls them."""
+"""The host: the real store and sync machine, on a database in memory."""
 
 import contextlib
 import functools
 import math
 import sqlite3
 
-from computer_host._store import chunks, collect, leases, schema
+from computer_host import StoreError
+from computer_host._store import collect, leases, schema
 from computer_host._store.edit import Edit
 from computer_host._store.publish import Cause, publish
 from computer_host._store.store import Quota
 from computer_host._store.view import View, read_head
-from computer_host._sync.feed import Feed
-from computer_host._sync.ledger import Ledger, Proposed, SupersededError
+from computer_host._sync.ledger import SupersededError
+from computer_host._sync.machine import Send, SyncMachine, Write
 from computer_protocol import codec, limits
 from computer_protocol import messages as m
-from computer_protocol.chunking import compress, expand, hash_of
+from computer_protocol.chunking import compress, hash_of
 from computer_protocol.content import HOLE, extents, pack
 from computer_protocol.tree import Kind
 
@@ -93,83 +94,72 @@ class Host:
 
 
 class Stream:
-    """The host's end of one connection."""
+    """The host's end of one connection: it performs the real machine's actions."""
 
     def __init__(self, host, connection, welcome):
         self.connection = connection
         self.rejecting = False
         self.uncontested = None  # The sequence of a commit that is not stale, and its revision.
-        self._host, self._db = host, host.db
-        self._ledger = Ledger(welcome.incarnation, Quota(), _LIFETIME)
-        self.resume, self._lease = self._ledger.resume(host.db, welcome)
-        standing = (welcome.revision, welcome.watched) if self.resume.continuous else (None, ())
-        self.feed = Feed(Quota(), limits.MIN_FRAME_SIZE, *standing)
-        self._proposed = Proposed()
-        self._answer = None  # Other writers may get in between storing a commit and answering it.
+        self._host = host
+        self._machine = SyncMachine(Quota(), limits.MIN_FRAME_SIZE, lambda command: _CAUSE)
+        self._commit = None  # The one that is being handled, with its changes.
+        self._answering = None
+        for _ in self._drive(self._machine.open(welcome, _LIFETIME)):
+            pass
+        self.resume = codec.decode_from_host(connection.to_daemon.popleft())
 
     @property
     def has_work(self):
-        return bool(self._answer or self.connection.to_host)
+        return bool(self._answering or self.connection.to_host)
 
     def push(self):
-        answer, self._answer = self._answer, None
-        with self._until_superseded():
-            self._update(answer=answer)
+        actions, self._answering = self._answering, None
+        next(actions or self._drive(self._machine.push()), None)
 
     def handle_next(self):
-        if self._answer:
+        if self._answering:
             self.push()
         if not self.connection.to_host:
             return
-        with self._until_superseded():
-            match message := codec.decode_from_daemon(self.connection.to_host.popleft()):
-                case m.List():
-                    self._update(request=message)
-                case m.Chunks():
-                    for chunk in message.chunks:
-                        self._host.every_chunk[chunk.hash] = expand(chunk)
-                        self._proposed.chunks[chunk.hash] = chunk
-                case m.Proposal():
-                    self._proposed.nodes += message.nodes
-                    self._proposed.entries += message.entries
-                case m.Commit():
-                    self._commit(message)
-                case m.Synced():
-                    self._raise_floor(message.outcome.floor)
+        machine, frame = self._machine, self.connection.to_host.popleft()
+        message = codec.decode_from_daemon(frame)
+        self._commit = (message, machine.proposed) if isinstance(message, m.Commit) else None
+        floor = machine.lease.floor
+        if isinstance(message, m.Synced):
+            machine.raise_floor(message.outcome.floor)
+        elif next(actions := self._drive(machine.receive(message, len(frame))), False):
+            self._answering = actions
+        if machine.lease.floor != floor:  # At the earliest moment that the store might write it.
+            leases.renew(self._host.db, machine.lease.id, _LIFETIME, machine.lease.floor)
 
-    @contextlib.contextmanager
-    def _until_superseded(self):
+    def _drive(self, actions):
+        """Pauses between storing a commit and answering it, where other writers may get in."""
         try:
-            yield
+            action = next(actions)
+            while True:
+                if isinstance(action, Send):
+                    self.connection.send_to_daemon(action.message)
+                    action = actions.send(None)
+                elif not (self._commit and isinstance(action, Write) and action.durable):
+                    action = actions.send(action.work(self._host.db))
+                elif self.rejecting:
+                    self.rejecting = False
+                    action = actions.throw(StoreError("the disk is full"))
+                else:
+                    action = actions.send(self._store(action.work, *self._commit))
+                    yield True
+        except StopIteration:
+            pass
         except SupersededError:
-            self.connection.cut()
+            self.connection.drop()
             self.connection.to_host.clear()
 
-    def _commit(self, commit):
-        proposed, self._proposed = self._proposed, Proposed()
-        self.feed.forget(commit.forgotten)
-        if ack := self._ledger.answered(commit.sequence):
-            self._update(answer=(proposed, ack))
-        elif self.rejecting:
-            self.rejecting = False
-            chunks.unpin(self._db, self._lease.id)
-            self.connection.send_to_daemon(m.Rejection(commit.sequence, "the disk is full"))
-        else:
-            revision = self._host.revision
-            fresh = self.uncontested == (commit.sequence, revision) and all(
-                has_current_base(self._host, change) for change in proposed.nodes
-            )
-            ack = self._ledger.store(self._db, commit, proposed, _CAUSE)
-            if fresh:
-                check_stored_exactly(self._host, proposed, revision)
-            self._raise_floor(commit.floor)
-            self._answer = proposed, ack
-
-    def _raise_floor(self, floor):
-        leases.renew(self._db, self._lease.id, _LIFETIME, min(floor, self.feed.revision or 0))
-
-    def _update(self, **due):
-        messages = self.feed.read(self._db, **due)
-        self._ledger.allow(self.feed.room)
-        for message in messages:
-            self.connection.send_to_daemon(message)
+    def _store(self, work, commit, proposed):
+        revision = self._host.revision
+        fresh = self.uncontested == (commit.sequence, revision) and all(
+            has_current_base(self._host, change) for change in proposed.nodes
+        )
+        ack = work(self._host.db)
+        if fresh:
+            check_stored_exactly(self._host, proposed, revision)
+        return ack

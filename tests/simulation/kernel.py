@@ -183,7 +183,7 @@ class Kernel:
     def _load(self, directory, pick):
         self._remember(directory)
         if directory.links and directory.id and not directory.loaded:
-            if self.daemon.is_current:
+            if self.daemon.machine.is_current:
                 nodes = self.daemon.tree.nodes.values()
                 likely = [n.id for n in nodes if n.kind is Kind.DIRECTORY and not n.loaded]
                 self.daemon.ask_for([directory.id], pick((0, 0, 3, 100)), likely)

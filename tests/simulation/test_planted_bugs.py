@@ -9,9 +9,11 @@ import pytest
 from computer_host._store.collect import Pass
 from computer_host._sync.feed import Feed
 from computer_host._sync.ledger import Ledger
+from computer_host._sync.machine import SyncMachine as HostMachine
 from computer_host._sync.merge import _Merger
 from computerd.replica.backlog import _Application
-from computerd.replica.cut import Cut
+from computerd.replica.machine import SyncMachine as DaemonMachine
+from computerd.replica.pending import PendingCommit
 from computerd.replica.replica import Replica
 from tests.simulation.histories import failure_of, from_seed, shorten
 
@@ -64,19 +66,34 @@ BUGS = {
         ("tree.is_changed(parent, name) or", ""),
         "gives it no name",
     ),
-    "an abandoned cut is dropped": (
-        (Cut, "abandon"),
+    "an abandoned commit is dropped": (
+        (PendingCommit, "abandon"),
         ("Journal(), older", "Journal(), newer"),
         "diverged",
     ),
-    "an answer clears writes made since the cut": (
-        (Cut, "acknowledge"),
+    "an answer clears writes made since its commit began": (
+        (PendingCommit, "acknowledge"),
         ("not node.draft.confirm(node.content)", "True"),
         "vanished",
     ),
     "a replica's floor passes its open files": (
         (Replica, "floor"),
         ("min([tree.floor, *tree.held_floors()])", "tree.floor"),
+        "unreadable",
+    ),
+    "a commit in doubt is taken for lost": (
+        (DaemonMachine, "_commit"),
+        ("resume.continuous and resume.sequence == commit.sequence", "False"),
+        "already taken",
+    ),
+    "a rejected commit stays in flight": (
+        (DaemonMachine, "_commit"),
+        ("self.replica.abandon_commit()\n    return connection", "return connection"),
+        "diverged",
+    ),
+    "the host lets go of history when it stores a commit": (
+        (HostMachine, "_commit"),
+        ("self.raise_floor(commit.floor)", "self.raise_floor(self.revision)"),
         "unreadable",
     ),
     "collection ignores leases": (

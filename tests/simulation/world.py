@@ -19,7 +19,7 @@ _MOST_ROUNDS = 12
 
 
 class Step(NamedTuple):
-    """`action` is "actor.method". `salt` settles every choice that the method makes."""
+    """`action` is "actor.method". `salt` decides every choice that the method makes."""
 
     action: str
     daemon: int
@@ -89,7 +89,7 @@ class World:
             self._check(kernel.daemon)
 
     def finish(self):
-        """Mend every fault, and see that all sides agree and that no write has vanished."""
+        """Fix every fault, and see that all sides agree and that no write has vanished."""
         self.come_to_rest()
         for kernel in self.kernels:
             while kernel.handles:
@@ -120,11 +120,12 @@ class World:
     def sync(self, daemon, pick):
         self.commit(daemon)
 
-    def settle(self, daemon, pick):
+    def rest(self, daemon, pick):
         self.come_to_rest()
 
     def run(self, daemon, pick):
-        daemon.run(commit=bool(pick(range(4))))
+        daemon.slow = not (daemon.lazy or pick(range(3)))
+        daemon.run(pick(("flush", "timer", "timer", "command", "update")))
 
     def propose(self, daemon, pick):
         """Get a commit on its way, and perhaps stored, and leave its answer undelivered."""
@@ -165,7 +166,7 @@ class World:
 
     # Faults.
 
-    def cut(self, daemon, pick):
+    def drop(self, daemon, pick):
         daemon.disconnect()
         if pick((True, False)):
             daemon.connect()
@@ -244,7 +245,7 @@ class World:
 
     def come_to_rest(self):
         for _ in range(_MOST_ROUNDS):
-            if not (behind := [each for each in self.daemons if not self._is_settled(each)]):
+            if not (behind := [each for each in self.daemons if not self._is_at_rest(each)]):
                 return
             for daemon in behind:
                 if not daemon.has_lease:
@@ -253,16 +254,17 @@ class World:
                 self._check(daemon)
         raise AssertionError("wedged: the replicas never come to rest")
 
-    def _is_settled(self, daemon):
+    def _is_at_rest(self, daemon):
         at_head = daemon.connected and daemon.replica.revision == self.host.revision
         return at_head and self._is_clean(daemon) and not daemon.busy
 
     def _has_standing(self, daemon):
-        joining = daemon.replica.yielding or any(isinstance(i, Resume) for i in daemon.inbox)
-        return daemon.has_lease and daemon.position[1] and not joining
+        inbox = daemon.machine.inbox
+        joining = daemon.replica.yielding or any(isinstance(i, Resume) for i in inbox)
+        return daemon.has_lease and daemon.machine.has_joined and not joining
 
     def _is_clean(self, daemon):
-        behind = daemon.inbox or daemon.unlisted()
+        behind = daemon.machine.is_behind()
         return self._has_standing(daemon) and not (daemon.tree.dirty or daemon.tree.sent or behind)
 
     def _check(self, daemon):

@@ -80,6 +80,15 @@ class Backlog(Generic[N]):
         """The nodes that are waiting for a name."""
         return {node_id for names in self.entries.values() for node_id in names.values()}
 
+    def unlisted(self) -> list[int]:
+        """Directories that are new to the tree, and whose entries the host has not sent."""
+        root, nodes = self._tree.root, self._tree.nodes
+        return [root.id] * (not root.loaded) + [
+            key
+            for key, state in self.states.items()
+            if state and state.kind is DIRECTORY and key not in nodes and key not in self.listed
+        ]
+
     def apply(self, surface: Surface[N]) -> None:
         named = (node_id for names in self.entries.values() for node_id in names.values())
         self._tree.recall(chain(self.states, named))

@@ -1,4 +1,4 @@
-"""The replica's state machine: cuts go out, and the host's updates come in. No I/O."""
+"""A daemon's copy of the workspace: commits are taken from it, and updates are applied to it."""
 
 from dataclasses import dataclass
 from typing import Generic
@@ -8,7 +8,7 @@ from computer_protocol.messages import Ack, Advance, Changes, Commit, Resume, Ro
 from computer_protocol.tree import NEW
 
 from .backlog import Backlog, Surface
-from .cut import Cut
+from .pending import PendingCommit
 from .restart import start_afresh
 from .tree import PLACED, N, Tree
 
@@ -29,7 +29,7 @@ class Replica(Generic[N]):
         self.forgotten: set[int] = set()
         # The host passes over a directory that it has only just listed, so each is named twice.
         self._forgotten_once: set[int] = set()
-        self.in_flight: Cut[N] | None = None
+        self.in_flight: PendingCommit[N] | None = None
         # Set while the tree holds things with no known base, which must not beat the host's.
         self.yielding = False
         self.room = Room(0, 0)
@@ -53,22 +53,24 @@ class Replica(Generic[N]):
                 del tree.rejoined[node]
         return min([tree.floor, *tree.held_floors()])
 
-    def cut(self, command: str) -> tuple[Cut[N], Commit] | None:
+    def begin_commit(self, command: str) -> tuple[PendingCommit[N], Commit] | None:
         """Begin a commit of everything dirty, if anything is."""
-        cut = Cut(self.tree)
-        if not cut:
-            cut.acknowledge()
+        pending = PendingCommit(self.tree)
+        if not pending:
+            pending.acknowledge()
             return None
-        self.in_flight = cut
+        self.in_flight = pending
         self._sequence += 1
-        self.watched.update(n.id for n, c in cut.changes.items() if c.changed & NEW and n.loaded)
+        self.watched.update(
+            n.id for n, c in pending.changes.items() if c.changed & NEW and n.loaded
+        )
         self._floor_after_commit = self.tree.floor if self.backlog else self.revision
         floor = min([self._floor_after_commit, *self.tree.held_floors()])
         forgotten = list(self.forgotten | self._forgotten_once - self.watched)
         self._forgotten_once, self.forgotten = self.forgotten, set()
-        return cut, Commit(self._sequence, floor, command, self.yielding, forgotten)
+        return pending, Commit(self._sequence, floor, command, self.yielding, forgotten)
 
-    def abandon(self) -> None:
+    def abandon_commit(self) -> None:
         if self.in_flight is not None:
             self.in_flight.abandon()
             self.in_flight = None
@@ -118,7 +120,7 @@ class Replica(Generic[N]):
 
     def restart(self, resume: Resume) -> None:
         """Join a history that this replica has no place in. Its next commit yields to the host."""
-        self.abandon()
+        self.abandon_commit()
         start_afresh(self.tree, self.surface, range(resume.first_id, resume.last_id + 1))
         self.backlog = Backlog(self.tree)
         self.watched, self.forgotten, self._forgotten_once = set(), set(), set()
@@ -127,16 +129,16 @@ class Replica(Generic[N]):
 
     def _acknowledge(self, ack: Ack) -> set[int]:
         """Returns the ids that now go by another."""
-        cut, tree, backlog = self.in_flight, self.tree, self.backlog
-        if cut is None or ack.sequence != self._sequence:
+        pending, tree, backlog = self.in_flight, self.tree, self.backlog
+        if pending is None or ack.sequence != self._sequence:
             raise ProtocolError(f"commit {ack.sequence} is acknowledged, and is not in flight")
         # The same update says again whatever is still true of these.
-        for entry in cut.entries:
+        for entry in pending.entries:
             backlog.entries.get(entry.parent, {}).pop(entry.name, None)
-        for node in cut.changes:
+        for node in pending.changes:
             if not node.stray:
                 backlog.states.pop(node.id, None)
-        cut.acknowledge()
+        pending.acknowledge()
         self.in_flight = None
         tree.floor = max(tree.floor, self._floor_after_commit)
         renamed = set()

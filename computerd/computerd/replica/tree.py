@@ -12,7 +12,7 @@ from computer_protocol import tree as wire
 from computer_protocol.tree import CONTENT, NEW, ROOT, Kind
 
 if TYPE_CHECKING:
-    from .cut import Unsaved
+    from .pending import Unsaved
 
 # Journal flags beyond the protocol's: the node's own names changed, or its subdirectories did.
 PLACED: Final = 32

@@ -33,17 +33,16 @@ class _Update:
 
 
 class Feed:
-    """`revision` is where the replica stands, or None if it has nothing yet."""
-
-    def __init__(
-        self, quota: Quota, frame_size: int, revision: int | None, watched: Iterable[int]
-    ) -> None:
-        self.revision = revision
+    def __init__(self, quota: Quota, frame_size: int) -> None:
+        self.revision: int | None = None  # Where the replica stands, if it has anything yet.
         self.room = Room(0, 0)
         self._quota = quota
         self._frame_size = frame_size
-        self._watched = set(watched)
+        self._watched: set[int] = set()
         self._just_listed: set[int] = set()  # Since the last commit.
+
+    def resume(self, revision: int, watched: Iterable[int]) -> None:
+        self.revision, self._watched = revision, set(watched)
 
     def read(
         self,

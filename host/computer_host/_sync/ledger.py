@@ -34,7 +34,10 @@ class Proposed:
 
     nodes: list[NodeChange] = field(default_factory=list)
     entries: list[EntryChange] = field(default_factory=list)
-    chunks: dict[bytes, Chunk] = field(default_factory=dict)
+    chunks: dict[bytes, Chunk] = field(default_factory=dict)  # Those that are not staged.
+    chunk_bytes: int = 0
+    change_bytes: int = 0
+    failure: str = ""  # Why it cannot be stored.
 
 
 class Ledger:

@@ -15,16 +15,15 @@ from computer_protocol.handshake import VERSIONS, choose_version
 from .._common.errors import BackendError
 from .._store import chunks
 from .._store.publish import Cause
-from .._store.store import Lease, Store
+from .._store.store import Store
 from .._store.view import Transaction
-from .feed import Feed
-from .ledger import Ledger
+from .machine import SyncMachine
 from .stream import Stream
 
 AboutCommand: TypeAlias = m.Started | m.Failed | m.Output | m.Credit | m.Exited
 
 _QUEUED_FETCHES = 64
-_MESSAGES_A_TURN = 256
+_MESSAGES_PER_YIELD = 256
 _SILENT_PINGS = 4
 _CLOSE_WAIT = 2.0
 
@@ -50,12 +49,12 @@ class Listener(Protocol):
 
 class Link:
     welcome: m.Welcome
-    lease: Lease
-    _stream: Stream
 
     def __init__(
         self, transport: Transport, store: Store, listener: Listener, frame_size: int
     ) -> None:
+        self.machine = SyncMachine(store.quota, frame_size, listener.cause_of)
+        self._stream = Stream(self.machine, store, self.send)
         self._transport = transport
         self._store = store
         self._listener = listener
@@ -69,21 +68,13 @@ class Link:
         self._down = False
 
     async def greet(self, lease_lifetime: float) -> None:
-        store = self._store
-        await self.send(m.Hello(list(VERSIONS), store.workspace_id, self._frame_size))
+        await self.send(m.Hello(list(VERSIONS), self._store.workspace_id, self._frame_size))
         welcome, _ = await self._receive()
         if not isinstance(welcome, m.Welcome):
             raise ProtocolError(f"expected a welcome, and got {type(welcome).__name__}")
         choose_version([welcome.version])
-        ledger = Ledger(welcome.incarnation, store.quota, lease_lifetime)
-        resume, lease = await store.write(lambda db: ledger.resume(db, welcome))
-        self.welcome, self.lease = welcome, Lease(lease.id, lease.floor, lease_lifetime)
-        if resume.continuous:
-            feed = Feed(store.quota, self._frame_size, welcome.revision, welcome.watched)
-        else:
-            feed = Feed(store.quota, self._frame_size, None, ())
-        self._stream = Stream(store, self.lease, ledger, feed, self.send, self._listener.cause_of)
-        await self.send(resume)
+        self.welcome = welcome
+        await self._stream.drive(self.machine.open(welcome, lease_lifetime))
 
     async def run(self, stall_timeout: float) -> None:
         """Serve the connection until it fails, and raise why."""
@@ -102,7 +93,7 @@ class Link:
             await asyncio.gather(*tasks, return_exceptions=True)
         errors = [error for task in done if (error := task.exception())]
         if breach := next((each for each in errors if isinstance(each, ProtocolError)), None):
-            await self._stream.discard_staged()
+            await self._stream.drive(self.machine.discard_staged())
         raise breach or errors[0]
 
     async def close(self, refusal: str = "") -> None:
@@ -171,14 +162,14 @@ class Link:
 
     async def _read(self) -> None:
         for number in count(1):
-            if not number % _MESSAGES_A_TURN:  # Frames that have arrived come with no wait.
+            if not number % _MESSAGES_PER_YIELD:  # Reading frames that have arrived never yields.
                 await asyncio.sleep(0)
             message, size = await self._receive()
             if isinstance(message, m.Exited | m.Synced):
-                self._stream.raise_floor(message.outcome.floor)
+                self.machine.raise_floor(message.outcome.floor)
             match message:
                 case m.Started():  # A revision in the future would hide what the command does.
-                    revision = min(message.revision, self._stream.revision)
+                    revision = min(message.revision, self.machine.revision)
                     self._listener.hear(m.Started(message.id, revision, message.input_offset))
                 case m.Failed() | m.Output() | m.Credit() | m.Exited():
                     self._listener.hear(message)

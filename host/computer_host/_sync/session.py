@@ -227,9 +227,9 @@ class Session:
         if self.welcome and self.welcome.incarnation != link.welcome.incarnation:
             self.restarts += 1
             self._lose_commands()
-        old, self._lease, self.welcome = self._lease, link.lease, link.welcome
-        self._store.leases[link.lease.id] = link.lease
-        if old and old.id != link.lease.id:
+        old, self._lease, self.welcome = self._lease, link.machine.lease, link.welcome
+        self._store.leases[self._lease.id] = self._lease
+        if old and old.id != self._lease.id:
             await self._store.release(old)
 
     async def _resume(self, link: Link) -> None:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Frozen(Protocol):
-    """A file's content at the instant of a cut."""
+    """A file's content at the instant that a commit began."""
 
     async def seal(self, upload: "Upload") -> bytes:
         """Give `upload` the chunks that the host may lack, and return the extents."""
@@ -32,7 +32,7 @@ class Unsaved(Protocol):
         """The host has what was last frozen, as `content`. Returns whether there is more."""
 
 
-class Cut(Generic[N]):
+class PendingCommit(Generic[N]):
     """Takes the tree's dirty journal. Exactly one of `acknowledge` and `abandon` must follow."""
 
     def __init__(self, tree: Tree[N]) -> None:

@@ -1,0 +1,327 @@
+"""The daemon's side of sync, as a state machine with no I/O.
+
+Events come in as calls: `connect`, `disconnect`, `receive`, `request` and `commit_soon`. Work goes
+out as actions, which `run` yields one at a time. A driver performs each action and then resumes
+`run`. sync.py is the driver for trio and a real projection, and the simulation is the other.
+
+The machine is idle, or in a round on one connection. A round starts when updates have arrived,
+when a command asks for one, or when changes have waited long enough. It goes:
+
+    catch up   Restart if the host could not resume, fetch listings, and apply the updates.
+    commit     Capture local changes, seal and send them, and await the answer, if a commit is due.
+    catch up   Apply the answer. If the capture was partial, commit again.
+
+If the connection ends, the round starts over on the next one. Only a commit that was sent and not
+answered outlives its connection, as the host may have stored it: see `_commit`.
+"""
+
+import contextlib
+import math
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from msgspec.structs import replace
+
+from computer_protocol import limits
+from computer_protocol import messages as m
+
+from .pending import PendingCommit
+from .replica import Replica, Update
+
+COMMIT_DELAY = 0.4  # How long a change waits for others to share its commit.
+_FIRST_RETRY, _LONGEST_RETRY = 1.0, 30.0
+_EAGER_ENTRIES = 10_000
+_EAGER_BYTES = 12 * limits.MIB
+_NOWHERE = (0, b"")
+
+
+class Wait(NamedTuple):
+    """Resume after the next event, or at this time. Resuming sooner does no harm."""
+
+    deadline: float = math.inf
+
+
+class Send(NamedTuple):
+    messages: Iterable[m.Message]
+
+
+class Capture(NamedTuple):
+    """Bring local changes into the journal. Resume with a `Captured`."""
+
+    thorough: bool
+
+
+class Captured(Enum):
+    ALL = auto()
+    PART = auto()  # More must follow as soon as this much is committed.
+    TORN = auto()  # The disk was never as the journal has it. A thorough capture is never torn.
+
+
+class Seal(NamedTuple):
+    """Upload the chunks of the commit's files, and fill in each file's content."""
+
+    commit: PendingCommit[Any]
+
+
+class Change(NamedTuple):
+    """Call `work`, which changes what commands see: `Replica.apply` or `Replica.restart`."""
+
+    work: Callable[[], None]
+
+
+T = TypeVar("T")
+Action: TypeAlias = Wait | Send | Capture | Seal | Change
+Actions: TypeAlias = Generator[Action, Any, T]
+Streamed: TypeAlias = m.Changes | m.Advance | m.Rejection
+
+
+class ConnectionLostError(Exception):
+    """A driver throws this into `run` if the connection ends before an action is finished."""
+
+
+@dataclass
+class Request:
+    """A wait for a round. `error` says why its commit was not stored."""
+
+    flush: bool
+    done: bool = False
+    error: str = ""
+
+
+@dataclass
+class _Connection:
+    resume: m.Resume
+    frame_size: int
+    up: bool = True
+    changes: list[m.Changes] = field(default_factory=list)  # Of the update that is arriving.
+    asked: set[int] = field(default_factory=set)  # Directories whose listings are on their way.
+    rejection: m.Rejection | None = None
+
+
+class SyncMachine:
+    """A `lazy` replica lists a directory at first use, and applies each update as it arrives.
+
+    That suits FUSE. The shim must hold every directory, and writes to a disk, so its updates wait
+    in the inbox for a round.
+    """
+
+    def __init__(self, replica: Replica[Any], lazy: bool, clock: Callable[[], float]) -> None:
+        self.replica = replica
+        self.lazy = lazy
+        self.position = _NOWHERE  # The revision and nonce last received.
+        self.inbox: deque[Update | m.Resume] = deque()  # A Resume here calls for a restart.
+        self.in_round = False
+        self.error = ""  # Why the last commit was not stored.
+        self.due = math.inf  # When the next commit is.
+        self._clock = clock
+        self._connection = _Connection(m.Resume(False, 0, 0, 0), 0, up=False)
+        self._requests: list[Request] = []
+        self._acknowledged = 0
+        self._retry = 0.0
+
+    @property
+    def has_joined(self) -> bool:
+        """Whether an update has arrived from the history that the host now has."""
+        return self.position != _NOWHERE
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the replica has also taken in all that has arrived."""
+        return self.has_joined and not self.inbox
+
+    def watched(self) -> list[int]:
+        """The directories that a new connection must go on telling us about."""
+        arriving = (item.advance.listed for item in self.inbox if isinstance(item, Update))
+        return list(self.replica.watched.union(*arriving))
+
+    def is_behind(self) -> bool:
+        return bool(self.inbox or (self.has_joined and self._unlisted()))
+
+    def is_listing(self, directory: int) -> bool:
+        return directory in self._connection.asked
+
+    def leave_history(self) -> None:
+        self.position = _NOWHERE
+
+    def connect(self, resume: m.Resume, frame_size: int) -> None:
+        self._connection = _Connection(resume, frame_size)
+        if not resume.continuous:
+            self.inbox.append(resume)
+            self.leave_history()
+
+    def disconnect(self) -> None:
+        self._connection.up = False
+
+    def receive(self, message: Streamed) -> None:
+        connection = self._connection
+        match message:
+            case m.Changes():
+                connection.changes.append(message)
+            case m.Rejection():
+                connection.rejection = message
+            case m.Advance():
+                self.inbox.append(Update(connection.changes, message))
+                connection.changes = []
+                connection.asked.difference_update(message.listed)
+                self.position = message.revision, message.nonce
+                if message.ack:
+                    self._acknowledged = message.ack.sequence
+                if self.lazy and self._ingest():
+                    self.replica.apply()
+
+    def request(self, flush: bool) -> Request:
+        """Ask for a round that shows all that has arrived, and with `flush`, commits too."""
+        self._requests.append(request := Request(flush))
+        return request
+
+    def commit_soon(self, delay: float = COMMIT_DELAY) -> None:
+        """Commit within `delay`, or after a rejection, at the next retry."""
+        self.due = min(self.due, self._clock() + max(delay, self._retry))
+
+    def ask_for(self, directory: int, likely: list[int], entries: int, size: int) -> list[m.List]:
+        """What to send for a listing: nothing, if one is on its way."""
+        if self.is_listing(directory):
+            return []
+        self._connection.asked.add(directory)
+        self.replica.forgotten.discard(directory)
+        return [m.List([directory], likely, entries, size)]
+
+    def run(self, author: Callable[[], str]) -> Actions[None]:
+        """Yield actions for ever. `author` names the command that a commit is credited to."""
+        while True:
+            while not self._connection.up:
+                yield Wait()
+            if not (self._requests or self.is_behind() or self._clock() >= self.due):
+                yield Wait(self.due)
+                continue
+            requests, self._requests, self.in_round = self._requests, [], True
+            try:
+                yield from self._round(self._connection, requests, author)
+            except ConnectionLostError:
+                self._requests[:0] = requests
+                self.due = 0.0
+            else:
+                for request in requests:
+                    request.done, request.error = True, self.error
+            self.in_round = False
+
+    def _round(
+        self, connection: _Connection, requests: list[Request], author: Callable[[], str]
+    ) -> Actions[None]:
+        replica = self.replica
+        yield from self._catch_up(connection)
+        # What is left in the backlog collides with a local change, and only a commit clears it.
+        urgent = any(each.flush or replica.backlog for each in requests) or replica.yielding
+        if not urgent and self._clock() < self.due:
+            if replica.backlog:
+                self.commit_soon()
+            return
+        captured = Captured.PART
+        while captured is Captured.PART:
+            self.due = math.inf
+            captured = yield Capture(thorough=bool(requests))
+            if captured is Captured.TORN:  # The projection will ask for another try.
+                return
+            self.error = yield from self._commit(connection, author())
+            if self.error:
+                self._retry = min(_LONGEST_RETRY, self._retry * 2 or _FIRST_RETRY)
+                self.due = self._clock() + self._retry
+                return
+            self._retry = 0.0
+            # Not later, as catching up may restart the replica, which sets this again.
+            replica.yielding &= captured is Captured.PART
+            yield from self._catch_up(connection, bool(replica.backlog or replica.tree.loose))
+
+    def _catch_up(self, connection: _Connection, must_apply: bool = False) -> Actions[None]:
+        """Apply what has arrived. An eager replica first lists the new directories in it."""
+        replica = self.replica
+        yield from _until(connection, lambda: self.has_joined)
+        for resume in [item for item in self.inbox if isinstance(item, m.Resume)]:
+            self._ingest()
+            if replica.watched:  # A restart drops what looks clean, so find all that is not.
+                yield Capture(thorough=True)
+            yield Change(partial(replica.restart, resume))
+            self.inbox.popleft()
+        must_apply |= self._ingest()
+        while (unlisted := self._unlisted()[: limits.MAX_HASHES]) or must_apply:
+            if must_apply and (not unlisted or len(replica.backlog.states) > _EAGER_ENTRIES):
+                yield Change(replica.apply)  # This may leave more to list.
+                must_apply = False
+            else:
+                yield from self._list(connection, *unlisted)
+                must_apply = self._ingest()
+
+    def _list(self, connection: _Connection, directory: int, *likely: int) -> Actions[None]:
+        _check(connection)
+        yield Send(self.ask_for(directory, list(likely), _EAGER_ENTRIES, _EAGER_BYTES))
+        yield from _until(connection, lambda: directory not in connection.asked)
+
+    def _unlisted(self) -> list[int]:
+        return [] if self.lazy else self.replica.backlog.unlisted()
+
+    def _ingest(self) -> bool:
+        """Move updates to the backlog, as far as any restart. Returns whether there were any."""
+        moved = False
+        while self.inbox and isinstance(update := self.inbox[0], Update):
+            self.inbox.popleft()
+            self.replica.ingest(update)
+            moved = True
+        return moved
+
+    def _commit(self, connection: _Connection, author: str) -> Actions[str]:
+        """Commit what is dirty. Returns why the host rejected it, if it did."""
+        begun = self.replica.begin_commit(author)
+        if begun is None:
+            return ""
+        pending, commit = begun
+        self._acknowledged = -1
+        try:
+            _check(connection)
+            yield Seal(pending)
+            while not (yield from self._propose(connection, pending, commit)):
+                # The commit is in doubt. The next handshake says whether it was stored. If it was,
+                # we still need the answer, and the host gives that when it is sent again.
+                while not (connection := self._connection).up:
+                    yield Wait()
+                resume = connection.resume
+                if not (resume.continuous and resume.sequence == commit.sequence):
+                    raise ConnectionLostError
+                commit = replace(commit, forgotten=[])
+        except ConnectionLostError:
+            self.replica.abandon_commit()
+            raise
+        if self._acknowledged == commit.sequence or connection.rejection is None:
+            return ""
+        self.replica.abandon_commit()
+        return connection.rejection.reason
+
+    def _propose(
+        self, connection: _Connection, pending: PendingCommit[Any], commit: m.Commit
+    ) -> Actions[bool]:
+        """Returns whether the host answered before the connection ended."""
+
+        def is_answered() -> bool:
+            return self._acknowledged == commit.sequence or connection.rejection is not None
+
+        connection.rejection = None
+        with contextlib.suppress(ConnectionLostError):
+            _check(connection)
+            yield Send(chain(pending.proposals(connection.frame_size), [commit]))
+            yield from _until(connection, is_answered)
+        return is_answered()
+
+
+def _check(connection: _Connection) -> None:
+    if not connection.up:
+        raise ConnectionLostError
+
+
+def _until(connection: _Connection, condition: Callable[[], bool]) -> Actions[None]:
+    while not condition():
+        _check(connection)
+        yield Wait()
