@@ -29,7 +29,7 @@ with socket.create_server(("127.0.0.1", 8000)) as server:
 @pytest.fixture(scope="module", params=RELEASES)
 def source(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("release")
-    command = ["git", "archive", request.param, "computerd", "protocol"]
+    command = ["git", "archive", request.param, "computerd", "host", "protocol"]
     archive = subprocess.run(command, cwd=ROOT, capture_output=True)
     need(archive.returncode == 0, f"a clone whose history has {request.param}")
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)

@@ -3,6 +3,10 @@
 The library's own wrapper is not used, because a session needs what it keeps to itself: a hard cap
 on memory, the clock, and the pages of the heap. The guest gets no real WASI, so it has no files,
 sockets or environment, and does the same thing whenever it is given the same input.
+
+Only this file uses private parts of the two libraries, and tests/engines/test_machine.py fails if
+one moves. Of quickjs-rs, they are the build's file, its imports and exports, and the name that it
+gives to scripts. Of wasmtime, they are one setting and the unchecked call.
 """
 
 import contextlib
@@ -25,7 +29,7 @@ _ENOSYS = 52
 _Slots = _bindings.wasmtime_val_raw * 5
 
 
-class Surroundings(Protocol):
+class HostFunctions(Protocol):
     """All that a heap can reach."""
 
     def call(self, kind: str, text: str) -> str: ...
@@ -51,21 +55,21 @@ def guest() -> bytes:
 class Machine:
     """Handles are plain numbers, which stay valid in a copy of the heap."""
 
-    def __init__(self, wasm: bytes, surroundings: Surroundings, memory: int) -> None:
+    def __init__(self, wasm: bytes, host: HostFunctions, memory: int) -> None:
         config = wasmtime.Config()
-        # wasmtime wants the second to be the larger, and its Python API has no setter for it.
+        # wasmtime refuses a stack larger than its async stack, which has no setter in Python.
         config.max_wasm_stack = _NATIVE_STACK
         _bindings.wasmtime_config_async_stack_size_set(config.ptr(), 2 * _NATIVE_STACK)
         with contextlib.suppress(wasmtime.WasmtimeError):  # With no cache, it only starts slower.
             config.cache = True
-        self._surroundings = surroundings
+        self._host = host
         self._engine = wasmtime.Engine(config)
         self._module = wasmtime.Module(self._engine, wasm)
         self._linker = self._link()
         self._store: wasmtime.Store = wasmtime.Store(self._engine)
         self.reset(memory)
         self._heap_start = int(self._stack_pointer.value(self._store))  # The stack comes first.
-        self._script_name = self._read(0, self.size).find(_SCRIPT_NAME)
+        self._script_name_at = self._read(0, self.size).index(_SCRIPT_NAME)
 
     @property
     def size(self) -> int:
@@ -88,19 +92,19 @@ class Machine:
         """The live heap. Between calls nothing is on the stack, so this is the whole state."""
         return self._view()[self._heap_start :]
 
-    def stack_is_spent(self) -> bool:
+    def stack_overflowed(self) -> bool:
         return not _WASM_PAGE < int(self._stack_pointer.value(self._store)) <= self._heap_start
 
-    def make_room(self) -> None:
-        """After a trap, allow a last look at the guest's frames. The heap is then unfit to keep."""
+    def reserve_spare_stack(self) -> None:
+        """After a trap, let the guest run enough to give a stack trace. Discard the heap after."""
         self._store.set_limits(memory_size=self.size + 8 * _SPARE_STACK)
         self._memory.grow(self._store, _SPARE_STACK // _WASM_PAGE)
         self._stack_pointer.set_value(self._store, ctypes.c_int32(self.size).value)
 
     def evaluate(self, code: str, name: str, *, top_level_await: bool = False) -> int:
-        # The guest gives every script one name, which would leave a stack's frames ambiguous.
-        if self._script_name >= 0:
-            self._write(self._script_name, name.encode()[: len(_SCRIPT_NAME) - 1] + b"\0")
+        # No export takes a script's name: the guest calls each one "eval_script", so a stack trace
+        # could not say which cell a line is in. We overwrite that constant in the guest's memory.
+        self._write(self._script_name_at, name.encode()[: len(_SCRIPT_NAME) - 1] + b"\0")
         data = code.encode()
         start = self._copy_in(data)
         try:
@@ -109,7 +113,7 @@ class Machine:
             self._run("qjs_free", start, len(data))
 
     def call(self, function: int, *arguments: str | int) -> str:
-        """Call a function that returns a string. A number is a handle, and is used up."""
+        """Call a function that returns a string. A number is a handle, and is freed."""
         handles = [self._string(each) if isinstance(each, str) else each for each in arguments]
         packed = struct.pack(f"<{len(handles)}i", *handles)
         start = self._copy_in(packed)
@@ -132,7 +136,7 @@ class Machine:
             pass
 
     def _run(self, name: str, *arguments: int) -> int:
-        """Call an export of i32 values. Func's own way spends most of a call in checking types."""
+        """Call an export that takes i32s. The public call spends most of its time on types."""
         slots = _Slots()
         for slot, argument in zip(slots, arguments, strict=False):
             slot.i32 = argument
@@ -191,17 +195,17 @@ class Machine:
         self._view()[start : start + len(data)] = data
 
     def _link(self) -> wasmtime.Linker:
-        outside = self._surroundings
+        host = self._host
 
         def text(start: int, length: int) -> str:
             return self._read(start, length).decode()
 
         def host_call(name: int, length: int, this: int, count: int, arguments: int) -> int:
             kind, body = map(self._text, struct.unpack("<2i", self._read(arguments, 8)))
-            return self._string(outside.call(kind, body))
+            return self._string(host.call(kind, body))
 
         def interrupt() -> int:
-            outside.poll()  # It raises to stop the guest, which then cannot catch it.
+            host.poll()  # It raises to stop the guest, which then cannot catch it.
             return 0
 
         def give(answer: str | None, out: int) -> int:
@@ -220,13 +224,13 @@ class Machine:
             "host_call": host_call,
             "host_interrupt": interrupt,
             "host_module_normalize": lambda base, base_length, name, length, out: give(
-                outside.resolve(text(base, base_length), text(name, length)), out
+                host.resolve(text(base, base_length), text(name, length)), out
             ),
             "host_module_load": lambda name, length, out: give(
-                outside.load_module(text(name, length)), out
+                host.load_module(text(name, length)), out
             ),
             "clock_time_get": lambda clock, precision, out: put(
-                (out, struct.pack("<Q", outside.milliseconds() * 10**6))
+                (out, struct.pack("<Q", host.milliseconds() * 10**6))
             ),
             "random_get": lambda start, length: put((start, bytes(length))),
             "environ_sizes_get": lambda count, size: put((count, bytes(4)), (size, bytes(4))),

@@ -85,7 +85,8 @@ class _Heap:
         machine.call(self._entry, "connect", machine.function("host"))
         self._fresh = machine.heap().tobytes()
         self._saved = bytearray(self._fresh)
-        # A stored heap fits only the code that made it, and the handle that leads into it.
+        # A stored heap can be loaded only by the same engine and runtime, with the same handle for
+        # its entry point. If any of them changes, so does `build`, and the journal is replayed.
         runtime = f"{source}{self._entry}/{deltas.FORMAT}"
         self.build = hashlib.sha256(wasm + runtime.encode()).hexdigest()
 
@@ -106,7 +107,8 @@ class _Heap:
 
     def save(self, whole: bool) -> tuple[Message, bytes]:
         """Make this the state that `undo` returns to. Gives its delta from the last, or all."""
-        # Garbage would scatter the next cell's changes. In a large heap, finding it costs more.
+        # With garbage collected, the next cell reuses the same memory and its delta is small. In a
+        # large heap, collecting costs more than that saves.
         if self._machine.size <= _SMALL_HEAP:
             self._machine.collect_garbage()
         if whole:
@@ -121,11 +123,12 @@ class _Heap:
         size = self._machine.size
         try:
             outcome: Message = json.loads(self._advance(text))
-            # With no memory left the engine may lose a job unseen, so the run cannot be trusted.
+            # Out of memory, QuickJS may drop a promise callback without an error. So a run that
+            # grew the heap to its limit fails, even if it seemed to succeed.
             if self._machine.size > self._memory - _HEADROOM and self._machine.size > size:
                 outcome = {"fault": "memory", "stack": _stack_of(outcome)}
         except _OutOfTime:
-            # The engine notes a frame's place only at calls, so the innermost one's may be stale.
+            # QuickJS updates a frame's line only at a call, so drop the innermost frame's line.
             stack = re.sub(r"\A(.*):\d+:\d+(?=\)?(?:\n|\Z))", r"\1", self._stack)
             outcome = {"fault": "time", "stack": stack}
         except (wasmtime.Trap, wasmtime.WasmtimeError, MemoryError, Thrown) as error:
@@ -148,7 +151,7 @@ class _Heap:
     def _explain(self, error: Exception) -> Message:
         machine = self._machine
         code = getattr(error, "trap_code", None)
-        if code == wasmtime.TrapCode.STACK_OVERFLOW or machine.stack_is_spent():
+        if code == wasmtime.TrapCode.STACK_OVERFLOW or machine.stack_overflowed():
             fault = "stack"
         elif (
             isinstance(error, MemoryError)
@@ -160,11 +163,11 @@ class _Heap:
             fault = "engine"
         self._deadline = time.monotonic() + 1
         with contextlib.suppress(Exception):  # It is only for the line number.
-            machine.make_room()
+            machine.reserve_spare_stack()
             self._stack = machine.call(self._entry, "where", "")
         return {"fault": fault, "stack": self._stack}
 
-    # The heap's surroundings.
+    # The machine's HostFunctions.
 
     def call(self, kind: str, text: str) -> str:
         self.poll()
