@@ -25,7 +25,7 @@ from pydantic import BaseModel, Field, StringConstraints
 from computer_host import ComputerError, Workspace
 from computer_host.agent import ChatModel
 from computer_host.browser import Browser, browse
-from computer_host.jobs import Job, Step
+from computer_host.jobs import Job, JobStep
 
 
 class Order(BaseModel):
@@ -71,7 +71,7 @@ def create_app(ws: Workspace, model: ChatModel, browser: Browser) -> FastAPI:
         limit.admit()
         steps: asyncio.Queue[dict[str, Any] | None] = asyncio.Queue()
 
-        def on_step(job_id: str, step: Step) -> None:
+        def on_step(job_id: str, step: JobStep) -> None:
             steps.put_nowait({"type": "step", "job": job_id, **dataclasses.asdict(step)})
 
         # A task of its own, so that the job goes on if the caller hangs up.

@@ -14,7 +14,7 @@ from typing import Literal
 from . import Workspace
 from ._common.held_files import hold, read_held
 
-__all__ = ["Job", "Jobs", "RunningJob", "Step"]
+__all__ = ["Job", "JobStep", "Jobs", "RunningJob", "Step"]
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Step:
+class JobStep:
     """One entry of a job's log, numbered from 1. `screenshot` is a path in the workspace."""
 
     number: int
@@ -39,6 +39,9 @@ class Step:
     text: str
     is_error: bool = False
     screenshot: str | None = None
+
+
+Step = JobStep  # Its first released name. `computer_host.Step` is a step of history.
 
 
 class RunningJob:
@@ -52,10 +55,10 @@ class RunningJob:
 
     async def log(
         self, text: str, *, is_error: bool = False, screenshot: str | None = None
-    ) -> Step:
+    ) -> JobStep:
         """Add a step, which is durable when this returns."""
         self._count += 1
-        step = Step(self._count, time.time(), text, is_error, screenshot)
+        step = JobStep(self._count, time.time(), text, is_error, screenshot)
         await self._steps.update({f"{self.id}/{step.number:09}": _encode(step)})
         return step
 
@@ -90,16 +93,18 @@ class Jobs:
 
     async def list(self) -> Sequence[Job]:
         """Every job, newest first."""
-        jobs = [await self._settled(record) for _, record in await self._jobs.items()]
+        jobs = [await self._decode(record) for _, record in await self._jobs.items()]
         return sorted(filter(None, jobs), key=lambda job: job.started, reverse=True)
 
     async def get(self, job_id: str) -> Job | None:
         record = await self._jobs.get(job_id)
-        return await self._settled(record) if record else None
+        return await self._decode(record) if record else None
 
-    async def steps(self, job_id: str) -> Sequence[Step]:
+    async def steps(self, job_id: str) -> Sequence[JobStep]:
         """A job's log so far, in order."""
-        return [Step(**json.loads(record)) for _, record in await self._steps.items(f"{job_id}/")]
+        return [
+            JobStep(**json.loads(record)) for _, record in await self._steps.items(f"{job_id}/")
+        ]
 
     async def remove(self, job_id: str) -> None:
         """Forget a job that has ended, and its log. Its screenshots stay in the workspace."""
@@ -109,7 +114,8 @@ class Jobs:
         await self._steps.update({key: None for key, _ in await self._steps.items(f"{job_id}/")})
         await self._jobs.update({job_id: None})
 
-    async def _settled(self, record: bytes) -> Job | None:
+    async def _decode(self, record: bytes) -> Job | None:
+        """A job whose process has died still says "running", so store it as failed."""
         job = Job(**json.loads(record))
         if job.status != "running" or read_held(self._lock_path(job.id)) is not None:
             return job
@@ -128,5 +134,5 @@ class Jobs:
         return Path(f"{self._ws.path}-job-{job_id}")
 
 
-def _encode(record: Job | Step) -> bytes:
+def _encode(record: Job | JobStep) -> bytes:
     return json.dumps(dataclasses.asdict(record)).encode()

@@ -4,12 +4,14 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from difflib import Match, SequenceMatcher
 from itertools import chain, repeat
-from typing import AnyStr
+from typing import TypeVar
 
 CONTEXT_LINES = 3
 
 # Only a line feed ends a line: splitlines() would also split at a carriage return.
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
+
+_Line = TypeVar("_Line")
 
 
 def hunk_rows(
@@ -44,13 +46,13 @@ def hunk_rows(
                 yield from rows("+", added, removed)
 
 
-class BoundedMatcher(SequenceMatcher[AnyStr]):
+class BoundedMatcher(SequenceMatcher[_Line]):
     """difflib can take quadratic time. Past a budget, this reports the rest as replaced.
 
     The diff is then longer than it need be, and still right.
     """
 
-    def __init__(self, old: Sequence[AnyStr], new: Sequence[AnyStr]) -> None:
+    def __init__(self, old: Sequence[_Line], new: Sequence[_Line]) -> None:
         super().__init__(None, old, new)
         self._lines_left = 2_000_000 + 4 * len(old)
 

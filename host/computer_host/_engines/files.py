@@ -54,7 +54,7 @@ class FileService:
         return data
 
     async def read_text(self, path: str) -> str:
-        """Refuses what is not UTF-8: replacing bytes would spoil a file that is written back."""
+        """Refuses what is not UTF-8: replacing bytes would corrupt a file that is written back."""
         try:
             return (await self.read(path)).decode()
         except UnicodeDecodeError as error:
@@ -75,7 +75,7 @@ class FileService:
 
     async def entries(self, path: str, recursive: bool = False) -> list[list[Any]]:
         found = [_entry(each) for each in await self._fs.scandir(path)]
-        for name, kind, *_ in found if recursive else ():  # It grows as it is walked.
+        for name, kind, *_ in found if recursive else ():  # The loop appends to `found`.
             if kind == "directory":
                 inner = await self.entries(f"{path}/{name}")
                 found += [[f"{name}/{each[0]}", *each[1:]] for each in inner]

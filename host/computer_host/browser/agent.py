@@ -6,7 +6,7 @@ from typing import Any, Final
 
 from .. import ComputerError, Workspace
 from ..agent import ChatModel
-from ..jobs import Job, Jobs, RunningJob, Step
+from ..jobs import Job, Jobs, JobStep, RunningJob
 from ..tools import Reply
 from .browser import Browser
 from .session import BrowserError, Session
@@ -27,7 +27,7 @@ async def browse(
     url: str,
     goal: str,
     max_steps: int = 15,
-    on_step: Callable[[str, Step], None] | None = None,
+    on_step: Callable[[str, JobStep], None] | None = None,
 ) -> Job:
     """Start at `url`, in a fresh session, and return the job when it has completed or failed.
 
@@ -50,7 +50,7 @@ class _Run:
         ws: Workspace,
         job: RunningJob,
         session: Session,
-        on_step: Callable[[str, Step], None] | None,
+        on_step: Callable[[str, JobStep], None] | None,
     ) -> None:
         self._ws = ws
         self._job = job

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Depends, HTTPException, Request
 from pydantic import BaseModel, Field
 
 from ..agent import ChatModel, ModelError, run_task
-from ..jobs import Job, Jobs, Step
+from ..jobs import Job, Jobs, JobStep
 from ..skills import Skills
 from ..skills.library import FOLDER
 from ..skills.manifest import deviation
@@ -70,7 +70,7 @@ class Chat:
 @dataclass(frozen=True)
 class JobLog:
     job: Job
-    steps: Sequence[Step]
+    steps: Sequence[JobStep]
 
 
 async def _conversation(request: Request) -> Conversation:

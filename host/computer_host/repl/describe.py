@@ -23,7 +23,7 @@ _FILES = """\
 await {0}.readFile(path, "utf8")
     Without an encoding it gives bytes.
 await {0}.writeFile(path, data)
-    Makes missing folders.
+    Creates missing folders.
 await {0}.appendFile(path, data)
 await {0}.readdir(path, {{ recursive, withFileTypes }})
 await {0}.stat(path)
@@ -70,7 +70,7 @@ def function(name: str, value: Callable[..., Any]) -> str:
         line = f"await {name}({', '.join(plain)})"
         if found.return_annotation not in (Parameter.empty, None, "None"):
             line += f" -> {_type(found.return_annotation)}"
-    doc = inspect.getdoc(getattr(value, "func", value))  # A partial's own says nothing.
+    doc = inspect.getdoc(getattr(value, "func", value))  # Look through functools.partial.
     return f"{line}\n{textwrap.indent(doc, '    ')}" if doc else line
 
 

@@ -34,7 +34,7 @@ class GrantError(ComputerError):
 
 @dataclass
 class _Grant:
-    """`shape` tells the heap what to make, and `calls` has what may be called, by its path."""
+    """`shape` tells the heap what to create, and `calls` has what may be called, by its path."""
 
     shape: dict[str, Any] = dataclasses.field(default_factory=dict)
     help: list[str] = dataclasses.field(default_factory=list)
@@ -96,7 +96,7 @@ class Grants:
         name = ".".join(path)
         if isinstance(
             value, self._files_type
-        ):  # Never its own methods: some reach the host's disk.
+        ):  # Not its Python methods: upload and download reach the host's disk.
             operations = FileService(value).operations
             grant.calls |= {(*path, each): function for each, function in operations.items()}
             grant.help.append(describe.files(name))
@@ -141,7 +141,7 @@ def _is_method(member: object) -> bool:
 
 def _is_data(value: object) -> bool:
     if isinstance(value, list | tuple | set | frozenset):
-        return True  # Or its own methods would be granted, if an item could not be copied.
+        return True  # Treated as an object, a container would expose its own methods.
     try:
         values.pack(value)
     except TypeError:

@@ -13,7 +13,7 @@ from .storage import SessionHead, Storage
 # A replay may meet a slower engine or a busier machine than the first run did.
 _REPLAY_SLACK = 4
 _LEAST_REPLAY_TIME = 30.0
-_FOLD_AT = 2  # Times the size of the heap.
+_COMPACT_AT = 2  # Deltas are replaced by one image when they add up to this many heaps.
 _SMALL_HEAP = 1 << 20
 
 
@@ -46,8 +46,8 @@ class Heap:
         """Store a run that succeeded. `changes` are to the head."""
         entry = {"steps": run.steps, "calls": run.calls, "timeout": timeout}
         head = replace(self.head, **changes)
-        # Folding the deltas in bounds a restart, and comes rarely enough to cost each cell little.
-        whole = head.changed > _FOLD_AT * max(head.size, _SMALL_HEAP)
+        # A restart applies every delta, so their total is bounded.
+        whole = head.changed > _COMPACT_AT * max(head.size, _SMALL_HEAP)
         self._token = None
         self.head = await self._store(head, entry, whole=whole, release=release)
         self._token = self.head.token

@@ -20,14 +20,14 @@ from ..worker import Worker
 from . import values
 
 # The JSON that a step was given, and the clock's readings during it.
-Step: TypeAlias = tuple[str, list[list[int]]]
+RecordedInput: TypeAlias = tuple[str, list[list[int]]]
 Serve: TypeAlias = Callable[[list[str], list[Any]], Awaitable[Any]]
 Listen: TypeAlias = Callable[[Message], Awaitable[None]]
 
 _LARGEST_ANSWER = 48 << 20
 _LARGEST_BATCH = 1 << 20
 _MOST_RECORDED = 256 << 20
-_GRACE = 2.0  # For the worker to notice the deadline itself, which spares it.
+_GRACE = 2.0  # A worker that stops at the deadline by itself need not be killed.
 _LAST_CALLS_WAIT = 1.0
 
 
@@ -49,7 +49,7 @@ class Run:
     fault: str = ""
     stack: str = ""
     calls: str = ""
-    steps: list[Step] = field(default_factory=list)
+    steps: list[RecordedInput] = field(default_factory=list)
 
     def error(self, timeout: float, memory: int) -> Message | None:
         """The name, message and stack of what went wrong, if something did."""
@@ -96,7 +96,7 @@ async def execute(
         stepper.stop()
 
 
-async def replay(worker: Worker, steps: list[Step], timeout: float) -> Run:
+async def replay(worker: Worker, steps: list[RecordedInput], timeout: float) -> Run:
     """Feed a run's steps again. Its calls and its output go nowhere."""
     stepper = _Stepper(worker, timeout, None, None)
     for text, clock in steps:
@@ -171,7 +171,7 @@ class _Stepper:
             await self._worker.send({}, (await self._answer(message)).encode())
         elif operation == "timer":
             self._timers[message["id"]] = self._loop.call_later(
-                message["delay"] / 1000, self._ring, message["id"]
+                message["delay"] / 1000, self._fire_timer, message["id"]
             )
         elif operation == "clear":
             if timer := self._timers.pop(message["id"], None):
@@ -179,7 +179,7 @@ class _Stepper:
         else:
             await self._listen(message)
 
-    def _ring(self, timer: int) -> None:
+    def _fire_timer(self, timer: int) -> None:
         self._timers.pop(timer, None)
         self._answers.put_nowait(json.dumps({"id": timer}))
 
