@@ -4,6 +4,7 @@ from ._common.errors import BackendError, ComputerError, StoreError, SyncError
 from ._common.results import Conflict, ExecResult, Output, Skipped
 from ._exec.process import Process
 from ._files.stat import Stat
+from ._history.undo import Undo
 from ._store.collector import Collected
 from ._store.diff import Change
 from ._store.revisions import RevisionError, Snapshot
@@ -26,5 +27,6 @@ __all__ = [
     "Step",
     "StoreError",
     "SyncError",
+    "Undo",
     "Workspace",
 ]

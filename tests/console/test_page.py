@@ -99,6 +99,14 @@ async def test_files_history_and_conflicts(page, url, workspace, stranger, tmp_p
     await expect(detail).to_contain_text("No conflicts")
     assert await fs.read_text("notes.txt") == "one\n"
 
+    await fs.rename("notes.txt", "moved.txt")
+    await page.evaluate(f"location.hash = 'history/{await workspace.revision()}'")
+    await expect(detail.locator("h2")).to_contain_text("rename")
+    await fs.write_text("moved.txt", "later\n")
+    await press(page, "Revert")
+    await confirm(page, "Revert")
+    assert await fs.read_text("notes.txt") == "later\n"
+
     for number in range(100):  # The chosen step is then past the end of the timeline.
         await fs.write_text("count", str(number))
     await page.evaluate("location.hash = 'history/2'")

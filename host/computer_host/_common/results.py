@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 Status: TypeAlias = Literal["completed", "timed_out", "killed", "lost"]
 Stream: TypeAlias = Literal["stdout", "stderr"]
 FileKind: TypeAlias = Literal["file", "directory", "symlink"]
-ConflictKind: TypeAlias = Literal["content", "name", "directory", "move"]
+ConflictKind: TypeAlias = Literal["content", "name", "directory", "move", "removal", "repository"]
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,8 @@ class Conflict:
 
     `kind` says how: both sides changed the file ("content"), both took the name ("name"), a
     directory lost its name and now stands at `other_path` ("directory"), or a move to
-    `other_path` was refused because it made a cycle ("move").
+    `other_path` could not be made ("move"). An undo may also have kept a file that it would have
+    removed ("removal"), or left a git repository's refs and index as they are ("repository").
     """
 
     id: int

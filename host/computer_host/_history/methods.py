@@ -5,6 +5,7 @@ import os
 import sqlite3
 import threading
 from abc import ABC, abstractmethod
+from functools import partial
 from itertools import islice
 from typing import Literal
 
@@ -17,17 +18,18 @@ from .._common.results import Conflict, Skipped
 from .._files import paths
 from .._files.generated import GeneratedHandler, report, source_only
 from .._files.paths import PathArg
-from .._store import chunks, conflicts, snapshots, steps
+from .._store import chunks, conflicts, path_log, snapshots, steps
 from .._store.check import check
 from .._store.collector import Collected
-from .._store.diff import Change, changes
+from .._store.diff import Change, Span, changes_in
 from .._store.publish import Cause
 from .._store.revisions import Ref, Snapshot, resolve, resolve_or_head
 from .._store.steps import Step
 from .._store.store import Store
-from .._store.view import HEAD, View, read_head
+from .._store.view import HEAD, Transaction, View, read_head
 from .restore import restore
 from .settle import take_other
+from .undo import Undo, undo
 
 
 class History(ABC):
@@ -66,22 +68,31 @@ class History(ABC):
         snapshots.check_name(name)
         await self._open_store().write(lambda db: snapshots.delete(db, name))
 
-    async def log(self, *, limit: int | None = None, before: int | None = None) -> list[Step]:
+    async def log(
+        self, *, limit: int | None = None, before: int | None = None, path: PathArg | None = None
+    ) -> list[Step]:
         """What made the kept revisions, newest first.
 
-        For the next page, pass the last step's `revision` as `before`.
+        For the next page, pass the last step's `revision` as `before`. With `path`, only the steps
+        that changed that file or directory, under this name or an earlier one.
         """
         for name, value in (("limit", limit), ("before", before)):
             if value is not None and not (isinstance(value, int) and 0 <= value <= HEAD):
                 raise ValueError(f"{name} must be a whole number, zero or more, not {value!r}")
         end = HEAD if before is None else before
-        return await self._open_store().read(
-            lambda db: list(islice(steps.newest_first(db, end), limit))
-        )
+        store = self._open_store()
+        if spelled := _spelled(path):
+            return await store.read(lambda db: path_log.steps_of(db, spelled, end, limit))
+        return await store.read(lambda db: list(islice(steps.newest_first(db, end), limit)))
+
+    async def step(self, revision: Ref | None = None) -> Step:
+        """The step that made a revision, by default the newest."""
+        store = await self._store_for(revision)
+        return await store.read(lambda db: steps.find(db, revision))
 
     async def diff(
         self,
-        since: Ref,
+        since: Ref | Step,
         to: Ref | None = None,
         *,
         path: PathArg | None = None,
@@ -90,18 +101,21 @@ class History(ABC):
     ) -> list[Change]:
         """What changed from one revision to another, by default the newest, in order of path.
 
+        Given a step alone, it is what that step's own writer changed.
+
         With `generated=False`, changes to generated files are left out. For each, `on_generated`
         is called with the path of the file, or of the generated folder that it is in.
         """
         under = _spelled(path)
-        store = await self._store_for(to)
+        store = await self._store_for(since.revision if isinstance(since, Step) else to)
         left_out: list[bytes] = []
 
         def read(db: sqlite3.Connection) -> list[Change]:
-            before, after = resolve(db, since), resolve_or_head(db, to)
-            views = View(db, before), View(db, after)
+            if not (spans := _spans(db, since, to)):
+                return []
+            views = View(db, spans[0][0]), View(db, spans[-1][1])
             wanted = None if generated else source_only(*views, under, left_out)
-            return changes(db, before, after, under, wanted)
+            return changes_in(db, spans, under, wanted)
 
         found = await store.read(read)
         report(left_out, on_generated)
@@ -109,7 +123,7 @@ class History(ABC):
 
     async def patch(
         self,
-        since: Ref,
+        since: Ref | Step,
         to: Ref | None = None,
         *,
         path: PathArg | None = None,
@@ -126,12 +140,14 @@ class History(ABC):
         from .patch import render  # Late, to keep importing the package quick.
 
         under = _spelled(path)
-        store = await self._store_for(to)
+        store = await self._store_for(since.revision if isinstance(since, Step) else to)
         left_out: list[bytes] | None = None if generated else []
-        async with store.reading(since) as before, store.reading(to) as after:
-            patch = await render(store, before, after, under, brief, relative, left_out)
+        parts = []
+        for span in await store.read(lambda db: _spans(db, since, to)):
+            async with store.reading(span[0]) as before, store.reading(span[1]) as after:
+                parts.append(await render(store, before, after, under, brief, relative, left_out))
         report(left_out or [], on_generated)
-        return patch
+        return b"".join(parts)
 
     async def restore(self, to: Ref, *, path: PathArg | None = None) -> int:
         """Put the tree, or one path, back as it was, and return the revision that this makes.
@@ -149,6 +165,17 @@ class History(ABC):
         head = await store.write(transaction)
         store.announce(head)
         return head
+
+    async def undo(self, step: Step | Ref | None = None) -> Undo:
+        """Reverse what one step changed, by default the latest, and keep all other work.
+
+        Takes a step, or any revision that it made. Where later work overlaps it, the path stays as
+        it is, and the version from before the step is kept as a conflict.
+        """
+        store = await self._store_for(None)
+        done = await store.write(partial(undo, store, step))
+        store.announce(done.revision)
+        return done
 
     async def fork(self, path: PathArg, at: Ref | None = None) -> int:
         """Copy the workspace, with its history up to `at`, to a new file of its own.
@@ -177,7 +204,7 @@ class History(ABC):
         def read(db: sqlite3.Connection) -> bytes:
             found, lost = conflicts.find(db, conflict)
             if lost.kind is Kind.DIRECTORY:
-                where = found.path if found.kind == "move" else found.other_path
+                where = found.other_path if found.kind == "directory" else found.path
                 raise StoreError(f"conflict {found.id} has no bytes: it is the directory {where}")
             if lost.kind is Kind.SYMLINK:
                 return lost.content
@@ -221,6 +248,14 @@ class History(ABC):
         if revision is None:
             await self.sync()
         return self._open_store()
+
+
+def _spans(db: Transaction, since: Ref | Step, to: Ref | None) -> list[Span]:
+    if not isinstance(since, Step):
+        return [(resolve(db, since), resolve_or_head(db, to))]
+    if to is not None:
+        raise TypeError("a step is compared with nothing else: pass its `revision` instead")
+    return steps.spans(db, steps.find(db, since))
 
 
 class _EmptyTree:

@@ -35,7 +35,7 @@ def _whole_tree(edit: Edit, old: Side, now: Side) -> None:
         if node.id in now.nodes:
             _reset(edit, node)
         else:
-            ids[node.id] = _bring_back(edit, node)
+            ids[node.id] = edit.bring_back(node)
     for (parent, name), node_id in old.entries.items():
         edit.link(ids.get(parent, parent), name, ids.get(node_id, node_id))
 
@@ -44,14 +44,6 @@ def _reset(edit: Edit, node: Node) -> None:
     edit.update(
         node.id, mode=node.mode, mtime_ns=node.mtime_ns, size=node.size, content=node.content
     )
-
-
-def _bring_back(edit: Edit, node: Node) -> int:
-    """Add the node with no name: as itself if its id is free, and otherwise as a copy."""
-    if edit.node(node.id) or edit.base.alias(node.id):
-        return edit.create(node.kind, node.mode, node.mtime_ns, node.size, node.content)
-    edit.revive(node)
-    return node.id
 
 
 class _PathRestore:
@@ -96,7 +88,7 @@ class _PathRestore:
             if not child:
                 if found.node is None:
                     raise paths.fail(errno.ENOENT, path, "No such file or directory, then or now")
-                child = _bring_back(edit, self._old.node(found.directories[depth]))
+                child = edit.bring_back(self._old.node(found.directories[depth]))
                 edit.link(parent, name, child)
                 touch(edit, parent)
             parent = child
@@ -135,10 +127,10 @@ class _PathRestore:
         todo = [(place, self._old.node(node_id)) for place, node_id in stale.items() if node_id]
         for place, node in todo:
             if node.kind is Kind.DIRECTORY:
-                node_id = _bring_back(self._edit, node)
+                node_id = self._edit.bring_back(node)
                 todo += [((node_id, name), each) for name, each in self._old.view.listing(node.id)]
             elif not (node_id := self._files.get(node.id, 0)):
-                node_id = node.id if self._can_share(node) else _bring_back(self._edit, node)
+                node_id = node.id if self._can_share(node) else self._edit.bring_back(node)
                 self._files[node.id] = node_id
             self._edit.link(*place, node_id)
 

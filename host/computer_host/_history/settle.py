@@ -5,16 +5,24 @@ import time
 
 from computer_protocol.tree import Kind, Node, Place
 
+from .._common.errors import StoreError
 from .._common.results import Conflict
 from .._files import operations, paths
 from .._store.edit import Edit
 
 
 def take_other(edit: Edit, conflict: Conflict, lost: Node) -> None:
-    if conflict.other_path is None or lost.kind is not Kind.DIRECTORY:
-        _put_version(edit, conflict.path, lost)
-    elif conflict.kind == "move":
+    if conflict.kind == "repository":
+        raise StoreError(
+            f"{conflict.path} has changed since, so only git can take part of that back: "
+            "use git revert or git reset, and keep the current side here"
+        )
+    if conflict.kind == "removal":
+        operations.remove(edit, conflict.path, recursive=False, missing_ok=True)
+    elif conflict.other_path is not None and conflict.kind == "move":
         _make_move(edit, conflict.path, conflict.other_path)
+    elif conflict.other_path is None or lost.kind is not Kind.DIRECTORY:
+        _put_version(edit, conflict.path, lost)
     else:
         _put_directory(edit, conflict.other_path, conflict.path)
 

@@ -19,6 +19,7 @@ from .changed import Changed
 from .view import View
 
 ChangeKind: TypeAlias = Literal["added", "modified", "removed", "renamed"]
+Span: TypeAlias = tuple[int, int]  # Two revisions: before, and after.
 
 _FILE_KINDS: dict[Kind, FileKind] = {
     Kind.FILE: "file",
@@ -89,16 +90,20 @@ class Side:
         return sorted(found, key=lambda pair: pair[1].path)
 
 
-def changes(
+def changes(db: sqlite3.Connection, before: int, after: int, under: bytes = b"") -> list[Change]:
+    """What turns one kept revision into another, earlier or later, in order of path."""
+    return changes_in(db, [(before, after)], under)
+
+
+def changes_in(
     db: sqlite3.Connection,
-    before: int,
-    after: int,
+    spans: list[Span],
     under: bytes = b"",
     wanted: Callable[[Delta], bool] | None = None,
 ) -> list[Change]:
-    """What turns one kept revision into another, earlier or later, in order of path."""
-    within = (each for each in deltas(db, before, after) if _concerns(each, under))
-    found = map(_change, filter(wanted, within))
+    """The net effect of some spans of revisions, without what was done between them."""
+    net = deltas(db, *spans[0]) if len(spans) == 1 else _net_deltas(db, spans)
+    found = map(_change, filter(wanted, (each for each in net if _concerns(each, under))))
     return sorted(found, key=lambda change: (change.path.split("/"), _ORDER[change.kind]))
 
 
@@ -126,6 +131,44 @@ def deltas(db: sqlite3.Connection, before: int, after: int) -> Iterator[Delta]:
     for sources in left.values():
         yield from (Delta("removed", was, None) for was in sources)
     yield from _modified_in_place(old, new)
+
+
+def _net_deltas(db: sqlite3.Connection, spans: list[Span]) -> Iterator[Delta]:
+    # Each thing's first version and its latest, by the latest's node and name. A path would not do
+    # as the key, because a directory above may move between two spans.
+    present: dict[tuple[int, bytes], tuple[Version | None, Version, bool]] = {}
+    removed: dict[bytes, Version] = {}
+    for span in spans:
+        pairs: dict[tuple[Version | None, Version | None], bool] = {}
+        for kind, was, now in deltas(db, *span):
+            pairs[was, now] = kind == "renamed" or pairs.get((was, now), False)
+        arrived = []
+        for (was, now), renamed in pairs.items():
+            first = was
+            if was and (earlier := present.pop(_identity(was), None)):
+                first, renamed = earlier[0], renamed or earlier[2]
+            if now:
+                arrived.append((first, now, renamed))
+            elif first:
+                removed[first.path] = first
+        for first, now, renamed in arrived:
+            present[_identity(now)] = first or removed.pop(now.path, None), now, renamed
+    end = spans[-1][1] if spans else 0
+    last = Side(db, end, end)
+    for (node_id, name), (first, now, renamed) in present.items():
+        if paths := [last.path(at) for at in last.view.places(node_id) if at[1] == name]:
+            now = now if now.path in paths else Version(paths[0], now.node)
+        if first is None:
+            yield Delta("added", None, now)
+            continue
+        if renamed and first.path != now.path:
+            yield Delta("renamed", first, now)
+        yield from _modified(first, now)
+    yield from (Delta("removed", was, None) for was in removed.values())
+
+
+def _identity(version: Version) -> tuple[int, bytes]:
+    return version.node.id, version.path.rpartition(b"/")[2]
 
 
 def _stands_in(was: Node, now: Node, old: Side, new: Side) -> bool:

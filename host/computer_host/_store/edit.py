@@ -79,6 +79,15 @@ class Edit:
         candidates = dict.fromkeys(had + self._gained.get(node_id, []))
         return [place for place in candidates if self.child(*place) == node_id]
 
+    def last_node(self, node_id: int) -> Node | None:
+        return self.node(node_id) or self.base.last_node(node_id)
+
+    def tenures(self, node_id: int) -> list[Tenure]:
+        return self.base.tenures(node_id)
+
+    def alias(self, node_id: int) -> int:
+        return self.aliases.get(node_id) or self.base.alias(node_id)
+
     def ancestry(self, node_id: int) -> Iterator[Place]:
         """The node's first place, then its parent's, up to the root or a node with no name."""
         while node_id != ROOT and (places := self.places(node_id)):
@@ -102,6 +111,13 @@ class Edit:
         """Bring back, as yet with no name and no children, a node that was removed."""
         links = 2 if node.kind is Kind.DIRECTORY else 0
         self._nodes[node.id] = node if node.links == links else replace(node, links=links)
+
+    def bring_back(self, node: Node) -> int:
+        """Add another tree's node, with no name: as itself if its id is free, or else as a copy."""
+        if self.node(node.id) or self.base.alias(node.id):
+            return self.create(node.kind, node.mode, node.mtime_ns, node.size, node.content)
+        self.revive(node)
+        return node.id
 
     def update(self, node_id: int, **fields: object) -> None:
         self._nodes[node_id] = replace(self[node_id], **fields)

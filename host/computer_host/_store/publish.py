@@ -22,7 +22,7 @@ _LONGEST_SUMMARY = 2000
 class Cause:
     """What made a revision. Revisions that share a `step` read as one in the log."""
 
-    kind: Literal["write", "command", "background", "restore", "resolve"]
+    kind: Literal["write", "command", "background", "restore", "resolve", "undo"]
     summary: str
     step: str | None = None
 

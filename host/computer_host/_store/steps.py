@@ -1,25 +1,29 @@
 """The log: revisions, grouped into the steps that made them."""
 
-import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import groupby
 from typing import Any, Literal, TypeAlias
 
-from .revisions import is_kept
+from .revisions import Ref, RevisionError, is_kept, resolve_or_head
 from .snapshots import as_time
+from .view import Transaction
 
-StepKind: TypeAlias = Literal["create", "write", "command", "background", "restore", "resolve"]
+StepKind: TypeAlias = Literal[
+    "create", "write", "command", "background", "restore", "resolve", "undo"
+]
+
+_COLUMNS = "revision, time_ns, kind, summary, step"
 
 
 @dataclass(frozen=True)
 class Step:
     """A command, a host write or a restore, however many revisions it made.
 
-    `revision` is the last of them, made at `time`. `revision_before` is the one to restore to undo
-    the step, or None if that is not kept. A command has its result's `id` and, once it has ended,
-    its `exit_code`.
+    `revision` is the last of them, made at `time`. `revision_before` is the one before the first,
+    or None if that is not kept. A command has its result's `id` and, once it has ended, its
+    `exit_code`.
     """
 
     revision: int
@@ -31,27 +35,75 @@ class Step:
     id: str | None = None
 
 
-def newest_first(db: sqlite3.Connection, before: int) -> Iterator[Step]:
+def newest_first(db: Transaction, before: int) -> Iterator[Step]:
     """The steps that ended before a revision."""
-    rows = db.execute(
-        "SELECT revision, time_ns, kind, summary, step FROM revisions"
-        " WHERE revision <= ? ORDER BY revision DESC",
-        (before,),
-    )
-    seen: set[str] = set()
-    for _, run in groupby(rows, _grouping):
-        last, time_ns, kind, summary, step = next(run)
-        if step is None:
-            first, exit_code = min((row[0] for row in run), default=last), None
-        elif step in seen:  # Other steps came between its revisions.
-            continue
-        else:
-            seen.add(step)
-            query = "SELECT min(revision), max(revision), max(exit_code) FROM revisions"
-            first, last, exit_code = db.execute(f"{query} WHERE step = ?", (step,)).fetchone()
-        if last < before:
-            undo = first - 1 if is_kept(db, first - 1) else None
-            yield Step(last, undo, as_time(time_ns), kind, summary, exit_code, step)
+    query = f"SELECT {_COLUMNS} FROM revisions WHERE revision < ? ORDER BY revision DESC"
+    seen: set[int] = set()
+    for _, run in groupby(db.execute(query, (before,)), _grouping):
+        step = containing(db, next(run)[0])
+        if step.revision < before and step.revision not in seen:  # Others may have interrupted it.
+            seen.add(step.revision)
+            yield step
+
+
+def containing(db: Transaction, revision: int) -> Step:
+    """The step that made a kept revision."""
+    key, first, last, exit_code = _extent(db, revision)
+    query = "SELECT time_ns, kind, summary FROM revisions WHERE revision = ?"
+    time_ns, kind, summary = db.execute(query, (last,)).fetchone()
+    before = first - 1 if is_kept(db, first - 1) else None
+    # The steps of a terminal session are its command's id, a slash and a number.
+    exec_id = key and key.partition("/")[0]
+    return Step(last, before, as_time(time_ns), kind, summary, exit_code, exec_id)
+
+
+def find(db: Transaction, step: Step | Ref | None) -> Step:
+    """A step as it now stands, given itself or any revision that it made. None is the latest."""
+    return containing(db, resolve_or_head(db, step.revision if isinstance(step, Step) else step))
+
+
+def spans(db: Transaction, step: Step) -> list[tuple[int, int]]:
+    """(before, after) for each unbroken run of the step's own revisions, oldest first."""
+    key, first, last, _ = _extent(db, step.revision)
+    query = "SELECT revision FROM revisions WHERE revision BETWEEN ? AND ? AND +step IS ?"
+    found: list[tuple[int, int]] = []
+    for (revision,) in db.execute(f"{query} ORDER BY revision", (max(first, 1), last, key)):
+        before = found.pop()[0] if found and found[-1][1] == revision - 1 else revision - 1
+        found.append((before, revision))
+    for before, _ in found:
+        if not is_kept(db, before):
+            raise RevisionError(
+                f"what step {step.revision} changed is no longer known: "
+                f"revision {before}, which came before it, was collected"
+            )
+    return found
+
+
+def earliest_overlapping(db: Transaction, revision: int) -> int:
+    """The first revision of any step that was still going on at `revision`, or later."""
+    (first,) = db.execute(
+        "SELECT min((SELECT min(revision) FROM revisions WHERE step = later.step))"
+        " FROM revisions later WHERE revision >= ? AND +step IS NOT NULL",
+        (revision,),
+    ).fetchone()
+    return revision if first is None else min(revision, int(first))
+
+
+def _extent(db: Transaction, revision: int) -> tuple[str | None, int, int, int | None]:
+    """The key that the step's revisions share, the first and last of them, and its exit code."""
+    query = f"SELECT {_COLUMNS} FROM revisions WHERE revision"
+    row = db.execute(f"{query} = ?", (revision,)).fetchone()
+    if (key := row[4]) is not None:
+        totals = "SELECT min(revision), max(revision), max(exit_code) FROM revisions WHERE step = ?"
+        first, last, exit_code = db.execute(totals, (key,)).fetchone()
+        return key, first, last, exit_code
+    ends = []
+    for direction in ("<= ? ORDER BY revision DESC", ">= ? ORDER BY revision"):
+        rows = db.execute(f"{query} {direction}", (revision,))
+        *_, end = next(groupby(rows, _grouping))[1]
+        rows.close()
+        ends.append(end[0])
+    return None, ends[0], ends[1], None
 
 
 def _grouping(row: Any) -> object:

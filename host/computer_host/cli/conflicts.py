@@ -13,7 +13,9 @@ _WHAT_HAPPENED = {
     "content": "both sides changed it; the {size}-byte version that lost is kept",
     "name": "both sides took the name; the {size}-byte version that lost is kept",
     "directory": "a directory lost the name, and stands at {other}",
-    "move": "its move to {other} was refused, as it made a cycle",
+    "move": "its move to {other} could not be made",
+    "removal": "an undo would have removed it, but it has changed since",
+    "repository": "an undo left its refs and index alone, as they have changed since",
 }
 
 

@@ -1,15 +1,18 @@
-"""`computer log`, `diff`, `snapshot`, `restore`, `fork` and `gc`."""
+"""`computer log`, `diff`, `undo`, `snapshot`, `restore`, `fork` and `gc`."""
 
+import contextlib
 import re
+from collections.abc import Iterator
 from dataclasses import asdict
 from functools import partial
 
 import click
 
-from .. import Change, Snapshot, Step, Workspace
+from .. import Change, RevisionError, Snapshot, Step, Undo, Workspace
 from .._common.left_out import name_some
 from .common import (
     counted,
+    failure,
     human_size,
     json_option,
     parse_duration,
@@ -20,6 +23,7 @@ from .common import (
 from .rendering import (
     change_line,
     colour_option,
+    first_change_lines,
     local_time,
     patch_lines,
     relative_to,
@@ -30,6 +34,7 @@ _WIDEST_SUMMARY = 100
 
 
 @click.command("log")
+@click.argument("path", required=False)
 @click.option(
     "-n", "--limit", type=click.IntRange(0), default=50, help="At most so many; 0 for all."
 )
@@ -38,19 +43,25 @@ _WIDEST_SUMMARY = 100
 @colour_option
 @json_option
 def log_command(
-    limit: int, before: int | None, with_changes: bool, color: bool | None, as_json: bool
+    path: str | None,
+    limit: int,
+    before: int | None,
+    with_changes: bool,
+    color: bool | None,
+    as_json: bool,
 ) -> None:
-    """Show the steps that made the workspace, newest first.
+    """Show the steps that changed the workspace, or PATH across its renames, newest first.
 
-    Each starts with its revisions, BEFORE..AFTER. Restore BEFORE to undo it.
+    Each starts with its revisions, BEFORE..AFTER. `computer undo AFTER` undoes it.
     """
     changes: dict[Step, list[Change]] = {}
 
     async def read(ws: Workspace) -> tuple[list[Step], list[Snapshot]]:
-        steps = await ws.log(limit=limit + 1 if limit else None, before=before)
+        steps = await ws.log(limit=limit + 1 if limit else None, before=before, path=path)
         for step in steps[: limit or None] if with_changes else ():
             if step.revision_before is not None:
-                changes[step] = await ws.diff(step.revision_before, step.revision)
+                with contextlib.suppress(RevisionError):  # Part of it was collected.
+                    changes[step] = await ws.diff(step)
         return steps, await ws.snapshots()
 
     found, snapshots = with_workspace(read)
@@ -65,6 +76,8 @@ def log_command(
             names = [each.name for each in snapshots if each.revision == step.revision]
             lines = [_step_line(step, width, names), *map(change_line, changes.get(step, []))]
             click.echo("\n    ".join(lines), color=wants_colour(color))
+        if path and not steps:
+            click.echo(f"No step that is kept changed {printable(path)}", err=True)
     if len(found) > len(steps):
         click.echo(f"For older steps, add --before {steps[-1].revision}", err=True)
 
@@ -122,8 +135,8 @@ def diff_command(
         since, to = span.groups()
 
     async def read(ws: Workspace) -> tuple[list[Change], bytes]:
-        end = await ws.revision() if to is None else to
-        start = await _before_latest_step(ws) if since is None else since
+        start: str | Step = await ws.step() if since is None else since
+        end = await ws.revision() if since is not None and to is None else to
         diff = partial(ws.diff, start, end, path=path, generated=generated)
         patch = partial(ws.patch, start, end, path=path, generated=generated, relative=relative)
         if as_patch:
@@ -147,11 +160,47 @@ def diff_command(
         click.echo(f"Left out {count}: {printable(name_some(left_out))}", err=True)
 
 
-async def _before_latest_step(ws: Workspace) -> int:
-    (step,) = await ws.log(limit=1)
-    if step.revision_before is None and step.kind != "create":
-        raise click.ClickException("the revision before the latest step was collected")
-    return step.revision_before or 0
+@click.command("undo")
+@click.argument("revision", metavar="[REV]", required=False)
+@colour_option
+@json_option
+def undo_command(revision: str | None, color: bool | None, as_json: bool) -> None:
+    """Reverse the step that made REV, by default the latest, and keep all later work.
+
+    A path where later work overlaps the step is left as it is, and the exit code is then 1. The
+    log's BEFORE..AFTER is accepted too.
+    """
+    span = re.fullmatch(r"(\d+)\.\.(\d+)", revision or "")
+
+    async def undo(ws: Workspace) -> tuple[Undo, list[Change]]:
+        step = await ws.step(span[2] if span else revision)
+        if span and _span(step) != revision:
+            raise failure(f"{revision} is not one step: {span[2]} is part of {_span(step)}")
+        done = await ws.undo(step)
+        return done, await ws.diff(done.revision_before, done.revision)
+
+    done, changes = with_workspace(undo)
+    if as_json:
+        print_json(asdict(done) | {"changes": changes})
+    else:
+        click.echo("\n".join(_undo_lines(done, changes)), color=wants_colour(color))
+    if done.conflicts:
+        raise click.exceptions.Exit(1)
+
+
+def _undo_lines(done: Undo, changes: list[Change]) -> Iterator[str]:
+    verb = "Could not undo" if not changes else "Partly undid"
+    if not done.conflicts:
+        verb = "Undid" if changes else "Nothing is left to undo of"
+    yield f"{verb} {_step_line(done.step, 0, [])}"
+    yield from (f"    {line}" for line in first_change_lines(changes))
+    if done.conflicts:
+        yield "Later work overlaps it here, so these were left as they are:"
+        yield from (f"{each.id:7}  {printable(each.path)}" for each in done.conflicts)
+        yield "To see the version from before the step: computer conflicts show ID --diff"
+        yield "To keep this one, or take that: computer conflicts resolve ID --keep current|other"
+    if changes:
+        yield f"To take this back: computer undo {done.revision}"
 
 
 @click.command("snapshot")

@@ -17,6 +17,7 @@ _MODULES = {
     "rm": "files",
     "log": "history",
     "diff": "history",
+    "undo": "history",
     "snapshot": "history",
     "restore": "history",
     "fork": "history",

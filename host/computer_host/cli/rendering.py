@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -12,6 +12,7 @@ from .. import Change
 from .._common.root import ROOT_PATH
 from .common import printable
 
+_MOST_LISTED = 100
 _CHANGE_COLOURS = {"added": "green", "removed": "red", "modified": "yellow", "renamed": "cyan"}
 _LINE_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -45,6 +46,13 @@ def relative_to(top: str, change: Change) -> Change:
 
     old_path = change.old_path and shortened(change.old_path)
     return replace(change, path=shortened(change.path), old_path=old_path)
+
+
+def first_change_lines(changes: Sequence[Change]) -> Iterator[str]:
+    """A line for each change, until there are too many to read."""
+    yield from map(change_line, changes[:_MOST_LISTED])
+    if len(changes) > _MOST_LISTED:
+        yield f"... and {len(changes) - _MOST_LISTED:,} more; --json lists them all"
 
 
 def patch_lines(patch: bytes) -> Iterator[str]:

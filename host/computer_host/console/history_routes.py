@@ -1,4 +1,4 @@
-"""The timeline, diffs, restoring, snapshots and conflicts."""
+"""The timeline, diffs, undoing, restoring, snapshots and conflicts."""
 
 import asyncio
 import contextlib
@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, HTTPException, Query
 
-from .. import Change, Conflict, Snapshot, Step, Workspace
+from .. import Change, Conflict, Snapshot, Step, Undo, Workspace
 from ..jobs import Jobs
 from .common import PREVIEW_SIZE, OptionalPath, Preview, Ws, preview
 from .responses import Json
@@ -77,6 +77,22 @@ async def history(ws: Ws, limit: int = 100, before: int | None = None) -> Json:
 @router.get("/diff", response_model=Diff)
 async def diff(ws: Ws, since: str, path: OptionalPath, to: str | None = None) -> Json:
     """What changed between two revisions or snapshots, with a patch for reading."""
+    return await _diff(ws, since, to, path)
+
+
+@router.get("/steps/{revision}", response_model=Diff)
+async def step_diff(ws: Ws, revision: int, path: OptionalPath) -> Json:
+    """What the step that made a revision changed, without what others wrote meanwhile."""
+    return await _diff(ws, await ws.step(revision), None, path)
+
+
+@router.post("/undo", response_model=Undo)
+async def undo(ws: Ws, step: int | None = None) -> Json:
+    """Reverse the step that made a revision, by default the latest, and keep later work."""
+    return Json(await ws.undo(step))
+
+
+async def _diff(ws: Workspace, since: str | Step, to: str | None, path: str | None) -> Json:
     changes = await ws.diff(since, to, path=path)
     if len(changes) > _MOST_CHANGES:
         return Json(Diff(changes[:_MOST_CHANGES], len(changes), None, True))

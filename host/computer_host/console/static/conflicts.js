@@ -9,7 +9,9 @@ const WHAT_HAPPENED = {
   content: () => "Two writers changed this file",
   name: () => "Two writers took this name",
   directory: (other) => `A folder lost this name, and stands at ${relative(other)}`,
-  move: (other) => `Its move to ${relative(other)} would have made a cycle`,
+  move: (other) => `Its move to ${relative(other)} could not be made`,
+  removal: () => "An undo would have removed this file, but it has changed since",
+  repository: () => "An undo left this repository's refs and index alone, as they have changed since",
 };
 const EFFECTS = {
   current: "The files stay as they are. A version that lost is discarded for good.",

@@ -61,7 +61,7 @@ function timeline(steps, snapshots, selected) {
 async function detail(step) {
   const { revision: to, revision_before: since } = step;
   if (lastDiff.to !== to || lastDiff.since !== since) {
-    lastDiff = { to, since, diff: since === null ? null : await get("diff", { since, to }) };
+    lastDiff = { to, since, diff: since === null ? null : await get(`steps/${to}`) };
   }
   const { diff } = lastDiff;
   const render = () => [
@@ -70,6 +70,7 @@ async function detail(step) {
       {},
       h("h2", {}, name(title(step)), h("small", {}, `Revision ${to} · ${when(step.time)}`)),
       button("Snapshot", () => snapshot(to)),
+      since !== null && button("Revert", () => revert(step)),
       since !== null && button("Restore before", () => restore(since)),
       button("Restore after", () => restore(to)),
     ),
@@ -85,7 +86,6 @@ function changes({ changes, total, patch, truncated }, since, to) {
       {},
       h(`span.badge.${kind}`, {}, kind),
       h("span.name", {}, [old_path, path].filter(Boolean).map(relative).join(" → ")),
-      kind !== "renamed" && button("Revert", () => restore(since, path), "button.quiet"),
     );
   return [
     total ? h("ul.changes", {}, changes.map(change)) : empty("No content changed."),
@@ -94,11 +94,23 @@ function changes({ changes, total, patch, truncated }, since, to) {
   ];
 }
 
-function restore(to, path) {
-  const what = path ? relative(path) : "Every file";
-  const text = `${what} goes back to how it was at revision ${to}. You can undo this from History.`;
+function revert(step) {
+  const text = "What this step changed is reversed, and later work is kept. You can undo this too.";
+  return dialog(`Revert revision ${step.revision}?`, h("p", {}, text), "Revert", async () => {
+    const query = { step: step.revision };
+    const done = await (await request("POST", "undo", { query })).json();
+    const kept = done.conflicts.map(({ path }) => relative(path));
+    if (kept.length) notify(`Later work overlaps it, so this stays as it is: ${kept.join(", ")}`);
+    else if (done.revision === done.revision_before) notify("Nothing of this step is left.");
+    else notify(`Reverted. The workspace is at revision ${done.revision}.`);
+    go(kept.length ? "conflicts" : "history");
+  });
+}
+
+function restore(to) {
+  const text = `Every file goes back to how it was at revision ${to}. You can undo this from History.`;
   return dialog(`Restore revision ${to}?`, h("p", {}, text), "Restore", async () => {
-    const { revision } = await (await request("POST", "restore", { query: { to, path } })).json();
+    const { revision } = await (await request("POST", "restore", { query: { to } })).json();
     notify(`Restored. The workspace is at revision ${revision}.`);
     go("history");
   });

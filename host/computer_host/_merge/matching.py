@@ -1,0 +1,165 @@
+"""Says which file or directory of one side is which of the base.
+
+A node that keeps its id is the same thing, wherever it has moved. But programs often replace what
+they edit: `sed -i`, `git checkout` and most editors put a new node under the old name. So a new
+node that takes a lost one's name stands in for it. Content decides the cases that are left.
+"""
+
+from functools import cached_property
+from heapq import nsmallest
+from typing import NamedTuple
+
+from computer_protocol.tree import ROOT, Kind, Node, Place
+
+from .inputs import Contents, Descendant, Tree
+from .text import similarity
+
+_SIMILAR = 0.5
+_MOST_COMPARED = 20  # For each file that may have been renamed.
+
+
+class Named(NamedTuple):
+    """A node under one of its names."""
+
+    place: Place
+    node: Node
+
+
+class Pair(NamedTuple):
+    """One thing in the base and in a side. What was added has no `old`, and removed no `new`."""
+
+    old: Named | None
+    new: Named | None
+
+
+class Matching:
+    def __init__(self, base: Tree, side: Descendant, contents: Contents) -> None:
+        self.base, self.tree = base, side.tree
+        self._touched = side.touched
+        self._contents = contents
+        self._directories = {ROOT: ROOT}
+        self._origins: dict[int, int] = {}  # The side's directory -> the base's that it replaced.
+        self._found: dict[Place, Named | None] = {}
+        self._claimed: set[Place] = set()
+
+    def directory(self, base_id: int) -> int:
+        """The side's id for a directory of the base, or 0 if it is gone."""
+        trail = []
+        above = base_id
+        while above not in self._directories:
+            if self.tree.node(above):
+                self._directories[above] = above
+            else:
+                trail.append((above, *self.base.places(above)[0]))
+                above = trail[-1][1]
+        for lost, parent, name in reversed(trail):
+            heir = _named(self.tree, (self._directories[parent], name))
+            if heir and heir.node.kind is Kind.DIRECTORY and not self.base.node(heir.node.id):
+                self._directories[lost], self._origins[heir.node.id] = heir.node.id, lost
+            else:
+                self._directories[lost] = 0
+        return self._directories[base_id]
+
+    def origin(self, directory: int) -> int:
+        """The base's id for a directory of the side, or 0 if it is new. `pairs` must come first."""
+        return directory if self.base.node(directory) else self._origins.get(directory, 0)
+
+    def find(self, old: Named) -> Named | None:
+        """What became of something in the base."""
+        if old.place not in self._found:
+            self._found[old.place] = new = self._search(old)
+            if new:
+                self._claimed.add(new.place)
+        return self._found[old.place]
+
+    def find_renamed(self, old: Named) -> Named | None:
+        """The new file that most resembles a lost one, as after `mv a b; sed -i ... b`."""
+        if not (data := self._contents.text(old.node)):
+            return None
+
+        def unlikeliness(new: Named) -> tuple[bool, int, Place]:
+            return new.place[1] != old.place[1], abs(new.node.size - len(data)), new.place
+
+        best, best_score = None, _SIMILAR
+        unclaimed = (new for new in self._added_files if new.place not in self._claimed)
+        for new in nsmallest(_MOST_COMPARED, unclaimed, key=unlikeliness):
+            if _SIMILAR < new.node.size / len(data) < 1 / _SIMILAR:
+                score = similarity(data, self._contents.text(new.node) or b"")
+                if score > best_score:
+                    best, best_score = new, score
+        if best:
+            self._claimed.add(best.place)
+        return best
+
+    def has_moved(self, old: Named, new: Named) -> bool:
+        """Whether it has a new name or parent. Moving a directory does not move what is in it."""
+        return new.place != self._same_place(old.place)
+
+    @cached_property
+    def pairs(self) -> list[Pair]:
+        """Everything that the side added, removed, moved or changed."""
+        nodes, places = self._touched()
+        suspects = set(places)
+        for node_id in nodes:
+            was, now = self.base.node(node_id), self.tree.node(node_id)
+            if was and now and (was.mode, was.content) != (now.mode, now.content):
+                suspects.update(self.base.places(node_id))
+        pairs = []
+        for place in sorted(suspects):
+            if old := _named(self.base, place):
+                new = self.find(old)
+                if not new or self.has_moved(old, new) or _differs(old.node, new.node):
+                    pairs.append(Pair(old, new))
+        for place in sorted(places - self._claimed):
+            if new := _named(self.tree, place):
+                pairs.append(Pair(None, new))
+        return pairs
+
+    @cached_property
+    def _added_files(self) -> list[Named]:
+        return [new for old, new in self.pairs if not old and new and new.node.kind is Kind.FILE]
+
+    def _search(self, old: Named) -> Named | None:
+        if old.node.kind is Kind.DIRECTORY:
+            directory = self.directory(old.node.id)
+            return _named(self.tree, self.tree.places(directory)[0]) if directory else None
+        if holder := self._holder(old):
+            return holder
+        for place in self._new_places(old.node.id):
+            displaced = _named(self.base, place)
+            if place not in self._claimed and not (displaced and self._holder(displaced)):
+                return _named(self.tree, place)
+        return None
+
+    def _holder(self, old: Named) -> Named | None:
+        """The file that has the old one's name, if it counts as the same file."""
+        new = _named(self.tree, self._same_place(old.place))
+        if not new or Kind.DIRECTORY in (old.node.kind, new.node.kind):
+            return None
+        if new.node.id == old.node.id:
+            return new
+        old_moved_away = bool(self._new_places(old.node.id))
+        new_moved_here = bool(self.base.node(new.node.id))
+        if old_moved_away == new_moved_here:  # Either two files were swapped, or one was replaced.
+            return None if old_moved_away else new
+        # `sed -i.bak f` and `mv f g; echo new > f` look alike, and only the first is an edit of f.
+        was, now = self._contents.text(old.node), self._contents.text(new.node)
+        return new if was and now and similarity(was, now) > _SIMILAR else None
+
+    def _new_places(self, node_id: int) -> list[Place]:
+        if not (places := self.tree.places(node_id)):
+            return []
+        return sorted(set(places) - set(map(self._same_place, self.base.places(node_id))))
+
+    def _same_place(self, base_place: Place) -> Place:
+        return self.directory(base_place[0]), base_place[1]
+
+
+def _named(tree: Tree, place: Place) -> Named | None:
+    node_id = place[0] and tree.child(*place)
+    node = tree.node(node_id) if node_id else None
+    return Named(place, node) if node else None
+
+
+def _differs(was: Node, now: Node) -> bool:
+    return (was.kind, was.mode, was.content) != (now.kind, now.mode, now.content)

@@ -1,0 +1,356 @@
+"""Applies to our tree what their tree changed since a common base.
+
+To undo a step, the base is the tree after the step and theirs is the tree before it. To pull, the
+base is the last state that both sides shared, and ours is the local folder.
+
+What holds afterwards:
+- A change that only one side made is in the result.
+- Where changes cannot be combined, ours stays as it is, and theirs is returned as an `Overlap`.
+- A directory is removed only if it ends up empty, and comes back if they put something in it.
+
+It costs what they changed. `_Planner` looks up each such thing in our tree and only reads. Then
+`_Placer` frees all the names that are given up before it takes any, so that swaps work.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, TypeAlias
+
+from msgspec.structs import replace
+
+from computer_protocol.tree import ROOT, Kind, Node, Place
+
+from .._store.edit import Edit
+from . import git
+from .git import Rule
+from .inputs import Contents, Descendant, Tree, ancestry
+from .matching import Matching, Named
+from .text import Side, merge_text
+
+Reason: TypeAlias = Literal[
+    "both changed", "both added", "we removed", "they removed", "move", "repository"
+]
+
+
+class Overlap(NamedTuple):
+    """A change of theirs that was left out. Paths are in the result, with no leading slash.
+
+    `node` is their version, or the base's if they removed it. A move's `target` is where to.
+    """
+
+    reason: Reason
+    path: bytes
+    node: Node
+    target: bytes | None = None
+
+
+def merge(
+    base: Tree,
+    ours: Descendant,
+    theirs: Descendant,
+    into: Edit,
+    contents: Contents,
+    now_ns: int,
+    prefer: Side | None = None,
+) -> list[Overlap]:
+    """Put the result in `into`, an edit that starts out equal to our tree.
+
+    `prefer` settles overlapping lines in text files, and no other kind of overlap.
+    """
+    planner = _Planner(
+        Matching(base, ours, contents), Matching(base, theirs, contents), contents, now_ns, prefer
+    )
+    plan = planner.plan()
+    # A move that fails must keep its old name, which another may have taken by then. So moves are
+    # tried on a scratch copy, without those that failed, until all the rest succeed.
+    refused: list[_Arrival] = []
+    while any(each.moved for each in plan.arrivals):
+        trial = _Placer(Edit(into, into.next_id), plan, contents, now_ns).run()
+        if not (failed := {each for each in trial if each.moved}):
+            break
+        refused += [each for each in plan.arrivals if each in failed]
+        plan.arrivals = [each for each in plan.arrivals if each not in failed]
+    placer = _Placer(into, plan, contents, now_ns)
+    blocked = placer.run()
+    overlaps = [
+        Overlap(reason, placer.path(where), node) for reason, where, node in plan.overlaps
+    ] + [Overlap("both added", placer.path(each.target), each.node) for each in blocked]
+    for each in refused + plan.contested_moves:
+        assert each.moved
+        source, target = (
+            placer.path(_Target(each.moved.place[0], (each.moved.place[1],))),
+            each.target,
+        )
+        overlaps.append(Overlap("move", source, each.node, placer.path(target)))
+    return sorted(overlaps, key=lambda overlap: overlap.path)
+
+
+class _Target(NamedTuple):
+    """A path from one of our directories. `between` has the directories that it may need added."""
+
+    start: int
+    names: tuple[bytes, ...]
+    between: tuple[Node, ...] = ()
+
+
+class _Arrival(NamedTuple):
+    """A node that needs a name: one of ours that is `moved`, or else a new one."""
+
+    target: _Target
+    node: Node
+    moved: Named | None = None
+
+
+@dataclass
+class _Plan:
+    updates: list[Node] = field(default_factory=list)
+    removals: list[Named] = field(default_factory=list)
+    arrivals: list[_Arrival] = field(default_factory=list)
+    # Their id for a file with several names -> our id for it, if we have it.
+    hard_links: dict[int, int] = field(default_factory=dict)
+    overlaps: list[tuple[Reason, _Target, Node]] = field(default_factory=list)
+    contested_moves: list[_Arrival] = field(default_factory=list)
+
+
+class _Planner:
+    def __init__(
+        self, ours: Matching, theirs: Matching, contents: Contents, now_ns: int, prefer: Side | None
+    ) -> None:
+        self._ours, self._theirs = ours, theirs
+        self._contents = contents
+        self._now_ns = now_ns
+        self._prefer = prefer
+        self._plan = _Plan()
+
+    def plan(self) -> _Plan:
+        plan = self._plan
+        pairs, needed, contested = git.select(self._ours, self._theirs, self._contents)
+        renamed = set()
+        for (old, new), rule in pairs:
+            if old and not new and rule is Rule.BY_LINE and self._we_changed(old):
+                new = self._theirs.find_renamed(old)
+                renamed.add(new)
+            if old and new:
+                self._change(old, new, rule)
+            elif old:
+                self._remove(old, rule)
+        for (old, new), _ in pairs:
+            if new and not old and new not in renamed:
+                self._add(new)
+        for old in needed:
+            plan.arrivals.append(_Arrival(self._target(old.place, in_base=True), old.node))
+        for old, new in contested:
+            top = old or new
+            assert top
+            plan.overlaps.append(("repository", self._target(top.place, bool(old)), top.node))
+        was, now, mine = (
+            t.node(ROOT) for t in (self._ours.base, self._theirs.tree, self._ours.tree)
+        )
+        if was and now and mine and was.mode != now.mode:
+            plan.updates.append(replace(mine, mode=_merge_modes(was, mine, now)))
+        # Directories that move get their names first, or a new directory could take one.
+        plan.arrivals.sort(key=lambda each: (len(each.target.names), not each.moved))
+        return plan
+
+    def _we_changed(self, old: Named) -> bool:
+        if old.node.kind is Kind.DIRECTORY or not (mine := self._ours.find(old)):
+            return False
+        return (
+            self._ours.has_moved(old, mine)
+            or bool((old.node.mode ^ mine.node.mode) & 0o100)
+            or not self._contents.same(old.node, mine.node)
+        )
+
+    def _add(self, new: Named) -> None:
+        node = new.node
+        is_hard_link = node.kind is not Kind.DIRECTORY and node.links > 1
+        if is_hard_link and self._ours.base.node(node.id) and self._ours.tree.node(node.id):
+            self._plan.hard_links[node.id] = node.id
+        self._plan.arrivals.append(_Arrival(self._target(new.place), node))
+
+    def _remove(self, old: Named, rule: Rule) -> None:
+        if not (mine := self._ours.find(old)):
+            return
+        if rule is not Rule.TAKE_THEIRS and self._we_changed(old):
+            self._plan.overlaps.append(("they removed", _at(mine.place), old.node))
+        else:
+            self._plan.removals.append(mine)
+
+    def _change(self, old: Named, new: Named, rule: Rule) -> None:
+        plan, target = self._plan, self._target(new.place)
+        they_moved = self._theirs.has_moved(old, new)
+        if not (mine := self._find_ours(old, target, they_moved, rule)):
+            if rule is Rule.TAKE_THEIRS:
+                self._add(new)
+            elif old.node.kind is not Kind.DIRECTORY and (
+                they_moved or not self._contents.same(old.node, new.node)
+            ):
+                plan.overlaps.append(("we removed", target, new.node))
+            return
+        if they_moved and target == _at(mine.place):
+            they_moved = False  # We made the same move.
+        elif they_moved and self._ours.has_moved(old, mine):
+            if not self._leads_to(target, mine.place):
+                plan.contested_moves.append(_Arrival(target, new.node, mine))
+            they_moved = False
+        if not (result := self._combine(old.node, mine.node, new.node, rule)):
+            # The file stays where it is too, so that it is left exactly as we have it.
+            plan.overlaps.append(("both changed", _at(mine.place), new.node))
+            return
+        # Replacing one name of a hard-linked file must leave its other names as they are.
+        relinked = new.node.id != old.node.id and max(mine.node.links, new.node.links) > 1
+        if result.kind is not mine.node.kind or (relinked and result.kind is not Kind.DIRECTORY):
+            plan.removals.append(mine)
+            fresh = replace(result, id=new.node.id, links=new.node.links)
+            if new.node.links > 1 and self._ours.tree.node(new.node.id):
+                plan.hard_links[new.node.id] = new.node.id
+            plan.arrivals.append(_Arrival(target if they_moved else _at(mine.place), fresh))
+            return
+        if result != mine.node:
+            plan.updates.append(result)
+        if they_moved:
+            plan.arrivals.append(_Arrival(target, result, mine))
+
+    def _find_ours(self, old: Named, target: _Target, they_moved: bool, rule: Rule) -> Named | None:
+        mine = self._ours.find(old)
+        if mine or old.node.kind is Kind.DIRECTORY or rule is not Rule.BY_LINE:
+            return mine
+        if they_moved and (there := self._occupant(target)):
+            is_new = not self._ours.base.node(there.node.id)
+            if is_new and there.node.kind is not Kind.DIRECTORY:
+                return there
+        return self._ours.find_renamed(old)
+
+    def _combine(self, was: Node, mine: Node, now: Node, rule: Rule) -> Node | None:
+        """Our node with their change to its content and mode, or None if that overlaps ours."""
+        same, result = self._contents.same, mine
+        if rule is not Rule.TAKE_THEIRS and (same(was, now) or same(mine, now)):
+            pass
+        elif rule is Rule.TAKE_THEIRS or same(was, mine):
+            if not same(mine, now):
+                result = self._rewritten(mine, now.kind, now.size, now.content)
+        else:
+            texts = [self._contents.text(each) for each in (was, mine, now) if rule is Rule.BY_LINE]
+            match texts:
+                case bytes(old), bytes(ours), bytes(theirs):
+                    if (data := merge_text(old, ours, theirs, self._prefer)) is None:
+                        return None
+                    if data != ours:
+                        content = self._contents.add(data)
+                        result = self._rewritten(mine, Kind.FILE, len(data), content)
+                case _:
+                    return None
+        if was.kind is mine.kind is now.kind:
+            return replace(result, mode=_merge_modes(was, mine, now))
+        return result if result.kind is mine.kind else replace(result, mode=now.mode)
+
+    def _rewritten(self, mine: Node, kind: Kind, size: int, content: bytes) -> Node:
+        return replace(mine, kind=kind, size=size, content=content, mtime_ns=self._now_ns)
+
+    def _target(self, place: Place, in_base: bool = False) -> _Target:
+        """Where a place of theirs, or of the base, is in our tree."""
+        tree = self._ours.base if in_base else self._theirs.tree
+        parent, name = place
+        names = [name]
+        between: list[Node] = []
+        while True:
+            origin = parent if in_base else self._theirs.origin(parent)
+            if origin and (start := self._ours.directory(origin)):
+                return _Target(start, tuple(reversed(names)), tuple(reversed(between)))
+            node = tree.node(parent)
+            assert node
+            parent, name = tree.places(parent)[0]
+            between.append(node)
+            names.append(name)
+
+    def _occupant(self, target: _Target) -> Named | None:
+        tree, parent = self._ours.tree, target.start
+        for name in target.names[:-1]:
+            parent = parent and tree.child(parent, name)
+        node = tree.node(tree.child(parent, target.names[-1])) if parent else None
+        return Named((parent, target.names[-1]), node) if node else None
+
+    def _leads_to(self, target: _Target, place: Place) -> bool:
+        there = self._occupant(target)
+        return there is not None and there.place == place
+
+
+class _Placer:
+    def __init__(self, edit: Edit, plan: _Plan, contents: Contents, now_ns: int) -> None:
+        self._edit, self._plan = edit, plan
+        self._contents = contents
+        self._now_ns = now_ns
+        self._hard_links = dict(plan.hard_links)
+        self._vacated: dict[int, Place] = {}
+
+    def run(self) -> list[_Arrival]:
+        """Carry out the plan, and return the arrivals that could not have their names."""
+        edit, plan = self._edit, self._plan
+        for node in plan.updates:
+            fields = {name: getattr(node, name) for name in ("mode", "mtime_ns", "size", "content")}
+            edit.update(node.id, **fields)
+        files = [each for each in plan.removals if each.node.kind is not Kind.DIRECTORY]
+        directories = [each for each in plan.removals if each.node.kind is Kind.DIRECTORY]
+        directories.sort(key=lambda each: -len(ancestry(edit, each.place)))
+        moving = [each.moved for each in plan.arrivals if each.moved]
+        for each in files + moving:
+            self._unlink(each.place)
+        receiving = {each.target.start for each in plan.arrivals}
+        for place, node in directories:
+            if node.id not in receiving and not edit.children(node.id):
+                self._vacated[node.id] = place
+                edit.drop(self._unlink(place))
+        failed = [each for each in plan.arrivals if not self._arrive(each)]
+        for _, node in files + moving:
+            if (left := edit.node(node.id)) and not left.links:
+                edit.drop(node.id)
+        return failed
+
+    def path(self, target: _Target) -> bytes:
+        directory, names = target.start, list(target.names)
+        while directory != ROOT:
+            directory, name = self._vacated.get(directory) or self._edit.places(directory)[0]
+            names.insert(0, name)
+        return b"/".join(names)
+
+    def _arrive(self, arrival: _Arrival) -> bool:
+        edit, (parent, names, between), node = self._edit, arrival.target, arrival.node
+        for name, directory in zip(names, between, strict=False):
+            if not edit.child(parent, name):
+                self._link((parent, name), self._create(directory))
+            if edit[parent := edit.child(parent, name)].kind is not Kind.DIRECTORY:
+                return False
+        if taken := edit.child(parent, names[-1]):
+            # Two new directories of one name become one, and so do two files that are the same.
+            is_directory = node.kind is Kind.DIRECTORY
+            return not (arrival.moved and is_directory) and self._contents.same(edit[taken], node)
+        if arrival.moved:
+            node_id = arrival.moved.node.id
+            if node_id == parent or any(node_id == above for above, _ in edit.ancestry(parent)):
+                return False
+        elif not (node_id := self._hard_links.get(node.id, 0)):
+            node_id = self._create(node)
+            if node.kind is not Kind.DIRECTORY and node.links > 1:
+                self._hard_links[node.id] = node_id
+        self._link((parent, names[-1]), node_id)
+        return True
+
+    def _create(self, node: Node) -> int:
+        return self._edit.bring_back(replace(node, mtime_ns=self._now_ns))
+
+    def _link(self, place: Place, node_id: int) -> None:
+        self._edit.link(*place, node_id)
+        self._edit.update(place[0], mtime_ns=self._now_ns)
+
+    def _unlink(self, place: Place) -> int:
+        self._edit.update(place[0], mtime_ns=self._now_ns)
+        return self._edit.unlink(*place)
+
+
+def _at(place: Place) -> _Target:
+    return _Target(place[0], (place[1],))
+
+
+def _merge_modes(was: Node, mine: Node, now: Node) -> int:
+    """Each bit that they changed is theirs. A bit has two values, so modes never conflict."""
+    changed = was.mode ^ now.mode
+    return mine.mode & ~changed | now.mode & changed
