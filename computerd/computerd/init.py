@@ -93,6 +93,8 @@ class Init:
         with contextlib.suppress(ChildProcessError):
             while (child := os.waitpid(-1, os.WNOHANG))[0]:
                 pid, status = child
+                if os.WIFSTOPPED(status):  # The shim has paused it, and will let it go.
+                    continue
                 if pid in self._waiting:
                     self._waiting.pop(pid)(status)
                 elif self._starting:

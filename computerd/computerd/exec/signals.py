@@ -49,14 +49,24 @@ class Family:
                 await trio.sleep(0.01)
 
 
-def signal_descendants(number: int, spared: Collection[int]) -> bool:
-    """Signal all that descends from the daemon, which adopts orphans. False if there is nothing."""
+def descendants(spared: Collection[int] = ()) -> list[int]:
+    """Every process that descends from the daemon, which adopts orphans."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:  # The usual case, and far cheaper to learn this way.
+        return []
     processes, daemon = _processes(), os.getpid()
     children = [each for each in processes if each.parent == daemon and each.pid not in spared]
-    for each in _with_descendants(children, processes):
+    return [each.pid for each in _with_descendants(children, processes)]
+
+
+def signal_descendants(number: int, spared: Collection[int]) -> bool:
+    """False if there is nothing to signal."""
+    pids = descendants(spared)
+    for pid in pids:
         with contextlib.suppress(OSError):
-            os.kill(each.pid, number)
-    return bool(children)
+            os.kill(pid, number)
+    return bool(pids)
 
 
 async def kill_descendants(spared: Collection[int]) -> None:

@@ -1,4 +1,4 @@
-"""Makes files, directories and symlinks in staging, as the host describes them."""
+"""Creates files, directories and symlinks in staging, as the host describes them."""
 
 import contextlib
 import errno
@@ -11,41 +11,43 @@ from computer_protocol.tree import Kind
 
 from ..replica.tree import DIRECTORY
 from .disk import Disk, DiskNode
-from .staging import Staging
-from .supply import Supply
+from .readahead import ChunkReadahead
+from .staging import StagingDirectory
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 
-def build(staging: Staging, supply: Supply, state: wire.Node) -> bytes:
+def build(staging: StagingDirectory, chunks: ChunkReadahead, state: wire.Node) -> bytes:
     """Returns its name in staging."""
     name = staging.new_name()
     if state.kind is DIRECTORY:
         os.mkdir(name, 0o700, dir_fd=staging.fd)
     else:
-        _make(staging.fd, name, supply, state)
+        _create(staging.fd, name, chunks, state)
     return name
 
 
-def furnish(fd: int, directory: DiskNode, supply: Supply, disk: Disk) -> None:
+def populate(fd: int, directory: DiskNode, chunks: ChunkReadahead, disk: Disk) -> None:
     """Write a staged directory's files in place. One that fails is left out, to be tried alone."""
     for name, node in list(directory.children.items()):
         try:
-            disk.index(node, _make(fd, name, supply, node))
+            disk.index(node, _create(fd, name, chunks, node))
         except OSError:
             del directory.children[name]
         node.racy = False  # Its mtime is in the past, so any write will move it.
 
 
-def strip(fd: int, directory: DiskNode, disk: Disk) -> None:
-    """Undo `furnish`."""
+def depopulate(fd: int, directory: DiskNode, disk: Disk) -> None:
+    """Undo `populate`."""
     for name, node in directory.children.items():
         disk.unindex(node)
         with contextlib.suppress(OSError):
             os.unlink(name, dir_fd=fd)
 
 
-def _make(parent: int, name: bytes, supply: Supply, node: wire.Node | DiskNode) -> os.stat_result:
+def _create(
+    parent: int, name: bytes, chunks: ChunkReadahead, node: wire.Node | DiskNode
+) -> os.stat_result:
     times = (node.mtime_ns, node.mtime_ns)
     try:
         if node.kind is Kind.SYMLINK:
@@ -54,7 +56,7 @@ def _make(parent: int, name: bytes, supply: Supply, node: wire.Node | DiskNode) 
             return os.lstat(name, dir_fd=parent)
         fd = os.open(name, _CREATE, node.mode & 0o777, dir_fd=parent)
         try:
-            _fill(fd, supply, node.content)
+            _fill(fd, chunks, node.content)
             os.utime(fd, ns=times)
             if stat.S_IMODE((status := os.fstat(fd)).st_mode) == node.mode:
                 return status
@@ -70,11 +72,11 @@ def _make(parent: int, name: bytes, supply: Supply, node: wire.Node | DiskNode) 
         raise
 
 
-def _fill(fd: int, supply: Supply, content: bytes) -> None:
+def _fill(fd: int, chunks: ChunkReadahead, content: bytes) -> None:
     offset = 0
     for chunk_hash, size in extents(content):
         if chunk_hash == HOLE:
             os.ftruncate(fd, offset + size)
-        elif os.pwrite(fd, supply.read(chunk_hash), offset) < size:
+        elif os.pwrite(fd, chunks.read(chunk_hash), offset) < size:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         offset += size

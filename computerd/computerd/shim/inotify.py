@@ -1,31 +1,31 @@
-"""Says where the scanner should look. Without inotify, or after an overflow, that is everywhere."""
+"""Says where the scanner should look. Without inotify, or after an overflow, that is everywhere.
+
+Each directory has a watch, and each event marks a name in it. An event is about a name, not a
+file, which matters once a file has two: if a link is created, written to and removed, nothing
+leads back to the file. So a name that comes and goes sets `Marks.unseen_links`.
+"""
 
 import contextlib
 import os
 import struct
 import threading
 from collections import deque
+from collections.abc import Iterable, Iterator
 
 from .. import linux
 from .disk import DiskNode
 
-_MODIFY, _ATTRIB, _CLOSE_WRITE, _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = (
-    2,
-    4,
-    8,
-    64,
-    128,
-    256,
-    512,
-)
-_OVERFLOW, _IGNORED = 0x4000, 0x8000
-_MASK = _MODIFY | _ATTRIB | _CLOSE_WRITE | _MOVED_FROM | _MOVED_TO | _CREATE | _DELETE
-_EVENT = struct.Struct("iIII")
+MODIFY, ATTRIB, CLOSE_WRITE = 0x2, 0x4, 0x8
+MOVED_FROM, MOVED_TO, CREATE, DELETE = 0x40, 0x80, 0x100, 0x200
+OVERFLOW, IGNORED, ISDIR = 0x4000, 0x8000, 0x40000000
+ONLYDIR, DONT_FOLLOW, ONESHOT = 0x1000000, 0x2000000, 0x80000000
 
-WRITTEN = _MODIFY | _CLOSE_WRITE  # Read the file again, whatever its timestamps say.
-CREATED = _CREATE
-TAKEN = _MOVED_FROM | _DELETE
-_TELLING = WRITTEN | TAKEN  # These are about the node, as well as the name.
+WRITTEN = MODIFY | CLOSE_WRITE  # Read the file again, whatever its timestamps say.
+TAKEN = MOVED_FROM | DELETE
+STAT = 0x10000  # Our own: there was no event, so read it again if its ctime has moved.
+
+_MASK = WRITTEN | TAKEN | ATTRIB | MOVED_TO | CREATE
+_EVENT = struct.Struct("iIII")
 
 
 class Marks:
@@ -37,6 +37,9 @@ class Marks:
         self.moved: set[DiskNode] = set()
         # Files to read under whatever name they have next, since their inodes prove nothing.
         self.suspect: set[DiskNode] = set()
+        # Any file may have been changed through a hard link that we never saw.
+        self.unseen_links = False
+        self.linked: dict[DiskNode, int] = {}  # The link counts of files with names yet to find.
 
     def __bool__(self) -> bool:
         return bool(self.names)
@@ -60,11 +63,12 @@ class Marks:
 
 class Watcher:
     def __init__(self) -> None:
-        self.fd = linux.libc.inotify_init1(os.O_CLOEXEC | os.O_NONBLOCK)
+        self.fd = open_queue()
         self.unwatched: set[DiskNode] = set()
         self._watched: dict[int, DiskNode] = {}
         self._unparsed: deque[bytes] = deque()
         self._reading = threading.Lock()
+        self._new_names: set[tuple[int, bytes]] = set()  # The scanner may not have met these.
 
     def watch(self, directory_fd: int) -> int:
         """The watch on this directory, which is the same number for as long as it lives. Or 0."""
@@ -89,29 +93,58 @@ class Watcher:
 
     def drain(self) -> bool:
         """Empty the kernel's queue, which is short. Returns whether any events await `collect`."""
-        with self._reading, contextlib.suppress(OSError):
-            while True:
-                self._unparsed.append(os.read(self.fd, 1 << 16))
+        with self._reading:
+            self._unparsed += read_queue(self.fd)
         return bool(self._unparsed)
 
     def collect(self, marks: Marks) -> None:
         self.drain()
-        for _ in range(len(self._unparsed)):
-            data, offset = self._unparsed.popleft(), 0
-            while offset < len(data):
-                watch, bits, _, length = _EVENT.unpack_from(data, offset)
-                offset += _EVENT.size + length
-                if bits & _OVERFLOW:
-                    self.mark_everything(marks)
-                elif (directory := self._watched.get(watch)) and not bits & _IGNORED:
-                    name = data[offset - length : offset].rstrip(b"\0")
-                    marks.add(directory, name, bits)
-                    if bits & _TELLING and (node := directory.children.get(name)):
-                        if bits & _MOVED_FROM:
-                            marks.moved.add(node)
-                        elif bits & WRITTEN or len(node.places) == 1:  # Its number is now free.
-                            marks.suspect.add(node)
+        new_names = self._new_names
+        for watch, bits, name in parse(
+            self._unparsed.popleft() for _ in range(len(self._unparsed))
+        ):
+            if bits & OVERFLOW:
+                for each in self._watched.values():
+                    marks.add_whole(each)
+            if bits & IGNORED or not (directory := self._watched.get(watch)):
+                continue
+            marks.add(directory, name, bits)
+            if bits & ISDIR:  # A link can come and go in a new directory before it is watched.
+                marks.unseen_links |= bool(bits & CREATE)
+            elif bits & (TAKEN | CREATE | MOVED_TO):
+                if (watch, name) in new_names and not bits & MOVED_FROM:
+                    marks.unseen_links = True
+                (new_names.discard if bits & TAKEN else new_names.add)((watch, name))
+            if bits & (WRITTEN | TAKEN) and (node := directory.children.get(name)):
+                if bits & MOVED_FROM:
+                    marks.moved.add(node)
+                elif bits & WRITTEN or len(node.places) == 1:  # Its number is now free.
+                    marks.suspect.add(node)
 
-    def mark_everything(self, marks: Marks) -> None:
-        for directory in self._watched.values():
-            marks.add_whole(directory)
+    def mark_scanned(self) -> None:
+        """Call when every mark has been followed."""
+        if not self.drain():  # Otherwise a name may have gone before the scanner came to it.
+            self._new_names.clear()
+
+
+def open_queue() -> int:
+    """A new inotify instance, or -1."""
+    return int(linux.libc.inotify_init1(os.O_CLOEXEC | os.O_NONBLOCK))
+
+
+def read_queue(fd: int) -> list[bytes]:
+    blocks = []
+    with contextlib.suppress(OSError):
+        while True:
+            blocks.append(os.read(fd, 1 << 16))
+    return blocks
+
+
+def parse(blocks: Iterable[bytes]) -> Iterator[tuple[int, int, bytes]]:
+    """The watch, bits and name of each event."""
+    for data in blocks:
+        offset = 0
+        while offset < len(data):
+            watch, bits, _, length = _EVENT.unpack_from(data, offset)
+            offset += _EVENT.size + length
+            yield watch, bits, data[offset - length : offset].rstrip(b"\0")

@@ -3,7 +3,7 @@
 import contextlib
 import os
 
-from .disk import OPEN_DIRECTORY, Disk, DiskNode
+from .disk import OPEN_DIRECTORY, Disk, DiskNode, inode_of
 
 
 class Root:
@@ -14,12 +14,12 @@ class Root:
 
     def is_in_place(self) -> bool:
         try:
-            return os.lstat(self._path).st_ino == self._node.ino
+            return inode_of(os.lstat(self._path)) == self._node.inode
         except OSError:
             return False
 
     def restore(self) -> None:
-        """If nothing is at the path, bring the directory back, or make another."""
+        """If nothing is at the path, bring the directory back, or create another."""
         if os.path.lexists(self._path):
             return
         fd = self._disk.root_fd

@@ -12,28 +12,28 @@ from .disk import OPEN_DIRECTORY
 _IN_WORKSPACE = ".computerd-staging"
 
 
-class Staging:
+class StagingDirectory:
     """It lives with the cache if a rename can reach the workspace from there, and inside if not."""
 
     def __init__(self, cache_dir: str, mount_point: str) -> None:
         self.name_in_workspace = b""
-        self._path = os.path.join(cache_dir, f"computerd-staging-{secrets.token_hex(6)}")
+        self.path = os.path.join(cache_dir, f"computerd-staging-{secrets.token_hex(6)}")
         if not _can_rename(cache_dir, mount_point):
             self.name_in_workspace = _IN_WORKSPACE.encode()
-            self._path = os.path.join(mount_point, _IN_WORKSPACE)
+            self.path = os.path.join(mount_point, _IN_WORKSPACE)
             self.remove()
-        os.mkdir(self._path, 0o700)
-        self.fd = os.open(self._path, OPEN_DIRECTORY)
+        os.mkdir(self.path, 0o700)
+        self.fd = os.open(self.path, OPEN_DIRECTORY)
         self._numbers = count()
 
     def new_name(self) -> bytes:
         return b"%d" % next(self._numbers)
 
     def ensure(self) -> None:
-        """Make it again if a command has removed it."""
-        if os.fstat(self.fd).st_nlink == 0 or not os.path.isdir(self._path):
-            os.makedirs(self._path, 0o700, exist_ok=True)
-            fd = os.open(self._path, OPEN_DIRECTORY)
+        """Create it again if a command has removed it."""
+        if os.fstat(self.fd).st_nlink == 0 or not os.path.isdir(self.path):
+            os.makedirs(self.path, 0o700, exist_ok=True)
+            fd = os.open(self.path, OPEN_DIRECTORY)
             os.dup2(fd, self.fd, inheritable=False)
             os.close(fd)
 
@@ -45,7 +45,7 @@ class Staging:
                 os.rmdir(name, dir_fd=self.fd)
 
     def remove(self) -> None:
-        shutil.rmtree(self._path, ignore_errors=True)
+        shutil.rmtree(self.path, ignore_errors=True)
 
 
 def _can_rename(source: str, target: str) -> bool:

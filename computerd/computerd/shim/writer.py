@@ -18,12 +18,12 @@ from computer_protocol.tree import Kind
 
 from ..linux import RENAME_EXCHANGE, RENAME_NOREPLACE
 from ..replica.tree import DIRECTORY, Tree
-from .build import build, furnish, strip
-from .disk import KINDS, OPEN_DIRECTORY, Disk, DiskNode, rename
-from .displaced import Displaced
+from .build import build, depopulate, populate
+from .disk import KINDS, OPEN_DIRECTORY, Disk, DiskNode, inode_of, rename
 from .inotify import WRITTEN, Marks, Watcher
-from .staging import Staging
-from .supply import Supply
+from .readahead import ChunkReadahead
+from .replaced import ReplacedFiles
+from .staging import StagingDirectory
 
 log = logging.getLogger("computerd")
 
@@ -39,23 +39,24 @@ class _ChangedError(FileExistsError):
 
 
 class Writer:
-    supply: Supply
-
     def __init__(
         self,
         tree: Tree[DiskNode],
         disk: Disk,
-        staging: Staging,
+        staging: StagingDirectory,
         watcher: Watcher,
-        displaced: Displaced,
+        replaced: ReplacedFiles,
+        marks: Marks,
+        chunks: ChunkReadahead,
     ) -> None:
-        self.marks = Marks()
         self.failed: dict[bytes, str] = {}
         self._tree = tree
         self._disk = disk
         self._staging = staging
         self._watcher = watcher
-        self._displaced = displaced
+        self._replaced = replaced
+        self._marks = marks
+        self._chunks = chunks
         self._open: dict[DiskNode, int] = {}
         self._unlocked: set[DiskNode] = set()
         self._homes: dict[DiskNode, list[bytes]] = {}
@@ -81,13 +82,13 @@ class Writer:
         return self._attempt(*node.places[0], partial(self._update_file, node, state))
 
     def holds(self, node: DiskNode) -> bool:
-        return node in self._displaced.held or bool(node.parked and node.links)
+        return node in self._replaced.held or bool(node.parked and node.links)
 
     def release(self, node: DiskNode) -> None:
         if node.parked and node.kind is DIRECTORY:
             self._remove_parked(node)
         elif node.parked:
-            self._displaced.hold(node, node.parked, self._homes.get(node))
+            self._replaced.hold(node, node.parked, self._homes.get(node))
         node.parked = b""
         self._homes.pop(node, None)
         self._forget(node)
@@ -96,7 +97,7 @@ class Writer:
         if not node.stray:
             node.content, node.draft = b"", None
             for place in node.places:
-                self.marks.add(*place, WRITTEN)
+                self._marks.add(*place, WRITTEN)
 
     def finish(self) -> None:
         """Give the directories that were written in their own modes and times back."""
@@ -109,7 +110,7 @@ class Writer:
         try:
             work()
         except OSError as error:
-            self.marks.add(parent, name)
+            self._marks.add(parent, name)
             if error.errno is not None and error.errno not in _COLLISIONS:
                 path = b"/".join(filter(None, [*parent.names(), name]))
                 self.failed[path] = f"the host's version could not be written: {error.strerror}"
@@ -126,7 +127,7 @@ class Writer:
             self._check(node, self._directory(source[0]), source[1], moving=True)
         if source and not holder:
             self._rename_to(self._directory(source[0]), source[1], fd, name)
-        elif node.kind is DIRECTORY and not node.ino:
+        elif node.kind is DIRECTORY and not node.inode:
             self._put_new_directory(node, holder, fd, name)
         else:
             staged = self._stage(node, source)
@@ -142,7 +143,7 @@ class Writer:
                 raise
         node.parked = b""
         self._homes.pop(node, None)
-        if not node.ino:
+        if not node.inode:
             with contextlib.suppress(OSError):  # If a command has taken it, an event says so.
                 self._disk.index(node, os.lstat(name, dir_fd=fd))
 
@@ -153,18 +154,18 @@ class Writer:
         taken = not holder and os.access(name, os.F_OK, dir_fd=parent_fd, follow_symlinks=False)
         if taken or self._staging.name_in_workspace:  # There, commands could change them unseen.
             node.children.clear()
-        staged, fd = build(self._staging, self.supply, node.state()), -1
+        staged, fd = build(self._staging, self._chunks, node.state()), -1
         try:
             self._open[node] = fd = os.open(staged, OPEN_DIRECTORY, dir_fd=self._staging.fd)
             self._unlocked.add(node)
-            furnish(fd, node, self.supply, self._disk)
+            populate(fd, node, self._chunks, self._disk)
             self._disk.index(node, os.fstat(fd))
             self._watcher.assign(node, self._watcher.watch(fd))
             if len(os.listdir(fd)) != len(node.children):  # A command is clearing staging out.
                 raise _ChangedError
             self._place(staged, holder, parent_fd, name)
         except BaseException:
-            strip(fd, node, self._disk)
+            depopulate(fd, node, self._disk)
             self._forget(node)
             with contextlib.suppress(OSError):
                 self._staging.discard(staged)
@@ -189,7 +190,7 @@ class Writer:
             return
         staged = self._staging.new_name()
         os.rename(name, staged, src_dir_fd=fd, dst_dir_fd=self._staging.fd)
-        if os.lstat(staged, dir_fd=self._staging.fd).st_ino != holder.ino:
+        if inode_of(os.lstat(staged, dir_fd=self._staging.fd)) != holder.inode:
             rename(self._staging.fd, staged, fd, name, RENAME_NOREPLACE)
             raise _ChangedError
         self._set_aside(holder, staged)
@@ -216,7 +217,7 @@ class Writer:
                 _chmod(fd, name, state.mode)
             os.utime(name, ns=(state.mtime_ns, state.mtime_ns), dir_fd=fd, follow_symlinks=False)
             return
-        staged = build(staging, self.supply, state)
+        staged = build(staging, self._chunks, state)
         try:
             status = os.lstat(staged, dir_fd=staging.fd)
             for other_fd, other in places[1:]:
@@ -231,7 +232,7 @@ class Writer:
         except OSError:
             staging.discard(staged)
             raise
-        self._displaced.hold(node, staged, None)
+        self._replaced.hold(node, staged, None)
         self._disk.index(node, status)
 
     def _stage(self, node: DiskNode, source: tuple[DiskNode, bytes] | None) -> bytes:
@@ -239,8 +240,8 @@ class Writer:
         staging = self._staging
         if node.parked:
             return node.parked
-        if not node.ino:
-            return build(staging, self.supply, node.state())
+        if not node.inode:
+            return build(staging, self._chunks, node.state())
         parent, name = source or node.places[0]
         fd, staged = self._directory(parent), staging.new_name()
         if source:
@@ -253,7 +254,7 @@ class Writer:
     def _check(self, node: DiskNode, fd: int, name: bytes, moving: bool = False) -> None:
         """Raise unless the name holds this node, and, if it is to go, with no local change."""
         status = os.lstat(name, dir_fd=fd)
-        if status.st_ino != node.ino:
+        if inode_of(status) != node.inode:
             raise _ChangedError
         if node.kind is Kind.FILE and not moving:
             if not node.has_content_of(status) or stat.S_IMODE(status.st_mode) != node.mode:
@@ -271,7 +272,7 @@ class Writer:
 
     def _swap(self, holder: DiskNode, fd: int, name: bytes, staged: bytes) -> None:
         rename(self._staging.fd, staged, fd, name, RENAME_EXCHANGE)
-        if os.lstat(staged, dir_fd=self._staging.fd).st_ino != holder.ino:
+        if inode_of(os.lstat(staged, dir_fd=self._staging.fd)) != holder.inode:
             rename(self._staging.fd, staged, fd, name, RENAME_EXCHANGE)
             raise _ChangedError
 

@@ -10,13 +10,15 @@ import os
 import time
 from dataclasses import dataclass
 
+from computer_protocol.local_files import has_content
 from computer_protocol.tree import CONTENT, Kind, clamp_time, is_database_journal
 
 from ..linux import RENAME_NOREPLACE
 from ..replica.cache import Cache
 from ..replica.tree import Tree
-from .disk import OPEN_DIRECTORY, OPEN_FILE, Disk, DiskNode, capture, has_content, rename
-from .staging import Staging
+from .content import EMPTY, read_file
+from .disk import OPEN_DIRECTORY, OPEN_FILE, Disk, DiskNode, rename
+from .staging import StagingDirectory
 
 # How long a file is kept where the filesystem cannot say whether it is open.
 _BENEFIT_OF_DOUBT = 600.0
@@ -31,8 +33,10 @@ class _Held:
     was_open: bool = False
 
 
-class Displaced:
-    def __init__(self, tree: Tree[DiskNode], disk: Disk, staging: Staging, cache: Cache) -> None:
+class ReplacedFiles:
+    def __init__(
+        self, tree: Tree[DiskNode], disk: Disk, staging: StagingDirectory, cache: Cache
+    ) -> None:
         self.held: dict[DiskNode, _Held] = {}
         self._tree = tree
         self._disk = disk
@@ -75,8 +79,8 @@ class Displaced:
             if suspect and not has_content(fd, held.content):
                 if self._put_back(held):
                     return True
-                stray.draft = captured = capture(fd, status, b"", self._cache)
-                stray.size, held.content = captured.size, captured.content
+                stray.draft = copy = read_file(fd, status.st_size, EMPTY, self._cache)
+                stray.size, held.content = copy.size, copy.content
                 self._tree.mark(stray, CONTENT)
             stray.mtime_ns, stray.racy = clamp_time(status.st_mtime_ns), False
             return not is_open
@@ -84,7 +88,7 @@ class Displaced:
             os.close(fd)
 
     def _put_back(self, held: _Held) -> bool:
-        """Return a removed file to its path, making again any directory that went with it."""
+        """Return a removed file to its path, recreating any directory that went with it."""
         if not held.home or is_database_journal(held.home[-1]):
             return False
         (*folders, name), held.home = held.home, None

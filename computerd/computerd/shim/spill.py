@@ -1,13 +1,13 @@
 """Keeps the shim's memory in step with what is in use, by moving idle files' nodes to disk.
 
-A shelved directory stays in the tree, with its watch and its subdirectories. Its files come back
+A spilled directory stays in the tree, with its watch and its subdirectories. Its files come back
 at the first look at its `children`, or when one of them is asked for by id or by inode.
 """
 
 import contextlib
 import os
 from collections import UserDict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias, cast
 
 import msgspec
@@ -16,16 +16,15 @@ from computer_protocol import tree as wire
 
 from ..replica.cache import Segment, nameless_file
 from ..replica.tree import DIRECTORY, Tree
-from .disk import Disk, DiskNode
+from .disk import Disk, DiskNode, pack_inode
 from .inotify import Marks
 
 _FILES_PER_CACHE_MIB = 50
 _SPARED = 4  # So that a large directory which every command uses does not go to and fro.
-_INODE = 1 << 63  # Tells an inode's number from an id.
 _RUN = 128  # The numbers in a directory lie close together, so the index has a bit for each.
 
-# A file's name, state, inode, ctime, and whether it is racy.
-_Row: TypeAlias = tuple[bytes, wire.Node, int, int, bool]
+# A file's name, state, device and inode number, ctime, and whether it is racy.
+_Row: TypeAlias = tuple[bytes, wire.Node, tuple[int, int], int, bool]
 _decode = msgspec.msgpack.Decoder(list[_Row]).decode
 
 
@@ -35,16 +34,16 @@ class _Record(NamedTuple):
     kept: dict[bytes, DiskNode]
 
 
-class _Away(UserDict[bytes, DiskNode]):
-    """Stands in for a shelved directory's children, and brings them back when it is used."""
+class _SpilledChildren(UserDict[bytes, DiskNode]):
+    """Stands in for a spilled directory's children, and brings them back when it is used."""
 
-    def __init__(self, shelf: "Shelf", directory: DiskNode) -> None:
-        self._shelf = shelf
+    def __init__(self, spill: "Spill", directory: DiskNode) -> None:
+        self._spill = spill
         self._directory = directory
 
     @property
     def data(self) -> dict[bytes, DiskNode]:  # type: ignore[override]
-        self._shelf.restore(self._directory)
+        self._spill.restore(self._directory)
         return self._directory.children
 
 
@@ -70,7 +69,7 @@ class _Slots:
         self._free[size.bit_length()].append(offset)
 
 
-class Shelf:
+class Spill:
     def __init__(self, tree: Tree[DiskNode], disk: Disk, cache_dir: str, cache_mib: int) -> None:
         self._tree = tree
         self._disk = disk
@@ -82,7 +81,7 @@ class Shelf:
         self._recent: deque[DiskNode] = deque(maxlen=_SPARED)
 
     def trim(self, marks: Marks) -> None:
-        """Past the limit, shelve all that is idle. The caller must be holding no file's node."""
+        """Past the limit, spill all that is idle. The caller must be holding no file's node."""
         nodes = self._tree.nodes
         self._staying = min(self._staying, len(nodes))
         if len(nodes) <= self._staying + self._most:
@@ -90,8 +89,8 @@ class Shelf:
         busy = {*self._recent, *marks.moved, *marks.suspect, *self._tree.rejoined}
         with contextlib.suppress(OSError):  # With the disk full, the rest stay in memory.
             for directory in [node for node in nodes.values() if node.kind is DIRECTORY]:
-                if directory.ino and directory not in busy and directory not in self._records:
-                    self._shelve(directory, busy)
+                if directory.inode and directory not in busy and directory not in self._records:
+                    self._write_out(directory, busy)
         self._staying = len(nodes)
 
     def recall(self, ids: Iterable[int]) -> None:
@@ -101,9 +100,25 @@ class Shelf:
                 if node_id not in nodes:
                     self._find(node_id)
 
-    def with_inode(self, ino: int) -> DiskNode | None:
-        self._find(ino | _INODE)
-        return self._disk.by_ino.get(ino)
+    def with_inode(self, inode: int) -> DiskNode | None:
+        self._find(inode)
+        return self._disk.by_inode.get(inode)
+
+    def knows(self, inode: int) -> bool:
+        run, bit = divmod(inode, _RUN)
+        spilled = any(bits >> bit & 1 for _, bits in self._runs.get(run, ()))
+        return spilled or inode in self._disk.by_inode
+
+    def stamps(self, directory: DiskNode) -> Iterator[tuple[bytes, int, int, bool]]:
+        """The name, inode, ctime and raciness of each file in it. None is brought back."""
+        record = self._records.get(directory)
+        for name, node in (record.kept if record else directory.children).items():
+            if node.kind is not DIRECTORY:
+                yield name, node.inode, node.ctime_ns, node.racy
+        if record:
+            rows = _decode(self._slots.read(record.offset, record.size))
+            for name, _, numbers, ctime_ns, racy in rows:
+                yield name, pack_inode(*numbers), ctime_ns, racy
 
     def restore(self, directory: DiskNode) -> None:
         if (record := self._records.get(directory)) is None:
@@ -115,30 +130,34 @@ class Shelf:
             if others := tuple(each for each in self._runs.pop(run) if each[0] is not directory):
                 self._runs[run] = others
         directory.children = record.kept
-        for name, state, ino, ctime_ns, racy in rows:
+        for name, state, numbers, ctime_ns, racy in rows:
+            inode = pack_inode(*numbers)
             node = self._tree.nodes[state.id] = DiskNode(state)
-            node.ino, node.ctime_ns, node.racy = ino, ctime_ns, racy
+            node.inode, node.ctime_ns, node.racy = inode, ctime_ns, racy
             self._tree.attach(directory, name, node)
-            rival = self._disk.by_ino.get(ino)  # If a number was reused, the later file has it.
+            rival = self._disk.by_inode.get(inode)  # If a number was reused, the later file has it.
             if rival is None or rival.ctime_ns < ctime_ns:
-                self._disk.by_ino[ino] = node
+                self._disk.by_inode[inode] = node
         self._recent.append(directory)
 
-    def _shelve(self, directory: DiskNode, busy: set[DiskNode]) -> None:
+    def _write_out(self, directory: DiskNode, busy: set[DiskNode]) -> None:
         kept: dict[bytes, DiskNode] = {}
         idle: dict[bytes, DiskNode] = {}
         for name, node in directory.children.items():
             (idle if node not in busy and self._is_idle(node) else kept)[name] = node
         if not idle:
             return
-        rows = [(name, n.state(), n.ino, n.ctime_ns, n.racy) for name, n in idle.items()]
+        rows = [
+            (name, n.state(), divmod(n.inode, 1 << 64), n.ctime_ns, n.racy)
+            for name, n in idle.items()
+        ]
         packed = msgspec.msgpack.encode(rows)
         self._records[directory] = _Record(self._slots.write(packed), len(packed), kept)
         for run, bits in _runs_in(rows).items():
             self._runs[run] = (*self._runs.get(run, ()), (directory, bits))
         for node in idle.values():
-            del self._tree.nodes[node.id], self._disk.by_ino[node.ino]
-        directory.children = cast(dict[bytes, DiskNode], _Away(self, directory))
+            del self._tree.nodes[node.id], self._disk.by_inode[node.inode]
+        directory.children = cast(dict[bytes, DiskNode], _SpilledChildren(self, directory))
 
     def _is_idle(self, node: DiskNode) -> bool:
         """Whether a row would say all that there is to know of it."""
@@ -146,7 +165,7 @@ class Shelf:
             node.kind is not DIRECTORY
             and len(node.places) == 1
             and not (node.draft or node.gone or node.parked or self._tree.flags(node))
-            and self._disk.by_ino.get(node.ino) is node
+            and self._disk.by_inode.get(node.inode) is node
         )
 
     def _find(self, key: int) -> None:
@@ -159,8 +178,8 @@ class Shelf:
 def _runs_in(rows: list[_Row]) -> dict[int, int]:
     """The files' ids and inode numbers, as a mask for each run that has any."""
     runs: dict[int, int] = {}
-    for _, state, ino, _, _ in rows:
-        for key in (state.id, ino | _INODE):
+    for _, state, numbers, _, _ in rows:
+        for key in (state.id, pack_inode(*numbers)):  # An inode is larger than any id.
             run, bit = divmod(key, _RUN)
             runs[run] = runs.get(run, 0) | 1 << bit
     return runs

@@ -11,11 +11,11 @@ from tests.core.test_random import scramble, scramble_on_host
 from tests.faults.daemons import Standalone, remote
 from tests.support import run
 
-# Shelves all that it can, at every chance.
+# Spills all that it can, at every chance.
 EAGER = (
     "export COMPUTER_CACHE_DIR=$MOUNT_POINT-cache;"  # So that staging is not in the workspace.
-    ' exec "$1" -c "from computerd.shim import shelf; from computerd.main import main;'
-    ' shelf._FILES_PER_CACHE_MIB, shelf._SPARED = -1, 0; main([])"'
+    ' exec "$1" -c "from computerd.shim import spill; from computerd.main import main;'
+    ' spill._FILES_PER_CACHE_MIB, spill._SPARED = -1, 0; main([])"'
 )
 NO_INOTIFY = "echo 0 > /proc/sys/user/max_inotify_instances && "
 
@@ -30,7 +30,7 @@ async def ws(tmp_path, request):
         assert await workspace.check() == []
 
 
-async def test_either_side_changes_shelved_files(ws):
+async def test_either_side_changes_spilled_files(ws):
     for name in ("a/moved", "b/linked", "c/edited", "d/removed", "e/host", "f/gone", "g/far"):
         await ws.fs.write_text(name, f"{name}\n")
     await run(ws, "true")

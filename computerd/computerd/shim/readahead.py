@@ -1,7 +1,8 @@
 """Feeds chunks to the thread that writes files, fetching a window ahead of it."""
 
+import contextlib
 import errno
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import trio
 
@@ -16,18 +17,27 @@ from ..replica.sync import Sync
 _WINDOW = 8 * limits.MIB
 
 
-class Supply:
-    """`states` are the files that may be written, in the likely order."""
-
-    def __init__(self, sync: Sync, states: Iterable[Node]) -> None:
-        self._sync = sync
-        self._states = states
+class ChunkReadahead:
+    def __init__(self, get_sync: Callable[[], Sync]) -> None:
+        self._get_sync = get_sync
+        self._states: Iterable[Node] = ()
         self._order: list[tuple[bytes, int]] = []
         self._positions: dict[bytes, int] = {}
         self._window: dict[bytes, Slice] = {}
 
+    @contextlib.contextmanager
+    def expecting(self, states: Iterable[Node]) -> Iterator[None]:
+        """`states` are the files that may be written, in the likely order."""
+        self._states = states
+        try:
+            yield
+        finally:
+            self._states, self._order, self._positions, self._window = (), [], {}, {}
+
     def read(self, chunk_hash: bytes) -> bytes:
-        where = self._window.get(chunk_hash) or self._sync.fetcher.cache.chunks.get(chunk_hash)
+        where = self._window.get(chunk_hash) or self._get_sync().fetcher.cache.chunks.get(
+            chunk_hash
+        )
         if where is None:
             self._window = trio.from_thread.run(self._fetch, *self._windows_from(chunk_hash))
             if (where := self._window.get(chunk_hash)) is None:
@@ -54,8 +64,8 @@ class Supply:
         return now, following
 
     async def _fetch(self, now: list[bytes], following: list[bytes]) -> dict[bytes, Slice]:
-        fetcher = self._sync.fetcher
-        if (peer := self._sync.uplink.peer) is None:
+        fetcher = self._get_sync().fetcher
+        if (peer := self._get_sync().uplink.peer) is None:
             raise LinkDownError
         fetcher.prefetch(now + following)
         return await fetcher.chunks_over(peer, now)

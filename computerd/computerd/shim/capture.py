@@ -1,0 +1,187 @@
+"""Makes each commit the tree as it stood at one instant, as a power cut would leave it.
+
+A scan takes time, and commands go on writing. If it read a database before a transaction and the
+journal after, the pair would be corrupt. So we scan in rounds, as a virtual machine is migrated.
+Each round reads what changed during the one before, and only the last has to be undisturbed:
+
+1. A round is undisturbed if no event came while it ran, no thread is in the middle of a call
+   whose event is still to come, and no process that could write without an event has run.
+   When commands have finished or are asleep, that is the first round, and nobody is paused.
+2. Otherwise, rounds go on while they get shorter.
+3. Then the threads that have been running are paused for one more. Sleeping threads are left
+   alone unless they wake and spoil the round, in which case they are paused for the next.
+
+Two checks cost what is there and not what changed: that a large file which has grown is otherwise
+the same, and that no file was changed through a link that has gone. They are deferred until the
+pause is over. If one fails, the capture is taken again.
+"""
+
+import time
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import NamedTuple
+
+from computer_protocol.limits import MIB
+
+from ..replica.tree import Tree
+from . import threads
+from .content import Reader
+from .disk import DiskNode
+from .inotify import Marks, Watcher
+from .links import UnseenLinks
+from .open_files import OpenFiles
+from .pause import Stopper
+from .scanner import Scanner
+from .threads import Threads
+
+_SHORT_ROUND = 0.01  # Not worth shortening before a pause.
+# A burst of new work, as from an install, gets this long to end by itself if nobody is waiting.
+_BURST_SECONDS, _BURST_CHANGES, _BURST_BYTES = 3.0, 200, 4 * MIB
+# In the later half of a pause's rounds, every thread is stopped, by any means.
+_PAUSED_ROUNDS = 8
+_QUICK_SWEEP = 2000  # Files.
+_ATTEMPTS = 3  # The last defers nothing.
+
+
+class Result(Enum):
+    INSTANT = auto()  # The journal leads to a tree that the disk has held.
+    TORN = auto()  # Something that we cannot pause kept writing.
+    OVERSIZE = auto()  # There is more than one commit can hold.
+
+
+class Commands(NamedTuple):
+    """The processes that write to the workspace."""
+
+    sample: Callable[[], Threads]
+    while_paused: Callable[[Callable[[Stopper], Result]], Result]
+
+
+class _Round(NamedTuple):
+    result: Result
+    active: Threads
+
+
+class Capture:
+    def __init__(
+        self,
+        tree: Tree[DiskNode],
+        marks: Marks,
+        watcher: Watcher,
+        scanner: Scanner,
+        reader: Reader,
+        links: UnseenLinks,
+        open_files: OpenFiles,
+        commands: Commands,
+    ) -> None:
+        self.overhead = 0.0  # Seconds spent pausing, or on unchanged files. The caller resets it.
+        self._tree = tree
+        self._marks = marks
+        self._watcher = watcher
+        self._scanner = scanner
+        self._reader = reader
+        self._links = links
+        self._open_files = open_files
+        self._sample, self._while_paused = commands
+        self._may_sweep = True
+
+    def is_needed(self) -> bool:
+        """Whether anything may have changed since the last."""
+        unsure = self._marks or self._watcher.unwatched or self._scanner.failed
+        if unsure or self._watcher.drain() or self._links.are_possible():
+            return True
+        self._open_files.update(self._sample())
+        return bool(self._open_files.due) or self._open_files.hidden_process_ran
+
+    def run(self, urgent: bool) -> Result:
+        """`urgent` says that someone is waiting."""
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            self._reader.may_defer, self._may_sweep = attempts_left > 0, True
+            result = self._run_unpaused(urgent)
+            started = time.monotonic()
+            if result is Result.TORN:
+                result = self._while_paused(self._run_paused)
+            confirmed = self._run_deferred_checks()
+            self.overhead += time.monotonic() - started
+            if confirmed:
+                break
+        return result
+
+    def _run_deferred_checks(self) -> bool:
+        for node in (wrong := self._reader.check_deferred()):
+            self._marks.suspect.add(node)
+            self._marks.add(*node.places[0])
+        return not wrong and (self._may_sweep or not self._links.any_missed())
+
+    def _run_unpaused(self, urgent: bool) -> Result:
+        began, last = time.monotonic(), float("inf")
+        while True:
+            journal, started = self._tree.dirty, time.monotonic()
+            changes, size = len(journal), journal.bytes
+            result = self._round(set(), set()).result
+            if result is not Result.TORN:
+                return result
+            if not (journal or self._marks):
+                return Result.INSTANT  # Nothing will be committed, and the host's tree was one.
+            took = time.monotonic() - started
+            burst = len(journal) - changes > _BURST_CHANGES or journal.bytes - size > _BURST_BYTES
+            patient = burst and not urgent and started - began < _BURST_SECONDS
+            if not patient and (took < _SHORT_ROUND or took > last * 0.6):
+                return result
+            last = took
+
+    def _run_paused(self, pause: Stopper) -> Result:
+        tried: set[int] = set()
+        due = {tid: thread for tid, thread in self._sample().items() if thread.is_running}
+        for number in range(_PAUSED_ROUNDS):
+            if insist := number >= _PAUSED_ROUNDS // 2:
+                due = self._sample()
+            pause.stop(due, insist)
+            tried.update(due)
+            result, due = self._round(pause.stopped, tried - pause.stopped)
+            if result is not Result.TORN:
+                break
+        return result
+
+    def _round(self, stopped: set[int], unstoppable: set[int]) -> _Round:
+        open_files, scanner = self._open_files, self._scanner
+        open_files.update(before := self._sample())
+        scanner.mark_open_files(open_files.due)
+        self._marks.unseen_links |= open_files.hidden_process_ran
+        open_files.due, open_files.hidden_process_ran = {}, False
+        if not (scanner.scan() and self._sweep()):
+            return _Round(Result.OVERSIZE, {})
+        if not self._marks:
+            self._watcher.mark_scanned()
+        # The order matters: a thread that is at rest has raised the events for all that it did.
+        after = self._sample()
+        active = {tid: t for tid, t in threads.active(before, after).items() if tid not in stopped}
+        disturbed = self._may_have_written(active, unstoppable)  # By what they held before.
+        if active and not disturbed:
+            open_files.update(after)
+            disturbed = self._may_have_written(active, unstoppable)
+        # Whoever wrote through a link outside may be asleep again, and left only this event.
+        disturbed |= bool(active) and self._may_sweep and self._links.outside_has_events()
+        if disturbed or self._watcher.drain() or self._marks:
+            return _Round(Result.TORN, active)
+        return _Round(Result.INSTANT, active)
+
+    def _sweep(self) -> bool:
+        """Look for writes through unseen links: in a large tree, once, and then when it is over."""
+        if not (self._may_sweep and self._links.are_possible()):
+            return True
+        started = time.monotonic()
+        files = self._links.sweep()
+        self.overhead += time.monotonic() - started
+        self._may_sweep = files <= _QUICK_SWEEP or not self._reader.may_defer
+        return not self._marks or self._scanner.scan()
+
+    def _may_have_written(self, active: Threads, unstoppable: set[int]) -> bool:
+        """Whether any of these threads may have changed something that no event has told of."""
+        for tid, thread in active.items():
+            held = self._open_files.held_by(thread.pid)
+            if self._watcher.unwatched or any(held):
+                return True
+            # One that is under a debugger may never rest, so there we go by events alone.
+            if tid not in unstoppable and (thread.is_running or held):
+                return True
+        return False

@@ -1,0 +1,106 @@
+"""Notices when a file of the workspace may have been changed through a hard link outside it.
+
+`ln a /tmp/a; echo new >/tmp/a` raises no event in the workspace. A watch on every file would see
+it, but watches are scarce, and shared with the user's own tools. So we watch the other directories
+of the same mount, which are the only places that a link can go. When a name appears in one, the
+shim checks every file: see `links`.
+
+Each watch fires once, and is set again at the next scan, so work in /tmp costs next to nothing.
+A workspace that is a mount of its own has no outside.
+"""
+
+import os
+import re
+import threading
+
+from .. import linux
+from . import inotify
+
+_MOST_DIRECTORIES = 10_000
+_DIRECTORIES_AT_ONCE = 1000  # So that a large image does not hold up the first command.
+_ARRIVALS = inotify.CREATE | inotify.MOVED_TO
+_ONCE = inotify.ONESHOT | inotify.DONT_FOLLOW | inotify.ONLYDIR
+
+
+class Outside:
+    def __init__(self, root: str, private: list[str]) -> None:
+        """`private` directories are the daemon's own."""
+        path, mounts = os.fsencode(os.path.realpath(root)), _mount_points()
+        above = [each for each in mounts if (path + b"/").startswith(each.rstrip(b"/") + b"/")]
+        self._top = max(above, key=len, default=b"/")
+        self._left_out = {path, *mounts, *(os.fsencode(os.path.realpath(each)) for each in private)}
+        self._events = _ARRIVALS
+        self._unparsed: list[bytes] = []
+        self._reading = threading.Lock()
+        self._paths: dict[int, bytes] = {}  # By watch.
+        self._todo = [] if self._top == path else [self._top]
+        self.fd = inotify.open_queue() if self._todo else -1
+        # There is too much to watch, so anything may have happened at any time.
+        self._gave_up = bool(self._todo) and self.fd < 0
+
+    @property
+    def is_arming(self) -> bool:
+        return bool(self._todo) and not self._gave_up
+
+    def may_have_changed(self) -> bool:
+        """Whether anything may have happened out there since the last `rearm`."""
+        return self._gave_up or bool(self._todo) or self.drain()
+
+    def drain(self) -> bool:
+        """Empty the kernel's queue. Returns whether any events await `rearm`."""
+        with self._reading:
+            self._unparsed += inotify.read_queue(self.fd)
+        return bool(self._unparsed)
+
+    def watch_writes(self) -> None:
+        """Some file has a link out there already, so from now on a write counts too."""
+        if self._events == _ARRIVALS and self.fd >= 0:
+            self._events |= inotify.WRITTEN | inotify.ATTRIB
+            self._todo += self._paths.values()
+
+    def rearm(self) -> None:
+        self.drain()
+        with self._reading:
+            blocks, self._unparsed = self._unparsed, []
+        for watch, bits, _ in inotify.parse(blocks):
+            if bits & inotify.OVERFLOW:
+                self._todo += self._paths.values()
+            elif path := self._paths.pop(watch, None):
+                self._todo.append(path)
+        for _ in range(_DIRECTORIES_AT_ONCE):
+            if not self.is_arming:
+                break
+            self._arm(self._todo.pop())
+        if self._gave_up:
+            for watch in self._paths:
+                linux.libc.inotify_rm_watch(self.fd, watch)
+            self._paths, self._todo = {}, []
+
+    def _arm(self, directory: bytes) -> None:
+        """Watch it, and queue the directories in it that are new, or that have moved there."""
+        self._watch(directory)
+        try:
+            with os.scandir(directory) as entries:
+                below = [each.path for each in entries if each.is_dir(follow_symlinks=False)]
+        except OSError:
+            return
+        self._todo += [path for path in below if path not in self._left_out and self._watch(path)]
+
+    def _watch(self, path: bytes) -> bool:
+        """Returns whether it had no watch under this path."""
+        try:
+            watch = linux.checked(linux.libc.inotify_add_watch(self.fd, path, self._events | _ONCE))
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            return False
+        except OSError:
+            self._gave_up = True
+            return False
+        last, self._paths[watch] = self._paths.get(watch), path
+        self._gave_up |= len(self._paths) > _MOST_DIRECTORIES
+        return last != path
+
+
+def _mount_points() -> set[bytes]:
+    with open("/proc/self/mountinfo", "rb") as table:
+        escaped = [line.split(b" ")[4] for line in table]
+    return {re.sub(rb"\\(\d{3})", lambda code: bytes([int(code[1], 8)]), each) for each in escaped}
