@@ -59,7 +59,7 @@ class Capture(NamedTuple):
 class Captured(Enum):
     ALL = auto()
     PART = auto()  # More must follow as soon as this much is committed.
-    TORN = auto()  # The disk was never as the journal has it. A thorough capture is never torn.
+    TORN = auto()  # The disk was never as the journal has it, so that must not be committed.
 
 
 class Seal(NamedTuple):
@@ -225,7 +225,8 @@ class SyncMachine:
         while captured is Captured.PART:
             self.due = math.inf
             captured = yield Capture(thorough=bool(requests))
-            if captured is Captured.TORN:  # The projection will ask for another try.
+            if captured is Captured.TORN:  # The projection says why, and asks for another try.
+                self.error = ""
                 return
             self.error = yield from self._commit(connection, author())
             if self.error:
