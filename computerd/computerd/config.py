@@ -241,7 +241,8 @@ def _default_cache_dir() -> str:
 
 
 def _command_env(environ: Mapping[str, str]) -> dict[bytes, bytes]:
-    env = {"PATH": _DEFAULT_PATH}
+    # git takes EMAIL only when none of its settings names an address, and else refuses to commit.
+    env = {"PATH": _DEFAULT_PATH, "EMAIL": "agent@computer.invalid"}
     env |= {
         key: value for key, value in environ.items() if key in _INHERITED or key.startswith("LC_")
     }

@@ -15,6 +15,7 @@ from collections.abc import Callable
 import trio
 
 from . import linux
+from .config import ConfigError
 
 _STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
 _FORWARDED = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
@@ -41,16 +42,27 @@ def harden() -> None:
                 os.set_inheritable(int(name), False)
 
 
-def seal_sandbox() -> None:
-    """Make the host's device nodes read-only as files: root's sandbox would own them."""
-    clone_newns, remount_bind_readonly_nosuid = 0x20000, 32 | 4096 | 1 | 2
-    linux.checked(linux.libc.unshare(clone_newns))  # bubblewrap's own is not ours to mount in.
+def hide_command_line() -> None:
+    """Show as plain "computerd", or `pgrep -f python` would list the daemon among the commands."""
+    with open("/proc/self/stat", "rb") as status:
+        start, end = map(int, status.read().rpartition(b")")[2].split()[45:47])
+    title = b"computerd\0"
+    if end - start > len(title):  # The kernel stops at the first NUL, unless the last byte is one.
+        ctypes.memmove(start, title.ljust(end - start), end - start)
+
+
+def enter_sandbox() -> None:
+    """Take a mount namespace of our own for FUSE, as bubblewrap's is not ours to mount in.
+
+    With no capabilities that fails. So then does the mount, and the shim is used.
+    """
+    clone_newns = 0x20000
+    linux.libc.unshare(clone_newns)
     for name in ("null", "zero", "full", "random", "urandom", "tty", "fuse"):
         path = f"/dev/{name}"
-        if os.path.exists(path):
-            locked = os.statvfs(path).f_flag & (os.ST_NOEXEC | os.ST_NODEV)  # Same bits as MS_*.
-            flags = ctypes.c_ulong(remount_bind_readonly_nosuid | locked)
-            linux.checked(linux.libc.mount(None, path.encode(), None, flags, None))
+        is_ours = os.path.exists(path) and os.stat(path).st_uid == os.getuid()
+        if is_ours and not os.statvfs(path).f_flag & os.ST_RDONLY:
+            raise ConfigError(f"commands could change the host's {path}: run as another user")
 
 
 class Init:

@@ -48,10 +48,12 @@ def _start(config: Config) -> None:
 
     init.harden()
     linux.keep_freed_memory()
+    if os.getpid() == 1:
+        init.hide_command_line()
     if config.sandbox_fd:
         import pyfastcdc  # noqa: F401  Its libraries load now, before a command can swap /lib.
 
-        init.seal_sandbox()
+        init.enter_sandbox()
     cache = open_cache(config)
     projection = open_projection(config, cache)
     if os.getpid() == 1 and not config.sandbox_fd:
@@ -73,5 +75,5 @@ def _settle_in_container() -> None:
     try:
         forbid_user_namespaces()
     except OSError as error:
-        log.warning("commands may make user namespaces: seccomp failed (%s)", error.strerror)
+        log.warning("commands may create user namespaces: seccomp failed (%s)", error.strerror)
     reserve_threads()

@@ -58,6 +58,17 @@ def test_an_interactive_shell(tmp_path):
     assert output(COMPUTER, "shell", input="cat index.html", cwd=tmp_path) == "page"
 
 
+def test_binds_and_variables_reach_commands(tmp_path):
+    for name in ("in:put", "out"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "in:put/f").write_text("shown\n")
+    options = ("--bind=in:put:/data", "--bind=out:rw", "--env=A=b=c", "--env=PASSED")
+    script = f"cat /data/f; ! touch /data/new && echo $A $PASSED >{tmp_path}/out/f"
+    environment = os.environ | {"PASSED": "on"}
+    shown = output(COMPUTER, "shell", *options, input=script, cwd=tmp_path, env=environment)
+    assert (shown, (tmp_path / "out/f").read_text()) == ("shown", "b=c on\n")
+
+
 def test_options_choose_a_remote_daemon(machine, tmp_path):
     url = f"ws://{machine(COMPUTER_VAR_WHERE='afar').address}"
     command = (COMPUTER, "exec", "-n", "--remote", url, "echo $WHERE")
@@ -79,6 +90,10 @@ def test_options_choose_a_container(engine, images, tmp_path):
         ("--backend remote", "needs --remote URL or --listen URL"),
         ("--remote ws://127.0.0.1:1", "set $RPC_CLIENT_SECRET"),
         ("--forward http", "give PORT"),
+        ("--bind /no/such:/x", "there is nothing at '/no/such'"),
+        ("--bind /usr:/workspace/usr", "cannot bind over /workspace/usr"),
+        ("--image i --bind /usr", "--bind does not apply to the container backend"),
+        ("--env NOT_SET_HERE", "'NOT_SET_HERE' is not set here"),
     ],
 )
 def test_options_that_do_not_fit_are_refused(options, complaint):

@@ -55,7 +55,7 @@ async def test_what_commands_can_and_cannot_do(workspace, engine, mount):
         env = dict(line.split("=", 1) for line in (await run(ws, ["env"])).splitlines())
         assert (env.pop("FLAVOUR"), env.pop("PORT")) == ("salt and vinegar", "3000")
         assert env.pop("PYTHONHOME") == "/opt/theirs"
-        assert set(env) <= {"PATH", "HOME", "PWD"}
+        assert set(env) <= {"PATH", "HOME", "PWD", "EMAIL"}
         assert await run(ws, ["ls", "/proc/self/fd"]) == "0\n1\n2\n3\n"
 
         process = await ws.spawn("read word; echo $word")

@@ -64,5 +64,5 @@ def test_doctor_runs_real_commands(computer):
 def test_without_bubblewrap_the_cure_is_named(computer, monkeypatch):
     monkeypatch.setenv("PATH", "/nowhere")
     report = computer("doctor", code=1).stdout
-    assert "FAIL sandbox" in report and "apt install bubblewrap" in report
+    assert "FAIL sandbox" in report and "install bubblewrap" in report
     assert "bubblewrap" in computer("exec", "true", code=1).stderr

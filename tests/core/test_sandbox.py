@@ -4,19 +4,22 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
 import pytest
 
 from computer_host import BackendError, Workspace
-from computer_host.backends import SandboxBackend, bubblewrap
-from tests.support import eventually, need, run
+from computer_host.backends import SandboxBackend
+from computer_host.backends._sandbox import python
+from tests.backends.machines import WITHOUT_CAPABILITIES, as_ordinary_user, wrap_bubblewrap
+from tests.support import eventually, run
 
 
-async def test_the_projection_is_the_one_asked_for(ws, mount):
+async def test_the_projection_is_the_one_asked_for(ws):
     kind = await run(ws, "stat -f -c %T /workspace")
-    assert kind.startswith("fuse") == (mount == "fuse")
+    assert kind.startswith("fuse") == (ws.backends[0].mount == "fuse")
     assert await run(ws, "cat /proc/1/comm") == "computerd\n"
 
 
@@ -30,9 +33,20 @@ async def test_commands_see_only_the_allowlist(tmp_path, mount, monkeypatch):
         assert "private" not in await run(ws, "env")
 
 
-@pytest.mark.parametrize(
-    "attempt",
-    [
+@pytest.fixture(params=["fuse", "shim", "no capabilities"])
+async def ws(request, tmp_path, monkeypatch):
+    """The usual fixture, and one whose daemon is left no capabilities, as by Ubuntu's profile."""
+    if is_bare := request.param == "no capabilities":
+        wrap_bubblewrap(tmp_path, monkeypatch, WITHOUT_CAPABILITIES)
+    backend = SandboxBackend(mount="auto" if is_bare else request.param)
+    async with Workspace(tmp_path / "ws.db", backends=[backend]) as workspace:
+        yield workspace
+        assert ("CapPrm:\t" + "0" * 16 in await run(workspace, "cat /proc/1/status")) == is_bare
+        assert await workspace.check() == []
+
+
+async def test_commands_cannot_reach_out(ws):
+    for attempt in (
         "touch /usr/bin/new",
         "mount -o remount,rw /usr",
         "unshare -Urm mount -o remount,rw,bind /usr",
@@ -40,12 +54,29 @@ async def test_commands_see_only_the_allowlist(tmp_path, mount, monkeypatch):
         "chmod 666 /dev/null",  # Its mode already, so a hole here would do no harm.
         "chmod 444 /proc/cpuinfo",
         "cat /proc/1/environ",
+        "head -c0 </proc/1/mem",
         "readlink /proc/1/fd/0",
         "ls /proc/1/root/",
-    ],
-)
-async def test_commands_cannot_reach_out(ws, attempt):
-    assert (await ws.exec(attempt)).exit_code not in (0, 127)
+    ):
+        assert (await ws.exec(attempt)).exit_code not in (0, 127), attempt
+
+
+async def test_permissions_do_not_stop_syncing(ws):
+    """A daemon with no capabilities is bound by them as commands are."""
+    await run(ws, "mkdir -p d/e; echo one >d/e/f; chmod -R a-w d")
+    assert await ws.fs.read_text("d/e/f") == "one\n"
+    await ws.fs.write_text("d/e/f", "two\n")
+    await ws.fs.write_text("d/e/new", "three\n")
+    await ws.fs.copy("d", "copy")
+    assert await run(ws, "cat {d,copy}/e/*; stat -c %a d/e") == "two\nthree\n" * 2 + "555\n"
+    await ws.fs.remove("d", recursive=True)
+    assert await run(ws, "ls") == "copy\n"
+
+    result = await ws.exec("umask 777; echo key >unreadable")
+    if not await ws.fs.exists("unreadable"):
+        assert (ws.backends[0].mount, result.skipped[0].path) == ("auto", "/workspace/unreadable")
+        await run(ws, "chmod 600 unreadable")
+    assert await ws.fs.read_text("unreadable") == "key\n"
 
 
 async def test_commands_cannot_change_what_the_daemon_imports(ws):
@@ -56,7 +87,7 @@ async def test_commands_cannot_change_what_the_daemon_imports(ws):
             path=$(dirname "$path")
         done
     done"""
-    import_path, _ = bubblewrap._python()
+    import_path = python.find().import_path
     # mv would copy what it cannot rename, so it is replaced by a bare rename.
     rename = "mv() { python3 -IS -c 'import os, sys; os.rename(*sys.argv[2:])' \"$@\"; }; "
     assert (await ws.exec(["bash", "-c", rename + script, "-", *import_path])).stdout == ""
@@ -118,10 +149,9 @@ async def test_without_bubblewrap_files_work_and_exec_says_what_to_install(tmp_p
 async def test_a_daemon_that_will_not_start_gives_its_log_and_a_later_one_works(
     tmp_path, monkeypatch
 ):
-    environment = bubblewrap.environment()
     async with Workspace(tmp_path / "ws.db") as ws:
         with monkeypatch.context() as patch:
-            patch.setattr(bubblewrap, "environment", lambda: environment | {"PORT": "eighty"})
+            wrap_bubblewrap(tmp_path, patch, 'PORT=eighty exec "$real" "$@"')
             with pytest.raises(BackendError, match=r"(?s)exited with 2.*PORT must be .*'eighty'"):
                 await ws.exec("true")
         assert await run(ws, "echo fine") == "fine\n"
@@ -141,8 +171,8 @@ async def test_nothing_is_left_on_the_hosts_disk(tmp_path, mount, monkeypatch):
     assert list(abandoned.parent.iterdir()) == []
 
 
-def test_an_ordinary_user_gets_a_sandbox(tmp_path):
-    """As root, become nobody, in a mount namespace where the way to the interpreter is open."""
+@pytest.mark.parametrize("wrapper", ['exec "$real" "$@"', WITHOUT_CAPABILITIES], ids=["", "bare"])
+def test_an_ordinary_user_gets_a_sandbox(monkeypatch, wrapper):
     program = """
         import asyncio, os, tempfile
         from computer_host import Workspace
@@ -150,35 +180,28 @@ def test_an_ordinary_user_gets_a_sandbox(tmp_path):
         async def main(folder):
             async with Workspace(f"{folder}/ws.db") as ws:
                 await ws.fs.write_text("d/in", "hello")
-                result = await ws.exec("tr a-z A-Z <d/in >out; chmod 0 out; touch /usr/new")
+                result = await ws.exec("tr a-z A-Z <d/in >out; touch /usr/x || chmod 666 /dev/null")
                 print(os.getuid() != 0, result.exit_code, await ws.fs.read_text("out"))
 
         with tempfile.TemporaryDirectory() as folder:
             asyncio.run(main(folder))
     """
-    command = [sys.executable, "-c", textwrap.dedent(program)]
-    if os.getuid() == 0:
-        need(Path("/usr/bin/setpriv").exists(), "setpriv")
-        needed = {sys.base_prefix, sys.prefix, str(Path(__file__).parents[2])}
-        opened = ["bwrap", "--dev-bind", "/", "/", "--tmpfs", str(Path.home())]
-        for path in sorted(each for each in needed if Path(each).is_relative_to(Path.home())):
-            for parent in reversed(Path(path).parents):
-                opened += ["--perms", "755", "--dir", str(parent)]
-            opened += ["--bind", path, path]
-        become = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
-        command = [*opened, *become, *command]
-    environment = {"PATH": os.environ["PATH"]}
-    done = subprocess.run(
-        command, capture_output=True, text=True, timeout=100, env=environment, cwd="/"
-    )
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        command = as_ordinary_user(sys.executable, "-c", textwrap.dedent(program))
+        wrap_bubblewrap(Path(folder), monkeypatch, wrapper)
+        environment = {"PATH": os.environ["PATH"]}
+        done = subprocess.run(
+            command, capture_output=True, text=True, timeout=100, env=environment, cwd="/"
+        )
     assert done.stdout == "True 1 HELLO\n", done.stderr
 
 
 async def test_the_shim_leaves_the_workspace_bare_when_python_is_under_var(tmp_path, monkeypatch):
-    import_path, binds = bubblewrap._python()
-    (venv := tmp_path / "venv").mkdir()
-    binds = [*binds, bubblewrap.Bind(str(venv), "/var/www/app/.venv/lib")]
-    monkeypatch.setattr(bubblewrap, "_python", lambda: (import_path, binds))
-    async with Workspace(tmp_path / "ws.db", backends=[SandboxBackend(mount="shim")]) as ws:
-        await ws.fs.write_text("f", "")
-        assert await run(ws, "ls -A /workspace /var/www") == "/var/www:\napp\n\n/workspace:\nf\n"
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        (packages := Path(folder, "site-packages")).mkdir()
+        (packages / "theirs.py").touch()
+        monkeypatch.syspath_prepend(packages)
+        async with Workspace(tmp_path / "ws.db", backends=[SandboxBackend(mount="shim")]) as ws:
+            await ws.fs.write_text("f", "")
+            assert await run(ws, "python -c 'import theirs' && ls -A /workspace") == "f\n"

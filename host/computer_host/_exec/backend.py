@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
+from .._common.options import typed
 from .._common.results import Skipped, Status
 from .._store.store import Store
 from ..fs.filesystem import FileSystem
@@ -116,10 +117,10 @@ class Backend(ABC):
     """
 
     def __init__(self, *, id: str, description: str) -> None:
-        if not isinstance(id, str) or not id:
-            raise ValueError(f"a backend's id must be a string that is not empty, not {id!r}")
+        if not typed(id, "id", str, "a string"):
+            raise ValueError("a backend's id must not be empty")
         self.id = id
-        self.description = description
+        self.description = typed(description, "description", str, "a string")
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(id={self.id!r})"

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 from .._common.durations import Duration, seconds
 from .._common.errors import BackendError, StoreError, SyncError
+from .._common.options import checked_env
 from .._common.results import Conflict, ExecResult, Skipped
 from .._files.paths import PathArg
 from .._store import conflicts
@@ -145,20 +146,12 @@ def make_request(
     directory = None if cwd is None else os.fsdecode(cwd)
     if "\0" in summary or "\0" in (directory or ""):
         raise ValueError("a command and its cwd cannot contain a NUL character")
-    for name, value in (env or {}).items():
-        if not isinstance(name, str) or not isinstance(value, str):
-            raise TypeError(f"env must map str to str, and has {name!r}: {type(value).__name__}")
-        if not name or "=" in name or "\0" in name:
-            raise ValueError(f"{name!r} is not a valid name for an environment variable")
-        if "\0" in value:
-            raise ValueError(f"the environment variable {name} contains a NUL character")
+    variables = checked_env(env)
     if terminal:
         check_terminal_size(*terminal)
     limit = None if timeout is None else seconds(timeout, "timeout")
     exec_id = secrets.token_hex(12)
-    return Request(
-        exec_id, checked, directory, dict(env or {}), stdin, terminal, limit, input, summary
-    )
+    return Request(exec_id, checked, directory, variables, stdin, terminal, limit, input, summary)
 
 
 async def _all(jobs: list[Any]) -> list[Any]:

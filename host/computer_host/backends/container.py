@@ -12,16 +12,17 @@ import os
 import secrets
 import socket
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from .._common.durations import Duration, seconds
 from .._common.errors import BackendError
+from .._common.options import one_of, typed
 from .._common.root import ROOT_PATH
 from .._store.store import Store
 from .._sync.endpoint import Endpoint
 from .._sync.link import LinkDownError, Transport
 from .._sync.session import Daemon
-from .daemon import NO_COMPUTERD, DaemonBackend, Env, Mount, check_image, check_mount
+from .daemon import NO_COMPUTERD, DaemonBackend, Env, Mount, check_image, check_network
 from .engine import Image, ask, find_image
 from .limits import Limits
 from .log_tail import LogTail
@@ -59,17 +60,20 @@ class ContainerBackend(DaemonBackend):
         description: str | None = None,
     ) -> None:
         reach = "with network access" if network else "with no network"
-        description = description or f"bash in a Linux container of the image {image}, {reach}"
+        usual = f"bash in a Linux container of the image {image}, {reach}"
         idle = None if idle_timeout is None else seconds(idle_timeout, "idle_timeout")
-        super().__init__(id, description, env, idle_timeout=idle)
-        if isinstance(run_args, str):
-            raise TypeError(f"run_args must be a list of arguments, not the string {run_args!r}")
+        super().__init__(id, description, usual, env, idle_timeout=idle)
+        if isinstance(run_args, str | bytes | Mapping) or not isinstance(run_args, Iterable):
+            raise TypeError(f"run_args must be a list of arguments, not {run_args!r}")
         self.image = check_image(image)
-        self.engine = engine
-        self.mount = check_mount(mount)
-        self.network = network
+        self.engine = typed(engine, "engine", str | os.PathLike | None, "a name or a path")
+        self.mount = one_of(mount, "mount", Mount)
+        self.network = check_network(network)
         self._limits = Limits.parse(memory, cpus, processes)
-        self._run_args = list(run_args)
+        self._run_args = [
+            os.fspath(typed(each, "each of run_args", str | os.PathLike, "a string"))
+            for each in run_args
+        ]
 
     async def _launch(self, store: Store) -> Daemon:
         if sys.platform != "linux":

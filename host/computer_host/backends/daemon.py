@@ -9,11 +9,12 @@ import secrets
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias
 
 from computer_protocol import messages as m
 
 from .._common.errors import BackendError, ComputerError, SyncError
+from .._common.options import checked_env, typed
 from .._common.results import Skipped
 from .._common.root import ROOT_PATH
 from .._exec.backend import Backend, Ending, Execution, MachineExecution, MachineRunner, Request
@@ -39,14 +40,14 @@ _SHUTDOWN_WAIT = 60.0
 _LARGEST_START = 2 << 20
 
 
-def check_mount(mount: Mount) -> Mount:
-    if mount not in get_args(Mount):
-        raise ValueError(f"mount must be 'auto', 'fuse' or 'shim', not {mount!r}")
-    return mount
+def check_network(network: bool) -> bool:
+    if isinstance(network, list | tuple | set | frozenset):
+        raise TypeError("network must be True or False: a list of hosts is not supported")
+    return typed(network, "network", bool, "True or False")
 
 
 def check_image(image: str) -> str:
-    if not isinstance(image, str) or not image[:1].isalnum() or len(image.split()) != 1:
+    if not typed(image, "image", str, "a string")[:1].isalnum() or len(image.split()) != 1:
         raise ValueError(f"image must be a name such as 'computerd:latest', not {image!r}")
     return image
 
@@ -62,9 +63,11 @@ class DaemonSettings:
 
 
 class DaemonBackend(Backend):
-    def __init__(self, id: str, description: str, env: Env, **settings: Any) -> None:
-        super().__init__(id=id, description=description)
-        self.env = dict(env or {})
+    def __init__(
+        self, id: str, description: str | None, usual: str, env: Env, **settings: Any
+    ) -> None:
+        super().__init__(id=id, description=usual if description in (None, "") else description)
+        self.env = checked_env(env)
         self._settings = DaemonSettings(id, self._launch, self.env, **settings)
 
     def create_runner(self, store: Store, fs: FileSystem) -> "DaemonRunner":

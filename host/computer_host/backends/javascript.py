@@ -1,5 +1,6 @@
 """ES modules that run straight on the store."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from .._common.durations import Duration
@@ -84,5 +85,6 @@ class JavaScriptBackend(LightBackend):
         description: str = _DESCRIPTION,
         timeout: Duration = DEFAULT_TIMEOUT,
         memory: int = DEFAULT_MEMORY,
+        env: Mapping[str, str] | None = None,
     ) -> None:
-        super().__init__(id=id, description=description, timeout=timeout, memory=memory)
+        super().__init__(id=id, description=description, timeout=timeout, memory=memory, env=env)

@@ -8,18 +8,19 @@ import secrets
 import socket
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from .._common.durations import Duration, seconds
 from .._common.errors import BackendError
 from .._common.extras import require
+from .._common.options import one_of, typed
 from .._files.paths import PathArg
 from .._store.store import Store
 from .._sync.link import LinkDownError, Transport
 from .._sync.session import Daemon, Tuning
 from .._sync.websocket import dial
 from . import pods
-from .daemon import DaemonBackend, Env, Mount, check_image, check_mount
+from .daemon import DaemonBackend, Env, Mount, check_image
 from .limits import Limits
 
 if TYPE_CHECKING:
@@ -59,22 +60,21 @@ class KubernetesBackend(DaemonBackend):
         env: Env = None,
         description: str | None = None,
     ) -> None:
-        description = description or f"bash in a Linux container of the image {image}"
+        usual = f"bash in a Linux container of the image {image}"
         tuning = Tuning(start_timeout=seconds(start_timeout, "start_timeout"))
         idle = None if idle_timeout is None else seconds(idle_timeout, "idle_timeout")
-        super().__init__(id, description, env, idle_timeout=idle, tuning=tuning)
-        if connect not in get_args(Connect):
-            raise ValueError(f"connect must be one of {get_args(Connect)}, not {connect!r}")
-        if not isinstance(template, Mapping | None) or set(template or ()) - _TEMPLATE_KEYS:
+        super().__init__(id, description, usual, env, idle_timeout=idle, tuning=tuning)
+        if set(typed(template, "template", Mapping | None, "a dict") or ()) - _TEMPLATE_KEYS:
             raise ValueError("template must be a pod's manifest: a dict with `metadata` and `spec`")
         self.image = check_image(image)
-        self.namespace = namespace
-        self.mount = check_mount(mount)
-        self.connect = connect
+        self.namespace = typed(namespace, "namespace", str | None, "a string")
+        self.mount = one_of(mount, "mount", Mount)
+        self.connect = one_of(connect, "connect", Connect)
         self._template = template or {}
         self._limits = Limits.parse(memory, cpus, None)
+        typed(kubeconfig, "kubeconfig", str | bytes | os.PathLike | None, "a path")
         self._kubeconfig = None if kubeconfig is None else os.fsdecode(kubeconfig)
-        self._context = context
+        self._context = typed(context, "context", str | None, "a string")
 
     async def _launch(self, store: Store) -> Daemon:
         require("kr8s", extra="kubernetes", error=BackendError)

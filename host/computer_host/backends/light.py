@@ -3,12 +3,14 @@
 import asyncio
 import errno
 from abc import abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from .._common.durations import Duration, seconds
 from .._common.errors import BackendError
 from .._common.extras import require
+from .._common.options import checked_env, typed
 from .._common.results import Status
 from .._engines.worker import Worker, WorkerLost, checked_memory
 from .._exec.backend import Backend, Ending, Execution, Request, Runner
@@ -31,19 +33,30 @@ class LightSettings:
     id: str
     timeout: float
     memory: int
+    env: Mapping[str, str]
     job: type["Job"]
 
 
 class LightBackend(Backend):
     _job: ClassVar[type["Job"]]
 
-    def __init__(self, *, id: str, description: str, timeout: Duration, memory: int) -> None:
+    def __init__(
+        self,
+        *,
+        id: str,
+        description: str,
+        timeout: Duration,
+        memory: int,
+        env: Mapping[str, str] | None,
+    ) -> None:
         super().__init__(id=id, description=description)
         self.timeout = seconds(timeout, "timeout")
-        self.memory = checked_memory(memory)
+        self.memory = checked_memory(typed(memory, "memory", int, "a number of bytes"))
+        self.env = checked_env(env)
 
     def create_runner(self, store: Store, fs: FileSystem) -> Runner:
-        return _Runner(LightSettings(self.id, self.timeout, self.memory, self._job), store, fs)
+        settings = LightSettings(self.id, self.timeout, self.memory, self.env, self._job)
+        return _Runner(settings, store, fs)
 
 
 class Job(Execution):
@@ -55,7 +68,7 @@ class Job(Execution):
     def __init__(
         self, settings: LightSettings, store: Store, request: Request, output: OutputLog, cwd: str
     ) -> None:
-        self.request = request
+        self.request = replace(request, env={**settings.env, **request.env})
         self.output = output
         self.cwd = cwd
         self.memory = settings.memory

@@ -7,6 +7,8 @@ from typing import Self
 
 from computer_protocol.limits import MIB
 
+from .._common.options import typed
+
 _LEAST_MEMORY = 128 * MIB  # The daemon alone takes over half of this.
 _LEAST_PROCESSES = 32
 
@@ -19,9 +21,12 @@ class Limits:
 
     @classmethod
     def parse(cls, memory: int | str | None, cpus: float | None, processes: int | None) -> Self:
-        if cpus is not None and not (isinstance(cpus, int | float) and 0.01 <= cpus < math.inf):
+        typed(memory, "memory", int | float | str | None, "bytes or a size such as '2g'")
+        typed(cpus, "cpus", int | float | None, "a number")
+        typed(processes, "processes", int | None, "a whole number")
+        if cpus is not None and not 0.01 <= cpus < math.inf:
             raise ValueError(f"cpus must be a number, 0.01 or more, not {cpus!r}")
-        if processes is not None and (type(processes) is not int or processes < _LEAST_PROCESSES):
+        if processes is not None and processes < _LEAST_PROCESSES:
             raise ValueError(f"processes must be {_LEAST_PROCESSES} or more, not {processes!r}")
         return cls(None if memory is None else _bytes(memory), cpus, processes)
 

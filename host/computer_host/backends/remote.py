@@ -12,6 +12,7 @@ from computer_protocol.handshake import check_secret
 
 from .._common.durations import Duration, seconds
 from .._common.errors import BackendError
+from .._common.options import typed
 from .._store.store import Store
 from .._sync.endpoint import Endpoint
 from .._sync.link import LinkDownError, Transport
@@ -46,11 +47,14 @@ class RemoteBackend(DaemonBackend):
         env: Env = None,
         description: str | None = None,
     ) -> None:
-        description = description or "bash on a remote Linux machine"
+        usual = "bash on a remote Linux machine"
         wait = seconds(connect_timeout, "connect_timeout")
         tuning = Tuning(start_timeout=wait, reconnect_timeout=wait)
-        super().__init__(id, description, env, tuning=tuning, outlives_host=True)
-        check_secret(secret)
+        super().__init__(id, description, usual, env, tuning=tuning, outlives_host=True)
+        check_secret(typed(secret, "secret", str, "a string"))
+        typed(url, "url", str | None, "a string")
+        typed(listen, "listen", str | None, "a string")
+        typed(ssl, "ssl", SSLContext | None, "an SSLContext")
         if url is not None and listen is not None:
             raise ValueError("give a url to dial or an address to listen on, not both")
         self._target = None if url is None else _parse(url, "/api")

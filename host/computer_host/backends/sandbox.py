@@ -8,12 +8,13 @@ import signal
 import socket
 
 from .._common.errors import BackendError
+from .._common.options import one_of
 from .._store.store import Store
 from .._sync.link import Transport
 from .._sync.session import Daemon
-from . import bubblewrap
-from .bubblewrap import Binds
-from .daemon import DaemonBackend, Env, Mount, check_mount
+from ._sandbox import bubblewrap, failures, furnish, installed, python
+from ._sandbox.binds import Binds, parse_binds
+from .daemon import DaemonBackend, Env, Mount, check_network
 from .log_tail import LogTail
 from .scratch import Scratch
 
@@ -39,26 +40,36 @@ class SandboxBackend(DaemonBackend):
         description: str | None = None,
     ) -> None:
         reach = "with network access" if network else "with no network"
-        description = description or f"bash on Linux with the host's installed programs, {reach}"
-        super().__init__(id, description, env)
-        self.mount = check_mount(mount)
-        self.network = network
-        self._binds = [
-            *bubblewrap.parse_binds(binds, writable=False),
-            *bubblewrap.parse_binds(writable_binds, writable=True),
-        ]
+        usual = f"bash on Linux with the host's installed programs, {reach}"
+        super().__init__(id, description, usual, env)
+        self.mount = one_of(mount, "mount", Mount)
+        self.network = check_network(network)
+        self._binds = parse_binds(binds, writable=False) + parse_binds(
+            writable_binds, writable=True
+        )
 
     async def _launch(self, store: Store) -> Daemon:
         program = bubblewrap.find()
-        await asyncio.to_thread(bubblewrap.cache_bytecode)
+        await asyncio.to_thread(python.cache_bytecode)
         scratch = await asyncio.to_thread(Scratch)
         secret = secrets.token_urlsafe(32)
         ours, theirs = socket.socketpair()
         try:
+            root, interpreter, system = scratch.path, python.find(), installed.binds(self.network)
+            furnish.for_daemon(root)
             arguments = bubblewrap.arguments(
-                program, scratch.path, self._binds, store.path, self.network, self.mount
+                program,
+                root,
+                interpreter,
+                system,
+                self._binds,
+                store.path,
+                self.network,
+                self.mount,
             )
-            settings = {
+            variables = {f"COMPUTER_VAR_{k}": v for k, v in furnish.environment().items()} | {
+                "PATH": bubblewrap.PATH,
+                "LANG": "C.UTF-8",
                 "RPC_CLIENT_SECRET": secret,
                 "FUSE_MOUNT": self.mount,
                 "COMPUTER_CACHE_DIR": bubblewrap.CACHE,
@@ -66,7 +77,7 @@ class SandboxBackend(DaemonBackend):
             }
             process = await asyncio.create_subprocess_exec(
                 *arguments,
-                env=bubblewrap.environment() | settings,
+                env=variables,
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=asyncio.subprocess.DEVNULL,
                 stderr=asyncio.subprocess.PIPE,
@@ -81,7 +92,15 @@ class SandboxBackend(DaemonBackend):
             raise
         finally:
             theirs.close()
-        return _Sandbox(process, ours, secret, scratch)
+        sandbox = _Sandbox(program, process, ours, secret, scratch)
+        try:
+            await asyncio.to_thread(furnish.for_commands, root, interpreter, system)
+        except BaseException as error:
+            await sandbox.stop()
+            if isinstance(error, OSError):
+                raise BackendError(f"could not start the sandbox: {error}") from error
+            raise
+        return sandbox
 
 
 class _Sandbox(Daemon):
@@ -89,12 +108,14 @@ class _Sandbox(Daemon):
 
     def __init__(
         self,
+        program: str,
         process: asyncio.subprocess.Process,
         door: socket.socket,
         secret: str,
         scratch: Scratch,
     ) -> None:
         self.process = process
+        self._program = program
         self._door = door
         self._door.setblocking(False)
         self._secret = secret
@@ -117,7 +138,8 @@ class _Sandbox(Daemon):
     async def exit_report(self) -> str | None:
         if not self._log.reading.done():
             return None
-        return self._log.after(bubblewrap.explain_exit(await self.process.wait(), self._log.lines))
+        cause, fix = failures.explain(self._program, await self.process.wait(), self._log.lines)
+        return self._log.after(cause) + (f"\nFix: {fix}" if fix else "")
 
     async def stop(self) -> None:
         self._door.close()

@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import os
+from collections.abc import Mapping
 
 from .._common.durations import Duration
 from .._common.errors import BackendError
@@ -78,5 +79,6 @@ class ShellBackend(LightBackend):
         description: str = _DESCRIPTION,
         timeout: Duration = DEFAULT_TIMEOUT,
         memory: int = DEFAULT_MEMORY,
+        env: Mapping[str, str] | None = None,
     ) -> None:
-        super().__init__(id=id, description=description, timeout=timeout, memory=memory)
+        super().__init__(id=id, description=description, timeout=timeout, memory=memory, env=env)

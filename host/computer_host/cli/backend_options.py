@@ -1,7 +1,9 @@
 """The options that choose where commands run."""
 
 import functools
+import inspect
 import os
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -11,9 +13,9 @@ from .. import backends
 
 _SECRET_VARIABLE = "RPC_CLIENT_SECRET"
 
-# Each backend's class, and the options that it takes.
+# Each backend's class, and the options that it takes besides --env.
 _BACKENDS = {
-    "sandbox": ("SandboxBackend", {"mount", "network"}),
+    "sandbox": ("SandboxBackend", {"mount", "network", "bind"}),
     "container": ("ContainerBackend", {"image", "engine", "mount", "network", "memory", "cpus"}),
     "kubernetes": ("KubernetesBackend", {"image", "namespace", "mount", "memory", "cpus"}),
     "remote": ("RemoteBackend", {"remote", "listen"}),
@@ -35,20 +37,50 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "help": "How commands are shown /workspace.  [default: auto]",
     },
     "network": {"is_flag": True, "help": "Let commands reach the network."},
+    "bind": {
+        "metavar": "PATH[:TARGET][:rw]",
+        "multiple": True,
+        "help": "Show the sandbox a path of this machine, read-only unless :rw. May be repeated.",
+    },
     "memory": {"metavar": "SIZE", "help": "Limit a container's memory, as in 2g."},
     "cpus": {"type": float, "help": "Limit a container to this many processors."},
 }
 
 
+def _environment(context: click.Context, option: click.Option, given: list[str]) -> dict[str, str]:
+    env = {}
+    for each in given:
+        name, equals, value = each.partition("=")
+        if not equals and name not in os.environ:
+            raise click.BadParameter(f"{name!r} is not set here; give NAME=VALUE")
+        env[name] = value if equals else os.environ[name]
+    return env
+
+
+_env_option = click.option(
+    "-e",
+    "--env",
+    metavar="NAME[=VALUE]",
+    multiple=True,
+    callback=_environment,
+    help="Set a variable for commands, or pass on one of this shell's. May be repeated.",
+)
+
+
 def backend_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a subcommand these options, and pass it the `backend` that they describe."""
+    """Give a subcommand these options, and pass it the `backend` that they describe.
+
+    One that has an `env` parameter is passed the variables itself, in place of its backend.
+    """
+    takes_env = "env" in inspect.signature(command).parameters
 
     @functools.wraps(command)
     def choose(**options: Any) -> None:
         values = {name: options.pop(f"backend_{name}") for name in _OPTIONS}
-        given = {name: v for name, v in values.items() if v is not None and v is not False}
+        given = {name: v for name, v in values.items() if v not in (None, ()) and v is not False}
+        env = {} if takes_env else options.pop("env")
         try:
-            backend = _make(given.pop("backend", None) or _implied(given), given)
+            backend = _create(given.pop("backend", None) or _implied(given), given, env)
         except ValueError as error:
             raise click.UsageError(str(error)) from None
         command(backend=backend, **options)
@@ -56,7 +88,7 @@ def backend_options(command: Callable[..., None]) -> Callable[..., None]:
     decorated: Callable[..., None] = choose
     for name, settings in reversed(_OPTIONS.items()):
         decorated = click.option(f"--{name}", f"backend_{name}", **settings)(decorated)
-    return decorated
+    return _env_option(decorated)
 
 
 def _implied(given: dict[str, Any]) -> str:
@@ -67,7 +99,7 @@ def _implied(given: dict[str, Any]) -> str:
     return "container" if "image" in given or "engine" in given else "sandbox"
 
 
-def _make(kind: str, given: dict[str, Any]) -> backends.Backend:
+def _create(kind: str, given: dict[str, Any], env: dict[str, str]) -> backends.Backend:
     class_name, accepted = _BACKENDS[kind]
     if stray := sorted(set(given) - accepted):
         raise ValueError(f"--{stray[0]} does not apply to the {kind} backend")
@@ -79,5 +111,16 @@ def _make(kind: str, given: dict[str, Any]) -> backends.Backend:
         if not (secret := os.environ.get(_SECRET_VARIABLE)):
             raise ValueError(f"set ${_SECRET_VARIABLE} to the daemon's secret")
         given = {"url": given.get("remote"), "listen": given.get("listen"), "secret": secret}
-    backend: backends.Backend = getattr(backends, class_name)(**given)
+    for bind in given.pop("bind", ()):
+        option, source, target = _parse_bind(bind)
+        given.setdefault(option, {})[source] = target
+    backend: backends.Backend = getattr(backends, class_name)(**given, env=env)
     return backend
+
+
+def _parse_bind(text: str) -> tuple[str, str, str]:
+    found = re.fullmatch(r"(.+?)(?::(/.*?))?(?::(ro|rw))?", text, re.DOTALL)
+    source = os.path.expanduser(found[1]) if found else ""
+    if not found or not os.path.exists(source):
+        raise ValueError(f"--bind takes PATH[:/TARGET][:rw], and there is nothing at {source!r}")
+    return "writable_binds" if found[3] == "rw" else "binds", source, found[2] or source

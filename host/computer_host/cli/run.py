@@ -18,27 +18,9 @@ _LOST = 125
 _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def _environment(context: click.Context, option: click.Option, given: list[str]) -> dict[str, str]:
-    env = {}
-    for each in given:
-        name, equals, value = each.partition("=")
-        if not equals and name not in os.environ:
-            raise click.BadParameter(f"{name!r} is not set here; give NAME=VALUE")
-        env[name] = value if equals else os.environ[name]
-    return env
-
-
 @click.command("exec", context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, required=True)
 @click.option("-C", "--cwd", metavar="PATH", help="Start in this directory, not /workspace.")
-@click.option(
-    "-e",
-    "--env",
-    metavar="NAME[=VALUE]",
-    multiple=True,
-    callback=_environment,
-    help="Set a variable, or pass on one of this shell's. May be repeated.",
-)
 @click.option(
     "-t",
     "--timeout",

@@ -1,0 +1,1 @@
+"""What SandboxBackend shows of this machine, and how it asks bubblewrap for that."""

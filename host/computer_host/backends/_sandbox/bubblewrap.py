@@ -1,0 +1,119 @@
+"""The sandbox's command line: an allowlist of what commands see of the host."""
+
+import functools
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from ..._common.errors import BackendError
+from . import installed
+from .binds import Bind, in_place, is_shown, is_within
+from .furnish import USER_ID, WRITABLE
+from .python import Python, missing_link
+
+# The shim renames from here into the workspace, and `_above` may make /var a mount of its own.
+CACHE = "/.computerd-cache"
+PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"  # The daemon's has nothing that is writable.
+
+# Root's sandbox owns the host's device nodes, and could change their modes. bubblewrap cannot
+# bind one read-only and leave it usable, but its binds inherit that from the mount they come from.
+_READ_ONLY_DEV = (
+    *("unshare", "--map-root-user", "--mount", "--"),
+    *("/bin/sh", "-c", 'mount -o remount,bind,ro /dev && exec "$@"', "sh"),
+)
+
+
+def find() -> str:
+    if sys.platform != "linux":
+        raise BackendError(
+            "SandboxBackend needs Linux.\nFix: run `computer image BASE`, and give the image that "
+            "it builds to ContainerBackend, or to --image"
+        )
+    program = shutil.which("bwrap")
+    if program is None:
+        raise BackendError(
+            "SandboxBackend needs bubblewrap.\nFix: sudo apt-get install bubblewrap (or your "
+            "system's package of that name), or use ContainerBackend, RemoteBackend or ShellBackend"
+        )
+    return program
+
+
+def arguments(
+    program: str,
+    root: str,
+    python: Python,
+    system: list[Bind],
+    binds: list[Bind],
+    database: str,
+    network: bool,
+    mount: str,
+) -> list[str]:
+    """The command that starts computerd in `root`. `binds` are the caller's."""
+    for bind in binds:
+        if not os.path.exists(bind.source):
+            raise BackendError(f"cannot bind {bind.source} into the sandbox: it does not exist")
+    command = [*(_READ_ONLY_DEV if os.geteuid() == 0 else ()), program]
+    command += ["--unshare-all", "--unshare-user", "--as-pid-1", "--die-with-parent"]
+    command += ["--new-session", "--hostname", "computer", "--chdir", "/"]
+    command += ["--uid", str(USER_ID), "--gid", str(USER_ID), "--cap-drop", "ALL"]
+    # These are the daemon's alone, and on the shim it can do without them.
+    for capability in ("SETPCAP", "DAC_OVERRIDE", *(() if mount == "shim" else ("SYS_ADMIN",))):
+        command += ["--cap-add", f"CAP_{capability}"]
+    command += ["--disable-userns"] if _can_disable_userns(program) else []
+    command += ["--share-net"] if network else []
+    command += ["--bind", root, "/", "--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev"]
+    if mount != "shim":
+        command += ["--dev-bind-try", "/dev/fuse", "/dev/fuse"]
+    for path in filter(os.path.islink, installed.SYSTEM):
+        command += ["--symlink", os.readlink(path), path]
+    code = in_place(python.paths, [Bind(path, path) for path in installed.SYSTEM])
+    pinned, sealed = _above(code)
+    for folder in pinned:
+        command += ["--bind", root + folder, folder]
+    for folder in sealed:
+        command += ["--tmpfs", folder]
+    for bind in [*system, *code]:
+        command += ["--ro-bind", bind.source, bind.target, *_hide_database(database, bind)]
+    for path in installed.private_files(system):
+        command += ["--tmpfs", path] if os.path.isdir(path) else ["--ro-bind", "/dev/null", path]
+    if link := missing_link([*system, *code, *binds]):
+        command += ["--symlink", os.path.realpath(link), link]
+    for bind in binds:
+        command += ["--bind" if bind.writable else "--ro-bind", bind.source, bind.target]
+        command += _hide_database(database, bind)
+    for folder in sealed:
+        if not is_shown(folder, binds):
+            command += ["--remount-ro", folder]
+    boot = f"import sys; sys.path += {python.import_path!a}; from computerd.main import main"
+    return [*command, "--", python.program, "-I", "-S", "-c", f"{boot}; main([])"]
+
+
+def _above(code: list[Bind]) -> tuple[list[str], list[str]]:
+    """The directories that lead to the daemon's code, which a command must not move or add to.
+
+    A mount point cannot be moved, so those that must stay writable are bound onto themselves.
+    The first that need not is a read-only tmpfs.
+    """
+    pinned, sealed = set(), set()
+    for bind in code:
+        for folder in map(str, reversed(PurePosixPath(bind.target).parents[:-1])):
+            if not any(is_within(writable, folder) for writable in WRITABLE):
+                sealed.add(folder)
+                break
+            pinned.add(folder)
+    return sorted(pinned), sorted(sealed)
+
+
+def _hide_database(database: str, bind: Bind) -> Iterator[str]:
+    for path in (database, f"{database}-wal", f"{database}-shm"):
+        if is_within(path, bind.source) and os.path.exists(path):
+            inside = bind.target + path[len(bind.source.rstrip("/")) :]
+            yield from ("--ro-bind", "/dev/null", inside)
+
+
+@functools.cache
+def _can_disable_userns(program: str) -> bool:
+    return b"--disable-userns" in subprocess.run([program, "--help"], capture_output=True).stdout

@@ -1,0 +1,113 @@
+"""The sandbox's own files and variables: its /etc, and a home that programs can install into."""
+
+import contextlib
+import glob
+import importlib.util
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Iterator
+
+from ..._common.root import ROOT_PATH
+from . import installed
+from .binds import Bind, is_shown
+from .python import Python
+
+USER_ID = 1000
+HOME = "/home/agent"
+WRITABLE = ("/etc", "/tmp", "/var/tmp", HOME, ROOT_PATH)
+
+_VENV = f"{HOME}/.python"
+_ETC = {
+    "passwd": f"root:x:0:0::/root:/bin/sh\nagent:x:{USER_ID}:{USER_ID}:agent:{HOME}:/bin/bash\n"
+    "nobody:x:65534:65534::/:/bin/false\n",
+    "group": f"root:x:0:\nagent:x:{USER_ID}:\nnogroup:x:65534:\n",
+    "hosts": "127.0.0.1 localhost computer\n::1 localhost\n",
+    "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+    # Chromium's own sandbox is made of namespaces, which commands may not create.
+    "chromium.d/sandbox": 'export CHROMIUM_FLAGS="$CHROMIUM_FLAGS --no-sandbox"\n',
+}
+_PIP = "import sys\nfrom pip._internal.cli.main import main\nsys.exit(main())\n"
+
+
+def environment() -> dict[str, str]:
+    """All that the environment of commands holds, besides the caller's variables."""
+    own = [f"{HOME}/{name}" for name in (".local/bin", ".cargo/bin", "go/bin", ".gem/bin")]
+    folders = [*own, f"{_VENV}/bin", os.path.dirname(sys.executable)]
+    folders += ["/usr/local/bin", "/usr/bin", "/bin", "/usr/local/sbin", "/usr/sbin", "/sbin"]
+    return {
+        "PATH": ":".join(dict.fromkeys(folders)),
+        "HOME": HOME,
+        "USER": "agent",
+        "LANG": "C.UTF-8",
+        "NPM_CONFIG_PREFIX": f"{HOME}/.local",
+        "GEM_HOME": f"{HOME}/.gem",
+    }
+
+
+def for_daemon(root: str) -> None:
+    """What must be there before the sandbox starts."""
+    for folder in WRITABLE:
+        os.makedirs(root + folder)
+    for name, text in _ETC.items():
+        _write(f"{root}/etc/{name}", text.encode(), 0o644)
+
+
+def for_commands(root: str, python: Python, shown: list[Bind]) -> None:
+    """The rest, which can be added while the daemon starts."""
+    for path, content, mode in installed.packaged_settings():
+        if path.removeprefix("/etc/") not in _ETC and not is_shown(path, shown):
+            _write(root + path, content, mode)
+    _create_environment(python, root, _VENV)
+
+
+def _create_environment(python: Python, root: str, path: str) -> None:
+    """Create a virtual environment, at `path` in the sandbox, that has this Python's packages too.
+
+    What pip installs there goes in front of those. pip's own settings for installing into a home
+    would instead apply to every project's environment as well, and break it.
+    """
+    version = f"{sys.version_info.major}.{sys.version_info.minor}"
+    packages = sysconfig.get_path("purelib", "venv", {"base": path})
+    os.makedirs(root + packages)
+    os.mkdir(programs := f"{root}{path}/bin")
+    for name in ("", "3", version):
+        os.symlink(python.program, f"{programs}/python{name}")
+    inherited = site.getsitepackages([sys.base_prefix])
+    lines = [f"import site; site.addsitedir({s!a})" for s in python.sites if s not in inherited]
+    lines += [] if importlib.util.find_spec("pip") else _bundled_pip()
+    scripts = dict(_scripts()) | {f"pip{name}": _PIP.encode() for name in ("", "3", version)}
+    settings = f"home = {os.path.dirname(python.program)}\ninclude-system-site-packages = true"
+    _write(f"{root}{path}/pyvenv.cfg", os.fsencode(f"{settings}\nversion = {version}\n"), 0o644)
+    _write(f"{root}{packages}/host.pth", os.fsencode("\n".join([*lines, ""])), 0o644)
+    for name, body in scripts.items():
+        _write(f"{programs}/{name}", f"#!{path}/bin/python\n".encode() + body, 0o755)
+
+
+def _bundled_pip() -> list[str]:
+    """The wheel that ensurepip would install. pip runs from it as it is."""
+    bundled = os.path.join(sysconfig.get_path("stdlib"), "ensurepip", "_bundled")
+    folder = sysconfig.get_config_var("WHEEL_PKG_DIR") or bundled
+    return sorted(glob.glob(f"{glob.escape(folder)}/pip-*.whl"))[-1:]
+
+
+def _scripts() -> Iterator[tuple[str, bytes]]:
+    """This Python's commands, such as pytest, less their `#!` lines, to run in the new environment.
+
+    Left as they are, they would not find what is installed in it.
+    """
+    ours = os.fsencode(f"#!{os.path.dirname(sys.executable)}/python")
+    for path in glob.glob(f"{glob.escape(sysconfig.get_path('scripts'))}/*"):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            name = os.path.basename(path)
+            is_script = not os.path.islink(path) and file.readline(4096).startswith(ours)
+            if is_script and not name.startswith("python"):
+                yield name, file.read()
+
+
+def _write(path: str, content: bytes, mode: int) -> None:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(path, "wb") as file:
+        file.write(content)
+        os.fchmod(file.fileno(), mode)
