@@ -17,8 +17,9 @@ from ..config import Config
 from ..exec.signals import descendants
 from ..projection import Projection
 from ..replica.cache import Cache
+from ..replica.machine import COMMIT_DELAY
 from ..replica.replica import Replica
-from ..replica.sync import WINDOW, Sync
+from ..replica.sync import Sync
 from ..replica.tree import DIRECTORY, Tree
 from . import pause, threads
 from .capture import Capture, Commands, Result
@@ -142,7 +143,7 @@ class ShimProjection(Projection):
             await trio.lowlevel.wait_readable(fd)
             # The scan may take these events with it, or leave them: `_in_thread` sees which.
             if drain() and not self._working:
-                self._commit_soon(WINDOW)
+                self._commit_soon(COMMIT_DELAY)
             await trio.sleep(_DRAIN_EVERY)
 
     def _commit_soon(self, delay: float) -> None:
@@ -158,7 +159,7 @@ class ShimProjection(Projection):
             self._rest_until = max(self._rest_until, trio.current_time() + _REST_FACTOR * overhead)
             self.skipped = self._writer.failed | self._not_stored()
             if self._watcher.drain() or self._outside.drain():
-                self._commit_soon(WINDOW)
+                self._commit_soon(COMMIT_DELAY)
             elif self._needs_polling() or self._held_back:
                 self._commit_soon(_POLL_EVERY)
 
