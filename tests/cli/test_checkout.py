@@ -1,5 +1,10 @@
 """`put`, `diff` and `get` on a git checkout."""
 
+import os
+import pty
+
+import pytest
+
 from tests.files.checkouts import git, put, repository
 
 
@@ -20,3 +25,25 @@ def test_diff_leaves_out_generated_files_and_counts_them(computer, tmp_path):
     git(project, "apply", tmp_path / "patch")
     assert git(project, "status", "--porcelain", "--ignored") == " M app.py\n"
     assert "+++ b/proj/a.log" in computer("diff", "before", "--patch").stdout
+
+
+@pytest.mark.parametrize(("answer", "code", "kept"), [(b"\n", 1, "mine"), (b"y\n", 0, "theirs")])
+def test_get_asks_before_it_replaces_local_work(computer, tmp_path, answer, code, kept):
+    project = put(tmp_path / "proj", {"both": "first", "local": "one", "remote": "two", "same": ""})
+    computer("put", "proj")
+    put(project, {"both": "mine", "local": "mine too", "same": ""})
+    os.utime(project / "both", (1, 1))  # The workspace's edit is the later one.
+    computer("put", put(tmp_path / "work", {"both": "theirs", "remote": "theirs"}), "proj")
+
+    ours, theirs = pty.openpty()
+    with open(ours, "r+b", 0) as terminal, open(theirs, "r+b", 0) as its:
+        terminal.write(answer)
+        assert computer.pipe("get", "proj", input=None, stdin=its, stderr=its)[0] == code
+        shown = ""
+        while "Overwrite?" not in shown:
+            shown += terminal.read(4096).decode()
+    assert "changes to 2 files:\r\n  proj/both\r\n  proj/local\r\n" in shown
+    assert "computer pull proj proj" in shown
+    assert (project / "both").read_text() == kept
+    computer("get", "proj")  # A script is not asked.
+    assert (project / "both").read_text() == "theirs"

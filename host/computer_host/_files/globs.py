@@ -12,6 +12,17 @@ _MOST_ALTERNATIVES = 4096
 _LONGEST_PATTERN = 16_384
 _LITERAL_PREFIX = re.compile(r"(?:[^*?\[{\\/]*/(?=/*[^/]))*")
 _TOKEN = re.compile(r"\\.|\[[!^]?+\]?+[^\]/]*+\]|.", re.DOTALL)
+_CLASSES = {
+    "alnum": "a-zA-Z0-9",
+    "alpha": "a-zA-Z",
+    "blank": " \t",
+    "digit": "0-9",
+    "lower": "a-z",
+    "space": " \t-\r",
+    "upper": "A-Z",
+    "xdigit": "0-9a-fA-F",
+}
+_CLASS = re.compile(rf"\[:({'|'.join(_CLASSES)}):\]")
 
 # What is left of a pattern: one matcher for each name, with None for `**`, and whether the
 # pattern ended in a slash.
@@ -29,7 +40,9 @@ class Glob:
         return cls(frozenset(_compile(each) for pattern in patterns for each in _expand(pattern)))
 
     @classmethod
-    def without_braces(cls, pattern: str) -> "Glob":
+    def as_in_git(cls, pattern: str) -> "Glob":
+        """Git has no braces, knows classes such as `[[:digit:]]`, and takes `***` for `**`."""
+        pattern = _CLASS.sub(lambda match: _CLASSES[match[1]], re.sub(r"\*{3,}", "**", pattern))
         return cls(frozenset([_compile(_tokens(pattern))]))
 
     def first_names(self) -> Iterator[str]:

@@ -170,5 +170,5 @@ def _parse(line: str) -> _Rule | None:
     pattern = unpadded[0].removeprefix("!")
     if not pattern.strip("/") or line.startswith("#"):
         return None
-    glob = Glob.without_braces(anchored(pattern))
+    glob = Glob.as_in_git(anchored(pattern))
     return _Rule(glob, not line.startswith("!"), ".git" in pattern.split("/"))

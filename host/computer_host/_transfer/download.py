@@ -1,7 +1,7 @@
 """Hands one revision's files to a sink. The next batch is read while one is written."""
 
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from enum import Enum, auto
 from typing import Protocol
 
@@ -56,6 +56,25 @@ class Sink(Protocol):
         """Let go of everything, and remove whatever is half written."""
 
 
+async def chosen(
+    store: Store, revision: int, path: PathArg, ignore: Ignore
+) -> tuple[Item, Callable[[], AsyncIterator[list[Item]]]]:
+    """The top of a download, and a function that walks all of it, from the top on."""
+    found, node = await store.read(lambda db: existing(View(db, revision), path))
+    top, rules = Item(found.names, node), ignore
+    if ignore.obeys_git and node.kind is Kind.DIRECTORY:
+        start = os.fsencode(shown(top.names))
+        rules = await store.read(lambda db: ignore.at(StoredFiles(View(db, revision)), start))
+
+    async def batches() -> AsyncIterator[list[Item]]:
+        yield [top]
+        if node.kind is Kind.DIRECTORY:
+            async for items in walk(store, revision, top, rules):
+                yield items
+
+    return top, batches
+
+
 async def download(
     store: Store,
     revision: int,
@@ -65,20 +84,9 @@ async def download(
     outside_links: bool,
     progress: ProgressHandler | None,
 ) -> Transfer:
-    found, node = await store.read(lambda db: existing(View(db, revision), path))
-    top = Item(found.names, node)
-    if ignore.obeys_git and node.kind is Kind.DIRECTORY:
-        start, given = os.fsencode(shown(top.names)), ignore
-        ignore = await store.read(lambda db: given.at(StoredFiles(View(db, revision)), start))
+    top, batches = await chosen(store, revision, path, ignore)
     tally = Tally(progress)
     feeder = _Feeder(sink, tally, len(top.names), outside_links)
-
-    async def batches() -> AsyncIterator[list[Item]]:
-        yield [top]
-        if node.kind is Kind.DIRECTORY:
-            async for items in walk(store, revision, top, ignore):
-                yield items
-
     if tally.wants_totals:
         async for items in batches():
             for item in items:

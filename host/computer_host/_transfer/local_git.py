@@ -10,8 +10,10 @@ import os
 import re
 import stat
 import subprocess
+from collections.abc import Iterator
 from typing import Final, NamedTuple
 
+from .._files.git_index import LARGEST_INDEX
 from .._files.ignore import GITIGNORE
 from .._files.paths import fail
 from .._files.repository import GIT, LARGEST_SETTINGS, Repository, pointed_to
@@ -33,6 +35,7 @@ _TIES: Final = ("/commondir", "/gitdir", "/locked", "/modules", "/worktrees")
 
 _WORKTREE = re.compile(rb"^[ \t]*worktree[ \t]*=[ \t]*(.*?)[ \t\r]*$\n?", re.I | re.M)
 _BARE = re.compile(rb"^([ \t]*bare[ \t]*=[ \t]*)true", re.I | re.M)
+_PACKED = re.compile(rb"^([0-9a-f]+) (refs/(?:heads|remotes)/.+)$", re.M)
 _PARTIAL = re.compile(rb"^[ \t]*(promisor[ \t]*=[ \t]*true|partialclone[ \t]*=)", re.I | re.M)
 
 
@@ -115,6 +118,12 @@ class LocalCheckout:
         except UnusableRepositoryError:
             self._left_out.append(entry)
             raise
+
+    def only_packed(self, packed_refs: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """The branches that have no file of their own, each with what such a file would hold."""
+        for target, ref in _PACKED.findall(self._files.read(packed_refs, LARGEST_INDEX) or b""):
+            if not os.path.lexists(os.path.join(os.path.dirname(packed_refs), ref)):
+                yield ref, target + b"\n"
 
     def _arrives(self, directory: bytes, way: bytes) -> bool:
         """Whether a path that is written in `directory` leads to the same place in the copy."""

@@ -56,6 +56,11 @@ class LocalSource:
             except FileNotFoundError:  # It was removed since it was listed.
                 continue
             yield arrival
+            if self._checkout and names[-1] == b"packed-refs" and GIT in names:
+                # A loose ref from an earlier upload would hide the packed one that replaced it.
+                for ref, text in self._checkout.only_packed(os.fsencode(path)):
+                    fields = Kind.FILE, 0o644, status.st_mtime_ns, text
+                    yield Arrival((*names[:-1], *ref.split(b"/")), *fields, only_replaces=True)
 
     def _measure(self, tally: Tally) -> None:
         seen = set()

@@ -28,7 +28,8 @@ class Arrival(NamedTuple):
     """Something to store at `names` under the destination.
 
     `data` is a link's target, a small file's bytes, or a file's blocks and lengths of holes. A
-    hard link has none, and names an earlier arrival in `same_as`.
+    hard link has none, and names an earlier arrival in `same_as`. One that `only_replaces` is
+    dropped unless something has its name.
     """
 
     names: Names
@@ -37,6 +38,7 @@ class Arrival(NamedTuple):
     mtime_ns: int
     data: bytes | Iterable[bytes | int] = b""
     same_as: Names | None = None
+    only_replaces: bool = False
 
 
 class Source(Protocol):
@@ -121,6 +123,8 @@ def _place(path: PathArg, batch: _Batch, edit: Edit) -> None:
     placer = _Placer(edit, path)
     batch.outcomes = []  # The store may run an edit twice.
     for arrival, packed, size in batch.arrivals:
+        if arrival.only_replaces and not placer.has(arrival.names):
+            continue
         copied = placer.place(arrival, packed, size)
         if arrival.kind is not Kind.DIRECTORY:
             batch.outcomes.append((size, copied))
@@ -136,6 +140,12 @@ class _Placer:
         self._directories: dict[Names, int] = {}
         if self._top.node and self._top.node.kind is Kind.DIRECTORY:
             self._directories[()] = self._top.node.id
+
+    def has(self, names: Names) -> bool:
+        found = self._directories.get((), 0)
+        for name in names:
+            found = found and self._edit.child(found, name)
+        return bool(found) and self._edit[found].kind is Kind.FILE
 
     def place(self, arrival: Arrival, packed: bytes, size: int) -> bool:
         """Returns whether that changed anything."""

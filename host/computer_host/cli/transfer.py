@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import shutil
 import sys
 import time
@@ -11,18 +12,20 @@ from typing import Any
 import click
 
 from .. import Workspace
-from ..fs import Progress, Transfer
+from ..fs import FileView, Progress, Transfer
 from .common import (
     at_option,
     copy_to_stdout,
     counted,
     failure,
     human_size,
+    printable,
     stdin_blocks,
     warn,
     with_workspace,
 )
 
+_MOST_NAMED = 10
 _BAR_AFTER = 0.5
 _BAR_WIDTH = 24
 _FILE_WEIGHT = 32 << 10  # A file takes about as long as this many bytes do.
@@ -103,16 +106,24 @@ def put_command(
     is_flag=True,
     help="Also copy symlinks that point outside the copy.",
 )
+@click.option("-f", "--force", is_flag=True, help="Replace newer local files without asking.")
 @at_option
 @_transfer_options
 def get_command(
-    path: str, local: str | None, tar: bool, at: str | None, quiet: bool, **options: Any
+    path: str,
+    local: str | None,
+    tar: bool,
+    force: bool,
+    at: str | None,
+    quiet: bool,
+    **options: Any,
 ) -> None:
     """Copy a file or tree out of the workspace.
 
     LOCAL is the copy's own name, by default that of PATH. If LOCAL ends in a slash, or PATH is a
     file and LOCAL a directory, the copy goes inside it. Only what has changed is written, and
-    nothing is deleted. LOCAL may be - for standard output.
+    nothing is deleted. LOCAL may be - for standard output. To bring an agent's changes into a
+    checkout, use `computer pull`, which keeps your own.
 
     \b
     computer get project/out ./out
@@ -120,6 +131,19 @@ def get_command(
     """
     if tar and (local is None or (local == "-" and sys.stdout.isatty())):
         raise click.UsageError("Name the archive, or give - and redirect standard output.")
+
+    async def target_in(files: FileView) -> str:
+        inside = os.path.isdir(local or "") and (await files.stat(path)).kind == "file"
+        return _destination(path, local, inside)
+
+    async def edits(ws: Workspace) -> tuple[str, list[str]]:
+        files = ws.fs if at is None else ws.fs.at(at)
+        target = await target_in(files)
+        rules = {name: options[name] for name in ("ignore", "gitignore")}
+        return target, await files.local_edits(path, target, **rules)
+
+    if not (force or tar or local == "-") and _can_ask():
+        _confirm_replacing(path, *with_workspace(edits))
 
     async def work(ws: Workspace) -> Transfer | None:
         files = ws.fs if at is None else ws.fs.at(at)
@@ -130,11 +154,28 @@ def get_command(
             if local == "-":
                 await copy_to_stdout(files.read_stream(path))
                 return None
-            inside = os.path.isdir(local or "") and (await files.stat(path)).kind == "file"
-            target = _destination(path, local, inside)
-            return await files.download(path, target, progress=progress, **options)
+            return await files.download(path, await target_in(files), progress=progress, **options)
 
     _summarise(with_workspace(work), quiet)
+
+
+def _can_ask() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def _confirm_replacing(path: str, target: str, edits: list[str]) -> None:
+    if not edits:
+        return
+    named = sorted(edits, key=lambda name: "/.git/" in name)[:_MOST_NAMED]
+    lines = [f"This would overwrite your own changes to {counted(len(edits), 'file')}:"]
+    lines += [f"  {printable(name)}" for name in named]
+    if len(edits) > len(named):
+        lines.append(f"  and {len(edits) - len(named):,} more")
+    if os.path.isdir(target):
+        pull = printable(shlex.join(["computer", "pull", path, target]))
+        lines.append(f"To merge the workspace's changes with yours, run: {pull}")
+    click.echo("\n".join(lines), err=True)
+    click.confirm("Overwrite?", abort=True, err=True)
 
 
 def _destination(source: str, given: str | None, inside: bool) -> str:

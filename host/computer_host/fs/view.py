@@ -231,6 +231,20 @@ class FileView:
             sink = LocalSink(local, OwnFiles())
             return await download(store, revision, path, sink, rules, allow_outside_links, progress)
 
+    async def local_edits(
+        self,
+        path: PathArg,
+        local: PathArg,
+        *,
+        ignore: str | Sequence[str] = (),
+        gitignore: bool = False,
+    ) -> list[str]:
+        """The local files whose own changes this `download` would overwrite."""
+        from .._transfer.local_edits import local_edits
+
+        async with self._held() as (store, revision):
+            return await local_edits(store, revision, path, local, Ignore.of(ignore, gitignore))
+
     async def download_tar(
         self,
         path: PathArg,
