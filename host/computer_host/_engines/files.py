@@ -6,7 +6,7 @@ import os
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, cast
 
-from .. import Stat
+from ..fs import Stat
 
 if TYPE_CHECKING:
     from ..fs.filesystem import FileSystem

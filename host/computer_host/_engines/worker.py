@@ -8,7 +8,7 @@ import sys
 from asyncio.subprocess import PIPE, Process
 from typing import Self
 
-from .. import BackendError
+from .._common.errors import BackendError
 from .._common.frames import Message, frame, read_frame
 from .wire import OUT_OF_MEMORY
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Final, Protocol, runtime_checkable
 from urllib.parse import quote
 
-from .. import ComputerError
+from .._common.errors import ComputerError
 
 _STAMP: Final = re.compile(r"(\d{13})-[0-9a-f]{32}")
 _PREFIX_PART: Final = re.compile(r"(?!\.+$)[\w.=@-]{1,100}")

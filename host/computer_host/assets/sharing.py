@@ -7,20 +7,27 @@ import posixpath
 from collections.abc import AsyncIterator
 from datetime import timedelta
 from pathlib import Path
-from typing import Final
+from typing import Final, Protocol
 
-from .. import Workspace
 from .._common.durations import Duration, seconds
+from ..fs import FileSystem
 from .asset import AssetStore, describe
 from .local import LocalAssets
 
 _LONGEST: Final = timedelta(days=366)
 
 
+class _Workspace(Protocol):
+    """Workspace imports this module, so it cannot be named here."""
+
+    path: Path
+    fs: FileSystem
+
+
 class Assets:
     """Makes share links. `configured` says whether the workspace was given a store."""
 
-    def __init__(self, ws: Workspace, store: AssetStore | None = None) -> None:
+    def __init__(self, ws: _Workspace, store: AssetStore | None = None) -> None:
         if store is not None and (isinstance(store, type) or not isinstance(store, AssetStore)):
             raise TypeError(f"assets must be a store such as LocalAssets(), not {store!r}")
         self.configured = store is not None

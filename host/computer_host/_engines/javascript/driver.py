@@ -14,7 +14,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from ... import BackendError
+from ..._common.errors import BackendError
 from ..._common.frames import Message
 from ..worker import Worker
 from . import values
