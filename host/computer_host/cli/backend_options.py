@@ -10,6 +10,10 @@ from typing import Any
 import click
 
 from .. import backends
+from .._machine.channel import Options
+from .._machine.shared import SharedBackend
+from ..backends.daemon import DaemonBackend
+from .common import warn
 
 _SECRET_VARIABLE = "RPC_CLIENT_SECRET"
 
@@ -77,10 +81,15 @@ def backend_options(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def choose(**options: Any) -> None:
         values = {name: options.pop(f"backend_{name}") for name in _OPTIONS}
-        given = {name: v for name, v in values.items() if v not in (None, ()) and v is not False}
-        env = {} if takes_env else options.pop("env")
+        given = {
+            name: list(value) if isinstance(value, tuple) else value
+            for name, value in values.items()
+            if value not in (None, ()) and value is not False
+        }
+        if not takes_env and (env := options.pop("env")):
+            given["env"] = [f"{name}={value}" for name, value in sorted(env.items())]
         try:
-            backend = _create(given.pop("backend", None) or _implied(given), given, env)
+            backend = _shared(_create(given), given)
         except ValueError as error:
             raise click.UsageError(str(error)) from None
         command(backend=backend, **options)
@@ -99,7 +108,10 @@ def _implied(given: dict[str, Any]) -> str:
     return "container" if "image" in given or "engine" in given else "sandbox"
 
 
-def _create(kind: str, given: dict[str, Any], env: dict[str, str]) -> backends.Backend:
+def _create(options: Options) -> backends.Backend:
+    given = dict(options)
+    kind = given.pop("backend", None) or _implied(given)
+    env = dict(each.split("=", 1) for each in given.pop("env", ()))
     class_name, accepted = _BACKENDS[kind]
     if stray := sorted(set(given) - accepted):
         raise ValueError(f"--{stray[0]} does not apply to the {kind} backend")
@@ -116,6 +128,35 @@ def _create(kind: str, given: dict[str, Any], env: dict[str, str]) -> backends.B
         given.setdefault(option, {})[source] = target
     backend: backends.Backend = getattr(backends, class_name)(**given, env=env)
     return backend
+
+
+def _shared(backend: backends.Backend, given: Options) -> backends.Backend:
+    """The backend, on the workspace's one machine where it can be. See `_machine/shared.py`."""
+    if not isinstance(backend, DaemonBackend):
+        return backend
+    # Two calls' options are compared, so each meaning gets one spelling.
+    options = {"backend": _implied(given), **given} if given else {}
+    if options.get("mount") == "auto":
+        del options["mount"]
+    if "bind" in options:
+        options["bind"] = [_spelled_out(each) for each in options["bind"]]
+    name = click.get_current_context().command.name or ""
+    return SharedBackend(backend, options, name=name, can_own=name != "exec", warn=warn)
+
+
+def as_flags(options: Options, *, hide_values: bool = False) -> list[str]:
+    """The command line that gives these options. Variables' values may be secret."""
+    flags = []
+    for name, value in options.items():
+        for each in value if isinstance(value, list) else [value]:
+            shown = each.partition("=")[0] if hide_values and name == "env" else each
+            flags.append(f"--{name}" if each is True else f"--{name}={shown}")
+    return flags
+
+
+def _spelled_out(bind: str) -> str:
+    option, *paths = _parse_bind(bind)
+    return ":".join([*map(os.path.abspath, paths), "ro" if option == "binds" else "rw"])
 
 
 def _parse_bind(text: str) -> tuple[str, str, str]:

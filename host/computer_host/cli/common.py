@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 import click
 
 from .. import ComputerError, Workspace
+from .._machine.bystander import Bystander
 from ..backends import Backend
 
 T = TypeVar("T")
@@ -41,11 +42,14 @@ def with_workspace(
     work: Callable[[Workspace], Awaitable[T]],
     *,
     create: bool = False,
-    backends: Sequence[Backend] | None = (),
+    backends: Sequence[Backend] | None = None,
     **options: Any,
 ) -> T:
     """Run `work` on the chosen workspace. An expected error becomes one line and exit code 1."""
     path = click.get_current_context().find_root().obj.workspace
+
+    if backends is None:
+        backends = [Bystander(warn)]
 
     async def run() -> T:
         async with Workspace(path, backends=backends, **options) as ws:

@@ -10,6 +10,9 @@ from .common import Options
 _MODULES = {
     "exec": "run",
     "shell": "shell",
+    "up": "machine",
+    "status": "machine",
+    "down": "machine",
     "ls": "files",
     "cat": "files",
     "put": "transfer",

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from .. import ComputerError, Workspace
+from .._machine.shared import join_or_own, outlast_dependants
 from ..backends import Backend
 from .backend_options import backend_options
 from .common import with_workspace
@@ -65,10 +66,17 @@ def mcp_command(
         raise click.ClickException(f"set ${_TOKEN_VARIABLE} to listen on {host}")
 
     async def serve(ws: Workspace) -> None:
+        if not readonly:
+            await join_or_own(ws)
         tools = create_tools(ws, readonly=readonly, publish=publish, fetch=urls or None)
         server = mcp.create_server(tools, skills=Skills(ws))
+
+        async def serve_stdio() -> None:
+            await mcp.serve_stdio(server)
+            await outlast_dependants(ws)
+
         if not http:
-            return await _until_signal(ws, mcp.serve_stdio(server))
+            return await _until_signal(ws, serve_stdio())
         token = given or secrets.token_urlsafe(24)
         app = mcp.http_app(server, token=token, host=host)
         ipv6 = ":" in host

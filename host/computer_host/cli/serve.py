@@ -6,6 +6,7 @@ import signal
 import click
 
 from .. import ComputerError, Workspace
+from .._machine.shared import join_or_own
 from ..backends import Backend
 from .backend_options import backend_options
 from .common import with_workspace
@@ -31,6 +32,7 @@ def serve_command(backend: Backend, port: int) -> None:
         raise click.ClickException(str(error)) from None
 
     async def until_stopped(ws: Workspace) -> None:
+        await join_or_own(ws)
         stopped = asyncio.Event()
         for number in signal.SIGINT, signal.SIGTERM:
             asyncio.get_running_loop().add_signal_handler(number, stopped.set)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import click
 
 from .. import ExecResult, Output, Process, Workspace
+from .._machine.shared import outlast_dependants
 from ..backends import Backend
 from .backend_options import backend_options
 from .common import failure, warn, with_workspace
@@ -61,11 +62,13 @@ def shell_command(cwd: str | None, ports: list[tuple[int, int]], backend: Backen
         with _raw_terminal() if is_interactive else contextlib.nullcontext():
             tasks = [asyncio.create_task(job(process)) for job in (_send_input, _send_signals)]
             try:
-                return await process.wait()
+                result = await process.wait()
             finally:
                 for task in tasks:
                     task.cancel()
                 await asyncio.gather(*tasks, return_exceptions=True)
+        await outlast_dependants(ws)
+        return result
 
     result = with_workspace(run, create=True, backends=[backend], max_output=4096)
     for skipped in result.skipped:

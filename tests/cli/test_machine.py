@@ -1,0 +1,219 @@
+"""One machine for a workspace: `up`, `status`, `down`, and the calls that join it."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import sys
+import time
+import urllib.request
+from pathlib import Path
+
+import pytest
+from mcp import Client, StdioServerParameters
+
+from computer_host import Workspace
+from computer_host._common.frames import frame
+from computer_host._machine.channel import VERSION
+from computer_host._machine.rendezvous import Rendezvous
+from tests.faults.daemons import has_ended, kill
+
+PROGRAM = str(Path(sys.executable).with_name("computer"))
+COUNT = "for i in $(seq 20); do flock lock sh -c 'echo $(($(cat n) + 1)) >n'; done"
+MEET = "touch {0}; until test -e {1}; do sleep .02; done"
+
+
+@pytest.fixture
+def computer(computer):
+    yield computer
+    if os.path.exists("workspace.db"):
+        computer("down", "--force")
+
+
+def status(computer):
+    return json.loads(computer("status", "--json").stdout)
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def together(computer, *scripts):
+    """Run commands that wait for each other to start. Returns what they said on stderr."""
+    with contextlib.ExitStack() as stack:
+        calls = [
+            stack.enter_context(computer.start("exec", "-n", f"{MEET.format(n, 1 - n)}; {script}"))
+            for n, script in enumerate(scripts)
+        ]
+        errors = b"".join(call.communicate(timeout=100)[1] for call in calls)
+        assert [call.returncode for call in calls] == [0, 0], errors
+        return errors.decode()
+
+
+def mcp(*options):
+    arguments = ["-w", os.path.abspath("workspace.db"), "mcp", *options]
+    return Client(StdioServerParameters(command=PROGRAM, args=arguments))
+
+
+async def execute(client, command):
+    return (await client.call_tool("exec", {"command": command})).content[0].text
+
+
+def test_calls_share_locks_servers_and_tmp_until_down(computer, mount):
+    assert "is up" in computer("up", "--mount", mount).stdout
+    assert "already up" in computer("up").stdout
+    found = status(computer)
+    assert (found["up"], found["owner"], found["mount"]) == (True, "up", mount)
+
+    setup = "echo 0 >n; git init -q; git config user.name t; git config user.email t@example.com"
+    assert computer.pipe("exec", f"{setup}; echo kept >/tmp/note; sleep 300 &")[0] == 0
+    commit = f"{COUNT}; flock lock git commit -q --allow-empty -m one"
+    assert together(computer, commit, commit) == ""
+    look = "cat n /tmp/note; git rev-list --count HEAD; pgrep -cx sleep; git fsck"
+    assert computer.pipe("exec", look)[1] == b"40\nkept\n2\n1\n"
+
+    computer.pipe("exec", "(trap 'echo bye >last; exit' TERM; sleep 300 & wait) &")
+    assert computer("down").stdout == "The machine is down.\n"
+    assert not os.path.exists("workspace.db-wal")
+    assert computer("cat", "last").stdout == "bye\n"
+    assert status(computer) == {"up": False, "other_sandboxes": []}
+    assert computer("down").stdout == "No machine is up.\n"
+    computer("check")
+
+
+def test_without_a_machine_calls_that_overlap_are_warned(computer):
+    computer.pipe("exec", "true")
+    assert "`computer up`" in together(computer, "true", "true")
+    assert computer.pipe("exec", "true") == (0, b"", b"")
+
+
+def test_a_joined_command_behaves_as_one_with_its_own_sandbox(computer):
+    computer("up")
+    data = os.urandom(6 << 20)
+    assert computer.pipe("exec", "tee f; echo e >&2; exit 7", input=data) == (7, data, b"e\n")
+    assert computer("cat", "f").stdout_bytes == data
+    assert computer.pipe("exec", "-e", "A=\udcff", "--", "printenv", "A")[1] == b"\xff\n"
+    assert computer.pipe("exec", "-t", "0.1", "sleep 300")[0] == 124
+    code, _, errors = computer.pipe("exec", "--cwd", "gone", "true")
+    assert code == 1 and b"No such file or directory: gone" in errors
+
+    # It reads none of its input, and the signal must not wait behind that.
+    with open("/dev/zero", "rb") as zeros:
+        script = "trap 'exit 9' TERM; echo; while :; do sleep .05; done"
+        with computer.start("exec", script, stdin=zeros) as call:
+            call.stdout.readline()
+            assert status(computer)["commands"] == [script]
+            call.terminate()
+            assert call.wait(60) == 9
+
+    with computer.start("exec", "yes") as call:
+        call.stdout.readline()
+        call.kill()
+    until(lambda: status(computer)["commands"] == [])
+    assert computer.pipe("exec", "pgrep -x yes")[0] == 1
+
+
+def test_a_call_with_other_options_never_joins(computer):
+    computer("up", "--mount", "shim", "--env", "TOKEN=hidden")
+    assert "hidden" not in computer("status").stdout + computer("status", "--json").stdout
+    assert computer.pipe("exec", "echo $TOKEN; touch /tmp/up") == (0, b"hidden\n", b"")
+    for options in ["--mount", "shim"], ["--backend", "sandbox"]:
+        code, output, errors = computer.pipe("exec", *options, "echo $TOKEN; ls /tmp/up")
+        assert (code, output) == (2, b"\n") and b"not shared" in errors
+    assert "computer down" in computer("up", "--mount", "fuse", code=1).stderr
+
+
+def test_a_crashed_owner_blocks_nothing(computer):
+    computer("up")
+    owner = status(computer)["pid"]
+    with computer.start("exec", "echo; sleep 300") as call:
+        call.stdout.readline()
+        os.kill(owner, signal.SIGKILL)
+        assert call.wait(60) == 125
+        assert b"has gone" in call.stderr.read()
+    until(lambda: has_ended(owner))
+    assert status(computer) == {"up": False, "other_sandboxes": []}
+    assert computer.pipe("exec", "echo alone") == (0, b"alone\n", b"")
+    assert "is up" in computer("up").stdout
+
+
+def test_up_says_why_it_failed_and_ends_when_its_file_goes(computer, monkeypatch):
+    assert "no machine" in computer("up", "--backend", "shell", code=1).stderr
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", "/nowhere")
+        assert "bubblewrap" in computer("up", code=1).stderr
+    assert not status(computer)["up"]
+    computer("up")
+    owner = status(computer)["pid"]
+    os.remove("workspace.db")
+    until(lambda: has_ended(owner))
+
+
+def test_history_calls_store_the_machines_changes_first(computer, tmp_path):
+    (outside := tmp_path / "outside").mkdir()
+    computer("up", "--bind", f"{outside}:/outside:rw")
+    wait = "until test -e /outside/go; do sleep .01; done"
+    computer.pipe("exec", f"({wait}; echo late >f; touch /outside/written) &")
+    (outside / "go").touch()
+    until((outside / "written").exists)
+    computer("snapshot", "now")
+    assert computer("cat", "--at", "now", "f").stdout == "late\n"
+
+
+def test_a_shell_that_owns_the_machine_serves_ports_and_waits_for_joined_commands(computer):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with computer.start("shell") as owner:
+        owner.stdin.write(b"echo page >index.html; python3 -u -m http.server 8000 2>&1 &\n")
+        owner.stdin.flush()
+        owner.stdout.readline()
+        assert "stop that first" in computer("up", code=1).stderr
+
+        with computer.start("shell", "-p", f"{port}:8000") as guest:
+            guest.stderr.readline()
+            opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            assert opener.open(f"http://127.0.0.1:{port}", timeout=30).read() == b"page\n"
+            assert guest.communicate(b"exit 3\n", 60) and guest.returncode == 3
+
+        with computer.start("exec", "echo; read line; echo $line") as call:
+            call.stdout.readline()
+            owner.stdin.close()
+            assert b"waiting for other calls" in owner.stderr.readline()
+            assert call.communicate(b"done\n", 60) == (b"done\n", b"")
+        assert owner.wait(60) == 0
+
+
+async def test_mcp_servers_share_a_machine_hear_of_restarts_and_take_over(computer):
+    async with contextlib.AsyncExitStack() as stack:
+        first = await stack.enter_async_context(mcp("--env", "A=1"))
+        second = await stack.enter_async_context(mcp("--env", "A=1"))
+        await execute(first, "echo shared >/tmp/note")
+        assert "shared" in await execute(second, "cat /tmp/note")
+        # Only `computer up` lends its options to a call that names none.
+        code, _, errors = computer.pipe("exec", "cat /tmp/note")
+        assert code == 1 and b"other options" in errors
+
+        owner = json.loads(computer.pipe("status", "--json")[1])["pid"]
+        assert b"starts another" in computer.pipe("down")[1]
+        for client in second, first:
+            assert "restart" in await execute(client, "true")
+            assert "restart" not in await execute(client, "true")
+
+        await kill(owner)
+        assert "restart" in await execute(second, "echo mine >/tmp/note")
+        assert json.loads(computer.pipe("status", "--json")[1])["pid"] not in (owner, None)
+
+
+async def test_the_socket_is_private_and_needs_the_workspaces_id(computer):
+    computer.pipe("up")
+    async with Workspace("workspace.db", backends=[]) as ws:
+        path = Rendezvous(str(ws.path), ws.id).file("socket")
+    assert path.parent.stat().st_mode & 0o777 == 0o700
+    with socket.socket(socket.AF_UNIX) as stranger:
+        stranger.connect(str(path))
+        stranger.sendall(frame({"version": VERSION, "workspace": "guess", "call": "describe"}))
+        assert b"another workspace's machine" in stranger.recv(1000)
