@@ -35,7 +35,8 @@ class Workspace(History):
 
     Use it with `async with`, or call `open` and `close`. The file is made if it is missing.
     `max_bytes` and `max_files` are quotas on the tree. `max_output` bounds what is kept of
-    each output stream of a command. `retention` is how long history is kept.
+    each output stream of a command. `retention` is how long history is kept, and `max_history`
+    how many bytes of it.
     """
 
     def __init__(
@@ -48,6 +49,7 @@ class Workspace(History):
         max_files: int | None = None,
         max_output: int = DEFAULT_MAX_OUTPUT,
         retention: Duration | None = None,
+        max_history: int | None = None,
     ) -> None:
         if backends is None:
             from .backends.sandbox import SandboxBackend
@@ -60,6 +62,7 @@ class Workspace(History):
         self._quota = Quota(_limit(max_bytes, "max_bytes"), _limit(max_files, "max_files"))
         self._max_output = _limit(max_output, "max_output")
         self._retention = None if retention is None else seconds(retention, "retention")
+        self._max_history = None if max_history is None else _limit(max_history, "max_history")
         self._store: Store | None = None
         self._commands: Commands | None = None
         self._lifecycle = asyncio.Lock()
@@ -76,7 +79,12 @@ class Workspace(History):
     async def open(self) -> Self:
         async with self._lifecycle:
             if self._store is None:
-                store = Store(str(self.path), self._quota, retention=self._retention)
+                store = Store(
+                    str(self.path),
+                    self._quota,
+                    retention=self._retention,
+                    max_history=self._max_history,
+                )
                 commands = Commands(store, self.fs, self.backends)
                 await store.open()
                 self._store, self._commands = store, commands

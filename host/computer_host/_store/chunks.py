@@ -144,6 +144,15 @@ def _last_contents(db: sqlite3.Connection, nodes: list[int]) -> dict[int, bytes]
     return dict(rows)
 
 
+def start_runs(db: sqlite3.Connection, owner: int, started: Mapping[bytes, int]) -> None:
+    """Record that so many more runs of a node's versions use each of these chunks."""
+    db.executemany(
+        "INSERT INTO uses SELECT id, ?1, ?3 FROM chunks WHERE hash = ?2"
+        " ON CONFLICT (chunk, owner) DO UPDATE SET runs = runs + ?3",
+        [(owner, each, count) for each, count in started.items()],
+    )
+
+
 def end_runs(db: sqlite3.Connection, owner: int, ended: Mapping[bytes, int]) -> None:
     """Record that so many fewer runs of a node's versions use each of these chunks."""
     its = "owner = ?1 AND chunk = (SELECT id FROM chunks WHERE hash = ?2)"

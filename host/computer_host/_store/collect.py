@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Final
 
-from . import chunks, leases, versions
+from . import appends, chunks, growth, leases, meta, versions
 from .schema import LIVE
-from .space import pragma
+from .space import measure, pragma
 
 DEFAULT_RETENTION: Final = 7 * 24 * 3600.0
 
@@ -25,23 +25,37 @@ _IN_GAP = f"born > :kept_before AND died > :first AND died <= :kept_after AND di
 
 
 def read_retention(db: sqlite3.Connection) -> float:
-    row = db.execute("SELECT value FROM meta WHERE key = 'retention'").fetchone()
-    return float(row[0]) if row else DEFAULT_RETENTION
-
-
-def write_retention(db: sqlite3.Connection, retention: float) -> None:
-    db.execute("INSERT OR REPLACE INTO meta VALUES ('retention', ?)", (retention,))
+    return float(meta.get(db, "retention", DEFAULT_RETENTION))
 
 
 @dataclass
 class Pass:
-    """One collection, of the revisions before `head` that were replaced over `keep` seconds ago."""
+    """One collection, of the revisions before `head` that were replaced over `keep` seconds ago.
+
+    A lease keeps every revision from its floor on, but before `leased` only the floor itself.
+    The revisions in `spared` are kept, as those of snapshots are.
+    """
 
     head: int
     keep: float
+    leased: int = 0
+    spared: frozenset[int] = frozenset()
+    vacuums: bool = True
     revisions: int = 0
     _started_ns: int = field(default_factory=time.time_ns)
     _reached: int = -1
+
+    @classmethod
+    def of_excess(cls, db: sqlite3.Connection, excess: growth.Excess) -> "Pass":
+        """It spares the start of a step that is still going, so that a runaway can be undone."""
+        starts = db.execute(
+            "SELECT min(revision) FROM revisions WHERE step IS NOT NULL"
+            " GROUP BY step HAVING min(revision) <= ?1 AND max(revision) >= ?1",
+            (excess.revision,),
+        )
+        spared = frozenset(each for (first,) in starts for each in (first - 1, first))
+        # The next writes will fill the pages that it frees, so they need not go back to the disk.
+        return cls(excess.revision, 0, excess.leased, spared, vacuums=False)
 
     def is_due(self, db: sqlite3.Connection) -> bool:
         """Whether there is anything to do. It only reads."""
@@ -51,31 +65,37 @@ class Pass:
             " OR (SELECT freelist_count FROM pragma_freelist_count) > ?",
             (chunks.GARBAGE, time.time_ns(), _PAGES_AT_ONCE),
         ).fetchone()
-        return bool(unfinished or self._next_gap(db))
+        return bool(unfinished or self._next_gap(db) or appends.is_due(db))
 
     def step(self, db: sqlite3.Connection, seconds: float) -> bool:
         """Do one piece of work, and more until `seconds` have passed. False if none was left."""
         deadline = time.monotonic() + seconds
         leases.release_expired(db)
-        while delete_garbage(db) or self._open_gap(db) or vacuum(db):
+        used, more = measure(db).used, True
+        while more:
+            more = delete_garbage(db) or self._open_gap(db)
             if time.monotonic() >= deadline:
-                return True
-        return False
+                break
+        growth.note_freed(db, used - measure(db).used)
+        while not more and (appends.compact(db) or (self.vacuums and vacuum(db))):
+            more = time.monotonic() >= deadline
+        return more
 
     def _next_gap(self, db: sqlite3.Connection) -> list[int]:
         """The oldest run of revisions that nothing needs, and then the kept one that follows."""
-        (floor,) = db.execute("SELECT min(floor) FROM leases").fetchone()
-        horizon = self.head if floor is None else min(floor, self.head)
+        horizon = max(leases.lowest_floor(db, self.head), self.leased)
         cutoff = self._started_ns - self.keep * 1e9
         rows = db.execute(
             "SELECT revision, time_ns, EXISTS (SELECT 1 FROM snapshots WHERE revision = r.revision)"
+            " OR revision IN (SELECT floor FROM leases)"
             " FROM revisions r WHERE revision > ? AND revision <= ? ORDER BY revision",
             (self._reached, horizon),
         )
         run: list[int] = []
         # A revision's age counts from when it was replaced, so the latest step can be undone
         # however long the workspace lay idle before it.
-        for (revision, _, pinned), (following, replaced_ns, _) in pairwise(rows):
+        for (revision, _, held), (following, replaced_ns, _) in pairwise(rows):
+            pinned = held or revision in self.spared
             if (self.keep and replaced_ns > cutoff) or (pinned and run):
                 break
             if not pinned:

@@ -1,12 +1,13 @@
-"""Decides when collection runs: on request, in the background, and briefly at closing."""
+"""Decides when collection runs: on request, in the background, as the file grows, and at close."""
 
 import asyncio
 import logging
 import sqlite3
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
-from . import collect
+from . import appends, collect, growth
 from .collect import Pass
 from .database import Database
 from .space import file_size
@@ -28,9 +29,35 @@ class Collected:
 
 
 class Collector:
-    def __init__(self, database: Database, renew_leases: Callable[[], Awaitable[None]]) -> None:
+    """`quota` is the tree's, in bytes. `renew_leases` writes this process's newest floors."""
+
+    def __init__(
+        self, database: Database, quota: int, renew_leases: Callable[[], Awaitable[None]]
+    ) -> None:
         self._database = database
+        self._quota = quota
         self._renew_leases = renew_leases
+        self._checked = 0  # The bytes in use when the bound was last checked.
+        self._checking = asyncio.Lock()
+
+    def start(self) -> None:
+        self._checked = self._database.used
+
+    async def after_write(self, growth_needed: int = growth.CHECK_EVERY) -> None:
+        """Keep history in its bound. The writer waits for this, so it cannot outrun collection."""
+        self._checked = min(self._checked, self._database.used)
+        if self._database.used - self._checked < growth_needed:
+            return
+        async with self._checking:
+            if self._database.used - self._checked < growth_needed:  # Another writer has done it.
+                return
+            try:
+                await self._renew_leases()
+                if work := await self._database.write(self._check_growth, durable=False):
+                    await self._finish(work, pause=_STEP / 4)
+            except Exception as error:  # The write has succeeded all the same.
+                log.warning("could not keep history within its bound: %s", error)
+            self._checked = self._database.used
 
     async def collect(self, keep: float | None = None) -> Collected:
         """Collect all that is older than `keep`, by default the file's retention."""
@@ -56,12 +83,20 @@ class Collector:
 
     async def before_close(self) -> None:
         """Take one step, so that a file that only short programs open is collected too."""
+        await self.after_write(growth_needed=1)
         try:
             work = await self._plan()
             if await self._database.read(work.is_due):
                 await self._database.write(lambda db: work.step(db, _AT_CLOSE), durable=False)
         except Exception as error:  # Closing has succeeded all the same.
             log.debug("could not collect old history: %s", error)
+
+    def _check_growth(self, db: sqlite3.Connection) -> Pass | None:
+        deadline = time.monotonic() + _STEP
+        while appends.compact(db) and time.monotonic() < deadline:
+            pass
+        excess = growth.mark(db, growth.max_history(db, self._quota))
+        return Pass.of_excess(db, excess) if excess else None
 
     async def _plan(self, keep: float | None = None) -> Pass:
         return await self._database.read(
@@ -80,5 +115,6 @@ class Collector:
             if not more:
                 break
             await asyncio.sleep(pause)  # Another process can take the lock only in a pause.
-        await self._database.truncate_log()
+        if work.vacuums:
+            await self._database.truncate_log()
         return work

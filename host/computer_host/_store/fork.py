@@ -60,6 +60,7 @@ def _separate(db: sqlite3.Connection, revision: int | None) -> int:
     for (lease,) in db.execute("SELECT id FROM leases").fetchall():
         leases.release(db, lease)
     db.execute("DELETE FROM aliases")
+    db.execute("DELETE FROM meta WHERE key IN ('marks', 'compacted')")  # A rewind outdates them.
     if revision is not None:
         _rewind(db, resolve(db, revision))
     # No gap may stay open: after a rewind, new revisions could come to lie in it.

@@ -47,6 +47,17 @@ def release_expired(db: sqlite3.Connection) -> None:
         release(db, lease)
 
 
+def lowest_floor(db: sqlite3.Connection, at_most: int) -> int:
+    (floor,) = db.execute("SELECT min(floor) FROM leases").fetchone()
+    return at_most if floor is None else min(int(floor), at_most)
+
+
+def is_overrun(db: sqlite3.Connection, floor: int) -> bool:
+    """Whether the bound on history's size has taken some revisions after a lease's floor."""
+    query = "SELECT count(*) <= max(revision) - ?1 FROM revisions WHERE revision >= ?1"
+    return bool(db.execute(query, (floor,)).fetchone()[0])
+
+
 def of_replica(db: sqlite3.Connection, incarnation: str) -> ReplicaLease | None:
     row = db.execute(
         "SELECT id, floor, holder, first_id, sequence, answer FROM leases WHERE incarnation = ?",

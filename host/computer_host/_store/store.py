@@ -14,7 +14,7 @@ from computer_protocol.chunking import Chunk
 from computer_protocol.messages import Room
 
 from .._common.errors import StoreError, StoreFullError
-from . import collect, leases
+from . import leases, meta
 from .collector import Collector
 from .database import Database, ReadOnlyError
 from .edit import Edit
@@ -51,18 +51,24 @@ class Lease:
 
 
 class Store:
-    """A `retention` is stored in the file, so that every program that opens it keeps to it."""
+    """`retention` and `max_history` are stored in the file, so every program keeps to them."""
 
-    def __init__(self, path: str, quota: Quota, *, retention: float | None = None) -> None:
+    def __init__(
+        self,
+        path: str,
+        quota: Quota,
+        *,
+        retention: float | None = None,
+        max_history: int | None = None,
+    ) -> None:
         self.path = path
         self.quota = quota
         self.workspace_id = ""
         self.database = Database(path)
         self.read = self.database.read
-        self.write = self.database.write
         self.leases: dict[int, Lease] = {}
-        self.collector = Collector(self.database, self.renew_leases)
-        self._retention = retention
+        self.collector = Collector(self.database, quota.bytes, self.renew_leases)
+        self._settings = {"retention": retention, "max_history": max_history}
         self._revision = 0
         self._advanced = asyncio.Event()
         self._followers = 0
@@ -71,11 +77,12 @@ class Store:
 
     async def open(self) -> None:
         await self.database.open()
-        query = "SELECT value FROM meta WHERE key = 'workspace'"
+        self.collector.start()
         try:
-            (self.workspace_id,) = await self.read(lambda db: db.execute(query).fetchone())
-            if self._retention is not None and not self.database.read_only:
-                await self._retain(self._retention)
+            self.workspace_id = await self.read(lambda db: meta.get(db, "workspace"))
+            for key, value in self._settings.items():
+                if value is not None and not self.database.read_only:
+                    await self._set(key, value)
         except BaseException:
             await self.database.close()
             raise
@@ -95,6 +102,13 @@ class Store:
         finally:
             self._advanced.set()  # Followers wake, and find it closed.
             await self.database.close()
+
+    async def write(self, work: Callable[[sqlite3.Connection], T], *, durable: bool = True) -> T:
+        """Run `work` atomically. Unless `durable`, a power cut may undo it."""
+        value = await self.database.write(work, durable=durable)
+        if durable:  # The rest only prepare one, as by staging its chunks.
+            await self.collector.after_write()
+        return value
 
     async def revision(self) -> int:
         """The head, read from the file, as another process may have moved it."""
@@ -187,9 +201,9 @@ class Store:
         if held := list(self.leases.values()):
             await self.write(renew, durable=False)
 
-    async def _retain(self, retention: float) -> None:
-        if retention != await self.read(collect.read_retention):
-            await self.write(lambda db: collect.write_retention(db, retention))
+    async def _set(self, key: str, value: float) -> None:
+        if value != await self.read(lambda db: meta.get(db, key)):
+            await self.write(lambda db: meta.put(db, key, value))
 
     async def _renew_forever(self) -> None:
         while True:

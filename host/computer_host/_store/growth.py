@@ -1,0 +1,72 @@
+"""Bounds history in bytes: a revision may go once `max_history` bytes were written after it.
+
+Weighing the history itself would mean reading all of it. Instead the file has an odometer: the
+bytes in use, plus all that collection ever freed. Now and then its reading is noted beside the
+newest revision, as a mark. Dropping the revisions before a mark leaves the tree as it then stood,
+and what the odometer has gained since, whether that was content or only rows.
+"""
+
+import json
+import sqlite3
+from typing import Final, NamedTuple
+
+from computer_protocol import limits
+
+from . import meta, space
+from .view import read_head
+
+DEFAULT_MAX_HISTORY: Final = 10 * limits.GIB
+CHECK_EVERY: Final = 128 * limits.KIB
+
+_TIMES_THE_QUOTA = 4
+_LEAST_FOR_A_QUOTA = 16 * limits.MIB
+_MARKS_IN_THE_BOUND = 64
+# A healthy replica is always a few writes behind, and must not lose its place under a small bound.
+_EXTRA_FOR_LEASES = 32 * limits.MIB
+
+
+class Excess(NamedTuple):
+    """Revisions before `revision` are over the bound. No lease saves those before `leased`."""
+
+    revision: int
+    leased: int
+
+
+def max_history(db: sqlite3.Connection, quota: int) -> int:
+    """The bound that is stored in the file, or else the default beside this quota of bytes."""
+    default = min(DEFAULT_MAX_HISTORY, max(_TIMES_THE_QUOTA * quota, _LEAST_FOR_A_QUOTA))
+    return int(meta.get(db, "max_history", default))
+
+
+def note_freed(db: sqlite3.Connection, size: int) -> None:
+    if size > 0:
+        meta.put(db, "freed", meta.get(db, "freed", 0) + size)
+
+
+def mark(db: sqlite3.Connection, bound: int) -> Excess | None:
+    """Add a mark if one is due, and then say what is over the bound, if anything is."""
+    head, used = read_head(db), space.measure(db).used
+    reading = used + meta.get(db, "freed", 0)
+    marks: list[list[int]] = json.loads(meta.get(db, "marks", "[]"))
+    spacing = max(bound // _MARKS_IN_THE_BOUND, CHECK_EVERY)
+    if marks and reading - marks[-1][1] < spacing:
+        return None
+
+    def newest_behind(distance: int) -> int:
+        return max((revision for revision, at in marks if reading - at >= distance), default=0)
+
+    # One spacing may lie between two marks, and another may be written before the next call.
+    excess = Excess(newest_behind(bound - 2 * spacing), newest_behind(bound + _EXTRA_FOR_LEASES))
+    # Marks for one revision serve alike, and the first of them is reached soonest.
+    readings = dict(reversed([each for each in marks[:-1] if each[0] >= excess.leased]))
+    kept = [*sorted(readings.items()), *marks[-1:], (head.revision, reading)]
+    meta.put(db, "marks", json.dumps(kept))
+    # A tree that only grows has had much written, and still has next to no history.
+    if excess.revision and used - head.bytes - _staged(db) > bound - 2 * spacing:
+        return excess
+    return None
+
+
+def _staged(db: sqlite3.Connection) -> int:
+    query = "SELECT total(length(data)) FROM chunks WHERE id IN (SELECT chunk FROM pins)"
+    return int(db.execute(query).fetchone()[0])
