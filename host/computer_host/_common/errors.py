@@ -28,3 +28,7 @@ class SyncError(ComputerError):
     def __init__(self, message: str, result: "ExecResult | None" = None) -> None:
         super().__init__(message)
         self.result = result
+
+
+def damaged(problem: str) -> StoreError:
+    return StoreError(f"the workspace is damaged: {problem}")

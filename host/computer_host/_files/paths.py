@@ -12,6 +12,7 @@ from typing import Final, Protocol, TypeAlias
 from computer_protocol import limits
 from computer_protocol.tree import ROOT, Kind, Node
 
+from .._common.errors import damaged
 from .._common.root import ROOT_PATH
 
 PathArg: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
@@ -93,8 +94,8 @@ def resolve(tree: Tree, path: PathArg, *, follow: bool = True) -> Found:
         elif len(trail) <= len(names) or not (child := tree.child(trail[-1], name)):
             names.append(name)
         else:
-            node = tree.node(child)
-            assert node
+            if (node := tree.node(child)) is None:
+                raise damaged(f"{shown([*names, name])} has a name and no node")
             must_be_directory = bool(todo) or wants_directory
             if node.kind is Kind.SYMLINK and (follow or must_be_directory):
                 links += 1
@@ -111,6 +112,8 @@ def resolve(tree: Tree, path: PathArg, *, follow: bool = True) -> Found:
     if above_root:
         raise _outside(path, links)
     found = tree.node(trail.pop()) if len(trail) > len(names) else None
+    if not (found or names):
+        raise damaged("its root is missing")
     return Found(names, trail, found, wants_directory)
 
 

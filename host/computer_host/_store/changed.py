@@ -1,11 +1,14 @@
 """What changed between two revisions, read at the cost of the rows written between them."""
 
+from collections import Counter
 from collections.abc import Iterator
+from functools import cache
 
-from computer_protocol.tree import Node
+from computer_protocol.tree import Kind, Node
 
+from .._common.errors import damaged
 from .schema import LIVE
-from .view import NODE_COLUMNS, Transaction, node_from
+from .view import NODE_COLUMNS, Transaction, View, node_from
 
 
 class Changed:
@@ -48,3 +51,24 @@ class Changed:
         for row in rows:
             if row[7] in directories or row[0] in directories or row[0] in also:
                 yield node_from(row)
+
+
+def check_changes(db: Transaction, before: int, after: int) -> None:
+    """Raise unless the rows that differ between two revisions account for each other.
+
+    Damage to an index can hide a row, and so a change. Totals and link counts then do not add up.
+    """
+    files = size = 0
+    names: Counter[int] = Counter()
+    for sign, revision, other in (-1, before, after), (1, after, before):
+        query = "SELECT files, bytes FROM revisions WHERE revision = ?"
+        all_files, all_bytes = db.execute(query, (revision,)).fetchone() or (0, 0)
+        files, size = files - sign * all_files, size - sign * all_bytes
+        changed, places = Changed(db, revision, other), cache(View(db, revision).places)
+        for node in changed.nodes():
+            files, size = files + sign, size + sign * node.size
+            names[node.id] -= sign * (1 if node.kind is Kind.DIRECTORY else node.links)
+        for parent, name, node_id in changed.entries():
+            names[node_id] += sign * ((parent, name) in places(node_id))
+    if files or size or any(names.values()):
+        raise damaged(f"the changes from revision {before} to {after} do not add up")

@@ -7,11 +7,12 @@ from itertools import starmap
 from typing import Final
 
 from computer_protocol import content as extents
+from computer_protocol import limits
 from computer_protocol.chunking import Chunk, expand
 from computer_protocol.errors import ProtocolError
 from computer_protocol.tree import Kind
 
-from .._common.errors import StoreError
+from .._common.errors import StoreError, damaged
 from . import bulk
 from .schema import LIVE
 
@@ -19,6 +20,7 @@ from .schema import LIVE
 GARBAGE: Final = 0
 # A version's extents, in SQL. Only a file has any.
 FILE_CONTENT: Final = f"CASE kind WHEN {int(Kind.FILE)} THEN content ELSE x'' END"
+_PIN: Final = "INSERT OR REPLACE INTO pins SELECT id, ? FROM chunks WHERE hash = ?"
 
 
 class MissingChunkError(StoreError):
@@ -30,19 +32,23 @@ def put(db: sqlite3.Connection, chunks: Iterable[Chunk]) -> None:
     bulk.write(
         db,
         "INSERT INTO chunks (hash, size, data) VALUES {rows} ON CONFLICT (hash) "
-        "DO UPDATE SET size = excluded.size, data = excluded.data WHERE data != excluded.data",
+        "DO UPDATE SET size = excluded.size, data = excluded.data "
+        "WHERE (size, data) IS NOT (excluded.size, excluded.data)",
         ((chunk.hash, chunk.size, chunk.data) for chunk in chunks),
     )
 
 
 def get(db: sqlite3.Connection, chunk_hash: bytes) -> Chunk | None:
-    row = db.execute("SELECT size, data FROM chunks WHERE hash = ?", (chunk_hash,)).fetchone()
-    return Chunk(chunk_hash, *row) if row else None
+    return next(get_many(db, [chunk_hash]), None)
 
 
 def get_many(db: sqlite3.Connection, hashes: Iterable[bytes]) -> Iterator[Chunk]:
-    """Those that are stored, in the order given."""
-    query = "SELECT hash, size, data FROM (VALUES {rows}) CROSS JOIN chunks ON hash = column1"
+    """Those that are stored, in the order given. Their bytes are not checked, but can be sent."""
+    query = (
+        "SELECT column1, size, data FROM (VALUES {rows}) CROSS JOIN chunks ON hash = column1"
+        " WHERE typeof(size) = 'integer' AND typeof(data) = 'blob'"
+        f" AND size BETWEEN max(length(data), 1) AND {limits.MAX_CHUNK}"
+    )
     for cursor in bulk.execute(db, query, zip(hashes)):
         yield from starmap(Chunk, cursor)
 
@@ -51,11 +57,11 @@ def read(db: sqlite3.Connection, chunk_hash: bytes) -> bytes:
     """A chunk's plain bytes, checked against its hash."""
     chunk = get(db, chunk_hash)
     if chunk is None:
-        raise StoreError(f"the workspace is damaged: chunk {chunk_hash.hex()} is missing")
+        raise damaged(f"chunk {chunk_hash.hex()} is missing")
     try:
         return expand(chunk)
     except ProtocolError as error:
-        raise StoreError(f"the workspace is damaged: {error}") from None
+        raise damaged(str(error)) from None
 
 
 def read_range(db: sqlite3.Connection, layout: extents.Layout, start: int, end: int) -> bytes:
@@ -68,15 +74,21 @@ def read_range(db: sqlite3.Connection, layout: extents.Layout, start: int, end: 
 
 
 def pin(db: sqlite3.Connection, lease: int, hashes: Iterable[bytes]) -> list[bytes]:
-    """Keep these chunks for a lease. Returns those that are not stored."""
-    query = "INSERT OR REPLACE INTO pins SELECT id, ? FROM chunks WHERE hash = ?"
-    return [each for each in hashes if not db.execute(query, (lease, each)).rowcount]
+    """Keep these chunks for a lease. Returns those to send: the missing, and the damaged."""
+    return [h for h in hashes if not (db.execute(_PIN, (lease, h)).rowcount and _is_sound(db, h))]
 
 
 def stage(db: sqlite3.Connection, lease: int, chunks: list[Chunk]) -> None:
     """Store chunks ahead of the commit that will use them."""
     put(db, chunks)
-    pin(db, lease, (chunk.hash for chunk in chunks))
+    db.executemany(_PIN, ((lease, chunk.hash) for chunk in chunks))
+
+
+def _is_sound(db: sqlite3.Connection, chunk_hash: bytes) -> bool:
+    try:
+        return bool(read(db, chunk_hash))
+    except StoreError:
+        return False
 
 
 def staged(db: sqlite3.Connection, lease: int) -> tuple[int, int]:

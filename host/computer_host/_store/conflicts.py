@@ -9,12 +9,12 @@ from computer_protocol.chunking import Chunk
 from computer_protocol.content import chunks_of
 from computer_protocol.tree import Kind, Node
 
-from .._common.errors import StoreError
+from .._common.errors import StoreError, damaged
 from .._common.results import Conflict
 from .._common.root import ROOT_PATH
 from . import chunks
 from .edit import Loss
-from .view import HEAD
+from .view import HEAD, node_from
 
 _COLUMNS = "id, path, kind, revision, size, other_path"
 
@@ -34,7 +34,11 @@ def record(
     ).lastrowid
     assert conflict_id
     if version.kind is Kind.FILE:
-        chunks.use(db, [(-conflict_id, replaced, version.content)], supplied)
+        try:
+            chunks.use(db, [(-conflict_id, replaced, version.content)], supplied)
+        except chunks.MissingChunkError:
+            if loss.token:  # Any other was stored before: it is damaged, and may still be replaced.
+                raise
         chunks.release(db, -conflict_id, chunks_of(replaced).keys() - chunks_of(version.content))
 
 
@@ -57,7 +61,7 @@ def find(db: sqlite3.Connection, conflict: Conflict | int) -> tuple[Conflict, No
     if not 0 < number <= HEAD or not (row := db.execute(query, (number,)).fetchone()):
         raise StoreError(f"there is no conflict {number}; it may have been resolved")
     found, (kind, mode, mtime_ns, content) = _conflict(row), row[6:]
-    return found, Node(0, Kind(kind), mode, mtime_ns, found.size, content, 0)
+    return found, node_from((0, kind, mode, mtime_ns, found.size, content, 0))
 
 
 def forget(db: sqlite3.Connection, conflict_id: int) -> None:
@@ -69,6 +73,14 @@ def forget(db: sqlite3.Connection, conflict_id: int) -> None:
 
 def _conflict(row: Any) -> Conflict:
     number, path, kind, revision, size, other = row[:6]
+    if tuple(map(type, (path, kind, revision, size, other or b""))) != (
+        bytes,
+        str,
+        int,
+        int,
+        bytes,
+    ):
+        raise damaged(f"conflict {number} cannot be read")
     return Conflict(number, _shown(path), kind, revision, size, other and _shown(other))
 
 

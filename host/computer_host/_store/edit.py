@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from computer_protocol.tree import ROOT, Kind, Node, Place
 
+from .._common.errors import damaged
 from .._common.results import ConflictKind
 from .view import Tenure
 
@@ -58,7 +59,7 @@ class Edit:
     def __getitem__(self, node_id: int) -> Node:
         node = self.node(node_id)
         if node is None:
-            raise KeyError(node_id)
+            raise damaged(f"node {node_id} is missing")
         return node
 
     def child(self, parent: int, name: bytes) -> int:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TypeAlias
 
-from .._common.errors import StoreError
+from .._common.errors import StoreError, damaged
 from .view import read_head
 
 _SNAPSHOTS_SHOWN = 10
@@ -68,8 +68,13 @@ def is_number(text: str) -> bool:
 
 
 def of_snapshot(db: sqlite3.Connection, name: str) -> int:
-    query = "SELECT revision FROM snapshots WHERE name = ?"
+    query = (
+        "SELECT revision, EXISTS (SELECT 1 FROM snapshots INDEXED BY snapshots_revision"
+        " WHERE revision = s.revision AND name = s.name) FROM snapshots s WHERE name = ?"
+    )
     if name.isprintable() and (row := db.execute(query, (name,)).fetchone()):
+        if not row[1]:
+            raise damaged(f"the snapshot {name!r} disagrees with its index")
         return int(row[0])
     query = "SELECT name FROM snapshots ORDER BY time_ns DESC LIMIT ?"
     newest = ", ".join(repr(each) for (each,) in db.execute(query, (_SNAPSHOTS_SHOWN,)))

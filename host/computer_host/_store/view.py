@@ -1,20 +1,51 @@
 """Reads the tree as it stood at one revision."""
 
+import contextlib
 import sqlite3
 from typing import Any, Final, NamedTuple, TypeAlias
 
-from computer_protocol.tree import Kind, Node, Place
+from computer_protocol import limits
+from computer_protocol.chunking import hash_of
+from computer_protocol.content import EXTENT_BYTES, pack, size_of
+from computer_protocol.errors import ProtocolError
+from computer_protocol.tree import ROOT, Kind, Node, Place
 
-from .._common.errors import StoreError
+from .._common.errors import damaged
 from .schema import LIVE
 
 # What `Store.read` and `Store.write` give to their work. Code outside the store only passes it on.
 Transaction: TypeAlias = sqlite3.Connection
 
 HEAD: Final = LIVE - 1
-NODE_COLUMNS: Final = "n.id, n.kind, n.mode, n.mtime_ns, n.size, n.content, n.links"
+# Rows have no checksums, but an index repeats a row's key. So where the two differ, one is damaged.
+# This gives NULL for the id of a node whose index leads to another row.
+NODE_COLUMNS: Final = (
+    "(SELECT id FROM nodes WHERE rowid = n.rowid AND +id = n.id AND +died = n.died),"
+    " n.kind, n.mode, n.mtime_ns, n.size, n.content, n.links"
+)
+_IS_SOUND: Final = """EXISTS (SELECT 1 FROM entries INDEXED BY entries_node
+    WHERE node = e.node AND died = e.died AND parent = e.parent AND name = e.name)"""
+# An entry that seems too new for the revision ?2 is passed over only if its index agrees.
+_MAY_BE_BORN: Final = """(+e.born <= ?2 OR NOT EXISTS (SELECT 1 FROM entries INDEXED BY entries_born
+    WHERE born = e.born AND parent = e.parent AND died = e.died AND name = e.name))"""
+# The names in the directory ?1 at the revision ?2, with 0 for the node of a damaged one.
+_ENTRIES: Final = f"""SELECT name, node * (born <= ?2 AND {_IS_SOUND}) node
+    FROM entries e WHERE parent = ?1 AND {_MAY_BE_BORN}"""
+_NEIGHBOURS: Final = f"""SELECT
+    (SELECT {_IS_SOUND} FROM entries e WHERE (parent, died, name) < (?1, {LIVE}, ?2)
+     ORDER BY parent DESC, died DESC, name DESC LIMIT 1),
+    (SELECT {_IS_SOUND} FROM entries e WHERE (parent, died, name) > (?1, {LIVE}, ?3)
+     ORDER BY parent, died, name LIMIT 1)"""
+# The same for the entries that were removed after the revision ?2: all of them, and one each side.
+_PAST_NEIGHBOURS: Final = f"""SELECT
+    (SELECT {_IS_SOUND} FROM entries e WHERE (parent, died) <= (?1, ?2)
+     ORDER BY parent DESC, died DESC, name DESC LIMIT 1),
+    (SELECT min(sound) FROM (SELECT {_IS_SOUND} sound FROM entries e WHERE (parent, died) > (?1, ?2)
+     ORDER BY parent, died, name LIMIT 1 +
+     (SELECT count(*) FROM entries WHERE parent = ?1 AND died > ?2 AND died < {LIVE})))"""
 _VERSION: Final = "(SELECT min(died) FROM nodes WHERE id = e.node AND died > ?2)"
 _KINDS: Final = {kind.value: kind for kind in Kind}
+_NODE_TYPES: Final = (int, int, int, int, int, bytes, int)
 
 
 class Head(NamedTuple):
@@ -36,13 +67,48 @@ class Tenure(NamedTuple):
 def read_head(db: sqlite3.Connection) -> Head:
     query = "SELECT revision, nonce, files, bytes, next_id FROM revisions ORDER BY 1 DESC LIMIT 1"
     if (row := db.execute(query).fetchone()) is None:
-        raise StoreError("the workspace is damaged: it has no revisions")
+        raise damaged("it has no revisions")
+    if tuple(map(type, row)) != (int, bytes, int, int, int):
+        raise damaged("its newest revision cannot be read")
     return Head(*row)
 
 
 def node_from(row: Any) -> Node:
     """The node in a row that starts with NODE_COLUMNS."""
-    return Node(row[0], _KINDS[row[1]], row[2], row[3], row[4], row[5], row[6])
+    node_id, number, mode, mtime_ns, size, content, links = fields = row[:7]
+    kind = _KINDS.get(number)
+    if not kind or tuple(map(type, fields)) != _NODE_TYPES or mode >> 12 or min(size, links) < 0:
+        raise damaged("a node's row is missing or cannot be read")
+    if kind is Kind.FILE:
+        if not _adds_up(content, size):
+            size, content = _unreadable(content, size)
+    elif size != len(content) or bool(content) != (kind is Kind.SYMLINK) or 0 in content:
+        raise damaged(f"node {node_id} has the wrong content for its kind")
+    return Node(node_id, kind, mode, mtime_ns, size, content, links)
+
+
+def _adds_up(content: bytes, size: int) -> bool:
+    if len(content) == EXTENT_BYTES:  # As most files are.
+        return int.from_bytes(content[32:]) == size
+    try:
+        return size_of(content) == size
+    except ProtocolError:
+        return False
+
+
+def _unreadable(content: bytes, size: int) -> tuple[int, bytes]:
+    """Stand-ins for a damaged size and extents, which name a chunk that does not exist.
+
+    So every read of the file fails, on the host or in a sandbox, as it does for a damaged chunk,
+    while the file can still be listed, replaced and removed.
+    """
+    with contextlib.suppress(ProtocolError):
+        size = max(size, size_of(content))  # Or a read could end early, and seem to succeed.
+    size = min(max(size, 1), limits.MAX_FILE_SIZE)
+    whole, rest = divmod(size, limits.MAX_CHUNK)
+    missing = hash_of(content)[::-1]
+    sizes = [limits.MAX_CHUNK] * whole + [rest] * bool(rest)
+    return size, pack((missing, each) for each in sizes)
 
 
 class View:
@@ -56,20 +122,24 @@ class View:
             "ORDER BY died LIMIT 1",
             (node_id, self.revision),
         ).fetchone()
+        if row and type(row[7]) is not int:
+            raise damaged(f"node {node_id} cannot be read")
         return node_from(row) if row and row[7] <= self.revision else None
 
     def child(self, parent: int, name: bytes) -> int:
         """The id of the node with this name, or 0."""
-        query = "SELECT node FROM entries WHERE parent = ?1 AND name = ?2 AND born <= ?3 AND "
-        values = (parent, name, self.revision)
+        query = f"{_ENTRIES} AND name = ?3 AND"
+        values = (parent, self.revision, name)
         row = self.db.execute(f"{query} died = {LIVE}", values).fetchone()
         if row is None and self.revision != HEAD:
-            row = self.db.execute(f"{query} died > ?3 AND +died < {LIVE}", values).fetchone()
-        return row[0] if row else 0
+            row = self.db.execute(f"{query} died > ?2 AND +died < {LIVE}", values).fetchone()
+        self._check_entries(parent, [row] if row else [], None if row else (name, name))
+        return row[1] if row else 0
 
     def children(self, parent: int) -> dict[bytes, int]:
-        query = "SELECT name, node FROM entries WHERE parent = ?1 AND died > ?2 AND +born <= ?2"
-        return dict(self.db.execute(query, (parent, self.revision)))
+        rows = self.db.execute(f"{_ENTRIES} AND died > ?2", (parent, self.revision)).fetchall()
+        self._check_entries(parent, rows, (b"", rows[-1][0] if rows else b""))
+        return dict(rows)
 
     def count_children(self, parent: int, most: int) -> int:
         """Stops counting at `most`, so a huge directory costs no more than that."""
@@ -79,30 +149,34 @@ class View:
 
     def listing(self, parent: int) -> list[tuple[bytes, Node]]:
         """A directory's names with their nodes, sorted by name."""
-        version = LIVE if self.revision == HEAD else _VERSION
-        rows = self.db.execute(
-            f"SELECT {NODE_COLUMNS}, e.name FROM entries e "
-            f"CROSS JOIN nodes n ON n.id = e.node AND n.died = {version} "
-            "WHERE e.parent = ?1 AND e.died > ?2 AND +e.born <= ?2",
-            (parent, self.revision),
-        )
-        return sorted(((row[7], node_from(row)) for row in rows), key=lambda pair: pair[0])
+        return self.page(parent, b"", -1)
 
     def page(self, parent: int, after: bytes, limit: int) -> list[tuple[bytes, Node]]:
         """Part of `listing`: the first `limit` names that sort after `after`."""
-        names = "SELECT name, node FROM entries WHERE parent = ?1 AND name > ?3 AND +born <= ?2"
+        names = f"{_ENTRIES} AND name > ?3 AND"
+        entries, version = f"{names} died = {LIVE}", str(LIVE)
+        if self.revision != HEAD:
+            entries, version = f"{entries} UNION ALL {names} died > ?2 AND +died < {LIVE}", _VERSION
         rows = self.db.execute(
-            f"SELECT {NODE_COLUMNS}, e.name FROM ({names} AND died = {LIVE} UNION ALL "
-            f"{names} AND died > ?2 AND +died < {LIVE} ORDER BY name LIMIT ?4) e "
-            f"CROSS JOIN nodes n ON n.id = e.node AND n.died = {_VERSION} ORDER BY e.name",
+            f"SELECT {NODE_COLUMNS}, e.name FROM ({entries} ORDER BY name LIMIT ?4) e "
+            f"LEFT JOIN nodes n ON n.id = e.node AND n.died = {version}",
             (parent, self.revision, after, limit),
         )
-        return [(row[7], node_from(row)) for row in rows]
+        found = sorted(((row[7], node_from(row)) for row in rows), key=lambda pair: pair[0])
+        self._check_entries(parent, [], (after, found[-1][0] if found else after))
+        return found
 
     def places(self, node_id: int) -> list[Place]:
         """Every (parent, name) that the node has."""
-        query = "SELECT parent, name FROM entries WHERE node = ?1 AND died > ?2 AND +born <= ?2"
-        return self.db.execute(query, (node_id, self.revision)).fetchall()
+        rows = self.db.execute(
+            "SELECT parent, name, EXISTS (SELECT 1 FROM entries WHERE parent = e.parent"
+            " AND died = e.died AND name = e.name AND +node = ?1) FROM entries e"
+            " WHERE node = ?1 AND died > ?2 AND +born <= ?2",
+            (node_id, self.revision),
+        ).fetchall()
+        if not all(row[2] for row in rows) or (not rows and node_id != ROOT and self.node(node_id)):
+            raise damaged(f"the names of node {node_id} cannot be read")
+        return [row[:2] for row in rows]
 
     def last_node(self, node_id: int) -> Node | None:
         """The newest kept version of a node, even a removed one."""
@@ -120,3 +194,19 @@ class View:
         """The directory that this one was merged into, or 0."""
         row = self.db.execute("SELECT target FROM aliases WHERE id = ?", (node_id,)).fetchone()
         return row[0] if row else 0
+
+    def _check_entries(
+        self, parent: int, rows: list[Any], span: tuple[bytes, bytes] | None
+    ) -> None:
+        """`span` is the first and last name that a search covered.
+
+        A row whose key is damaged sorts elsewhere, so a search passes it by or ends at it, and
+        names would seem not to exist. It is then the row just before or after the span.
+        """
+        sound = [node or 0 for _, node in rows]
+        if span:
+            sound += self.db.execute(_NEIGHBOURS, (parent, *span)).fetchone()
+            if self.revision != HEAD:
+                sound += self.db.execute(_PAST_NEIGHBOURS, (parent, self.revision)).fetchone()
+        if 0 in sound:
+            raise damaged(f"the names in directory {parent} cannot be read")
