@@ -55,6 +55,7 @@ class Ledger:
         lease = leases.of_replica(db, self._incarnation)
         seen = nonce_of(db, welcome.revision)
         continuous = bool(lease and lease.floor <= welcome.revision and seen == welcome.nonce)
+        continuous = continuous and not self._is_overrun(db)
         head = read_head(db) if continuous or not welcome.nonce else _mark_fresh_start(db)
         if not continuous:
             leases.grant_replica(db, self._incarnation, head.revision, self._lifetime)
@@ -86,6 +87,20 @@ class Ledger:
         )
 
     def store(self, db: Transaction, commit: Commit, proposed: Proposed, cause: Cause) -> Ack:
+        try:
+            return self._store(db, commit, proposed, cause)
+        except ProtocolError as error:
+            # An honest replica may name what the bound on history took from under its lease.
+            # It then reconnects and starts afresh, which keeps its unsaved files.
+            if self._is_overrun(db):
+                raise SupersededError(f"history was collected to keep its bound: {error}") from None
+            raise
+
+    def _is_overrun(self, db: Transaction) -> bool:
+        lease = leases.of_replica(db, self._incarnation)
+        return lease is not None and leases.is_overrun(db, lease.floor)
+
+    def _store(self, db: Transaction, commit: Commit, proposed: Proposed, cause: Cause) -> Ack:
         lease = self.lease(db)
         if commit.sequence <= lease.sequence:
             raise ProtocolError(f"commit {commit.sequence} comes after commit {lease.sequence}")
