@@ -14,6 +14,7 @@ from computer_protocol.tree import Kind, Node
 from .._files import paths
 from .._files.generated import Generated
 from .._store import chunks
+from .._store.changed import check_changes
 from .._store.diff import Version, deltas, is_within
 from .._store.store import Store
 from .._store.view import View
@@ -34,6 +35,7 @@ async def render(
     left_out: list[bytes] | None,
 ) -> bytes:
     """The caller keeps both revisions readable. Generated files go to `left_out`, if given."""
+    await store.read(lambda db: check_changes(db, before, after))
     pairs = await store.read(lambda db: _pairs(db, before, after, under, brief, left_out))
     for version in (each for pair in pairs if _is_edited(pair) for each in pair if each):
         if version.node.size > LARGEST_FILE and not brief:

@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from computer_protocol.tree import ROOT, Kind, Node, Place
 
+from .._common.errors import damaged
 from .._common.results import FileKind
 from .._common.root import ROOT_PATH
 from .changed import Changed
@@ -70,7 +71,8 @@ class Side:
 
     def node(self, node_id: int) -> Node:
         node = self.nodes.get(node_id) or self.view.node(node_id)
-        assert node
+        if node is None:
+            raise damaged(f"node {node_id} is missing")
         return node
 
     def path(self, place: Place) -> bytes:
