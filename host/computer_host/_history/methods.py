@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import sqlite3
 import threading
 from abc import ABC, abstractmethod
 from functools import partial
@@ -110,7 +109,7 @@ class History(ABC):
         store = await self._store_for(since.revision if isinstance(since, Step) else to)
         left_out: list[bytes] = []
 
-        def read(db: sqlite3.Connection) -> list[Change]:
+        def read(db: Transaction) -> list[Change]:
             if not (spans := _spans(db, since, to)):
                 return []
             views = View(db, spans[0][0]), View(db, spans[-1][1])
@@ -158,7 +157,7 @@ class History(ABC):
         subject = "" if path is None else f"{os.fsdecode(path)} from "
         cause = Cause("restore", f"restore {subject}{to.name if isinstance(to, Snapshot) else to}")
 
-        def transaction(db: sqlite3.Connection) -> int:
+        def transaction(db: Transaction) -> int:
             revision = resolve(db, to)
             return store.apply(db, lambda edit: restore(db, edit, revision, path), cause)[1]
 
@@ -201,7 +200,7 @@ class History(ABC):
     async def read_conflict(self, conflict: Conflict | int) -> bytes:
         """The bytes that lost, or the target of the link that did. Takes a conflict or its id."""
 
-        def read(db: sqlite3.Connection) -> bytes:
+        def read(db: Transaction) -> bytes:
             found, lost = conflicts.find(db, conflict)
             if lost.kind is Kind.DIRECTORY:
                 where = found.other_path if found.kind == "directory" else found.path
@@ -220,7 +219,7 @@ class History(ABC):
             raise ValueError(f'keep must be "current" or "other", not {keep!r}')
         store = await self._store_for(None)
 
-        def transaction(db: sqlite3.Connection) -> int:
+        def transaction(db: Transaction) -> int:
             found, lost = conflicts.find(db, conflict)
             if isinstance(conflict, Conflict) and conflict.revision != found.revision:
                 raise StoreError(

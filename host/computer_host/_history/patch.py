@@ -2,7 +2,6 @@
 
 import asyncio
 import errno
-import sqlite3
 from collections.abc import Iterator
 from functools import partial
 from typing import TypeAlias
@@ -17,7 +16,7 @@ from .._store import chunks
 from .._store.changed import check_changes
 from .._store.diff import Version, deltas, is_within
 from .._store.store import Store
-from .._store.view import View
+from .._store.view import Transaction, View
 from . import unified
 
 LARGEST_FILE = 256 * MIB
@@ -53,7 +52,7 @@ async def render(
 
 
 def _pairs(
-    db: sqlite3.Connection,
+    db: Transaction,
     before: int,
     after: int,
     under: bytes,
@@ -145,9 +144,7 @@ def _mode(node: Node) -> int:
     return 0o100755 if node.mode & 0o100 else 0o100644
 
 
-def _blobs(
-    pair: Pair, top: bytes, largest: int, db: sqlite3.Connection
-) -> list[unified.Blob | None]:
+def _blobs(pair: Pair, top: bytes, largest: int, db: Transaction) -> list[unified.Blob | None]:
     def data(node: Node) -> bytes | None:
         if node.size > largest:
             return None

@@ -4,7 +4,6 @@ A node comes back under its old id where that is free, so replicas see ordinary 
 """
 
 import errno
-import sqlite3
 
 from computer_protocol.tree import ROOT, Kind, Node, Place
 
@@ -13,10 +12,10 @@ from .._files.operations import remove_tree, touch
 from .._files.paths import PathArg
 from .._store.diff import Side, differs
 from .._store.edit import Edit
-from .._store.view import read_head
+from .._store.view import Transaction, read_head
 
 
-def restore(db: sqlite3.Connection, edit: Edit, revision: int, path: PathArg | None) -> None:
+def restore(db: Transaction, edit: Edit, revision: int, path: PathArg | None) -> None:
     head = read_head(db).revision
     old, now = Side(db, revision, head), Side(db, head, revision)
     if path is not None and (found := paths.resolve(old.view, path, follow=False)).names:

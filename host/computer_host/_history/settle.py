@@ -50,7 +50,7 @@ def _make_move(edit: Edit, path: str, destination: str) -> None:
         between = target.directories[target.directories.index(node.id) + 1 :]
         if not between:
             raise paths.fail(errno.EINVAL, path, "A directory cannot be moved into itself")
-        winner = max(between, key=lambda each: edit.base.tenures(each)[-1].born)
+        winner = max(between, key=lambda each: edit.base.entry_versions(each)[-1].born)
         place = _way_out(edit, winner, source.place[0], node.id)
         if place is None:
             raise paths.fail(
@@ -62,7 +62,7 @@ def _make_move(edit: Edit, path: str, destination: str) -> None:
 
 def _way_out(edit: Edit, directory: int, fallback: int, enclosing: int) -> Place | None:
     """A free place outside `enclosing`: the one that the directory came from, if it can be."""
-    *earlier, (_, own_name) = [tenure.place for tenure in edit.base.tenures(directory)]
+    *earlier, (_, own_name) = [version.place for version in edit.base.entry_versions(directory)]
     for parent, name in [*earlier[-1:], (fallback, own_name)]:
         above = [parent, *(each for each, _ in edit.ancestry(parent))]
         if edit.node(parent) and enclosing not in above and not edit.child(parent, name):

@@ -11,7 +11,7 @@ from .._common.results import Conflict, ConflictKind
 from .._merge.inputs import Descendant, Touched
 from .._merge.trees import Overlap, Reason, merge
 from .._store import conflicts, steps
-from .._store.edit import Edit, Loss
+from .._store.edit import Edit, PendingConflict
 from .._store.publish import Cause
 from .._store.revisions import Ref
 from .._store.steps import Step
@@ -62,8 +62,8 @@ def undo(store: Store, which: Step | Ref | None, db: Transaction) -> Undo:
             theirs = Descendant(Edit(View(db, before)), partial(touched_between, db, before, after))
             found = merge(Edit(View(db, after)), ours, theirs, edit, contents, time.time_ns())
             overlaps.update((each.path, each) for each in found)
-        edit.losses = [
-            Loss(_KINDS[each.reason], each.node, each.path, each.target)
+        edit.conflicts = [
+            PendingConflict(_KINDS[each.reason], each.node, each.path, each.target)
             for each in overlaps.values()
             if not _is_cached(edit, each.path)
         ]

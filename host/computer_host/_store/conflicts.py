@@ -13,22 +13,34 @@ from .._common.errors import StoreError, damaged
 from .._common.results import Conflict
 from .._common.root import ROOT_PATH
 from . import chunks
-from .edit import Loss
+from .edit import PendingConflict
 from .view import HEAD, node_from
 
 _COLUMNS = "id, path, kind, revision, size, other_path"
 
 
 def record(
-    db: sqlite3.Connection, revision: int, loss: Loss, supplied: Mapping[bytes, Chunk]
+    db: sqlite3.Connection,
+    revision: int,
+    conflict: PendingConflict,
+    supplied: Mapping[bytes, Chunk],
 ) -> None:
-    version = loss.version
-    row = db.execute("SELECT id, content FROM conflicts WHERE token = ?", (loss.token,)).fetchone()
+    version = conflict.version
+    row = db.execute(
+        "SELECT id, content FROM conflicts WHERE token = ?", (conflict.token,)
+    ).fetchone()
     conflict_id, replaced = row or (None, b"")
     conflict_id = db.execute(
         "INSERT OR REPLACE INTO conflicts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (
-            *(conflict_id, revision, loss.kind, loss.path, loss.other_path, loss.token),
+            *(
+                conflict_id,
+                revision,
+                conflict.kind,
+                conflict.path,
+                conflict.other_path,
+                conflict.token,
+            ),
             *(int(version.kind), version.mode, version.mtime_ns, version.size, version.content),
         ),
     ).lastrowid
@@ -37,7 +49,9 @@ def record(
         try:
             chunks.use(db, [(-conflict_id, replaced, version.content)], supplied)
         except chunks.MissingChunkError:
-            if loss.token:  # Any other was stored before: it is damaged, and may still be replaced.
+            if (
+                conflict.token
+            ):  # Any other was stored before: it is damaged, and may still be replaced.
                 raise
         chunks.release(db, -conflict_id, chunks_of(replaced).keys() - chunks_of(version.content))
 

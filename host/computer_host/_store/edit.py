@@ -14,7 +14,7 @@ from computer_protocol.tree import ROOT, Kind, Node, Place
 
 from .._common.errors import damaged
 from .._common.results import ConflictKind
-from .view import Tenure
+from .view import EntryVersion
 
 
 class Base(Protocol):
@@ -23,13 +23,13 @@ class Base(Protocol):
     def children(self, parent: int) -> dict[bytes, int]: ...
     def places(self, node_id: int) -> list[Place]: ...
     def last_node(self, node_id: int) -> Node | None: ...
-    def tenures(self, node_id: int) -> list[Tenure]: ...
+    def entry_versions(self, node_id: int) -> list[EntryVersion]: ...
     def alias(self, node_id: int) -> int: ...
 
 
 @dataclass(frozen=True)
-class Loss:
-    """A version to keep as a conflict. A later loss with the same token replaces it."""
+class PendingConflict:
+    """A version to keep as a conflict. A later conflict with the same token replaces it."""
 
     kind: ConflictKind
     version: Node
@@ -42,7 +42,7 @@ class Edit:
     def __init__(self, base: Base, next_id: int = 0) -> None:
         self.base = base
         self.next_id = next_id
-        self.losses: list[Loss] = []
+        self.conflicts: list[PendingConflict] = []
         self.aliases: dict[int, int] = {}
         self._nodes: dict[int, Node | None] = {}
         self._entries: dict[int, dict[bytes, int]] = {}
@@ -83,8 +83,8 @@ class Edit:
     def last_node(self, node_id: int) -> Node | None:
         return self.node(node_id) or self.base.last_node(node_id)
 
-    def tenures(self, node_id: int) -> list[Tenure]:
-        return self.base.tenures(node_id)
+    def entry_versions(self, node_id: int) -> list[EntryVersion]:
+        return self.base.entry_versions(node_id)
 
     def alias(self, node_id: int) -> int:
         return self.aliases.get(node_id) or self.base.alias(node_id)

@@ -37,13 +37,13 @@ def publish(
     head = read_head(db)
     nodes = list(edit.changed_nodes())
     entries = list(edit.changed_entries())
-    if not (nodes or entries or edit.losses or edit.aliases):
+    if not (nodes or entries or edit.conflicts or edit.aliases):
         return head
     revision = head.revision + 1
     _write_nodes(db, revision, nodes, supplied)
     _write_entries(db, revision, entries)
-    for loss in edit.losses:
-        conflicts.record(db, revision, loss, supplied)
+    for conflict in edit.conflicts:
+        conflicts.record(db, revision, conflict, supplied)
     db.executemany(
         "INSERT OR REPLACE INTO aliases VALUES (?, ?, ?)",
         ((loser, winner, revision) for loser, winner in edit.aliases.items()),

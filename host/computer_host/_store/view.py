@@ -56,7 +56,7 @@ class Head(NamedTuple):
     next_id: int
 
 
-class Tenure(NamedTuple):
+class EntryVersion(NamedTuple):
     """A span of revisions in which a node had one name. `died` is LIVE if it still has."""
 
     place: Place
@@ -184,11 +184,11 @@ class View:
         row = self.db.execute(query, (node_id,)).fetchone()
         return node_from(row) if row else None
 
-    def tenures(self, node_id: int) -> list[Tenure]:
+    def entry_versions(self, node_id: int) -> list[EntryVersion]:
         """Every kept name of a node, in the order in which they ended."""
         query = "SELECT parent, name, born, died FROM entries WHERE node = ? ORDER BY died"
         rows = self.db.execute(query, (node_id,))
-        return [Tenure((parent, name), born, died) for parent, name, born, died in rows]
+        return [EntryVersion((parent, name), born, died) for parent, name, born, died in rows]
 
     def alias(self, node_id: int) -> int:
         """The directory that this one was merged into, or 0."""

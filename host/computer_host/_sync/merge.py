@@ -31,7 +31,7 @@ from computer_protocol.tree import (
 )
 
 from .._common.results import ConflictKind
-from .._store.edit import Edit, Loss
+from .._store.edit import Edit, PendingConflict
 
 
 def merge(
@@ -183,7 +183,9 @@ class _Merger:
         for lost in self.lost:
             path = self._path(lost.place or self._whereabouts(lost.version.id))
             other_path = self._path(lost.other_place) if lost.other_place else None
-            self.edit.losses.append(Loss(lost.kind, lost.version, path, other_path, lost.token))
+            self.edit.conflicts.append(
+                PendingConflict(lost.kind, lost.version, path, other_path, lost.token)
+            )
 
     def _drop(self, node: Node) -> None:
         edit = self.edit
@@ -288,13 +290,13 @@ class _Merger:
 
     def _successor(self, node_id: int, place: Place) -> Place | None:
         """Where the moves that took a node from `place` have left it."""
-        tenures = self.edit.base.tenures(node_id)
-        moves = set([each.died for each in tenures if each.place == place][-1:])
-        for tenure in tenures:  # A name that began as another ended carries it on.
-            if tenure.born in moves:
-                if self.edit.child(*tenure.place) == node_id:
-                    return tenure.place
-                moves.add(tenure.died)
+        versions = self.edit.base.entry_versions(node_id)
+        moves = set([each.died for each in versions if each.place == place][-1:])
+        for version in versions:  # A name that began as another ended carries it on.
+            if version.born in moves:
+                if self.edit.child(*version.place) == node_id:
+                    return version.place
+                moves.add(version.died)
         return None
 
     def _whereabouts(self, node_id: int) -> Place:
@@ -303,8 +305,8 @@ class _Merger:
             return places[0]
         if node_id in self.left:
             return self.left[node_id]
-        tenures = self.edit.base.tenures(node_id)
-        return tenures[-1].place if tenures else (ROOT, b"recovered-%d" % node_id)
+        versions = self.edit.base.entry_versions(node_id)
+        return versions[-1].place if versions else (ROOT, b"recovered-%d" % node_id)
 
     def _path(self, place: Place) -> bytes:
         names = [place[1]]
