@@ -20,27 +20,15 @@ _COLUMNS = "id, path, kind, revision, size, other_path"
 
 
 def record(
-    db: sqlite3.Connection,
-    revision: int,
-    conflict: PendingConflict,
-    supplied: Mapping[bytes, Chunk],
+    db: sqlite3.Connection, revision: int, lost: PendingConflict, supplied: Mapping[bytes, Chunk]
 ) -> None:
-    version = conflict.version
-    row = db.execute(
-        "SELECT id, content FROM conflicts WHERE token = ?", (conflict.token,)
-    ).fetchone()
+    version = lost.version
+    row = db.execute("SELECT id, content FROM conflicts WHERE token = ?", (lost.token,)).fetchone()
     conflict_id, replaced = row or (None, b"")
     conflict_id = db.execute(
         "INSERT OR REPLACE INTO conflicts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (
-            *(
-                conflict_id,
-                revision,
-                conflict.kind,
-                conflict.path,
-                conflict.other_path,
-                conflict.token,
-            ),
+            *(conflict_id, revision, lost.kind, lost.path, lost.other_path, lost.token),
             *(int(version.kind), version.mode, version.mtime_ns, version.size, version.content),
         ),
     ).lastrowid
@@ -49,9 +37,9 @@ def record(
         try:
             chunks.use(db, [(-conflict_id, replaced, version.content)], supplied)
         except chunks.MissingChunkError:
-            if (
-                conflict.token
-            ):  # Any other was stored before: it is damaged, and may still be replaced.
+            # Only a version with a token is new here. Any other is a stored file that is damaged,
+            # which must not stop the commit that replaces it.
+            if lost.token is not None:
                 raise
         chunks.release(db, -conflict_id, chunks_of(replaced).keys() - chunks_of(version.content))
 

@@ -58,7 +58,7 @@ def mark(db: sqlite3.Connection, bound: int) -> Excess | None:
     # One spacing may lie between two marks, and another may be written before the next call.
     excess = Excess(newest_behind(bound - 2 * spacing), newest_behind(bound + _EXTRA_FOR_LEASES))
     # Marks for one revision serve alike, and the first of them is reached soonest.
-    readings = dict(reversed([each for each in marks[:-1] if each[0] >= excess.leased]))
+    readings = {revision: at for revision, at in reversed(marks[:-1]) if revision >= excess.leased}
     kept = [*sorted(readings.items()), *marks[-1:], (head.revision, reading)]
     meta.put(db, "marks", json.dumps(kept))
     # A tree that only grows has had much written, and still has next to no history.
