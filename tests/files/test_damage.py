@@ -46,7 +46,8 @@ async def build(path):
             " kind, mode, mtime_ns, size, content FROM nodes WHERE size = 150000"
         )
         db.execute(
-            "INSERT INTO uses SELECT chunk, -1, 1 FROM uses JOIN nodes ON id = owner AND size = 150000"
+            "INSERT INTO uses SELECT chunk, -1, 1 FROM uses"
+            " JOIN nodes ON id = owner AND size = 150000"
         )
     return path
 

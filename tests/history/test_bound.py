@@ -8,7 +8,6 @@ import pytest
 from computer_host import Workspace
 from computer_host._store import growth
 from computer_host.backends import SandboxBackend
-from tests import internals
 from tests.history.trees import sql
 from tests.support import run
 

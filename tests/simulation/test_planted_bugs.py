@@ -98,7 +98,7 @@ BUGS = {
     ),
     "collection ignores leases": (
         (Pass, "_next_gap"),
-        ("self.head if floor is None else min(floor, self.head)", "self.head"),
+        ("leases.lowest_floor(db, self.head)", "self.head"),
         "unreadable",
     ),
 }

@@ -87,9 +87,9 @@ class Pass:
         cutoff = self._started_ns - self.keep * 1e9
         rows = db.execute(
             "SELECT revision, time_ns, EXISTS (SELECT 1 FROM snapshots WHERE revision = r.revision)"
-            " OR revision IN (SELECT floor FROM leases)"
+            " OR revision IN (SELECT floor FROM leases WHERE floor < ?)"
             " FROM revisions r WHERE revision > ? AND revision <= ? ORDER BY revision",
-            (self._reached, horizon),
+            (self.leased, self._reached, horizon),
         )
         run: list[int] = []
         # A revision's age counts from when it was replaced, so the latest step can be undone
