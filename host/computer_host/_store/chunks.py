@@ -20,6 +20,11 @@ from .schema import LIVE
 GARBAGE: Final = 0
 # A version's extents, in SQL. Only a file has any.
 FILE_CONTENT: Final = f"CASE kind WHEN {int(Kind.FILE)} THEN content ELSE x'' END"
+_WELL_FORMED: Final = (
+    "typeof(size) = 'integer' AND typeof(data) = 'blob'"
+    f" AND size BETWEEN max(length(data), 1) AND {limits.MAX_CHUNK}"
+)
+_GET: Final = f"SELECT size, data FROM chunks WHERE hash = ? AND {_WELL_FORMED}"
 _PIN: Final = "INSERT OR REPLACE INTO pins SELECT id, ? FROM chunks WHERE hash = ?"
 
 
@@ -39,15 +44,15 @@ def put(db: sqlite3.Connection, chunks: Iterable[Chunk]) -> None:
 
 
 def get(db: sqlite3.Connection, chunk_hash: bytes) -> Chunk | None:
-    return next(get_many(db, [chunk_hash]), None)
+    row = db.execute(_GET, (chunk_hash,)).fetchone()
+    return Chunk(chunk_hash, *row) if row else None
 
 
 def get_many(db: sqlite3.Connection, hashes: Iterable[bytes]) -> Iterator[Chunk]:
     """Those that are stored, in the order given. Their bytes are not checked, but can be sent."""
     query = (
         "SELECT column1, size, data FROM (VALUES {rows}) CROSS JOIN chunks ON hash = column1"
-        " WHERE typeof(size) = 'integer' AND typeof(data) = 'blob'"
-        f" AND size BETWEEN max(length(data), 1) AND {limits.MAX_CHUNK}"
+        f" WHERE {_WELL_FORMED}"
     )
     for cursor in bulk.execute(db, query, zip(hashes)):
         yield from starmap(Chunk, cursor)

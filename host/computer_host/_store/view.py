@@ -10,7 +10,7 @@ from computer_protocol.content import EXTENT_BYTES, pack, size_of
 from computer_protocol.errors import ProtocolError
 from computer_protocol.tree import ROOT, Kind, Node, Place
 
-from .._common.errors import damaged
+from .._common.errors import StoreError, damaged
 from .schema import LIVE
 
 # What `Store.read` and `Store.write` give to their work. Code outside the store only passes it on.
@@ -31,6 +31,11 @@ _MAY_BE_BORN: Final = """(+e.born <= ?2 OR NOT EXISTS (SELECT 1 FROM entries IND
 # The names in the directory ?1 at the revision ?2, with 0 for the node of a damaged one.
 _ENTRIES: Final = f"""SELECT name, node * (born <= ?2 AND {_IS_SOUND}) node
     FROM entries e WHERE parent = ?1 AND {_MAY_BE_BORN}"""
+_LIVE_CHILD: Final = f"{_ENTRIES} AND name = ?3 AND died = {LIVE}"
+_PAST_CHILD: Final = f"{_ENTRIES} AND name = ?3 AND died > ?2 AND +died < {LIVE}"
+_NODE: Final = (
+    f"SELECT {NODE_COLUMNS}, n.born FROM nodes n WHERE id = ? AND died > ? ORDER BY died LIMIT 1"
+)
 _NEIGHBOURS: Final = f"""SELECT
     (SELECT {_IS_SOUND} FROM entries e WHERE (parent, died, name) < (?1, {LIVE}, ?2)
      ORDER BY parent DESC, died DESC, name DESC LIMIT 1),
@@ -45,7 +50,6 @@ _PAST_NEIGHBOURS: Final = f"""SELECT
      (SELECT count(*) FROM entries WHERE parent = ?1 AND died > ?2 AND died < {LIVE})))"""
 _VERSION: Final = "(SELECT min(died) FROM nodes WHERE id = e.node AND died > ?2)"
 _KINDS: Final = {kind.value: kind for kind in Kind}
-_NODE_TYPES: Final = (int, int, int, int, int, bytes, int)
 
 
 class Head(NamedTuple):
@@ -75,9 +79,14 @@ def read_head(db: sqlite3.Connection) -> Head:
 
 def node_from(row: Any) -> Node:
     """The node in a row that starts with NODE_COLUMNS."""
-    node_id, number, mode, mtime_ns, size, content, links = fields = row[:7]
-    kind = _KINDS.get(number)
-    if not kind or tuple(map(type, fields)) != _NODE_TYPES or mode >> 12 or min(size, links) < 0:
+    node_id, number, mode, mtime_ns, size, content, links = row[:7]
+    try:  # Damage can change a value's type, and these operators take only whole numbers.
+        kind = _KINDS[number]
+        in_range = (node_id | size | links) >= 0 and not mode >> 12
+        sound = in_range and type(content) is bytes and type(mtime_ns) is int
+    except (KeyError, TypeError):
+        sound = False
+    if not sound:
         raise damaged("a node's row is missing or cannot be read")
     if kind is Kind.FILE:
         if not _adds_up(content, size):
@@ -117,28 +126,28 @@ class View:
         self.revision = revision
 
     def node(self, node_id: int) -> Node | None:
-        row = self.db.execute(
-            f"SELECT {NODE_COLUMNS}, n.born FROM nodes n WHERE id = ? AND died > ? "
-            "ORDER BY died LIMIT 1",
-            (node_id, self.revision),
-        ).fetchone()
+        row = self.db.execute(_NODE, (node_id, self.revision)).fetchone()
         if row and type(row[7]) is not int:
             raise damaged(f"node {node_id} cannot be read")
         return node_from(row) if row and row[7] <= self.revision else None
 
     def child(self, parent: int, name: bytes) -> int:
         """The id of the node with this name, or 0."""
-        query = f"{_ENTRIES} AND name = ?3 AND"
         values = (parent, self.revision, name)
-        row = self.db.execute(f"{query} died = {LIVE}", values).fetchone()
+        row = self.db.execute(_LIVE_CHILD, values).fetchone()
         if row is None and self.revision != HEAD:
-            row = self.db.execute(f"{query} died > ?2 AND +died < {LIVE}", values).fetchone()
-        self._check_entries(parent, [row] if row else [], None if row else (name, name))
+            row = self.db.execute(_PAST_CHILD, values).fetchone()
+        if row is None:
+            self._check_neighbours(parent, name, name)
+        elif not row[1]:
+            raise _damaged_directory(parent)
         return row[1] if row else 0
 
     def children(self, parent: int) -> dict[bytes, int]:
         rows = self.db.execute(f"{_ENTRIES} AND died > ?2", (parent, self.revision)).fetchall()
-        self._check_entries(parent, rows, (b"", rows[-1][0] if rows else b""))
+        if not all(node for _, node in rows):
+            raise _damaged_directory(parent)
+        self._check_neighbours(parent, b"", rows[-1][0] if rows else b"")
         return dict(rows)
 
     def count_children(self, parent: int, most: int) -> int:
@@ -163,7 +172,7 @@ class View:
             (parent, self.revision, after, limit),
         )
         found = sorted(((row[7], node_from(row)) for row in rows), key=lambda pair: pair[0])
-        self._check_entries(parent, [], (after, found[-1][0] if found else after))
+        self._check_neighbours(parent, after, found[-1][0] if found else after)
         return found
 
     def places(self, node_id: int) -> list[Place]:
@@ -195,18 +204,18 @@ class View:
         row = self.db.execute("SELECT target FROM aliases WHERE id = ?", (node_id,)).fetchone()
         return row[0] if row else 0
 
-    def _check_entries(
-        self, parent: int, rows: list[Any], span: tuple[bytes, bytes] | None
-    ) -> None:
-        """`span` is the first and last name that a search covered.
+    def _check_neighbours(self, parent: int, first: bytes, last: bytes) -> None:
+        """Call after a search of the names from `first` to `last`.
 
         A row whose key is damaged sorts elsewhere, so a search passes it by or ends at it, and
-        names would seem not to exist. It is then the row just before or after the span.
+        names would seem not to exist. It is then the row just before or after those searched.
         """
-        sound = [node or 0 for _, node in rows]
-        if span:
-            sound += self.db.execute(_NEIGHBOURS, (parent, *span)).fetchone()
-            if self.revision != HEAD:
-                sound += self.db.execute(_PAST_NEIGHBOURS, (parent, self.revision)).fetchone()
+        sound = self.db.execute(_NEIGHBOURS, (parent, first, last)).fetchone()
+        if self.revision != HEAD:
+            sound += self.db.execute(_PAST_NEIGHBOURS, (parent, self.revision)).fetchone()
         if 0 in sound:
-            raise damaged(f"the names in directory {parent} cannot be read")
+            raise _damaged_directory(parent)
+
+
+def _damaged_directory(directory: int) -> StoreError:
+    return damaged(f"the names in directory {directory} cannot be read")
