@@ -29,16 +29,31 @@ def _blank() -> pyfuse3.EntryAttributes:
 
 ABSENT = _blank()
 # pyfuse3 copies a reply before anything else runs, so one object serves for all of them.
-_reply = _blank()
+_reply, _unlisted_reply = _blank(), _blank()
+
+
+def expired_entry(node: Inode | None) -> pyfuse3.EntryAttributes:
+    """An answer to a lookup that the kernel may use only once."""
+    entry = attributes_of(node, _blank()) if node else _blank()
+    entry.entry_timeout = 0
+    return entry
 
 
 def keep_attributes(node: Inode) -> None:
     """For later listings, which are most of `git status`. Every change gives a new `ctime_ns`."""
-    node.kept, node.kept_at = attributes_of(node, _blank()), node.ctime_ns
+    node.kept = attributes_of(node, _blank())
+    node.kept_at = node.ctime_ns if node.kept.attr_timeout else None
 
 
 def attributes_of(node: Inode, reply: pyfuse3.EntryAttributes = _reply) -> pyfuse3.EntryAttributes:
     kind = node.kind
+    if kind is DIRECTORY:
+        # The host tells us nothing about a directory that we have not listed. With its attributes
+        # expired, nobody can watch it without a `getattr`, which is our chance to list it.
+        node.watchable = node.loaded
+        if not node.loaded:
+            reply = _unlisted_reply if reply is _reply else reply
+            reply.attr_timeout = 0
     reply.st_ino = node.ino
     reply.st_mode = (node.special or _TYPES[kind]) | node.mode
     reply.st_nlink = node.links

@@ -6,15 +6,16 @@ content the node gets a new number, and the old one goes on showing the old vers
 
 import os
 import time
+from enum import Enum, auto
 from itertools import count
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from computer_protocol import tree as wire
 from computer_protocol.content import Layout
 from computer_protocol.tree import CONTENT, MTIME, Kind
 
 from ..replica.draft import Draft, Span
-from ..replica.tree import Node, Tree
+from ..replica.tree import DIRECTORY, Node, Tree
 
 if TYPE_CHECKING:
     from pyfuse3 import EntryAttributes
@@ -29,7 +30,7 @@ class Inode(Node):
     __slots__ = (
         *("ino", "lookups", "opens", "seen", "paged", "layout", "writes_clear_setid"),
         *("uid", "gid", "atime_ns", "ctime_ns", "special", "rdev", "xattrs"),
-        *("kept", "kept_at"),
+        *("kept", "kept_at", "watchable"),
     )
     draft: Draft | None
     kept: "EntryAttributes"
@@ -38,6 +39,7 @@ class Inode(Node):
         Node.__init__(self, state)
         self.ino = self.lookups = self.opens = self.special = self.rdev = 0
         self.seen = False  # Whether the kernel may have cached a name, or its absence, in here.
+        self.watchable = False  # Whether inotify may be watching this directory.
         self.paged = False  # Whether it has had a chance to cache the content.
         self.writes_clear_setid = False
         self.layout: tuple[bytes, Layout] | None = None
@@ -63,6 +65,37 @@ class Inode(Node):
         return self.layout[1]
 
 
+Place: TypeAlias = tuple[Inode, bytes]
+
+
+class Verb(Enum):
+    ARRIVED = auto()
+    MOVED = auto()
+    LEFT = auto()
+    TOUCHED = auto()
+
+
+class Notice(NamedTuple):
+    """A change by the host that a watcher may want to hear of.
+
+    `kind` and `number` are of what was there before, or of what moved. The number is 0 if the
+    kernel did not know it, and so nobody was watching it.
+    """
+
+    verb: Verb
+    place: Place
+    kind: Kind
+    number: int
+    source: Place | None = None
+
+
+def stand_in(kind: Kind) -> Inode:
+    """A node that is in no tree. Like any removed directory, such a one accepts no names."""
+    node = Inode(wire.Node(0, DIRECTORY if kind is DIRECTORY else Kind.FILE, 0o755, 0, 0, b"", 0))
+    node.loaded = kind is DIRECTORY
+    return node
+
+
 class Inodes:
     """The replica's surface. It only notes what is stale: the projection tells the kernel."""
 
@@ -70,6 +103,7 @@ class Inodes:
         self.by_number = {ROOT_INODE: tree.root}
         self.stale_entries: list[tuple[int, bytes]] = []
         self.stale_inodes: list[int] = []
+        self.notices: dict[Notice, None] = {}  # In order, and each once.
         self._tree = tree
         self._numbers = count(ROOT_INODE + 1)
         tree.root.ino, tree.root.lookups = ROOT_INODE, 1
@@ -87,8 +121,17 @@ class Inodes:
         if node.lookups > 0 or node.ino == ROOT_INODE:
             return False
         del self.by_number[node.ino]
-        node.seen, node.paged, node.layout = False, False, None
+        node.seen, node.paged, node.watchable, node.layout = False, False, False, None
         return True
+
+    def renumber_removed(self, directory: Inode) -> None:
+        """After an rmdir the kernel holds a number dead for good, but a restore may need it."""
+        if directory.lookups:
+            dead = self.by_number[directory.ino] = stand_in(DIRECTORY)
+            dead.ino, dead.lookups = directory.ino, directory.lookups
+            for place in directory.places:
+                self._stale_name(*place)
+            directory.ino = directory.lookups = 0
 
     def put(
         self, parent: Inode, name: bytes, node: Inode, source: tuple[Inode, bytes] | None
@@ -96,16 +139,29 @@ class Inodes:
         self._stale_name(parent, name)
         if source:
             self._stale_name(*source)
+        holder = parent.children.get(name)
+        if holder and (source or DIRECTORY in (holder.kind, node.kind)):
+            self._note(Verb.LEFT, (parent, name), holder)
+            holder = None
+        if source:
+            self._note(Verb.MOVED, (parent, name), node, source)
+        else:
+            self._note(Verb.ARRIVED, (parent, name), holder)
         if node.draft and not node.links:  # It was written to after its last name here went.
             self._tree.mark(node, CONTENT | MTIME)
         return True
 
     def clear(self, parent: Inode, name: bytes, gone: bool) -> bool:
         self._stale_name(parent, name)
+        self._note(Verb.LEFT, (parent, name), parent.children[name])
         return True
 
     def update(self, node: Inode, state: wire.Node) -> bool:
-        if state.content != node.content and node.kind is Kind.FILE:
+        replaced = state.content != node.content and node.kind is Kind.FILE
+        if replaced or (state.mode, state.mtime_ns) != (node.mode, node.mtime_ns):
+            for place in node.places:
+                self._note(Verb.ARRIVED if replaced else Verb.TOUCHED, place, node)
+        if replaced:
             if node.lookups:
                 self._retire(node)
             node.ino, node.draft, node.paged = 0, None, False
@@ -122,6 +178,15 @@ class Inodes:
 
     def resend(self, node: Inode) -> None:
         node.drafted().resend = True
+
+    def _note(
+        self, verb: Verb, place: Place, node: Inode | None, source: Place | None = None
+    ) -> None:
+        number = node.ino if node and node.lookups else 0
+        if number or place[0].watchable or (source and source[0].watchable):
+            self.notices[Notice(verb, place, node.kind if node else Kind.FILE, number, source)] = (
+                None
+            )
 
     def _retire(self, node: Inode) -> None:
         old = self.by_number[node.ino] = self._tree.stray_from(node)

@@ -32,8 +32,10 @@ from ..replica.tree import DIRECTORY
 from .attributes import ABSENT, attributes_of, keep_attributes, statistics
 from .inodes import Inode, Inodes
 from .misses import Misses
+from .notify import Notifier
 from .prefetch import Prefetcher
 from .rules import Rules
+from .watchers import may_watch
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 
@@ -67,10 +69,16 @@ class Operations(pyfuse3.Operations):
     prefetcher: Prefetcher
 
     def __init__(
-        self, replica: Replica[Inode], inodes: Inodes, cache: Cache, cache_dir: str
+        self,
+        replica: Replica[Inode],
+        inodes: Inodes,
+        notifier: Notifier,
+        cache: Cache,
+        cache_dir: str,
     ) -> None:
         self._replica = replica
         self._inodes = inodes
+        self._notifier = notifier
         self._nodes = inodes.by_number
         self._rules = Rules(replica, cache)
         self._cached = cache.chunks
@@ -83,6 +91,8 @@ class Operations(pyfuse3.Operations):
     @_answering
     async def lookup(self, parent_inode: int, name: bytes, ctx: RequestContext) -> EntryAttributes:
         parent = self._nodes[parent_inode]
+        if self._notifier.replay and (entry := self._notifier.lookup(parent, name, ctx.pid)):
+            return entry
         if not parent.loaded:
             await self.misses.load(parent)
         parent.seen = True
@@ -100,7 +110,11 @@ class Operations(pyfuse3.Operations):
 
     @_answering
     async def getattr(self, inode: int, ctx: RequestContext) -> EntryAttributes:
-        return attributes_of(self._nodes[inode])
+        node = self._nodes[inode]
+        if node.kind is DIRECTORY and not node.loaded and may_watch(ctx.pid):
+            with contextlib.suppress(OSError):
+                await self.misses.load(node)
+        return attributes_of(node)
 
     @_answering
     async def setattr(
@@ -111,6 +125,8 @@ class Operations(pyfuse3.Operations):
         fh: int | None,
         ctx: RequestContext,
     ) -> EntryAttributes:
+        if self._notifier.is_replay(ctx.pid):
+            return attributes_of(self._nodes[inode])
         node = self._nodes[inode] if fh is not None else self._by_name(inode)
         if fields.update_size:
             self._rules.truncate(node, attr.st_size)
@@ -178,10 +194,14 @@ class Operations(pyfuse3.Operations):
 
     @_answering
     async def unlink(self, parent_inode: int, name: bytes, ctx: RequestContext) -> None:
+        if self._notifier.is_replay(ctx.pid):
+            return
         self._rules.remove(await self._writable(parent_inode, growing=False), name, directory=False)
 
     @_answering
     async def rmdir(self, parent_inode: int, name: bytes, ctx: RequestContext) -> None:
+        if self._notifier.is_replay(ctx.pid):
+            return
         parent = await self._writable(parent_inode, growing=False)
         await self._load_child(parent, name)
         self._rules.remove(parent, name, directory=True)
@@ -196,6 +216,8 @@ class Operations(pyfuse3.Operations):
         flags: int,
         ctx: RequestContext,
     ) -> None:
+        if self._notifier.is_replay(ctx.pid):
+            return
         old_parent, new_parent = await self._writable(old_inode), await self._writable(new_inode)
         if not flags & RENAME_EXCHANGE:
             await self._load_child(new_parent, new_name)

@@ -20,6 +20,7 @@ from . import loop
 from .inodes import Inode, Inodes
 from .misses import Misses
 from .mount import Mount
+from .notify import Notifier
 from .operations import Operations
 from .prefetch import Prefetcher
 from .trim import Trimmer
@@ -36,7 +37,8 @@ class FuseProjection(Projection):
         self._inodes = Inodes(tree)
         self.replica = Replica(tree, self._inodes)
         self.skipped = {}
-        self._operations = Operations(self.replica, self._inodes, cache, config.cache_dir)
+        self._notifier = notifier = Notifier(self._inodes, config.mount_point)
+        self._operations = Operations(self.replica, self._inodes, notifier, cache, config.cache_dir)
         self._trimmer = Trimmer(self.replica, self._inodes, config.cache_mib)
         self._operations.on_forget = self._trimmer.forgotten
         self._miss_timeout = config.miss_timeout
@@ -55,6 +57,9 @@ class FuseProjection(Projection):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._invalidate_forever, sync.uplink.bell)
             nursery.start_soon(self._trimmer.run, sync.uplink.bell)
+            nursery.start_soon(
+                self._notifier.run, sync.uplink.bell, self._invalidated, self.helper_pids
+            )
             nursery.start_soon(prefetcher.run)
             await loop.serve(self._mount.fd)
             nursery.cancel_scope.cancel()
@@ -72,6 +77,10 @@ class FuseProjection(Projection):
         work()
 
     async def shown(self) -> None:
+        await self._invalidated()
+        await self._notifier.caught_up()
+
+    async def _invalidated(self) -> None:
         needed = self._rounds_begun + self._is_stale()
         await self._bell.until(lambda: self._rounds_done >= needed)
 

@@ -70,7 +70,8 @@ class Trimmer:
     def _unload(self, directory: Inode) -> bool:
         """Returns whether there is nothing more to try."""
         # While the kernel has the directory it may have names in it, which must be kept exact.
-        if directory.lookups:
+        # A file that it has without the directory is being watched, and must stay current.
+        if directory.lookups or any(node.lookups for node in directory.children.values()):
             return False
         if directory.loaded and self._is_idle(directory) and not self._replica.backlog:
             self._replica.unload(directory)
