@@ -6,9 +6,13 @@
 
 A step of the script is text (an answer), a `call` or a list of them, a `Raw` response, or a
 function from the request's JSON to one of those. Append to `model.script` for more.
+
+A request that breaks a rule of any well-known provider fails the test: see `_check`. What depends
+on the model is set by options, and is refused as a provider would, without using up a step.
 """
 
 import json
+import re
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -27,6 +31,13 @@ class Raw:
     headers: dict = field(default_factory=dict)
 
 
+DROP = Raw(0)  # Closes the connection with no response.
+
+
+def answer(finish_reason="stop", **message):
+    return Raw(200, {"choices": [{"message": message, "finish_reason": finish_reason}]})
+
+
 def call(tool, /, **arguments):
     return {"name": tool, "arguments": json.dumps(arguments)}
 
@@ -37,7 +48,15 @@ def last_text(request):
 
 
 class ScriptedModel:
-    def __init__(self, *script):
+    """`context` is in characters, and a request that holds `banned` breaks a content policy.
+
+    With `thinking` True it gives its reasoning and wants it back, as DeepSeek does. With False it
+    refuses the field, as Groq does.
+    """
+
+    def __init__(self, *script, images=True, context=None, thinking=None, banned=None):
+        self.images, self.context, self.thinking, self.banned = images, context, thinking, banned
+        self.refusals = []
         self.script = list(script)
         self.requests = []
         self._errors = []
@@ -64,9 +83,12 @@ class ScriptedModel:
             return Raw(404, "no such route")
         if headers["Authorization"] != f"Bearer {KEY}":
             return Raw(401, {"error": {"message": f"bad key: {headers['Authorization']}"}})
-        self.requests.append(request)
         try:
-            _check_conversation(request["messages"])
+            _check(request)
+            if refusal := self._refusal(request["messages"]):
+                self.refusals.append(refusal)
+                return Raw(400, {"error": {"message": refusal, "type": "invalid_request_error"}})
+            self.requests.append(request)
             assert self.script, f"the script has run out, at: {request['messages'][-1]}"
             step = self.script.pop(0)
             step = step(request) if callable(step) else step
@@ -81,28 +103,66 @@ class ScriptedModel:
                 {"id": f"call_{len(self.requests)}_{index}", "type": "function", "function": each}
                 for index, each in enumerate(step if isinstance(step, list) else [step])
             ]
+        if self.thinking:
+            message["reasoning_content"] = f"Thought {len(self.requests)}."
         reason = "stop" if isinstance(step, str) else "tool_calls"
         choice = {"index": 0, "message": message, "finish_reason": reason}
         usage = {"prompt_tokens": len(request["messages"]), "completion_tokens": 1}
         return Raw(200, {"object": "chat.completion", "choices": [choice], "usage": usage})
 
+    def _refusal(self, messages):
+        text = json.dumps(messages)
+        replies = [each for each in messages if each["role"] == "assistant"]
+        if not self.images and '"type": "image_url"' in text:
+            return "Invalid content type. image_url is only supported by certain models."
+        if self.context and len(text) > self.context:
+            return f"This model's maximum context length is {self.context // 4} tokens."
+        if self.thinking and any("reasoning_content" not in each for each in replies):
+            return "The reasoning_content in the thinking mode must be passed back to the API."
+        if self.thinking is False and any("reasoning_content" in each for each in replies):
+            return "property 'reasoning_content' is unsupported"
+        if self.banned and self.banned in text:
+            return "The request was rejected by the content policy."
+        return None
 
-def _check_conversation(messages):
-    """As real servers do, insist that each call is answered once, before anything else is said."""
-    waiting = set()
-    for message in messages:
+
+def _check(request):
+    json.dumps(request, ensure_ascii=False).encode()  # Anthropic: no half of a surrogate pair.
+    assert request.get("tools") != [], "OpenAI: tools must not be empty"
+    roles = " ".join(message["role"] for message in request["messages"])
+    assert re.match("(system )?user", roles), f"Mistral: the user speaks first: {roles}"
+    assert roles.endswith(("user", "tool")), f"Mistral: the user or a tool speaks last: {roles}"
+    unalternating = re.search("(user|tool) user|assistant assistant", roles)
+    assert not unalternating, f"Mistral, Gemma: roles must alternate: {roles}"
+    waiting = []
+    for message in request["messages"]:
         if message["role"] == "tool":
+            assert message["tool_call_id"] in waiting, "OpenAI: a result must follow its call"
             waiting.remove(message["tool_call_id"])
-        else:
-            assert not waiting, f"tool calls with no reply: {waiting}"
-            waiting = {each["id"] for each in message.get("tool_calls", ())}
-    assert not waiting, f"tool calls with no reply: {waiting}"
+            assert "image_url" not in [*map(_kind, message["content"])], "OpenAI: text only"
+            continue
+        assert not waiting, f"OpenAI: tool calls with no reply: {waiting}"
+        calls = message.get("tool_calls", ())
+        assert calls != [], "OpenAI: tool_calls must not be empty"
+        assert calls or str(message["content"] or "").strip(), "Mistral, Kimi: no empty message"
+        waiting = [each["id"] for each in calls]
+        assert len(set(waiting)) == len(waiting), "Anthropic: ids must be unique"
+        for function in (each["function"] for each in calls):
+            assert re.fullmatch("[a-zA-Z0-9_-]{1,64}", function["name"]), "OpenAI: a bad name"
+            assert isinstance(json.loads(function["arguments"]), dict), "vLLM: not an object"
+    assert not waiting, f"OpenAI: tool calls with no reply: {waiting}"
+
+
+def _kind(part):
+    return part["type"] if isinstance(part, dict) else "text"
 
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         raw = self.server.respond(self.path, self.headers, request)
+        if raw is DROP:
+            return
         body = (raw.body if isinstance(raw.body, str) else json.dumps(raw.body)).encode()
         headers = {"Content-Type": "application/json", "Content-Length": len(body)} | raw.headers
         try:

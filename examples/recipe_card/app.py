@@ -23,7 +23,7 @@ You make a one-page recipe card for the dish that the user names.
 3. Write card.md: a YAML header with `title`, `subtitle` (servings and time), `papersize: a5` and
    `margin: {{x: 15mm, y: 15mm}}`, then Ingredients as a list, Method as a numbered list, and the
    page's URL as the source.
-4. Run `pandoc card.md -o card.pdf --pdf-engine=typst`. If it fails, mend card.md and run it again.
+4. Run `pandoc card.md -o card.pdf --pdf-engine=typst`. If it fails, fix card.md and run it again.
 5. Answer with one sentence about the dish. If the site has no such recipe, say so and make no card.
 """
 

@@ -6,13 +6,9 @@ import pytest
 from computer_host.agent import ChatModel, ModelError, run_task
 from computer_host.skills import Skills
 from tests.assets.programs import free_ports
-from tests.scripted_model import Raw, ScriptedModel, call, last_text
+from tests.scripted_model import Raw, ScriptedModel, answer, call, last_text
 
 HELLO = [{"role": "user", "content": "hello"}]
-
-
-def answer(**message):
-    return Raw(200, {"choices": [{"message": message}]})
 
 
 def offered(request):

@@ -13,7 +13,7 @@ from computer_host.jobs import Jobs
 from examples.browser_agent.app import RateLimit
 from tests.browser.pricing import FIND_THE_PRICE, act
 from tests.examples.serving import run_example, started_example
-from tests.scripted_model import Raw, ScriptedModel, call, last_text
+from tests.scripted_model import Raw, ScriptedModel, answer, call, last_text
 from tests.support import eventually
 
 
@@ -49,6 +49,8 @@ async def test_the_step_cap_and_other_failures_end_the_job(files, site, browser)
     read = call("browser_read")
     assert await failure(read, [read, read]) == ("Stopped after 2 steps with no answer.", 3)
     assert "answered 400: no such model" in (await failure(Raw(400, "no such model")))[0]
+    assert "finish_reason: length" in (await failure(answer("length", content="It co")))[0]
+    assert "no answer" in (await failure(answer(content="")))[0]
     assert "is not allowed" in (await failure(url="about:blank"))[0]
 
 

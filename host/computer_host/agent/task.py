@@ -6,12 +6,16 @@ from typing import Any, Final, Literal
 
 from .. import Workspace
 from ..skills import Skills
-from ..tools import Tools, create_tools, formats
-from .model import ChatModel
+from ..tools import Reply, Tools, create_tools, formats
+from .model import ChatModel, Refusal
 
 INSTRUCTIONS: Final = (
     "You work in a workspace whose files are under /workspace and last between tasks. Use the "
     "tools to do the user's task, check your work, then answer briefly with what you did."
+)
+_NOT_RUN: Final = Reply("The task was stopped before this call, so it did not run.", is_error=True)
+_INTERRUPTED: Final = Reply(
+    "The task was stopped during this call, which may have had some of its effect.", is_error=True
 )
 
 
@@ -47,7 +51,7 @@ async def run_task(
     """Work on a task with `tools` (by default the workspace's) and the workspace's skills.
 
     Skills are read again before each turn. Pass the same `history` list again to go on with a
-    conversation: only whole turns are added to it, so it stays usable if a task is cut short.
+    conversation: it stays usable if a task is stopped, or the provider refuses a request.
     """
     messages = [] if history is None else history
     messages.append({"role": "user", "content": task})
@@ -59,18 +63,42 @@ async def run_task(
         if skills_prompt:
             offered += [tool for tool in skills.tools() if tool.name not in tools]
         system = {"role": "system", "content": f"{instructions}\n\n{skills_prompt}".strip()}
-        turn = await model.complete([system, *messages], offered)
+        try:
+            turn = await model.complete([system, *messages], offered)
+        except Refusal:
+            _withdraw(messages)
+            raise
         if not turn.tool_calls:
             messages.append(turn.message)
             yield TaskEvent("answer", turn.text)
             return
         if turn.text.strip():
             yield TaskEvent("text", turn.text)
-        answers = []
+        # The task may be stopped at any await or yield, so the history is kept true at each.
+        messages.append(turn.message)
+        start, replies = len(messages), {call.id: _NOT_RUN for call in turn.tool_calls}
+        messages[start:] = formats.openai_messages(list(replies.items()))
         for call in turn.tool_calls:
             yield TaskEvent("tool_call", call.arguments, call.name)
-            reply = await offered.execute(call.name, call.arguments)
-            answers.append((call.id, reply))
+            reply = _INTERRUPTED
+            try:
+                reply = await offered.execute(call.name, call.arguments)
+            finally:
+                replies[call.id] = reply
+                messages[start:] = formats.openai_messages(list(replies.items()))
             yield TaskEvent("tool_result", reply.text, call.name, reply.is_error)
-        messages += [turn.message, *formats.openai_messages(answers)]
     yield TaskEvent("limit", f"Stopped after {max_turns} turns with no answer.", is_error=True)
+
+
+def _withdraw(messages: list[dict[str, Any]]) -> None:
+    """Take out what the provider had not seen before the request that it refused.
+
+    That is the model's last turn and all that follows. A plain answer stays, and tool calls
+    become a note, so the model still knows of them.
+    """
+    while messages and messages[-1]["role"] in ("user", "tool"):
+        messages.pop()
+    if messages and (calls := messages[-1].get("tool_calls")):
+        names = ", ".join(call["function"]["name"] for call in calls)
+        note = f"(I called: {names}. The provider refused the calls or their results.)"
+        messages[-1] = {"role": "assistant", "content": note}

@@ -75,6 +75,8 @@ class _Run:
             turn = await model.complete([*messages[:-1], latest], self._tools)
             self._session.check()
             if not turn.tool_calls:
+                if not turn.text.strip():
+                    raise BrowserError("The model ended its turn with no answer.")
                 return turn.text
             if turn.text.strip():
                 await self._log(turn.text)
