@@ -197,6 +197,15 @@ def test_an_ordinary_user_gets_a_sandbox(monkeypatch, wrapper):
     assert done.stdout == "True 1 HELLO\n", done.stderr
 
 
+def test_root_gets_a_sandbox_where_each_device_is_a_mount(tmp_path):
+    """As in a rootless container."""
+    outer = ["bwrap", "--unshare-user", "--uid", "0", "--cap-add", "ALL", "--bind", "/", "/"]
+    computer = [Path(sys.executable).with_name("computer"), "exec", "-n", "chmod 666 /dev/null"]
+    command = [*outer, "--dev", "/dev", *computer]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=100, cwd=tmp_path)
+    assert "changing permissions of '/dev/null'" in done.stderr
+
+
 async def test_the_shim_leaves_the_workspace_bare_when_python_is_under_var(tmp_path, monkeypatch):
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
         (packages := Path(folder, "site-packages")).mkdir()

@@ -18,12 +18,7 @@ from .python import Python, missing_link
 CACHE = "/.computerd-cache"
 PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"  # The daemon's has nothing that is writable.
 
-# Root's sandbox owns the host's device nodes, and could change their modes. bubblewrap cannot
-# bind one read-only and leave it usable, but its binds inherit that from the mount they come from.
-_READ_ONLY_DEV = (
-    *("unshare", "--map-root-user", "--mount", "--"),
-    *("/bin/sh", "-c", 'mount -o remount,bind,ro /dev && exec "$@"', "sh"),
-)
+_DEVICES = tuple(f"/dev/{n}" for n in ("null", "zero", "full", "random", "urandom", "tty", "fuse"))
 
 
 def find() -> str:
@@ -55,7 +50,7 @@ def arguments(
     for bind in binds:
         if not os.path.exists(bind.source):
             raise BackendError(f"cannot bind {bind.source} into the sandbox: it does not exist")
-    command = [*(_READ_ONLY_DEV if os.geteuid() == 0 else ()), program]
+    command = [*(_with_devices_read_only() if os.geteuid() == 0 else ()), program]
     command += ["--unshare-all", "--unshare-user", "--as-pid-1", "--die-with-parent"]
     command += ["--new-session", "--hostname", "computer", "--chdir", "/"]
     command += ["--uid", str(USER_ID), "--gid", str(USER_ID), "--cap-drop", "ALL"]
@@ -89,6 +84,20 @@ def arguments(
             command += ["--remount-ro", folder]
     boot = f"import sys; sys.path += {python.import_path!a}; from computerd.main import main"
     return [*command, "--", python.program, "-I", "-S", "-c", f"{boot}; main([])"]
+
+
+def _with_devices_read_only() -> list[str]:
+    """Root's sandbox owns the host's device nodes, and could change their modes.
+
+    bubblewrap cannot bind one read-only and leave it usable, but its binds inherit that from the
+    mounts that they come from. In a container, each node may be a mount of its own.
+    """
+    with open("/proc/self/mounts", errors="replace") as table:
+        mounts = {line.split()[1] for line in table}
+    steps = [] if "/dev" in mounts else ["mount --rbind /dev /dev"]
+    steps += [f"mount -o remount,bind,ro {p}" for p in ("/dev", *mounts.intersection(_DEVICES))]
+    script = " && ".join([*steps, 'exec "$@"'])
+    return ["unshare", "--map-root-user", "--mount", "--", "/bin/sh", "-c", script, "sh"]
 
 
 def _above(code: list[Bind]) -> tuple[list[str], list[str]]:
