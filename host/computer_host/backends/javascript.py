@@ -9,7 +9,7 @@ from .._engines.files import as_bytes
 from .._engines.javascript import driver, values
 from .._engines.worker import Worker
 from .._exec.backend import Ending
-from .light import DEFAULT_MEMORY, DEFAULT_TIMEOUT, Job, LightBackend
+from .light import DEFAULT_MEMORY, DEFAULT_TIMEOUT, LightBackend, WorkerExecution
 
 _DESCRIPTION = (
     "JavaScript: the command is the source of an ES module, not a shell line. It has top-level "
@@ -19,7 +19,7 @@ _DESCRIPTION = (
 )
 
 
-class _ModuleJob(Job):
+class _ModuleExecution(WorkerExecution):
     engine, library = "javascript", "quickjs_rs"
 
     def prepare(self) -> None:
@@ -76,7 +76,7 @@ class JavaScriptBackend(LightBackend):
     `timeout` is for commands that give none of their own, and `memory` is in bytes.
     """
 
-    _job = _ModuleJob
+    _execution = _ModuleExecution
 
     def __init__(
         self,

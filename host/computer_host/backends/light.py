@@ -1,4 +1,4 @@
-"""What the backends with no container share: a command is a job for a worker process."""
+"""What the backends with no container share: a command runs in a worker process."""
 
 import asyncio
 import errno
@@ -34,11 +34,11 @@ class LightSettings:
     timeout: float
     memory: int
     env: Mapping[str, str]
-    job: type["Job"]
+    execution: type["WorkerExecution"]
 
 
 class LightBackend(Backend):
-    _job: ClassVar[type["Job"]]
+    _execution: ClassVar[type["WorkerExecution"]]
 
     def __init__(
         self,
@@ -55,11 +55,11 @@ class LightBackend(Backend):
         self.env = checked_env(env)
 
     def create_runner(self, store: Store, fs: FileSystem) -> Runner:
-        settings = LightSettings(self.id, self.timeout, self.memory, self.env, self._job)
+        settings = LightSettings(self.id, self.timeout, self.memory, self.env, self._execution)
         return _Runner(settings, store, fs)
 
 
-class Job(Execution):
+class WorkerExecution(Execution):
     """One command. Set `reusable` once the worker is known to be waiting for another."""
 
     engine: ClassVar[str]  # Its package under `_engines`, which is also the name of its extra.
@@ -153,7 +153,7 @@ class _Runner(Runner):
         self._store = store
         self._fs = fs
         self._idle: list[Worker] = []
-        self._jobs: set[Job] = set()
+        self._running: set[WorkerExecution] = set()
         self._closed = False
 
     async def ready(self) -> None:
@@ -165,36 +165,42 @@ class _Runner(Runner):
         directory = await self._fs.stat("." if request.cwd is None else request.cwd)
         if directory.kind != "directory":
             raise paths.fail(errno.ENOTDIR, directory.path)
-        job = self._settings.job(self._settings, self._store, request, output, directory.path)
-        job.revision_before = await self._store.revision()
+        execution = self._settings.execution(
+            self._settings, self._store, request, output, directory.path
+        )
+        execution.revision_before = await self._store.revision()
         worker = await self._take()
-        self._jobs.add(job)
-        job.finished = asyncio.create_task(self._finish(job, worker))
-        return job
+        self._running.add(execution)
+        execution.finished = asyncio.create_task(self._finish(execution, worker))
+        return execution
 
     async def close(self) -> None:
         self._closed = True
-        jobs = list(self._jobs)
-        for job in jobs:
-            await job.signal(SIGKILL)
-        await asyncio.gather(*(job.finished for job in jobs), return_exceptions=True)
+        running = list(self._running)
+        for execution in running:
+            await execution.signal(SIGKILL)
+        await asyncio.gather(*(execution.finished for execution in running), return_exceptions=True)
         while self._idle:
             await self._idle.pop().close()
 
-    async def _finish(self, job: Job, worker: Worker) -> Ending:
+    async def _finish(self, execution: WorkerExecution, worker: Worker) -> Ending:
         try:
-            return await job.supervise(worker)
+            return await execution.supervise(worker)
         finally:
-            await (self._give_back(worker) if job.reusable else worker.close())
-            self._jobs.discard(job)
+            await (self._give_back(worker) if execution.reusable else worker.close())
+            self._running.discard(execution)
 
     async def _take(self) -> Worker:
         while self._idle:
             if (worker := self._idle.pop()).alive:
                 return worker
             await worker.close()
-        require(self._settings.job.library, extra=self._settings.job.engine, error=BackendError)
-        worker = await Worker.start(self._settings.job.engine)
+        require(
+            self._settings.execution.library,
+            extra=self._settings.execution.engine,
+            error=BackendError,
+        )
+        worker = await Worker.start(self._settings.execution.engine)
         if self._closed:
             await worker.close()
             raise BackendError("the workspace was closed")

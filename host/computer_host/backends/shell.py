@@ -10,7 +10,7 @@ from .._common.errors import BackendError
 from .._common.frames import Message
 from .._engines.worker import Worker
 from .._exec.backend import Ending
-from .light import DEFAULT_MEMORY, DEFAULT_TIMEOUT, Job, LightBackend
+from .light import DEFAULT_MEMORY, DEFAULT_TIMEOUT, LightBackend, WorkerExecution
 
 _DESCRIPTION = (
     "A light bash with pipes, redirection, loops and the usual file and text commands (grep, sed, "
@@ -19,7 +19,7 @@ _DESCRIPTION = (
 )
 
 
-class _ShellJob(Job):
+class _ShellExecution(WorkerExecution):
     engine, library = "shell", "bashkit"
     _input_refused = False
 
@@ -70,7 +70,7 @@ class ShellBackend(LightBackend):
     `timeout` is for commands that give none of their own, and `memory` is in bytes.
     """
 
-    _job = _ShellJob
+    _execution = _ShellExecution
 
     def __init__(
         self,
