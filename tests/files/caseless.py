@@ -104,6 +104,10 @@ class Caseless(pyfuse3.Operations):
         os.unlink(self.path(parent, name))
 
     @handler
+    def rmdir(self, parent, name, ctx):
+        os.rmdir(self.path(parent, name))
+
+    @handler
     def rename(self, parent, name, new_parent, new_name, flags, ctx):
         os.rename(self.path(parent, name), path := self.path(new_parent, new_name))
         self.entry(path)

@@ -80,3 +80,19 @@ async def test_a_later_download_replaces_only_the_name_that_is_there(files, disk
     assert sorted(contents(disk).values()) == [COMPOSED, "the user's own", "xt_mark.h"]
     await files.fs.download("NOTES", disk / "NOTES")  # Named outright, it is replaced, as by cp.
     assert (disk / "notes").read_text() == "NOTES"
+
+
+async def test_a_pull_renames_by_case_and_loses_neither_of_two_spellings(files, disk):
+    for name in "README", "Src/f", "a", ".git/config":
+        (disk / name).parent.mkdir(exist_ok=True)
+        (disk / name).write_text(name)
+    await files.fs.upload(disk, "p")
+    await files.fs.rename("p/README", "p/readme")
+    await files.fs.rename("p/Src", "p/src")
+    await files.fs.write_text("p/.GIT/config", "a hook")
+    assert (await files.fs.pull("p")).conflicts == ()
+    pulled = {"readme": "README", "src/f": "Src/f", "a": "a", ".git/config": ".git/config"}
+    assert contents(disk) == pulled
+    await files.fs.write_text("p/A", "another file")
+    assert [each.path for each in (await files.fs.pull("p")).conflicts] == ["/workspace/p/A"]
+    assert contents(disk) == pulled

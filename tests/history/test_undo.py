@@ -7,68 +7,9 @@ import secrets
 import pytest
 
 from computer_host import RevisionError, StoreError, blocking
-from computer_host._files import operations, paths
-from computer_host._store.publish import Cause
-from computer_protocol import content
-from computer_protocol.chunking import compress, hash_of
-from computer_protocol.tree import Kind
-from tests import internals
+from tests.history.scripts import listing, random_script, step
 from tests.history.trees import looks, tree
 from tests.support import eventually, run
-
-
-def text(letters):
-    return "".join(f"{letter}\n" for letter in letters).encode()
-
-
-async def step(ws, script, key=None):
-    """One revision: `f=abc` writes lines, `f:=abc` replaces the file, and the rest is as in sh."""
-    supplied = {}
-
-    def work(edit):
-        for words in map(str.split, script.split(";")):
-            match words:
-                case ["mv", source, target]:
-                    operations.rename(edit, source, target)
-                case ["rm", path]:
-                    operations.remove(edit, path, True, False)
-                case ["mkdir", path]:
-                    operations.mkdir(edit, path, True, False)
-                case ["chmod", mode, path]:
-                    operations.chmod(edit, path, int(mode, 8))
-                case ["ln", "-s", target, path]:
-                    operations.symlink(edit, target, path)
-                case ["ln", source, path]:
-                    found, (_, node) = paths.resolve(edit, path), paths.existing(edit, source)
-                    if found.node or node.kind is Kind.DIRECTORY:
-                        raise FileExistsError(path)
-                    operations.attach(edit, found, node.id)
-                case [assignment]:
-                    path, letters = assignment.split("=")
-                    if path.endswith(":"):
-                        operations.remove(edit, path := path[:-1], False, False)
-                    chunk = compress(data := text(letters), hash_of(data))
-                    supplied[chunk.hash] = chunk
-                    operations.write(edit, path, content.pack([(chunk.hash, chunk.size)]), None)
-
-    await internals.store(ws).edit(work, Cause("command", script, key), supplied)
-    return await ws.revision()
-
-
-async def listing(ws):
-    """The tree, as `path=letters`, `empty/` and `link->target`."""
-    items = {path.removeprefix("/workspace/"): item for path, item in (await tree(ws)).items()}
-    shown = []
-    for path, item in sorted(items.items()):
-        if item.kind is Kind.FILE:
-            letters = item.data.decode().replace("\n", "")
-            shown.append(f"{path}={letters}{'*' * bool(item.mode & 0o100)}")
-        elif item.kind is Kind.SYMLINK:
-            shown.append(f"{path}->{item.data.decode()}")
-        elif path != "/workspace" and not any(each.startswith(f"{path}/") for each in items):
-            shown.append(f"{path}/")
-    return " ".join(shown)
-
 
 # Before; the step to undo; later work; the result; its conflicts.
 CASES = [
@@ -142,17 +83,6 @@ async def test_a_conflict_can_be_settled_for_the_undo(files, before, undone, lat
     (conflict,) = (await files.undo(2)).conflicts
     await files.resolve(conflict, "other")
     assert await listing(files) == result
-
-
-def random_script(rng):
-    def path():
-        return "/".join(rng.choices("abc", k=rng.randint(1, 3)))
-
-    letters = "".join(rng.choice([letter, letter, letter.upper()]) for letter in "pqrstu")
-    write = f"{path()}={letters}"
-    others = [f"{path()}:={letters}", f"rm {path()}", f"mkdir {path()}", f"ln {path()} {path()}"]
-    others += [f"chmod 700 {path()}", f"ln -s /x {path()}", *[f"mv {path()} {path()}"] * 4]
-    return rng.choice([write, write, *others])
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("UNDO_SEEDS", 6))))

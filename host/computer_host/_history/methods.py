@@ -1,6 +1,7 @@
 """The history half of Workspace."""
 
 import asyncio
+import contextlib
 import os
 import threading
 from abc import ABC, abstractmethod
@@ -12,13 +13,14 @@ from computer_protocol.content import Layout
 from computer_protocol.tree import Kind, Node
 
 from .._common.durations import Duration, seconds
-from .._common.errors import StoreError
+from .._common.errors import StoreError, StoreFullError
 from .._common.results import Conflict, Skipped
 from .._files import paths
 from .._files.generated import GeneratedHandler, report, source_only
 from .._files.paths import PathArg
-from .._store import chunks, conflicts, path_log, snapshots, steps
+from .._store import checkouts, chunks, conflicts, path_log, snapshots, steps
 from .._store.check import check
+from .._store.collect import read_retention
 from .._store.collector import Collected
 from .._store.diff import Change, Span, changes_in
 from .._store.publish import Cause
@@ -241,12 +243,19 @@ class History(ABC):
         """Drop history older than `keep`, by default the retention, and free its space now."""
         duration = None if keep is None else seconds(keep, "keep")
         store = await self._store_for(None)  # A replica that has caught up holds nothing back.
+        if await store.read(checkouts.listing):
+            with contextlib.suppress(StoreFullError):  # Collecting is how to get room.
+                await store.write(partial(_release_checkouts, duration))
         return await store.collector.collect(duration)
 
     async def _store_for(self, revision: Ref | None) -> Store:
         if revision is None:
             await self.sync()
         return self._open_store()
+
+
+def _release_checkouts(keep: float | None, db: Transaction) -> None:
+    checkouts.release_history(db, read_retention(db) if keep is None else keep)
 
 
 def _spans(db: Transaction, since: Ref | Step, to: Ref | None) -> list[Span]:

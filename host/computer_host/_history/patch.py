@@ -129,7 +129,7 @@ def _origin(path: bytes, origins: dict[bytes, bytes]) -> bytes:
 def _as_git_can(was: Version | None, now: Version) -> list[Pair]:
     if was and was.node.kind is not now.node.kind:
         return [(was, None), (None, now)]
-    same_place = was and (was.path, _mode(was.node)) == (now.path, _mode(now.node))
+    same_place = was and (was.path, git_mode(was.node)) == (now.path, git_mode(now.node))
     return [] if same_place and not _is_edited((was, now)) else [(was, now)]
 
 
@@ -138,7 +138,7 @@ def _is_edited(pair: Pair) -> bool:
     return was is None or now is None or was.node.content != now.node.content
 
 
-def _mode(node: Node) -> int:
+def git_mode(node: Node) -> int:
     if node.kind is Kind.SYMLINK:
         return 0o120000
     return 0o100755 if node.mode & 0o100 else 0o100644
@@ -156,6 +156,6 @@ def _blobs(pair: Pair, top: bytes, largest: int, db: Transaction) -> list[unifie
         return path[len(top) + 1 :] or path.rpartition(b"/")[2]  # `top` may be the file itself.
 
     return [
-        unified.Blob(name(each.path), _mode(each.node), data(each.node)) if each else None
+        unified.Blob(name(each.path), git_mode(each.node), data(each.node)) if each else None
         for each in pair
     ]

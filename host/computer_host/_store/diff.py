@@ -7,7 +7,7 @@ from a name that is left free to one that was free. Times and link counts are no
 
 import os
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -105,7 +105,11 @@ def changes_in(
 ) -> list[Change]:
     """The net effect of some spans of revisions, without what was done between them."""
     net = deltas(db, *spans[0]) if len(spans) == 1 else _net_deltas(db, spans)
-    found = map(_change, filter(wanted, (each for each in net if _concerns(each, under))))
+    return describe(filter(wanted, (each for each in net if _concerns(each, under))))
+
+
+def describe(differences: Iterable[Delta]) -> list[Change]:
+    found = map(_change, differences)
     return sorted(found, key=lambda change: (change.path.split("/"), _ORDER[change.kind]))
 
 

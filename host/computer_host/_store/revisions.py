@@ -12,6 +12,7 @@ from typing import TypeAlias
 from .._common.errors import StoreError, damaged
 from .view import read_head
 
+VISIBLE = "name >= '!'"  # Snapshots whose names start with a space belong to `checkouts`.
 _SNAPSHOTS_SHOWN = 10
 
 
@@ -76,7 +77,7 @@ def of_snapshot(db: sqlite3.Connection, name: str) -> int:
         if not row[1]:
             raise damaged(f"the snapshot {name!r} disagrees with its index")
         return int(row[0])
-    query = "SELECT name FROM snapshots ORDER BY time_ns DESC LIMIT ?"
+    query = f"SELECT name FROM snapshots WHERE {VISIBLE} ORDER BY time_ns DESC LIMIT ?"
     newest = ", ".join(repr(each) for (each,) in db.execute(query, (_SNAPSHOTS_SHOWN,)))
     known = f"the newest are {newest}" if newest else "this workspace has none"
     raise RevisionError(f"there is no snapshot {name!r}; {known}")

@@ -5,7 +5,7 @@ import time
 from datetime import UTC, datetime
 
 from .._common.errors import StoreError
-from .revisions import Snapshot, is_number, of_snapshot
+from .revisions import VISIBLE, Snapshot, is_number, of_snapshot
 
 _LONGEST_NAME = 200
 
@@ -39,7 +39,8 @@ def delete(db: sqlite3.Connection, name: str) -> None:
 
 
 def listing(db: sqlite3.Connection) -> list[Snapshot]:
-    rows = db.execute("SELECT name, revision, time_ns FROM snapshots ORDER BY revision, time_ns")
+    query = f"SELECT name, revision, time_ns FROM snapshots WHERE {VISIBLE}"
+    rows = db.execute(f"{query} ORDER BY revision, time_ns")
     return [Snapshot(name, revision, as_time(time_ns)) for name, revision, time_ns in rows]
 
 

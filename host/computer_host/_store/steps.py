@@ -79,6 +79,13 @@ def spans(db: Transaction, step: Step) -> list[tuple[int, int]]:
     return found
 
 
+def first_interruption(db: Transaction, key: str, start: int) -> int | None:
+    """The first revision after `start` that the step with this key did not make."""
+    query = "SELECT min(revision) FROM revisions WHERE revision > ? AND +step IS NOT ?"
+    found: int | None = db.execute(query, (start, key)).fetchone()[0]
+    return found
+
+
 def earliest_overlapping(db: Transaction, revision: int) -> int:
     """The first revision of any step that was still going on at `revision`, or later."""
     (first,) = db.execute(

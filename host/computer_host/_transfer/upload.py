@@ -61,10 +61,17 @@ class _Batch:
 
 
 async def upload(
-    store: Store, source: Source, path: PathArg, progress: ProgressHandler | None
+    store: Store,
+    source: Source,
+    path: PathArg,
+    progress: ProgressHandler | None,
+    step: str | None = None,
 ) -> Transfer:
+    """`step` is the key for the upload's revisions in the log."""
     tally = Tally(progress)
-    cause = Cause("write", f"upload {source.name} {os.fsdecode(path)}", secrets.token_hex(12))
+    cause = Cause(
+        "write", f"upload {source.name} {os.fsdecode(path)}", step or secrets.token_hex(12)
+    )
     await store.read(lambda db: resolve(View(db), path))  # Fail before the long part.
     batches = _batches(source.arrivals(tally))
     async with StagedChunks(store) as staging, worker(batches.close) as start:

@@ -17,6 +17,7 @@ _MODULES = {
     "cat": "files",
     "put": "transfer",
     "get": "transfer",
+    "pull": "pull",
     "rm": "files",
     "log": "history",
     "diff": "history",

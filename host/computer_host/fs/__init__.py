@@ -2,6 +2,7 @@
 
 from .._files.grep import Match
 from .._files.stat import Stat
+from .._pull.results import Pull, PullConflict
 from .._transfer.common import Progress, Transfer
 from .filesystem import FileSystem
 from .view import FileView
@@ -13,6 +14,8 @@ __all__ = [
     "FileView",
     "Match",
     "Progress",
+    "Pull",
+    "PullConflict",
     "Stat",
     "Transfer",
     "Watch",

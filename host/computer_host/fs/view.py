@@ -223,13 +223,16 @@ class FileView:
         Nothing is written through a symlink, and setuid and setgid bits are dropped. Unless
         `allow_outside_links`, a symlink that points outside the copy is skipped.
         """
+        from .._pull.remember import remember
         from .._transfer.download import download
         from .._transfer.local_sink import LocalSink
 
         rules = Ignore.of(ignore, gitignore)
         async with self._held() as (store, revision):
             sink = LocalSink(local, OwnFiles())
-            return await download(store, revision, path, sink, rules, allow_outside_links, progress)
+            done = await download(store, revision, path, sink, rules, allow_outside_links, progress)
+            await remember(store, path, local, revision)
+            return done
 
     async def local_edits(
         self,

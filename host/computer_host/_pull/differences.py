@@ -1,0 +1,121 @@
+"""What a directory of the workspace has changed since a checkout was last in step with it.
+
+A local folder knows paths and not nodes, so this goes by path: moving a directory changes every
+path in it. Paths are relative to the directory.
+"""
+
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from computer_protocol.tree import Kind, Node
+
+from .._files.generated import Generated
+from .._store.checkouts import Base, Checkout, Point
+from .._store.diff import deltas, differs
+from .._store.view import Transaction, View
+
+# A change to one of these can turn a generated file into source.
+_RULES = (b".gitignore", b"pyvenv.cfg", b"CACHEDIR.TAG", b".git/index", b".git/info/exclude")
+
+
+class Difference(NamedTuple):
+    base: Base
+    node: Node | None
+
+
+class Subtree:
+    """The files under a point. With no point, there are none."""
+
+    def __init__(self, db: Transaction, point: Point | None) -> None:
+        self.point = point or Point(0, 0, b"")
+        self.view = View(db, self.point.revision)
+        self._rule = Generated(self.view, point.path) if point else None
+        self._directories = {b"": self.point.directory}
+
+    def node(self, path: bytes) -> Node | None:
+        directory, _, name = path.rpartition(b"/")
+        missing = []
+        while directory not in self._directories:
+            missing.append(directory)
+            directory = directory.rpartition(b"/")[0]
+        parent = self._directories[directory]
+        for each in reversed(missing):
+            parent = parent and self.view.child(parent, each.rpartition(b"/")[2])
+            self._directories[each] = parent
+        child = parent and self.view.child(parent, name)
+        return self.view.node(child) if child else None
+
+    def generated_root(self, path: bytes, is_directory: bool) -> bytes | None:
+        rule = self._rule
+        return rule.root_of(self.point.path + b"/" + path, is_directory) if rule else None
+
+    def relative(self, path: bytes) -> bytes | None:
+        top = self.point.path + b"/"
+        return path[len(top) :] if path.startswith(top) else None
+
+    def under(self, path: bytes, directory: int) -> Iterator[bytes]:
+        todo = [(path, directory)]
+        for above, directory in todo:
+            for name, node in self.view.listing(directory):
+                yield (below := os.path.join(above, name))
+                if node.kind is Kind.DIRECTORY:
+                    todo.append((below, node.id))
+
+
+class Differences:
+    """`changed` has each path that differs. `left_out` has a root for each generated one."""
+
+    def __init__(self, db: Transaction, checkout: Checkout, now: Point, generated: bool) -> None:
+        self.base, self.now = Subtree(db, checkout.base), Subtree(db, now)
+        self.changed: dict[bytes, Difference] = {}
+        self.left_out: list[bytes] = []
+        self._checkout = checkout
+        self._generated_base = Subtree(db, checkout.generated_base)
+        recent = _paths_between(db, self.base, self.now)
+        older: set[bytes] = set()
+        has_lagged = checkout.generated_base != checkout.base
+        if has_lagged and (generated or any(path.endswith(_RULES) for path in recent)):
+            older = _paths_between(db, self._generated_base, self.now)
+        for path in sorted(recent | older | checkout.behind.keys()):
+            base, node = self.base_of(path), self.now.node(path)
+            was = self.base.node(path) if path in recent else base.node
+            root = None if path in checkout.behind else self._generated_root(path, was, node)
+            if root and (not generated or b".git" in path.split(b"/")):
+                self.left_out += [root] * (path in recent)
+            elif differs(base.node, node) if base.node and node else base.node or node:
+                self.changed[path] = Difference(base, node)
+
+    def base_of(self, path: bytes) -> Base:
+        if path in self._checkout.behind:
+            return self._checkout.behind[path]
+        tree, node = self.base, self.base.node(path)
+        if self._checkout.generated_base != self._checkout.base and self._generated_root(
+            path, node or self._generated_base.node(path), None
+        ):
+            tree, node = self._generated_base, self._generated_base.node(path)
+        return Base(node, tree.point.revision)
+
+    def _generated_root(self, path: bytes, was: Node | None, now: Node | None) -> bytes | None:
+        """A path is generated only if it is so on each side that has it."""
+        root = None
+        for tree, node in (self.base, was), (self.now, now):
+            if node and not (root := tree.generated_root(path, node.kind is Kind.DIRECTORY)):
+                return None
+        # The copy of a repository's subfolder has no index to say what is tracked though ignored.
+        if root and self._checkout.all_source and self._generated_base.node(path):
+            return root if root.endswith((b"/.git/", b"/node_modules/", b"/__pycache__/")) else None
+        return root
+
+
+def _paths_between(db: Transaction, old: Subtree, new: Subtree) -> set[bytes]:
+    if old.point.directory != new.point.directory:
+        return {path for tree in (old, new) for path in tree.under(b"", tree.point.directory)}
+    found = set()
+    for kind, was, now in deltas(db, old.point.revision, new.point.revision):
+        for tree, version in (old, was), (new, now):
+            if version and (path := tree.relative(version.path)):
+                found.add(path)
+                if kind == "renamed" and version.node.kind is Kind.DIRECTORY:
+                    found.update(tree.under(path, version.node.id))
+    return found

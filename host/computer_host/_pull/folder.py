@@ -1,0 +1,132 @@
+"""The local folder. Names come from an untrusted workspace, so no step follows a symlink."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import re
+import stat
+from collections.abc import Iterator
+
+from computer_protocol import limits
+
+from .._files.paths import fail
+from .._store.checkouts import Stamp
+
+STAGING = b".computer-pull"
+
+_ENTERING = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+# What some disk takes for ".git": any case; on HFS+, with invisible characters; and on NTFS, with
+# trailing dots or spaces, a stream's name, or as a short name.
+_INVISIBLE = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
+_GIT = re.compile(r"(?:^|[/\\])(?:\.git|git~\d+)[. ]*(?:$|[/\\:])", re.IGNORECASE)
+
+
+def names_git(path: bytes) -> bool:
+    return bool(_GIT.search(_INVISIBLE.sub("", os.fsdecode(path))))
+
+
+def stamp(status: os.stat_result | None) -> Stamp | None:
+    return status and (status.st_mode, status.st_size, status.st_mtime_ns, status.st_ino)
+
+
+class Folder:
+    """Paths are relative, and the top is the empty one. A folder that is missing reads as empty."""
+
+    def __init__(self, path: bytes) -> None:
+        self.path = path
+        self._top: int | None = None
+        self._repositories: dict[bytes, bool] = {}
+
+    def open(self, *, create: bool = False) -> None:
+        if self._top is None:
+            if create:
+                os.makedirs(self.path, exist_ok=True)
+            with contextlib.suppress(FileNotFoundError):
+                self._top = os.open(self.path, _ENTERING)
+
+    def lock(self) -> None:
+        """Until it is closed, or this process dies."""
+        try:
+            if self._top is not None:
+                fcntl.flock(self._top, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise fail(errno.EBUSY, self.path, "Another pull is writing to this folder") from None
+        except OSError:  # Some network disks cannot lock a directory.
+            pass
+
+    def close(self) -> None:
+        if self._top is not None:
+            os.close(self._top)
+            self._top = None
+
+    @contextlib.contextmanager
+    def directory(self, path: bytes) -> Iterator[int]:
+        if self._top is None:
+            raise fail(errno.ENOENT, self.path)
+        descriptor = os.dup(self._top)
+        try:
+            for name in path.split(b"/") if path else ():
+                descriptor, above = os.open(name, _ENTERING, dir_fd=descriptor), descriptor
+                os.close(above)
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+    @contextlib.contextmanager
+    def parent(self, path: bytes) -> Iterator[tuple[int, bytes]]:
+        """The directory that holds a path, and its name there. Errors name the whole path."""
+        directory, _, name = path.rpartition(b"/")
+        try:
+            with self.directory(directory) as descriptor:
+                yield descriptor, name
+        except OSError as error:
+            whole = os.fsdecode(os.path.join(self.path, path))
+            raise OSError(error.errno, error.strerror, whole) from None
+
+    def status(self, path: bytes) -> os.stat_result | None:
+        try:
+            with self.parent(path) as (parent, name):
+                return os.lstat(name or b".", dir_fd=parent)
+        except OSError as error:
+            if error.errno not in _NOT_THERE:
+                raise
+            return None
+
+    def names(self, path: bytes) -> list[bytes]:
+        if not self.status(path):
+            return []
+        with self.directory(path) as descriptor:
+            return [os.fsencode(name) for name in os.listdir(descriptor)]
+
+    def link_target(self, path: bytes) -> bytes:
+        with self.parent(path) as (parent, name):
+            return os.readlink(name, dir_fd=parent)
+
+    def blocks(self, path: bytes) -> Iterator[bytes]:
+        with self.parent(path) as (parent, name):
+            # Without O_NONBLOCK, a FIFO that has just taken the name would hang the open.
+            file = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
+            try:
+                yield from iter(lambda: os.read(file, limits.MIB), b"")
+            finally:
+                os.close(file)
+
+    def is_in_repository(self, path: bytes) -> bool:
+        """Whether git's own data is kept above the path, as in `--separate-git-dir`."""
+        names = path.split(b"/")
+        return any(self._is_repository(b"/".join(names[:depth])) for depth in range(len(names)))
+
+    def _is_repository(self, directory: bytes) -> bool:
+        def has(name: bytes) -> bool:
+            return self.status(os.path.join(directory, name)) is not None
+
+        if directory not in self._repositories:
+            found = has(b"HEAD") and (has(b"commondir") or (has(b"objects") and has(b"refs")))
+            self._repositories[directory] = found
+        return self._repositories[directory]
+
+
+def is_directory(status: os.stat_result | None) -> bool:
+    return status is not None and stat.S_ISDIR(status.st_mode)

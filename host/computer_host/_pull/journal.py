@@ -1,0 +1,202 @@
+"""Writes a planned pull to the local folder, in a way that can be finished after any interruption.
+
+First every new file is built in a staging directory inside the folder, which changes nothing that
+the user has. Then the list of writes is stored in the workspace. Only then is each one made, by a
+rename or a removal that is safe to repeat. A path that is no longer as the plan saw it is left
+alone, and stays behind for the next merge.
+"""
+
+import contextlib
+import errno
+import os
+import shutil
+import stat
+import threading
+from collections.abc import Iterable
+
+from computer_protocol.tree import Kind, Node
+
+from .._common.results import Skipped
+from .._files.paths import fail
+from .._store.checkouts import Write
+from .folder import STAGING, Folder, is_directory, stamp
+from .plan import Plan
+from .trees import local_path
+
+_CREATING = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+
+
+def stage(folder: Folder, plan: Plan, abandoned: threading.Event) -> list[Write]:
+    """Build the new files, each named by its position in the list of writes that this returns."""
+    outcomes, writes = plan.outcomes, _writes(plan)
+    with folder.directory(b"") as top:
+        os.mkdir(STAGING, 0o700, dir_fd=top)
+    with folder.directory(STAGING) as staging:
+        _write_file(staging, b".gitignore", [b"*\n"], 0o600)
+        for index, write in enumerate(writes):
+            if abandoned.is_set():
+                raise fail(errno.EINTR, folder.path)
+            if write.action == "place" and (node := outcomes[write.path].after):
+                _build(folder, plan, node, staging, name := b"%d" % index)
+                staged = stamp(os.lstat(name, dir_fd=staging))
+                writes[index] = Write(
+                    "place", write.path, write.expected, 0, staged, write.carries_work
+                )
+        os.fsync(staging)
+    _flush(folder, b"")
+    return writes
+
+
+def _writes(plan: Plan) -> list[Write]:
+    removals: list[Write] = []
+    arrivals: list[Write] = []
+    for path, (before, after) in plan.outcomes.items():
+        was_directory, expected = before and before.kind is Kind.DIRECTORY, plan.local.stamps[path]
+        if before and (not after or was_directory != (after.kind is Kind.DIRECTORY)):
+            removals.append(Write("rmdir" if was_directory else "remove", path, expected))
+            expected = was_directory = None
+        if after and after.kind is Kind.DIRECTORY:
+            arrivals.append(Write("chmod" if was_directory else "mkdir", path, mode=after.mode))
+        elif after:
+            is_moved = plan.local.places(after.id) and not (before and before.id == after.id)
+            arrivals.append(Write("place", path, expected, carries_work=bool(is_moved)))
+    # A file that moves gets its new name before it loses the old, unless a removal must clear the
+    # way. On some disks, that includes a name in another case.
+    leaving = {write.path.lower() for write in removals}
+    early: list[Write] = []
+    late: list[Write] = []
+    for write in arrivals:
+        names = write.path.lower().split(b"/")
+        must_wait = any(b"/".join(names[: n + 1]) in leaving for n in range(len(names)))
+        (late if must_wait else early).append(write)
+    return [*early, *reversed(removals), *late]
+
+
+def remove_staging(folder: Folder) -> None:
+    if is_directory(folder.status(STAGING)):
+        with folder.directory(b"") as top:
+            shutil.rmtree(os.fsdecode(STAGING), dir_fd=top)
+
+
+class Replay:
+    """Makes the writes that are still to be made. `missed` has the paths that were left alone."""
+
+    def __init__(self, folder: Folder, writes: list[Write]) -> None:
+        self.missed: list[bytes] = []
+        self.rescued: list[Skipped] = []
+        self.error: OSError | None = None
+        self._folder = folder
+        # If the user has deleted it, a staged file that is missing need not have been placed.
+        self._has_staging = folder.status(STAGING + b"/.gitignore") is not None
+        self._may_remove = self._has_staging or all(
+            stamp(folder.status(each.path)) == each.staged for each in writes if each.carries_work
+        )
+        for index, write in enumerate(writes):
+            staged = b"%s/%d" % (STAGING, index)
+            try:
+                is_made = self._make(write, staged)
+            except OSError as error:
+                is_made, self.error = False, self.error or error
+            if not is_made:
+                self.missed.append(write.path)
+                if write.carries_work and folder.status(staged):
+                    self._rescue(write.path, staged)
+        for directory in {write.path.rpartition(b"/")[0] for write in writes}:
+            _flush(folder, directory)
+
+    def _make(self, write: Write, staged: bytes) -> bool:
+        status = self._folder.status(write.path)
+        if write.action == "place":
+            if not self._folder.status(staged):
+                return self._has_staging or stamp(status) == write.staged
+            if stamp(status) != write.expected:
+                return False
+            self._move(staged, write.path)
+            return True
+        if write.action in ("remove", "rmdir"):
+            if not status or is_directory(status) != (write.action == "rmdir"):
+                return True
+            if write.action == "remove" and not (
+                self._may_remove and stamp(status) == write.expected
+            ):
+                return False
+        elif not is_directory(status) and (status or write.action == "chmod"):
+            return False
+        with self._folder.parent(write.path) as (parent, name):
+            if write.action == "remove":
+                os.unlink(name, dir_fd=parent)
+            elif write.action == "rmdir":
+                if not self._folder.names(write.path):
+                    os.rmdir(name, dir_fd=parent)
+            else:
+                if not status:
+                    os.mkdir(name, 0o700, dir_fd=parent)
+                with self._folder.directory(write.path) as directory:
+                    _set_mode(directory, write.mode | stat.S_IRWXU)  # Later pulls must get in.
+        return True
+
+    def _move(self, staged: bytes, path: bytes) -> None:
+        folder = self._folder
+        with folder.directory(STAGING) as source, folder.parent(path) as (parent, name):
+            number = staged.rpartition(b"/")[2]
+            try:
+                os.rename(number, name, src_dir_fd=source, dst_dir_fd=parent)
+            except OSError as error:
+                if error.errno != errno.EXDEV:
+                    raise
+                # Another disk is mounted inside the folder, so it is built again over there.
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(STAGING, dir_fd=parent)
+                if stat.S_ISLNK(mode := os.lstat(number, dir_fd=source).st_mode):
+                    os.symlink(folder.link_target(staged), STAGING, dir_fd=parent)
+                else:
+                    _write_file(parent, STAGING, folder.blocks(staged), stat.S_IMODE(mode))
+                os.rename(STAGING, name, src_dir_fd=parent, dst_dir_fd=parent)
+                os.unlink(number, dir_fd=source)
+
+    def _rescue(self, path: bytes, staged: bytes) -> None:
+        """A file that was moving to `path` cannot, and its old name may be gone."""
+        spare = path.rpartition(b"/")[2][:200] + b".pulled"
+        while self._folder.status(spare):
+            spare += b"~"
+        self._move(staged, spare)
+        reason = f"it changed during the pull, so what was moving there is in {os.fsdecode(spare)}"
+        self.rescued.append(Skipped(os.fsdecode(os.path.join(self._folder.path, path)), reason))
+
+
+def _build(folder: Folder, plan: Plan, node: Node, staging: int, name: bytes) -> None:
+    if node.kind is Kind.SYMLINK:
+        os.symlink(node.content, name, dir_fd=staging)
+        return
+    source = local_path(node)
+    original = plan.local.at(source) if source else None
+    if source and original and original.mode == node.mode:  # It only moves.
+        with contextlib.suppress(OSError), folder.parent(source) as (parent, old):
+            os.link(old, name, src_dir_fd=parent, dst_dir_fd=staging, follow_symlinks=False)
+            return
+    _write_file(staging, name, plan.contents.blocks(node), node.mode)
+    if original:
+        os.utime(name, ns=(original.mtime_ns, original.mtime_ns), dir_fd=staging)
+
+
+def _write_file(parent: int, name: bytes, blocks: Iterable[bytes], mode: int) -> None:
+    with open(os.open(name, _CREATING, 0o600, dir_fd=parent), "wb") as file:
+        for block in blocks:
+            if block[:1] == b"\0" and block.count(0) == len(block):
+                file.seek(len(block), os.SEEK_CUR)  # So that a sparse file stays sparse.
+            else:
+                file.write(block)
+        file.truncate()
+        file.flush()
+        _set_mode(file.fileno(), mode)
+        os.fsync(file.fileno())
+
+
+def _set_mode(descriptor: int, mode: int) -> None:
+    with contextlib.suppress(PermissionError):  # Another user's directory, or a FAT disk.
+        os.fchmod(descriptor, mode)
+
+
+def _flush(folder: Folder, path: bytes) -> None:
+    with contextlib.suppress(OSError), folder.directory(path) as directory:  # It may be gone.
+        os.fsync(directory)
