@@ -9,42 +9,21 @@ import socket
 import ssl
 import stat
 from collections.abc import Callable
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 
 import trio
 from websockets.http11 import Request, Response
-from websockets.trio.server import ServerConnection, serve
+from websockets.server import ServerProtocol
 
-from computer_protocol import limits
 from computer_protocol.handshake import is_authorized
 
 from .config import NOWHERE, Config, ConfigError
 from .session import Sessions
+from .websocket import serve
 
 log = logging.getLogger("computerd")
-
-
-def _is_worth_logging(record: logging.LogRecord) -> bool:
-    """websockets calls it an internal error when a send fails while frames are being taken in.
-
-    They are lost with the connection, like any others in flight, and the host sends them again.
-    """
-    error = record.exc_info[1] if record.exc_info else None
-    return not (isinstance(error, EOFError) and str(error) == "stream of frames ended")
-
-
-_socket_log = logging.getLogger("websockets.computerd")
-_socket_log.addFilter(_is_worth_logging)
-
-SETTINGS: dict[str, Any] = {
-    "compression": None,
-    "max_size": limits.MAX_FRAME,
-    "max_queue": 4,
-    "ping_timeout": 60,
-    "close_timeout": 2,
-    "logger": _socket_log,
-}
 
 
 class _Door(trio.abc.Listener[trio.SocketStream]):
@@ -76,14 +55,13 @@ async def listen(
     on_host_gone: Callable[[], None],
 ) -> None:
     """Take connections from the host, and make them to it, as the settings say."""
-    settings = SETTINGS | {"ping_interval": None if config.sandbox_fd else 30}
     async with trio.open_nursery() as nursery:
         if config.listen != NOWHERE:
-            nursery.start_soon(_serve, config, sessions, info, on_host_gone, settings)
+            nursery.start_soon(_serve, config, sessions, info, on_host_gone)
         if config.host_url:
             from .dial import dial_forever
 
-            nursery.start_soon(dial_forever, config, sessions.serve, settings)
+            nursery.start_soon(dial_forever, config, sessions.serve)
         if config.tethered:
             nursery.start_soon(_watch_tether, on_host_gone)
         if config.host_timeout:
@@ -115,23 +93,22 @@ async def _serve(
     sessions: Sessions,
     info: Callable[[], dict[str, object]],
     on_host_gone: Callable[[], None],
-    settings: dict[str, Any],
 ) -> None:
     secret = config.secret or secrets.token_urlsafe(32)
 
-    def route(connection: ServerConnection, request: Request) -> Response | None:
+    def route(protocol: ServerProtocol, request: Request) -> Response:
         path = request.path.partition("?")[0]
         if path == "/health":
-            return connection.respond(HTTPStatus.OK, "ok\n")
+            return protocol.reject(HTTPStatus.OK, "ok\n")
         if path not in ("/api", "/info"):
-            return connection.respond(HTTPStatus.NOT_FOUND, "not found\n")
+            return protocol.reject(HTTPStatus.NOT_FOUND, "not found\n")
         if not is_authorized(request.headers.get_all("Authorization"), secret):
-            response = connection.respond(HTTPStatus.UNAUTHORIZED, "wrong or missing secret\n")
+            response = protocol.reject(HTTPStatus.UNAUTHORIZED, "wrong or missing secret\n")
             response.headers["WWW-Authenticate"] = "Bearer"
             return response
         if path == "/api":
-            return None
-        response = connection.respond(HTTPStatus.OK, json.dumps(info()) + "\n")
+            return protocol.accept(request)
+        response = protocol.reject(HTTPStatus.OK, json.dumps(info()) + "\n")
         del response.headers["Content-Type"]
         response.headers["Content-Type"] = "application/json"
         return response
@@ -144,14 +121,10 @@ async def _serve(
         listeners = await _open_listeners(config)
     if not config.secret:
         print(f"RPC_CLIENT_SECRET={secret}", flush=True)
-    await serve(
-        sessions.serve,
-        listeners=listeners,
-        ssl=tls,
-        process_request=route,
-        server_header=None,
-        **settings,
+    answer = partial(
+        serve, route=route, handle=sessions.serve, tls=tls, keep_alive=not config.sandbox_fd
     )
+    await trio.serve_listeners(answer, listeners)
 
 
 def _load_certificate(config: Config) -> ssl.SSLContext:

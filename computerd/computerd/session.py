@@ -4,11 +4,9 @@ import contextlib
 import logging
 import secrets
 from collections.abc import Awaitable, Callable
-from functools import partial
 
 import trio
 from websockets.exceptions import ConnectionClosed
-from websockets.trio.connection import Connection
 
 from computer_protocol import codec, limits
 from computer_protocol import messages as m
@@ -18,6 +16,7 @@ from computer_protocol.handshake import choose_version
 from .exec.registry import Registry
 from .peer import Peer
 from .replica.sync import Sync
+from .websocket import Socket
 
 log = logging.getLogger("computerd")
 
@@ -27,15 +26,6 @@ _FAREWELL_WAIT = 2.0
 
 class _RefusedError(Exception):
     """A well-formed host that this daemon cannot serve."""
-
-
-def _widen(stream: trio.abc.Stream) -> None:
-    """Move a whole frame at each turn: while the mount is busy, the socket gets few turns."""
-    if isinstance(stream, trio.SocketStream):
-        size = limits.DEFAULT_FRAME_SIZE
-        stream.receive_some = partial(stream.receive_some, size)  # type: ignore[method-assign]
-        if stream.socket.family == trio.socket.AF_UNIX:  # TCP finds its own size.
-            stream.setsockopt(trio.socket.SOL_SOCKET, trio.socket.SO_SNDBUF, size)
 
 
 class Sessions:
@@ -61,8 +51,7 @@ class Sessions:
         self._serving = trio.Lock()
         self._current: trio.CancelScope | None = None
 
-    async def serve(self, socket: Connection) -> None:
-        _widen(socket.stream)
+    async def serve(self, socket: Socket) -> None:
         reason = ""
         try:
             with trio.fail_after(_HANDSHAKE_WAIT):
@@ -115,7 +104,7 @@ class Sessions:
     def _busy(self, how: str) -> _RefusedError:
         return _RefusedError(f"this daemon {how} another workspace, {self.workspace}")
 
-    async def _greet(self, socket: Connection, hello: m.Hello, version: int) -> m.Resume:
+    async def _greet(self, socket: Socket, hello: m.Hello, version: int) -> m.Resume:
         sync = self._sync
         if hello.workspace != self.workspace:
             if self.workspace:  # Its last host must not count on what is forgotten here.
@@ -140,7 +129,7 @@ class Sessions:
             raise ProtocolError(f"expected a resume, and got {type(resume).__name__}")
         return resume
 
-    async def _converse(self, socket: Connection, resume: m.Resume, frame_size: int) -> None:
+    async def _converse(self, socket: Socket, resume: m.Resume, frame_size: int) -> None:
         try:
             with self._sync.connection(resume, frame_size) as peer:
                 async with trio.open_nursery() as nursery:
@@ -149,7 +138,7 @@ class Sessions:
         finally:
             self._commands.detach_all()
 
-    async def _read(self, socket: Connection, peer: Peer, nursery: trio.Nursery) -> None:
+    async def _read(self, socket: Socket, peer: Peer, nursery: trio.Nursery) -> None:
         sync = self._sync
         while True:
             match message := codec.decode_from_host(await socket.recv()):

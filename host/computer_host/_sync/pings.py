@@ -3,6 +3,9 @@
 The library answers each ping at once and with no back-pressure, so a peer that pings and never
 reads would fill this process's memory with pongs. And after a bad frame, it goes on reading
 for as long as it hopes for a polite close.
+
+It has no setting or hook for either, so this wraps two of a connection's undocumented methods.
+Nothing else touches them, and tests/seams fails if they move.
 """
 
 import time
