@@ -15,22 +15,21 @@ from .exec.registry import Registry
 from .exec.signals import kill_descendants
 from .exec.spawn import Spawner
 from .init import Init
-from .peer import LinkDownError, Uplink
+from .peer import LinkDownError
 from .projection import Projection
-from .replica.cache import Cache
-from .replica.fetch import Fetcher
 from .replica.sync import Sync
 from .session import Sessions
+from .threads import Resolver
 
 log = logging.getLogger("computerd")
 
 _HOST_WAIT = 5.0  # Container engines allow ten seconds in all.
 
 
-async def run(config: Config, cache: Cache, projection: Projection) -> None:
+async def run(config: Config, projection: Projection) -> None:
     """Serve until asked to stop, then end the process."""
-    uplink, init, stopping = Uplink(), Init(), trio.Event()
-    sync = Sync(uplink, Fetcher(uplink, cache), projection)
+    trio.socket.set_custom_hostname_resolver(Resolver())
+    sync, init, stopping = projection.sync, Init(), trio.Event()
     code = 0
 
     def info() -> dict[str, object]:
@@ -41,15 +40,15 @@ async def run(config: Config, cache: Cache, projection: Projection) -> None:
             "mount_point": config.mount_point,
             "pid": os.getpid(),
             "workspace": sessions.workspace or None,
-            "connected": uplink.peer is not None,
-            "revision": sync.position[0],
+            "connected": sync.uplink.peer is not None,
+            "revision": sync.machine.position[0],
             "commands": commands.running(),
             "unsaved": sync.has_unsaved,
         }
 
     async def show() -> None:
         nonlocal code
-        await projection.serve(sync)
+        await projection.serve()
         log.error("%s is no longer mounted", config.mount_point)
         code = 1
         stopping.set()
@@ -67,7 +66,7 @@ async def run(config: Config, cache: Cache, projection: Projection) -> None:
         nursery.start_soon(server.listen, config, sessions, info, stopping.set)
         await stopping.wait()
         await commands.stop(spared=projection.helper_pids)
-        if sessions.workspace and not await _flush(sync, projection, commands):
+        if sessions.workspace and not await _flush(sync, commands):
             log.error("stopped with changes that the host does not have")
             code = 1
         # Threads may be waiting on the mount, so there is no unwinding past them.
@@ -76,12 +75,10 @@ async def run(config: Config, cache: Cache, projection: Projection) -> None:
         os._exit(code)
 
 
-async def _flush(sync: Sync, projection: Projection, commands: Registry) -> bool:
+async def _flush(sync: Sync, commands: Registry) -> bool:
     """Store everything, for as long as that takes while the host is there."""
     uplink, stored = sync.uplink, False
-    if uplink.peer:
-        projection.prepare_to_stop()
-    elif not sync.has_unsaved:
+    if not (uplink.peer or sync.has_unsaved):
         return True
     with uplink.patience(_HOST_WAIT):
         stored = not (await sync.flush()).error

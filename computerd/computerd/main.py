@@ -57,18 +57,18 @@ def _start(config: Config) -> None:
     cache = open_cache(config)
     projection = open_projection(config, cache)
     if os.getpid() == 1 and not config.sandbox_fd:
-        _settle_in_container()
+        _prepare_container()
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)  # A large tree makes full collections slow.
     gc.enable()
     sys.setswitchinterval(0.0005)  # The loop must not wait long on a thread that is hashing.
     try:
-        trio.run(daemon.run, config, cache, projection)
+        trio.run(daemon.run, config, projection)
     finally:
         projection.close()
 
 
-def _settle_in_container() -> None:
+def _prepare_container() -> None:
     from .seccomp import forbid_user_namespaces
     from .threads import reserve_threads
 

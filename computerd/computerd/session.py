@@ -117,7 +117,7 @@ class Sessions:
             self.incarnation,
             self._projection,
             self._mount_point,
-            *sync.position,
+            *sync.machine.position,
             sync.machine.watched(),
         )
         with trio.fail_after(_HANDSHAKE_WAIT):

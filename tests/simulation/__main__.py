@@ -75,17 +75,19 @@ def _daemon(daemon):
     tree, backlog = daemon.tree, daemon.replica.backlog
 
     def show(node):
-        marks = f"!{tree.flags(node)}" * bool(tree.flags(node)) + "~gone" * node.gone
-        text = f"{_id(node.id)}x{node.links}{marks}{'~stray' * bool(node.stray)}"
+        marks = f"!{tree.flags(node)}" * bool(tree.flags(node)) + f"~{node.life}" * (
+            node.life != "named"
+        )
+        text = f"{_id(node.id)}x{node.links}{marks}"
         if node.kind is not Kind.DIRECTORY:
             return (
-                text + daemon.host.data(node.kind, node.content).decode() + "+" * bool(node.draft)
+                text + daemon.host.data(node.kind, node.content).decode() + "+" * bool(node.unsaved)
             )
         names = (f"{name.decode()}={show(each)}" for name, each in node.children.items())
         return f"{text}[{' '.join(names)}{'' if node.loaded else '?'}]"
 
     parts = [f"r{daemon.replica.revision} floor {tree.floor} {show(tree.root)}"]
-    parts += [f"loose:{show(node)}@{floor}" for node, floor in tree.loose.items()]
+    parts += [f"held:{show(node)}@{floor}" for node, floor in tree.floors.items()]
     parts += [
         f"due:{_id(parent)}/{name.decode()}={_id(node_id)}"
         for parent, names in backlog.entries.items()

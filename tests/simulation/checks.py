@@ -5,18 +5,30 @@ from computer_host._store.schema import LIVE
 from computer_host._store.view import View
 from computer_protocol.content import chunks_of, digest
 from computer_protocol.tree import NEW, Kind
+from computerd.replica.life import Life
 
 from .writes import words_in
+
+_HAS_ID_AND_NAME = {
+    Life.NAMED: {(True, True)},
+    Life.REVIVED: {(True, True)},
+    Life.NAMELESS: {(True, False)},
+    Life.REMOVED: {(True, False)},
+    Life.STRAY: {(True, False)},
+    Life.LOCAL: {(False, True), (False, False)},
+    Life.ORPHANED: {(False, False)},
+}
 
 
 def check_sound(tree):
     """Names and places mirror each other, and no directory has two parents or is inside itself."""
-    everything = {*tree.nodes.values(), *tree.loose}
+    everything = {*tree.nodes.values(), *tree.floors}
     for key, node in tree.nodes.items():
         assert node.id == key, "unsound: a node is filed under another's id"
     for node in everything:
-        assert node.places or node in tree.loose or node is tree.root, "unsound: a node has leaked"
-        assert not (node.places and node in tree.loose), "unsound: a named node is loose"
+        assert node.places or node in tree.floors or node is tree.root, "unsound: a node has leaked"
+        facts = bool(node.id), bool(node.places) or node is tree.root
+        assert facts in _HAS_ID_AND_NAME[node.life], f"unsound: a node is wrongly {node.life}"
         assert node.links >= 0, "unsound: a link count is negative"
         for parent, name in node.places:
             assert parent.children.get(name) is node, "unsound: a place is not an entry"
@@ -48,7 +60,7 @@ def check_current(daemon):
 def check_readable(daemon):
     """Collection has left every chunk that a program could ask this replica for."""
     tree = daemon.tree
-    for node in (*tree.nodes.values(), *tree.loose):
+    for node in (*tree.nodes.values(), *tree.floors):
         if node.kind is Kind.FILE and (node.places or node.opens) and node not in daemon.orphans:
             for chunk_hash in chunks_of(node.content):
                 assert chunks.get(daemon.host.db, chunk_hash), "unreadable: a chunk was collected"

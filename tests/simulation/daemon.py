@@ -12,6 +12,7 @@ from computer_protocol import messages as m
 from computer_protocol.chunking import compress, expand
 from computerd.fuse.inodes import Inode, Inodes
 from computerd.replica.cache import Cache
+from computerd.replica.life import Life
 from computerd.replica.machine import (
     Capture,
     Captured,
@@ -43,11 +44,10 @@ def finish(coroutine):
 class Daemon:
     def __init__(self, host, incarnation, *, lazy):
         self.host, self.incarnation, self.lazy = host, incarnation, lazy
-        self.tree = Tree(Inode)
+        self.tree = Tree(Inode, lambda: self.machine.commit_soon())
         self.inodes = Inodes(self.tree)
         self.replica = Replica(self.tree, self.inodes)
         self.machine = SyncMachine(self.replica, lazy, lambda: self._now)
-        self.tree.on_dirty = self.machine.commit_soon
         self.cache = Cache(tempfile.gettempdir(), limits.MIB)
         self.stream = None
         self.older_streams = []
@@ -148,7 +148,7 @@ class Daemon:
                     yield
                 work()
                 if work != self.replica.apply:  # A restart.
-                    self.orphans |= self.tree.loose.keys()
+                    self.orphans.update(self.tree.nameless())
             case Seal(commit):
                 yield from self._seal(commit, stream)
             case Send(messages):
@@ -162,7 +162,7 @@ class Daemon:
 
     def _seal(self, commit, stream):
         self.sent_words, self.unsaved_words = self.unsaved_words, set()
-        out_of_sight = any(node.links or node.gone for node in self.tree.loose)
+        out_of_sight = any(node.links or node.life is Life.REMOVED for node in self.tree.nameless())
         contested = self.replica.backlog or out_of_sight
         self._uncontested_at = None if contested else self.replica.revision
         yield  # Sealing takes time, in which files change and directories are listed.

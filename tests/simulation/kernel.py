@@ -12,6 +12,7 @@ from computer_protocol.content import HOLE
 from computer_protocol.tree import Kind
 from computerd.fuse.rules import Rules
 from computerd.linux import RENAME_EXCHANGE
+from computerd.replica.life import STALE
 
 from .writes import WORD_SIZE
 
@@ -36,7 +37,7 @@ class Kernel:
 
     def read(self, node):
         host = self.daemon.host
-        if not node.draft:
+        if not node.unsaved:
             return host.data(node.kind, node.content)
         return b"".join(
             os.pread(source.fd, length, offset)
@@ -44,7 +45,7 @@ class Kernel:
             else bytes(length)
             if source == HOLE
             else host.every_chunk[source][offset : offset + length]
-            for source, offset, length in node.draft.spans(0, node.size)
+            for source, offset, length in node.unsaved.spans(0, node.size)
         )
 
     def ls(self, pick):
@@ -130,10 +131,7 @@ class Kernel:
         everything = pick((True, False))
         for number in [each for each in self._lookups if each not in self.handles]:
             if everything or pick((True, False)):
-                node = self._inodes.by_number[number]
-                forgotten = self._inodes.forget(node, self._lookups.pop(number))
-                if forgotten and not node.places and not self._tree.flags(node):
-                    node.draft = None
+                self._inodes.forget(self._inodes.by_number[number], self._lookups.pop(number))
 
     def unload(self, pick):
         """As fuse/trim.py does."""
@@ -170,7 +168,7 @@ class Kernel:
 
     def _by_name(self, pick, *kinds):
         return self._remember(
-            pick([n for n in self._known(*kinds) if n.opens or not (n.stray or n.gone)])
+            pick([n for n in self._known(*kinds) if n.opens or n.life not in STALE])
         )
 
     def _file(self, pick):

@@ -73,12 +73,12 @@ BUGS = {
     ),
     "an answer clears writes made since its commit began": (
         (PendingCommit, "acknowledge"),
-        ("not node.draft.confirm(node.content)", "True"),
+        ("not node.unsaved.confirm(node.content)", "True"),
         "vanished",
     ),
     "a replica's floor passes its open files": (
         (Replica, "floor"),
-        ("min([tree.floor, *tree.held_floors()])", "tree.floor"),
+        ("min([tree.floor, *tree.floors.values()])", "tree.floor"),
         "unreadable",
     ),
     "a commit in doubt is taken for lost": (

@@ -50,7 +50,7 @@ class Command:
     ) -> None:
         start, channel = self._start, self.channel
         await sync.visible()
-        revision = sync.position[0]
+        revision = sync.machine.position[0]
         try:
             await self._spawn(spawner, os.path.join(root, start.cwd) if start.cwd else root, env)
         except ProgramError as error:  # As a shell reports it.

@@ -72,8 +72,8 @@ def attributes_of(node: Inode, reply: pyfuse3.EntryAttributes = _reply) -> pyfus
 
 
 def _allocated(node: Inode) -> int:
-    if node.draft:
-        return node.draft.allocated()
+    if node.unsaved:
+        return node.unsaved.allocated()
     if len(node.content) >= EXTENT_BYTES and HOLE not in node.content:
         return node.size
     return sum(size for chunk_hash, size in node.extents().extents if chunk_hash != HOLE)

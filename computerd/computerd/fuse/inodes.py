@@ -14,8 +14,8 @@ from computer_protocol import tree as wire
 from computer_protocol.content import Layout
 from computer_protocol.tree import CONTENT, MTIME, Kind
 
-from ..replica.draft import Draft, Span
 from ..replica.tree import DIRECTORY, Node, Tree
+from ..replica.write_buffer import Span, WriteBuffer
 
 if TYPE_CHECKING:
     from pyfuse3 import EntryAttributes
@@ -32,7 +32,7 @@ class Inode(Node):
         *("uid", "gid", "atime_ns", "ctime_ns", "special", "rdev", "xattrs"),
         *("kept", "kept_at", "watchable"),
     )
-    draft: Draft | None
+    unsaved: WriteBuffer | None
     kept: "EntryAttributes"
 
     def __init__(self, state: wire.Node) -> None:
@@ -48,16 +48,16 @@ class Inode(Node):
         self.kept_at: int | None = None
         self.xattrs: dict[bytes, bytes] | None = None
 
-    def drafted(self) -> Draft:
-        if self.draft is None:
-            self.draft = Draft(self.content, self.size)
-        return self.draft
+    def write_buffer(self) -> WriteBuffer:
+        if self.unsaved is None:
+            self.unsaved = WriteBuffer(self.content, self.size)
+        return self.unsaved
 
     def has_local_state(self) -> bool:
         return bool(self.special or self.xattrs or (self.uid, self.gid) != (_UID, _GID))
 
     def spans(self, start: int, end: int) -> list[Span]:
-        return list((self.draft.spans if self.draft else self.extents().cover)(start, end))
+        return list((self.unsaved.spans if self.unsaved else self.extents().cover)(start, end))
 
     def extents(self) -> Layout:
         if self.layout is None or self.layout[0] is not self.content:
@@ -115,14 +115,14 @@ class Inodes:
             self.by_number[node.ino] = node
         node.lookups += 1
 
-    def forget(self, node: Inode, lookups: int) -> bool:
-        """Returns whether the kernel has now let go of the node."""
+    def forget(self, node: Inode, lookups: int) -> None:
         node.lookups -= lookups
         if node.lookups > 0 or node.ino == ROOT_INODE:
-            return False
+            return
         del self.by_number[node.ino]
         node.seen, node.paged, node.watchable, node.layout = False, False, False, None
-        return True
+        if node.unsaved and not node.places and not self._tree.flags(node):
+            node.unsaved = None  # An unlinked file's bytes should not wait for the next commit.
 
     def renumber_removed(self, directory: Inode) -> None:
         """After an rmdir the kernel holds a number dead for good, but a restore may need it."""
@@ -147,7 +147,7 @@ class Inodes:
             self._note(Verb.MOVED, (parent, name), node, source)
         else:
             self._note(Verb.ARRIVED, (parent, name), holder)
-        if node.draft and not node.links:  # It was written to after its last name here went.
+        if node.unsaved and not node.links:  # It was written to after its last name here went.
             self._tree.mark(node, CONTENT | MTIME)
         return True
 
@@ -164,7 +164,7 @@ class Inodes:
         if replaced:
             if node.lookups:
                 self._retire(node)
-            node.ino, node.draft, node.paged = 0, None, False
+            node.ino, node.unsaved, node.paged = 0, None, False
         elif node.lookups:
             self.stale_inodes.append(node.ino)
         node.ctime_ns = time.time_ns()
@@ -174,10 +174,10 @@ class Inodes:
         return node.lookups > 0
 
     def release(self, node: Inode) -> None:
-        node.draft = None
+        node.unsaved = None
 
     def resend(self, node: Inode) -> None:
-        node.drafted().resend = True
+        node.write_buffer().resend = True
 
     def _note(
         self, verb: Verb, place: Place, node: Inode | None, source: Place | None = None
@@ -190,7 +190,8 @@ class Inodes:
 
     def _retire(self, node: Inode) -> None:
         old = self.by_number[node.ino] = self._tree.stray_from(node)
-        old.ino, old.lookups, old.opens, old.draft = node.ino, node.lookups, node.opens, node.draft
+        old.ino, old.lookups, old.opens = node.ino, node.lookups, node.opens
+        old.unsaved = node.unsaved
         old.uid, old.gid, old.ctime_ns = node.uid, node.gid, node.ctime_ns
         node.lookups = node.opens = 0
         for place in node.places:

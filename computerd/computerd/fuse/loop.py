@@ -1,8 +1,8 @@
 """Runs pyfuse3's loop without a trip through trio's scheduler for each request.
 
 pyfuse3 takes a lock and parks in epoll before every request, which costs several times what
-serving one does. Here one worker keeps its turn, and polls for a moment before it parks. It
-lets other tasks run every 2 ms, and gives up its turn only to wait for the host.
+serving one does. Here one worker keeps the lock, and polls for a moment before it parks. It
+lets other tasks run every 2 ms, and gives up the lock only to wait for the host.
 
 This replaces the `trio` attribute of the pyfuse3 module, as `pyfuse3.asyncio` does. That seam
 is private, so pyproject.toml bounds the version, and nothing outside this file touches it.
@@ -27,7 +27,7 @@ _RUN_FOR = 0.002
 _MOST_WORKERS = 100_000
 
 
-class _Turn:
+class _ReadLock:
     """Stands in for pyfuse3's lock on reading. Leaving the block does not release it."""
 
     holder: Task | None = None
@@ -52,8 +52,8 @@ class _Turn:
             self._waiting.unpark()
 
 
-_turn = _Turn()
-step_aside = _turn.give_up
+_read_lock = _ReadLock()
+step_aside = _read_lock.give_up
 """A handler calls this before it waits, so that another worker serves meanwhile."""
 
 
@@ -117,7 +117,7 @@ async def serve(fd: int) -> None:
     )
     pyfuse3.trio = SimpleNamespace(  # type: ignore[attr-defined]
         lowlevel=lowlevel,
-        Lock=lambda: _turn,
+        Lock=lambda: _read_lock,
         open_nursery=_open_nursery,
         ClosedResourceError=trio.ClosedResourceError,
     )

@@ -36,6 +36,7 @@ from computer_protocol.tree import Kind
 
 from ..peer import Bell
 from ..replica.tree import DIRECTORY
+from ..threads import run_in_thread
 from .attributes import expired_entry
 from .inodes import Inode, Inodes, Notice, Place, Verb, stand_in
 from .watchers import watched_inodes
@@ -243,7 +244,7 @@ def _in_order(notices: list[Notice]) -> list[Notice]:
 
 
 async def _in_thread(work: Callable[..., T], *arguments: object) -> T:
-    return await trio.to_thread.run_sync(work, *arguments, abandon_on_cancel=True)
+    return await run_in_thread(work, *arguments, abandon=True)
 
 
 def _attempt(mount_point: str, replay: _Replay, call: Call, names: list[_Name]) -> None:

@@ -24,11 +24,13 @@ from pyfuse3 import EntryAttributes, FileInfo, FUSEError, RequestContext
 from computer_protocol import limits
 from computer_protocol.content import HOLE
 
+from ..config import Config
 from ..linux import RENAME_EXCHANGE, kernel_version
-from ..replica.cache import Cache, Slice
-from ..replica.draft import Span
-from ..replica.replica import Replica
+from ..replica.cache import Slice
+from ..replica.life import STALE
+from ..replica.sync import Sync
 from ..replica.tree import DIRECTORY
+from ..replica.write_buffer import Span
 from .attributes import ABSENT, attributes_of, keep_attributes, statistics
 from .inodes import Inode, Inodes
 from .misses import Misses
@@ -65,28 +67,23 @@ def _answering(handler: Handler) -> Handler:
 
 class Operations(pyfuse3.Operations):
     supports_dot_lookup = False
-    misses: Misses
-    prefetcher: Prefetcher
 
     def __init__(
-        self,
-        replica: Replica[Inode],
-        inodes: Inodes,
-        notifier: Notifier,
-        cache: Cache,
-        cache_dir: str,
+        self, sync: Sync, inodes: Inodes, notifier: Notifier, prefetcher: Prefetcher, config: Config
     ) -> None:
+        replica, cache = sync.replica, sync.fetcher.cache
+        self._prefetcher = prefetcher
+        self._misses = Misses(sync, prefetcher, config.miss_timeout)
         self._replica = replica
         self._inodes = inodes
         self._notifier = notifier
         self._nodes = inodes.by_number
         self._rules = Rules(replica, cache)
         self._cached = cache.chunks
-        self._cache_dir = cache_dir
+        self._cache_dir = config.cache_dir
         self._cursors: dict[int, tuple[Inode, list[bytes]]] = {}
         self._cursor_numbers = count(1)
         self._opened = FileInfo(keep_cache=True)
-        self.on_forget: Callable[[Inode], None] = lambda node: None
 
     @_answering
     async def lookup(self, parent_inode: int, name: bytes, ctx: RequestContext) -> EntryAttributes:
@@ -94,7 +91,7 @@ class Operations(pyfuse3.Operations):
         if self._notifier.replay and (entry := self._notifier.lookup(parent, name, ctx.pid)):
             return entry
         if not parent.loaded:
-            await self.misses.load(parent)
+            await self._misses.load(parent)
         parent.seen = True
         if node := parent.children.get(name):
             return self._entry(node)
@@ -105,15 +102,14 @@ class Operations(pyfuse3.Operations):
     @_answering
     async def forget(self, inode_list: Sequence[tuple[int, int]]) -> None:
         for number, lookups in inode_list:
-            if self._inodes.forget(node := self._nodes[number], lookups):
-                self.on_forget(node)
+            self._inodes.forget(self._nodes[number], lookups)
 
     @_answering
     async def getattr(self, inode: int, ctx: RequestContext) -> EntryAttributes:
         node = self._nodes[inode]
         if node.kind is DIRECTORY and not node.loaded and may_watch(ctx.pid):
             with contextlib.suppress(OSError):
-                await self.misses.load(node)
+                await self._misses.load(node)
         return attributes_of(node)
 
     @_answering
@@ -230,8 +226,8 @@ class Operations(pyfuse3.Operations):
             self._rules.truncate(node, 0)
             if ctx.uid:
                 self._rules.clear_setid(node)
-        if node in self.prefetcher.planned:
-            self.prefetcher.opened(node)
+        if node in self._prefetcher.planned:
+            self._prefetcher.opened(node)
         if not (node.paged or node.opens or flags & os.O_ACCMODE):
             self._fill_pages(node)
         return self._open(node)
@@ -249,22 +245,22 @@ class Operations(pyfuse3.Operations):
             missing = self._find(spans, chunks)
             # Each MiB of a file asks for what follows, after what is needed now.
             if node.size > off + size and (missing or off % limits.MIB < size):
-                self.prefetcher.read_ahead(node.extents(), off)
+                self._prefetcher.read_ahead(node.extents(), off)
             if not missing:
                 return b"".join([_read(span, chunks) for span in spans])
-            chunks |= await self.misses.chunks(node, missing)
+            chunks |= await self._misses.chunks(node, missing)
 
     @_answering
     async def write(self, fh: int, off: int, buf: bytes) -> int:
-        if self.misses.is_busy():
-            await self.misses.slow_down()
+        if self._misses.is_busy():
+            await self._misses.slow_down()
         self._rules.write(self._nodes[fh], off, buf)
         return len(buf)
 
     @_answering
     async def fsync(self, fh: int, datasync: bool) -> None:
         if self._replica.tree.flags(self._nodes[fh]):
-            await self.misses.flush()
+            await self._misses.flush()
 
     @_answering
     async def opendir(self, inode: int, ctx: RequestContext) -> int:
@@ -275,7 +271,7 @@ class Operations(pyfuse3.Operations):
     async def readdir(self, fh: int, start_id: int, token: pyfuse3.ReaddirToken) -> None:
         directory, names = self._cursors[fh]
         if not directory.loaded:
-            await self.misses.load(directory)
+            await self._misses.load(directory)
         directory.seen = True
         if start_id == 0 or not names:  # Positions index this copy, so they survive deletions.
             names[:] = [b".", b"..", *directory.children]
@@ -305,7 +301,7 @@ class Operations(pyfuse3.Operations):
     @_answering
     async def fsyncdir(self, fh: int, datasync: bool) -> None:
         if self._replica.tree.flags(self._cursors[fh][0]):
-            await self.misses.flush()
+            await self._misses.flush()
 
     @_answering
     async def statfs(self, ctx: RequestContext) -> pyfuse3.StatvfsData:
@@ -366,23 +362,23 @@ class Operations(pyfuse3.Operations):
     def _by_name(self, inode: int) -> Inode:
         """A node that the kernel reached by a path. If that is stale, it looks again."""
         node = self._nodes[inode]
-        if (node.stray or node.gone) and not node.opens:
+        if node.life in STALE and not node.opens:
             raise FUSEError(errno.ESTALE)
         return node
 
     async def _writable(self, inode: int, growing: bool = True) -> Inode:
         directory = self._nodes[inode]
-        if growing and self.misses.is_busy():
-            await self.misses.slow_down()
+        if growing and self._misses.is_busy():
+            await self._misses.slow_down()
         if not directory.loaded:
-            await self.misses.load(directory)
+            await self._misses.load(directory)
         directory.seen = True
         return directory
 
     async def _load_child(self, parent: Inode, name: bytes) -> None:
         """A directory that was never listed is not known to be empty."""
         while (node := parent.children.get(name)) and node.kind is DIRECTORY and not node.loaded:
-            await self.misses.load(node)
+            await self._misses.load(node)
             if not node.links:
                 return
 

@@ -92,7 +92,7 @@ class Prefetcher:
 
     async def _current_peer(self) -> Peer:
         peer = await self._sync.uplink.connected()
-        await peer.until(lambda: self._sync.is_current)
+        await peer.until(lambda: self._sync.machine.is_current)
         return peer
 
     def _is_unlisted(self, node: Inode) -> bool:

@@ -10,15 +10,16 @@ import pyfuse3
 import trio
 
 from ..config import Config
-from ..peer import Bell
+from ..peer import Bell, Uplink
 from ..projection import Projection
 from ..replica.cache import Cache
+from ..replica.fetch import Fetcher
 from ..replica.replica import Replica
 from ..replica.sync import Sync
 from ..replica.tree import Tree
+from ..threads import run_in_thread
 from . import loop
 from .inodes import Inode, Inodes
-from .misses import Misses
 from .mount import Mount
 from .notify import Notifier
 from .operations import Operations
@@ -30,48 +31,35 @@ log = logging.getLogger("computerd")
 
 class FuseProjection(Projection):
     name = "fuse"
-    instant = True
+    lazy = True
 
     def __init__(self, config: Config, cache: Cache) -> None:
-        tree = Tree(Inode)
+        tree = Tree(Inode, on_dirty=lambda: self.sync.soon())
         self._inodes = Inodes(tree)
-        self.replica = Replica(tree, self._inodes)
+        replica = Replica(tree, self._inodes)
+        self.sync = Sync(replica, self, Fetcher(Uplink(), cache))
         self.skipped = {}
-        self._notifier = notifier = Notifier(self._inodes, config.mount_point)
-        self._operations = Operations(self.replica, self._inodes, notifier, cache, config.cache_dir)
-        self._trimmer = Trimmer(self.replica, self._inodes, config.cache_mib)
-        self._operations.on_forget = self._trimmer.forgotten
-        self._miss_timeout = config.miss_timeout
+        self._notifier = Notifier(self._inodes, config.mount_point)
+        self._prefetcher = Prefetcher(self.sync)
+        self._trimmer = Trimmer(replica, self._inodes, config.cache_mib)
+        operations = Operations(self.sync, self._inodes, self._notifier, self._prefetcher, config)
         self._bell = Bell()
         self._rounds_begun = self._rounds_done = 0
         hidden = os.listdir(config.mount_point)
-        self._mount = Mount(self._operations, config.mount_point)
+        self._mount = Mount(operations, config.mount_point)
         self.private_fds, self.helper_pids = (self._mount.fd,), (self._mount.watchdog,)
         if hidden:
             log.warning("the mount hides the files that were in %s", config.mount_point)
 
-    async def serve(self, sync: Sync) -> None:
-        self._operations.prefetcher = prefetcher = Prefetcher(sync)
-        self._operations.misses = Misses(sync, prefetcher, self._miss_timeout)
-        self.replica.tree.on_dirty = sync.soon
+    async def serve(self) -> None:
+        changed = self.sync.uplink.bell
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._invalidate_forever, sync.uplink.bell)
-            nursery.start_soon(self._trimmer.run, sync.uplink.bell)
-            nursery.start_soon(
-                self._notifier.run, sync.uplink.bell, self._invalidated, self.helper_pids
-            )
-            nursery.start_soon(prefetcher.run)
+            nursery.start_soon(self._invalidate_forever, changed)
+            nursery.start_soon(self._trimmer.run, changed)
+            nursery.start_soon(self._notifier.run, changed, self._invalidated, self.helper_pids)
+            nursery.start_soon(self._prefetcher.run)
             await loop.serve(self._mount.fd)
             nursery.cancel_scope.cancel()
-
-    def is_captured(self) -> bool:
-        return True
-
-    async def capture(self, thorough: bool) -> bool:
-        return True
-
-    def unlisted(self) -> list[int]:
-        return []
 
     async def change(self, work: Callable[[], None]) -> None:
         work()
@@ -83,9 +71,6 @@ class FuseProjection(Projection):
     async def _invalidated(self) -> None:
         needed = self._rounds_begun + self._is_stale()
         await self._bell.until(lambda: self._rounds_done >= needed)
-
-    def prepare_to_stop(self) -> None:
-        pass
 
     def close(self) -> None:
         self._mount.close()
@@ -101,7 +86,7 @@ class FuseProjection(Projection):
             entries, inodes.stale_entries = inodes.stale_entries, []
             numbers, inodes.stale_inodes = inodes.stale_inodes, []
             self._rounds_begun += 1
-            await trio.to_thread.run_sync(_invalidate, entries, numbers, abandon_on_cancel=True)
+            await run_in_thread(_invalidate, entries, numbers, abandon=True)
             self._rounds_done += 1
             self._bell.ring()
 

@@ -15,6 +15,7 @@ from computer_protocol.tree import CONTENT, MODE, MTIME, Kind, clamp_time
 
 from ..linux import RENAME_EXCHANGE, RENAME_NOREPLACE
 from ..replica.cache import Cache
+from ..replica.life import STALE, Life
 from ..replica.replica import Replica
 from ..replica.tree import DIRECTORY
 from .inodes import Inode
@@ -60,7 +61,7 @@ class Rules:
     def link(self, node: Inode, parent: Inode, name: bytes) -> None:
         self._check_free(parent, name)
         if not node.links:
-            raise error(errno.ESTALE if node.stray else errno.ENOENT)
+            raise error(errno.ESTALE if node.life is Life.STRAY else errno.ENOENT)
         if node.links >= limits.MAX_LINKS:
             raise error(errno.EMLINK)
         self._tree.link(parent, name, node)
@@ -70,7 +71,7 @@ class Rules:
     def remove(self, parent: Inode, name: bytes, directory: bool) -> None:
         _check_removable(_child(parent, name), directory)
         node = self._tree.unlink(parent, name)
-        self._tree.bury(node)
+        self._tree.uncount(node)
         node.ctime_ns = now = time_ns()
         self._touch(parent, now)
 
@@ -101,7 +102,7 @@ class Rules:
             if exchange:
                 tree.link(parent, name, other)
             else:
-                tree.bury(other)
+                tree.uncount(other)
         tree.link(new_parent, new_name, node)
         self._touch(parent, now)
         self._touch(new_parent, now)
@@ -110,7 +111,7 @@ class Rules:
         end = offset + len(data)
         if end > node.size:
             self._check_size(node, end)
-        (node.draft or node.drafted()).write(self._cache, offset, data)
+        (node.unsaved or node.write_buffer()).write(self._cache, offset, data)
         if end > node.size:
             self._tree.resize(node, end)
         self._touch(node, time_ns(), CONTENT | MTIME)
@@ -127,7 +128,7 @@ class Rules:
         flags = MTIME
         if size != node.size:
             self._check_size(node, size)
-            node.drafted().truncate(size)
+            node.write_buffer().truncate(size)
             self._tree.resize(node, size)
             flags |= CONTENT
         self._touch(node, time_ns(), flags)
@@ -167,7 +168,7 @@ class Rules:
         self._mark(node, flags)
 
     def _mark(self, node: Inode, flags: int) -> None:
-        if node.links or node.gone or node.stray:  # What was unlinked here concerns nobody else.
+        if node.links or node.life in STALE:  # What was unlinked here concerns nobody else.
             self._tree.mark(node, flags)
 
 

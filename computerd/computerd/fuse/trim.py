@@ -12,11 +12,12 @@ import trio
 
 from ..peer import Bell
 from ..replica.replica import Replica
+from ..threads import run_in_thread
 from .inodes import Inode, Inodes
 
 _NODES_PER_CACHE_MIB = 100
 _FEWEST_NODES = 2000
-_SETTLE = 0.1
+_POLL_EVERY = 0.1
 
 
 class Trimmer:
@@ -26,15 +27,11 @@ class Trimmer:
         self._tree = replica.tree
         self._inodes = inodes
 
-    def forgotten(self, node: Inode) -> None:
-        if node.draft and not node.places and not self._tree.flags(node):
-            node.draft = None  # An unlinked file's bytes should not wait for the next commit.
-
     async def run(self, changed: Bell) -> None:
         tree, limit = self._tree, self._most
         while True:
             await changed.until(lambda most=limit: len(tree.nodes) > most)  # type: ignore[misc]
-            occupied = await trio.to_thread.run_sync(_working_directories)
+            occupied = await run_in_thread(_working_directories)
             chosen = self._choose(len(tree.nodes) - self._most * 3 // 4, occupied)
             for directory in chosen:
                 if directory.lookups:
@@ -42,9 +39,9 @@ class Trimmer:
                     self._inodes.stale_entries.append((parent.ino, name))
             changed.ring()
             while self._inodes.stale_entries:
-                await trio.sleep(_SETTLE)
+                await trio.sleep(_POLL_EVERY)
             for _ in range(5):  # The kernel lets go in its own time.
-                await trio.sleep(_SETTLE)
+                await trio.sleep(_POLL_EVERY)
                 chosen = [directory for directory in chosen if not self._unload(directory)]
             self._replica.sweep()
             limit = max(self._most, len(tree.nodes) + self._most // 4)

@@ -5,7 +5,7 @@ here. An item waits here while it collides with a local change. The answer to th
 commit replaces it, so a replica with an empty journal ends with an empty backlog.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import chain
 from typing import Generic, Protocol, TypeVar
@@ -13,6 +13,7 @@ from typing import Generic, Protocol, TypeVar
 from computer_protocol import tree as wire
 from computer_protocol.tree import CONTENT, MODE, MTIME
 
+from .life import Life
 from .tree import COUNTED, DIRECTORY, PLACED, N, Node, Tree
 
 Shown = TypeVar("Shown", bound=Node, contravariant=True)
@@ -80,6 +81,10 @@ class Backlog(Generic[N]):
         """The nodes that are waiting for a name."""
         return {node_id for names in self.entries.values() for node_id in names.values()}
 
+    def ids(self) -> Iterator[int]:
+        """Every node that is spoken of."""
+        return chain(self.states, *(names.values() for names in self.entries.values()))
+
     def unlisted(self) -> list[int]:
         """Directories that are new to the tree, and whose entries the host has not sent."""
         root, nodes = self._tree.root, self._tree.nodes
@@ -90,8 +95,6 @@ class Backlog(Generic[N]):
         ]
 
     def apply(self, surface: Surface[N]) -> None:
-        named = (node_id for names in self.entries.values() for node_id in names.values())
-        self._tree.recall(chain(self.states, named))
         while self:
             _Application(self._tree, self, surface).run()
             if not self._drop_unreachable():
@@ -128,7 +131,7 @@ class _Application(Generic[N]):
 
     @cached_property
     def unsaved(self) -> set[N]:
-        return self.tree.unsaved()
+        return self.tree.unsaved_nodes()
 
     def run(self) -> None:
         while self._give_names() or self._take_names():
@@ -186,10 +189,9 @@ class _Application(Generic[N]):
         if not self.surface.put(parent, name, node, source):
             return False
         if is_new:
-            tree.nodes[node_id] = node
+            tree.add(node)
             del backlog.states[node_id]
             for child_name, child in node.children.items():
-                child.places, tree.nodes[child.id] = ((node, child_name),), child
                 del backlog.states[child.id], backlog.entries[node_id][child_name]
         if source:
             tree.detach(*source)
@@ -229,7 +231,7 @@ class _Application(Generic[N]):
         return True
 
     def _is_gone(self, node: N) -> bool:
-        return node.gone or self.backlog.states.get(node.id, True) is None
+        return node.life is Life.REVIVED or self.backlog.states.get(node.id, True) is None
 
     def _must_stay(self, node: N) -> bool:
         """The host removed it, but our next commit will bring it back."""
@@ -238,15 +240,14 @@ class _Application(Generic[N]):
     def _mark_gone(self, node: N) -> bool:
         if node.places or self.tree.flags(node):
             return False
-        node.gone = node.gone or node.links > 0
-        node.links = 0
+        self.tree.note_removal(node)
         return True
 
     def _update(self, node: N, state: wire.Node) -> bool:
         """Take each part of the host's state that has no local change."""
         if node in self.tree.sent.nodes:  # The answer will correct what the commit said it was.
             return False
-        if node.draft and state.links and not (node.links or self.tree.flags(node) & PLACED):
+        if node.unsaved and state.links and not (node.links or self.tree.flags(node) & PLACED):
             self.tree.mark(node, CONTENT | MTIME)  # It was written to as a deleted file.
         flags = self.tree.flags(node)
         # A removal gives up only the version that was seen, so its base must not move either.
@@ -263,7 +264,5 @@ class _Application(Generic[N]):
         if shown != node.state():
             if not self.surface.update(node, shown):
                 return False
-            node.mode, node.mtime_ns, node.links = shown.mode, shown.mtime_ns, shown.links
-            node.size, node.content = shown.size, shown.content
-            node.gone = node.gone and not node.links
+            self.tree.adopt(node, shown)
         return not flags

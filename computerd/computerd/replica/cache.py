@@ -1,7 +1,7 @@
 """Bytes on the daemon's disk: fetched chunks, and writes that the host does not have yet.
 
 Both are appended to segments, which are files with no name. The cache forgets whole segments,
-oldest first, but one lasts for as long as any draft refers to it, so eviction never loses a write.
+oldest first, but one lasts while any write buffer refers to it, so eviction never loses a write.
 """
 
 import contextlib

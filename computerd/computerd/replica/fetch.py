@@ -4,8 +4,6 @@ import logging
 from collections.abc import Collection, Iterable
 from operator import attrgetter
 
-import trio
-
 from computer_protocol import limits
 from computer_protocol.chunking import Chunk, expand
 from computer_protocol.codec import batches
@@ -13,6 +11,7 @@ from computer_protocol.errors import ProtocolError
 from computer_protocol.messages import Chunks, Fetch
 
 from ..peer import LinkDownError, Peer, Uplink
+from ..threads import run_in_thread
 from .cache import Cache, Slice
 
 log = logging.getLogger("computerd")
@@ -24,19 +23,19 @@ _WRITTEN_AT_ONCE, _CHUNKS_AT_ONCE = 512 * limits.KIB, 1024
 class Fetcher:
     def __init__(self, uplink: Uplink, cache: Cache) -> None:
         self.cache = cache
-        self._uplink = uplink
+        self.uplink = uplink
         # What each caller has been sent. Holding a slice keeps it, though the cache may evict it.
         self._awaited: dict[bytes, list[dict[bytes, Slice | None]]] = {}
 
     def prefetch(self, hashes: Iterable[bytes]) -> None:
-        if peer := self._uplink.peer:
+        if peer := self.uplink.peer:
             _ask(peer, (each for each in hashes if each not in self.cache.chunks))
 
     async def chunks(self, hashes: Collection[bytes]) -> dict[bytes, Slice]:
         """Like `chunks_over`, but waits for the link for as long as it takes."""
         while True:
             try:
-                return await self.chunks_over(await self._uplink.connected(), hashes)
+                return await self.chunks_over(await self.uplink.connected(), hashes)
             except LinkDownError:
                 continue
 
@@ -61,7 +60,7 @@ class Fetcher:
         if sum(chunk.size for chunk in message.chunks) <= _CHECKED_ON_LOOP:
             arrived = self._store(message.chunks)
         else:
-            arrived = await trio.to_thread.run_sync(self._store, message.chunks)
+            arrived = await run_in_thread(self._store, message.chunks)
         arrived.update(dict.fromkeys(message.absent))
         peer.asked_chunks.difference_update(arrived)
         for each in arrived.keys() & self._awaited.keys():

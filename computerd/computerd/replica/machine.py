@@ -236,7 +236,7 @@ class SyncMachine:
             self._retry = 0.0
             # Not later, as catching up may restart the replica, which sets this again.
             replica.yielding &= captured is Captured.PART
-            yield from self._catch_up(connection, bool(replica.backlog or replica.tree.loose))
+            yield from self._catch_up(connection, bool(replica.backlog or replica.tree.nameless()))
 
     def _catch_up(self, connection: _Connection, must_apply: bool = False) -> Actions[None]:
         """Apply what has arrived. An eager replica first lists the new directories in it."""

@@ -1,7 +1,7 @@
 """A commit: all of the replica's dirty state at one instant."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Generic, Protocol
+from typing import Any, Generic
 
 from msgspec.structs import replace
 
@@ -10,26 +10,8 @@ from computer_protocol.content import digest
 from computer_protocol.messages import Proposal
 from computer_protocol.tree import CONTENT, MODE, MTIME, NEW, STRAY, EntryChange, NodeChange
 
+from .life import Life
 from .tree import Journal, N, Tree
-
-if TYPE_CHECKING:
-    from .upload import Upload
-
-
-class Frozen(Protocol):
-    """A file's content at the instant that a commit began."""
-
-    async def seal(self, upload: "Upload") -> bytes:
-        """Give `upload` the chunks that the host may lack, and return the extents."""
-
-
-class Unsaved(Protocol):
-    """Content that the host does not have yet."""
-
-    def freeze(self) -> Frozen: ...
-
-    def confirm(self, content: bytes) -> bool:
-        """The host has what was last frozen, as `content`. Returns whether there is more."""
 
 
 class PendingCommit(Generic[N]):
@@ -39,7 +21,7 @@ class PendingCommit(Generic[N]):
         self._tree = tree
         tree.sent, tree.dirty = tree.dirty, Journal()
         self.changes: dict[N, NodeChange] = {}
-        self.frozen: dict[N, Frozen] = {}
+        self.frozen: dict[N, Any] = {}
         for node, flags in tree.sent.nodes.items():
             self._add(node, flags)
         self.entries: list[EntryChange] = []
@@ -64,11 +46,13 @@ class PendingCommit(Generic[N]):
 
     def acknowledge(self) -> None:
         for node in self.frozen:
-            if node.stray:  # Its conflict may be resolved, and its chunks deleted, at any time.
+            # A stray is stored only as a conflict, which may be discarded with its chunks at any
+            # time. So later writes cannot build on that, and it keeps all of its own.
+            if node.life is Life.STRAY:
                 continue
             node.content = self.changes[node].content
-            if node.draft and not node.draft.confirm(node.content):
-                node.draft = None
+            if node.unsaved and not node.unsaved.confirm(node.content):
+                node.unsaved = None
         self._tree.sent = Journal()
 
     def abandon(self) -> None:
@@ -86,24 +70,23 @@ class PendingCommit(Generic[N]):
     def _add(self, node: N, flags: int) -> None:
         if not node.id:
             return
-        if node.stray:
-            if not (flags & CONTENT and node.draft):
+        if node.life is Life.STRAY:
+            if not (flags & CONTENT and node.unsaved):
                 return
-            changed, base = STRAY, node.stray
+            changed, base = STRAY, node.token
         elif flags & NEW:
-            if not node.links:  # It came and went unseen.
-                del self._tree.nodes[node.id]
-                node.id = 0
+            if not node.links:  # It came and went between two commits.
+                self._tree.drop_id(node)
                 return
             changed, base = NEW, b""
         else:
             changed, base = flags & (MODE | MTIME | CONTENT), digest(node.content)
-            if not (node.links or node.places or node.gone):
+            if node.life is Life.NAMELESS and not node.links:  # Deleted here, with its changes.
                 changed = 0
-            elif not node.draft:
+            elif not node.unsaved:
                 changed &= ~CONTENT
-        if node.draft and changed & (NEW | CONTENT | STRAY):
-            self.frozen[node] = node.draft.freeze()
+        if node.unsaved and changed & (NEW | CONTENT | STRAY):
+            self.frozen[node] = node.unsaved.freeze()
         content = node.content if changed & NEW else b""
         self.changes[node] = NodeChange(
             node.id, node.kind, changed, base, node.mode, node.mtime_ns, content, node.links

@@ -1,5 +1,6 @@
 """A daemon's copy of the workspace: commits are taken from it, and updates are applied to it."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Generic
 
@@ -8,6 +9,7 @@ from computer_protocol.messages import Ack, Advance, Changes, Commit, Resume, Ro
 from computer_protocol.tree import NEW
 
 from .backlog import Backlog, Surface
+from .life import Life
 from .pending import PendingCommit
 from .restart import start_afresh
 from .tree import PLACED, N, Tree
@@ -20,7 +22,14 @@ class Update:
 
 
 class Replica(Generic[N]):
-    def __init__(self, tree: Tree[N], surface: Surface[N]) -> None:
+    def __init__(
+        self,
+        tree: Tree[N],
+        surface: Surface[N],
+        recall: Callable[[Iterable[int]], None] = lambda ids: None,
+    ) -> None:
+        """A projection may keep idle files out of the tree. `recall` brings these ones back."""
+        self._recall = recall
         self.tree = tree
         self.surface = surface
         self.backlog = Backlog(tree)
@@ -48,10 +57,10 @@ class Replica(Generic[N]):
         tree = self.tree
         if not (tree.dirty or tree.sent or self.backlog):
             tree.floor = self.revision
-        for node in list(tree.rejoined):
+        for node in [each for each in tree.floors if each.places]:
             if not (tree.flags(node) & PLACED or node.id in self.backlog.states):
-                del tree.rejoined[node]
-        return min([tree.floor, *tree.held_floors()])
+                del tree.floors[node]  # Its content is the host's current one.
+        return min([tree.floor, *tree.floors.values()])
 
     def begin_commit(self, command: str) -> tuple[PendingCommit[N], Commit] | None:
         """Begin a commit of everything dirty, if anything is."""
@@ -65,7 +74,7 @@ class Replica(Generic[N]):
             n.id for n, c in pending.changes.items() if c.changed & NEW and n.loaded
         )
         self._floor_after_commit = self.tree.floor if self.backlog else self.revision
-        floor = min([self._floor_after_commit, *self.tree.held_floors()])
+        floor = min([self._floor_after_commit, *self.tree.floors.values()])
         forgotten = list(self.forgotten | self._forgotten_once - self.watched)
         self._forgotten_once, self.forgotten = self.forgotten, set()
         return pending, Commit(self._sequence, floor, command, self.yielding, forgotten)
@@ -91,6 +100,7 @@ class Replica(Generic[N]):
 
     def apply(self) -> None:
         self.sweep()
+        self._recall(self.backlog.ids())
         self.backlog.apply(self.surface)
         self.sweep()
         self.floor()
@@ -98,20 +108,17 @@ class Replica(Generic[N]):
     def sweep(self) -> None:
         """Let go of nameless nodes that nothing needs."""
         tree = self.tree
-        todo = [node for node in tree.loose if not self._is_needed(node)]
+        todo = [node for node in tree.nameless() if not self._is_needed(node)]
         if not todo:
             return
         targets = self.backlog.targets()
-        unsaved = tree.unsaved() if any(node.children for node in todo) else set()
+        unsaved = tree.unsaved_nodes() if any(node.children for node in todo) else set()
         for node in todo:
             if node in unsaved:
                 continue
             todo += self._empty(node)
-            del tree.loose[node]
-            if tree.nodes.get(node.id) is node:
-                del tree.nodes[node.id]
-                if node.id in targets:
-                    self.backlog.states.setdefault(node.id, node.state())
+            if tree.release(node) and node.id in targets:  # A name waits for it in the backlog.
+                self.backlog.states.setdefault(node.id, node.state())
             self.surface.release(node)
 
     def unload(self, directory: N) -> None:
@@ -136,17 +143,16 @@ class Replica(Generic[N]):
         for entry in pending.entries:
             backlog.entries.get(entry.parent, {}).pop(entry.name, None)
         for node in pending.changes:
-            if not node.stray:
+            if node.life is not Life.STRAY:
                 backlog.states.pop(node.id, None)
         pending.acknowledge()
         self.in_flight = None
         tree.floor = max(tree.floor, self._floor_after_commit)
         renamed = set()
-        tree.recall(winner for _, winner in ack.aliases)
+        self._recall(winner for _, winner in ack.aliases)
         for loser, winner in ack.aliases:
             if loser in tree.nodes and winner not in tree.nodes:
-                node = tree.nodes[winner] = tree.nodes.pop(loser)
-                node.id = winner
+                tree.renumber(tree.nodes[loser], winner)
                 renamed.add(loser)
                 self._forget(loser)
         return renamed

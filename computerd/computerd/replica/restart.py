@@ -4,26 +4,24 @@ Whatever is clean is dropped, to be fetched again. What is unsaved is made anew,
 and with the directories above it, as if a command had just written it.
 """
 
-import os
-
-from computer_protocol.tree import CONTENT, NEW, ROOT, Kind
+from computer_protocol.tree import CONTENT, ROOT, Kind
 
 from .backlog import Backlog, Surface
-from .tree import COUNTED, DIRECTORY, Journal, N, Tree
+from .tree import DIRECTORY, Journal, N, Tree
 
 
 def start_afresh(tree: Tree[N], surface: Surface[N], ids: range) -> None:
     """No commit may be in flight."""
     _drop_clean(tree, surface)
     tree.ids = iter(ids)
-    _name_loose_directories(tree, surface)
-    written = {node for node in tree.loose if tree.flags(node) & CONTENT}
+    _recover_directories(tree, surface)
+    written = {node for node in tree.nameless() if tree.flags(node) & CONTENT}
     tree.dirty, tree.nodes, tree.floor = Journal(), {ROOT: tree.root}, 0
-    for node in list(tree.loose):
+    for node in tree.nameless():
         _disown(tree, surface, node)
         if node in written:
             tree.mark(node, CONTENT)
-    _remake_named(tree, surface)
+    _recreate_named(tree, surface)
     tree.root.loaded = False
 
 
@@ -36,45 +34,32 @@ def _drop_clean(tree: Tree[N], surface: Surface[N]) -> None:
     backlog.apply(surface)
 
 
-def _name_loose_directories(tree: Tree[N], surface: Surface[N]) -> None:
+def _recover_directories(tree: Tree[N], surface: Surface[N]) -> None:
     """One that the host had moved out of sight may hold unsaved work, and has no known path."""
-    for node in [each for each in tree.loose if any(n.id for n in each.children.values())]:
+    for node in [each for each in tree.nameless() if any(n.id for n in each.children.values())]:
         name = b"recovered-%d" % next(tree.ids)
         if surface.put(tree.root, name, node, None):
             tree.attach(tree.root, name, node)
 
 
 def _disown(tree: Tree[N], surface: Surface[N], node: N) -> None:
-    tree.loose[node] = 0
-    if node.id and node.kind is Kind.FILE and (node.links or node.gone or node.stray):
-        # It is open, so it may yet be written to, and that must be kept.
-        node.id, node.links, node.stray = next(tree.ids), 0, node.stray or os.urandom(16)
+    if tree.disown(node):  # It is open, so it may yet be written to.
         surface.resend(node)
-        return
-    node.id = node.links = 0
     for name, child in list(node.children.items()):
         if not child.id and surface.clear(node, name, True):
             tree.detach(node, name)
 
 
-def _remake_named(tree: Tree[N], surface: Surface[N]) -> None:
-    seen: set[N] = set()
-    todo = [tree.root]
-    for parent in todo:
-        parent.links = 2
-        for name, node in parent.children.items():
-            if not node.id:
-                continue
-            tree.dirty.entries[parent, name] = None
-            if node not in seen:
-                seen.add(node)
-                node.id, node.links, node.gone = next(tree.ids), 0, False
-                tree.nodes[node.id] = node
-                tree.mark(node, NEW | CONTENT if node.kind is Kind.FILE else NEW)
-                if node.kind is Kind.FILE:
-                    surface.resend(node)
-            if node.kind is DIRECTORY:
-                node.loaded = True
-                tree.mark(parent, COUNTED)
-                todo.append(node)
-            (parent if node.kind is DIRECTORY else node).links += 1
+def _recreate_named(tree: Tree[N], surface: Surface[N]) -> None:
+    todo, seen = [tree.root], set[N]()
+    for node in todo:
+        tree.recreate(node)
+        node.loaded = node.kind is DIRECTORY
+        if node.kind is Kind.FILE:
+            surface.resend(node)
+        for name, child in node.children.items():
+            if child.id:
+                tree.dirty.entries[node, name] = None
+                if child not in seen:
+                    seen.add(child)
+                    todo.append(child)

@@ -1,7 +1,8 @@
-"""Drives the sync machine on trio, with a real connection and a real projection."""
+"""Drives the sync machine on trio, with a real connection and real files."""
 
 import contextlib
 import logging
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,8 +11,7 @@ import trio
 from computer_protocol import limits
 from computer_protocol import messages as m
 
-from ..peer import Bell, LinkDownError, Peer, Uplink
-from ..projection import Projection
+from ..peer import Bell, LinkDownError, Peer
 from .fetch import Fetcher
 from .machine import (
     COMMIT_DELAY,
@@ -27,38 +27,61 @@ from .machine import (
     Wait,
 )
 from .pending import PendingCommit
-from .upload import Upload
+from .replica import Replica
+from .upload import Frozen, Upload
 
 log = logging.getLogger("computerd")
 
 
+class WorkingTree(ABC):
+    """The files as commands see them. `capture` and `change` never run at the same time."""
+
+    lazy: bool  # See SyncMachine.
+    # Paths that differ from the host's and cannot be put right, each with the reason.
+    skipped: dict[bytes, str]
+
+    @property
+    def torn(self) -> bool:
+        """Whether the last capture must not be committed: the disk was never in that state."""
+        return False
+
+    @property
+    def unstored(self) -> bool:
+        """Whether the last capture met a local change that it could not take."""
+        return False
+
+    def is_captured(self) -> bool:
+        """Whether every local change is already in the replica's journal."""
+        return True
+
+    async def capture(self, thorough: bool) -> bool:
+        """Bring local changes into the journal. Returns False if more should follow at once."""
+        return True
+
+    @abstractmethod
+    async def change(self, work: Callable[[], None]) -> None:
+        """Run `work`, which applies the host's changes through the replica's surface."""
+
+    @abstractmethod
+    async def shown(self) -> None:
+        """Wait until commands can see all that has been applied."""
+
+
 class Sync:
-    def __init__(self, uplink: Uplink, fetcher: Fetcher, projection: Projection) -> None:
-        self.uplink = uplink
+    def __init__(self, replica: Replica[Any], files: WorkingTree, fetcher: Fetcher) -> None:
+        self.replica = replica
         self.fetcher = fetcher
-        self.replica = projection.replica
-        self.machine = SyncMachine(self.replica, projection.instant, trio.current_time)
-        self._projection = projection
+        self.uplink = fetcher.uplink
+        self.machine = SyncMachine(replica, files.lazy, trio.current_time)
+        self._files = files
         self._wake = Bell()
         self._timer = trio.CancelScope()
         self._damaged: dict[bytes, str] = {}
 
     @property
-    def position(self) -> tuple[int, bytes]:
-        return self.machine.position
-
-    @property
-    def error(self) -> str:
-        return self.machine.error
-
-    @property
     def has_unsaved(self) -> bool:
         tree = self.replica.tree
-        return bool(tree.dirty or tree.sent) or not self._projection.is_captured()
-
-    @property
-    def is_current(self) -> bool:
-        return self.machine.is_current
+        return bool(tree.dirty or tree.sent) or not self._files.is_captured()
 
     async def find_unsaved(self) -> bool:
         """`has_unsaved`, after a closer look. No host may connect meanwhile."""
@@ -68,8 +91,8 @@ class Sync:
         if self.machine.in_round:
             return self.has_unsaved
         # Not `has_unsaved`: with no inotify, the shim never knows that it has seen everything.
-        await self._projection.capture(thorough=True)
-        return bool(tree.dirty or tree.sent or self._projection.unstored)
+        await self._files.capture(thorough=True)
+        return bool(tree.dirty or tree.sent or self._files.unstored)
 
     @contextlib.contextmanager
     def connection(self, resume: m.Resume, frame_size: int) -> Iterator[Peer]:
@@ -117,7 +140,7 @@ class Sync:
             error = machine.error = ""
             if machine.lazy:
                 self.replica.sweep()
-        problems = self._damaged | self._projection.skipped
+        problems = self._damaged | self._files.skipped
         skipped = [
             m.Skipped(path[: limits.MAX_TEXT], reason)
             for path, reason in sorted(problems.items())[: limits.MAX_SKIPPED]
@@ -137,7 +160,7 @@ class Sync:
         applying = machine.in_round and not machine.lazy
         if applying or machine.is_behind() or replica.backlog or replica.yielding:
             await self._request(flush=False)
-        await self._projection.shown()
+        await self._files.shown()
 
     async def run(self, author: Callable[[], str]) -> None:
         """`author` names the command that a commit is credited to."""
@@ -164,12 +187,12 @@ class Sync:
                 with trio.CancelScope(deadline=deadline) as self._timer:
                     await self._wake.wait()
             case Capture(thorough):
-                complete = await self._projection.capture(thorough)
-                if self._projection.torn:
+                complete = await self._files.capture(thorough)
+                if self._files.torn:
                     return Captured.TORN
                 return Captured.ALL if complete else Captured.PART
             case Change(work):
-                await self._projection.change(work)
+                await self._files.change(work)
             case Seal(commit):
                 assert peer
                 await self._seal(peer, commit)
@@ -182,6 +205,7 @@ class Sync:
 
     async def _seal(self, peer: Peer, commit: PendingCommit[Any]) -> None:
         upload = Upload(peer, self.fetcher)
+        frozen: Frozen
         for node, frozen in commit.frozen.items():
             commit.fill(node, await frozen.seal(upload))
             if upload.met_damage:

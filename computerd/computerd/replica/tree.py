@@ -1,36 +1,48 @@
 """The tree as this replica has it, and a journal of how that differs from the host's.
 
-`link`, `unlink`, `resize` and `mark` are for local changes, and are journalled. `attach` and
-`detach` are for the host's. A node with id 0 is local only, as a FIFO is.
+`create`, `link`, `unlink`, `resize` and `mark` are for local changes, and are journalled. `attach`,
+`detach`, `adopt` and `note_removal` are for the host's, and are not.
+
+Only `Tree` sets a node's `id`, `life`, `links` and `places`. life.py has the states.
 """
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Final, Generic, Self, TypeVar
+from typing import Any, Final, Generic, Protocol, Self, TypeVar
 
 from computer_protocol import tree as wire
 from computer_protocol.tree import CONTENT, NEW, ROOT, Kind
 
-if TYPE_CHECKING:
-    from .pending import Unsaved
+from .life import STALE, TRANSITIONS, Event, Life
 
 # Journal flags beyond the protocol's: the node's own names changed, or its subdirectories did.
 PLACED: Final = 32
 COUNTED: Final = 64
 
 DIRECTORY: Final = Kind.DIRECTORY
+_NAMED: Final = Life.NAMED  # Looking up a member is slow, and every node needs this one.
+
+
+class Unsaved(Protocol):
+    """Content that the host does not have yet."""
+
+    def freeze(self) -> Any:
+        """The content as it is now, whatever is written later, for `Upload` to seal."""
+
+    def confirm(self, content: bytes) -> bool:
+        """The host has what was last frozen, as `content`. Returns whether there is more."""
 
 
 class Node:
-    """`content` is the version that the host last confirmed, and `draft` what is newer.
+    """`content` is the version that the host last confirmed, and `unsaved` what is newer.
 
-    A `gone` node was removed by the host, and a write to it brings it back. A node with a
-    `stray` token is a version that the host replaced, and a write to it makes a conflict.
+    `places` are its names here. `links` also counts those in directories that are not held here.
+    A stray's `token` names its conflict, so that each commit of it replaces the one before.
     """
 
     __slots__ = (
         *("id", "kind", "mode", "mtime_ns", "size", "content", "links"),
-        *("places", "children", "loaded", "draft", "gone", "stray"),
+        *("places", "children", "loaded", "unsaved", "life", "token"),
     )
 
     def __init__(self, state: wire.Node) -> None:
@@ -44,9 +56,9 @@ class Node:
         self.places: tuple[tuple[Self, bytes], ...] = ()
         self.children: dict[bytes, Self] = {} if state.kind is DIRECTORY else _NO_CHILDREN
         self.loaded = False
-        self.draft: Unsaved | None = None
-        self.gone = False
-        self.stray = b""
+        self.unsaved: Unsaved | None = None
+        self.life = _NAMED if state.id else Life.LOCAL
+        self.token = b""
 
     def state(self) -> wire.Node:
         return wire.Node(
@@ -84,22 +96,22 @@ class Journal(Generic[N]):
 
 
 class Tree(Generic[N]):
-    def __init__(self, make_node: Callable[[wire.Node], N]) -> None:
+    def __init__(
+        self, make_node: Callable[[wire.Node], N], on_dirty: Callable[[], None] = lambda: None
+    ) -> None:
+        self._on_dirty = on_dirty
         self.make_node = make_node
         self.root = make_node(wire.Node(ROOT, DIRECTORY, 0o755, 0, 0, b"", 2))
         self.nodes: dict[int, N] = {ROOT: self.root}
         self.dirty: Journal[N] = Journal()
         self.sent: Journal[N] = Journal()
-        self.on_dirty: Callable[[], None] = lambda: None
-        # A projection may keep idle files out of `nodes`. This brings any of these ids back.
-        self.recall: Callable[[Iterable[int]], None] = lambda ids: None
         self.ids: Iterator[int] = iter(())
         # The oldest revision that may hold something which this tree refers to.
         self.floor = 0
-        # Nodes that have no name here but are still held, each with the floor that it needs.
-        self.loose: dict[N, int] = {}
-        # Files that have a name again, and keep that floor until their content is known current.
-        self.rejoined: dict[N, int] = {}
+        # The floor as it was when each node lost its last name here. The host says no more of such
+        # a node, so what it shows may exist only that far back. A file that gets a name again keeps
+        # its floor until its content is known to be current.
+        self.floors: dict[N, int] = {}
 
     def create(self, kind: Kind, mode: int, mtime_ns: int, content: bytes = b"") -> N:
         """A node for the caller to link."""
@@ -116,7 +128,7 @@ class Tree(Generic[N]):
         if node.id:
             nodes = self.dirty.nodes
             if not nodes:
-                self.on_dirty()
+                self._on_dirty()
             nodes[node] = nodes.get(node, 0) | flags
 
     def flags(self, node: N) -> int:
@@ -132,14 +144,14 @@ class Tree(Generic[N]):
         self._count(parent, node, 1)
 
     def unlink(self, parent: N, name: bytes) -> N:
-        """Take a name away. The caller then links its node elsewhere, or calls `bury`."""
+        """Take a name away. The caller then links its node elsewhere, or calls `uncount`."""
         node = self.detach(parent, name)
         self.dirty.entries.setdefault((parent, name), node)
         self._count(parent, node, -1)
         return node
 
-    def bury(self, node: N) -> None:
-        """Account for a node that `unlink` may have left with no name anywhere."""
+    def uncount(self, node: N) -> None:
+        """Give its room in the quotas back, if `unlink` has left it with no name anywhere."""
         if node.kind is DIRECTORY:
             node.links = 0
         if not node.links and node.id:
@@ -154,37 +166,97 @@ class Tree(Generic[N]):
     def attach(self, parent: N, name: bytes, node: N) -> None:
         parent.children[name] = node
         node.places += ((parent, name),)
-        if node in self.loose:
-            floor = self.loose.pop(node)
-            if node.kind is Kind.FILE:
-                self.rejoined[node] = floor
+        if node in self.floors:
+            _advance(node, Event.LINKED)
+            if node.kind is not Kind.FILE:
+                del self.floors[node]
 
     def detach(self, parent: N, name: bytes) -> N:
         node = parent.children.pop(name)
         if len(node.places) == 1:
             node.places = ()
-            self.loose[node] = self.rejoined.pop(node, self.floor)
+            _advance(node, Event.UNLINKED)
+            self.floors.setdefault(node, self.floor)
         else:
             node.places = tuple(place for place in node.places if place != (parent, name))
         return node
 
+    def add(self, node: N) -> None:
+        """Take in a node that is new from the host, with any children that it came with."""
+        self.nodes[node.id] = node
+        for name, child in node.children.items():
+            child.places, self.nodes[child.id] = ((node, name),), child
+
+    def adopt(self, node: N, state: wire.Node) -> None:
+        node.mode, node.mtime_ns, node.links = state.mode, state.mtime_ns, state.links
+        node.size, node.content = state.size, state.content
+        if node.links:
+            _advance(node, Event.HOST_RESTORED)
+
+    def note_removal(self, node: N) -> None:
+        """The host no longer has this nameless node. That is news unless it was unlinked here."""
+        if node.links:
+            _advance(node, Event.HOST_REMOVED)
+        node.links = 0
+
     def stray_from(self, node: N) -> N:
         """A nameless copy of the node, to stand for its content once the host replaces that."""
         copy = self.make_node(node.state())
-        copy.links, copy.stray = 0, os.urandom(16)
-        self.loose[copy] = self.loose.get(node, self.rejoined.get(node, self.floor))
+        self._supersede(copy)
+        self.floors[copy] = self.floors.get(node, self.floor)
         return copy
 
-    def held_floors(self) -> list[int]:
-        return [*self.loose.values(), *self.rejoined.values()]
+    def renumber(self, node: N, node_id: int) -> None:
+        self.nodes.pop(node.id, None)
+        node.id, self.nodes[node_id] = node_id, node
 
-    def unsaved(self) -> set[N]:
+    def drop_id(self, node: N) -> None:
+        """The host does not know this node, and never will."""
+        self.nodes.pop(node.id, None)
+        node.id = node.links = 0
+        _advance(node, Event.ID_DROPPED)
+
+    def disown(self, node: N) -> bool:
+        """Part a nameless node from a lost history. Returns whether writes to it must be kept."""
+        self.floors[node] = 0
+        if node.id and node.kind is Kind.FILE and (node.links or node.life in STALE):
+            node.id = next(self.ids)
+            self._supersede(node)
+        else:
+            self.drop_id(node)
+        return bool(node.id)
+
+    def recreate(self, node: N) -> None:
+        """Journal a named node of a lost history as if a command had just created it."""
+        if node is not self.root:
+            node.id = next(self.ids)
+            self.nodes[node.id] = node
+            _advance(node, Event.HOST_RESTORED)
+            self.mark(node, NEW | CONTENT if node.kind is Kind.FILE else NEW)
+        below = sum(bool(each.id) and each.kind is DIRECTORY for each in node.children.values())
+        if below:
+            self.mark(node, COUNTED)
+        node.links = 2 + below if node.kind is DIRECTORY else len(node.places)
+
+    def nameless(self) -> list[N]:
+        return [node for node in self.floors if not node.places]
+
+    def release(self, node: N) -> bool:
+        """Let go of a nameless node. Returns whether it was the one that its id stood for."""
+        del self.floors[node]
+        return self.nodes.get(node.id) is node and bool(self.nodes.pop(node.id))
+
+    def unsaved_nodes(self) -> set[N]:
         """Files with unacknowledged writes, and the directories above them or above a new name."""
         found: set[N] = set()
         for journal in (self.dirty, self.sent):
             _add_with_ancestors(found, (n for n, flags in journal.nodes.items() if flags & CONTENT))
             _add_with_ancestors(found, (p for p, name in journal.entries if name in p.children))
         return found
+
+    def _supersede(self, node: N) -> None:
+        node.links, node.token = 0, node.token or os.urandom(16)
+        _advance(node, Event.SUPERSEDED)
 
     def _count(self, parent: N, node: N, step: int) -> None:
         """The host's count may already lack a name that it removed too, and which stayed here."""
@@ -194,6 +266,10 @@ class Tree(Generic[N]):
         else:
             node.links = max(node.links + step, len(node.places))
         self.mark(node, PLACED)
+
+
+def _advance(node: Node, event: Event) -> None:
+    node.life = TRANSITIONS.get((node.life, event), node.life)
 
 
 def _add_with_ancestors(found: set[N], nodes: Iterable[N]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from itertools import starmap
+from typing import Protocol
 
 import trio
 
@@ -11,12 +12,20 @@ from computer_protocol.codec import batches
 from computer_protocol.messages import Chunks, Offer
 
 from ..peer import Peer
+from ..threads import run_in_thread
 from .cache import Slice
 from .fetch import Fetcher
 
 _SMALL_BATCH = 256 * limits.KIB
 _LARGE_BATCH = 4 * limits.MIB
-_TURN = 0.0005
+_TIME_SLICE = 0.0005
+
+
+class Frozen(Protocol):
+    """A file's content at the instant that a commit began."""
+
+    async def seal(self, upload: "Upload") -> bytes:
+        """Give `upload` the chunks that the host may lack, and return the extents."""
 
 
 class Upload:
@@ -30,7 +39,7 @@ class Upload:
         self._large: dict[bytes, bytes] = {}
         self._offered: dict[bytes, bytes] = {}
         self._small_size = self._large_size = 0
-        self._turn_ends = 0.0
+        self._yield_at = 0.0
 
     async def add(self, chunk_hash: bytes, data: bytes) -> None:
         if chunk_hash not in self._seen:
@@ -45,12 +54,12 @@ class Upload:
                 self._large_size += len(data)
                 if self._large_size >= _LARGE_BATCH:
                     await self._send_large()
-        if trio.current_time() > self._turn_ends:  # The same loop may be serving the mount.
+        if trio.current_time() > self._yield_at:  # The same loop may be serving the mount.
             await trio.lowlevel.checkpoint()
-            self._turn_ends = trio.current_time() + _TURN
+            self._yield_at = trio.current_time() + _TIME_SLICE
 
     async def base_chunks(self, hashes: Collection[bytes]) -> dict[bytes, Slice]:
-        """Older chunks that new content is cut from. One that is damaged is left out."""
+        """Older chunks that new content is built from. One that is damaged is left out."""
         found = await self._fetcher.chunks_over(self._peer, hashes)
         self.met_damage |= len(found) < len(hashes)
         return found
@@ -72,7 +81,7 @@ class Upload:
         if large:
             wanted = large.keys() & await self._peer.wanted()
             in_order = [(data, key) for key, data in large.items() if key in wanted]
-            await self._send(await trio.to_thread.run_sync(list, starmap(compress, in_order)))
+            await self._send(await run_in_thread(list, starmap(compress, in_order)))
 
     async def _send(self, chunks: list[Chunk]) -> None:
         for batch in batches(chunks, lambda chunk: len(chunk.data) + 48, self._peer.frame_size):

@@ -95,8 +95,8 @@ class Reader:
 
 
 def _last_copy(node: DiskNode) -> FileCopy:
-    if isinstance(node.draft, FileCopy):
-        return node.draft
+    if isinstance(node.unsaved, FileCopy):
+        return node.unsaved
     return FileCopy(node.content, node.size, {}) if node.content else EMPTY
 
 

@@ -15,12 +15,15 @@ from computer_protocol import tree as wire
 
 from ..config import Config
 from ..exec.signals import descendants
+from ..peer import Uplink
 from ..projection import Projection
 from ..replica.cache import Cache
+from ..replica.fetch import Fetcher
 from ..replica.machine import COMMIT_DELAY
 from ..replica.replica import Replica
 from ..replica.sync import Sync
 from ..replica.tree import DIRECTORY, Tree
+from ..threads import run_in_thread
 from . import pause, threads
 from .capture import Capture, Commands, Result
 from .content import Reader
@@ -49,8 +52,7 @@ _COMMANDS = Commands(lambda: threads.sample(descendants()), pause.while_paused)
 
 class ShimProjection(Projection):
     name = "shim"
-    instant = False
-    _sync: Sync
+    lazy = False
 
     def __init__(self, config: Config, cache: Cache, commands: Commands = _COMMANDS) -> None:
         path, tree, marks, watcher = config.mount_point, Tree(DiskNode), Marks(), Watcher()
@@ -67,11 +69,12 @@ class ShimProjection(Projection):
         )
         self._root = Root(path, tree.root, disk)
         self._spill = spill = Spill(tree, disk, config.cache_dir, config.cache_mib)
-        tree.recall = spill.recall
-        self._chunks = ChunkReadahead(lambda: self._sync)
+        fetcher = Fetcher(Uplink(), cache)
+        self._chunks = ChunkReadahead(fetcher)
         self._replaced = ReplacedFiles(tree, disk, staging, cache)
         self._writer = Writer(tree, disk, staging, watcher, self._replaced, marks, self._chunks)
-        self.replica = Replica(tree, self._writer)
+        self.replica = Replica(tree, self._writer, spill.recall)
+        self.sync = Sync(self.replica, self, fetcher)
         reader = Reader(cache)
         self._scanner = scanner = Scanner(
             self.replica, disk, watcher, spill, reader, marks, staging.name_in_workspace
@@ -88,8 +91,7 @@ class ShimProjection(Projection):
         if watcher.fd < 0:
             log.warning("inotify is not available, so every sync scans the whole workspace")
 
-    async def serve(self, sync: Sync) -> None:
-        self._sync = sync
+    async def serve(self) -> None:
         async with trio.open_nursery() as nursery:
             if self._watcher.fd >= 0:
                 nursery.start_soon(self._listen, self._watcher.fd, self._watcher.drain)
@@ -115,24 +117,10 @@ class ShimProjection(Projection):
         await self._in_thread(lambda: self._scan(thorough))
         return self._result is not Result.OVERSIZE or self._held_back
 
-    def unlisted(self) -> list[int]:
-        tree, backlog = self.replica.tree, self.replica.backlog
-        return [tree.root.id] * (not tree.root.loaded) + [
-            key
-            for key, state in backlog.states.items()
-            if state
-            and state.kind is DIRECTORY
-            and key not in tree.nodes
-            and key not in backlog.listed
-        ]
-
     async def change(self, work: Callable[[], None]) -> None:
         await self._in_thread(lambda: self._write(work))
 
     async def shown(self) -> None:
-        pass
-
-    def prepare_to_stop(self) -> None:
         pass
 
     def close(self) -> None:
@@ -147,12 +135,12 @@ class ShimProjection(Projection):
             await trio.sleep(_DRAIN_EVERY)
 
     def _commit_soon(self, delay: float) -> None:
-        self._sync.soon(max(delay, self._rest_until - trio.current_time()))
+        self.sync.soon(max(delay, self._rest_until - trio.current_time()))
 
     async def _in_thread(self, work: Callable[[], None]) -> None:
         self._working = True
         try:
-            await trio.to_thread.run_sync(work)
+            await run_in_thread(work)
         finally:
             self._working = False
             overhead, self._capture.overhead = self._capture.overhead, 0.0

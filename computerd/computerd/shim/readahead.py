@@ -2,9 +2,7 @@
 
 import contextlib
 import errno
-from collections.abc import Callable, Iterable, Iterator
-
-import trio
+from collections.abc import Iterable, Iterator
 
 from computer_protocol import limits
 from computer_protocol.content import chunks_of
@@ -12,14 +10,15 @@ from computer_protocol.tree import Kind, Node
 
 from ..peer import LinkDownError
 from ..replica.cache import Slice
-from ..replica.sync import Sync
+from ..replica.fetch import Fetcher
+from ..threads import run_on_loop
 
 _WINDOW = 8 * limits.MIB
 
 
 class ChunkReadahead:
-    def __init__(self, get_sync: Callable[[], Sync]) -> None:
-        self._get_sync = get_sync
+    def __init__(self, fetcher: Fetcher) -> None:
+        self._fetcher = fetcher
         self._states: Iterable[Node] = ()
         self._order: list[tuple[bytes, int]] = []
         self._positions: dict[bytes, int] = {}
@@ -35,11 +34,9 @@ class ChunkReadahead:
             self._states, self._order, self._positions, self._window = (), [], {}, {}
 
     def read(self, chunk_hash: bytes) -> bytes:
-        where = self._window.get(chunk_hash) or self._get_sync().fetcher.cache.chunks.get(
-            chunk_hash
-        )
+        where = self._window.get(chunk_hash) or self._fetcher.cache.chunks.get(chunk_hash)
         if where is None:
-            self._window = trio.from_thread.run(self._fetch, *self._windows_from(chunk_hash))
+            self._window = run_on_loop(self._fetch, *self._windows_from(chunk_hash))
             if (where := self._window.get(chunk_hash)) is None:
                 raise OSError(errno.EIO, "the host's copy of it is damaged")
         return where.read()
@@ -64,8 +61,8 @@ class ChunkReadahead:
         return now, following
 
     async def _fetch(self, now: list[bytes], following: list[bytes]) -> dict[bytes, Slice]:
-        fetcher = self._get_sync().fetcher
-        if (peer := self._get_sync().uplink.peer) is None:
+        fetcher = self._fetcher
+        if (peer := fetcher.uplink.peer) is None:
             raise LinkDownError
         fetcher.prefetch(now + following)
         return await fetcher.chunks_over(peer, now)

@@ -79,7 +79,7 @@ class ReplacedFiles:
             if suspect and not has_content(fd, held.content):
                 if self._put_back(held):
                     return True
-                stray.draft = copy = read_file(fd, status.st_size, EMPTY, self._cache)
+                stray.unsaved = copy = read_file(fd, status.st_size, EMPTY, self._cache)
                 stray.size, held.content = copy.size, copy.content
                 self._tree.mark(stray, CONTENT)
             stray.mtime_ns, stray.racy = clamp_time(status.st_mtime_ns), False

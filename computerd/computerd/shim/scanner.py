@@ -257,8 +257,8 @@ class Scanner:
     def _set_content(self, node: DiskNode, copy: FileCopy) -> None:
         self._tree.dirty.bytes += copy.size - node.size
         node.size = copy.size
-        node.draft = copy if copy.content != node.content else None
-        if node.draft:
+        node.unsaved = copy if copy.content != node.content else None
+        if node.unsaved:
             self._tree.mark(node, CONTENT | MTIME)
 
     def _create(self, kind: Kind, status: os.stat_result, target: bytes = b"") -> DiskNode:
@@ -302,7 +302,7 @@ class Scanner:
                     todo.append(child := self._tree.unlink(node, name))
                     for place in child.places:
                         self._later.add(*place, STAT)
-                self._tree.bury(node)
+                self._tree.uncount(node)
                 self._disk.unindex(node)
                 self._watcher.forget(node)
 

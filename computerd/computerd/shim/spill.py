@@ -15,6 +15,7 @@ import msgspec
 from computer_protocol import tree as wire
 
 from ..replica.cache import Segment, nameless_file
+from ..replica.life import STALE
 from ..replica.tree import DIRECTORY, Tree
 from .disk import Disk, DiskNode, pack_inode
 from .inotify import Marks
@@ -86,7 +87,7 @@ class Spill:
         self._staying = min(self._staying, len(nodes))
         if len(nodes) <= self._staying + self._most:
             return
-        busy = {*self._recent, *marks.moved, *marks.suspect, *self._tree.rejoined}
+        busy = {*self._recent, *marks.moved, *marks.suspect, *self._tree.floors}
         with contextlib.suppress(OSError):  # With the disk full, the rest stay in memory.
             for directory in [node for node in nodes.values() if node.kind is DIRECTORY]:
                 if directory.inode and directory not in busy and directory not in self._records:
@@ -164,7 +165,7 @@ class Spill:
         return (
             node.kind is not DIRECTORY
             and len(node.places) == 1
-            and not (node.draft or node.gone or node.parked or self._tree.flags(node))
+            and not (node.unsaved or node.life in STALE or node.parked or self._tree.flags(node))
             and self._disk.by_inode.get(node.inode) is node
         )
 

@@ -17,6 +17,7 @@ from computer_protocol import tree as wire
 from computer_protocol.tree import Kind
 
 from ..linux import RENAME_EXCHANGE, RENAME_NOREPLACE
+from ..replica.life import Life
 from ..replica.tree import DIRECTORY, Tree
 from .build import build, depopulate, populate
 from .disk import KINDS, OPEN_DIRECTORY, Disk, DiskNode, inode_of, rename
@@ -94,8 +95,8 @@ class Writer:
         self._forget(node)
 
     def resend(self, node: DiskNode) -> None:
-        if not node.stray:
-            node.content, node.draft = b"", None
+        if node.life is not Life.STRAY:
+            node.content, node.unsaved = b"", None
             for place in node.places:
                 self._marks.add(*place, WRITTEN)
 

@@ -1,4 +1,4 @@
-"""A Draft reads as a bytearray does, through any run of writes, cuts and answers."""
+"""A WriteBuffer reads as a bytearray does, through any run of writes, commits and answers."""
 
 import os
 import random
@@ -13,7 +13,7 @@ from computer_protocol import limits
 from computer_protocol.chunking import hash_of
 from computer_protocol.content import HOLE, extents, size_of
 from computerd.replica.cache import Cache
-from computerd.replica.draft import Draft
+from computerd.replica.write_buffer import WriteBuffer
 
 # Small numbers make pieces meet, and large ones cross chunks.
 sizes = st.integers(0, 12) | st.builds(
@@ -35,18 +35,18 @@ class Upload:
         return self.cache.add({each: self.stored[each] for each in hashes})
 
 
-class DraftAgainstBytes(RuleBasedStateMachine):
+class WriteBufferAgainstBytes(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.cache = Cache(tempfile.gettempdir(), 4 * limits.MIB)
         self.stored = {}  # Only the chunks of the confirmed version, as collection may leave it.
-        self.draft, self.model = Draft(b"", 0), bytearray()
+        self.buffer, self.model = WriteBuffer(b"", 0), bytearray()
         self.frozen = self.sealed = None
 
     @rule(start=sizes, size=sizes.filter(bool), seed=st.integers(0, 3))
     def write(self, start, size, seed):
         data = random.Random(seed).randbytes(size)
-        self.draft.write(self.cache, start, data)
+        self.buffer.write(self.cache, start, data)
         self.model = self.model.ljust(start, b"\0")
         self.model[start : start + size] = data
 
@@ -56,14 +56,14 @@ class DraftAgainstBytes(RuleBasedStateMachine):
 
     @rule(size=sizes)
     def truncate(self, size):
-        self.draft.truncate(size)
+        self.buffer.truncate(size)
         self.model = self.model[:size].ljust(size, b"\0")
 
     @precondition(lambda self: not self.frozen)
     @rule(resend=st.sampled_from([False, False, True]))
     def freeze(self, resend):
-        self.draft.resend |= resend
-        self.frozen = self.draft.freeze(), bytes(self.model)
+        self.buffer.resend |= resend
+        self.frozen = self.buffer.freeze(), bytes(self.model)
 
     @precondition(lambda self: self.frozen and not self.sealed)
     @rule()
@@ -82,8 +82,8 @@ class DraftAgainstBytes(RuleBasedStateMachine):
         if not self.sealed:
             self.seal()
         content, self.stored = self.sealed
-        if not self.draft.confirm(content):
-            self.draft = Draft(content, size_of(content))
+        if not self.buffer.confirm(content):
+            self.buffer = WriteBuffer(content, size_of(content))
         self.frozen = self.sealed = None
 
     @precondition(lambda self: self.frozen)
@@ -97,7 +97,7 @@ class DraftAgainstBytes(RuleBasedStateMachine):
 
     @invariant()
     def reads_as_the_model(self):
-        assert self.draft.size == len(self.model)
+        assert self.buffer.size == len(self.model)
         assert hash_of(self.read(0, len(self.model) + 1)) == hash_of(self.model)
 
     def teardown(self):
@@ -107,7 +107,7 @@ class DraftAgainstBytes(RuleBasedStateMachine):
 
     def read(self, start, end):
         parts = []
-        for source, offset, length in self.draft.spans(start, end):
+        for source, offset, length in self.buffer.spans(start, end):
             if not isinstance(source, bytes):
                 parts.append(os.pread(source.fd, length, offset))
             elif source == HOLE:
@@ -117,7 +117,7 @@ class DraftAgainstBytes(RuleBasedStateMachine):
         return b"".join(parts)
 
 
-TestDraft = DraftAgainstBytes.TestCase
+TestDraft = WriteBufferAgainstBytes.TestCase
 TestDraft.settings = settings(
     max_examples=80,
     stateful_step_count=30,

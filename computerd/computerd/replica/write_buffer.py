@@ -10,13 +10,12 @@ from collections.abc import Iterator
 from operator import itemgetter
 from typing import NamedTuple, TypeAlias
 
-import trio
-
 from computer_protocol import content as extents
 from computer_protocol import limits
 from computer_protocol.chunking import cut, hash_of
 from computer_protocol.content import HOLE, Extent, Layout
 
+from ..threads import run_in_thread
 from .cache import Cache, Segment, Slice
 from .upload import Upload
 
@@ -126,7 +125,7 @@ class Overlay:
 
         while position < end:
             small = end - position <= limits.MIN_CHUNK
-            for chunk in next_batch() if small else await trio.to_thread.run_sync(next_batch):
+            for chunk in next_batch() if small else await run_in_thread(next_batch):
                 await upload.add(*chunk)
         return sealed
 
@@ -138,7 +137,7 @@ class Overlay:
             cache.add({chunk_hash: data})
 
 
-class Draft(Overlay):
+class WriteBuffer(Overlay):
     __slots__ = ("_generation", "_least_size", "_written")
 
     def __init__(self, content: bytes, size: int) -> None:
@@ -153,7 +152,7 @@ class Draft(Overlay):
         if first < len(pieces):
             piece = pieces[first]
             if piece.generation == generation and piece.start <= start and end <= piece.end:
-                piece.segment.write(data, piece.offset + start - piece.start)  # No cut has it.
+                piece.segment.write(data, piece.offset + start - piece.start)  # It is not frozen.
                 return
         segment, offset = cache.append(data)
         new = [Piece(start, end, segment, offset, generation)]
