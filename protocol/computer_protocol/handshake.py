@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from .errors import ProtocolError
 
-VERSIONS = (1,)
+VERSIONS = (1, 2)
 
 
 def authorization(secret: str) -> dict[str, str]:

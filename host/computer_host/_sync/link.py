@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import count
 from typing import Any, Protocol, TypeAlias
 
@@ -67,12 +67,18 @@ class Link:
         self._listening = False
         self._down = False
 
-    async def greet(self, lease_lifetime: float) -> None:
+    async def greet(self, lease_lifetime: float, needs: Mapping[str, int]) -> None:
         await self.send(m.Hello(list(VERSIONS), self._store.workspace_id, self._frame_size))
         welcome, _ = await self._receive()
         if not isinstance(welcome, m.Welcome):
             raise ProtocolError(f"expected a welcome, and got {type(welcome).__name__}")
         choose_version([welcome.version])
+        if lacking := [option for option, since in needs.items() if since > welcome.version]:
+            raise BackendError(
+                f"this daemon is too old for {' and '.join(lacking)}: it speaks version "
+                f"{welcome.version} of the protocol.\nFix: rebuild its image with "
+                "`computer image BASE`, or upgrade computerd where it runs"
+            )
         self.welcome = welcome
         await self._stream.drive(self.machine.open(welcome, lease_lifetime))
 

@@ -6,7 +6,7 @@ import logging
 import random
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -79,7 +79,11 @@ class _Tries:
 
 
 class Session:
-    def __init__(self, daemon: Daemon, store: Store, tuning: Tuning) -> None:
+    """`needs` maps each option in use to the protocol version that brought it."""
+
+    def __init__(
+        self, daemon: Daemon, store: Store, tuning: Tuning, needs: Mapping[str, int]
+    ) -> None:
         self.daemon = daemon
         self.welcome: m.Welcome | None = None
         self.error: ComputerError | None = None  # Why it ended.
@@ -87,6 +91,7 @@ class Session:
         self.commands: dict[str, RemoteCommand] = {}
         self._store = store
         self._tuning = tuning
+        self._needs = needs
         self._link: Link | None = None
         self._lease: Lease | None = None
         self._changed = asyncio.Event()
@@ -196,9 +201,10 @@ class Session:
 
     async def _greet(self) -> Link:
         link = Link(await self.daemon.connect(), self._store, self, self._tuning.frame_size)
+        lifetime = LEASE_LIFETIME if self.daemon.owned else _ABSENT_HOST_LIFETIME
         try:
             async with asyncio.timeout(self._tuning.stall_timeout):
-                await link.greet(LEASE_LIFETIME if self.daemon.owned else _ABSENT_HOST_LIFETIME)
+                await link.greet(lifetime, self._needs)
         except BaseException as error:
             await link.close(str(error) if isinstance(error, ProtocolError) else "")
             raise

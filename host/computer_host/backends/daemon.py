@@ -60,6 +60,8 @@ class DaemonSettings:
     idle_timeout: float | None = None  # With no work for this long, the daemon is stopped.
     tuning: Tuning = field(default_factory=Tuning)
     outlives_host: bool = False
+    # Each option in use that an older daemon lacks, and the protocol version that brought it.
+    needs: Mapping[str, int] = field(default_factory=dict)
 
 
 class DaemonBackend(Backend):
@@ -237,7 +239,7 @@ class DaemonRunner(MachineRunner):
                 await dead.close()
             if self.session is None:
                 daemon = await self._settings.launch(self._store)
-                session = Session(daemon, self._store, self._settings.tuning)
+                session = Session(daemon, self._store, self._settings.tuning, self._settings.needs)
                 try:
                     await session.link()
                 except BaseException:
