@@ -1,4 +1,5 @@
 import fcntl
+import json
 import os
 import select
 import signal
@@ -55,7 +56,9 @@ def test_an_interactive_shell(tmp_path):
     assert termios.tcgetattr(theirs) == settings
     os.close(ours)
     os.close(theirs)
-    assert output(COMPUTER, "shell", input="cat index.html", cwd=tmp_path) == "page"
+    assert output(COMPUTER, "shell", input="cat index.html; >piped", cwd=tmp_path) == "page"
+    steps = json.loads(output(COMPUTER, "log", "--json", "-n2", cwd=tmp_path))
+    assert [each["summary"] for each in steps] == ["(piped to a shell)", "(typed in a terminal)"]
 
 
 def test_binds_and_variables_reach_commands(tmp_path):

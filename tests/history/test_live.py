@@ -10,7 +10,7 @@ from tests.support import eventually, run
 LISTING = "find . -printf '%p %y %m %n %l\\n' | sort; find . -type f | sort | xargs -r cat"
 
 
-async def test_rm_rf_is_one_call_from_mended(ws):
+async def test_rm_rf_is_one_call_from_fixed(ws):
     await run(ws, "mkdir -p d/e; echo 1 >d/e/f; ln d/e/f d/g; ln -s e d/l; chmod 700 d/e d/g")
     whole = await run(ws, LISTING)
     result = await ws.exec("rm -rf d; echo 2 >d; exit 3")

@@ -53,7 +53,10 @@ class Registry:
         return len(self._running)
 
     def to_credit(self) -> str:
-        """The command that most likely made the changes now being committed."""
+        """The command that most likely made the changes now being committed.
+
+        That is one that has just ended, or else the last to have been started or given input.
+        """
         exited = [key for key, command in self._running.items() if command.exited.is_set()]
         return (exited or list(self._running) or [""])[-1]
 
@@ -86,6 +89,7 @@ class Registry:
                 channel.credit(message.offset)
             case m.Input() if command:
                 command.channel.receive(message)
+                self._running[message.id] = self._running.pop(message.id)  # See `to_credit`.
             case m.Signal() if command:
                 command.signal(message.number)
             case m.Resize() if command:

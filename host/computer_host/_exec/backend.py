@@ -52,6 +52,9 @@ class Execution(Control, ABC):
     async def wait(self) -> Ending:
         """Return once it has ended, its output is logged and its writes are stored."""
 
+    async def begin_step(self, summary: str) -> None:
+        """Log later changes as a new step. A command that needs no machine is always one step."""
+
 
 class MachineExecution(Execution):
     """A command in a machine, or a connection to one of its ports."""

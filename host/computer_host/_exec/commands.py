@@ -53,7 +53,7 @@ class Commands:
             feeding = asyncio.create_task(execution.write(bytes(stdin), True))
             self._feeding.add(feeding)
             feeding.add_done_callback(self._feeding.discard)
-        return self._follow(request.id, execution, output)
+        return self._follow(request.id, execution, output, bool(request.terminal))
 
     async def attach(self, exec_id: str, backend: str | None, output: OutputLog) -> Process:
         if exec_id in self._running:
@@ -81,9 +81,11 @@ class Commands:
             results = [process.wait() for process in self._running.values()]
             await asyncio.gather(*results, return_exceptions=True)
 
-    def _follow(self, exec_id: str, execution: Execution, output: OutputLog) -> Process:
+    def _follow(
+        self, exec_id: str, execution: Execution, output: OutputLog, is_terminal: bool = False
+    ) -> Process:
         result = asyncio.create_task(self._result(exec_id, execution, output))
-        process = self._running[exec_id] = Process(exec_id, output, execution, result)
+        process = self._running[exec_id] = Process(exec_id, output, execution, result, is_terminal)
         return process
 
     async def _result(self, exec_id: str, execution: Execution, output: OutputLog) -> ExecResult:

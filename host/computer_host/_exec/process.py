@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Protocol, TypeAlias
 
+from .._common.options import typed
 from .._common.results import ExecResult, Output, Stream
 
 OutputHandler: TypeAlias = Callable[[Output], Awaitable[None] | None]
@@ -12,6 +13,7 @@ OutputHandler: TypeAlias = Callable[[Output], Awaitable[None] | None]
 SIGKILL = 9  # The container is Linux, whatever the host is.
 DEFAULT_MAX_OUTPUT = 16 << 20
 _MOST_EVENTS = 65_536
+_TYPED = "(typed in a terminal)"  # Never the keys themselves, which may be a password.
 
 
 class _Capture:
@@ -110,15 +112,22 @@ class Control(Protocol):
     async def write(self, data: bytes, last: bool) -> None: ...
     async def signal(self, number: int) -> None: ...
     async def resize(self, rows: int, columns: int) -> None: ...
+    async def begin_step(self, summary: str) -> None: ...
 
 
 class Process:
     """A command that was started with `ws.spawn`, or picked up with `ws.attach`."""
 
     def __init__(
-        self, exec_id: str, output: OutputLog, control: Control, result: "asyncio.Task[ExecResult]"
+        self,
+        exec_id: str,
+        output: OutputLog,
+        control: Control,
+        result: "asyncio.Task[ExecResult]",
+        is_terminal: bool = False,
     ) -> None:
         self.id = exec_id
+        self._is_terminal = is_terminal
         self._output = output
         self._control = control
         self._result = result
@@ -132,9 +141,18 @@ class Process:
         """The output so far, then the rest as it comes. Each call is a reader of its own."""
         return self._output.follow()
 
-    async def write(self, data: bytes | str) -> None:
-        """Send input. Waits while the command is not reading, and drops it once it has ended."""
-        await self._control.write(data.encode() if isinstance(data, str) else bytes(data), False)
+    async def write(self, data: bytes | str, *, step: str | None = None) -> None:
+        """Send input. Waits while the command is not reading, and drops it once it has ended.
+
+        With `step`, what the command changes from now on is a new step of the log, of that name.
+        On a terminal, each line starts one.
+        """
+        data = data.encode() if isinstance(data, str) else bytes(data)
+        if step is None and self._is_terminal and (b"\r" in data or b"\n" in data):
+            step = _TYPED
+        if step is not None:
+            await self._control.begin_step(typed(step, "step", str, "a string"))
+        await self._control.write(data, False)
 
     async def close_stdin(self) -> None:
         await self._control.write(b"", True)

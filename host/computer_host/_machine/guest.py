@@ -166,6 +166,9 @@ class _Command(MachineExecution):
             raise ValueError("the command has no terminal: start it with pty=True")
         await self._channel.send({"size": [rows, columns]})
 
+    async def begin_step(self, summary: str) -> None:
+        await self._channel.send({"step": summary})
+
     def abandon(self) -> None:
         self._channel.close()
         self.ended.set()

@@ -172,6 +172,8 @@ async def _obey(channel: Channel, execution: MachineExecution) -> None:
                 await execution.signal(message["signal"])
             elif "size" in message:
                 await execution.resize(*message["size"])
+            elif "step" in message:
+                await execution.begin_step(message["step"])
             else:  # This waits while the command is not reading, and signals must still get by.
                 writing = asyncio.create_task(write(data, message["last"]))
     except EOFError:

@@ -52,7 +52,7 @@ def containing(db: Transaction, revision: int) -> Step:
     query = "SELECT time_ns, kind, summary FROM revisions WHERE revision = ?"
     time_ns, kind, summary = db.execute(query, (last,)).fetchone()
     before = first - 1 if is_kept(db, first - 1) else None
-    # The steps of a terminal session are its command's id, a slash and a number.
+    # A command's later steps have its id, a slash and a suffix as their key.
     exec_id = key and key.partition("/")[0]
     return Step(last, before, as_time(time_ns), kind, summary, exit_code, exec_id)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import secrets
 from collections import deque
 
 from computer_protocol import limits
@@ -12,6 +13,7 @@ from .._common.results import Skipped
 from .._common.root import ROOT_PATH
 from .._exec.backend import Ending, MachineExecution
 from .._exec.process import SIGKILL, OutputLog
+from .._store.publish import Cause
 from .link import AboutCommand, Link, LinkDownError
 
 LOST = Ending("lost", None)
@@ -20,6 +22,7 @@ LOST = Ending("lost", None)
 _MOST_UNREAD = 2 * limits.STREAM_WINDOW
 _MOST_PIECES = 262_144
 _SMALL_PIECE = 4 * limits.KIB
+_STEP_WAIT = 2.0  # The longest that input waits for earlier changes to be stored.
 # A lost kill or size matters and a repeated one does not. Other signals go at most once.
 _REPEATABLE = (SIGKILL, "size")
 
@@ -39,6 +42,7 @@ class RemoteCommand(MachineExecution):
     ) -> None:
         self.id = exec_id
         self.summary = summary
+        self.cause = Cause("command", summary, exec_id)  # How the log describes its next commit.
         self.revision_before = 0
         self.failure: m.Failed | None = None
         self.answered = asyncio.Event()
@@ -50,6 +54,7 @@ class RemoteCommand(MachineExecution):
         self._inbox: deque[m.Output] = deque()
         self._inbox_moved = asyncio.Event()
         self._exited: m.Exited | None = None
+        self._skipped: dict[Skipped, None] = {}  # By earlier steps. Some are reported only once.
         self._inbox_bytes = 0
         self._received = self._logged = self._credited = 0
         self._unconfirmed: deque[m.Input] = deque()
@@ -119,7 +124,7 @@ class RemoteCommand(MachineExecution):
         return Ending(
             message.status,
             message.exit_code,
-            skipped=skipped_in(message.outcome),
+            skipped=tuple(self._skipped | dict.fromkeys(skipped_in(message.outcome))),
             unsaved=message.outcome.error,
             restarted=self.restarted,
         )
@@ -143,6 +148,14 @@ class RemoteCommand(MachineExecution):
         if self._start and not self._start.terminal:
             raise ValueError("the command has no terminal: start it with pty=True")
         await self._control("size", m.Resize(self.id, m.Terminal(rows, columns)))
+
+    async def begin_step(self, summary: str) -> None:
+        # The daemon holds changes for a moment, and those belong to the step that is ending.
+        if self._link and not self.ended:
+            with contextlib.suppress(LinkDownError, TimeoutError):
+                async with asyncio.timeout(_STEP_WAIT):
+                    self._skipped |= dict.fromkeys(skipped_in(await self._link.barrier()))
+        self.cause = Cause("command", summary, f"{self.id}/{secrets.token_hex(4)}")
 
     async def _control(self, key: object, message: m.Signal | m.Resize) -> None:
         if key in _REPEATABLE:

@@ -140,7 +140,7 @@ class Session:
 
     def cause_of(self, command: str) -> Cause:
         if known := self.commands.get(command):
-            return Cause("command", known.summary, known.id)
+            return known.cause
         return Cause("background", "changes made between commands")
 
     async def shut_down(self, timeout: float) -> None:

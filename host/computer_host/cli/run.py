@@ -14,7 +14,7 @@ from .backend_options import backend_options
 from .common import stdin_blocks, warn, with_workspace
 
 _TIMED_OUT = 124
-_LOST = 125
+LOST = 125
 _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -58,7 +58,7 @@ def exec_command(
             timeout=timeout,
             on_output=relay.show,
         )
-        jobs = [relay.send_signals(process), *([] if no_stdin else [_send_input(process)])]
+        jobs = [relay.send_signals(process), *([] if no_stdin else [send_input(process)])]
         tasks = [asyncio.create_task(job) for job in jobs]
         try:
             result = await process.wait()
@@ -81,7 +81,7 @@ def exec_command(
         raise click.exceptions.Exit(_TIMED_OUT)
     if result.exit_code is None:
         warn("the sandbox ended before the command did")
-    raise click.exceptions.Exit(_LOST if result.exit_code is None else result.exit_code)
+    raise click.exceptions.Exit(LOST if result.exit_code is None else result.exit_code)
 
 
 class _Relay:
@@ -97,7 +97,7 @@ class _Relay:
         if descriptor in self._broken:
             return
         try:
-            await asyncio.to_thread(_write, descriptor, output.data)
+            await asyncio.to_thread(write_all, descriptor, output.data)
         except OSError as error:
             self._broken.add(descriptor)
             self._signals.put_nowait(signal.SIGPIPE)
@@ -122,16 +122,16 @@ class _Relay:
                 loop.remove_signal_handler(each)
 
 
-async def _send_input(process: Process) -> None:
+async def send_input(process: Process, step: str | None = None) -> None:
     try:
         async for block in stdin_blocks():
-            await process.write(block)
+            await process.write(block, step=step)
     except OSError as error:
         warn(f"cannot read standard input: {error.strerror}")
     await process.close_stdin()
 
 
-def _write(descriptor: int, data: bytes) -> None:
+def write_all(descriptor: int, data: bytes) -> None:
     while data:
         try:
             data = data[os.write(descriptor, data) :]

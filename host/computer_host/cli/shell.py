@@ -14,7 +14,7 @@ from .._machine.shared import outlast_dependants
 from ..backends import Backend
 from .backend_options import backend_options
 from .common import failure, warn, with_workspace
-from .run import _LOST, _send_input, _write
+from .run import LOST, send_input, write_all
 
 _SHELL = ("sh", "-c", "command -v bash >/dev/null && exec bash; exec sh")
 
@@ -45,7 +45,7 @@ def shell_command(cwd: str | None, ports: list[tuple[int, int]], backend: Backen
     is_interactive = os.isatty(0) and os.isatty(1)
 
     async def show(output: Output) -> None:
-        await asyncio.to_thread(_write, 1 if output.stream == "stdout" else 2, output.data)
+        await asyncio.to_thread(write_all, 1 if output.stream == "stdout" else 2, output.data)
 
     async def run(ws: Workspace) -> ExecResult:
         for local_port, port in ports:
@@ -60,7 +60,9 @@ def shell_command(cwd: str | None, ports: list[tuple[int, int]], backend: Backen
             on_output=show,
         )
         with _raw_terminal() if is_interactive else contextlib.nullcontext():
-            tasks = [asyncio.create_task(job(process)) for job in (_send_input, _send_signals)]
+            step = None if is_interactive else "(piped to a shell)"
+            jobs = send_input(process, step), _send_signals(process)
+            tasks = [asyncio.create_task(job) for job in jobs]
             try:
                 result = await process.wait()
             finally:
@@ -73,7 +75,7 @@ def shell_command(cwd: str | None, ports: list[tuple[int, int]], backend: Backen
     result = with_workspace(run, create=True, backends=[backend], max_output=4096)
     for skipped in result.skipped:
         warn(f"{skipped.path} was not stored: {skipped.reason}")
-    raise click.exceptions.Exit(_LOST if result.exit_code is None else result.exit_code)
+    raise click.exceptions.Exit(LOST if result.exit_code is None else result.exit_code)
 
 
 def _size() -> tuple[int, int]:
