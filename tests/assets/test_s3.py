@@ -1,16 +1,18 @@
 """S3Assets against a real S3 server."""
 
 import asyncio
+import contextlib
 import os
 import random
 import subprocess
 import sys
 from datetime import timedelta
+from urllib.parse import urlsplit
 
 import pytest
 
 from computer_host import Workspace
-from computer_host.assets import Assets, S3Assets, ShareError
+from computer_host.assets import Assets, S3Assets, ShareError, s3
 from tests.assets.links import ODD_NAMES, fetch, file_name
 from tests.assets.s3_server import KEYS, bucket, s3_server
 
@@ -84,3 +86,35 @@ async def test_computer_share_with_a_bucket(ws, endpoint):
     env["AWS_ENDPOINT_URL"] = endpoint
     url = subprocess.check_output([*command, "--bucket", "shares"], env=env, text=True)
     assert (await fetch(url.strip())).text == "from the command"
+
+
+async def test_a_slow_link_gets_our_time_limit_and_not_the_librarys(
+    tmp_path, endpoint, monkeypatch
+):
+    """The library's is 30 s, which is too long to wait out. So ours is shown by shortening it."""
+
+    async def pipe(reader, writer):
+        with contextlib.suppress(OSError), contextlib.closing(writer):
+            while data := await reader.read(1 << 16):
+                writer.write(data)
+                await writer.drain()
+
+    async def slowly(reader, writer):
+        await asyncio.sleep(0.5)
+        answers, requests = await asyncio.open_connection("127.0.0.1", urlsplit(endpoint).port)
+        await asyncio.gather(pipe(reader, requests), pipe(answers, writer))
+
+    with contextlib.closing(await asyncio.start_server(slowly, "127.0.0.1")) as proxy:
+        slow = f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
+
+        async def share():
+            store = S3Assets("shares", endpoint=slow, retry_config={"max_retries": 0}, **KEYS)
+            async with Workspace(tmp_path / "s3.db", backends=[], assets=store) as ws:
+                await ws.fs.write_text("slow.txt", "arrived")
+                return await ws.assets.share("slow.txt")
+
+        assert (await fetch(await share())).text == "arrived"
+        assert timedelta(minutes=10) <= s3.REQUEST_WAIT
+        monkeypatch.setattr(s3, "REQUEST_WAIT", timedelta(seconds=0.1))
+        with pytest.raises(ShareError, match="cannot share through"):
+            await share()

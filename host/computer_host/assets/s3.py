@@ -14,6 +14,8 @@ _log = logging.getLogger(__name__)
 
 _LONGEST: Final = timedelta(days=7)  # The most that S3's signatures allow.
 _PART: Final = 8 << 20
+# It covers a whole request, so this lets four parts at once through at 20 kB/s.
+REQUEST_WAIT: Final = timedelta(minutes=30)
 _MOST_SWEPT: Final = 1000
 
 
@@ -46,8 +48,10 @@ class S3Assets:
         }
         options |= {name: value for name, value in given.items() if value is not None}
         endpoint = endpoint or os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT")
+        client: dict[str, Any] = {} if "AWS_TIMEOUT" in os.environ else {"timeout": REQUEST_WAIT}
         if endpoint and endpoint.startswith("http://"):
-            options["client_options"] = {"allow_http": True, **options.get("client_options", {})}
+            client["allow_http"] = True
+        options["client_options"] = client | (options.get("client_options") or {})
         options.setdefault("retry_config", {"max_retries": 3})
         self._bucket = bucket
         # obstore raises some of the server's refusals as builtin errors.
