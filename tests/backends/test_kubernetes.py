@@ -223,3 +223,55 @@ async def test_a_missing_cluster_is_named(tmp_path):
     async with Workspace(tmp_path / "ws.db", backends=[backend]) as ws:
         with pytest.raises(BackendError, match="could not reach a Kubernetes cluster"):
             await ws.ready()
+
+
+@pytest.mark.parametrize(
+    ("message", "complaint"),
+    [
+        ("pull QPS exceeded", None),
+        ("unexpected status code 429 Too Many Requests", None),
+        ('failed to resolve reference "registry.example/a:1": not found', "cannot get its image"),
+    ],
+)
+async def test_a_busy_cluster_is_waited_for(
+    tmp_path, account, machine, monkeypatch, message, complaint
+):
+    """The API server is scripted. It creates the pod but loses its answer, and then pulls fail."""
+    monkeypatch.setattr(pods, "PORT", port := places.free_port())
+    states = [
+        {"waiting": {"reason": r, "message": message}} for r in ("ErrImagePull", "ImagePullBackOff")
+    ]
+    posts = [(503, "try again"), (409, 'pods "computerd" already exists')]
+
+    def answer(request):
+        body = request.rfile.read(int(request.headers.get("Content-Length", 0)))
+        if request.command == "POST" and request.path.endswith("/secrets"):
+            machine(PORT=port, RPC_CLIENT_SECRET=json.loads(body)["stringData"]["secret"])
+        elif request.command == "POST":
+            status, text = posts.pop(0)
+            return status, {}, json.dumps({"message": text})
+        state = states.pop(0) if states and request.command == "GET" else {"running": {}}
+        status = {
+            "podIP": "127.0.0.1",
+            "containerStatuses": [{"name": "computerd", "state": state}],
+        }
+        return json.dumps({"metadata": {"uid": "u"}, "status": status})
+
+    class Routes(dict):
+        def get(self, path, default):
+            return super().get(path, answer)
+
+    states[:0] = [{}, {}]  # For the look at the pod that exists, and the list of abandoned ones.
+    with Site() as site:
+        site.pages, handler = Routes(VERSION), site.server.RequestHandlerClass
+        for method in ("do_POST", "do_DELETE"):
+            monkeypatch.setattr(handler, method, handler.do_GET, raising=False)
+        path = kubeconfig(tmp_path / "config", c=site.url)
+        backend = KubernetesBackend("registry.example/a:1", kubeconfig=path, connect="address")
+        async with Workspace(tmp_path / "ws.db", backends=[backend]) as ws:
+            if complaint:
+                with pytest.raises(BackendError, match=complaint):
+                    await ws.ready()
+            else:
+                assert await run(ws, "echo ran") == "ran\n"
+    assert (posts, len(states)) == ([], 1 if complaint else 0)

@@ -52,7 +52,7 @@ class Cluster:
             ) from error
 
     async def call(self, method: str, path: str, **options: Any) -> Json | None:
-        """None if what was to be read or deleted is not there."""
+        """None if what was to be read or deleted is not there, or what was to be created is."""
         try:
             async with self._api.call_api(
                 method,
@@ -67,7 +67,9 @@ class Cluster:
             status = error.response.status_code if error.response else 500
             if status == 404 and method != "POST":
                 return None
-            if status == 429 or status >= 500:
+            if status == 409 and "already exists" in str(error):
+                return None
+            if status in (409, 429) or status >= 500:
                 raise LinkDownError(f"Kubernetes answered {status}{_why(error)}") from error
             raise BackendError(f"Kubernetes refused to {method} {path}: {error}") from None
         except (httpx.TransportError, kr8s.APITimeoutError) as error:

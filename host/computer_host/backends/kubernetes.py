@@ -82,27 +82,25 @@ class KubernetesBackend(DaemonBackend):
 
         cluster = await Cluster.open(self.namespace, self._kubeconfig, self._context)
         direct = cluster.is_inside if self.connect == "auto" else self.connect == "address"
-        pod = _Pod(cluster, self._limits, direct)
+        name = f"computerd-{secrets.token_hex(6)}"
         manifest = pods.manifest(
-            pod.name, store.workspace_id, self.image, self.mount, self._limits, self._template
+            name, store.workspace_id, self.image, self.mount, self._limits, self._template
         )
-        try:
-            await pod.create(manifest)
-            await _sweep(cluster)
-        except BaseException as error:
-            await pod.stop()
-            if isinstance(error, OSError):
-                raise BackendError(f"could not create a pod: {error}") from error
-            raise
-        return pod
+        return _Pod(cluster, manifest, self._limits, direct)
 
 
 _TEMPLATE_KEYS = {"apiVersion", "kind", "metadata", "spec"}
 
 
 class _Pod(Daemon):
-    def __init__(self, cluster: "Cluster", limits: Limits, direct: bool) -> None:
-        self.name = f"computerd-{secrets.token_hex(6)}"
+    """It is created by the first `connect`, so that a busy cluster is tried again like the rest."""
+
+    def __init__(
+        self, cluster: "Cluster", manifest: pods.Json, limits: Limits, direct: bool
+    ) -> None:
+        self.name: str = manifest["metadata"]["name"]
+        self._manifest = manifest
+        self._is_created = False
         self._cluster = cluster
         self._limits = limits
         self._direct = direct
@@ -110,10 +108,11 @@ class _Pod(Daemon):
         self._death: str | None = None
         self._relays: set[asyncio.Task[None]] = set()
 
-    async def create(self, manifest: pods.Json) -> None:
+    async def _create(self) -> None:
         """The pod comes first so that it can own the Secret, which then never outlives it."""
-        pod = await self._cluster.call("POST", "pods", json=manifest)
-        assert pod
+        pod = await self._cluster.call("POST", "pods", json=self._manifest)
+        if not (pod := pod or await self._cluster.call("GET", f"pods/{self.name}")):
+            raise LinkDownError(f"the pod {self.name} was deleted")
         owner = {
             "apiVersion": "v1",
             "kind": "Pod",
@@ -127,9 +126,13 @@ class _Pod(Daemon):
         }
         secret = {"metadata": metadata, "immutable": True, "stringData": {"secret": self._secret}}
         await self._cluster.call("POST", "secrets", json=secret)
+        self._is_created = True
+        await _sweep(self._cluster)
 
     async def connect(self) -> Transport:
         """The status is read first, as a dead pod's address may have passed to another."""
+        if not self._is_created:
+            await self._create()
         pod = await self._cluster.call("GET", f"pods/{self.name}")
         self._death = pods.why_dead(pod, self._limits) if pod else "was deleted"
         if not pod or self._death:

@@ -1,6 +1,7 @@
 """A workspace's pod as data: its manifest, and what its status means."""
 
 import copy
+import re
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -15,7 +16,13 @@ CONTAINER = "computerd"
 MANAGED_BY = ("app.kubernetes.io/managed-by", "computerd")
 
 _HOST_TIMEOUT = 600  # Seconds for which a pod outlives a host that crashed.
-_IMAGE_TROUBLE = ("ErrImageNeverPull", "ErrImagePull", "ImagePullBackOff", "InvalidImageName")
+_NO_IMAGE = ("ErrImageNeverPull", "InvalidImageName")
+_PULL_FAILED = ("ErrImagePull", "ImagePullBackOff")
+# The kubelet tries a pull again, which cures a rate limit or an outage, but not these answers.
+_REGISTRY_REFUSED = re.compile(
+    r": not found|manifest unknown|access denied|unauthorized|403 Forbidden|no match for platform",
+    re.IGNORECASE,
+)
 
 
 def manifest(
@@ -93,13 +100,18 @@ def why_pending(pod: Json) -> str:
         if condition["type"] == "PodScheduled" and condition["status"] == "False":
             return f"cannot be scheduled: {condition.get('message', condition.get('reason'))}"
     waiting = state(pod).get("waiting", {})
+    if waiting.get("reason") in _PULL_FAILED:
+        return f"cannot get its image: {_reason(waiting)}"
     return f"is not running: {_reason(waiting) or 'it is pending'}"
 
 
 def why_dead(pod: Json, limits: Limits) -> str | None:
     """None if it is running, or may yet."""
     status, current = pod.get("status", {}), state(pod)
-    if (waiting := current.get("waiting", {})).get("reason") in _IMAGE_TROUBLE:
+    reason = (waiting := current.get("waiting", {})).get("reason")
+    if reason in _NO_IMAGE or (
+        reason in _PULL_FAILED and _REGISTRY_REFUSED.search(_reason(waiting))
+    ):
         return f"cannot get its image: {_reason(waiting)}"
     if status.get("phase") == "Failed" and status.get("reason"):  # Evicted, or never admitted.
         return f"failed: {_reason(status)}"
