@@ -26,6 +26,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         log.error("%s", error)
+    except* KeyboardInterrupt:  # It has not yet taken the signals.
+        os._exit(130)
     sys.exit(2)
 
 

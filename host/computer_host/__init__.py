@@ -1,5 +1,6 @@
 """A computer for AI agents: one workspace, shared by host code and sandboxed commands."""
 
+from ._common import supported as _supported  # noqa: F401  It must come first.
 from ._common.errors import BackendError, ComputerError, StoreError, SyncError
 from ._common.results import Conflict, ExecResult, Output, Skipped
 from ._exec.process import Process
