@@ -16,9 +16,11 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from computer_host.backends._container.build import build_command, write_context
+
 ROOT = Path(__file__).resolve().parent.parent
 HOME = ROOT / ".tools" / "containers"
-SOURCES = ("Dockerfile", "deploy/image", "computerd/computerd", "protocol/computer_protocol")
+BUILD_OPTIONS = ("--pull-never", "--network=host")
 
 # These suit a machine with no systemd and modest limits, and do no harm on others.
 _CONTAINERS_CONF = """\
@@ -103,11 +105,13 @@ def build() -> Images:
 
 
 def _build_from(context: Path, images: Images) -> None:
-    # In Podman's own format, an image cannot have a health check.
-    command = ["build", "--format=docker", "--pull-never", "--network=host"]
-    ours = [*command, "--layers", f"--build-arg=BASE={images.base}"]
-    podman(*ours, "--target=toolchain", "-t", "localhost/test-toolchain", context)
-    podman(*ours, "--label=superseded-by-edits", "-t", images.computerd, context)
+    ours = build_command("podman", "podman", images.base, images.base, images.computerd)[1:]
+    toolchain = [each for each in ours if not each.startswith("--tag=")]
+    podman(
+        *toolchain, *BUILD_OPTIONS, "--target=toolchain", "--tag=localhost/test-toolchain", context
+    )
+    podman(*ours, *BUILD_OPTIONS, "--label=superseded-by-edits", context)
+    command = ["build", "--format=docker", *BUILD_OPTIONS]
     for name, text in ((images.users, _USERS_IMAGE), (images.empty, _EMPTY_IMAGE)):
         (context / "Dockerfile").write_text(text.format(**vars(images)))
         podman(*command, "--label=superseded-by-edits", "-t", name, context)
@@ -122,12 +126,7 @@ def _exists(image: str) -> bool:
 
 def _copy_sources(context: Path) -> str:
     """Copy what the Dockerfile reads, so that an edit cannot slip in, and return its hash."""
-    for name in (*SOURCES, ".dockerignore"):
-        if (ROOT / name).is_dir():
-            ignore = shutil.ignore_patterns("__pycache__", "conformance")
-            shutil.copytree(ROOT / name, context / name, ignore=ignore)
-        else:
-            shutil.copy(ROOT / name, context / name)
+    write_context(context)
     digest = hashlib.sha256((_USERS_IMAGE + _EMPTY_IMAGE).encode())
     for path in sorted(filter(Path.is_file, context.rglob("*"))):
         digest.update(bytes(path.relative_to(context)) + b"\0" + path.read_bytes())

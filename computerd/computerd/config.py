@@ -42,6 +42,7 @@ class Config:
     tls_key: str
     tls_ca: str
     tethered: bool
+    stdio: bool
     sandbox_fd: int
     health_check: bool
     secret: str
@@ -154,6 +155,13 @@ _SETTINGS = (
         False,
         "1 to read the secret from stdin, and to stop when stdin ends",
     ),
+    _Setting(
+        "stdio",
+        "COMPUTER_STDIO",
+        _switch,
+        False,
+        "1 to be tethered, and to take connections on stdin and stdout alone",
+    ),
     _Setting("sandbox_fd", "COMPUTER_SANDBOX_FD", _whole(3, 1 << 30), 0, None),
 )
 
@@ -176,11 +184,11 @@ def load(argv: Sequence[str] | None, environ: Mapping[str, str]) -> Config:
     ):
         raise ConfigError("COMPUTER_CACHE_DIR must not be inside MOUNT_POINT")
     health_check = flags["command"] == "health"
-    secret = "" if health_check else _secret(environ, values["tethered"])
+    secret = "" if health_check else _secret(environ, values["tethered"] or values["stdio"])
     config = Config(
         **values, health_check=health_check, secret=secret, command_env=_command_env(environ)
     )
-    if not health_check:
+    if not (health_check or config.stdio):
         _check_together(config)
     return config
 

@@ -21,6 +21,7 @@ from computer_protocol.handshake import is_authorized
 
 from .config import NOWHERE, Config, ConfigError
 from .session import Sessions
+from .stdio import serve_stdio
 from .websocket import serve
 
 log = logging.getLogger("computerd")
@@ -56,13 +57,13 @@ async def listen(
 ) -> None:
     """Take connections from the host, and make them to it, as the settings say."""
     async with trio.open_nursery() as nursery:
-        if config.listen != NOWHERE:
+        if config.listen != NOWHERE or config.stdio:
             nursery.start_soon(_serve, config, sessions, info, on_host_gone)
-        if config.host_url:
+        if config.host_url and not config.stdio:
             from .dial import dial_forever
 
             nursery.start_soon(dial_forever, config, sessions.serve)
-        if config.tethered:
+        if config.tethered and not config.stdio:
             nursery.start_soon(_watch_tether, on_host_gone)
         if config.host_timeout:
             nursery.start_soon(_watch_absence, config.host_timeout, info, on_host_gone)
@@ -113,6 +114,10 @@ async def _serve(
         response.headers["Content-Type"] = "application/json"
         return response
 
+    if config.stdio:
+        answer = partial(serve, route=route, handle=sessions.serve, tls=None, keep_alive=False)
+        await serve_stdio(answer, on_host_gone)
+        return
     tls = _load_certificate(config) if config.tls_cert else None
     listeners: list[Any]
     if config.sandbox_fd:

@@ -33,11 +33,11 @@ def images():
 
 
 @pytest.fixture(scope="session")
-def podman(images):
+def podman(images, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name, value in test_images.podman_environment().items():
             patch.setenv(name, value)
-        yield Engine("podman")
+        yield Engine("podman", tmp_path_factory.mktemp("shared"))
 
 
 @pytest.fixture(scope="session")
@@ -51,7 +51,7 @@ def docker(images):
         patch.setenv("DOCKER_HOST", host)
         archive = f"{folder}/images.tar"
         test_images.podman("save", "--multi-image-archive", "-o", archive, *vars(images).values())
-        (engine := Engine("docker"))("load", "--input", archive)
+        (engine := Engine("docker", folder))("load", "--input", archive)
         yield engine
 
 

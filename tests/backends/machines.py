@@ -17,6 +17,35 @@ done
 exec "$real" "${kept[@]}"
 """
 
+# The `computer` command, in a Python that lacks what it lacks on macOS, and can share no socket.
+AS_ON_MACOS = """
+import asyncio, fcntl, os, re, select, shutil, signal, socket, ssl, subprocess, sys, urllib.request
+
+for module, names in {
+    os: "O_(PATH|TMPFILE|NOATIME|DIRECT)|pidfd_.*|P_PIDFD|memfd_.*|eventfd.*|pipe2|splice|unshare"
+    "|sched_[gs]etaffinity|.*xattr|fdatasync|posix_f.*|copy_file_range|getrandom|waitid|setns",
+    fcntl: "F_(OFD_.*|[GS]ET(LEASE|SIG|PIPE_SZ)|.*SEAL.*|NOTIFY)|FICLONE.*",
+    socket: "SO_(PEERCRED|PASSCRED)|SOCK_(CLOEXEC|NONBLOCK)|MSG_MORE|TCP_(KEEPIDLE|QUICKACK|CORK)",
+    signal: "pidfd_.*|SIG(RT.*|PWR)|sig(timedwait|waitinfo)",
+    select: "epoll",
+}.items():
+    for name in filter(re.compile(names).fullmatch, dir(module)):
+        delattr(module, name)
+
+def refuse(event, arguments):
+    is_linux_path = event in ("open", "os.listdir", "os.scandir") and re.match(
+        "(b')?/(proc|sys|dev/(shm|fuse))", str(arguments[0])
+    )
+    if is_linux_path or event == "socket.bind":
+        os.write(2, f"not on macOS: {event} {arguments}".encode())
+        os._exit(99)
+
+sys.addaudithook(refuse)
+sys.platform = "darwin"
+import computer_cli
+computer_cli.main()
+"""
+
 
 def wrap_bubblewrap(folder, monkeypatch, script):
     """Put a `bwrap` on PATH that runs this script, in which $real is the machine's own."""

@@ -83,8 +83,11 @@ class Machine:
 
 
 class Engine:
-    def __init__(self, name):
+    """`shared` is a folder that both it and the tests see."""
+
+    def __init__(self, name, shared):
         self.name = name
+        self.shared = Path(shared)
 
     def __call__(self, *arguments, **options):
         return output(self.name, *arguments, **options)
@@ -105,14 +108,21 @@ class Engine:
 
 @contextlib.contextmanager
 def docker_daemon(folder: Path):
-    """A dockerd with its own network, mounts, processes and files. Yields its DOCKER_HOST."""
+    """A dockerd with its own network, mounts, processes and files. Yields its DOCKER_HOST.
+
+    It stands in for Docker Desktop: of this machine's temporary folders, it sees only `folder`.
+    """
     host = f"unix://{folder}/docker.sock"
     (folder / "daemon.json").write_text("{}")
     dockerd = ["dockerd", f"--host={host}", f"--data-root={folder}/data"]
     dockerd += [f"--config-file={folder}/daemon.json", "--default-ulimit=nofile=20000:20000"]
     dockerd += ["--iptables=false", "--ip-forward=false", "--ip-masq=false", "--bridge=none"]
     isolate = ["unshare", "--net", "--mount", "--pid", "--mount-proc", "--kill-child"]
-    script = 'mount -t tmpfs tmpfs /run; "$@" & wait'
+    script = f"""set -e
+        cd {folder}
+        for hidden in /run /tmp /var/tmp; do mount -t tmpfs tmpfs $hidden; done
+        mkdir -p {folder}; mount --no-canonicalize --bind . {folder}
+        "$@" & wait"""
     with (folder / "log").open("w") as log:
         process = subprocess.Popen([*isolate, "sh", "-c", script, "sh", *dockerd], stderr=log)
 

@@ -1,16 +1,20 @@
 import asyncio
+import json
 import os
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from computer_host import BackendError, Workspace
-from computer_host.backends import ContainerBackend
+from computer_host.backends import ContainerBackend, container
+from scripts.test_images import ROOT
 from tests import internals
-from tests.backends.places import wait_for
-from tests.support import eventually, run
+from tests.backends.machines import AS_ON_MACOS
+from tests.backends.places import chosen, output, wait_for
+from tests.support import eventually, need, run
 
 FILE_SYSTEM = "grep ' /workspace ' /proc/mounts | cut -d' ' -f3"
 INSTALL_A_PACKAGE = r"""
@@ -45,7 +49,7 @@ async def test_what_commands_can_and_cannot_do(workspace, engine, mount):
         for command in (
             "mount -t tmpfs none /mnt",
             "unshare -Urm true",
-            "touch /run/computerd/x",
+            "echo >/proc/1/fd/1",
             "cat /proc/1/environ",
         ):
             result = await ws.exec(command)
@@ -63,15 +67,99 @@ async def test_what_commands_can_and_cannot_do(workspace, engine, mount):
         await process.write("redialled\n")
         assert (await process.wait()).stdout == "redialled\n"
 
-        (container,) = engine.containers(ws.id)
-        assert internals.daemon_secret(ws) not in engine("inspect", container)
+        (name,) = engine.containers(ws.id)
+        assert internals.daemon_secret(ws) not in engine("inspect", name)
+        shared = "{{len .Mounts}} {{.HostConfig.LogConfig.Type}}"
+        assert engine("inspect", f"--format={shared}", name) == "0 none"
         limits = "{{.HostConfig.Memory}} {{.HostConfig.NanoCpus}} {{.HostConfig.PidsLimit}}"
-        assert engine("inspect", f"--format={limits}", container) == f"{300 << 20} 1500000000 200"
+        assert engine("inspect", f"--format={limits}", name) == f"{300 << 20} 1500000000 200"
         await run(ws, "(trap 'echo flushed >last; exit' TERM; touch ready; sleep 300 & wait) &")
         await eventually(lambda: ws.fs.exists("ready"))
     assert engine.containers(workspace_id) == []
     async with workspace() as ws:
         assert await ws.fs.read_text("last") == "flushed\n"
+
+
+async def test_the_link_outlasts_cuts_and_silence(workspace, engine, tmp_path):
+    (noisy := tmp_path / "noisy").write_text(
+        f'#!/bin/sh\ntest "$1" = run && seq 300000; exec {engine.name} "$@"\n'
+    )
+    noisy.chmod(0o755)
+    large = os.urandom(12 << 20)
+    ws = workspace(engine=noisy)
+    internals.tune(ws.backends[0], stall_timeout=2)
+    async with ws:
+        await ws.fs.write_bytes("large", large)
+        echo = await ws.spawn("cat; cat large; tac large >reversed")
+        for key in b"\x10\x11":  # What detaches a client by default.
+            await echo.write(bytes([key]))
+        await echo.close_stdin()
+        cuts = 0
+        async for _ in echo.events():
+            if cuts < 5 and internals.is_connected(ws):
+                internals.cut_link(ws)
+                cuts += 1
+        assert (cuts > 0, (await echo.wait()).stdout_bytes == b"\x10\x11" + large) == (True, True)
+        assert (await ws.fs.stat("reversed")).size == len(large)
+
+        waiting = await ws.spawn("read word; echo $word")
+        engine("pause", *engine.containers(ws.id))
+        await eventually(lambda: not internals.is_connected(ws))
+        engine("unpause", *engine.containers(ws.id))
+        await waiting.write("awake\n")
+        assert (await waiting.wait()).stdout == "awake\n"
+        assert not (await ws.exec("true")).restarted
+
+
+async def test_a_container_that_is_stopped_stores_its_changes(workspace, engine):
+    async with workspace() as ws:
+        process = await ws.spawn("trap 'seq 999999 >last; exit 3' TERM; echo; sleep 300 & wait")
+        await anext(process.events())
+        await asyncio.to_thread(engine, "stop", *engine.containers(ws.id))
+        assert (await process.wait()).exit_code == 3
+        result = await ws.exec("wc -l <last")
+        assert (result.stdout, result.restarted) == ("999999\n", True)
+
+
+@pytest.mark.parametrize("engine", chosen("podman"), indirect=True)
+async def test_an_image_of_the_first_release_still_works(workspace, tmp_path, mount, monkeypatch):
+    """That release's source, in the image that has its dependencies. Packing it would be slow."""
+    archive = subprocess.run(["git", "archive", "9b0b41e"], cwd=ROOT, capture_output=True)
+    need(archive.returncode == 0, "a clone whose history has 9b0b41e")
+    subprocess.run(["tar", "-x", "computerd", "protocol"], input=archive.stdout, cwd=tmp_path)
+    (tmp_path / "start").write_text(
+        "#!/bin/sh\nPYTHONPATH=/old/computerd:/old/protocol:/build/packages "
+        'exec python3 -m computerd "$@"'
+    )
+    (tmp_path / "start").chmod(0o755)
+    volumes = [f"--volume={tmp_path}:/old", f"--volume={tmp_path}/start:/usr/local/bin/computerd"]
+    async with workspace("localhost/test-toolchain", run_args=volumes, mount=mount) as ws:
+        process = await ws.spawn("read word; echo $word >f; touch /run/computerd/x")
+        internals.cut_link(ws)
+        await process.write("redialled\n")
+        assert "Read-only" in (await process.wait()).stderr
+        assert await ws.fs.read_text("f") == "redialled\n"
+    monkeypatch.setattr(container, "sys", SimpleNamespace(platform="darwin"))
+    async with workspace("localhost/test-toolchain", run_args=volumes, mount=mount) as ws:
+        with pytest.raises(BackendError, match=r"old computerd.*`computer image`"):
+            await ws.ready()
+
+
+def test_a_host_that_is_not_linux_does_the_main_job(engine, images, tmp_path):
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project/a").write_text("one\n")
+    script = f"{FILE_SYSTEM}; tr a-z A-Z <project/a >project/b"
+
+    def computer(*arguments):
+        return output(sys.executable, "-c", AS_ON_MACOS, *arguments, cwd=tmp_path)
+
+    computer("put", "project")
+    options = ("-n", f"--image={images.users}", f"--engine={engine.name}")
+    assert computer("exec", *options, script) == "fuse.computerd"
+    computer("get", "project/b", "b")
+    assert (tmp_path / "b").read_text() == "ONE\n"
+    works = {each["name"]: each["works"] for each in json.loads(computer("doctor", "--json"))}
+    assert (works["files"], works["sandbox"], works["containers"]) == (True, False, True)
 
 
 async def test_an_engine_that_refuses_fuse_gives_the_shim(workspace, engine, tmp_path):

@@ -1,17 +1,16 @@
-"""Runs commands in a Docker or Podman container on this machine.
+"""Runs commands in a Docker or Podman container, wherever the engine is.
 
-The engine's client stays attached, and the daemon is tethered to its stdin: the secret goes in
-that way, and when the host dies the pipe closes, the daemon stops and the engine removes the
-container. The daemon dials a unix socket that it sees read-only, so the container needs no
-network and can write nothing on the host.
+The engine's client stays attached, and all goes through its standard input and output: first the
+secret, and then the link. When the host dies the pipes close, the daemon stops and the engine
+removes the container. So the container needs no network, and shares nothing with the host.
 """
 
 import asyncio
 import contextlib
 import os
 import secrets
-import socket
 import sys
+from asyncio.subprocess import DEVNULL, PIPE
 from collections.abc import Iterable, Mapping, Sequence
 
 from .._common.durations import Duration, seconds
@@ -19,16 +18,16 @@ from .._common.errors import BackendError
 from .._common.options import one_of, typed
 from .._common.root import ROOT_PATH
 from .._store.store import Store
-from .._sync.endpoint import Endpoint
 from .._sync.link import LinkDownError, Transport
 from .._sync.session import Daemon
+from ._container.engine import Image, ask, find_image
+from ._container.socket_link import REBUILD, SocketLink
+from ._container.stdio_link import BLOCK, StdioLink
 from .daemon import NO_COMPUTERD, DaemonBackend, Env, Mount, check_image, check_network
-from .engine import Image, ask, find_image
 from .limits import Limits
 from .log_tail import LogTail
 from .scratch import Scratch
 
-_SOCKET_FOLDER, _SOCKET = "/run/computerd", "host.sock"
 _ENGINE_FAILED, _CANNOT_RUN, _NOT_FOUND, _KILLED = 125, 126, 127, 137
 _EXIT_WAIT = 3.0
 _DIAL_WAIT = 5.0
@@ -76,18 +75,13 @@ class ContainerBackend(DaemonBackend):
         ]
 
     async def _launch(self, store: Store) -> Daemon:
-        if sys.platform != "linux":
-            raise BackendError(
-                "ContainerBackend shares a unix socket with the container, so it needs Linux: "
-                "start the container yourself, and use RemoteBackend"
-            )
         image = await find_image(self.image, self.engine)
         common = [f"--label=computerd.workspace={store.workspace_id}", *self._options(image)]
         grant = ["--device=/dev/fuse", "--cap-add=SYS_ADMIN"]
         if self.mount == "fuse":  # The default profile forbids mounts, so "auto" gets the shim.
             attempts = [[*grant, "--security-opt=apparmor=unconfined"]]
         else:
-            attempts = [grant, []] if self.mount == "auto" and os.path.exists("/dev/fuse") else [[]]
+            attempts = [grant, []] if self.mount == "auto" else [[]]
         options = [[*each, *common] for each in attempts]
         container = _Container(image, self._limits, options, await asyncio.to_thread(Scratch))
         try:
@@ -103,6 +97,11 @@ class ContainerBackend(DaemonBackend):
         options = ["--no-healthcheck", "--init=false", "--security-opt=no-new-privileges"]
         options += ["--hostname=computer", f"--entrypoint={image.program}"]
         options += [] if self.network else ["--network=none"]
+        # The link is any bytes at all: none is a key that detaches, and they are not for a log.
+        options += ["--detach-keys="]
+        options += (
+            [] if any(a.startswith("--log-") for a in self._run_args) else ["--log-driver=none"]
+        )
         limits = self._limits
         if limits.memory:
             options += [f"--memory={limits.memory}", f"--memory-swap={limits.memory}"]
@@ -117,9 +116,6 @@ class ContainerBackend(DaemonBackend):
             "PORT": "",  # The image's is for its own server.
             "FUSE_MOUNT": self.mount,
             "MOUNT_POINT": ROOT_PATH,
-            "COMPUTER_TETHERED": "1",
-            "COMPUTER_LISTEN": "none",
-            "COMPUTER_HOST_URL": f"unix:{_SOCKET_FOLDER}/{_SOCKET}",
         }
         options += [f"--env={name}={value}" for name, value in variables.items()]
         return options + self._run_args
@@ -138,36 +134,35 @@ class _Container(Daemon):
         self._attempts = attempts
         self._scratch = scratch
         self._secret = secrets.token_urlsafe(32)
-        self._endpoint = Endpoint(self._secret)
+        self._link: StdioLink | SocketLink = StdioLink(self._secret)
         self._cleanup = contextlib.AsyncExitStack()
         self._cleanup.push_async_callback(asyncio.to_thread, scratch.remove)
         self._has_connected = False
 
     async def start(self) -> None:
-        try:
-            self._listener = self._cleanup.enter_context(_listen_in(self._scratch.path))
-            await self._run()
-        except OSError as error:
-            raise BackendError(f"could not start the container: {error}") from error
+        await self._run()
+        self._cleanup.push_async_callback(lambda: self._link.close())
         self._cleanup.push_async_callback(self._remove)
 
     async def connect(self) -> Transport:
-        # Commands can dial the socket too, so it is answered only while the daemon is awaited.
-        server = await self._endpoint.serve("/ws", sock=self._listener.dup())
-        claim = asyncio.create_task(self._endpoint.claim())
+        connecting = asyncio.create_task(self._link.connect())
         try:
             await asyncio.wait(
-                [claim, self._log.reading], timeout=_DIAL_WAIT, return_when=asyncio.FIRST_COMPLETED
+                [connecting, self._log.reading],
+                timeout=_DIAL_WAIT,
+                return_when=asyncio.FIRST_COMPLETED,
             )
         finally:
-            claim.cancel()
-            server.close(close_connections=False)
-        if claim.done():
+            connecting.cancel()
+        if connecting.done():
             self._has_connected = True
-            return claim.result()
-        if self._attempts and await self._never_ran():
+            return connecting.result()
+        if len(self._attempts) > 1 and await self._never_ran():
+            del self._attempts[0]
             await self._run()
-        raise LinkDownError(self._log.after("it has not dialled the host's socket"))
+        elif self._is_too_old():
+            await self._use_socket()
+        raise LinkDownError(self._log.after(self._link.silence))
 
     async def exit_report(self) -> str | None:
         if not self._log.reading.done():
@@ -180,6 +175,8 @@ class _Container(Daemon):
             cause = (
                 f"the container was killed: {self._limits.out_of_memory()}, or by `{engine} kill`"
             )
+        elif code < 0:
+            cause = f"the {engine} client that held the container was killed by signal {-code}"
         else:
             cause = f"the container exited with {code}"
         return self._log.after(cause)
@@ -189,20 +186,41 @@ class _Container(Daemon):
 
     async def _run(self) -> None:
         self.name = f"computerd-{secrets.token_hex(6)}"
-        self._client = await asyncio.create_subprocess_exec(
-            *(self._image.engine, "run", "--rm", "--interactive", "--pull=never"),
-            *(f"--name={self.name}", f"--volume={self._scratch.path}:{_SOCKET_FOLDER}:ro"),
-            *(*self._attempts.pop(0), self._image.name),
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.DEVNULL,
-            stderr=asyncio.subprocess.PIPE,
-            # On an out-of-memory kill, Podman leaves a file where it was started.
-            cwd=os.path.dirname(self._scratch.path) if self._engine == "podman" else None,
-            start_new_session=True,  # Ctrl-C is for the host, which then closes in order.
-        )
+        try:
+            self._client = await asyncio.create_subprocess_exec(
+                *(self._image.engine, "run", "--rm", "--interactive", "--pull=never"),
+                *(f"--name={self.name}", *self._link.run_options, *self._attempts[0]),
+                *(self._image.name, *self._link.daemon_arguments),
+                stdin=PIPE,
+                stdout=PIPE if isinstance(self._link, StdioLink) else DEVNULL,
+                stderr=PIPE,
+                limit=BLOCK,
+                # On an out-of-memory kill, Podman leaves a file where it was started.
+                cwd=os.path.dirname(self._scratch.path) if self._engine == "podman" else None,
+                start_new_session=True,  # Ctrl-C is for the host, which then closes in order.
+            )
+        except OSError as error:
+            raise BackendError(f"could not start the container: {error}") from error
         assert self._client.stdin and self._client.stderr
         self._client.stdin.write(f"{self._secret}\n".encode())
         self._log = LogTail(self._client.stderr)
+        if isinstance(self._link, StdioLink) and self._client.stdout:
+            self._link.attach(self._client.stdout, self._client.stdin)
+
+    def _is_too_old(self) -> bool:
+        refused = any("unrecognized arguments: --stdio" in line for line in self._log.lines)
+        return refused and self._log.reading.done() and not self._has_connected
+
+    async def _use_socket(self) -> None:
+        if sys.platform != "linux":
+            raise BackendError(REBUILD)
+        await self._client.wait()
+        await self._link.close()
+        try:
+            self._link = SocketLink(self._secret, self._scratch.path)
+        except OSError as error:
+            raise BackendError(f"could not start the container: {error}") from error
+        await self._run()
 
     async def _never_ran(self) -> bool:
         if self._has_connected or not self._log.reading.done():
@@ -220,15 +238,3 @@ class _Container(Daemon):
             with contextlib.suppress(ProcessLookupError):
                 self._client.kill()
         await self._client.wait()
-
-
-def _listen_in(folder: str) -> socket.socket:
-    """The folder is inside a private one, and the container's user may be anyone."""
-    listener, handle = socket.socket(socket.AF_UNIX), os.open(folder, os.O_RDONLY)
-    try:
-        listener.bind(f"/proc/self/fd/{handle}/{_SOCKET}")  # The real path may be too long.
-        os.chmod(folder, 0o755)
-        os.chmod(os.path.join(folder, _SOCKET), 0o666)
-    finally:
-        os.close(handle)
-    return listener

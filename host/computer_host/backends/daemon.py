@@ -31,8 +31,7 @@ Env: TypeAlias = Mapping[str, str] | None
 log = logging.getLogger("computer_host")
 
 NO_COMPUTERD = (
-    "The image seems to have no computerd on its PATH: add "
-    "`COPY --from=computerd /usr/local/bin/computerd /usr/local/bin/computerd` to its Dockerfile"
+    "The image seems to have no computerd on its PATH: `computer image BASE` builds one that has"
 )
 
 _SHUTDOWN_WAIT = 60.0

@@ -6,7 +6,7 @@ import os
 import shutil
 from dataclasses import dataclass
 
-from .._common.errors import BackendError
+from ..._common.errors import BackendError
 
 ENGINES = ("docker", "podman")
 
@@ -25,18 +25,41 @@ class Image:
 
 async def find_image(name: str, engine: str | None) -> Image:
     """Look in the given engine, or else in each that is installed. Nothing is pulled."""
-    names = [engine] if engine else list(ENGINES)
-    programs = [os.path.abspath(program) for each in names if (program := shutil.which(each))]
-    if not programs:
-        raise BackendError(
-            f"ContainerBackend needs Docker or Podman, and found no {' or '.join(names)} on PATH: "
-            "install one, or use SandboxBackend or RemoteBackend"
-        )
+    programs = _installed(engine)
     for program in programs:
         code, answer = await ask(program, "image", "inspect", "--format={{json .Config}}", name)
         if code == 0:
             return _describe(program, name, answer)
     raise BackendError("; ".join([await _why_not(program, name) for program in programs]))
+
+
+async def find_engine(engine: str | None, image: str = "") -> tuple[str, str]:
+    """The path of an engine that works, and what it says to --version.
+
+    That is the given one, or else the first that has the image, or else the first.
+    """
+    working, troubles = [], []
+    for program in _installed(engine):
+        if trouble := await _trouble(program):
+            troubles.append(trouble)
+        elif image and (await ask(program, "image", "inspect", image))[0] == 0:
+            working = [program]
+            break
+        else:
+            working.append(program)
+    if not working:
+        raise BackendError("; ".join(troubles))
+    return working[0], (await ask(working[0], "--version"))[1]
+
+
+def _installed(engine: str | None) -> list[str]:
+    names = [os.fspath(engine)] if engine else list(ENGINES)
+    if programs := [os.path.abspath(program) for each in names if (program := shutil.which(each))]:
+        return programs
+    raise BackendError(
+        f"containers need Docker or Podman, and found no {' or '.join(names)} on PATH: "
+        "install one, or use SandboxBackend or RemoteBackend"
+    )
 
 
 async def ask(engine: str, *arguments: str) -> tuple[int, str]:
@@ -74,9 +97,15 @@ def _describe(engine: str, name: str, answer: str) -> Image:
     return Image(engine, name, program, env)
 
 
+async def _trouble(program: str) -> str:
+    code, complaint = await ask(program, "version")
+    name = os.path.basename(program)
+    return f"{name} is installed but does not work: {complaint}" if code else ""
+
+
 async def _why_not(program: str, image: str) -> str:
     engine = os.path.basename(program)
-    code, complaint = await ask(program, "version")
-    if code:
-        return f"{engine} is installed but does not work: {complaint}"
-    return f"{engine} has no image {image!r}: build it, or fetch it with `{engine} pull`"
+    return await _trouble(program) or (
+        f"{engine} has no image {image!r}: build one with `computer image BASE`, "
+        f"or fetch it with `{engine} pull`"
+    )

@@ -104,7 +104,7 @@ def pack(packages: Path, output: Path, work: Path) -> None:
     arguments += ["-c", "import bundle; bundle.main()"]
     variables = [f"PYTHONPATH={at[archive]}", "PYTHONHOME=/proc/self/none", "PYTHONCOERCECLOCALE=0"]
     (work / "parts.h").write_text(header(parts, arguments, variables))
-    compiler = ["gcc", "-O2", "-Wall", "-static", "-s", "-I", work]
+    compiler = ["gcc", "-O2", "-Wall", "-static", "-s", "-I", str(work)]
     subprocess.run([*compiler, "-o", output, HERE / "launcher.c"], check=True)
 
 

@@ -33,7 +33,7 @@ static void unpack(const struct part *part, int target) {
     int fd = memfd_create(part->name, MFD_ALLOW_SEALING | MFD_EXEC);
     if (fd < 0 && errno == EINVAL) /* Before Linux 6.3, which has no need of the flag. */
         fd = memfd_create(part->name, MFD_ALLOW_SEALING);
-    if (fd < 0) fail("make an executable file in memory");
+    if (fd < 0) fail("create an executable file in memory");
     for (const char *next = part->start; next < part->end;) {
         ssize_t written = write(fd, next, part->end - next);
         if (written < 0) fail("unpack itself");

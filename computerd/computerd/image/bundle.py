@@ -22,7 +22,7 @@ class _Extensions:
 
 
 def main() -> None:
-    from bundle_extensions import PATHS  # pack.py writes it.
+    from bundle_extensions import PATHS  # type: ignore[import-not-found]  # pack.py writes it.
 
     sys.meta_path.insert(0, _Extensions(PATHS))
     import ctypes

@@ -1,0 +1,1 @@
+"""How ContainerBackend talks to an engine, and to the daemon in a container."""
