@@ -1,5 +1,6 @@
 """The command group. Each subcommand's module is imported only when it is needed."""
 
+import signal
 from importlib import import_module
 
 import click
@@ -30,6 +31,7 @@ _MODULES = {
     "check": "health",
     "gc": "history",
     "doctor": "health",
+    "image": "image",
     "mcp": "mcp",
     "serve": "serve",
 }
@@ -45,6 +47,12 @@ class _LazyGroup(click.Group):
         module = import_module(f".{_MODULES[cmd_name]}", __package__)
         command: click.Command = getattr(module, f"{cmd_name}_command")
         return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:  # click would print "Aborted!" and exit as for an error.
+            raise click.exceptions.Exit(128 + signal.SIGINT) from None
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
