@@ -4,7 +4,6 @@ import asyncio
 import importlib.util
 import os
 import platform
-import shutil
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -12,8 +11,9 @@ from typing import Literal
 
 import click
 
-from .. import ComputerError, Workspace, backends
+from .. import BackendError, ComputerError, Workspace, backends
 from .._store.connections import SQLITE_VERSION
+from ..backends._container.engine import find_engine
 from .common import counted, json_option, print_json, printable, with_workspace
 
 _TRIAL_LIMIT = 60.0
@@ -47,9 +47,9 @@ class _Finding:
 @click.command("doctor")
 @json_option
 def doctor_command(as_json: bool) -> None:
-    """Try what works on this machine, and say how to mend the rest.
+    """Try what works on this machine, and say how to fix the rest.
 
-    It uses a temporary workspace. Exits with 1 if files or sandboxed commands do not work.
+    It uses a temporary workspace. Exits with 1 if files or commands do not work.
     """
     findings = asyncio.run(_examine())
     if as_json:
@@ -59,9 +59,12 @@ def doctor_command(as_json: bool) -> None:
             mark, colour = ("ok", "green") if each.works else ("no", "yellow")
             if each.needed and not each.works:
                 mark, colour = "FAIL", "red"
-            lines = [*each.detail.splitlines(), *([f"Mend: {each.remedy}"] if each.remedy else [])]
+            fix, *script = each.remedy.splitlines() or [""]
+            lines = [*each.detail.splitlines(), *([f"Fix: {fix}"] if fix else [])]
             text = ("\n" + " " * 17).join(map(printable, lines))
             click.echo(f"{click.style(f'{mark:<5}', fg=colour)}{each.name:<12}{text}")
+            if script:  # Not indented, so that it can be pasted into a shell.
+                click.echo("\n".join(["", *map(printable, script), ""]))
     raise click.exceptions.Exit(1 if any(f.needed and not f.works for f in findings) else 0)
 
 
@@ -70,7 +73,7 @@ async def _examine() -> list[_Finding]:
         path = os.path.join(folder, "doctor.db")
         files = await _try_files(path)
         sandbox = await _try_sandbox(path)
-        return [files, sandbox, await _try_fuse(path, sandbox.works), _find_engines()]
+        return [files, sandbox, await _try_fuse(path, sandbox.works), await _try_engine()]
 
 
 async def _try_files(path: str) -> _Finding:
@@ -89,13 +92,8 @@ async def _try_files(path: str) -> _Finding:
 async def _try_sandbox(path: str) -> _Finding:
     if not (problem := await _run_trial(path, "shim")):
         return _Finding("sandbox", True, True, "ran a command in bubblewrap, on the shim")
-    if sys.platform != "linux":
-        remedy = "bubblewrap needs Linux: run commands with ContainerBackend or RemoteBackend"
-    elif not shutil.which("bwrap"):
-        remedy = "sudo apt install bubblewrap (or your system's package of that name)"
-    else:
-        remedy = "see that `bwrap --unshare-all --ro-bind / / true` works, or use ContainerBackend"
-    return _Finding("sandbox", False, True, problem, remedy)
+    detail, _, remedy = problem.partition("\nFix: ")
+    return _Finding("sandbox", False, sys.platform == "linux", detail, remedy)
 
 
 async def _try_fuse(path: str, has_sandbox: bool) -> _Finding:
@@ -105,7 +103,7 @@ async def _try_fuse(path: str, has_sandbox: bool) -> _Finding:
         return _Finding("fuse", True, False, "ran a command on a kernel FUSE mount")
     if importlib.util.find_spec("pyfuse3") is None:
         remedy = (
-            "sudo apt install fuse3 libfuse3-dev pkg-config gcc, "
+            "sudo apt install fuse3 libfuse3-dev pkg-config gcc python3-dev, "
             "then reinstall computerd with its [fuse] extra"
         )
     elif not os.path.exists("/dev/fuse"):
@@ -113,7 +111,10 @@ async def _try_fuse(path: str, has_sandbox: bool) -> _Finding:
     elif not os.access("/dev/fuse", os.R_OK | os.W_OK):
         remedy = "sudo chmod 666 /dev/fuse, which is its usual mode"
     else:
-        remedy = "let this user mount in a user namespace; in a container, add CAP_SYS_ADMIN"
+        remedy = (
+            "the sandbox may not mount. On Ubuntu, the profile bwrap-userns-restrict forbids that: "
+            "keep the shim, or `sudo aa-disable` that profile and run this again for another"
+        )
     return _Finding("fuse", False, False, f"{problem}\nCommands will use the shim.", remedy)
 
 
@@ -134,8 +135,21 @@ async def _run_trial(path: str, mount: Literal["fuse", "shim"]) -> str:
     return ""
 
 
-def _find_engines() -> _Finding:
-    if found := [name for name in ("docker", "podman") if shutil.which(name)]:
-        return _Finding("containers", True, False, f"found {' and '.join(found)} (not tried)")
-    remedy = "install Docker or Podman, if you want ContainerBackend"
-    return _Finding("containers", False, False, "neither docker nor podman is on PATH", remedy)
+async def _try_engine() -> _Finding:
+    needed = sys.platform != "linux"  # With no sandbox, a container is where commands run.
+    try:
+        _, version = await find_engine(None)
+    except BackendError as error:
+        problem = str(error)
+        if "permission denied" in problem.lower():
+            remedy = 'sudo usermod -aG docker "$USER", and log in again. That is as good as root'
+        elif "does not work" in problem:
+            remedy = (
+                "start it: open Docker Desktop, `colima start`, `podman machine start` "
+                "or `sudo systemctl start docker`; or correct DOCKER_HOST"
+            )
+        else:
+            problem = "neither docker nor podman is on PATH"
+            remedy = "for ContainerBackend, install Docker, Colima or Podman"
+        return _Finding("containers", False, needed, problem, remedy)
+    return _Finding("containers", True, needed, f"{version} answers; see `computer image --help`")
