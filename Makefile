@@ -9,7 +9,7 @@ export CFLAGS ?= -O2 -g0
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin
 
 .PHONY: demo setup test lint format bench soak simulate images test-docker test-kubernetes
-.PHONY: lock clean core-tools test-tools
+.PHONY: test-newest-python lock clean core-tools test-tools
 
 demo: $(VENV)/.core
 	$(BIN)/python examples/demo.py
@@ -50,6 +50,17 @@ test-kubernetes: $(VENV)/.dev
 	@scripts/install-tools kubernetes
 	$(BIN)/python -m scripts.test_cluster \
 		$(BIN)/pytest $(addprefix tests/backends/test_,kubernetes.py everywhere.py)
+
+# The core and the sandbox, on the newest Python that conda-forge has. Extras lag behind it.
+NEWEST := .tools/python
+test-newest-python: $(BIN)/uv
+	@scripts/install-tools python
+	$(BIN)/uv venv --quiet --allow-existing -p $(NEWEST)/bin/python $(NEWEST)/venv
+	$(BIN)/uv pip install --quiet -p $(NEWEST)/venv -e '.[fuse,fsspec]' \
+		hypothesis msgpack pip pytest pytest-asyncio pytest-timeout
+	TEST_BACKENDS=sandbox,remote,dial-home $(NEWEST)/venv/bin/pytest $(or $(ARGS),\
+		tests/core tests/exec tests/files tests/cli --ignore=tests/core/test_install.py \
+		$(addprefix tests/backends/test_,environment.py everywhere.py machines.py))
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --no-header --no-annotate --universal --python-version 3.11 \
