@@ -137,6 +137,12 @@ async def test_a_refused_result_is_withdrawn_and_the_call_is_remembered(chat):
     assert "I called: read" in sent(model)
 
 
+async def test_an_answer_that_is_refused_when_sent_back_is_withdrawn(chat):
+    with ScriptedModel("forbidden", "two", "three", banned="forbidden") as model:
+        replies = [await chat.say(model, text) for text in ("first", "second", "third")]
+    assert (replies, len(model.refusals)) == (["forbidden", "two", "three"], 1)
+
+
 async def test_an_outage_costs_no_history(chat):
     down = Raw(503, "down", {"Retry-After": "0"})
     with ScriptedModel(call("ls"), down, down, down, "Hi.") as model:

@@ -7,7 +7,7 @@ from typing import Any, Final, Literal
 from .. import Workspace
 from ..skills import Skills
 from ..tools import Reply, Tools, create_tools, formats
-from .model import ChatModel, Refusal
+from .model import ChatModel, Completion, Refusal
 
 INSTRUCTIONS: Final = (
     "You work in a workspace whose files are under /workspace and last between tasks. Use the "
@@ -64,7 +64,7 @@ async def run_task(
             offered += [tool for tool in skills.tools() if tool.name not in tools]
         system = {"role": "system", "content": f"{instructions}\n\n{skills_prompt}".strip()}
         try:
-            turn = await model.complete([system, *messages], offered)
+            turn = await _next_turn(model, system, messages, offered)
         except Refusal:
             _withdraw(messages)
             raise
@@ -88,6 +88,23 @@ async def run_task(
                 messages[start:] = formats.openai_messages(list(replies.items()))
             yield TaskEvent("tool_result", reply.text, call.name, reply.is_error)
     yield TaskEvent("limit", f"Stopped after {max_turns} turns with no answer.", is_error=True)
+
+
+async def _next_turn(
+    model: ChatModel, system: dict[str, Any], messages: list[dict[str, Any]], tools: Tools
+) -> Completion:
+    """A provider first reads its model's answer with the user's next message, and may refuse
+    either. If the answer stayed, so would the refusal, so the request is tried without it.
+    """
+    try:
+        return await model.complete([system, *messages], tools)
+    except Refusal:
+        if [each["role"] for each in messages[-2:]] != ["assistant", "user"]:
+            raise
+    note = {"role": "assistant", "content": "(The provider refused the answer that I gave here.)"}
+    turn = await model.complete([system, *messages[:-2], note, messages[-1]], tools)
+    messages[-2] = note
+    return turn
 
 
 def _withdraw(messages: list[dict[str, Any]]) -> None:
