@@ -5,6 +5,7 @@ The host and the daemon both do this, and share no other package. The core does 
 
 import errno
 import os
+import sys
 from collections.abc import Iterator
 
 from . import limits
@@ -17,11 +18,7 @@ _BLOCK = 2 * limits.MIB
 def read_blocks(fd: int, start: int, end: int) -> Iterator[bytes | int]:
     """The data from `start` to `end` in blocks, and the length of each hole between them."""
     while start < end:
-        try:
-            data_start = min(end, os.lseek(fd, start, os.SEEK_DATA))
-            data_end = min(end, os.lseek(fd, data_start, os.SEEK_HOLE))
-        except OSError as error:  # ENXIO: only a hole is left. Else the filesystem cannot tell.
-            data_start, data_end = end if error.errno == errno.ENXIO else start, end
+        data_start, data_end = _next_data(fd, start, end)
         if data_start > start:
             yield data_start - start
         start = data_start
@@ -30,6 +27,16 @@ def read_blocks(fd: int, start: int, end: int) -> Iterator[bytes | int]:
                 return  # The file has shrunk.
             start += len(block)
             yield block
+
+
+def _next_data(fd: int, start: int, end: int) -> tuple[int, int]:
+    if sys.platform != "linux":  # On macOS, SEEK_DATA can skip data, which would be read as zeros.
+        return start, end
+    try:
+        data_start = min(end, os.lseek(fd, start, os.SEEK_DATA))
+        return data_start, min(end, os.lseek(fd, data_start, os.SEEK_HOLE))
+    except OSError as error:  # ENXIO: only a hole is left. Else the filesystem cannot tell.
+        return end if error.errno == errno.ENXIO else start, end
 
 
 def has_content(fd: int, content: bytes) -> bool:

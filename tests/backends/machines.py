@@ -17,9 +17,11 @@ done
 exec "$real" "${kept[@]}"
 """
 
-# The `computer` command, in a Python that lacks what it lacks on macOS, and can share no socket.
-AS_ON_MACOS = """
-import asyncio, fcntl, os, re, select, shutil, signal, socket, ssl, subprocess, sys, urllib.request
+COMPUTER = (sys.executable, "-c", "import computer_cli; computer_cli.main()")
+
+_AS_ON_MACOS = """
+import asyncio, fcntl, os, re, resource, select, shutil, signal, socket, ssl, subprocess, sys
+import urllib.request
 
 for module, names in {
     os: "O_(PATH|TMPFILE|NOATIME|DIRECT)|pidfd_.*|P_PIDFD|memfd_.*|eventfd.*|pipe2|splice|unshare"
@@ -36,15 +38,26 @@ def refuse(event, arguments):
     is_linux_path = event in ("open", "os.listdir", "os.scandir") and re.match(
         "(b')?/(proc|sys|dev/(shm|fuse))", str(arguments[0])
     )
-    if is_linux_path or event == "socket.bind":
+    is_long_address = event == "socket.bind" and len(str(arguments[1])) > 103
+    if is_linux_path or is_long_address:
         os.write(2, f"not on macOS: {event} {arguments}".encode())
         os._exit(99)
 
+def lseek(fd, offset, whence, real=os.lseek):
+    return real(fd, 0, os.SEEK_END) if whence == os.SEEK_DATA else real(fd, offset, whence)
+
+os.lseek = lseek
+resource.setrlimit(resource.RLIMIT_NOFILE, (256, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
 sys.addaudithook(refuse)
 sys.platform = "darwin"
-import computer_cli
-computer_cli.main()
 """
+
+
+def as_on_macos(folder):
+    """An environment in which every Python lacks what it lacks on macOS, and has its limits."""
+    folder.mkdir()
+    (folder / "sitecustomize.py").write_text(_AS_ON_MACOS)
+    return os.environ | {"PYTHONPATH": str(folder)}
 
 
 def wrap_bubblewrap(folder, monkeypatch, script):

@@ -12,7 +12,7 @@ from computer_host import BackendError, Workspace
 from computer_host.backends import ContainerBackend, container
 from scripts.test_images import ROOT
 from tests import internals
-from tests.backends.machines import AS_ON_MACOS
+from tests.backends.machines import COMPUTER, as_on_macos
 from tests.backends.places import chosen, output, wait_for
 from tests.support import eventually, need, run
 
@@ -146,18 +146,23 @@ async def test_an_image_of_the_first_release_still_works(workspace, tmp_path, mo
 
 
 def test_a_host_that_is_not_linux_does_the_main_job(engine, images, tmp_path):
-    (tmp_path / "project").mkdir()
-    (tmp_path / "project/a").write_text("one\n")
-    script = f"{FILE_SYSTEM}; tr a-z A-Z <project/a >project/b"
+    project, env = tmp_path / "project", as_on_macos(tmp_path / "macos")
+    for number in range(300):  # More than it may have open.
+        (project / str(number)).mkdir(parents=True)
+        (project / f"{number}/a").write_text("one\n")
 
     def computer(*arguments):
-        return output(sys.executable, "-c", AS_ON_MACOS, *arguments, cwd=tmp_path)
+        return output(*COMPUTER, *arguments, cwd=tmp_path, env=env)
 
     computer("put", "project")
-    options = ("-n", f"--image={images.users}", f"--engine={engine.name}")
-    assert computer("exec", *options, script) == "fuse.computerd"
-    computer("get", "project/b", "b")
-    assert (tmp_path / "b").read_text() == "ONE\n"
+    computer("up", f"--image={images.users}", f"--engine={engine.name}")
+    try:
+        script = f"{FILE_SYSTEM}; sed -i s/one/two/ project/*/a"
+        assert computer("exec", "-n", script) == "fuse.computerd"
+    finally:
+        computer("down")
+    computer("pull", "project")
+    assert {path.read_text() for path in project.glob("*/a")} == {"two\n"}
     works = {each["name"]: each["works"] for each in json.loads(computer("doctor", "--json"))}
     assert (works["files"], works["sandbox"], works["containers"]) == (True, False, True)
 

@@ -1,16 +1,15 @@
 """Machines on which something does not work, each by a stand-in, and what the user is then told."""
 
+import enum
 import json
 import signal
 import subprocess
-import sys
 
 import pytest
 
 from computer_host import BackendError, Workspace
-from tests.backends.machines import WITHOUT_CAPABILITIES, wrap_bubblewrap
+from tests.backends.machines import COMPUTER, WITHOUT_CAPABILITIES, wrap_bubblewrap
 
-COMPUTER = (sys.executable, "-c", "import computer_cli; computer_cli.main()")
 APPARMOR = "loopback: Failed RTM_NEWADDR: Operation not permitted"
 
 
@@ -79,6 +78,14 @@ def test_doctor_passes_with_no_capabilities(tmp_path, monkeypatch):
     done = doctor("--json")
     works = {each["name"]: each["works"] for each in json.loads(done.stdout)}
     assert (done.returncode, works["sandbox"], works["fuse"]) == (0, True, False)
+
+
+async def test_a_signal_goes_by_its_name(tmp_path):
+    on_macos = enum.IntEnum("Signals", {"SIGUSR1": 30})
+    async with Workspace(tmp_path / "ws.db") as ws:
+        process = await ws.spawn("exec sleep 300")
+        await process.kill(on_macos.SIGUSR1)
+        assert (await process.wait()).exit_code == 128 + signal.SIGUSR1
 
 
 def test_windows_is_told_to_use_wsl2():

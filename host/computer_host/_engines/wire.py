@@ -78,8 +78,6 @@ def resident_memory() -> int:
     if sys.platform == "linux":
         with open("/proc/self/statm", "rb") as counts:
             return int(counts.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-    elif sys.platform == "win32":
-        return 0
     else:
         import resource
 

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Protocol, TypeAlias
 
+from .._common.linux_numbers import signal_number
 from .._common.options import typed
 from .._common.results import ExecResult, Output, Stream
 
@@ -166,7 +167,7 @@ class Process:
         if not 1 <= signal <= 64:
             raise ValueError(f"{signal} is not a signal number")
         if self.running:
-            await self._control.signal(int(signal))
+            await self._control.signal(signal_number(signal))
 
     async def wait(self) -> ExecResult:
         """The result, once the command has ended and what it wrote is stored."""

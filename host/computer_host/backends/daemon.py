@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import errno
 import logging
 import os
 import secrets
@@ -14,6 +13,7 @@ from typing import Any, Literal, TypeAlias
 from computer_protocol import messages as m
 
 from .._common.errors import BackendError, ComputerError, SyncError
+from .._common.linux_numbers import DIRECTORY_ERRORS
 from .._common.options import checked_env, typed
 from .._common.results import Skipped
 from .._common.root import ROOT_PATH
@@ -121,8 +121,8 @@ class DaemonRunner(MachineRunner):
         command = _Command(request.id, start, request.summary, output)
         command.session = await self._follow(command)
         if failure := command.failure:
-            if failure.errno in (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ELOOP):
-                raise OSError(failure.errno, failure.reason, request.cwd)
+            if code := DIRECTORY_ERRORS.get(failure.errno):
+                raise OSError(code, failure.reason, request.cwd)
             raise BackendError(f"could not start the command: {failure.reason}")
         return command
 

@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import os
 import signal
-import sys
+import termios
+import tty
 from collections.abc import Iterator
 
 import click
@@ -86,11 +87,6 @@ def _size() -> tuple[int, int]:
 @contextlib.contextmanager
 def _raw_terminal() -> Iterator[None]:
     """Every key goes to the sandbox's terminal, Ctrl-C included."""
-    if sys.platform == "win32":
-        raise failure("an interactive shell needs a POSIX terminal")
-    import termios
-    import tty
-
     saved = termios.tcgetattr(0)
     tty.setraw(0, termios.TCSANOW)  # Keeps what was typed ahead.
     try:
