@@ -19,11 +19,6 @@ LIMITED = 'echo {} > /proc/sys/user/max_inotify_{} && exec "$@"'
 UNPRIVILEGED = 'exec setpriv --bounding-set=-all --inh-caps=-all --ambient-caps=-all "$@"'
 
 
-@pytest.fixture
-def mount():
-    return "shim"
-
-
 @contextlib.asynccontextmanager
 async def joined(tmp_path, daemon):
     backend = remote(f"unix:{daemon.socket}")
