@@ -36,7 +36,13 @@ def state_of(root):
             else:
                 with open(real, "rb") as file:
                     content, same = digest(file.read()), first.setdefault(status.st_ino, path)
-                found[path] = ("file", stat.S_IMODE(status.st_mode), content, status.st_mtime_ns, same)
+                found[path] = (
+                    "file",
+                    stat.S_IMODE(status.st_mode),
+                    content,
+                    status.st_mtime_ns,
+                    same,
+                )
 
     visit(root, "")
     return found
@@ -80,7 +86,6 @@ class Commands:
                 self._steps += 1
                 with contextlib.suppress(OSError):
                     step()
-                self._acting = True
                 self.note_state()
         finally:
             self._acting = False
@@ -99,7 +104,9 @@ class Commands:
     def _path(self, is_wanted=None):
         """Usually one that exists, if a kind is wanted."""
         rng = self._rng
-        paths = [path for path, facts in self.states[-1].items() if is_wanted and is_wanted(facts[0])]
+        paths = [
+            path for path, facts in self.states[-1].items() if is_wanted and is_wanted(facts[0])
+        ]
         if paths:
             return f"{self._root}/{rng.choice(paths)}"
         folders = [path for path, facts in self.states[-1].items() if facts[0] == "directory"]
@@ -112,7 +119,7 @@ class Commands:
         other, folder = self._path(bool), self._path("directory".__eq__)
         away = f"{self._outside}/{rng.choice('xy')}"
         data, offset = rng.randbytes(rng.choice(SIZES)), rng.choice(SIZES)
-        mode, flags = rng.choice([0o700, 0o755]), os.O_RDWR | os.O_NOFOLLOW
+        mode, flags = rng.choice([0o700, 0o755]), os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK
 
         def using(path, extra, work):
             def step():
@@ -180,6 +187,7 @@ class Commands:
             "exchange": [exchange],
             "link": [link(new)],
             "link briefly": [link(new), using(new, 0, flip_quietly), lambda: os.unlink(new)],
+            "link outside and write": [clear_away, link(away), using(away, 0, flip_quietly)],
             "link outside": [link(away)],
             "write outside": [using(away, 0, flip_quietly)],
             "clear outside": [clear_away],
@@ -194,5 +202,7 @@ class Commands:
         }
         name = rng.choice(list(operations))
         paths = {"new": new, "file": file, "any": anything, "other": other, "folder": folder}
-        self._log(name, {key: os.path.relpath(path, self._root) for key, path in paths.items()}, away[-1])
+        self._log(
+            name, {key: os.path.relpath(path, self._root) for key, path in paths.items()}, away[-1]
+        )
         return operations[name]

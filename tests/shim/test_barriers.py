@@ -100,7 +100,9 @@ async def test_an_overwrite_that_comes_with_an_append_is_stored(ws):
 
 
 async def test_files_on_two_devices_with_one_inode_number_stay_two(tmp_path):
-    mounts = "; ".join(f"mkdir -p $MOUNT_POINT/{d}; mount -t tmpfs x $MOUNT_POINT/{d}" for d in "ab")
+    mounts = "; ".join(
+        f"mkdir -p $MOUNT_POINT/{d}; mount -t tmpfs x $MOUNT_POINT/{d}" for d in "ab"
+    )
     async with (
         Standalone("shim", wrapper=f'{mounts}; exec "$@"') as daemon,
         Workspace(tmp_path / "ws.db", backends=[remote(f"unix:{daemon.socket}")]) as ws,

@@ -107,7 +107,7 @@ async def assert_counts_agree(ws):
     seen = set()
     while len(seen) < 8:
         assert await ws.sync() == ()
-        view = ws.at(await ws.revision())
+        view = ws.fs.at(await ws.revision())
         a, b = [int.from_bytes(await view.read_bytes(name), sys.byteorder) for name in "ab"]
         assert a - b in (0, 1)
         seen.add(a)

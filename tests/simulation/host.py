@@ -12,7 +12,7 @@ from computer_host._store.publish import Cause, publish
 from computer_host._store.store import Quota
 from computer_host._store.view import View, read_head
 from computer_host._sync.ledger import SupersededError
-from computer_host._sync.machine import Send, SyncMachine, Write
+from computer_host._sync.machine import Compute, Send, SyncMachine, Write
 from computer_protocol import codec, limits
 from computer_protocol import messages as m
 from computer_protocol.chunking import compress, hash_of
@@ -140,6 +140,8 @@ class Stream:
                 if isinstance(action, Send):
                     self.connection.send_to_daemon(action.message)
                     action = actions.send(None)
+                elif isinstance(action, Compute):
+                    action = actions.send(action.work())
                 elif not (self._commit and isinstance(action, Write) and action.durable):
                     action = actions.send(action.work(self._host.db))
                 elif self.rejecting:

@@ -73,7 +73,7 @@ class Capture:
         open_files: OpenFiles,
         commands: Commands,
     ) -> None:
-        self.overhead = 0.0  # Seconds spent pausing, or on unchanged files. The caller resets it.
+        self.overhead = 0.0  # Seconds spent so far in pauses, or on unchanged files.
         self._tree = tree
         self._marks = marks
         self._watcher = watcher
@@ -110,7 +110,7 @@ class Capture:
         for node in (wrong := self._reader.check_deferred()):
             self._marks.suspect.add(node)
             self._marks.add(*node.places[0])
-        return not wrong and (self._may_sweep or not self._links.any_missed())
+        return self._links.confirm() and not wrong
 
     def _run_unpaused(self, urgent: bool) -> Result:
         began, last = time.monotonic(), float("inf")
@@ -120,7 +120,7 @@ class Capture:
             result = self._round(set(), set()).result
             if result is not Result.TORN:
                 return result
-            if not (journal or self._marks):
+            if not (journal or self._marks or self._links.are_possible()):
                 return Result.INSTANT  # Nothing will be committed, and the host's tree was one.
             took = time.monotonic() - started
             burst = len(journal) - changes > _BURST_CHANGES or journal.bytes - size > _BURST_BYTES
@@ -159,29 +159,31 @@ class Capture:
         if active and not disturbed:
             open_files.update(after)
             disturbed = self._may_have_written(active, unstoppable)
-        # Whoever wrote through a link outside may be asleep again, and left only this event.
-        disturbed |= bool(active) and self._may_sweep and self._links.outside_has_events()
         if disturbed or self._watcher.drain() or self._marks:
             return _Round(Result.TORN, active)
         return _Round(Result.INSTANT, active)
 
     def _sweep(self) -> bool:
-        """Look for writes through unseen links: in a large tree, once, and then when it is over."""
-        if not (self._may_sweep and self._links.are_possible()):
+        """Look for writes through unseen links. A large tree is swept in full only once."""
+        if not self._links.are_possible():
             return True
-        started = time.monotonic()
-        files = self._links.sweep()
-        self.overhead += time.monotonic() - started
-        self._may_sweep = files <= _QUICK_SWEEP or not self._reader.may_defer
+        if self._may_sweep:
+            started = time.monotonic()
+            files = self._links.sweep()
+            self.overhead += time.monotonic() - started
+            self._may_sweep = files <= _QUICK_SWEEP or not self._reader.may_defer
+        else:
+            self._links.sweep_recent()
         return not self._marks or self._scanner.scan()
 
     def _may_have_written(self, active: Threads, unstoppable: set[int]) -> bool:
         """Whether any of these threads may have changed something that no event has told of."""
+        unseen_links = self._links.are_possible()
         for tid, thread in active.items():
             held = self._open_files.held_by(thread.pid)
             if self._watcher.unwatched or any(held):
                 return True
             # One that is under a debugger may never rest, so there we go by events alone.
-            if tid not in unstoppable and (thread.is_running or held):
+            if tid not in unstoppable and (thread.is_running or held or unseen_links):
                 return True
         return False

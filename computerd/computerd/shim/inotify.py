@@ -114,7 +114,8 @@ class Watcher:
             elif bits & (TAKEN | CREATE | MOVED_TO):
                 if (watch, name) in new_names and not bits & MOVED_FROM:
                     marks.unseen_links = True
-                (new_names.discard if bits & TAKEN else new_names.add)((watch, name))
+                if not bits & TAKEN:
+                    new_names.add((watch, name))
             if bits & (WRITTEN | TAKEN) and (node := directory.children.get(name)):
                 if bits & MOVED_FROM:
                     marks.moved.add(node)

@@ -4,6 +4,10 @@ After `cp -al src tmp; echo new >tmp/a; rm -r tmp`, no event names `src/a`, and 
 moved. So when such a link may have existed, we sweep: every file's ctime is compared with the one
 on record. `inotify` says when that is so inside the workspace, and `outside` beyond it. A command
 that only reads, edits, creates, renames or removes files costs no sweep.
+
+In a large tree a sweep is too slow for a pause. There, only the files that were scanned lately are
+swept, as they are the ones likely to change next. The rest are confirmed afterwards: if a ctime is
+still the one on record, the file was also unchanged during the pause.
 """
 
 import os
@@ -11,7 +15,7 @@ from collections.abc import Iterator
 
 from ..replica.tree import DIRECTORY, Tree
 from .disk import Disk, DiskNode, inode_of
-from .inotify import STAT, Marks, Watcher
+from .inotify import STAT, Marks
 from .outside import Outside
 from .scanner import Scanner
 from .spill import Spill
@@ -24,7 +28,6 @@ class UnseenLinks:
         disk: Disk,
         spill: Spill,
         marks: Marks,
-        watcher: Watcher,
         scanner: Scanner,
         outside: Outside,
     ) -> None:
@@ -32,10 +35,10 @@ class UnseenLinks:
         self._disk = disk
         self._spill = spill
         self._marks = marks
-        self._watcher = watcher
         self._scanner = scanner
         self._outside = outside
         self._swept = 0
+        self._recent: set[tuple[DiskNode, bytes]] | None = None  # The last sweep, if partial.
 
     def are_possible(self) -> bool:
         linked = self._marks.linked
@@ -44,25 +47,29 @@ class UnseenLinks:
         linked.clear()
         return self._marks.unseen_links or self._outside.may_have_changed()
 
-    def outside_has_events(self) -> bool:
-        return self._outside.drain()
-
     def sweep(self) -> int:
         """Mark each file that may have changed. Returns how many files there are."""
         self._outside.rearm()
-        self._marks.unseen_links, self._swept = False, 0
-        for place in self._changed(racy_too=True):
-            self._marks.add(*place, STAT)
+        self._marks.unseen_links, self._swept, self._recent = False, 0, None
+        for directory, name in self._changed(racy_too=True):
+            if name:
+                self._marks.add(directory, name, STAT)
         return self._swept
 
-    def any_missed(self) -> bool:
-        """Whether a file has changed and no event says so. Commands may be running again."""
-        if not self.are_possible():
-            return False
-        changed = list(self._changed(racy_too=False))
-        self._watcher.collect(self._marks)
-        names = self._marks.names
-        return any(name not in names.get(directory, ()) for directory, name in changed)
+    def sweep_recent(self) -> None:
+        """Mark only the files that were scanned lately. `confirm` must follow."""
+        self._outside.rearm()
+        self._marks.unseen_links, self._recent = False, set(self._scanner.recent)
+        for place in self._recent:
+            self._marks.add(*place, STAT)
+
+    def confirm(self) -> bool:
+        """Whether the files that `sweep_recent` left out are unchanged. Commands may be running."""
+        if (recent := self._recent) is None:
+            return True
+        self._recent = None
+        self._marks.unseen_links = True  # Racy files are left for the next sweep.
+        return all(place in recent for place in self._changed(racy_too=False))
 
     def _changed(self, racy_too: bool) -> Iterator[tuple[DiskNode, bytes]]:
         failed = self._scanner.failed  # These are reported, and tried at every scan.
@@ -71,8 +78,11 @@ class UnseenLinks:
                 continue
             try:
                 fd = self._disk.open(directory)
-            except OSError as error:  # If it has just moved, its files have yet to be checked.
-                self._marks.unseen_links |= isinstance(error, FileNotFoundError)
+            except FileNotFoundError:  # It has just moved, and its files have yet to be checked.
+                self._marks.unseen_links = True
+                yield directory, b""
+                continue
+            except OSError:
                 continue
             try:
                 for name, inode, ctime_ns, racy in self._spill.stamps(directory):

@@ -10,6 +10,7 @@ cannot be read is never taken for deleted: it stays as it was, and is reported.
 import errno
 import os
 import stat
+from collections import deque
 from collections.abc import Mapping
 
 from computer_protocol import limits
@@ -24,6 +25,7 @@ from .spill import Spill
 
 _MOST_CHANGES = 1_000_000  # Safely within what the host takes in one commit.
 _MOST_PASSES = 8
+_MOST_RECENT = 500
 
 
 class _RacedError(Exception):
@@ -43,6 +45,7 @@ class Scanner:
     ) -> None:
         """`ignored` is a name in the root that is the daemon's own."""
         self.failed: dict[tuple[DiskNode, bytes], OSError] = {}
+        self.recent: deque[tuple[DiskNode, bytes]] = deque(maxlen=_MOST_RECENT)  # Files' names.
         self._replica = replica
         self._tree = replica.tree
         self._disk = disk
@@ -189,6 +192,7 @@ class Scanner:
         self._refresh_attributes(node, status)
         if kind is DIRECTORY:
             return
+        self.recent += node.places
         if len(node.places) < status.st_nlink:
             self._marks.linked[node] = status.st_nlink
         elif len(node.places) > status.st_nlink and node is not holder:
