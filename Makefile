@@ -34,7 +34,7 @@ bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
 
 soak: $(VENV)/.dev
-	$(BIN)/python -m tests.faults.soak --faults 500
+	$(BIN)/python -m tests.faults.soak --faults 2000
 
 simulate: $(VENV)/.dev
 	$(BIN)/python -m tests.simulation --histories 100000

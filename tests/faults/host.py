@@ -7,12 +7,14 @@ import asyncio
 import hashlib
 import json
 import os
+import sqlite3
 import sys
+import tempfile
 from itertools import count
 
 from computer_host import ComputerError, Workspace
 from computer_host.backends import SandboxBackend
-from tests.faults import daemons
+from tests.faults import busy, daemons
 
 
 class CallError(Exception):
@@ -98,15 +100,25 @@ class _Calls:
         return {name: getattr(result, name) for name in facts} | {"skipped": len(result.skipped)}
 
     async def tree(self, path="/workspace"):
-        """The SHA-1 of every file."""
+        """The SHA-1 of every file, but for the busy programs'."""
         found = {}
         for entry in await self._ws.fs.scandir(path):
+            if entry.name == busy.FOLDER:
+                continue
             if entry.kind == "directory":
                 found |= await self.tree(entry.path)
             else:
                 data = await self._ws.fs.read_bytes(entry.path)
                 found[entry.path.removeprefix("/workspace/")] = hashlib.sha1(data).hexdigest()
         return found
+
+    async def revision(self):
+        return await self._ws.revision()
+
+    async def count(self, program, path, revision):
+        with tempfile.TemporaryDirectory() as folder:
+            await self._ws.fs.at(revision).download(path, f"{folder}/copy")
+            return busy.count_in(program, f"{folder}/copy")
 
     async def snapshot(self, name):
         await self._ws.snapshot(name, replace=True)
@@ -135,7 +147,7 @@ async def _serve(path, mount, url=None, outside=None, **tuning):
     async def answer(number, name, arguments):
         try:
             reply = [await getattr(_Calls(ws), name)(*arguments), None]
-        except (ComputerError, OSError) as error:
+        except (ComputerError, OSError, AssertionError, sqlite3.Error) as error:
             reply = [None, [type(error).__name__, str(error)]]
         print(json.dumps([number, *reply]), flush=True)
 

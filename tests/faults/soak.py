@@ -1,6 +1,6 @@
 """Runs a workload with a known result, with a fault at a seeded random point of every round.
 
-    python -m tests.faults.soak --faults 500
+    python -m tests.faults.soak --faults 2000
 
 It runs in namespaces of its own, where the host's disk and the cache's are small.
 """
@@ -9,6 +9,7 @@ import argparse
 import asyncio
 import contextlib
 import os
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -16,12 +17,13 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from itertools import count
+from itertools import count, cycle
 from pathlib import Path
 from random import Random
 
 from computer_protocol.chunking import hash_of
 from tests.faults import daemons
+from tests.faults.busy import FOLDER, PROGRAMS, Busy
 from tests.faults.host import CallError, Host, content
 from tests.faults.proxy import Proxy
 from tests.faults.workload import Step, listing, seed_script
@@ -48,6 +50,7 @@ FAULTS = {
     "corrupt": (1, ()),
 }
 _KILLERS = {"remote": ("kill_daemon",), "sandbox": ("kill_host", "kill_sandbox")}
+_ENDINGS = ("kill_daemon", "stop_daemon", "kill_sandbox")  # A busy program always meets these.
 
 
 class Soak:
@@ -56,7 +59,10 @@ class Soak:
         self.host, self.daemon, self.proxy = host, daemon, proxy
         self.tree, self.snapshot = {}, None
         self.told = Counter()
+        self.busy_rounds = Counter()
         self._numbers = count(1)
+        self._programs = cycle(PROGRAMS)
+        self._counts = {}  # What each busy program last stored.
         self._usual_time = 0.2
 
     async def begin(self):
@@ -74,6 +80,12 @@ class Soak:
         steps = [Step(next(self._numbers), backend) for backend in backends]
         self._remote = steps[0].number
         history = random.choice([None] * 5 + ["snapshot", "restore", "collect"])
+        busy = None
+        if fault in _ENDINGS or random.random() < 0.15:
+            busy = await self._start_busy("remote" if fault.endswith("_daemon") else backends[-1])
+            history = None if history == "restore" else history  # That would be a second writer.
+        elif history == "restore":
+            self._counts = {}
         if fault.startswith("fill_") and random.random() < 0.6:  # Filling can outlast the work.
             await self._add_ballast(fault.removeprefix("fill_"))
         pause, began = random.random() * self._usual_time, time.monotonic()
@@ -87,7 +99,11 @@ class Soak:
         self.told.update(troubles)
         assert set(troubles) <= set(FAULTS[fault][1]), (troubles, [s.detail for s in steps])
 
+        if busy:
+            await busy.stop()
         stored = await self._settle()
+        if busy:
+            await self._judge_busy(busy, fault, history)
         if history == "restore" and troubles and stored == self.snapshot:
             self.tree = dict(self.snapshot)
         for step in steps:
@@ -100,10 +116,29 @@ class Soak:
     async def audit(self):
         """Every side shows the same tree, and the file is sound."""
         for backend in ("remote", "sandbox"):
-            script = "find . -type f ! -name partial -exec sha1sum {} +"
+            script = f"find . -name {FOLDER} -prune -o -type f ! -name partial -exec sha1sum {{}} +"
             assert listing((await self.host.call("exec", backend, script))["stdout"]) == self.tree
         await self.host.call("collect")
         assert not (problems := await self.host.call("problems")), problems
+
+    async def _start_busy(self, backend):
+        notes = self.daemon.outside / "busy"
+        busy = Busy(next(self._programs), backend, self.random.random() < 0.3, notes)
+        found = await busy.start(self.host)
+        assert found == self._counts.get(busy.program, found), (busy, found, self._counts)
+        return busy
+
+    async def _judge_busy(self, busy, fault, history):
+        assert not busy.errors or fault.startswith("fill_") or fault in _ENDINGS, busy.errors
+        self._counts[busy.program] = await busy.judge(
+            self.host,
+            Random(self.random.random()),
+            survived=fault not in _KILLERS[busy.backend],
+            durable_fsync=self.mount == "fuse",
+            past=0 if history == "collect" else 2,
+        )
+        self.busy_rounds[busy.program] += 1
+        shutil.rmtree(busy.notes)
 
     async def _do(self, history, steps, random):
         """Returns what the caller was told went wrong."""
@@ -130,7 +165,7 @@ class Soak:
         return troubles + [step.trouble for step in steps if step.trouble]
 
     async def _settle(self):
-        """With the fault mended, everything must work again by itself."""
+        """With the fault fixed, everything must work again by itself."""
         assert (await self.host.call("exec", "remote", "true"))["exit_code"] == 0
         await self.daemon.until("commands", 0)
         try:
@@ -221,7 +256,7 @@ class Soak:
             await asyncio.to_thread(os.posix_fallocate, file.fileno(), 0, size)
 
     async def corrupt(self):
-        """A damaged chunk gives errors, never wrong bytes, and writing it again mends it."""
+        """A damaged chunk gives errors, never wrong bytes, and writing it again repairs it."""
         await asyncio.wait([self._work])
         host, seed, size = self.host, f"damaged {next(self._numbers)}", 9_000
         await host.call("write", "deep/er/damaged", seed, size)
@@ -268,11 +303,12 @@ async def soak(folder, mount, faults, seed):
                 raise
         assert "Traceback" not in daemon.log
     print(f"{mount}: survived {dict(Counter(plan[:faults]))}; callers were told {dict(run.told)}")
+    print(f"{mount}: rounds with a busy program: {dict(run.busy_rounds)}")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--faults", type=int, default=500, help="how many, in all")
+    parser.add_argument("--faults", type=int, default=2000, help="how many, in all")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--mount", choices=["fuse", "shim"], help="by default, half on each")
     parser.add_argument("--inside", type=Path, help=argparse.SUPPRESS)
