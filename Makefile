@@ -9,7 +9,7 @@ export CFLAGS ?= -O2 -g0
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin
 
 .PHONY: demo setup test lint format bench soak simulate images test-docker test-kubernetes
-.PHONY: test-newest-python lock clean core-tools test-tools
+.PHONY: test-newest-python test-bounds lock clean core-tools test-tools
 
 demo: $(VENV)/.core
 	$(BIN)/python examples/demo.py
@@ -61,6 +61,9 @@ test-newest-python: $(BIN)/uv
 	TEST_BACKENDS=sandbox,remote,dial-home $(NEWEST)/venv/bin/pytest $(or $(ARGS),\
 		tests/core tests/exec tests/files tests/cli --ignore=tests/core/test_install.py \
 		$(addprefix tests/backends/test_,environment.py everywhere.py machines.py))
+
+test-bounds: setup
+	$(BIN)/python -m scripts.test_bounds $(ARGS)
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --no-header --no-annotate --universal --python-version 3.11 \

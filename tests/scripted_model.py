@@ -79,17 +79,17 @@ class ScriptedModel:
         return ChatModel(self.url, "scripted", api_key=KEY)
 
     def _respond(self, path, headers, request):
-        if path != "/v1/chat/completions":
+        if path not in ("/v1/chat/completions", "/v1/responses"):
             return Raw(404, "no such route")
         if headers["Authorization"] != f"Bearer {KEY}":
             return Raw(401, {"error": {"message": f"bad key: {headers['Authorization']}"}})
         try:
-            _check(request)
-            if refusal := self._refusal(request["messages"]):
+            (_check if "messages" in request else _check_responses)(request)
+            if refusal := self._refusal(request.get("messages", [])):
                 self.refusals.append(refusal)
                 return Raw(400, {"error": {"message": refusal, "type": "invalid_request_error"}})
             self.requests.append(request)
-            assert self.script, f"the script has run out, at: {request['messages'][-1]}"
+            assert self.script, f"the script has run out, at: {str(request)[-500:]}"
             step = self.script.pop(0)
             step = step(request) if callable(step) else step
         except Exception as error:
@@ -97,6 +97,8 @@ class ScriptedModel:
             return Raw(400, {"error": {"message": repr(error)}})
         if isinstance(step, Raw):
             return step
+        if path == "/v1/responses":
+            return _response(step, f"{len(self.requests)}")
         message = {"role": "assistant", "content": step if isinstance(step, str) else None}
         if not isinstance(step, str):
             message["tool_calls"] = [
@@ -151,6 +153,32 @@ def _check(request):
             assert re.fullmatch("[a-zA-Z0-9_-]{1,64}", function["name"]), "OpenAI: a bad name"
             assert isinstance(json.loads(function["arguments"]), dict), "vLLM: not an object"
     assert not waiting, f"OpenAI: tool calls with no reply: {waiting}"
+
+
+def _check_responses(request):
+    calls, outputs = (
+        sorted(item["call_id"] for item in request["input"] if item.get("type", "").endswith(end))
+        for end in ("_call", "_call_output")
+    )
+    assert calls == outputs, "OpenAI: each call needs one output"
+
+
+def _response(step, number):
+    """A step, for the Responses API. A call with `input` is to a tool that takes free text."""
+    if isinstance(step, str):
+        text = {"type": "output_text", "text": step, "annotations": []}
+        items = [{"type": "message", "role": "assistant", "content": [text]}]
+    else:
+        items = [
+            each
+            | {"type": "custom_tool_call" if "input" in each else "function_call"}
+            | {"call_id": f"call_{number}_{index}"}
+            for index, each in enumerate(step if isinstance(step, list) else [step])
+        ]
+    output = [
+        each | {"id": f"item_{number}_{i}", "status": "completed"} for i, each in enumerate(items)
+    ]
+    return Raw(200, {"id": f"resp_{number}", "object": "response", "output": output})
 
 
 def _kind(part):
