@@ -43,7 +43,7 @@ db.close()
 
 _GIT = """
 set -eu; notes=$1
-git() { command git -c user.name=test -c user.email=test@example.invalid -c maintenance.auto=0 "$@"; }
+git() { command git -c user.name=t -c user.email=t@example.invalid -c maintenance.auto=0 "$@"; }
 test -d .git || { git init -q --template= && git commit -q --allow-empty -m 0; }
 find .git -name '*.lock' -delete
 count=$(git log -1 --format=%s)
@@ -112,7 +112,8 @@ class Busy:
         durable = survived or (durable_fsync and self.fsyncs and self.program != "git")
         assert found == sorted(found) and counts[0] <= found[0], (self, counts[0], found)
         # It may have been ended between a transaction and the note of it.
-        assert counts[-1 if durable else 0] <= found[-1] <= counts[-1] + 1, (self, counts[-1], found)
+        least, most = counts[-1 if durable else 0], counts[-1] + 1
+        assert least <= found[-1] <= most, (self, counts[-1], found)
         return found[-1]
 
     @property
