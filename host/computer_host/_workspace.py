@@ -13,7 +13,7 @@ from computer_protocol import limits
 from ._common.durations import Duration, seconds
 from ._common.errors import BackendError, ComputerError, StoreError
 from ._common.results import ExecResult, Skipped
-from ._common.tracing import span
+from ._common.tracing import note_result, span
 from ._exec.backend import Backend, MachineRunner
 from ._exec.commands import Command, Commands, make_request
 from ._exec.process import DEFAULT_MAX_OUTPUT, OutputHandler, OutputLog, Process
@@ -160,9 +160,7 @@ class Workspace(History):
                 with contextlib.suppress(ComputerError, TimeoutError):
                     await asyncio.wait_for(process.kill(), _KILL_WAIT)
                 raise
-            traced.set_attribute("computer.status", result.status)
-            if result.exit_code is not None:
-                traced.set_attribute("computer.exit_code", result.exit_code)
+            note_result(traced, result)
             return result
 
     async def spawn(

@@ -15,7 +15,10 @@ import pytest
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
+from computer_host import Workspace
+from computer_host.adapters import mcp
 from computer_host.adapters.mcp import create_server
+from computer_host.backends import SandboxBackend
 from computer_host.skills import Skills
 from computer_host.tools import create_tools
 from tests.support import eventually, run
@@ -56,7 +59,7 @@ async def test_stdio(files):
     await files.fs.write_bytes("a.png", image := picture())
     await files.fs.write_bytes("a b.pdf", pdf := picture("PDF"))
     async with Client(stdio(files.path)) as client:
-        assert list(await listed(client))[4:] == ["write", "edit", "delete", "exec"]
+        assert list(await listed(client))[4:8] == ["write", "edit", "delete", "exec"]
         await client.call_tool("write", {"path": "a", "content": "one two"})
         counted = await client.call_tool("exec", {"command": "wc -w <a >count"})
         assert counted.content[0].text == "Exit code: 0\nFiles changed:\n  added count"
@@ -81,7 +84,7 @@ async def test_a_signal_stops_it_while_stdin_is_open(files):
 async def test_readonly_with_the_older_handshake(files):
     async with Client(stdio(files.path, "--readonly"), mode="legacy") as client:
         tools = await listed(client)
-        assert list(tools) == ["read", "ls", "find", "grep"]
+        assert list(tools) == ["read", "ls", "find", "grep", "changes"]
         assert all(tool.annotations.read_only_hint for tool in tools.values())
         assert (await client.call_tool("write", {"path": "a", "content": ""})).is_error
     assert await files.fs.listdir() == []
@@ -127,3 +130,81 @@ async def test_a_cancelled_call_kills_its_command(ws):
         await eventually(lambda: ws.fs.exists("pid"))
         call.cancel()
         await run(ws, "while kill -0 $(cat pid); do sleep .05; done", timeout=30)
+
+
+@pytest.mark.parametrize("mode", ["legacy", "auto"])
+async def test_a_slow_command_reports_progress_and_becomes_a_job(tmp_path, monkeypatch, mode):
+    monkeypatch.setattr(mcp, "_PROGRESS_EVERY", 0.05)
+    progress = []
+
+    async def note(elapsed, total, message):
+        progress.append(elapsed)
+
+    async with Workspace(tmp_path / "a.db") as ws:
+        await ws.ready()
+        async with Client(create_server(create_tools(ws), patience=1), mode=mode) as client:
+
+            async def call(tool, **arguments):
+                return (
+                    (await client.call_tool(tool, arguments, progress_callback=note))
+                    .content[0]
+                    .text
+                )
+
+            slow = "echo begun; until [ -e go ]; do sleep .05; done; echo ended; touch made"
+            text = await call("exec", command=slow)
+            assert "job(id=1)" in text and "begun" in text
+            assert len(progress) > 1 and progress == sorted(set(progress))
+            assert "is running" in await call("job", id=1, wait=600)
+            await ws.fs.write_text("go", "")
+
+            async def until_ended(number):
+                text = ""
+                while "has ended" not in text:
+                    text += await call("job", id=number, wait=60)
+                return text
+
+            text = await until_ended(1)
+            assert "Exit code: 0" in text and "added made" in text and "begun" not in text
+
+            assert "job(id=2)" in await call("exec", command="sleep 300", timeout=3)
+            assert "timed out after 3 s" in await until_ended(2)
+
+            assert "job(id=3)" in await call("python", code="import time; x = 7; time.sleep(300)")
+            assert "busy with job 3" in await call("python", code="x")
+            assert "KeyboardInterrupt" in await call("job", id=3, kill=True)
+            assert await call("python", code="x") == "7"
+
+
+@pytest.mark.parametrize("network", [False, True])
+async def test_hints_are_true(tmp_path, network):
+    async with Workspace(tmp_path / "a.db", backends=[SandboxBackend(network=network)]) as ws:
+        tools = create_tools(ws, fetch=["site.test"], publish=True)
+        async with Client(create_server(tools)) as client:
+            hints = {name: tool.annotations for name, tool in (await listed(client)).items()}
+    reaching = {"fetch_url", "publish"} | ({"exec", "job", "python"} if network else set())
+    for name, hint in hints.items():
+        assert hint.open_world_hint is (name in reaching), name
+        assert hint.destructive_hint is not (hint.read_only_hint or name == "publish"), name
+        assert hint.destructive_hint is not None, name
+
+
+async def test_every_skill_can_be_found_and_clients_hear_of_new_ones(files, monkeypatch):
+    monkeypatch.setattr(mcp, "_SKILLS_CHECK_EVERY", 0.02)
+    skills, heard = Skills(files), []
+
+    async def hear(message):
+        heard.append(message.method)
+
+    server = create_server(create_tools(files), skills=skills)
+    async with Client(server, mode="legacy", message_handler=hear) as client:
+        assert client.server_capabilities.tools.list_changed
+        await listed(client)
+        for number in range(8):
+            await skills.add(f"skill-{number}", description="é " * 400 + "end", instructions="Go.")
+        await eventually(lambda: "notifications/tools/list_changed" in heard)
+        tools = await listed(client)
+        assert all(len(tool.description.encode()) <= 2000 for tool in tools.values())
+        assert all(f"skill-{n}: é" in tools["activate_skill"].description for n in range(8))
+        assert "list_skills" in tools
+        assert (await client.call_tool("list_skills", {})).content[0].text.count("é end") == 8

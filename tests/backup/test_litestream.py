@@ -76,7 +76,7 @@ def machine(tmp_path, endpoint):
 async def test_a_workspace_in_use_outlives_its_disk(machine, endpoint, tmp_path):
     old, new, third = machine("old"), machine("new"), machine("third")
     (outside := tmp_path / "outside").mkdir()
-    sandbox = SandboxBackend(writable_binds={outside: "/outside"}, env={"OUTSIDE": "/outside"})
+    sandbox = SandboxBackend(writable_binds={outside: "/outside"})
     assets = S3Assets("shares", endpoint=endpoint, **KEYS)
     async with old.replicating(), Workspace(old.path, backends=[sandbox], assets=assets) as ws:
         await ws.fs.write_text("note", "first")
@@ -90,19 +90,20 @@ async def test_a_workspace_in_use_outlives_its_disk(machine, endpoint, tmp_path)
         await asyncio.sleep(1.1)
         await ws.fs.remove("collected")
 
-        writer = await ws.spawn(busy.command("wal", "run"))
-        await eventually(lambda: busy.counts(outside, "run"))
+        (outside / "counts").touch()
+        writer = await ws.spawn("mkdir busy; cd busy; " + busy.command("wal", "/outside"))
+        await eventually(lambda: busy.counts(outside))
         collected = 0
         for _ in range(4):  # Enough for Litestream to checkpoint, with the file shrinking too.
             await run(ws, "head -c 3M /dev/urandom >churn")
             collected += (await ws.gc(keep=0)).revisions
             await old.run(WAIT)
-        covered = busy.counts(outside, "run")[-1]
+        covered = busy.counts(outside)[-1]
         await run(ws, "printf last >note")
         await old.run(WAIT)
         churn = await ws.fs.read_bytes("churn")
         assert collected and covered and await ws.check() == []
-        (outside / "stop-run").touch()
+        (outside / "stop").touch()
         assert (await writer.wait()).exit_code == 0
     shutil.rmtree(old.folder)
 
@@ -114,7 +115,7 @@ async def test_a_workspace_in_use_outlives_its_disk(machine, endpoint, tmp_path)
     }
     next_backup = {"BACKUP_URL": f"s3://shares/{tmp_path.name}-next"}
     async with new.replicating(**next_backup), Workspace(new.path) as ws:
-        assert await busy.stored_count(ws.fs, "wal") >= covered
+        assert await busy.stored_count(ws.fs, "wal", "busy") >= covered
         assert await ws.fs.read_bytes("churn") == churn
         assert await ws.fs.at("mark").read_text("note") == "first"
         assert await ws.records("app").get("key") == b"value"

@@ -132,7 +132,8 @@ async def test_chat_sees_skill_changes_and_outlives_a_failure(api, workspace, mo
     async def say(text):
         return events(await api.post("/api/chat", json={"text": text}))
 
-    model.script += [call("write", path="a.txt", content="hi"), "Done.", Raw(400, "no"), "Gone."]
+    refusals = [Raw(400, "no")] * 2  # A refused request is tried once more, shortened.
+    model.script += [call("write", path="a.txt", content="hi"), "Done.", *refusals, "Gone."]
     kinds = [event["type"] for event in await say("first")]
     assert kinds == ["user", "tool_call", "tool_result", "answer"]
     assert await workspace.fs.read_text("a.txt") == "hi"
@@ -143,7 +144,7 @@ async def test_chat_sees_skill_changes_and_outlives_a_failure(api, workspace, mo
     await api.delete("/api/skills/haiku")
     await say("third")
     offered = ["haiku" in request["messages"][0]["content"] for request in model.requests]
-    assert offered == [False, False, True, False]
+    assert offered == [False, False, True, True, False]
     assert model.requests[-1]["messages"][1]["content"] == "first"
 
 

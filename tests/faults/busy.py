@@ -9,6 +9,7 @@ import fcntl
 import shlex
 import sqlite3
 import subprocess
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,7 +56,23 @@ done
 """
 
 
-def count_in(program, folder):
+def command(program, notes, *, fsyncs=True):
+    """`notes` is shell text for a folder outside the workspace that has an empty file `counts`."""
+    argv = ["python3", "-IS", "-c", _DATABASE, program, "EXTRA" if fsyncs else "OFF"]
+    return f"{shlex.join(['bash', '-c', _GIT, '-'] if program == 'git' else argv)} {notes}"
+
+
+def counts(notes):
+    return [int(line) for line in (notes / "counts").read_text().split("\n")[:-1]]
+
+
+async def stored_count(files, program, path):
+    with tempfile.TemporaryDirectory() as folder:
+        await files.download(path, f"{folder}/copy")
+        return _count_in(program, f"{folder}/copy")
+
+
+def _count_in(program, folder):
     """The transactions in a copy of a program's folder, which must be sound."""
     if program == "git":
         script = "git fsck --no-dangling >&2 && git status -s >&2 && git log -1 --format=%s"
@@ -81,16 +98,15 @@ class Busy:
         """Returns the count that it found."""
         self.notes.mkdir()
         (self.notes / "counts").touch()
-        argv = ["python3", "-IS", "-c", _DATABASE, self.program, "EXTRA" if self.fsyncs else "OFF"]
-        command = shlex.join(["bash", "-c", _GIT, "-"] if self.program == "git" else argv)
+        run = command(self.program, '"$notes"', fsyncs=self.fsyncs)
         script = f"""
             notes=$OUTSIDE/{self.notes.name}; mkdir -p {self._path}; cd {self._path}
-            (flock 9; {command} "$notes") 9>"$notes/lock" >"$notes/errors" 2>&1 &
+            (flock 9; {run}) 9>"$notes/lock" >"$notes/errors" 2>&1 &
             until test -s "$notes/counts" -o -s "$notes/errors"; do sleep .005; done"""
         result = await host.call("exec", self.backend, script)
         assert not (result["exit_code"] or result["skipped"] or self.errors), (result, self.errors)
         self._first_revision = await host.call("revision")
-        return self._counts()[0]
+        return counts(self.notes)[0]
 
     async def stop(self):
         (self.notes / "stop").touch()
@@ -105,23 +121,20 @@ class Busy:
 
         A kill could have come after any commit, so `past` of the earlier revisions are checked too.
         """
-        counts, head = self._counts(), await host.call("revision")
+        noted, head = counts(self.notes), await host.call("revision")
         earlier = range(self._first_revision, head)
         revisions = [*sorted(random.sample(earlier, min(past, len(earlier)))), head]
         found = [await host.call("count", self.program, self._path, each) for each in revisions]
         durable = survived or (durable_fsync and self.fsyncs and self.program != "git")
-        assert found == sorted(found) and counts[0] <= found[0], (self, counts[0], found)
+        assert found == sorted(found) and noted[0] <= found[0], (self, noted[0], found)
         # It may have been ended between a transaction and the note of it.
-        least, most = counts[-1 if durable else 0], counts[-1] + 1
-        assert least <= found[-1] <= most, (self, counts[-1], found)
+        least, most = noted[-1 if durable else 0], noted[-1] + 1
+        assert least <= found[-1] <= most, (self, noted[-1], found)
         return found[-1]
 
     @property
     def _path(self):
         return f"{FOLDER}/{self.program}"
-
-    def _counts(self):
-        return [int(line) for line in (self.notes / "counts").read_text().split("\n")[:-1]]
 
     def _has_ended(self):
         with open(self.notes / "lock") as lock, contextlib.suppress(BlockingIOError):

@@ -9,7 +9,6 @@ import json
 import os
 import sqlite3
 import sys
-import tempfile
 from itertools import count
 
 from computer_host import ComputerError, Workspace
@@ -116,9 +115,7 @@ class _Calls:
         return await self._ws.revision()
 
     async def count(self, program, path, revision):
-        with tempfile.TemporaryDirectory() as folder:
-            await self._ws.fs.at(revision).download(path, f"{folder}/copy")
-            return busy.count_in(program, f"{folder}/copy")
+        return await busy.stored_count(self._ws.fs.at(revision), program, path)
 
     async def snapshot(self, name):
         await self._ws.snapshot(name, replace=True)

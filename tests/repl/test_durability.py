@@ -137,7 +137,8 @@ async def test_cell_500_writes_and_reads_what_cell_5_does(files, monkeypatch):
             name = f"v{number % 10}"  # Only history grows: rewriting a heap costs what it holds.
             await value(repl, f"var {name} = {number}; var total = (total ?? 0) + {name}")
     assert statistics.median(written[-9:]) < 1.5 * statistics.median(written[1:10])
-    assert sum(written[400:500]) < 1.5 * sum(written[1:101])
+    # The heap is rewritten whole now and then, so a short window may hold one rewrite more.
+    assert sum(written[251:501]) < 2 * sum(written[1:251])
     assert len(await files.records("repl").items("main/heap/")) < 100
     assert read[499] == read[4]
 

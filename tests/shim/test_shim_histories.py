@@ -35,4 +35,3 @@ def test_a_planted_bug_is_noticed(monkeypatch, bug):
     with pytest.raises(AssertionError, match=r"never was|missed a write|differ"):
         for seed in range(300):
             world.run(seed)
-    print("seed", seed)

@@ -68,6 +68,25 @@ async def test_common_slips_are_forgiven(files, skills, caplog):
 
 
 @pytest.mark.parametrize(
+    "description",
+    [
+        "Posts to #news when asked.",
+        "#1 choice for: cards",
+        '"Quoted" words first',
+        "[beta] Writes cards",
+        "`pandoc` to *PDF*",
+        "*Always* use it\n  when: it fits",
+    ],
+)
+async def test_a_description_is_read_as_it_was_typed(files, skills, description):
+    text = f"---\nname: a # A comment.\ndescription: {description}\nmetadata:\n  k: v\n---"
+    await files.fs.write_text(f"{FOLDER}/a/SKILL.md", text)
+    (skill,) = await skills.list()
+    assert skill.description == " ".join(description.split())
+    assert skill.frontmatter["metadata"] == {"k": "v"}
+
+
+@pytest.mark.parametrize(
     ("text", "reason"),
     [
         (TEXT.replace("cards", "other"), "'other', differs from its folder's, 'cards'"),

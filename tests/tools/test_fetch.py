@@ -204,3 +204,12 @@ async def test_what_is_not_text(files, fetcher, site):
     assert await files.fs.read_bytes("in/blob") == bytes(range(256))
     readonly = create_tools(files, readonly=True, fetch=[site.url])
     assert "Invalid arguments" in await refused(readonly, "fetch_url", url=site.url, save_to="x")
+
+
+async def test_a_page_is_given_as_readable_text_on_request(files, site):
+    page = b"<style>p {}</style><h1>Caf&eacute;</h1><script>x()</script><a href='/b'>next</a>"
+    site.pages["/a"] = (200, {"Content-Type": "text/html"}, page)
+    tools = create_tools(files, fetch=[site.url])
+    text = await ok(tools, "fetch_url", url=f"{site.url}/a", readable=True)
+    assert text.endswith(")\n\n# Café\n\n[next](/b)")
+    assert "<script>" in await ok(tools, "fetch_url", url=f"{site.url}/a")

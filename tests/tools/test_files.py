@@ -75,7 +75,7 @@ async def test_grep_options_and_bounds(files, tools):
 
 
 async def test_a_pattern_that_backtracks_for_ever_is_stopped(files, tools, monkeypatch):
-    monkeypatch.setattr("computer_host.tools.browse._SEARCH_TIME", 0.2)
+    monkeypatch.setattr("computer_host.tools.search._SEARCH_TIME", 0.2)
     await files.fs.write_text("f", "a" * 50_000 + "!\n")
     reply = await tools.execute("grep", {"pattern": "(a+)+$"})
     assert "timed out" in reply.text or reply.text == "[No line matches.]"

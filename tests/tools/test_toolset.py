@@ -19,15 +19,43 @@ def names(tools):
 
 async def test_what_is_offered(tmp_path, files):
     reading = ["read", "ls", "find", "grep"]
-    assert names(create_tools(files)) == [*reading, "write", "edit", "delete"]
+    assert names(create_tools(files)) == [*reading, "write", "edit", "delete", "changes", "undo"]
     async with Workspace(tmp_path / "a.db", assets=LocalAssets()) as ws:
-        assert names(create_tools(ws, readonly=True)) == reading
-        everything = create_tools(ws, fetch=["https://site.test/"])
-        assert names(everything)[-3:] == ["exec", "publish", "fetch_url"]
+        assert names(create_tools(ws, readonly=True, preview=True)) == [*reading, "changes"]
+        everything = create_tools(ws, fetch=["https://site.test/"], preview=True)
+        assert names(everything)[7:11] == ["exec", "job", "python", "preview"]
+        assert names(everything)[-2:] == ["publish", "fetch_url"]
         assert "publish" not in create_tools(ws, publish=False)
+        assert "preview" not in create_tools(ws)
     for tool in everything:
         Draft202012Validator.check_schema(tool.schema)
-        assert tool.readonly == (tool.name in reading)
+        assert tool.readonly == (tool.name in [*reading, "changes"])
+
+
+async def test_the_default_definitions_are_small(tmp_path):
+    definitions = json.dumps(create_tools(Workspace(tmp_path / "a.db")).for_openai())
+    assert len(definitions) < 3000 * 3.5  # Tokenizers take about four characters of this at a time.
+
+
+async def test_with_no_exec_there_is_no_way_into_the_sandbox(tmp_path):
+    async with Workspace(tmp_path / "a.db") as ws:
+        tools = create_tools(ws, preview=True).without("exec")
+        assert not {"job", "python", "preview"} & set(names(tools))
+        for confined in tools, create_tools(ws, readonly=True):
+            assert "outside" in await refused(confined, "read", path="/etc/passwd")
+            assert "outside" in await refused(confined, "grep", pattern="a", path="/etc/passwd")
+
+
+async def test_a_callers_tool_replaces_a_newer_one_of_ours(tools):
+    async def mine():
+        return "mine"
+
+    undo = Tool("undo", "Mine.", NOTHING, mine)
+    for combined in tools + undo, Tools([undo]) + tools:
+        assert await ok(combined, "undo") == "mine"
+        assert len(combined) == len(tools)
+    with pytest.raises(ValueError, match="two tools"):
+        tools + undo + Tool("undo", "Another.", NOTHING, mine)
 
 
 async def test_a_readonly_set_cannot_write(files):
@@ -92,7 +120,7 @@ async def test_nothing_that_a_model_sends_is_unexpected(files, tools, caplog, da
     tool = data.draw(st.sampled_from(list(tools)))
     typed = {"string": WORDS, "integer": st.integers(0, 10**30), "boolean": st.booleans()}
     values = {
-        name: typed.get(schema["type"], VALUES) | VALUES
+        name: typed.get(str(schema["type"]), VALUES) | VALUES
         for name, schema in tool.schema["properties"].items()
     }
     required = {name: values.pop(name) for name in tool.schema["required"]}

@@ -60,7 +60,7 @@ def test_any_commits(db, commits):
 
 
 def play(db, commits):
-    ledger, feed = Ledger("mock", Quota(), 60), Feed(Quota(), limits.MIN_FRAME_SIZE, None, ())
+    ledger, feed = Ledger("mock", Quota(), 60), Feed(Quota(), limits.MIN_FRAME_SIZE)
     first = ledger.resume(db, m.Welcome(1, "mock", "", "/", 0, b"", []))[0].first_id
     supplied = {each.hash: each for each in map(chunk, (b"one", b"two"))}
 

@@ -4,6 +4,8 @@ import contextlib
 import sys
 from typing import Protocol, TypeAlias, cast
 
+from .results import ExecResult
+
 Value: TypeAlias = str | int | float | bool
 
 
@@ -28,3 +30,9 @@ def span(
         return _OFF
     started = trace.get_tracer("computerd").start_as_current_span(name, attributes=attributes)
     return cast(contextlib.AbstractContextManager[Span], started)
+
+
+def note_result(traced: Span, result: ExecResult) -> None:
+    traced.set_attribute("computer.status", result.status)
+    if result.exit_code is not None:
+        traced.set_attribute("computer.exit_code", result.exit_code)

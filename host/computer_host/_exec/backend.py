@@ -116,8 +116,14 @@ class MachineRunner(Runner):
 class Backend(ABC):
     """The type of every backend. `description` tells a model what commands can do here.
 
+    `has_machine` says that commands share a Linux machine, with processes that last, and ports.
+    `is_offline` says that they are known to reach no network.
+
     Only this package implements it. For a new place, start computerd there and use RemoteBackend.
     """
+
+    has_machine = False
+    is_offline = False
 
     def __init__(self, *, id: str, description: str) -> None:
         if not typed(id, "id", str, "a string"):

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from .encoding import detect, uses_lone_cr
 from .globs import Glob, anchored
 from .paths import shown
 from .walk import Item, Part
@@ -80,6 +81,8 @@ class Search:
         self._can_leap = not (is_regex and _LINE_BY_LINE.search(pattern))
         self._timeout = self._time_left = timeout
         self._item: Item | None = None
+        self._path = ""
+        self._lone_cr: bool | None = None
         self._decoder: codecs.IncrementalDecoder | None = None
         self._line_number = 1
         self._unfinished = ""
@@ -89,34 +92,40 @@ class Search:
     def matches(self, parts: list[Part]) -> Iterator[Match]:
         for item, data, last in parts:
             if item is not self._item:
-                self._item, self._decoder = item, _decoder_for(data)
-                self._line_number, self._unfinished = 1, ""
-                self._start, self._reported = 0, False
+                self._item = item
+                self._begin(shown(item.names), data)
             if self._decoder is None or isinstance(data, int):
                 item.unwanted, self._decoder = True, None
-                continue
-            try:
-                yield from self._feed(item, self._decoder.decode(data, last), last)
-            except TimeoutError:
-                raise TimeoutError(
-                    f"the search took over {self._timeout:g} s and stopped in {shown(item.names)}:"
-                    " simplify the pattern, search fewer files or raise the timeout"
-                ) from None
+            else:
+                yield from self._feed(self._decoder.decode(data, last), last)
 
-    def _feed(self, item: Item, text: str, last: bool) -> Iterator[Match]:
-        text = self._unfinished + text
+    def in_bytes(self, path: str, data: bytes) -> Iterator[Match]:
+        """The matches in a file that is not in the store."""
+        self._begin(path, data)
+        if self._decoder:
+            yield from self._feed(self._decoder.decode(data, True), True)
+
+    def _begin(self, path: str, beginning: bytes | int) -> None:
+        self._path, self._decoder = path, _decoder_for(beginning)
+        self._line_number, self._unfinished = 1, ""
+        self._start, self._reported, self._lone_cr = 0, False, None
+
+    def _feed(self, text: str, last: bool) -> Iterator[Match]:
+        if self._lone_cr is None:
+            self._lone_cr = uses_lone_cr(text if last else text.removesuffix("\r"))
+        text = self._unfinished + (text.replace("\r", "\n") if self._lone_cr else text)
         end = len(text) if last else text.rfind("\n") + 1
         whole, self._unfinished = text[:end], text[end:]
         if whole:
-            yield from self._in_lines(item, whole.replace("\r\n", "\n").removesuffix("\n"))
+            yield from self._in_lines(whole.replace("\r\n", "\n").removesuffix("\n"))
         if len(window := self._unfinished) > _WINDOW:
             position = None if self._reported else self._search(window, self._start)
             if position is not None and position <= len(window) - _OVERLAP:
-                yield self._match(item, window, position, False)
+                yield self._match(window, position, False)
                 self._reported = True
             self._unfinished, self._start = window[-_OVERLAP:], 1
 
-    def _in_lines(self, item: Item, text: str) -> Iterator[Match]:
+    def _in_lines(self, text: str) -> Iterator[Match]:
         start = 0
         while start <= len(text):
             if self._can_leap and not self._start:
@@ -128,25 +137,30 @@ class Search:
             end = text.find("\n", start)
             line = text[start:end] if end >= 0 else text[start:]
             if not self._reported and (position := self._search(line, self._start)) is not None:
-                yield self._match(item, line, position, True)
+                yield self._match(line, position, True)
             self._line_number += 1
             self._start, self._reported = 0, False
             start += len(line) + 1
 
     def _search(self, text: str, start: int) -> int | None:
-        if self._time_left <= 0:
-            raise TimeoutError
         began = time.monotonic()
-        found = self._pattern.search(text, start, concurrent=True, timeout=self._time_left)
+        try:
+            left = max(self._time_left, 0)
+            found = self._pattern.search(text, start, concurrent=True, timeout=left)
+        except TimeoutError:
+            raise TimeoutError(
+                f"the search took over {self._timeout:g} s and stopped in {self._path}:"
+                " simplify the pattern, search fewer files or raise the timeout"
+            ) from None
         self._time_left -= time.monotonic() - began
         return found.start() if found else None
 
-    def _match(self, item: Item, line: str, position: int, ended: bool) -> Match:
+    def _match(self, line: str, position: int, ended: bool) -> Match:
         start = max(0, min(position - 200, len(line) - _LONGEST_SHOWN))
         end = start + _LONGEST_SHOWN
         before = "…" if start or self._start else ""
         after = "…" if end < len(line) or not ended else ""
-        return Match(shown(item.names), self._line_number, before + line[start:end] + after)
+        return Match(self._path, self._line_number, before + line[start:end] + after)
 
 
 def _decoder_for(beginning: bytes | int) -> codecs.IncrementalDecoder | None:
@@ -156,8 +170,11 @@ def _decoder_for(beginning: bytes | int) -> codecs.IncrementalDecoder | None:
     for mark, encoding in _BOMS:
         if beginning.startswith(mark):
             return codecs.getincrementaldecoder(encoding)("replace")
-    if 0 in beginning[:_SNIFF]:
-        return None
+    if 0 in beginning[:_SNIFF]:  # It may still be UTF-16, or a log with the odd NUL.
+        if (saved_as := detect(beginning[:_SNIFF])) is None:
+            return None
+        if saved_as.codec.startswith("utf-16"):
+            return saved_as.decoder()
     return codecs.getincrementaldecoder("utf-8-sig")(_FALLBACK)
 
 

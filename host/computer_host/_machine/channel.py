@@ -30,6 +30,7 @@ class Machine:
     since: float
     options: Options
     description: str
+    is_offline: bool
     projection: str
     commands: list[str]
 

@@ -11,7 +11,7 @@ import time
 from .._common.errors import BackendError, ComputerError, SyncError
 from .._common.frames import Message
 from .._common.results import Stream
-from .._exec.backend import MachineExecution, Request
+from .._exec.backend import Backend, MachineExecution, Request
 from .._exec.process import OutputLog
 from ..backends.daemon import DaemonRunner
 from .channel import UP, VERSION, Channel, Machine, Options
@@ -24,7 +24,7 @@ class Owner:
     """`dismissed` is set when `computer down` has stopped the daemon of `computer up`."""
 
     def __init__(
-        self, place: Rendezvous, runner: DaemonRunner, name: str, options: Options, description: str
+        self, place: Rendezvous, runner: DaemonRunner, name: str, options: Options, backend: Backend
     ) -> None:
         self.dismissed = asyncio.Event()
         # The commands of guests that cannot carry on without us, such as `computer exec`.
@@ -32,7 +32,15 @@ class Owner:
         self._place = place
         self._runner = runner
         self._machine = Machine(
-            secrets.token_hex(8), name, os.getpid(), time.time(), options, description, "", []
+            secrets.token_hex(8),
+            name,
+            os.getpid(),
+            time.time(),
+            options,
+            backend.description,
+            backend.is_offline,
+            "",
+            [],
         )
         self._server: asyncio.Server | None = None
         self._serving: set[asyncio.Task[None]] = set()
@@ -132,13 +140,16 @@ class Owner:
         obeying = asyncio.create_task(_obey(channel, execution))
         try:
             await asyncio.wait([waiting, obeying], return_when=asyncio.FIRST_COMPLETED)
+            if waiting.done():
+                ending = dataclasses.asdict(waiting.result())
+                await channel.send({"ending": ending, "dropped": output.dropped})
+                # If we hung up first, a guest that is still sending input would get a reset
+                # connection in place of the result that it has not read yet.
+                await obeying
         finally:
             obeying.cancel()
             if waiting.cancel():  # The guest has gone, and its command goes with it.
                 execution.abandon()
-        if waiting.done():
-            ending = dataclasses.asdict(waiting.result())
-            await channel.send({"ending": ending, "dropped": output.dropped})
 
 
 class _Relay(OutputLog):

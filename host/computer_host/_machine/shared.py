@@ -34,6 +34,7 @@ _ELECTION_WAIT = 20.0  # For an owner that is starting or stopping.
 class SharedBackend(Backend):
     """`backend` is what `options` describe, and `name` the subcommand. It serves one workspace."""
 
+    has_machine = True
     runner: "SharedRunner"
 
     def __init__(
@@ -46,6 +47,7 @@ class SharedBackend(Backend):
         warn: Callable[[str], None],
     ) -> None:
         super().__init__(id=backend.id, description=backend.description)
+        self.is_offline = backend.is_offline
         self.backend = backend
         self.options = options
         self.name = name
@@ -136,7 +138,7 @@ class SharedRunner(MachineRunner):
         call, place = self._call, self._place()
         deadline = time.monotonic() + _ELECTION_WAIT
         while not (machine := await find_machine(place)):
-            call.description = call.backend.description
+            call.description, call.is_offline = call.backend.description, call.backend.is_offline
             if not call.can_own:
                 return self._local
             try:
@@ -146,13 +148,13 @@ class SharedRunner(MachineRunner):
                     raise BackendError("the machine's owner does not answer") from None
                 await asyncio.sleep(0.05)
             else:
-                owner = Owner(place, self._local, call.name, call.options, call.description)
+                owner = Owner(place, self._local, call.name, call.options, call)
                 await owner.listen()
                 self.owner = owner
                 return self._local
         if not call.may_join(machine):
             raise BackendError(f"{machine.name} runs a machine with other options")
-        call.description = machine.description
+        call.description, call.is_offline = machine.description, machine.is_offline
         return Guest(place, machine, dependant=not call.can_own)
 
     def _announce(self, reason: str = "") -> None:

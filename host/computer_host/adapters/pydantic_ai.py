@@ -17,8 +17,8 @@ from pydantic_ai import workspaces
 from pydantic_ai.workspaces import CommandResult, FileEntry, WorkspaceCommand, WorkspaceRef
 
 from .. import BackendError, Stat, StoreError, SyncError, Workspace
+from .._common.root import ROOT_PATH
 from ..tools import Tool, Tools
-from ..tools.display import ROOT
 from ._cancel import cancelled_once
 
 __all__ = ["ComputerBackend", "create_toolset"]
@@ -112,7 +112,7 @@ class ComputerBackend(_Commands):
         return await self._container.make_dir(path)
 
     async def remove(self, path: str) -> None:
-        if posixpath.normpath(path).strip("/") in ("", ROOT.strip("/")):
+        if posixpath.normpath(path).strip("/") in ("", ROOT_PATH.strip("/")):
             raise ValueError(f"{path} holds the whole workspace, so it cannot be removed")
         with self._in_store():
             return await self._fs.remove(path, recursive=True)

@@ -68,6 +68,7 @@ class ContainerBackend(DaemonBackend):
         self.engine = typed(engine, "engine", str | os.PathLike | None, "a name or a path")
         self.mount = one_of(mount, "mount", Mount)
         self.network = check_network(network)
+        self.is_offline = not (network or run_args)
         self._limits = Limits.parse(memory, cpus, processes)
         self._run_args = [
             os.fspath(typed(each, "each of run_args", str | os.PathLike, "a string"))

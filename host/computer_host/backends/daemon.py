@@ -64,6 +64,8 @@ class DaemonSettings:
 
 
 class DaemonBackend(Backend):
+    has_machine = True
+
     def __init__(
         self, id: str, description: str | None, usual: str, env: Env, **settings: Any
     ) -> None:

@@ -50,6 +50,7 @@ class LightBackend(Backend):
         env: Mapping[str, str] | None,
     ) -> None:
         super().__init__(id=id, description=description)
+        self.is_offline = True
         self.timeout = seconds(timeout, "timeout")
         self.memory = checked_memory(typed(memory, "memory", int, "a number of bytes"))
         self.env = checked_env(env)

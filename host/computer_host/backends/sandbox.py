@@ -44,6 +44,7 @@ class SandboxBackend(DaemonBackend):
         super().__init__(id, description, usual, env)
         self.mount = one_of(mount, "mount", Mount)
         self.network = check_network(network)
+        self.is_offline = not network
         self._binds = parse_binds(binds, writable=False) + parse_binds(
             writable_binds, writable=True
         )

@@ -14,7 +14,7 @@ from .. import ComputerError, Workspace
 from .._machine.shared import join_or_own, outlast_dependants
 from ..backends import Backend
 from .backend_options import backend_options
-from .common import with_workspace
+from .common import parse_duration, with_workspace
 
 _TOKEN_VARIABLE = "COMPUTER_MCP_TOKEN"
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
@@ -33,6 +33,13 @@ _STOPS = (signal.SIGINT, signal.SIGTERM)
     help="Offer fetch_url for this host or URL prefix. May be repeated.",
 )
 @click.option("--publish", is_flag=True, help="Offer publish, with links on this machine.")
+@click.option("--preview", is_flag=True, help="Offer preview, which opens ports on loopback.")
+@click.option(
+    "--exec-timeout",
+    metavar="DURATION",
+    callback=parse_duration,
+    help="Stop any command after this long. By default 5m, and never for a background job.",
+)
 @click.option("--http", is_flag=True, help="Serve over HTTP, and not on stdin and stdout.")
 @click.option("--host", default="127.0.0.1", show_default=True, help="With --http.")
 @click.option(
@@ -45,6 +52,8 @@ def mcp_command(
     no_exec: bool,
     urls: tuple[str, ...],
     publish: bool,
+    preview: bool,
+    exec_timeout: float | None,
     http: bool,
     host: str,
     port: int,
@@ -68,7 +77,14 @@ def mcp_command(
     async def serve(ws: Workspace) -> None:
         if not readonly:
             await join_or_own(ws)
-        tools = create_tools(ws, readonly=readonly, publish=publish, fetch=urls or None)
+        tools = create_tools(
+            ws,
+            readonly=readonly,
+            publish=publish,
+            preview=preview,
+            fetch=urls or None,
+            exec_timeout=exec_timeout,
+        )
         server = mcp.create_server(tools, skills=Skills(ws))
 
         async def serve_stdio() -> None:

@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl
 from fastapi import Depends, Query, Request
 
 from .. import Workspace
-from ..tools.encoding import detect
+from .._files.encoding import detect
 from .problems import EXPECTED, problem
 from .responses import Stream, encode
 

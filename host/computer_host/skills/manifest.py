@@ -1,5 +1,6 @@
 """Reads and writes SKILL.md. Reading forgives what it can; writing keeps to the specification."""
 
+import contextlib
 import json
 import re
 import unicodedata
@@ -7,8 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..tools import ToolError
-from ..tools.encoding import detect
+from .._files.encoding import EncodingError, detect
 
 MAX_SIZE = 256 << 10
 MAX_DESCRIPTION = 1024
@@ -16,7 +16,9 @@ _MAX_NAME = 64
 _MAX_FRONTMATTER = 16 << 10
 
 _FRONTMATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.S | re.M)
-_PLAIN_VALUE_WITH_COLON = re.compile(r"^([\w-]+): +([^\s\"'|>\[{].*:(?: .*)?)$", re.M)
+# A field's first line, and the indented lines that carry its text on.
+_FIELD = re.compile(r"^([\w-]+): +(\S.*(?:\n\s*[ \t]\S.*)*)", re.M)
+_BLOCK = re.compile(r"[|>][+-]?\d?[+-]?\s*(?:#.*)?$", re.M)
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ def parse(data: bytes, path: str) -> Skill:
         raise ValueError("SKILL.md is not text")
     try:
         text = re.sub(r"\r\n?", "\n", encoding.decode(data))
-    except ToolError:
+    except EncodingError:
         raise ValueError(f"SKILL.md is not valid {encoding.codec}") from None
     found = _FRONTMATTER.match(text)
     if not found:
@@ -78,10 +80,8 @@ def _fields(source: str) -> dict[str, Any]:
     if len(source) > _MAX_FRONTMATTER:
         raise ValueError(f"its frontmatter is longer than {_MAX_FRONTMATTER:,} characters")
     try:
-        try:  # BaseLoader makes only strings, lists and dicts, so a skill may be named 404.
-            fields = yaml.load(source, yaml.BaseLoader)
-        except yaml.YAMLError:  # `description: Use when: ...` is common, though it is not YAML.
-            fields = yaml.load(_PLAIN_VALUE_WITH_COLON.sub(_quoted, source), yaml.BaseLoader)
+        # BaseLoader makes only strings, lists and dicts, so a skill may be named 404.
+        fields = yaml.load(_FIELD.sub(_as_typed, source), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise ValueError(f"its frontmatter is not YAML: {' '.join(str(error).split())}") from None
     if not isinstance(fields, dict):
@@ -89,8 +89,21 @@ def _fields(source: str) -> dict[str, Any]:
     return fields
 
 
-def _quoted(match: re.Match[str]) -> str:
-    return f"{match[1]}: {json.dumps(match[2], ensure_ascii=False)}"
+def _as_typed(field: re.Match[str]) -> str:
+    """Quote what people mean as text and YAML does not: `Use when: ...`, `Posts to #news`."""
+    import yaml
+
+    key, text = field[1], field[2]
+    if _BLOCK.match(text):
+        return field[0]
+    is_plain = text[0] not in "\"'[{"
+    with contextlib.suppress(yaml.YAMLError):
+        yaml.load(field[0], yaml.BaseLoader)
+        if not (key == "description" and is_plain and "#" in text):
+            return field[0]
+    if not is_plain and key != "description":
+        return field[0]  # It is a mistake to report.
+    return f"{key}: {json.dumps(' '.join(text.split()), ensure_ascii=False)}"
 
 
 def _text(fields: dict[str, Any], key: str) -> str:

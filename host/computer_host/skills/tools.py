@@ -7,8 +7,9 @@ from typing import Any, Self
 from .. import Workspace
 from ..tools import Reply, Tool, ToolError, Tools
 from ..tools.arguments import object_schema, string
-from ..tools.display import meant, shown
+from ..tools.display import shown
 from ..tools.read import MAX_CHARS, read_tool
+from ..tools.sources import Sources, meant
 from .manifest import Skill
 
 _MOST_RESOURCES = 100
@@ -24,7 +25,7 @@ class _SkillTools(Tools):
 
 
 def skill_tools(ws: Workspace, current: Callable[[], Awaitable[list[Skill]]]) -> Tools:
-    read = read_tool(ws, max_chars=MAX_CHARS, media=True)
+    read = read_tool(Sources(ws), max_chars=MAX_CHARS, media=True)
 
     async def named(name: str) -> Skill:
         skills = {skill.name: skill for skill in await current()}
@@ -58,7 +59,7 @@ def skill_tools(ws: Workspace, current: Callable[[], Awaitable[list[Skill]]]) ->
         folder = (await ws.fs.stat(skill.path)).path
         whole = path if path.startswith("/") else f"{skill.path}/{path}"
         try:
-            found = await ws.fs.stat(await meant(ws, whole))
+            found = await ws.fs.stat(await meant(ws, whole, outside=True))
         except FileNotFoundError:
             raise ToolError(f"The skill {name} has no file {path[:500]}.") from None
         if not f"{found.path}/".startswith(f"{folder}/"):
@@ -76,6 +77,7 @@ def skill_tools(ws: Workspace, current: Callable[[], Awaitable[list[Skill]]]) ->
                 object_schema({"name": _NAME}),
                 activate_skill,
                 readonly=True,
+                open_world=False,
             ),
             Tool(
                 "read_skill_resource",
@@ -83,6 +85,7 @@ def skill_tools(ws: Workspace, current: Callable[[], Awaitable[list[Skill]]]) ->
                 object_schema({"name": _NAME, "path": path}, **paging),
                 read_skill_resource,
                 readonly=True,
+                open_world=False,
             ),
         ]
     )

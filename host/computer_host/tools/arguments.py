@@ -22,7 +22,7 @@ class Checker:
         self._validator = Draft202012Validator(self._schema)
 
     def check(self, arguments: Arguments) -> dict[str, Any]:
-        checked: dict[str, Any] = _mend(_parse(arguments), self._schema)
+        checked: dict[str, Any] = _forgive(_parse(arguments), self._schema)
         errors = itertools.islice(self._validator.iter_errors(checked), _MOST_PROBLEMS)
         if problems := [_describe(error.json_path, error.message) for error in errors]:
             raise ToolError(f"Invalid arguments: {'; '.join(problems)}. {self._usage()}")
@@ -54,7 +54,7 @@ def _loads(text: str | bytes) -> Any:
     return json.loads(text, strict=False)  # Models leave raw newlines in strings.
 
 
-def _mend(value: Any, schema: Any) -> Any:
+def _forgive(value: Any, schema: Any) -> Any:
     """Forgive slips with one meaning: null for an option, 2.0 for 2, and JSON inside a string."""
     if not isinstance(schema, Mapping):
         return value
@@ -67,11 +67,11 @@ def _mend(value: Any, schema: Any) -> Any:
     if wanted == "integer" and isinstance(value, float) and value.is_integer():
         return int(value)
     if wanted == "array" and isinstance(value, list | tuple):
-        return [_mend(item, schema.get("items")) for item in value]
+        return [_forgive(item, schema.get("items")) for item in value]
     if wanted == "object" and isinstance(value, Mapping):
         known, required = schema.get("properties", {}), schema.get("required", ())
         return {
-            name: _mend(item, known.get(name))
+            name: _forgive(item, known.get(name))
             for name, item in value.items()
             if item is not None or name in required or name not in known
         }

@@ -5,18 +5,21 @@ import errno
 from collections.abc import Sequence
 from typing import Any
 
-from .. import Workspace
+from .. import Stat, Workspace
+from .._files.encoding import Encoding, EncodingError, detect, uses_lone_cr
 from .arguments import boolean, object_schema, string
 from .diffs import unified_diff
-from .display import count, meant, shown
-from .encoding import Encoding, detect
+from .display import count, shown
 from .patching import MAX_SIZE, Document, Replacement, Splice
 from .read import ENCODING
 from .reply import ToolError
+from .sources import meant
 from .tool import Tool
 from .write_lock import write_lock
 
 _ATTEMPTS = 5
+_SAMPLE = 1 << 16
+_HINTS = {"destructive": True, "open_world": False}
 _PATH = string("Relative paths start at /workspace.")
 
 
@@ -25,16 +28,22 @@ def write_tool(ws: Workspace) -> Tool:
         data = _checked(content, "content").encode()
         async with write_lock(ws):
             path = await meant(ws, path)
-            verb = "Replaced" if await ws.fs.exists(path) else "Created"
+            verb, notes = "Created", []
+            if await ws.fs.exists(path):
+                old = await ws.fs.read_bytes(path, length=_SAMPLE)
+                verb, notes = (
+                    "Replaced",
+                    [_dropped(old, content), _read_only(await ws.fs.stat(path))],
+                )
             await ws.fs.write_bytes(path, data)
-        return f"{verb} {shown(path)} ({count(len(data), 'byte')})."
+        done = f"{verb} {shown(path)} ({count(len(data), 'byte')})."
+        return "\n".join(filter(None, [done, *notes]))
 
     description = (
-        "Create a text file, or replace the whole of one. Missing directories are made. "
-        "To change part of a file, use edit."
+        "Create a text file, with its directories, or replace one. To change a part, use edit."
     )
     schema = object_schema({"path": _PATH, "content": string("The whole text of the file.")})
-    return Tool("write", description, schema, write)
+    return Tool("write", description, schema, write, **_HINTS)
 
 
 def edit_tool(ws: Workspace, *, max_chars: int) -> Tool:
@@ -53,11 +62,11 @@ def edit_tool(ws: Workspace, *, max_chars: int) -> Tool:
                     new, report = await asyncio.to_thread(
                         _edited, shown(path), old, replacements, encoding, max_chars
                     )
-                except ToolError as error:
+                except (ToolError, EncodingError) as error:
                     raise ToolError(f"{shown(path)} was not changed. {error}") from None
                 try:  # Commands do not take the lock, so one may have changed the file.
                     await ws.fs.write_bytes(path, new, if_unchanged=before)
-                    return report
+                    return "\n".join(filter(None, [report, _read_only(before)]))
                 except OSError as error:
                     if error.errno != errno.ESTALE:
                         raise
@@ -77,7 +86,7 @@ def edit_tool(ws: Workspace, *, max_chars: int) -> Tool:
     )
     edits = {"type": "array", "description": "The replacements.", "items": one, "minItems": 1}
     schema = object_schema({"path": _PATH, "edits": edits}, encoding=ENCODING)
-    return Tool("edit", description, schema, edit)
+    return Tool("edit", description, schema, edit, **_HINTS)
 
 
 def delete_tool(ws: Workspace) -> Tool:
@@ -99,7 +108,28 @@ def delete_tool(ws: Workspace) -> Tool:
     schema = object_schema(
         {"path": _PATH}, recursive=boolean("Needed for a directory that is not empty.")
     )
-    return Tool("delete", description, schema, delete)
+    return Tool("delete", description, schema, delete, **_HINTS)
+
+
+def _dropped(old: bytes, content: str) -> str:
+    """How the old file was saved, which `read` does not show and `write` does not keep."""
+    if (encoding := detect(old)) is None:
+        return "[The old file was binary.]"
+    text = encoding.decoder().decode(old)
+    traits = {
+        f"the encoding {encoding.codec}": encoding.codec != "utf-8",
+        "a BOM": encoding.bom and not content.startswith("\ufeff"),
+        "CRLF line endings": "\r\n" in text and "\r\n" not in content and "\n" in content,
+        "CR line endings": uses_lone_cr(text) and "\n" in content,
+    }
+    lost = " and ".join(trait for trait, is_lost in traits.items() if is_lost)
+    return lost and f"[The old file had {lost}, and this one does not. edit would keep that.]"
+
+
+def _read_only(file: Stat) -> str:
+    if file.mode & 0o200:
+        return ""
+    return f"[The file is read-only, with mode {file.mode & 0o7777:04o}. It was changed anyway.]"
 
 
 def _checked(text: str, argument: str) -> str:

@@ -1,17 +1,30 @@
 """Chooses the tools that a workspace offers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
+from functools import partial
 
 from .. import Workspace
 from .._common.durations import Duration, seconds
-from .browse import find_tool, grep_tool, ls_tool
+from .background import Background
+from .browse import ls_tool
 from .change import delete_tool, edit_tool, write_tool
+from .context import Context
 from .execute import exec_tool
 from .fetch import FetchPolicy, fetch_tool
+from .history import changes_tool, undo_tool
+from .machine import Machines
+from .outputs import Outputs
+from .preview import preview_tool
 from .publish import publish_tool
+from .python import python_tool
 from .read import MAX_CHARS, read_tool
+from .search import find_tool, grep_tool
+from .sources import Sources
+from .tool import Reaching, Tool
 from .toolset import Tools
+
+_EXEC_TIMEOUT = 300.0
 
 
 def create_tools(
@@ -22,30 +35,53 @@ def create_tools(
     fetch: FetchPolicy | Sequence[str] | None = None,
     media: bool = True,
     max_chars: int = MAX_CHARS,
-    exec_timeout: Duration = 300,
+    preview: bool = False,
+    exec_timeout: Duration | None = None,
     link_lifetime: Duration = timedelta(days=1),
 ) -> Tools:
     """The tools for a workspace. With `readonly`, only those that change nothing.
 
     `publish` is offered by default if the workspace was given `assets=`, unless `readonly`.
     `fetch` is a URL allowlist or a FetchPolicy, and adds `fetch_url`. Turn `media` off for a model
-    that takes only text. `max_chars` bounds the content of one reply.
+    that takes only text. `max_chars` bounds the content of one reply. `preview` lets the model
+    open ports on this machine's loopback. `exec_timeout` bounds every command; by default it is
+    300 s, and background jobs have no bound.
     """
     if not isinstance(ws, Workspace):
         raise TypeError(f"tools need a computer_host.Workspace, the async one, not {ws!r}")
     if not isinstance(max_chars, int) or max_chars < 100:
         raise ValueError(f"max_chars must be a whole number, 100 or more, not {max_chars!r}")
-    longest = seconds(exec_timeout, "exec_timeout")
+    longest = None if exec_timeout is None else seconds(exec_timeout, "exec_timeout")
+    outputs, machines = Outputs(max_chars), Machines(ws)
+
+    def reaching(create: Callable[[Sources], Tool]) -> Tool:
+        confined = create(Sources(ws, outputs))
+        if readonly:
+            return confined
+        tool = create(Sources(ws, outputs, machines))
+        return Reaching(
+            *(tool.name, tool.description, tool.schema, tool.function),
+            readonly=True,
+            open_world=False,
+            confined=confined,
+        )
+
     tools = [
-        read_tool(ws, max_chars=max_chars, media=media),
+        reaching(partial(read_tool, max_chars=max_chars, media=media)),
         ls_tool(ws, max_chars=max_chars),
         find_tool(ws, max_chars=max_chars),
-        grep_tool(ws, max_chars=max_chars),
+        reaching(partial(grep_tool, max_chars=max_chars)),
     ]
     if not readonly:
         tools += [write_tool(ws), edit_tool(ws, max_chars=max_chars), delete_tool(ws)]
-        if ws.backends:
-            tools.append(exec_tool(ws, max_chars=max_chars, longest=longest))
+    if ws.backends and not readonly:
+        waited_for = _EXEC_TIMEOUT if longest is None else longest
+        context = Context(ws, outputs, machines, Background(), waited_for, longest)
+        execute = exec_tool(context)
+        tools += [execute, context.background.tool(open_world=bool(execute.open_world))]
+        if machines.ids:
+            tools += [python_tool(context, media=media)] + [preview_tool(context)] * preview
+    tools += [changes_tool(ws, outputs)] + [undo_tool(ws)] * (not readonly)
     if publish or (publish is None and not readonly and ws.assets.configured):
         tools.append(publish_tool(ws, lifetime=seconds(link_lifetime, "link_lifetime")))
     if fetch is not None:

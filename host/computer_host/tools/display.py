@@ -1,17 +1,14 @@
-"""How paths, sizes and long lists are shown to a model, and how it names a path back."""
+"""How paths, sizes and long lists are shown to a model."""
 
 import contextlib
-import os
 import re
 from collections.abc import AsyncGenerator
 
-from .. import Workspace
+from .._common.root import ROOT_PATH
 
-ROOT = "/workspace"
 LONGEST_LINE = 500
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f\udc80-\udcff]")
-_ESCAPE = re.compile(rb"\\x(0[1-9a-f]|[189a-f][0-9a-f]|7f)")
 
 
 def shown(path: str) -> str:
@@ -20,30 +17,11 @@ def shown(path: str) -> str:
 
 
 def relative(path: str) -> str:
-    return shown(path.removeprefix(ROOT + "/"))
-
-
-async def meant(ws: Workspace, path: str) -> str:
-    """The path that a model means by one that it may have copied from `shown`."""
-    raw = _ESCAPE.sub(lambda match: bytes([int(match[1], 16)]), os.fsencode(path))
-    if (unescaped := os.fsdecode(raw)) != path:
-        with contextlib.suppress(OSError):
-            await ws.fs.stat(path, follow_symlinks=False)
-            return path  # The name really has a backslash in it.
-    return unescaped
+    return shown(path.removeprefix(ROOT_PATH + "/"))
 
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def clip(text: str, limit: int) -> str:
-    """The start and the end of a text that is too long, with a note of what is missing."""
-    if len(text) <= limit:
-        return text
-    head, tail = limit // 2, limit - limit // 2
-    missing = count(len(text) - limit, "character")
-    return f"{text[:head]}\n[... {missing} left out ...]\n{text[len(text) - tail :]}"
 
 
 def excerpt(line: str, place: int) -> str:

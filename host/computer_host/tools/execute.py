@@ -1,48 +1,67 @@
 """`exec`: runs a command, and tells the model what it printed and which files it changed."""
 
+import asyncio
+import contextlib
 import json
 from typing import Any
 
-from .. import ComputerError, ExecResult, SyncError, Workspace
-from .arguments import object_schema, string
-from .display import clip, meant, relative
+from .. import ComputerError, ExecResult, Output, Process, SyncError
+from .._common.tracing import note_result, span
+from .arguments import boolean, object_schema, string
+from .background import Unread, Work
+from .changed import conflict_rows, first_of, listed
+from .context import Context
+from .display import relative
 from .reply import Reply, ToolError
+from .sources import meant
 from .tool import Tool
 
-_MOST_PATHS = 40
+_SIGTERM, _SIGKILL = 15, 9
+_GRACE, _INPUT_WAIT = 2.0, 10.0
+_TERMINAL = (50, 200)
+_LONGEST_LINE = 4095  # Past this, a terminal drops what is typed.
+_NO_PAGER = {"PAGER": "cat", "GIT_PAGER": "cat"}
 
 
-def exec_tool(ws: Workspace, *, max_chars: int, longest: float) -> Tool:
+def exec_tool(context: Context) -> Tool:
+    ws, machines = context.ws, context.machines
+
     async def execute(
         command: str,
         backend: str | None = None,
         cwd: str | None = None,
-        timeout: float = longest,
+        timeout: float | None = None,
+        background: bool = False,
         **unknown: object,
     ) -> Reply:
         if unknown:
             raise ToolError(f"There is no argument {min(unknown)!r}. Use: {', '.join(arguments)}.")
-        timeout = min(timeout, longest)
-        directory = await meant(ws, cwd) if cwd else None
-        unsaved = ""
-        try:
-            result = await ws.exec(command, backend=backend, cwd=directory, timeout=timeout)
-        except SyncError as error:
-            if error.result is None:
-                raise
-            result, unsaved = error.result, f"Warning: {error}"
-        parts = [_ending(result, timeout), unsaved, *_output(result, max_chars)]
-        parts += await _aftermath(ws, result)
-        failed = bool(unsaved) or result.status != "completed"
-        return Reply("\n".join(filter(None, parts)), is_error=failed)
+        limits = timeout, context.longest_job if background else context.longest
+        timeout = min((each for each in limits if each is not None), default=None)
+        directory = await meant(ws, cwd, outside=True) if cwd else None
+        chosen = backend or ws.backends[0].id
+        if on_machine := chosen in machines.ids:
+            machines.latest = chosen
+        if background:
+            context.background.check_room()
+        if on_terminal := background and on_machine:
+            await machines.run("", chosen)  # A restart is reported with a result: get one now.
+        work = _Command(context, command, timeout, on_terminal)
+        await work.start(chosen, directory)
+        return await context.background.finish(work, detach=background)
 
     description = (
-        "Run a command on the workspace's files, and get its exit code, its output and the files "
-        "that it changed. Each call starts afresh in /workspace, with no input."
+        "Run a command, and get its exit code, its output and the files that it changed. Each "
+        "call is a new shell in /workspace, with no input: cd and variables do not carry over."
     )
     options: dict[str, Any] = {}
+    if machines.ids:
+        description += (
+            " /workspace is kept for good. Processes, and files elsewhere, last between calls "
+            "until the machine restarts."
+        )
     if len(ws.backends) == 1:
-        description += f" {ws.backends[0].description}"
+        description += f" Backend: {ws.backends[0].description}"
     else:
         description += " Backends:" + "".join(f"\n- {b.id}: {b.description}" for b in ws.backends)
         ids = [backend.id for backend in ws.backends]
@@ -53,70 +72,118 @@ def exec_tool(ws: Workspace, *, max_chars: int, longest: float) -> Tool:
         cwd=string("The directory to run it in."),
         timeout={
             "type": "number",
-            "description": f"Seconds until it is stopped. The default and the most is {longest:g}.",
+            "description": f"Seconds until it is stopped. Default and most: {context.longest:g}"
+            + ("." if context.longest_job else ", except in the background."),
             "minimum": 0.001,
         },
+        background=boolean("Run it as a job, on a terminal: for servers, long builds and prompts."),
     )
     arguments = list(schema["properties"])
     # A lone backend is not offered, but a caller that names it is understood.
     schema["additionalProperties"] = len(ws.backends) == 1
-    return Tool("exec", description, schema, execute)
+    open_world = not all(backend.is_offline for backend in ws.backends)
+    return Tool("exec", description, schema, execute, destructive=True, open_world=open_world)
 
 
-def _ending(result: ExecResult, timeout: float) -> str:
+class _Command(Work):
+    _process: Process
+
+    def __init__(
+        self, context: Context, command: str, timeout: float | None, on_terminal: bool
+    ) -> None:
+        super().__init__()
+        self.title = command
+        self._context = context
+        self._timeout = timeout
+        self._on_terminal = on_terminal
+        self._unread = {"stdout": Unread(), "stderr": Unread()}
+        self._result_given = False
+
+    async def start(self, backend: str, cwd: str | None) -> None:
+        self._process = await self._context.ws.spawn(
+            self.title,
+            pty=self._on_terminal,
+            size=_TERMINAL,
+            backend=backend,
+            cwd=cwd,
+            env=_NO_PAGER if self._on_terminal else None,
+            stdin=None if self._on_terminal else b"",
+            timeout=self._timeout,
+            on_output=self._hear,
+        )
+        self.ended = asyncio.ensure_future(self._outcome(backend))
+        self.ended.add_done_callback(lambda done: done.cancelled() or done.exception())
+
+    async def send(self, text: str) -> None:
+        if not self._on_terminal:
+            raise ToolError("This job takes no input. Start one that does with background.")
+        if max(map(len, text.encode(errors="replace").split(b"\n"))) > _LONGEST_LINE:
+            raise ToolError(f"A terminal takes lines of up to {_LONGEST_LINE:,} bytes. Use a file.")
+        try:
+            async with asyncio.timeout(_INPUT_WAIT):
+                line = text if text and text[-1] < " " else f"{text}\n"
+                await self._process.write(line, step=self.title)
+        except TimeoutError:
+            raise ToolError("The job is not reading its input.") from None
+
+    async def stop(self) -> None:
+        with contextlib.suppress(ComputerError):
+            for number in _SIGTERM, _SIGKILL:
+                await self._process.kill(number)
+                await asyncio.wait([self.ended], timeout=_GRACE)
+
+    async def report(self) -> Reply:
+        context = self._context
+        outcome: tuple[ExecResult, str] | None = self.ended.result() if self.ended.done() else None
+        texts = {name: unread.take() for name, unread in self._unread.items()}
+        if self._on_terminal:
+            texts = {"output": "".join(texts.values())}
+        if outcome and outcome[0].value is not None:
+            texts["value"] = json.dumps(outcome[0].value, ensure_ascii=False, default=str)
+        parts = [f"{name}:\n{text}" for name, text in (await context.printed(texts)).items()]
+        failed = False
+        if outcome:
+            result, unsaved = outcome
+            parts = [_ending(result, self._timeout), unsaved, *parts]
+            if not self._result_given:
+                self._result_given = True
+                parts += await _aftermath(context, result)
+            failed = bool(unsaved) or result.status != "completed"
+        return Reply("\n".join(filter(None, [*parts, context.machines.take_news()])), failed)
+
+    def _hear(self, output: Output) -> None:
+        if output.dropped:
+            self._unread[output.stream].add(b"\n[%d bytes were not kept]\n" % output.dropped)
+        self._unread[output.stream].add(output.data)
+        self.printed.set()
+
+    async def _outcome(self, backend: str) -> tuple[ExecResult, str]:
+        try:
+            with span("computer.exec", {"computer.backend": backend}) as traced:
+                result, unsaved = await self._process.wait(), ""
+                note_result(traced, result)
+        except SyncError as error:
+            if error.result is None:
+                raise
+            result, unsaved = error.result, f"Warning: {error}"
+        self._context.machines.hear(result)
+        return result, unsaved
+
+
+def _ending(result: ExecResult, timeout: float | None) -> str:
     if result.status == "timed_out":
-        return f"The command timed out after {timeout:g} s and was stopped."
+        return f"The command timed out{f' after {timeout:g} s' if timeout else ''} and was stopped."
     if result.status == "lost":
-        return "The command was lost with its container. It may have run in part, or in full."
+        return "The command was lost with its machine. It may have run in part, or in full."
     killed = "The command was killed. " if result.status == "killed" else ""
     return f"{killed}Exit code: {result.exit_code}"
 
 
-def _output(result: ExecResult, max_chars: int) -> list[str]:
-    value = (
-        "" if result.value is None else json.dumps(result.value, ensure_ascii=False, default=str)
-    )
-    texts = {"stdout": result.stdout, "stderr": result.stderr, "value": value}
-    texts = {name: text.removesuffix("\n") for name, text in texts.items() if text}
-    shares = {}
-    # The shorter ones go first, and leave what they do not need to the longer.
-    for done, name in enumerate(sorted(texts, key=lambda name: len(texts[name]))):
-        shares[name] = min(len(texts[name]), max_chars // (len(texts) - done))
-        max_chars -= shares[name]
-    parts = [f"{name}:\n{clip(text, shares[name])}" for name, text in texts.items()]
-    if result.truncated or any(shares[name] < len(text) for name, text in texts.items()):
-        parts.append("[The output is truncated. For all of it, send it to a file and read that.]")
-    return parts
-
-
-async def _aftermath(ws: Workspace, result: ExecResult) -> list[str]:
-    conflicts = [relative(conflict.path) for conflict in result.conflicts]
+async def _aftermath(context: Context, result: ExecResult) -> list[str]:
+    conflicts = conflict_rows(result.conflicts)
     skipped = [f"{relative(each.path)}: {each.reason}" for each in result.skipped]
     return [
-        _listed("Files changed", await _changes(ws, result)),
-        _listed("Also changed by someone else meanwhile; the later version stands", conflicts),
-        _listed("Not saved in the workspace", skipped),
-        "[The container had restarted: earlier background processes are gone.]" * result.restarted,
+        await context.files_changed(result.id, result.revision_before, result.revision_after),
+        listed("Also changed by someone else meanwhile; the later version stands", conflicts),
+        listed("Not saved in the workspace", first_of(skipped)),
     ]
-
-
-async def _changes(ws: Workspace, result: ExecResult) -> list[str]:
-    if result.revision_after == result.revision_before:
-        return []
-    try:
-        changes = await ws.diff(result.revision_before, result.revision_after)
-    except (ComputerError, ValueError) as error:  # The command's output still has to be given.
-        return [f"not known: {error}"]
-    return [
-        f"{change.kind} {relative(change.old_path)} -> {relative(change.path)}"
-        if change.old_path and change.kind == "renamed"
-        else f"{change.kind} {relative(change.path)}"
-        # Shallow paths first, so that node_modules or .git does not crowd out the rest.
-        for change in sorted(changes, key=lambda change: change.path.count("/"))
-    ]
-
-
-def _listed(title: str, rows: list[str]) -> str:
-    if len(rows) > _MOST_PATHS:
-        rows = [*rows[:_MOST_PATHS], f"... and {len(rows) - _MOST_PATHS:,} more"]
-    return "\n  ".join([f"{title}:", *rows]) if rows else ""

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 from .. import Workspace
 from .._common.durations import Duration, seconds
 from .._common.extras import require
-from .arguments import integer, object_schema, string
-from .display import count, meant, shown
-from .encoding import detect
+from .._files.encoding import EncodingError, detect
+from .arguments import boolean, integer, object_schema, string
+from .display import count, shown
 from .media import media_reply
 from .reply import Reply, ToolError
+from .sources import meant
 from .tool import Tool
 from .write_lock import write_lock
 
@@ -63,7 +64,11 @@ def fetch_tool(
     cap = f"the limit of {count(policy.max_bytes, 'byte')}"
 
     async def fetch_url(
-        url: str, offset: int = 0, find: str | None = None, save_to: str | None = None
+        url: str,
+        offset: int = 0,
+        find: str | None = None,
+        save_to: str | None = None,
+        readable: bool = False,
     ) -> Reply | str:
         try:
             async with asyncio.timeout(timeout):
@@ -91,6 +96,8 @@ def fetch_tool(
         if text is None:
             advice = "" if readonly else " To keep it, pass save_to."
             raise ToolError(f"{heading}\nIt is not text.{advice}")
+        if readable and "html" in got.content_type.lower():
+            text = await asyncio.to_thread(_as_markdown, text)
         return f"{heading}\n\n{_page(text, offset, find, max_chars)}"
 
     description = (
@@ -98,22 +105,41 @@ def fetch_tool(
         f"Allowed: {', '.join('any public site' if u == '*' else u for u in policy.allow)}."
     )
     options = {
+        "readable": boolean("Give an HTML page as Markdown, which is far shorter."),
         "offset": integer("How many characters to skip.", minimum=0),
         "find": string("Start just before the next occurrence of this text, in any case."),
     }
     if not readonly:
         options["save_to"] = string("A workspace file to save it to, in place of showing it.")
     schema = object_schema({"url": string("The whole URL.")}, **options)
-    return Tool("fetch_url", description, schema, fetch_url, readonly=readonly)
+    return Tool(
+        "fetch_url",
+        description,
+        schema,
+        fetch_url,
+        readonly=readonly,
+        destructive=not readonly,
+        open_world=True,
+    )
 
 
 def _text(got: "Download") -> str | None:
     declared = _DECLARED_CHARSET.search(got.body[:2048])
     try:
         encoding = detect(got.body, got.charset or (declared[1].decode() if declared else None))
-    except ToolError:  # A charset that does not exist.
+    except EncodingError:  # A charset that does not exist.
         encoding = detect(got.body)
     return encoding.decoder().decode(got.body[len(encoding.bom) :], True) if encoding else None
+
+
+def _as_markdown(html: str) -> str:
+    require("markdownify", extra="agents")
+    from markdownify import markdownify
+
+    try:
+        return markdownify(html, heading_style="ATX", strip=["img"], escape_underscores=False)
+    except RecursionError:
+        raise ToolError("The page is nested too deeply to convert. Fetch its source.") from None
 
 
 def _page(text: str, offset: int, find: str | None, max_chars: int) -> str:

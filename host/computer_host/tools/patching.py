@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from .encoding import uses_lone_cr
+from .._files.encoding import uses_lone_cr
 from .matching import Matcher, Shortened, Span, occurrences
 from .reply import ToolError
 

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from .. import Workspace
 from .arguments import object_schema, string
-from .display import meant
+from .sources import meant
 from .tool import Tool
 
 
@@ -18,4 +18,5 @@ def publish_tool(ws: Workspace, *, lifetime: float) -> Tool:
         "Get a link that anyone can open to download a file as it is now. Later changes to the "
         "file do not reach the link. Pass the link on exactly as it is."
     )
-    return Tool("publish", description, object_schema({"path": string("The file.")}), publish)
+    schema = object_schema({"path": string("The file.")})
+    return Tool("publish", description, schema, publish, destructive=False, open_world=True)

@@ -4,22 +4,22 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 
-from .. import Workspace
+from .._files.encoding import SAMPLE, Encoding, detect, uses_lone_cr
 from . import media as media_files
 from .arguments import integer, object_schema, string
-from .display import count, meant, shown
-from .encoding import SAMPLE, Encoding, detect, uses_lone_cr
+from .display import LONGEST_LINE, count, shown
 from .reply import Reply, ToolError
+from .sources import Sources
 from .tool import Tool
 
 MAX_CHARS = 40_000
 _DEFAULT_LINES = 2000
 _COUNT_LINES_UP_TO = 32 << 20  # A larger file is read no further than the page.
 
-ENCODING = string("Only if the text looks wrong: the file's encoding, such as cp1251.")
+ENCODING = string("Only if the text looks wrong, such as cp1251.")
 
 
-def read_tool(ws: Workspace, *, max_chars: int, media: bool) -> Tool:
+def read_tool(sources: Sources, *, max_chars: int, media: bool) -> Tool:
     async def read(
         path: str,
         offset: int = 1,
@@ -27,44 +27,65 @@ def read_tool(ws: Workspace, *, max_chars: int, media: bool) -> Tool:
         column: int = 1,
         encoding: str | None = None,
     ) -> Reply | str:
-        found = await ws.fs.stat(path := await meant(ws, path))
-        if found.kind == "directory":
+        if isinstance(source := await sources.find(path), bytes):
+            size = len(source)
+        elif (found := await sources.ws.fs.stat(source)).kind == "directory":
             raise ToolError(f"{shown(path)} is a directory. List it with ls.")
-        async with aclosing(ws.fs.read_stream(path)) as pieces:
+        else:
+            size = found.size
+        async with aclosing(sources.pieces(source)) as pieces:
             start = await _take(pieces, b"", SAMPLE)
             kind = media_files.claimed_format(start)
-            if kind and media and found.size <= media_files.MAX_FILE:
+            if kind and media and size <= media_files.MAX_FILE:
                 start = await _take(pieces, start, media_files.MAX_FILE)
-                name = shown(found.name)
+                name = shown(path.rpartition("/")[2])
                 if reply := await asyncio.to_thread(media_files.media_reply, start, name):
                     return reply
             saved_as = detect(start, encoding)
             if saved_as is None:
-                raise ToolError(_why_not(shown(path), found.size, kind, media))
+                raise ToolError(_why_not(shown(path), size, kind, media))
             page = _Page(max(offset, 1), max(column, 1), max_chars)
             async with aclosing(_text(start, pieces, saved_as)) as texts:
                 async for text in texts:
                     page.feed(text)
-                    if page.full and found.size > _COUNT_LINES_UP_TO:
+                    if page.full and size > _COUNT_LINES_UP_TO:
                         break
                 else:
                     page.finish()
         return "\n".join(filter(None, [page.render(limit), saved_as.note]))
 
     description = (
-        "Read a file. Each line comes after its number and a tab, which are not part of the "
-        "file. A long file comes in pages, and the reply says how to get the next."
+        "Read a file, a page at a time. Each line comes after its number and a tab, which are not "
+        "part of the file."
     )
     if media:
-        description += " Images (PNG, JPEG, GIF, WebP) and PDFs are shown to you as they look."
+        description += " Images and PDFs are shown to you as they look."
     schema = object_schema(
         {"path": string("The file. Relative paths start at /workspace.")},
-        offset=integer("The first line to show, counting from 1.", minimum=0),
-        limit=integer(f"The most lines to show. Default {_DEFAULT_LINES}.", minimum=1),
-        column=integer("Where to start in the first line, to go on with a long one.", minimum=0),
+        offset=integer("The first line, counting from 1.", minimum=0),
+        limit=integer(f"The most lines. Default {_DEFAULT_LINES}.", minimum=1),
+        column=integer("Where to start in a long first line.", minimum=0),
         encoding=ENCODING,
     )
-    return Tool("read", description, schema, read, readonly=True)
+    return Tool("read", description, schema, read, readonly=True, open_world=False)
+
+
+async def lines_at(sources: Sources, source: str | bytes, numbers: set[int]) -> dict[int, str]:
+    """The start of each of these lines that the file has."""
+    lines: dict[int, str] = {}
+    number, last = 1, max(numbers)
+    async with aclosing(sources.pieces(source)) as pieces:
+        start = await _take(pieces, b"", SAMPLE)
+        async with aclosing(_text(start, pieces, detect(start) or Encoding("utf-8"))) as texts:
+            async for text in texts:
+                parts = text.split("\n")
+                for wanted in numbers:
+                    index = wanted - number
+                    if 0 <= index < len(parts) - (not parts[-1]):
+                        lines[wanted] = (lines.get(wanted, "") + parts[index])[: 2 * LONGEST_LINE]
+                if (number := number + len(parts) - 1) > last:
+                    break
+    return lines
 
 
 def _why_not(path: str, size: int, kind: str | None, media: bool) -> str:

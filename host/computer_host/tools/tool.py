@@ -21,7 +21,9 @@ _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # What every model provider accepts.
 class Tool:
     """`function` is awaited with the checked arguments as keywords, and gives text or a Reply.
 
-    `schema` is the JSON Schema of the arguments. `readonly` says that a call changes nothing.
+    `schema` is the JSON Schema of the arguments. `readonly` says that a call changes nothing,
+    `destructive` that it may remove or overwrite, and `open_world` that it may reach the network.
+    None leaves a hint unsaid.
     """
 
     name: str
@@ -30,6 +32,8 @@ class Tool:
     function: Callable[..., Awaitable[Reply | str]] = field(repr=False)
     _: KW_ONLY
     readonly: bool = False
+    destructive: bool | None = None
+    open_world: bool | None = None
     _checker: Checker = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -66,3 +70,20 @@ class Tool:
             return str(error) or type(error).__name__
         log.error("the tool %s failed", self.name, exc_info=error)
         return f"The tool failed with {type(error).__name__}: {error}"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Addition(Tool):
+    """A tool of ours that is newer than some callers' own, so one of theirs may take its name.
+
+    It leaves a set along with the tool that it `needs`.
+    """
+
+    needs: str = ""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Reaching(Tool):
+    """A tool that also reaches the sandbox's files. In a set with no `exec`, it is `confined`."""
+
+    confined: Tool = field(repr=False)

@@ -7,7 +7,7 @@ from . import formats
 from .arguments import Arguments
 from .formats import field
 from .reply import Reply
-from .tool import Tool
+from .tool import Addition, Reaching, Tool
 
 
 class Tools:
@@ -18,7 +18,10 @@ class Tools:
         for tool in tools:
             if not isinstance(tool, Tool):
                 raise TypeError(f"a tool set holds Tool objects, not {type(tool).__name__}")
-            if self._tools.setdefault(tool.name, tool) is not tool:
+            taken = self._tools.setdefault(tool.name, tool)
+            if isinstance(taken, Addition) and not isinstance(tool, Addition):
+                self._tools[tool.name] = tool
+            elif taken is not tool and isinstance(taken, Addition) == isinstance(tool, Addition):
                 raise ValueError(f"two tools are named {tool.name!r}: drop one with without()")
 
     def __repr__(self) -> str:
@@ -40,9 +43,14 @@ class Tools:
         return Tools([*self, *([more] if isinstance(more, Tool) else more)])
 
     def without(self, *names: str) -> "Tools":
+        """Dropping `exec` also drops every other way to run code, or to reach the sandbox."""
         if unknown := set(names) - set(self._tools):
             raise ValueError(f"{self!r} has no tool named {min(unknown)!r}")
-        return Tools(tool for tool in self if tool.name not in names)
+        return Tools(
+            tool.confined if isinstance(tool, Reaching) and "exec" in names else tool
+            for tool in self
+            if tool.name not in names and not (isinstance(tool, Addition) and tool.needs in names)
+        )
 
     async def execute(self, name: str, arguments: Arguments = None) -> Reply:
         """Run one call from a model. `arguments` is a dict or JSON. A failure is an error reply."""

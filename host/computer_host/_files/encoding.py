@@ -4,8 +4,6 @@ import codecs
 import re
 from dataclasses import dataclass
 
-from .reply import ToolError
-
 SAMPLE = 1 << 20
 
 _BOMS = {
@@ -19,6 +17,10 @@ _CONTROLS = re.compile("[\x00-\x06\x0e-\x19\x1c-\x1f]")
 _STRAY = re.compile("[\udc80-\udcff]")
 _NOT_ASCII = re.compile("[^\x00-\x7f]")
 _HIGH_RUN = re.compile(rb"[\x80-\xff]{3}|(?:[\x80-\x9f][\x40-\x7e\x80-\xff]){2}")
+
+
+class EncodingError(ValueError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -47,15 +49,15 @@ class Encoding:
             text = data[len(self.bom) :].decode(self.codec, self._errors)
             if self.encode(text) == data:
                 return text
-        except (UnicodeError, ToolError):
+        except (UnicodeError, EncodingError):
             pass
-        raise ToolError(f"The file is not valid {self.codec}, so saving it would damage it.")
+        raise EncodingError(f"The file is not valid {self.codec}, so saving it would damage it.")
 
     def encode(self, text: str) -> bytes:
         try:
             return self.bom + text.encode(self.codec, self._errors)
         except UnicodeEncodeError as error:
-            raise ToolError(
+            raise EncodingError(
                 f"The file's encoding, {self.codec}, cannot hold {text[error.start]!r}. "
                 "Use another character, or convert the file to UTF-8 first."
             ) from None
@@ -121,7 +123,9 @@ def _codec(name: str) -> str:
     try:
         "a".encode(name)  # Unlike a lookup, this refuses codecs that are not for text.
     except (LookupError, ValueError):
-        raise ToolError(f"{name!r} is not an encoding. Try utf-8, cp1252 or shift_jis.") from None
+        raise EncodingError(
+            f"{name!r} is not an encoding. Try utf-8, cp1252 or shift_jis."
+        ) from None
     codec = codecs.lookup(name).name
     # These three would add a BOM that the file does not have.
     return {"utf-8-sig": "utf-8", "utf-16": "utf-16-le", "utf-32": "utf-32-le"}.get(codec, codec)

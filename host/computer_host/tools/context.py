@@ -1,0 +1,43 @@
+"""What the tools that run things share."""
+
+import asyncio
+from dataclasses import dataclass
+
+from .. import ComputerError, Workspace
+from .background import Background
+from .changed import change_rows, listed
+from .machine import Machines
+from .outputs import Outputs
+from .terminal import as_on_terminal
+
+_RECENT_STEPS = 200
+
+
+@dataclass(frozen=True)
+class Context:
+    """`longest` bounds a command that is waited for, and `longest_job` one in the background."""
+
+    ws: Workspace
+    outputs: Outputs
+    machines: Machines
+    background: Background
+    longest: float
+    longest_job: float | None
+
+    async def printed(self, texts: dict[str, str]) -> dict[str, str]:
+        plain = await asyncio.to_thread(lambda: {k: as_on_terminal(v) for k, v in texts.items()})
+        return self.outputs.fit(plain)
+
+    async def files_changed(self, exec_id: str, before: int, after: int) -> str:
+        """What a command changed between two revisions, without what others did meanwhile."""
+        if after <= before:
+            return ""
+        try:
+            await self.ws.step(before)  # If that was collected, the log is not whole.
+            steps = await self.ws.log(limit=min(_RECENT_STEPS, await self.ws.revision() - before))
+            steps = [step for step in reversed(steps) if step.revision > before]
+            own = [step for step in steps if step.id == exec_id]
+            rows = await change_rows(self.ws, before if own == steps else own, after)
+        except (ComputerError, ValueError) as error:  # The command's output still has to be given.
+            rows = [f"not known: {error}"]
+        return listed("Files changed", rows)

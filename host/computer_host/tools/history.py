@@ -1,0 +1,82 @@
+"""`changes` and `undo`: the model sees its own work, and takes some of it back."""
+
+import contextlib
+
+from .. import RevisionError, Step, Workspace
+from .arguments import integer, object_schema, string
+from .changed import change_rows, conflict_rows, first_of, listed
+from .display import excerpt, shown
+from .outputs import Outputs
+from .reply import Reply
+from .sources import meant
+from .tool import Addition
+from .write_lock import write_lock
+
+_STEPS = 20
+_ROWS_FOR_A_STEP = 4
+_LONGEST_SUMMARY = 120
+
+
+def changes_tool(ws: Workspace, outputs: Outputs) -> Addition:
+    async def recent_steps(path: str | None) -> str:
+        await ws.sync()
+        lines = []
+        for step in await ws.log(limit=_STEPS, path=path):
+            lines.append(_heading(step))
+            if step.kind != "write" or step.summary.startswith("upload"):
+                with contextlib.suppress(RevisionError):
+                    rows = await change_rows(ws, [step], step.revision, path)
+                    lines += [f"  {row}" for row in first_of(rows, _ROWS_FOR_A_STEP)]
+        return "\n".join(lines) or "[No step has changed it.]"
+
+    async def changes(since: int | str | None = None, path: str | None = None) -> str:
+        path = await meant(ws, path) if path else None
+        if since is None or since == "":
+            return await recent_steps(path)
+        if not (rows := await change_rows(ws, since, path=path)):
+            return "[Nothing has changed since then.]"
+        patch = await ws.patch(since, path=path, brief=True, generated=False)
+        lines = patch.decode(errors="surrogateescape").split("\n")
+        text = "\n".join(excerpt(line.removesuffix("\r"), 0) for line in lines)
+        return "\n".join([listed("Files changed", rows), *outputs.fit({"": text}).values()])
+
+    description = (
+        "List the recent steps that changed files, newest first and numbered. With since, get "
+        "the diff of all that changed after that step, leaving out generated files."
+    )
+    since = {"type": ["integer", "string"], "description": "A step's number, or a snapshot."}
+    schema = object_schema({}, since=since, path=string("Only this file or directory."))
+    return Addition("changes", description, schema, changes, readonly=True, open_world=False)
+
+
+def undo_tool(ws: Workspace) -> Addition:
+    async def undo(step: int | None = None) -> Reply:
+        async with write_lock(ws):
+            done = await ws.undo(step)
+        changed = done.revision != done.revision_before
+        rows = await change_rows(ws, done.revision_before, done.revision)
+        verb = "Undid" if changed else "Nothing is left to undo of"
+        if done.conflicts:
+            verb = "Partly undid" if rows else "Could not undo"
+        parts = [
+            f"{verb} step {_heading(done.step)}",
+            listed("Files changed", rows),
+            listed("Left as they are, as later work overlaps it", conflict_rows(done.conflicts)),
+            f"[This is step {done.revision}, and can itself be undone.]" * bool(rows),
+        ]
+        return Reply("\n".join(filter(None, parts)), is_error=bool(done.conflicts and not rows))
+
+    description = "Reverse what one step did to the files, and keep all later work."
+    step = integer("Its number, from changes. Default: the latest.", minimum=0)
+    schema = object_schema({}, step=step)
+    return Addition("undo", description, schema, undo, destructive=True, open_world=False)
+
+
+def _heading(step: Step) -> str:
+    summary = shown(" ".join(step.summary.split()))
+    if len(summary) > _LONGEST_SUMMARY:
+        summary = f"{summary[:_LONGEST_SUMMARY]}..."
+    prompt = "$ " if step.kind == "command" else ""
+    return f"{step.revision}: {prompt}{summary}" + f" (exit {step.exit_code})" * bool(
+        step.exit_code
+    )

@@ -1,0 +1,157 @@
+"""Runs the `python` tool's cells. Its text is run in the sandbox, by any Python from 3.8 on.
+
+A request is a line of JSON on standard input. All that a cell prints goes to standard output, and
+then the request's `end`. Its result is a line of JSON on what was standard error.
+"""
+
+from __future__ import annotations
+
+import ast
+import base64
+import contextlib
+import functools
+import importlib
+import inspect
+import io
+import json
+import linecache
+import os
+import signal
+import sys
+import traceback
+import types
+from typing import Any
+
+_MOST_FIGURES = 8
+
+figures: list[bytes] = []
+imported: dict[str, float] = {}  # When each of the project's modules was changed.
+
+
+def collect_figures(*args: object, **options: object) -> None:
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        try:
+            for number in pyplot.get_fignums():
+                saved = io.BytesIO()
+                pyplot.figure(number).savefig(saved, format="png", bbox_inches="tight")
+                figures.append(saved.getvalue())
+        finally:
+            pyplot.close("all")
+
+
+class PyplotHook:
+    """Replaces `pyplot.show` as it is imported, since a figure is often closed right after it."""
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
+        if name != "matplotlib.pyplot":
+            return None
+        from importlib.machinery import PathFinder
+
+        spec: Any = PathFinder.find_spec(name, path)
+        load = spec.loader.exec_module
+
+        def exec_module(module: Any) -> None:
+            load(module)
+            module.show = collect_figures
+
+        spec.loader.exec_module = exec_module
+        return spec
+
+
+def evaluate(code: str, name: str, variables: dict[str, Any]) -> None:
+    """Run a cell, and print the value of its last line."""
+    linecache.cache[name] = (len(code), None, code.splitlines(True), name)
+    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    tree: Any = compile(code, name, "exec", flags | ast.PyCF_ONLY_AST, dont_inherit=True)
+    parts = [(tree, "exec")]
+    if tree.body and isinstance(tree.body[-1], ast.Expr):
+        parts.append((ast.Expression(tree.body.pop().value), "eval"))
+    for part in [compile(each, name, mode, flags, dont_inherit=True) for each, mode in parts]:
+        value = eval(part, variables)
+        if part.co_flags & inspect.CO_COROUTINE:
+            import asyncio
+
+            if "__loop__" not in variables:
+                variables["__loop__"] = asyncio.new_event_loop()
+            value = variables["__loop__"].run_until_complete(value)
+    if value is None or code.rstrip().endswith(";"):
+        return
+    variables["_"] = value
+    if hasattr(type(value), "_repr_png_") and isinstance(image := value._repr_png_(), bytes):
+        figures.append(image)
+    else:
+        print(repr(value))
+
+
+def describe(error: BaseException) -> str:
+    """A traceback with the user's own frames, and of libraries' only the last."""
+    frames = traceback.extract_tb(error.__traceback__)
+    start = next((i for i, f in enumerate(frames) if f.filename.startswith("<cell")), len(frames))
+    inner = frames[start:]
+    kept = [f for f in inner if f is inner[-1] or f.filename.startswith("<cell") or is_own(f[0])]
+    lines = traceback.format_list(kept if len(kept) < 12 else kept[:3] + kept[-5:])
+    heading = ["Traceback (most recent call last):\n"] * bool(lines)
+    text = "".join(heading + lines + traceback.format_exception_only(type(error), error))
+    if (cause := error.__cause__) and repr(cause) != repr(error):
+        text += "Caused by " + "".join(traceback.format_exception_only(type(cause), cause))
+    return text
+
+
+def is_own(path: str) -> bool:
+    return path.startswith("/workspace/") and "-packages/" not in path
+
+
+def stale_modules() -> list[str]:
+    """The project's files that have changed since they were imported, each reported once."""
+    stale = []
+    for module in list(sys.modules.values()):
+        path = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(path, str) and is_own(path):
+            with contextlib.suppress(OSError):
+                changed = os.stat(path).st_mtime
+                stale += [path] * (imported.get(path, changed) != changed)
+                imported[path] = changed
+    return stale
+
+
+def run(request: dict[str, Any], variables: dict[str, Any]) -> dict[str, Any]:
+    importlib.invalidate_caches()
+    stale, failure = stale_modules(), ""
+    cell: Any = functools.partial(evaluate, request["code"], request["name"], variables)
+    for work in cell, collect_figures:
+        try:
+            try:
+                signal.signal(signal.SIGINT, signal.default_int_handler)
+                work()
+            finally:
+                signal.signal(signal.SIGINT, signal.SIG_IGN)
+        except BaseException as error:
+            failure = failure or describe(error)
+    stale_modules()
+    images = [base64.b64encode(each).decode() for each in figures[:_MOST_FIGURES]]
+    more = len(figures) - len(images)
+    figures.clear()
+    return {"error": failure, "images": images, "more_images": more, "stale": stale}
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    requests, output, results = (os.dup(fd) for fd in (0, 1, 2))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(1, 2)
+    os.environ.setdefault("MPLBACKEND", "Agg")
+    sys.meta_path.insert(0, PyplotHook())
+    module = sys.modules["__main__"] = types.ModuleType("__main__")  # So that pickling works.
+    pid = os.getpid()
+    with open(requests, "rb") as incoming, open(results, "w") as outgoing:
+        for line in incoming:
+            request = json.loads(line)
+            result = run(request, module.__dict__)
+            if os.getpid() != pid:  # The cell forked, and this is the child.
+                os._exit(0)
+            os.write(output, request["end"].encode())
+            print(json.dumps(result), file=outgoing, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,92 @@
+"""Finds what a model means by a path: the workspace's, a sandbox's, or some kept output."""
+
+import contextlib
+import errno
+import os
+import re
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass
+
+from .. import Workspace
+from .._common.root import ROOT_PATH
+from .display import shown
+from .machine import Machines
+from .outputs import Outputs
+from .reply import ToolError
+
+_ESCAPE = re.compile(rb"\\x(0[1-9a-f]|[189a-f][0-9a-f]|7f)")
+_HOME = re.compile(r"(~|\$HOME)(/|$)")
+
+
+class OutsideError(ToolError):
+    """The path is not the workspace's, though it may be a sandbox's."""
+
+
+async def meant(ws: Workspace, path: str, *, outside: bool = False) -> str:
+    """The path that a model means. Raises OutsideError for one elsewhere, unless `outside`."""
+    raw = _ESCAPE.sub(lambda match: bytes([int(match[1], 16)]), os.fsencode(path))
+    usual = os.fsdecode(raw).removeprefix("file://")
+    if usual != path and not await _is_there(ws, path):  # Its name may really look like that.
+        path = usual
+    if (home := _HOME.match(path)) and not await _is_there(ws, home[1]):
+        raise OutsideError(
+            f"{home[1]} is the sandbox's home, which is outside the workspace root {ROOT_PATH}. "
+            "Use exec there."
+        )
+    first, _, rest = path.partition("/")
+    if first == ROOT_PATH[1:] and not await _is_there(ws, first) and rest:
+        if await _is_there(ws, rest):
+            return rest  # It has lost its first slash.
+    elif not outside:
+        await _check_inside(ws, path)
+    return path
+
+
+async def _check_inside(ws: Workspace, path: str) -> None:
+    try:
+        await ws.fs.stat(path, follow_symlinks=False)
+    except OSError as error:
+        if error.errno != errno.EACCES:
+            return
+        advice = "Use exec there."
+        if (inside := path.lstrip("/")) not in ("", path) and await _is_there(ws, inside):
+            advice = f"Did you mean {shown(inside)[:500]}?"
+        raise OutsideError(f"{error.strerror}: {shown(path)[:500]}. {advice}") from None
+
+
+async def _is_there(ws: Workspace, path: str) -> bool:
+    with contextlib.suppress(OSError):
+        await ws.fs.stat(path, follow_symlinks=False)
+        return True
+    return False
+
+
+@dataclass(frozen=True)
+class Sources:
+    """What `read` and `grep` can reach. Each of the last two is None if they may not."""
+
+    ws: Workspace
+    outputs: Outputs | None = None
+    machines: Machines | None = None
+
+    async def find(self, path: str) -> str | bytes:
+        """A path in the workspace, or else the content of a file that is elsewhere."""
+        if self.outputs and (output := self.outputs.find(path)) is not None:
+            return output
+        try:
+            path = await meant(self.ws, path)
+            with contextlib.suppress(FileNotFoundError):
+                await self.ws.fs.stat(path)  # It may be a link that leads outside.
+            return path
+        except (OutsideError, PermissionError) as error:
+            if not (self.machines and self.machines.ids) or "Did you mean" in str(error):
+                raise
+            return await self.machines.read(path.removeprefix("file://"))
+
+    async def pieces(self, source: str | bytes) -> AsyncGenerator[bytes, None]:
+        if isinstance(source, bytes):
+            yield source
+        else:
+            async with contextlib.aclosing(self.ws.fs.read_stream(source)) as pieces:
+                async for piece in pieces:
+                    yield piece
