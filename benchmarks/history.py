@@ -1,7 +1,9 @@
-"""Whether snapshot, diff and restore cost more in a large workspace than in a small one.
+"""Whether history and pulls cost more in a large workspace than in a small one.
 
-Both get the same change, turn by turn: five files rewritten, and the directory that holds every
-file renamed. Run it with `python -m benchmarks.history`.
+Both get the same changes, turn by turn. For pull, log and undo that is one file. For the rest it is
+five files rewritten, and the directory that holds every file renamed.
+
+Run it with `python -m benchmarks.history`.
 """
 
 import argparse
@@ -18,15 +20,15 @@ from computer_host import Workspace
 
 T = TypeVar("T")
 
-SMALL = 10
+SMALL = 100
 EDITS = 5
 
 
 async def fill(ws: Workspace, files: int) -> None:
     """Make a tree with ten entries in each directory, by copying it into itself."""
-    for number in range(SMALL):
+    for number in range(10):
         await ws.fs.write_text(f"tree/{number}.txt", f"file {number}\n")
-    count = SMALL
+    count = 10
     while count < files:
         await ws.fs.rename("tree", "part")
         for number in range(10):
@@ -42,6 +44,12 @@ async def one_round(ws: Workspace, name: str, leaf: str, times: dict[str, list[f
         value = await call
         times[operation].append(time.perf_counter() - start)
         return value
+
+    await ws.fs.write_text(path := f"tree/{leaf}9.txt", name)
+    assert len((await timed("pull", ws.fs.pull("tree"))).changes) == 1
+    assert len(await timed("log PATH", ws.log(path=path, limit=50))) > 1
+    assert not (await timed("undo", ws.undo())).conflicts
+    await ws.fs.pull("tree")
 
     await timed("snapshot", ws.snapshot(name))
     for number in range(EDITS):
@@ -67,6 +75,7 @@ async def measure(files: int, rounds: int) -> dict[str, tuple[float, float]]:
             sizes = {SMALL: small, files: large}
             for size, ws in sizes.items():
                 await fill(ws, size)
+                await ws.fs.download("tree", Path(folder, f"checkout of {size}"))
             for number in range(rounds):
                 for size, ws in sizes.items():
                     leaf = "0/" * (len(str(size)) - 2)
@@ -79,7 +88,7 @@ async def measure(files: int, rounds: int) -> dict[str, tuple[float, float]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--files", type=int, default=100_000, choices=[10**n for n in range(2, 7)])
+    parser.add_argument("--files", type=int, default=100_000, choices=[10**n for n in range(3, 7)])
     parser.add_argument("--rounds", type=int, default=50)
     options = parser.parse_args()
     results = asyncio.run(measure(options.files, options.rounds))

@@ -97,7 +97,7 @@ async def test_a_walk_is_fetched_ahead_into_directories_not_yet_listed(tree):
     proxy.cut(refuse=True)
     daemon.tell("cut")
     assert await daemon.hear("size") == f"{200 * (32 << 10)}\n"
-    proxy.mend()
+    proxy.reset()
     assert (await process.wait()).stderr == ""
 
 

@@ -29,5 +29,5 @@ async def far(tmp_path, proxy):
     async with Workspace(tmp_path / "far.db", backends=[remote(proxy.url)]) as workspace:
         await workspace.ready()
         yield workspace
-        proxy.mend()
+        proxy.reset()
         assert await workspace.check() == []

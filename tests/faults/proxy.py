@@ -61,7 +61,7 @@ class Proxy:
         self.to_daemon.stall()
         self.to_host.stall()
 
-    def mend(self):
+    def reset(self):
         """End a stall or a refusal, and call off a cut that has not come yet."""
         self.refusing = False
         for direction in (self.to_daemon, self.to_host):

@@ -95,7 +95,7 @@ class Soak:
         troubles = await self._work
         if fault in ("cut", "cut_mid_frame"):
             self._usual_time += (min(2, time.monotonic() - began) - self._usual_time) / 4
-        self.proxy.mend()
+        self.proxy.reset()
         self.told.update(troubles)
         assert set(troubles) <= set(FAULTS[fault][1]), (troubles, [s.detail for s in steps])
 
@@ -135,7 +135,7 @@ class Soak:
             Random(self.random.random()),
             survived=fault not in _KILLERS[busy.backend],
             durable_fsync=self.mount == "fuse",
-            past=0 if history == "collect" else 2,
+            past=0 if history == "collect" or fault == "corrupt" else 2,  # Those two collect.
         )
         self.busy_rounds[busy.program] += 1
         shutil.rmtree(busy.notes)
@@ -193,17 +193,17 @@ class Soak:
         self.proxy.to_daemon.stall()
         await self._for_a_while(0.5)
         self.proxy.cut()
-        self.proxy.mend()
+        self.proxy.reset()
 
     async def outage(self):
         self.proxy.cut(refuse=True)
         await self._for_a_while(0.7)
-        self.proxy.mend()
+        self.proxy.reset()
 
     async def stall(self):
         self.random.choice([self.proxy, self.proxy.to_daemon, self.proxy.to_host]).stall()
         await self._for_a_while(2 * _STALL_TIMEOUT)
-        self.proxy.mend()
+        self.proxy.reset()
 
     async def delay(self):
         self.proxy.delay = self.random.uniform(0.005, 0.06)
@@ -264,11 +264,11 @@ class Soak:
         self._tamper("UPDATE chunks SET data = zeroblob(size) WHERE hash = ?", chunk)
         sound = (await host.call("exec", "remote", "sha1sum ./deep/er/damaged"))["stdout"]
         assert await host.call("problems")
-        await host.call("write", "deep/er/mended", seed, size)
-        mended = (await host.call("tree"))["deep/er/damaged"]
-        assert listing(sound) in ({}, {"deep/er/damaged": mended})
+        await host.call("write", "deep/er/fixed", seed, size)
+        fixed = (await host.call("tree"))["deep/er/damaged"]
+        assert listing(sound) in ({}, {"deep/er/damaged": fixed})
         after = await host.call("exec", "remote", "sha1sum ./deep/er/damaged; rm -r deep")
-        assert listing(after["stdout"]) == {"deep/er/damaged": mended}, after
+        assert listing(after["stdout"]) == {"deep/er/damaged": fixed}, after
         await host.call("collect")
 
 

@@ -37,7 +37,7 @@ async def test_a_kill_between_the_exit_and_the_commit_is_never_a_clean_result(fa
     await daemon.hear("done")
     await daemon.stop()
     proxy.cut()
-    proxy.mend()
+    proxy.reset()
     await daemon.start()
     assert (await process.wait()).status == "lost"
     result = await far.exec("ls; cat old")

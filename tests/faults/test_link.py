@@ -22,7 +22,7 @@ async def test_a_command_runs_on_through_a_cut_and_runs_once(far, daemon, proxy)
     proxy.cut(refuse=True)
     daemon.tell("cut")
     await daemon.until("unsaved", True)
-    proxy.mend()
+    proxy.reset()
     result = await process.wait()
     assert (result.exit_code, result.stdout, result.restarted) == (3, "a\nb\n", False)
     assert [await far.fs.read_text(name) for name in "nm"] == ["x\n", "b\n"]
@@ -50,7 +50,7 @@ async def test_a_cut_between_a_commit_and_its_answer(far, daemon, proxy):
     daemon.tell("on")
     await far.fs.write_text("d/host", "too")
     proxy.cut()
-    proxy.mend()
+    proxy.reset()
     assert (await process.wait()).conflicts == ()
     assert await far.fs.listdir() == ["e"]
     assert await run(far, "cat e/f e/host") == "1\n2\ntoo"
@@ -67,7 +67,7 @@ async def test_a_renamed_directory_is_wholly_at_one_name(tmp_path, proxy):
             await eventually(lambda m=moving, c=connections: m.done() or proxy.connections > c)
             [name] = await ws.fs.listdir()
             assert len(await ws.fs.listdir(name)) == 3000
-            proxy.mend()
+            proxy.reset()
             assert (await moving).exit_code == 0
             assert await ws.fs.listdir() == [str(number + 1)]
 
@@ -104,7 +104,7 @@ async def test_a_kill_or_a_cancellation_during_a_cut_takes_effect(far, daemon, p
     await process.kill()
     call.cancel()
     proxy.cut()
-    proxy.mend()
+    proxy.reset()
     assert (await process.wait()).status == "killed"
     await daemon.until("commands", 0)
 
@@ -115,7 +115,7 @@ async def test_a_silent_link_is_replaced(tmp_path, daemon, proxy):
         proxy.stall()
         await eventually(lambda: proxy.connections > 1)
         await process.write("kept")
-        proxy.mend()
+        proxy.reset()
         await process.close_stdin()
         assert (await process.wait()).status == "completed"
         assert await ws.fs.read_text("f") == "kept"
@@ -159,7 +159,7 @@ async def test_with_no_host_a_noisy_command_runs_on_and_its_output_is_marked(far
     proxy.cut(refuse=True)
     daemon.tell("cut")
     await daemon.hear("done")
-    proxy.mend()
+    proxy.reset()
     result = await process.wait()
     assert (result.exit_code, result.truncated) == (0, True)
     assert result.stdout.endswith("\n2000000\n")
@@ -177,7 +177,7 @@ async def test_with_no_host_cached_files_work_and_a_miss_gives_eio(far, daemon, 
     await daemon.until("connected", False)
     daemon.tell("cut")
     await daemon.hear("done")
-    proxy.mend()
+    proxy.reset()
     result = await process.wait()
     assert (result.stdout, result.stderr.count("Input/output error")) == ("here\n", 2)
     assert await far.fs.read_text("f") == "new\n"
@@ -203,7 +203,7 @@ async def test_after_a_long_outage_a_command_is_lost_and_can_be_picked_up(tmp_pa
             result = await process.wait()
             assert (result.status, result.exit_code) == ("lost", None)
             assert proxy.connections < 15  # It backs off.
-            proxy.mend()
+            proxy.reset()
             daemon.tell("back")
             assert (await (await ws.attach(process.id)).wait()).exit_code == 3
             assert await ws.fs.read_text("f") == "once\n"

@@ -54,7 +54,7 @@ async def test_a_version_that_lost_is_shown_and_can_be_taken_back(far, daemon, p
     await daemon.hear("done")
     for name in ("one", "two"):
         await far.fs.write_text(name, "host\n")
-    proxy.mend()
+    proxy.reset()
     conflicts = (await process.wait()).conflicts
     assert list(conflicts) == await far.conflicts()
     one, two = sorted(conflicts, key=lambda conflict: conflict.path)

@@ -13,7 +13,7 @@ def test_every_stored_tree_is_one_that_the_disk_went_through():
     assert sum(each.pauses for each in worlds) > 10
 
 
-def one_scan(self, urgent, run=capture.Capture._round):
+def one_scan(self, urgent, run=capture.Capture._round):  # noqa: SLF001
     run(self, set(), set())
     return capture.Result.INSTANT
 

@@ -28,7 +28,7 @@ _CAUSE = Cause("background", "simulated")
 @functools.cache
 def _database():
     db = sqlite3.connect(":memory:", isolation_level=None, cached_statements=512)
-    schema._create(db)
+    schema._create(db)  # noqa: SLF001
     return db
 
 

@@ -27,7 +27,7 @@ BUGS = {
         "vanished",
     ),
     "a delete beats an edit": (
-        (_Merger, "settle"),
+        (_Merger, "place_unnamed"),
         ("belief is None or digest(node.content) != belief.base", "belief is None"),
         "vanished",
     ),
@@ -37,7 +37,7 @@ BUGS = {
         "vanished",
     ),
     "the merge brings back whatever is deleted": (
-        (_Merger, "settle"),
+        (_Merger, "place_unnamed"),
         ("belief is None or digest(node.content) != belief.base", "True"),
         "disobeyed",
     ),

@@ -117,8 +117,8 @@ class WriteBufferAgainstBytes(RuleBasedStateMachine):
         return b"".join(parts)
 
 
-TestDraft = WriteBufferAgainstBytes.TestCase
-TestDraft.settings = settings(
+TestWriteBuffer = WriteBufferAgainstBytes.TestCase
+TestWriteBuffer.settings = settings(
     max_examples=80,
     stateful_step_count=30,
     deadline=None,

@@ -1,8 +1,17 @@
 """What the host has said, and the tree does not show yet.
 
-The invariant: wherever the tree differs from the host's, the difference is in the journal or
-here. An item waits here while it collides with a local change. The answer to that change's
-commit replaces it, so a replica with an empty journal ends with an empty backlog.
+The invariant: wherever the tree differs from the host's, the difference is either in the journal
+(a local change that the host does not have yet) or here (the host's change, not applied yet).
+
+Most items are applied as soon as they arrive. One waits while it collides with a local change,
+because applying it would overwrite that change, and only the host may decide which wins. The
+answer to that change's commit replaces the item, so an empty journal means an empty backlog.
+
+Say that a command has written to `a`, when word comes that the host has rewritten `a` and `b`:
+
+    apply     `b` gets its new content. `a` has unsaved writes, so the host's version waits here.
+    commit    The host merges our `a`. It is the later, so the host's version becomes a conflict.
+    answer    The waiting item is dropped. Had ours lost, the answer would carry the winner.
 """
 
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,16 @@
 """Carries a tree over to a history that it has no place in.
 
-Whatever is clean is dropped, to be fetched again. What is unsaved is made anew, under new ids
-and with the directories above it, as if a command had just written it.
+That happens when its lease has expired, when the host's file was restored from a backup, or when
+the daemon is given another workspace. The tree's ids and bases then mean nothing to the host, so
+its journal cannot be committed as it stands. What holds afterwards:
+
+- No unsaved content is lost, and no old id is ever sent to the host.
+- Nothing of the host's is deleted or overwritten: we cannot tell whose version is newer.
+
+Say that `src/a` is clean, and `src/b` has unsaved writes. `a` is dropped, to be fetched again.
+`src` and `b` get new ids, as if a command had just run `mkdir src` and written all of `b`. The next
+commit yields: the host merges the two `src`, and if it has a different `src/b`, that keeps the name
+and ours becomes a conflict.
 """
 
 from computer_protocol.tree import CONTENT, ROOT, Kind

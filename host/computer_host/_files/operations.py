@@ -104,12 +104,12 @@ def rename(edit: Edit, src: PathArg, dst: PathArg) -> None:
     is_directory = node.kind is Kind.DIRECTORY
     if target.wants_directory and not is_directory:
         raise fail(errno.ENOTDIR, dst)
-    if displaced := target.node:
-        if displaced.id == node.id:
+    if replaced := target.node:
+        if replaced.id == node.id:
             return
-        if is_directory != (displaced.kind is Kind.DIRECTORY):
+        if is_directory != (replaced.kind is Kind.DIRECTORY):
             raise fail(errno.ENOTDIR if is_directory else errno.EISDIR, dst)
-        if _has_children(edit, displaced):
+        if _has_children(edit, replaced):
             raise fail(errno.ENOTEMPTY, dst)
         remove_tree(edit, *target.place)
     edit.unlink(*source.place)

@@ -28,8 +28,8 @@ from .._store.revisions import Ref, Snapshot, resolve, resolve_or_head
 from .._store.steps import Step
 from .._store.store import Store
 from .._store.view import HEAD, Transaction, View, read_head
+from .resolve import take_other
 from .restore import restore
-from .settle import take_other
 from .undo import Undo, undo
 
 

@@ -126,8 +126,8 @@ class Matching:
         if holder := self._holder(old):
             return holder
         for place in self._new_places(old.node.id):
-            displaced = _named(self.base, place)
-            if place not in self._claimed and not (displaced and self._holder(displaced)):
+            replaced = _named(self.base, place)
+            if place not in self._claimed and not (replaced and self._holder(replaced)):
                 return _named(self.tree, place)
         return None
 

@@ -20,8 +20,8 @@ from .._store.revisions import nonce_of
 from .._store.store import Quota, over_quota
 from .._store.view import Head, Transaction, View, read_head
 from .admit import admit
-from .effort import MeteredEdit
 from .merge import merge, resolve_alias
+from .merge_budget import MeteredEdit
 
 
 class SupersededError(ComputerError):
@@ -108,15 +108,15 @@ class Ledger:
         edit = MeteredEdit(View(db), len(proposed.nodes) + len(proposed.entries))
         granted = range(lease.first_id, lease.first_id + leases.ID_RANGE)
         admit(edit, proposed.nodes, proposed.entries, granted, leases.highest_used(db, granted))
-        stillborn = merge(edit, proposed.nodes, proposed.entries, yielding=commit.yielding)
+        set_aside = merge(edit, proposed.nodes, proposed.entries, yielding=commit.yielding)
         # A winner may itself have been merged since, and the feed must list the one that is left.
         aliases = [(loser, resolve_alias(edit, loser)) for loser in edit.aliases]
         try:
             after = publish(db, edit, cause, proposed.chunks)
         except chunks.MissingChunkError as error:
             raise ProtocolError(str(error)) from None
-        if stillborn:
-            after = publish(db, _without(db, stillborn), cause, {})
+        if set_aside:
+            after = publish(db, _without(db, set_aside), cause, {})
         self.allow(self._quota.room(before))
         if excess := over_quota(before, after, self._allowed):
             raise OSError(errno.ENOSPC, excess)
@@ -131,7 +131,13 @@ class Ledger:
 
 
 def _mark_fresh_start(db: Transaction) -> Head:
-    """Make a revision that no backup has, or one might pass the old lease off as the new."""
+    """Publish a revision that changes nothing, for a replica that is starting afresh.
+
+    A replica may resume if the file has its lease and the revision that it last saw. Say that this
+    one saw no new revision, and the file was then restored from a backup that holds its old lease.
+    It would pass both tests, and resume with the wrong ids and sequence number. No backup has this
+    revision, so having seen it, the replica fails the second test there, as it should.
+    """
     edit = Edit(View(db))
     touch(edit, ROOT)
     return publish(db, edit, Cause("background", "a daemon lost its place, and started afresh"), {})

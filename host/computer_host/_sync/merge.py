@@ -1,11 +1,22 @@
 """Merges a replica's commit into the current tree. Pure: it reads a base and fills an Edit.
 
-The commit may be stale in any way and still merges. It is the later of the two sides, so it
-wins a contest for a file or a name, and whatever it displaces unknowingly is kept as a conflict.
+A replica commits changes to the tree as it last saw it, and others may have written since. Such a
+stale commit is never refused. What holds afterwards:
 
-The work goes in four passes. Nodes take their new state; names are given up; names are taken;
-and whatever is then left without a name is either dropped or, if it holds something that its
-remover never saw, put back.
+- The tree is sound: every node has a name, and no directory lies inside itself.
+- The commit is the later of the two sides, so it wins a contest for a file's content or a name.
+- Nothing is destroyed by someone who had not seen it. Each change carries the digest of the content
+  that it started from, its base. Where the tree no longer matches, the tree's version is kept: as a
+  conflict, or under its own name if the commit only meant to delete it.
+- A commit that meets no other change is applied exactly.
+
+The work goes in four passes. Say that a command ran `rm -r d`, while the host edited `d/a`:
+
+    change_node     Nodes take their new state. The commit says of `a` only which base it saw.
+    leave           Names are given up. `d/a` and `d` lose theirs.
+    arrive          Names are taken. There are none here.
+    place_unnamed   Each node that has no name is dropped or put back. `a` differs from that base,
+                    so it returns to `d/a`, and that brings `d` back. The rest of `d` stays deleted.
 """
 
 from collections import Counter, defaultdict
@@ -54,9 +65,9 @@ def merge(
     for entry in entries:
         if entry.new:
             merger.arrive(entry, yielding)
-    merger.settle()
+    merger.place_unnamed()
     merger.report()
-    return merger.stillborn
+    return merger.set_aside
 
 
 def resolve_alias(edit: Edit, node_id: int) -> int:
@@ -71,7 +82,7 @@ def resolve_alias(edit: Edit, node_id: int) -> int:
 
 @dataclass(frozen=True)
 class _Lost:
-    """A loss whose paths wait for the tree to settle. With no `place`, it is its node's."""
+    """A loss, given its paths once the tree is final. With no `place`, it is at its node's."""
 
     kind: ConflictKind
     version: Node
@@ -83,14 +94,14 @@ class _Lost:
 class _Merger:
     def __init__(self, edit: Edit) -> None:
         self.edit = edit
-        self.beliefs: dict[int, NodeChange] = {}
-        self.left: dict[int, Place] = {}
-        self.unsettled: list[int] = []  # Nodes that may have no name.
+        self.beliefs: dict[int, NodeChange] = {}  # What the replica took each node to be.
+        self.left: dict[int, Place] = {}  # The name that each node last gave up.
+        self.maybe_unnamed: list[int] = []  # Nodes that may have no name.
         self.edited: set[int] = set()
         self.new: set[int] = set()
         self.beaten: dict[int, int] = {}  # Files that lost a name, and what took it.
-        self.stillborn: list[Place] = []
-        self.refused: set[int] = set()
+        self.set_aside: list[Place] = []  # See `merge`.
+        self.refused: set[int] = set()  # Directories whose move would have made a cycle.
         self.lost: list[_Lost] = []
 
     def change_node(self, change: NodeChange) -> None:
@@ -101,7 +112,7 @@ class _Merger:
         if changed & NEW:
             edit.add(_version(change))
             self.new.add(change.id)
-            self.unsettled.append(change.id)
+            self.maybe_unnamed.append(change.id)
             return
         self.beliefs[resolve_alias(edit, change.id)] = change
         if not changed:
@@ -155,9 +166,9 @@ class _Merger:
                 return
         self._place((parent, entry.name), node_id, yielding)
 
-    def settle(self) -> None:
+    def place_unnamed(self) -> None:
         edit = self.edit
-        for node_id in self.unsettled:  # Putting one back appends its parent.
+        for node_id in self.maybe_unnamed:  # Putting one back appends its parent.
             node = edit.node(node_id)
             if node is None or self._has_name(node):
                 continue
@@ -174,7 +185,7 @@ class _Merger:
                     self._keep_file(node, yielding=True)
                 elif belief.links:  # Each side removed a name, and counted on the other name.
                     self.lost.append(_Lost("name", node, self.left[node_id]))
-        for node_id in self.unsettled:
+        for node_id in self.maybe_unnamed:
             node = edit.node(node_id)
             if node and not self._has_name(node):
                 self._drop(node)
@@ -196,7 +207,7 @@ class _Merger:
                 home = edit.node(resolve_alias(edit, parent))
                 place = self._aside(home.id if home and self._has_name(home) else ROOT, name)
                 edit.link(*place, node.id)
-                self.stillborn.append(place)
+                self.set_aside.append(place)
                 return
             if node.id in self.new:
                 edit.aliases[node.id] = winner.id
@@ -241,7 +252,7 @@ class _Merger:
             self.lost.append(_Lost("name", version, place))
         self.left.setdefault(loser, place)
         self.beaten[loser] = winner
-        self.unsettled.append(loser)
+        self.maybe_unnamed.append(loser)
 
     def _keep_file(self, node: Node, *, yielding: bool) -> None:
         """One side removed this file, and the other wrote to it."""
@@ -258,20 +269,20 @@ class _Merger:
         if self._would_enclose(node_id, parent):
             parent = ROOT
         self._place((parent, name), node_id, yielding)
-        self.unsettled.append(parent)
+        self.maybe_unnamed.append(parent)
 
     def _unlink(self, place: Place) -> None:
         node_id = self.edit.unlink(*place)
         self.left[node_id] = place
-        self.unsettled.append(node_id)
+        self.maybe_unnamed.append(node_id)
 
     def _alive(self, node_id: int) -> int:
-        """Resolve an id, and if its node was removed, bring it back for `settle` to judge."""
+        """Resolve an id. If its node was removed, bring it back for `place_unnamed` to judge."""
         node_id = resolve_alias(self.edit, node_id)
         if self.edit.node(node_id) is None:
             last = self.edit.base.last_node(node_id)
             self.edit.revive(last or Node(node_id, Kind.DIRECTORY, 0o755, 0, 0, b"", 0))
-            self.unsettled.append(node_id)
+            self.maybe_unnamed.append(node_id)
         return node_id
 
     def _has_name(self, node: Node) -> bool:

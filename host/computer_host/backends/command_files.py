@@ -80,9 +80,9 @@ class _Tree(FileSystem):
     async def link(self, target: str, path: str, symbolic: bool, replace: bool) -> None:
         def work(edit: Edit) -> None:
             node = None if symbolic else paths.existing(edit, target, follow=False)[1]
-            displaced = paths.resolve(edit, path, follow=False).node
-            if displaced:
-                if not replace or displaced.kind is Kind.DIRECTORY or displaced == node:
+            replaced = paths.resolve(edit, path, follow=False).node
+            if replaced:
+                if not replace or replaced.kind is Kind.DIRECTORY or replaced == node:
                     raise paths.fail(errno.EEXIST, path)
                 operations.remove(edit, path, False, False)
             if node is None:

@@ -132,5 +132,5 @@ async def damage(host: Host) -> None:
         require(exited.exit_code and not run.stdout, f"the {name} file read as {run.stdout!r}")
     same(await host.shell("cat sound"), b"sound", "the file beside them")
     host.tree.chunks = sound
-    same(await host.shell("cat absent corrupt"), b"absentcorrupt", "the files, once mended")
+    same(await host.shell("cat absent corrupt"), b"absentcorrupt", "the files, once fixed")
     same(host.stored, [], "the commits")

@@ -85,15 +85,15 @@ async def move(host: Host) -> None:
 
 
 async def removal(host: Host) -> None:
-    """removing or replacing a file carries the base of the version that was displaced"""
+    """removing or replacing a file carries the base of the version that was replaced"""
     host.tree.write("removed", b"one")
     host.tree.write("folder/replaced", b"two")
-    displaced = [host.tree["removed"], host.tree["folder/replaced"]]
+    replaced = [host.tree["removed"], host.tree["folder/replaced"]]
     await host.connect()
     await host.shell("rm removed; echo three > draft; mv draft folder/replaced")
     same((host.tree.find("removed"), host.tree.find("draft")), (None, None), "the old names")
     same(host.tree.read("folder/replaced"), b"three\n", "the content")
-    for node in displaced:
+    for node in replaced:
         same({each.base for each in _changes_to(host, node.id)}, {digest(node.content)}, "the base")
 
 
