@@ -17,13 +17,13 @@ from .harness import MIB, MOUNTS, STDLIB, Table, peak_mib, run, scratch, workspa
 
 # Name: (row, targets on FUSE and on the shim). Each stands on those before it.
 WORK = {
-    "create": ("create and write 5,000 files of 1 KiB", 6, 1.5),
-    "read": ("open, read, close them, warm", 8, 1.5),
+    "create": ("create and write 5,000 files of 1 KiB", 6, 1.3),
+    "read": ("open, read, close them, warm", 8, 1.3),
     "stat": ("stat them after a pause", 1.3, 1.3),
-    "unlink": ("unlink them", 4, 1.5),
-    "write": ("write 256 MiB", 3, 1.5),
-    "untar": ("untar the tree", 7, 1.5),
-    "commit": ("`git init`, `add`, `commit`", 2, 1.5),
+    "unlink": ("unlink them", 4, 1.3),
+    "write": ("write 256 MiB", 3, 1.3),
+    "untar": ("untar the tree", 7, 1.3),
+    "commit": ("`git init`, `add`, `commit`", 2, 1.3),
     "status": ("`git status`, warm", 3, 1.3),
     "grep": ("`grep -r`, warm", 2.5, 1.3),
     "pip": ("`pip install`", None, None),

@@ -47,7 +47,7 @@ async def one_round(ws: Workspace, name: str, leaf: str, times: dict[str, list[f
 
     await ws.fs.write_text(path := f"tree/{leaf}9.txt", name)
     assert len((await timed("pull", ws.fs.pull("tree"))).changes) == 1
-    assert len(await timed("log PATH", ws.log(path=path, limit=50))) > 1
+    assert path in (await timed("log PATH", ws.log(path=path)))[0].summary
     assert not (await timed("undo", ws.undo())).conflicts
     await ws.fs.pull("tree")
 
