@@ -32,6 +32,8 @@ class Config:
     listen: str
     socket: str
     mount_point: str
+    home: str
+    skeleton: str
     fuse_mount: str
     cache_dir: str
     cache_mib: int
@@ -121,6 +123,14 @@ _SETTINGS = (
     _Setting(
         "mount_point", "MOUNT_POINT", _mount_point, "/workspace", "where to show the workspace"
     ),
+    _Setting(
+        "home",
+        "COMPUTER_HOME",
+        _mount_point,
+        "",
+        "where to show a kept home, if not MOUNT_POINT-home",
+    ),
+    _Setting("skeleton", "COMPUTER_SKELETON", os.path.abspath, "", None),
     _Setting("fuse_mount", "FUSE_MOUNT", _projection, "auto", "auto, fuse or shim"),
     _Setting(
         "cache_dir",
@@ -178,11 +188,15 @@ def load(argv: Sequence[str] | None, environ: Mapping[str, str]) -> Config:
             name = setting.variable if flag is None else _flag(setting)
             raise ConfigError(f"{name} must be {error}, not {text!r}") from None
     values["cache_dir"] = values["cache_dir"] or _default_cache_dir()
-    if (
-        os.path.commonpath([os.path.realpath(values["cache_dir"]), values["mount_point"]])
-        == values["mount_point"]
-    ):
-        raise ConfigError("COMPUTER_CACHE_DIR must not be inside MOUNT_POINT")
+    values["home"] = values["home"] or f"{values['mount_point']}-home"
+    variables = {setting.field: setting.variable for setting in _SETTINGS}
+    for outer in "mount_point", "home":  # All that is inside these is synced.
+        for inner in {"cache_dir", "mount_point", "home"} - {outer}:
+            if (
+                os.path.commonpath([os.path.realpath(values[inner]), values[outer]])
+                == values[outer]
+            ):
+                raise ConfigError(f"{variables[inner]} must not be inside {variables[outer]}")
     health_check = flags["command"] == "health"
     secret = "" if health_check else _secret(environ, values["tethered"] or values["stdio"])
     config = Config(

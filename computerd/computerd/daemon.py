@@ -12,12 +12,13 @@ from computer_protocol.handshake import VERSIONS
 from . import server
 from .config import Config
 from .exec.registry import Registry
-from .exec.signals import kill_descendants
 from .exec.spawn import Spawner
+from .home import Home
 from .init import Init
 from .peer import LinkDownError
+from .processes import kill_descendants
 from .projection import Projection
-from .replica.sync import Sync
+from .replicas import Replicas
 from .session import Sessions
 from .threads import Resolver
 
@@ -55,10 +56,14 @@ async def run(config: Config, projection: Projection) -> None:
 
     async with trio.open_nursery() as nursery:
         spawner = Spawner(init, projection.private_fds)
-        commands = Registry(sync, spawner, nursery, config.mount_point, config.command_env)
+        home = Home(config, sync.fetcher.cache, nursery, lambda: commands.to_credit())
+        replicas = Replicas(sync, home)
+        commands: Registry = Registry(
+            replicas, spawner, nursery, config.mount_point, config.command_env
+        )
         evict = partial(kill_descendants, projection.helper_pids)
         sessions = Sessions(
-            sync, commands, projection.name, config.mount_point, stopping.set, evict
+            replicas, commands, projection.name, config.mount_point, stopping.set, evict
         )
         nursery.start_soon(init.run, stopping.set, commands.signal_all)
         nursery.start_soon(show)
@@ -66,22 +71,23 @@ async def run(config: Config, projection: Projection) -> None:
         nursery.start_soon(server.listen, config, sessions, info, stopping.set)
         await stopping.wait()
         await commands.stop(spared=projection.helper_pids)
-        if sessions.workspace and not await _flush(sync, commands):
+        if sessions.workspace and not await _flush(replicas, commands):
             log.error("stopped with changes that the host does not have")
             code = 1
         # Threads may be waiting on the mount, so there is no unwinding past them.
         projection.close()
+        home.close()
         logging.shutdown()
         os._exit(code)
 
 
-async def _flush(sync: Sync, commands: Registry) -> bool:
+async def _flush(replicas: Replicas, commands: Registry) -> bool:
     """Store everything, for as long as that takes while the host is there."""
-    uplink, stored = sync.uplink, False
-    if not (uplink.peer or sync.has_unsaved):
+    uplink, stored = replicas.tree.uplink, False
+    if not (uplink.peer or replicas.tree.has_unsaved or await replicas.home.find_unsaved()):
         return True
     with uplink.patience(_HOST_WAIT):
-        stored = not (await sync.flush()).error
+        stored = not (await replicas.barrier()).error
     with trio.move_on_after(2), contextlib.suppress(LinkDownError):
         await commands.all_finished()
         if uplink.peer:

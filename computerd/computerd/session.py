@@ -4,6 +4,7 @@ import contextlib
 import logging
 import secrets
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 import trio
 from websockets.exceptions import ConnectionClosed
@@ -16,6 +17,7 @@ from computer_protocol.handshake import choose_version
 from .exec.registry import Registry
 from .peer import Peer
 from .replica.sync import Sync
+from .replicas import Replicas
 from .websocket import Socket
 
 log = logging.getLogger("computerd")
@@ -33,7 +35,7 @@ class Sessions:
 
     def __init__(
         self,
-        sync: Sync,
+        replicas: Replicas,
         commands: Registry,
         projection: str,
         mount_point: str,
@@ -42,7 +44,8 @@ class Sessions:
     ) -> None:
         self.incarnation = secrets.token_hex(12)
         self.workspace = ""
-        self._sync = sync
+        self._replicas = replicas
+        self._sync, self._home = replicas.tree, replicas.home
         self._commands = commands
         self._projection = projection
         self._mount_point = mount_point
@@ -64,8 +67,8 @@ class Sessions:
                 self._current.cancel()
             with trio.CancelScope() as self._current:
                 async with self._serving:
-                    resume = await self._greet(socket, hello, version)
-                    await self._converse(socket, resume, hello.frame_size)
+                    resumes = await self._greet(socket, hello, version)
+                    await self._converse(socket, *resumes, hello.frame_size)
             # The newer hello may be a late one, from a connection that its host has given up.
             with trio.move_on_after(_FAREWELL_WAIT):
                 await self._sync.uplink.connected()
@@ -90,6 +93,7 @@ class Sessions:
             await self._check_saved()
             await self._evict()  # What the last workspace left running must not see the next.
             await self._check_saved()
+            await self._home.erase()
 
     def _check_free(self) -> None:
         if self._sync.uplink.peer:
@@ -98,13 +102,16 @@ class Sessions:
             raise self._busy("is running commands for")
 
     async def _check_saved(self) -> None:
-        if await self._sync.find_unsaved():
+        if await self._replicas.find_unsaved():
             raise self._busy("has unsaved changes for")
 
     def _busy(self, how: str) -> _RefusedError:
         return _RefusedError(f"this daemon {how} another workspace, {self.workspace}")
 
-    async def _greet(self, socket: Socket, hello: m.Hello, version: int) -> m.Resume:
+    async def _greet(
+        self, socket: Socket, hello: m.Hello, version: int
+    ) -> tuple[m.Resume, m.Resume | None]:
+        """Returns the host's answers for the tree and, if it keeps that, for the home."""
         sync = self._sync
         if hello.workspace != self.workspace:
             if self.workspace:  # Its last host must not count on what is forgotten here.
@@ -112,48 +119,59 @@ class Sessions:
             self.workspace = hello.workspace
             sync.machine.leave_history()
             self._commands.forget_all()
-        welcome = m.Welcome(
-            version,
-            self.incarnation,
-            self._projection,
-            self._mount_point,
-            *sync.machine.position,
-            sync.machine.watched(),
-        )
-        with trio.fail_after(_HANDSHAKE_WAIT):
-            await socket.send(codec.encode(welcome))
-            resume = codec.decode_from_host(await socket.recv())
-        if isinstance(resume, m.Refusal):
-            raise _RefusedError(f"the host refused: {resume.reason}")
-        if not isinstance(resume, m.Resume):
-            raise ProtocolError(f"expected a resume, and got {type(resume).__name__}")
-        return resume
 
-    async def _converse(self, socket: Socket, resume: m.Resume, frame_size: int) -> None:
+        def welcome(sync: Sync, projection: str, path: str) -> bytes:
+            standing = *sync.machine.position, sync.machine.watched()
+            return codec.encode(m.Welcome(version, self.incarnation, projection, path, *standing))
+
+        with trio.fail_after(_HANDSHAKE_WAIT):
+            await socket.send(welcome(sync, self._projection, self._mount_point))
+            answer = codec.decode_from_host(await socket.recv())
+            if not isinstance(answer, m.Home):
+                resume = _resume_in(answer)
+                self._home.set_aside()
+                return resume, None
+            try:
+                home = self._home.open()
+            except OSError as error:
+                problem = f"cannot keep a home in {self._home.path}: {error.strerror}"
+                raise _RefusedError(f"{problem}; set COMPUTER_HOME") from None
+            await socket.send(codec.encode(m.Home(welcome(home, "shim", self._home.path))))
+            answer = codec.decode_from_host(await socket.recv())
+            for_home = _resume_in(
+                codec.decode_from_host(answer.frame) if isinstance(answer, m.Home) else answer
+            )
+            return _resume_in(codec.decode_from_host(await socket.recv())), for_home
+
+    async def _converse(
+        self, socket: Socket, resume: m.Resume, for_home: m.Resume | None, frame_size: int
+    ) -> None:
         try:
-            with self._sync.connection(resume, frame_size) as peer:
+            with contextlib.ExitStack() as connections:
+                peer = connections.enter_context(self._sync.connection(resume, frame_size))
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(peer.write_forever, socket.send)
-                    await self._read(socket, peer, nursery)
+                    home = None
+                    if for_home:
+                        sync = self._home.open()
+                        home = (
+                            sync,
+                            connections.enter_context(sync.connection(for_home, frame_size)),
+                        )
+                        nursery.start_soon(home[1].write_forever, partial(_send_wrapped, peer))
+                    await self._read(socket, peer, home, nursery)
         finally:
             self._commands.detach_all()
 
-    async def _read(self, socket: Socket, peer: Peer, nursery: trio.Nursery) -> None:
-        sync = self._sync
+    async def _read(
+        self, socket: Socket, peer: Peer, home: tuple[Sync, Peer] | None, nursery: trio.Nursery
+    ) -> None:
         while True:
             match message := codec.decode_from_host(await socket.recv()):
                 case m.Ping():
                     peer.send(m.Pong(message.id))
-                    continue
                 case m.Start() | m.Attach() | m.Input() | m.Credit() | m.Signal() | m.Resize():
                     self._commands.handle(peer, message)
-                    continue
-                case m.Changes() | m.Advance() | m.Rejection():
-                    sync.receive(peer, message)
-                case m.Chunks():
-                    await sync.fetcher.receive(peer, message)
-                case m.Wanted():
-                    peer.answers.append(message.hashes)
                 case m.Barrier():
                     nursery.start_soon(self._barrier, peer, message.id)
                 case m.Shutdown():
@@ -162,9 +180,38 @@ class Sessions:
                     raise _RefusedError(f"the host refused: {message.reason}")
                 case m.Hello() | m.Resume():
                     raise ProtocolError("got a second handshake")
-            sync.uplink.bell.ring()
+                case m.Home() if home:
+                    await _deliver(*home, codec.decode_from_host(message.frame))
+                case _:
+                    await _deliver(self._sync, peer, message)
 
     async def _barrier(self, peer: Peer, barrier_id: int) -> None:
-        outcome = await self._sync.barrier()
+        outcome = await self._replicas.barrier()
         await self._sync.visible()
         peer.send(m.Synced(barrier_id, outcome))
+
+
+def _resume_in(message: m.FromHost) -> m.Resume:
+    if isinstance(message, m.Refusal):
+        raise _RefusedError(f"the host refused: {message.reason}")
+    if not isinstance(message, m.Resume):
+        raise ProtocolError(f"expected a resume, and got {type(message).__name__}")
+    return message
+
+
+async def _deliver(sync: Sync, peer: Peer, message: m.FromHost) -> None:
+    match message:
+        case m.Changes() | m.Advance() | m.Rejection():
+            sync.receive(peer, message)
+        case m.Chunks():
+            await sync.fetcher.receive(peer, message)
+        case m.Wanted():
+            peer.answers.append(message.hashes)
+        case _:
+            raise ProtocolError(f"got an unexpected {type(message).__name__} for the home")
+    sync.uplink.bell.ring()
+
+
+async def _send_wrapped(peer: Peer, frame: bytes) -> None:
+    await peer.drain()
+    peer.send(m.Home(frame))

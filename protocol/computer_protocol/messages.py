@@ -280,11 +280,17 @@ class Shutdown(Message, frozen=True):
     """Stop as on SIGTERM."""
 
 
+class Home(Message, frozen=True):
+    """A handshake or sync message, already encoded, for the replica of the home. Version 2."""
+
+    frame: bytes
+
+
 FromHost: TypeAlias = (
     Hello | Resume | Refusal | Ping | Changes | Advance | Chunks | Wanted | Rejection | Barrier
-    | Start | Attach | Input | Credit | Signal | Resize | Shutdown
+    | Start | Attach | Input | Credit | Signal | Resize | Shutdown | Home
 )  # fmt: skip
 FromDaemon: TypeAlias = (
     Welcome | Refusal | Pong | List | Fetch | Chunks | Offer | Proposal | Commit | Synced
-    | Started | Failed | Output | Credit | Exited
+    | Started | Failed | Output | Credit | Exited | Home
 )  # fmt: skip

@@ -98,25 +98,31 @@ def machine(tmp_path):
         each.kill()
 
 
+@pytest.fixture
+def options():
+    """The backend's, for a test to override with `parametrize`."""
+    return {}
+
+
 @pytest.fixture(params=chosen("sandbox", "remote", "dial-home", "podman", "docker", "kubernetes"))
-def place(request, machine):
+def place(request, machine, options):
     """A `backend`, and `replace(ws)`, which destroys its daemon as a crash would."""
     name = request.param
     if name == "sandbox":
-        backend = SandboxBackend()
+        backend = SandboxBackend(**options)
 
         def replace(ws):
             internals.daemon_process(ws).kill()
 
     elif name == "kubernetes":
-        backend = request.getfixturevalue(name)()
+        backend = request.getfixturevalue(name)(**options)
 
         def replace(ws):
             kubectl("delete", *places.pods(ws.id), "--force", "--grace-period=0")
 
     elif name in ("podman", "docker"):
         engine = request.getfixturevalue(name)
-        backend = ContainerBackend(request.getfixturevalue("images").users, engine=name)
+        backend = ContainerBackend(request.getfixturevalue("images").users, engine=name, **options)
 
         def replace(ws):
             subprocess.run([name, "kill", *engine.containers(ws.id)], capture_output=True)
@@ -124,10 +130,10 @@ def place(request, machine):
     else:
         url = f"ws://127.0.0.1:{(port := free_port())}"
         if name == "remote":
-            daemon, backend = machine(PORT=port), RemoteBackend(url, secret=SECRET)
+            daemon, backend = machine(PORT=port), RemoteBackend(url, secret=SECRET, **options)
         else:
             daemon = machine(COMPUTER_HOST_URL=f"{url}/ws")
-            backend = RemoteBackend(listen=url, secret=SECRET)
+            backend = RemoteBackend(listen=url, secret=SECRET, **options)
 
         def replace(ws):
             daemon.kill()

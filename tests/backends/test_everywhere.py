@@ -77,3 +77,15 @@ async def test_a_daemon_that_dies_is_replaced_and_nothing_acknowledged_is_lost(w
         return result.restarted and result
 
     assert (await eventually(after_restart)).stdout == "1000\n"
+
+
+@pytest.mark.parametrize("options", [{"keep_home": True}])
+async def test_a_kept_home_outlives_its_machine(ws, place):
+    await run(ws, "mkdir -p ~/.local/bin; cd ~/.local/bin; echo 'echo hi' >hi; chmod +x hi")
+    place.replace(ws)
+
+    async def is_replaced():
+        return (await ws.exec("true")).restarted
+
+    await eventually(is_replaced, 60)
+    assert await run(ws, "hi; ls -A") == "hi\n"

@@ -129,7 +129,9 @@ class Soak:
         return busy
 
     async def _judge_busy(self, busy, fault, history):
-        assert not busy.errors or fault.startswith("fill_") or fault in _ENDINGS, busy.errors
+        # A mount may die a moment before the program that is using it.
+        may_fail = fault.startswith("fill_") or fault in (*_ENDINGS, *_KILLERS[busy.backend])
+        assert may_fail or not busy.errors, (busy, busy.errors)
         self._counts[busy.program] = await busy.judge(
             self.host,
             Random(self.random.random()),

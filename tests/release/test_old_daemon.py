@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from computer_host import Workspace
+from computer_host import BackendError, Workspace
 from tests.faults.daemons import ROOT, Standalone, remote
 from tests.faults.proxy import Proxy
 from tests.support import need, run
@@ -72,3 +72,13 @@ async def test_a_released_daemon_serves_this_host(tmp_path, source, mount):
             assert await reader.read() == b"served"
             writer.close()
         assert await ws.check() == []
+
+
+async def test_a_released_daemon_is_refused_what_it_lacks_by_name(tmp_path, source):
+    async with (
+        Standalone("shim", PYTHONPATH=f"{source}/computerd:{source}/protocol") as daemon,
+        Proxy(daemon.socket) as proxy,
+        Workspace(tmp_path / "ws.db", backends=[remote(proxy.url, keep_home=True)]) as ws,
+    ):
+        with pytest.raises(BackendError, match="too old for keep_home"):
+            await ws.exec("true")

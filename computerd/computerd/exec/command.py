@@ -15,10 +15,10 @@ import trio
 from computer_protocol import limits
 from computer_protocol import messages as m
 
-from ..replica.sync import Sync
+from ..processes import Family
+from ..replicas import Replicas
 from .channel import Channel
 from .memory import MemoryWatch
-from .signals import Family
 from .spawn import Launch, ProgramError, Spawner
 
 GRACE = 1.0  # Between SIGTERM and SIGKILL.
@@ -42,15 +42,15 @@ class Command:
 
     async def run(
         self,
-        sync: Sync,
+        replicas: Replicas,
         spawner: Spawner,
         nursery: trio.Nursery,
         root: bytes,
         env: Mapping[bytes, bytes],
     ) -> None:
         start, channel = self._start, self.channel
-        await sync.visible()
-        revision = sync.machine.position[0]
+        env = await replicas.prepare(env)
+        revision = replicas.tree.machine.position[0]
         try:
             await self._spawn(spawner, os.path.join(root, start.cwd) if start.cwd else root, env)
         except ProgramError as error:  # As a shell reports it.
@@ -69,7 +69,7 @@ class Command:
                 channel.write(2, notice)
         finally:
             self.exited.set()
-        outcome = await sync.barrier()
+        outcome = await replicas.barrier()
         await channel.end(m.Exited(start.id, self._status, self._code, channel.size, outcome))
 
     def signal(self, number: int) -> None:

@@ -13,10 +13,10 @@ from computer_protocol import messages as m
 from computer_protocol.errors import ProtocolError
 
 from ..peer import Bell, Peer
-from ..replica.sync import Sync
+from ..processes import signal_descendants
+from ..replicas import Replicas
 from .channel import Channel
 from .command import GRACE, Command
-from .signals import signal_descendants
 from .spawn import Spawner
 from .tunnel import Tunnel
 
@@ -30,13 +30,13 @@ _REMEMBERED_OUTPUT = 32 * limits.MIB
 class Registry:
     def __init__(
         self,
-        sync: Sync,
+        replicas: Replicas,
         spawner: Spawner,
         nursery: trio.Nursery,
         root: str,
         env: Mapping[bytes, bytes],
     ) -> None:
-        self._sync = sync
+        self._replicas = replicas
         self._spawner = spawner
         self._nursery = nursery
         self._root = os.fsencode(root)
@@ -127,7 +127,7 @@ class Registry:
         del self._tunnels[tunnel.channel.id]
 
     async def _run(self, command: Command) -> None:
-        await command.run(self._sync, self._spawner, self._nursery, self._root, self._env)
+        await command.run(self._replicas, self._spawner, self._nursery, self._root, self._env)
         channel = command.channel
         del self._running[channel.id]
         self._one_finished.ring()

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Collection
 
-from ..exec.signals import descendants
+from ..processes import descendants
 
 _WATCH = re.compile(rb"^inotify wd:\w+ ino:(\w+) sdev:(\w+)", re.MULTILINE)
 _MINOR_BITS = 20  # As the kernel packs device numbers for itself.

@@ -24,11 +24,11 @@ COPY protocol/computer_protocol /build/packages/computer_protocol
 COPY computerd/computerd /build/packages/computerd
 RUN mv /build/packages/computerd/image /build/image \
     && /usr/bin/python3 /build/image/pack.py /build/packages /build/computerd \
-    && mkdir -p /build/root && mkdir -m 777 /build/root/workspace
+    && mkdir -p /build/root && mkdir -m 777 /build/root/workspace /build/root/workspace-home
 
 FROM ${BASE}
 COPY --from=build /build/computerd /usr/local/bin/computerd
-# /workspace is open to all, so that any user can run. It is copied, as BASE may have no shell.
+# The folders are open to all, so that any user can run. They are copied, as BASE may have no shell.
 COPY --from=build /build/root/ /
 ENV LANG=${LANG:-C.UTF-8}
 EXPOSE 8080

@@ -13,7 +13,7 @@ commit yields: the host merges the two `src`, and if it has a different `src/b`,
 and ours becomes a conflict.
 """
 
-from computer_protocol.tree import CONTENT, ROOT, Kind
+from computer_protocol.tree import CONTENT, Kind
 
 from .backlog import Backlog, Surface
 from .tree import DIRECTORY, Journal, N, Tree
@@ -25,7 +25,7 @@ def start_afresh(tree: Tree[N], surface: Surface[N], ids: range) -> None:
     tree.ids = iter(ids)
     _recover_directories(tree, surface)
     written = {node for node in tree.nameless() if tree.flags(node) & CONTENT}
-    tree.dirty, tree.nodes, tree.floor = Journal(), {ROOT: tree.root}, 0
+    tree.dirty, tree.nodes, tree.floor = Journal(), {tree.root.id: tree.root}, 0
     for node in tree.nameless():
         _disown(tree, surface, node)
         if node in written:
@@ -39,7 +39,7 @@ def _drop_clean(tree: Tree[N], surface: Surface[N]) -> None:
     backlog = Backlog(tree)
     for directory in [node.id for node in tree.nodes.values() if node.loaded]:
         backlog.add_listing(directory)  # This also recalls the files in it.
-    backlog.states = {node_id: None for node_id in tree.nodes if node_id != ROOT}
+    backlog.states = {node_id: None for node_id in tree.nodes if node_id != tree.root.id}
     backlog.apply(surface)
 
 

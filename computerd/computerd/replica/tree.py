@@ -97,12 +97,15 @@ class Journal(Generic[N]):
 
 class Tree(Generic[N]):
     def __init__(
-        self, make_node: Callable[[wire.Node], N], on_dirty: Callable[[], None] = lambda: None
+        self,
+        make_node: Callable[[wire.Node], N],
+        on_dirty: Callable[[], None] = lambda: None,
+        root: int = ROOT,
     ) -> None:
         self._on_dirty = on_dirty
         self.make_node = make_node
-        self.root = make_node(wire.Node(ROOT, DIRECTORY, 0o755, 0, 0, b"", 2))
-        self.nodes: dict[int, N] = {ROOT: self.root}
+        self.root = make_node(wire.Node(root, DIRECTORY, 0o755, 0, 0, b"", 2))
+        self.nodes: dict[int, N] = {root: self.root}
         self.dirty: Journal[N] = Journal()
         self.sent: Journal[N] = Journal()
         self.ids: Iterator[int] = iter(())

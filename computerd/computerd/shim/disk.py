@@ -67,7 +67,7 @@ class Disk:
         names = directory.names()
         if top.parked:
             fd = _walk(self.staging_fd, [top.parked, *names])
-        elif top.id == wire.ROOT:
+        elif top.id in wire.ROOTS:
             fd = _walk(self.root_fd, names)
         else:
             raise FileNotFoundError

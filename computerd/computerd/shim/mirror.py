@@ -42,6 +42,7 @@ class Mirror:
         cache: Cache,
         chunks: ChunkReadahead,
         commands: Commands,
+        root: int = wire.ROOT,
     ) -> None:
         self.held_back = False  # Whether the last capture must not be committed.
         self._chunks = chunks
@@ -51,7 +52,7 @@ class Mirror:
 
         self._staging = staging = StagingDirectory(cache_dir, path)
         self._disk = disk = Disk(path, staging.fd)
-        tree = Tree(DiskNode)
+        tree = Tree(DiskNode, root=root)
         disk.index(tree.root, status := os.fstat(disk.root_fd))
         tree.root.mode, tree.root.mtime_ns = status.st_mode & 0o7777, status.st_mtime_ns
         self._root = Root(path, tree.root, disk)

@@ -35,17 +35,22 @@ class Stopper(Protocol):
     def stop(self, threads: Threads, insist: bool) -> None: ...
 
 
+# A thread can have only one tracer, and the tree and the home each have a shim that pauses.
+_one_at_a_time = threading.Lock()
+
+
 def while_paused(work: Callable[[Stopper], T]) -> T:
     """Run `work` with the means to stop threads. They go on as soon as it returns."""
     result: Future[T] = Future()
 
     def run() -> None:
-        pause = _Pause()
-        try:
-            result.set_result(work(pause))
-        except BaseException as error:
-            result.set_exception(error)
-        pause.end()
+        with _one_at_a_time:
+            pause = _Pause()
+            try:
+                result.set_result(work(pause))
+            except BaseException as error:
+                result.set_exception(error)
+            pause.end()
 
     try:
         threading.Thread(target=run, name="pause", daemon=True).start()

@@ -10,9 +10,11 @@ from typing import TypeVar
 
 import trio
 
+from computer_protocol.tree import HOME, ROOT
+
 from ..config import Config
-from ..exec.signals import descendants
 from ..peer import Uplink
+from ..processes import descendants
 from ..projection import Projection
 from ..replica.cache import Cache
 from ..replica.fetch import Fetcher
@@ -37,15 +39,16 @@ class ShimProjection(Projection):
     name = "shim"
     lazy = False
 
-    def __init__(self, config: Config, cache: Cache) -> None:
+    def __init__(self, config: Config, cache: Cache, root: int = ROOT) -> None:
         fetcher = Fetcher(Uplink(), cache)
         self._mirror = Mirror(
-            config.mount_point,
+            config.mount_point if root == ROOT else config.home,
             config.cache_dir,
             config.cache_mib,
             cache,
             ChunkReadahead(fetcher),
             Commands(lambda: threads.sample(descendants()), pause.while_paused),
+            root,
         )
         self.replica = self._mirror.replica
         self.sync = Sync(self.replica, self, fetcher)
@@ -110,3 +113,23 @@ class ShimProjection(Projection):
                 self._commit_soon(COMMIT_DELAY)
             elif mirror.needs_polling():
                 self._commit_soon(_POLL_EVERY)
+
+
+class HomeShim(ShimProjection):
+    """The home is always on the shim, as pyfuse3 serves one mount in a process."""
+
+    def __init__(self, config: Config, cache: Cache) -> None:
+        super().__init__(config, cache, HOME)
+
+    def is_captured(self) -> bool:
+        # Finding out means looking at commands' open files. Those may be on our own FUSE mount,
+        # which the loop cannot serve while it waits for the answer. So `capture` asks in a thread.
+        return False
+
+    async def capture(self, thorough: bool) -> bool:
+        mirror = self._mirror
+        return await self._in_thread(lambda: mirror.is_captured() or mirror.capture(thorough))
+
+    def release(self) -> None:
+        """For a daemon that will go on without it."""
+        self._mirror.close()

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Final, Protocol, TypeAlias
 
 from computer_protocol import limits
-from computer_protocol.tree import ROOT, Kind, Node
+from computer_protocol.tree import HOME, ROOT, Kind, Node
 
 from .._common.errors import damaged
-from .._common.root import ROOT_PATH
+from .._common.root import ROOT_PATH, HomePath
 
 PathArg: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
@@ -75,6 +75,8 @@ def resolve(tree: Tree, path: PathArg, *, follow: bool = True) -> Found:
     above_root = spelled.startswith(b"/")
     names: list[bytes] = []
     trail = [ROOT]  # The ids of the root and of each name that exists.
+    if isinstance(path, HomePath):
+        todo, trail = todo[:-1], [HOME]
     links = 0
     while todo:
         name = todo.pop()

@@ -5,7 +5,7 @@ A node comes back under its old id where that is free, so replicas see ordinary 
 
 import errno
 
-from computer_protocol.tree import ROOT, Kind, Node, Place
+from computer_protocol.tree import ROOT, ROOTS, Kind, Node, Place
 
 from .._files import paths
 from .._files.operations import remove_tree, touch
@@ -56,7 +56,7 @@ class _PathRestore:
         self._edit, self._old, self._now = edit, old, now
         self._files: dict[int, int] = {}
         # Whether a directory is under the path, and has the same place there in both trees.
-        self._unmoved = {ROOT: False}
+        self._unmoved = dict.fromkeys(ROOTS, False)
 
     def run(self, found: paths.Found, path: PathArg) -> None:
         edit = self._edit

@@ -75,6 +75,8 @@ def undo(store: Store, which: Step | Ref | None, db: Transaction) -> Undo:
 
 def _is_cached(edit: Edit, path: bytes) -> bool:
     """Whether it lies in a cache, which its program rebuilds: nobody has to choose a version."""
+    if path.startswith(b"/"):  # It is in the home.
+        return path.startswith((b"/.cache/", b"/.npm/")) or b"/__pycache__/" in path
     directory = ROOT
     for name in path.split(b"/")[:-1]:
         if not (directory := edit.child(directory, name)):

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple, TypeAlias
 
-from computer_protocol.tree import ROOT, Kind, Place
+from computer_protocol.tree import ROOTS, Kind, Place
 
 from .inputs import Contents, Tree
 from .matching import Matching, Named, Pair
@@ -111,7 +111,7 @@ class _Locator:
 
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
-        self._directories: dict[int, tuple[Named, bytes] | None] = {ROOT: None}
+        self._directories: dict[int, tuple[Named, bytes] | None] = dict.fromkeys(ROOTS)
 
     def locate(self, named: Named) -> tuple[Named, bytes] | None:
         trail = [named]

@@ -9,7 +9,7 @@ from functools import cached_property
 from heapq import nsmallest
 from typing import NamedTuple
 
-from computer_protocol.tree import ROOT, Kind, Node, Place
+from computer_protocol.tree import ROOTS, Kind, Node, Place
 
 from .inputs import Contents, Descendant, Tree
 from .text import similarity
@@ -37,7 +37,7 @@ class Matching:
         self.base, self.tree = base, side.tree
         self._touched = side.touched
         self._contents = contents
-        self._directories = {ROOT: ROOT}
+        self._directories = {root: root for root in ROOTS}
         self._origins: dict[int, int] = {}  # The side's directory -> the base's that it replaced.
         self._found: dict[Place, Named | None] = {}
         self._claimed: set[Place] = set()

@@ -17,7 +17,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
-from computer_protocol.tree import ROOT, Kind, Node, Place
+from computer_protocol.tree import HOME, ROOT, ROOTS, Kind, Node, Place
 
 from .._store.edit import Edit
 from . import git
@@ -307,10 +307,10 @@ class _Placer:
 
     def path(self, target: _Target) -> bytes:
         directory, names = target.start, list(target.names)
-        while directory != ROOT:
+        while directory not in ROOTS:
             directory, name = self._vacated.get(directory) or self._edit.places(directory)[0]
             names.insert(0, name)
-        return b"/".join(names)
+        return b"/" * (directory == HOME) + b"/".join(names)
 
     def _arrive(self, arrival: _Arrival) -> bool:
         edit, (parent, names, between), node = self._edit, arrival.target, arrival.node

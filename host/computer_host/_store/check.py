@@ -10,7 +10,7 @@ from typing import Any
 from computer_protocol import content as extents
 from computer_protocol.chunking import Chunk, expand
 from computer_protocol.errors import ProtocolError
-from computer_protocol.tree import ROOT, Kind, check_link_target, check_name
+from computer_protocol.tree import HOME, ROOT, Kind, check_link_target, check_name
 
 from .chunks import GARBAGE
 from .schema import LIVE
@@ -57,7 +57,8 @@ _TREE = """
     WITH RECURSIVE
     n AS NOT MATERIALIZED (SELECT * FROM nodes WHERE +born <= :at AND died > :at),
     e AS NOT MATERIALIZED (SELECT * FROM entries WHERE +born <= :at AND died > :at),
-    reached(id) AS (VALUES (:root) UNION SELECT node FROM reached JOIN e ON parent = reached.id)"""
+    reached(id) AS (
+        VALUES (:root), (:home) UNION SELECT node FROM reached JOIN e ON parent = reached.id)"""
 _TREE_RULES = {
     "the entry {1!r} in directory {0} names a missing node": """
         SELECT parent, name FROM e WHERE NOT EXISTS (SELECT 1 FROM n WHERE id = e.node)""",
@@ -66,7 +67,7 @@ _TREE_RULES = {
         WHERE NOT EXISTS (SELECT 1 FROM n WHERE id = e.parent AND kind = {_DIRECTORY})""",
     "directory {} has {} names": f"""
         SELECT id, names FROM (SELECT id, (SELECT count(*) FROM e WHERE node = n.id) names
-        FROM n WHERE kind = {_DIRECTORY}) WHERE names != (id != :root)""",
+        FROM n WHERE kind = {_DIRECTORY}) WHERE names != (id NOT IN (:root, :home))""",
     "node {} has a link count of {}, and {} links": f"""
         SELECT * FROM (SELECT id, links, CASE kind WHEN {_DIRECTORY} THEN 2 + (
             SELECT count(*) FROM e CROSS JOIN n c ON c.id = e.node
@@ -76,7 +77,8 @@ _TREE_RULES = {
     "the root is missing": "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM n WHERE id = :root)",
     "the revision counts {} files of {} bytes, not {} of {}": """
         SELECT files, bytes, counted, total FROM revisions,
-        (SELECT count(*) - 1 counted, coalesce(sum(size), 0) total FROM n)
+        (SELECT count(*) counted, coalesce(sum(size), 0) total FROM n
+        WHERE id NOT IN (:root, :home))
         WHERE revision = :at AND (files, bytes) != (counted, total)""",
 }
 
@@ -97,7 +99,7 @@ def check(db: sqlite3.Connection) -> list[str]:
 
 
 def check_tree(db: sqlite3.Connection, revision: int) -> list[str]:
-    return list(_broken(db, _TREE_RULES, _TREE, at=revision, root=ROOT))
+    return list(_broken(db, _TREE_RULES, _TREE, at=revision, root=ROOT, home=HOME))
 
 
 def _broken(

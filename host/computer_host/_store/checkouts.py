@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 import msgspec
 from msgspec import Struct
 
-from computer_protocol.tree import ROOT, Kind, Node
+from computer_protocol.tree import ROOT, ROOTS, Kind, Node
 
 from .diff import Change, deltas, is_within
 from .revisions import VISIBLE, resolve
@@ -125,7 +125,7 @@ def locate(view: View, point: Point) -> Point | None:
     if not view.node(point.directory):
         return None
     path, directory = b"", point.directory
-    while directory != ROOT:
+    while directory not in ROOTS:
         directory, name = view.places(directory)[0]
         path = b"/" + name + path
     return Point(view.revision, point.directory, path)

@@ -1,6 +1,5 @@
 """Versions that lost a merge. Each keeps its chunks until it is resolved."""
 
-import os
 import sqlite3
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +10,7 @@ from computer_protocol.tree import Kind, Node
 
 from .._common.errors import StoreError, damaged
 from .._common.results import Conflict
-from .._common.root import ROOT_PATH
+from .._common.root import spelled
 from . import chunks
 from .edit import PendingConflict
 from .view import HEAD, node_from
@@ -83,8 +82,4 @@ def _conflict(row: Any) -> Conflict:
         bytes,
     ):
         raise damaged(f"conflict {number} cannot be read")
-    return Conflict(number, _shown(path), kind, revision, size, other and _shown(other))
-
-
-def _shown(path: bytes) -> str:
-    return f"{ROOT_PATH}/{os.fsdecode(path)}"
+    return Conflict(number, spelled(path), kind, revision, size, other and spelled(other))

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
-from computer_protocol.tree import ROOT, Kind, Node, Place
+from computer_protocol.tree import HOME, ROOT, Kind, Node, Place
 
 from .._common.errors import damaged
 from .._common.results import FileKind
@@ -22,6 +22,7 @@ from .view import View
 ChangeKind: TypeAlias = Literal["added", "modified", "removed", "renamed"]
 Span: TypeAlias = tuple[int, int]  # Two revisions: before, and after.
 
+_HOME_PATH = b"~"
 _FILE_KINDS: dict[Kind, FileKind] = {
     Kind.FILE: "file",
     Kind.DIRECTORY: "directory",
@@ -67,7 +68,7 @@ class Side:
         own = Changed(db, revision, other)
         self.nodes = {node.id: node for node in own.nodes()}
         self.entries = {(parent, name): node for parent, name, node in own.entries()}
-        self._paths = {ROOT: b""}
+        self._paths = {ROOT: b"", HOME: _HOME_PATH}
 
     def node(self, node_id: int) -> Node:
         node = self.nodes.get(node_id) or self.view.node(node_id)
@@ -114,6 +115,13 @@ def describe(differences: Iterable[Delta]) -> list[Change]:
 
 
 def deltas(db: sqlite3.Connection, before: int, after: int) -> Iterator[Delta]:
+    """The changes to the tree, without those to the home."""
+    for delta in _deltas(db, before, after):
+        if not any(each and each.path.startswith(_HOME_PATH) for each in (delta.old, delta.new)):
+            yield delta
+
+
+def _deltas(db: sqlite3.Connection, before: int, after: int) -> Iterator[Delta]:
     old, new = Side(db, before, after), Side(db, after, before)
     arrived = dict(new.versions())
     left: dict[int, list[Version]] = {}

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from computer_protocol.tree import ROOT, Kind, Node, Place
+from computer_protocol.tree import ROOTS, Kind, Node, Place
 
 from .._common.errors import damaged
 from .._common.results import ConflictKind
@@ -91,7 +91,7 @@ class Edit:
 
     def ancestry(self, node_id: int) -> Iterator[Place]:
         """The node's first place, then its parent's, up to the root or a node with no name."""
-        while node_id != ROOT and (places := self.places(node_id)):
+        while node_id not in ROOTS and (places := self.places(node_id)):
             yield places[0]
             node_id = places[0][0]
 

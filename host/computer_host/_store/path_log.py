@@ -6,7 +6,7 @@ that of its own history. For a directory, every revision is looked at.
 
 from collections.abc import Iterator
 
-from computer_protocol.tree import ROOT, Kind, Node
+from computer_protocol.tree import ROOT, ROOTS, Kind, Node
 
 from . import steps
 from .diff import deltas, differs, is_within
@@ -102,7 +102,7 @@ def _follow(old: View, new: View, names: Names, trail: list[Node]) -> Names:
             places = [] if old.child(*place) else sorted(lost)
         if places:
             (parent, name), above = place if place in places else places[0], []
-            while parent != ROOT:
+            while parent not in ROOTS:
                 above.append(name)
                 parent, name = old.places(parent)[0]
             return (name, *reversed(above), *names[depth:])

@@ -13,6 +13,7 @@ from computer_protocol.tree import Kind, Node
 from . import bulk, chunks, conflicts
 from .edit import Edit
 from .schema import LIVE
+from .schema import add_root as add_root
 from .view import Head, read_head
 
 _LONGEST_SUMMARY = 2000

@@ -29,7 +29,7 @@ CREATE TABLE revisions (
     summary TEXT NOT NULL,
     step TEXT,                    -- shared by the revisions of one command or transfer
     exit_code INTEGER,
-    files INTEGER NOT NULL,       -- live nodes, without the root
+    files INTEGER NOT NULL,       -- live nodes, without the roots
     bytes INTEGER NOT NULL,       -- the sum of their sizes
     next_id INTEGER NOT NULL      -- the next node id that the host will mint
 );
@@ -89,7 +89,7 @@ CREATE TABLE aliases (id INTEGER PRIMARY KEY, target INTEGER NOT NULL, born INTE
 CREATE TABLE conflicts (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     revision INTEGER NOT NULL, kind TEXT NOT NULL,
-    path BLOB NOT NULL, other_path BLOB,   -- from the root, with no leading slash
+    path BLOB NOT NULL, other_path BLOB,   -- from the root, or after a slash, from the home
     token BLOB UNIQUE,
     node_kind INTEGER NOT NULL, mode INTEGER NOT NULL, mtime_ns INTEGER NOT NULL,
     size INTEGER NOT NULL, content BLOB NOT NULL
@@ -154,9 +154,14 @@ def _create(db: sqlite3.Connection) -> None:
         "INSERT INTO revisions VALUES (0, ?, ?, 'create', 'new workspace', NULL, NULL, 0, 0, ?)",
         (secrets.token_bytes(8), now, ROOT + 1),
     )
+    add_root(db, ROOT)
+
+
+def add_root(db: sqlite3.Connection, root: int) -> None:
+    """Unless it is there. It is empty in every earlier revision, so no restore removes it."""
     db.execute(
-        f"INSERT INTO nodes VALUES (?, 0, {LIVE}, ?, ?, ?, 0, 2, x'')",
-        (ROOT, Kind.DIRECTORY, 0o755, now),
+        f"INSERT OR IGNORE INTO nodes VALUES (?, 0, {LIVE}, ?, ?, ?, 0, 2, x'')",
+        (root, Kind.DIRECTORY, 0o755, time.time_ns()),
     )
 
 

@@ -8,7 +8,7 @@ from computer_protocol import limits
 from computer_protocol.chunking import hash_of
 from computer_protocol.content import EXTENT_BYTES, pack, size_of
 from computer_protocol.errors import ProtocolError
-from computer_protocol.tree import ROOT, Kind, Node, Place
+from computer_protocol.tree import ROOTS, Kind, Node, Place
 
 from .._common.errors import StoreError, damaged
 from .schema import LIVE
@@ -183,7 +183,9 @@ class View:
             " WHERE node = ?1 AND died > ?2 AND +born <= ?2",
             (node_id, self.revision),
         ).fetchall()
-        if not all(row[2] for row in rows) or (not rows and node_id != ROOT and self.node(node_id)):
+        if not all(row[2] for row in rows) or (
+            not rows and node_id not in ROOTS and self.node(node_id)
+        ):
             raise damaged(f"the names of node {node_id} cannot be read")
         return [row[:2] for row in rows]
 

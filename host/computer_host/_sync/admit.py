@@ -6,7 +6,7 @@ from computer_protocol.errors import ProtocolError
 from computer_protocol.tree import (
     CONTENT,
     NEW,
-    ROOT,
+    ROOTS,
     STRAY,
     EntryChange,
     Kind,
@@ -64,7 +64,7 @@ def admit(
         if kind_of(entry.parent) is not Kind.DIRECTORY:
             raise ProtocolError(f"the entry {entry.name!r} is in something that is not a directory")
         if entry.new and kind_of(entry.new) is Kind.DIRECTORY:
-            if entry.new == ROOT or entry.new in parents:
+            if entry.new in ROOTS or entry.new in parents:
                 raise ProtocolError(f"the commit gives directory {entry.new} a second name")
             parents[entry.new] = entry.parent
         unnamed.discard(entry.new)

@@ -10,7 +10,7 @@ from computer_protocol import messages as m
 from computer_protocol.errors import ProtocolError
 
 from .._common.results import Skipped
-from .._common.root import ROOT_PATH
+from .._common.root import spelled
 from .._exec.backend import Ending, MachineExecution
 from .._exec.process import SIGKILL, OutputLog
 from .._store.publish import Cause
@@ -28,10 +28,7 @@ _REPEATABLE = (SIGKILL, "size")
 
 
 def skipped_in(outcome: m.Outcome) -> tuple[Skipped, ...]:
-    return tuple(
-        Skipped(f"{ROOT_PATH}/{each.path.decode(errors='surrogateescape')}", each.reason)
-        for each in outcome.skipped
-    )
+    return tuple(Skipped(str(spelled(each.path)), each.reason) for each in outcome.skipped)
 
 
 class RemoteCommand(MachineExecution):

@@ -33,9 +33,10 @@ class _Update:
 
 
 class Feed:
-    def __init__(self, quota: Quota, frame_size: int) -> None:
+    def __init__(self, quota: Quota, frame_size: int, root: int = ROOT) -> None:
         self.revision: int | None = None  # Where the replica stands, if it has anything yet.
         self.room = Room(0, 0)
+        self._root = root
         self._quota = quota
         self._frame_size = frame_size
         self._watched: set[int] = set()
@@ -61,7 +62,7 @@ class Feed:
             self._watch(change.id for change in new if change.kind is Kind.DIRECTORY)
         if self.revision is None:
             # A kernel may still have names cached in the root, so this cannot wait to be asked.
-            self._add_listing(view, update, ROOT)
+            self._add_listing(view, update, self._root)
         elif head.revision != self.revision:
             if not is_kept(db, self.revision):  # What was removed since can no longer be told.
                 raise SupersededError("the replica's lease has ended, and its place was collected")

@@ -15,7 +15,7 @@ from .._common.errors import ComputerError
 from .._files.operations import touch
 from .._store import chunks, leases
 from .._store.edit import Edit
-from .._store.publish import Cause, publish
+from .._store.publish import Cause, add_root, publish
 from .._store.revisions import nonce_of
 from .._store.store import Quota, over_quota
 from .._store.view import Head, Transaction, View, read_head
@@ -43,7 +43,8 @@ class Proposed:
 class Ledger:
     """For one connection. The methods that take `db` run in a write transaction."""
 
-    def __init__(self, incarnation: str, quota: Quota, lifetime: float) -> None:
+    def __init__(self, incarnation: str, quota: Quota, lifetime: float, root: int = ROOT) -> None:
+        self._root = root
         self._incarnation = incarnation
         self._quota = quota
         self._lifetime = lifetime
@@ -52,11 +53,14 @@ class Ledger:
         self._last_answer: Ack | None = None
 
     def resume(self, db: Transaction, welcome: Welcome) -> tuple[Resume, leases.ReplicaLease]:
+        add_root(db, self._root)
         lease = leases.of_replica(db, self._incarnation)
         seen = nonce_of(db, welcome.revision)
         continuous = bool(lease and lease.floor <= welcome.revision and seen == welcome.nonce)
         continuous = continuous and not self._is_overrun(db)
-        head = read_head(db) if continuous or not welcome.nonce else _mark_fresh_start(db)
+        head = (
+            read_head(db) if continuous or not welcome.nonce else _mark_fresh_start(db, self._root)
+        )
         if not continuous:
             leases.grant_replica(db, self._incarnation, head.revision, self._lifetime)
         # From here on, a commit still on its way from an older connection is turned away.
@@ -108,7 +112,9 @@ class Ledger:
         edit = MeteredEdit(View(db), len(proposed.nodes) + len(proposed.entries))
         granted = range(lease.first_id, lease.first_id + leases.ID_RANGE)
         admit(edit, proposed.nodes, proposed.entries, granted, leases.highest_used(db, granted))
-        set_aside = merge(edit, proposed.nodes, proposed.entries, yielding=commit.yielding)
+        set_aside = merge(
+            edit, proposed.nodes, proposed.entries, yielding=commit.yielding, root=self._root
+        )
         # A winner may itself have been merged since, and the feed must list the one that is left.
         aliases = [(loser, resolve_alias(edit, loser)) for loser in edit.aliases]
         try:
@@ -130,7 +136,7 @@ class Ledger:
         return ack
 
 
-def _mark_fresh_start(db: Transaction) -> Head:
+def _mark_fresh_start(db: Transaction, root: int) -> Head:
     """Publish a revision that changes nothing, for a replica that is starting afresh.
 
     A replica may resume if the file has its lease and the revision that it last saw. Say that this
@@ -139,7 +145,7 @@ def _mark_fresh_start(db: Transaction) -> Head:
     revision, so having seen it, the replica fails the second test there, as it should.
     """
     edit = Edit(View(db))
-    touch(edit, ROOT)
+    touch(edit, root)
     return publish(db, edit, Cause("background", "a daemon lost its place, and started afresh"), {})
 
 

@@ -2,27 +2,26 @@
 
 import asyncio
 import contextlib
-from collections import deque
 from collections.abc import Callable, Mapping
 from itertools import count
 from typing import Any, Protocol, TypeAlias
+
+from msgspec.structs import replace
 
 from computer_protocol import codec, limits
 from computer_protocol import messages as m
 from computer_protocol.errors import ProtocolError
 from computer_protocol.handshake import VERSIONS, choose_version
+from computer_protocol.tree import HOME, ROOT
 
 from .._common.errors import BackendError
-from .._store import chunks
 from .._store.publish import Cause
-from .._store.store import Store
-from .._store.view import Transaction
-from .machine import SyncMachine
+from .._store.store import Lease, Store
+from .machine import Ordered
 from .stream import Stream
 
 AboutCommand: TypeAlias = m.Started | m.Failed | m.Output | m.Credit | m.Exited
 
-_QUEUED_FETCHES = 64
 _MESSAGES_PER_YIELD = 256
 _SILENT_PINGS = 4
 _CLOSE_WAIT = 2.0
@@ -51,15 +50,22 @@ class Link:
     welcome: m.Welcome
 
     def __init__(
-        self, transport: Transport, store: Store, listener: Listener, frame_size: int
+        self,
+        transport: Transport,
+        store: Store,
+        listener: Listener,
+        frame_size: int,
+        keep_home: bool,
     ) -> None:
-        self.machine = SyncMachine(store.quota, frame_size, listener.cause_of)
-        self._stream = Stream(self.machine, store, self.send)
+        self._tree = Stream(store, ROOT, frame_size, self.send, listener.cause_of)
+        self._home = None
+        if keep_home:
+            self._home = Stream(store, HOME, frame_size, self._send_home, listener.cause_of)
+        self._streams = [self._tree, *filter(None, [self._home])]
         self._transport = transport
         self._store = store
         self._listener = listener
         self._frame_size = frame_size
-        self._fetches: asyncio.Queue[m.Fetch] = asyncio.Queue(_QUEUED_FETCHES)
         self._numbers = count(1)
         self._waiting: dict[int, asyncio.Future[Any]] = {}
         self._expected: dict[int, type] = {}
@@ -67,11 +73,14 @@ class Link:
         self._listening = False
         self._down = False
 
+    @property
+    def leases(self) -> list[Lease]:
+        return [stream.machine.lease for stream in self._streams]
+
     async def greet(self, lease_lifetime: float, needs: Mapping[str, int]) -> None:
-        await self.send(m.Hello(list(VERSIONS), self._store.workspace_id, self._frame_size))
-        welcome, _ = await self._receive()
-        if not isinstance(welcome, m.Welcome):
-            raise ProtocolError(f"expected a welcome, and got {type(welcome).__name__}")
+        hello = m.Hello(list(VERSIONS), self._store.workspace_id, self._frame_size)
+        await self.send(hello)
+        welcome = _welcome_in((await self._receive())[0])
         choose_version([welcome.version])
         if lacking := [option for option, since in needs.items() if since > welcome.version]:
             raise BackendError(
@@ -80,17 +89,23 @@ class Link:
                 "`computer image BASE`, or upgrade computerd where it runs"
             )
         self.welcome = welcome
-        await self._stream.drive(self.machine.open(welcome, lease_lifetime))
+        if home := self._home:
+            await self._send_home(hello)
+            answer, _ = await self._receive()
+            if not isinstance(answer, m.Home):
+                raise ProtocolError(f"expected the home's welcome, and got {type(answer).__name__}")
+            # The incarnation names a replica's lease, and this replica needs one of its own.
+            second = _welcome_in(codec.decode_from_daemon(answer.frame))
+            second = replace(second, incarnation=f"{welcome.incarnation} home")
+            await home.drive(home.machine.open(second, lease_lifetime))
+        await self._tree.drive(self._tree.machine.open(welcome, lease_lifetime))
 
     async def run(self, stall_timeout: float) -> None:
         """Serve the connection until it fails, and raise why."""
-        jobs = [
-            self._read(),
-            self._stream.run(),
-            self._stream.push_forever(),
-            self._serve_fetches(),
-        ]
-        tasks = [asyncio.create_task(job) for job in (*jobs, self._watch_for_stall(stall_timeout))]
+        jobs = [self._read(), self._watch_for_stall(stall_timeout)]
+        for stream in self._streams:
+            jobs += [stream.run(), stream.push_forever(), stream.serve_fetches()]
+        tasks = [asyncio.create_task(job) for job in jobs]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -99,7 +114,8 @@ class Link:
             await asyncio.gather(*tasks, return_exceptions=True)
         errors = [error for task in done if (error := task.exception())]
         if breach := next((each for each in errors if isinstance(each, ProtocolError)), None):
-            await self._stream.drive(self.machine.discard_staged())
+            for stream in self._streams:
+                await stream.drive(stream.machine.discard_staged())
         raise breach or errors[0]
 
     async def close(self, refusal: str = "") -> None:
@@ -121,15 +137,17 @@ class Link:
             raise LinkDownError(str(error)) from error
 
     async def catch_up(self) -> int:
-        """Send the replica all that is stored, prove that it is alive, and return the revision."""
-        number, sent = self._expect(int)
+        """Send the daemon all that is stored, prove that it is alive, and return the revision."""
+        expected = [self._expect(int) for _ in self._streams]
         try:
-            self._stream.catch_up(sent)
+            for stream, (_, sent) in zip(self._streams, expected, strict=True):
+                stream.catch_up(sent)
             await self._ask(m.Ping, m.Pong)
-            revision: int = await sent
-            return revision
+            revisions: list[int] = [await sent for _, sent in expected]
+            return revisions[0]
         finally:
-            self._forget(number)
+            for number, _ in expected:
+                self._forget(number)
 
     async def barrier(self) -> m.Outcome:
         synced: m.Synced = await self._ask(m.Barrier, m.Synced)
@@ -172,10 +190,10 @@ class Link:
                 await asyncio.sleep(0)
             message, size = await self._receive()
             if isinstance(message, m.Exited | m.Synced):
-                self.machine.raise_floor(message.outcome.floor)
+                self._tree.machine.raise_floor(message.outcome.floor)
             match message:
                 case m.Started():  # A revision in the future would hide what the command does.
-                    revision = min(message.revision, self.machine.revision)
+                    revision = min(message.revision, self._tree.machine.revision)
                     self._listener.hear(m.Started(message.id, revision, message.input_offset))
                 case m.Failed() | m.Output() | m.Credit() | m.Exited():
                     self._listener.hear(message)
@@ -183,33 +201,24 @@ class Link:
                     expected = self._expected.get(message.id) is type(message)
                     if expected and not self._waiting[message.id].done():
                         self._waiting[message.id].set_result(message)
-                case m.Fetch():
-                    await self._fetches.put(message)
+                case m.Home():
+                    await self._read_home(message.frame)
                 case m.Welcome() | m.Refusal():
                     raise ProtocolError("got a second welcome")
                 case _:
-                    await self._stream.submit(message, size)
+                    await self._tree.submit(message, size)
 
-    async def _serve_fetches(self) -> None:
-        while True:
-            hashes = deque((await self._fetches.get()).hashes)
-            while hashes:
-                await self.send(await self._next_chunks(hashes))
+    async def _read_home(self, frame: bytes) -> None:
+        message = codec.decode_from_daemon(frame)
+        if self._home and isinstance(message, m.Synced):
+            self._home.machine.raise_floor(message.outcome.floor)
+        elif self._home and isinstance(message, Ordered | m.Fetch):
+            await self._home.submit(message, len(frame))
+        else:
+            raise ProtocolError(f"got an unexpected {type(message).__name__} for the home")
 
-    async def _next_chunks(self, hashes: deque[bytes]) -> m.Chunks:
-        def read(db: Transaction) -> m.Chunks:
-            reply, size = m.Chunks([], []), 0
-            while hashes and size < self._frame_size:
-                chunk_hash = hashes.popleft()
-                chunk = chunks.get(db, chunk_hash)
-                if chunk and len(chunk.data) <= chunk.size <= limits.MAX_CHUNK:
-                    reply.chunks.append(chunk)
-                    size += len(chunk.data)
-                else:
-                    reply.absent.append(chunk_hash)
-            return reply
-
-        return await self._store.read(read)
+    async def _send_home(self, message: m.Message) -> None:
+        await self.send(m.Home(codec.encode(message)))
 
     async def _watch_for_stall(self, timeout: float) -> None:
         """Counts pings, not seconds, so that a pause of this process is not blamed on the link."""
@@ -222,3 +231,9 @@ class Link:
                 # A daemon that takes what is sent is not to blame while the store holds us up.
                 self._silent_pings *= self._listening
         raise LinkDownError(f"the daemon was silent for {timeout:g} s")
+
+
+def _welcome_in(message: m.FromDaemon) -> m.Welcome:
+    if not isinstance(message, m.Welcome):
+        raise ProtocolError(f"expected a welcome, and got {type(message).__name__}")
+    return message

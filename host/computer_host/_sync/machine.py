@@ -23,6 +23,7 @@ from computer_protocol import limits
 from computer_protocol import messages as m
 from computer_protocol.chunking import Chunk, expand
 from computer_protocol.errors import ProtocolError
+from computer_protocol.tree import ROOT
 
 from .._common.errors import StoreError
 from .._common.tracing import span
@@ -70,11 +71,14 @@ class SyncMachine:
     _ledger: Ledger
     _staged: int  # The weight of the chunks that wait for a commit.
 
-    def __init__(self, quota: Quota, frame_size: int, cause_of: Callable[[str], Cause]) -> None:
+    def __init__(
+        self, quota: Quota, frame_size: int, cause_of: Callable[[str], Cause], root: int = ROOT
+    ) -> None:
         self.proposed = Proposed()
+        self._root = root
         self._quota = quota
         self._cause_of = cause_of
-        self._feed = Feed(quota, frame_size)
+        self._feed = Feed(quota, frame_size, root)
         files = min(quota.files, quota.bytes, limits.MAX_COMMIT_CHANGES)
         self._most_staged = 2 * quota.bytes + _CHUNK_OVERHEAD * files + _HELD_BYTES
 
@@ -90,7 +94,7 @@ class SyncMachine:
         self.lease.floor = max(self.lease.floor, min(floor, self.revision))
 
     def open(self, welcome: m.Welcome, lifetime: float) -> Actions:
-        ledger = self._ledger = Ledger(welcome.incarnation, self._quota, lifetime)
+        ledger = self._ledger = Ledger(welcome.incarnation, self._quota, lifetime, self._root)
         resume, lease = yield Write(lambda db: ledger.resume(db, welcome), durable=True)
         self.lease = Lease(lease.id, lease.floor, lifetime)
         # Staged chunks outlive a connection, so reconnecting must not renew the allowance for them.

@@ -28,10 +28,12 @@ from computer_protocol import limits
 from computer_protocol.content import digest, size_of
 from computer_protocol.tree import (
     CONTENT,
+    HOME,
     MODE,
     MTIME,
     NEW,
     ROOT,
+    ROOTS,
     STRAY,
     EntryChange,
     Kind,
@@ -51,6 +53,7 @@ def merge(
     entries: Sequence[EntryChange],
     *,
     yielding: bool = False,
+    root: int = ROOT,
 ) -> list[Place]:
     """Apply a commit that `admit` has passed. A `yielding` one loses contests for names.
 
@@ -58,7 +61,7 @@ def merge(
     it or speak of it again. So it is set aside, and its place is returned for the next revision
     to clear.
     """
-    merger = _Merger(edit)
+    merger = _Merger(edit, root)
     for change in nodes:
         merger.change_node(change)
     merger.leave(entries)
@@ -92,8 +95,9 @@ class _Lost:
 
 
 class _Merger:
-    def __init__(self, edit: Edit) -> None:
+    def __init__(self, edit: Edit, root: int) -> None:
         self.edit = edit
+        self.root = root  # Of the replica's tree. What has nowhere else to go is put there.
         self.beliefs: dict[int, NodeChange] = {}  # What the replica took each node to be.
         self.left: dict[int, Place] = {}  # The name that each node last gave up.
         self.maybe_unnamed: list[int] = []  # Nodes that may have no name.
@@ -205,7 +209,7 @@ class _Merger:
             if not (winner and winner.links and _are_equal(node, winner)):
                 parent, name = self.left[node.id]
                 home = edit.node(resolve_alias(edit, parent))
-                place = self._aside(home.id if home and self._has_name(home) else ROOT, name)
+                place = self._aside(home.id if home and self._has_name(home) else self.root, name)
                 edit.link(*place, node.id)
                 self.set_aside.append(place)
                 return
@@ -267,7 +271,7 @@ class _Merger:
         parent, name = self._whereabouts(node_id)
         parent = self._alive(parent)
         if self._would_enclose(node_id, parent):
-            parent = ROOT
+            parent = self.root
         self._place((parent, name), node_id, yielding)
         self.maybe_unnamed.append(parent)
 
@@ -287,7 +291,7 @@ class _Merger:
 
     def _has_name(self, node: Node) -> bool:
         if node.kind is Kind.DIRECTORY:
-            return node.id == ROOT or bool(self.edit.places(node.id))
+            return node.id in ROOTS or bool(self.edit.places(node.id))
         return node.links > 0
 
     def _would_enclose(self, node_id: int, parent: int) -> bool:
@@ -317,16 +321,16 @@ class _Merger:
         if node_id in self.left:
             return self.left[node_id]
         versions = self.edit.base.entry_versions(node_id)
-        return versions[-1].place if versions else (ROOT, b"recovered-%d" % node_id)
+        return versions[-1].place if versions else (self.root, b"recovered-%d" % node_id)
 
     def _path(self, place: Place) -> bytes:
         names = [place[1]]
-        while (parent := resolve_alias(self.edit, place[0])) != ROOT:
+        while (parent := resolve_alias(self.edit, place[0])) not in ROOTS:
             place = self._whereabouts(parent)
             names.append(place[1])
             if len(names) > limits.MAX_DEPTH:
                 break
-        return b"/".join(reversed(names))
+        return b"/" * (parent == HOME) + b"/".join(reversed(names))
 
 
 def _are_equal(one: Node, other: Node) -> bool:

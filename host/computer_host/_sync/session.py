@@ -93,7 +93,7 @@ class Session:
         self._tuning = tuning
         self._needs = needs
         self._link: Link | None = None
-        self._lease: Lease | None = None
+        self._leases: list[Lease] = []
         self._changed = asyncio.Event()
         self._stopping = False
         self._did_work = False
@@ -158,12 +158,13 @@ class Session:
         try:
             await self.daemon.stop()
         finally:
-            if self._lease and self.daemon.owned:
-                await self._store.release(self._lease)
-            elif self._lease:
-                with contextlib.suppress(StoreError):
-                    await self._store.renew_leases()
-                self._store.leases.pop(self._lease.id, None)
+            for lease in self._leases:
+                if self.daemon.owned:
+                    await self._store.release(lease)
+                else:
+                    with contextlib.suppress(StoreError):
+                        await self._store.renew_leases()
+                    self._store.leases.pop(lease.id, None)
 
     async def _run(self) -> None:
         try:
@@ -200,7 +201,8 @@ class Session:
             await tries.failed(trouble)
 
     async def _greet(self) -> Link:
-        link = Link(await self.daemon.connect(), self._store, self, self._tuning.frame_size)
+        transport, keep_home = await self.daemon.connect(), "keep_home" in self._needs
+        link = Link(transport, self._store, self, self._tuning.frame_size, keep_home)
         lifetime = LEASE_LIFETIME if self.daemon.owned else _ABSENT_HOST_LIFETIME
         try:
             async with asyncio.timeout(self._tuning.stall_timeout):
@@ -233,10 +235,12 @@ class Session:
         if self.welcome and self.welcome.incarnation != link.welcome.incarnation:
             self.restarts += 1
             self._lose_commands()
-        old, self._lease, self.welcome = self._lease, link.machine.lease, link.welcome
-        self._store.leases[self._lease.id] = self._lease
-        if old and old.id != self._lease.id:
-            await self._store.release(old)
+        old, self._leases, self.welcome = self._leases, link.leases, link.welcome
+        current = {lease.id: lease for lease in self._leases}
+        self._store.leases.update(current)
+        for lease in old:
+            if lease.id not in current:
+                await self._store.release(lease)
 
     async def _resume(self, link: Link) -> None:
         """Pick the commands up again, and only then open the link to new work."""

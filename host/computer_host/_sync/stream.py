@@ -1,37 +1,53 @@
-"""Drives one connection's sync machine on asyncio, with the real store.
+"""Drives one replica's sync machine on asyncio, with the real store.
 
-A single task does all of its work, which is what puts listings, changes and answers in one order.
+A single task does all of the machine's work, which puts listings, changes and answers in one order.
 """
 
 import asyncio
 import contextlib
+from collections import deque
 from collections.abc import Awaitable, Callable
 
 from computer_protocol import limits
-from computer_protocol.messages import Message
+from computer_protocol import messages as m
 
+from .._store import chunks
+from .._store.publish import Cause
 from .._store.store import Store
+from .._store.view import Transaction
 from .machine import Action, Actions, Compute, Ordered, Read, Send, SyncMachine, Write
 
 _QUEUED_FRAMES = 4
+_QUEUED_FETCHES = 64
 _PUSH_DELAY = 0.02
 
 
 class Stream:
+    """A link has one for the tree, and another for the home if that is kept."""
+
     def __init__(
-        self, machine: SyncMachine, store: Store, send: Callable[[Message], Awaitable[None]]
+        self,
+        store: Store,
+        root: int,
+        frame_size: int,
+        send: Callable[[m.Message], Awaitable[None]],
+        cause_of: Callable[[str], Cause],
     ) -> None:
-        self._machine = machine
+        self.machine = SyncMachine(store.quota, frame_size, cause_of, root)
         self._store = store
+        self._frame_size = frame_size
         self._send = send
         self._queue: asyncio.Queue[tuple[Ordered, int] | asyncio.Future[int]] = asyncio.Queue()
         self._room_in_queue = asyncio.Semaphore(_QUEUED_FRAMES)
+        self._fetches: asyncio.Queue[m.Fetch] = asyncio.Queue(_QUEUED_FETCHES)
 
-    async def submit(self, message: Ordered, frame_size: int) -> None:
+    async def submit(self, message: Ordered | m.Fetch, frame_size: int) -> None:
         """Queue a daemon's message. Waiting here is what holds a fast daemon back."""
+        if isinstance(message, m.Fetch):
+            return await self._fetches.put(message)
         for _ in _slots(frame_size):
             await self._room_in_queue.acquire()
-        self._queue.put_nowait((message, frame_size))
+        return self._queue.put_nowait((message, frame_size))
 
     def catch_up(self, sent: "asyncio.Future[int]") -> None:
         """Bring the replica to the head, and then give `sent` that revision."""
@@ -41,11 +57,11 @@ class Stream:
         while True:
             item = await self._queue.get()
             if isinstance(item, asyncio.Future):
-                await self.drive(self._machine.push())
+                await self.drive(self.machine.push())
                 if not item.done():
-                    item.set_result(self._machine.revision)
+                    item.set_result(self.machine.revision)
             else:
-                await self.drive(self._machine.receive(*item))
+                await self.drive(self.machine.receive(*item))
                 for _ in _slots(item[1]):
                     self._room_in_queue.release()
 
@@ -53,10 +69,10 @@ class Stream:
         """Send other writers' changes as they come, a short window's worth at a time."""
         newest = 0
         while True:
-            if self._machine.is_behind(newest):
+            if self.machine.is_behind(newest):
                 self.catch_up(sent := asyncio.get_running_loop().create_future())
                 await sent
-            newest = await self._store.wait_beyond(self._machine.revision)
+            newest = await self._store.wait_beyond(self.machine.revision)
             await asyncio.sleep(_PUSH_DELAY)
 
     async def drive(self, actions: Actions) -> None:
@@ -70,11 +86,32 @@ class Stream:
                 else:
                     action = actions.send(result)
 
+    async def serve_fetches(self) -> None:
+        while True:
+            hashes = deque((await self._fetches.get()).hashes)
+            while hashes:
+                await self._send(await self._next_chunks(hashes))
+
+    async def _next_chunks(self, hashes: deque[bytes]) -> m.Chunks:
+        def read(db: Transaction) -> m.Chunks:
+            reply, size = m.Chunks([], []), 0
+            while hashes and size < self._frame_size:
+                chunk_hash = hashes.popleft()
+                chunk = chunks.get(db, chunk_hash)
+                if chunk and len(chunk.data) <= chunk.size <= limits.MAX_CHUNK:
+                    reply.chunks.append(chunk)
+                    size += len(chunk.data)
+                else:
+                    reply.absent.append(chunk_hash)
+            return reply
+
+        return await self._store.read(read)
+
     async def _perform(self, action: Action) -> object:
         match action:
             case Read(work):
                 result = await self._store.read(work)
-                self._store.announce(self._machine.revision)  # It may have read a newer one.
+                self._store.announce(self.machine.revision)  # It may have read a newer one.
                 return result
             case Write(work, durable):
                 return await self._store.write(work, durable=durable)

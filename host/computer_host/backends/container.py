@@ -55,13 +55,14 @@ class ContainerBackend(DaemonBackend):
         processes: int | None = 4096,
         idle_timeout: Duration | None = 900,
         run_args: Sequence[str] = (),
+        keep_home: bool = False,
         env: Env = None,
         description: str | None = None,
     ) -> None:
         reach = "with network access" if network else "with no network"
         usual = f"bash in a Linux container of the image {image}, {reach}"
         idle = None if idle_timeout is None else seconds(idle_timeout, "idle_timeout")
-        super().__init__(id, description, usual, env, idle_timeout=idle)
+        super().__init__(id, description, usual, env, keep_home, idle_timeout=idle)
         if isinstance(run_args, str | bytes | Mapping) or not isinstance(run_args, Iterable):
             raise TypeError(f"run_args must be a list of arguments, not {run_args!r}")
         self.image = check_image(image)

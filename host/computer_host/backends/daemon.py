@@ -67,11 +67,20 @@ class DaemonBackend(Backend):
     has_machine = True
 
     def __init__(
-        self, id: str, description: str | None, usual: str, env: Env, **settings: Any
+        self,
+        id: str,
+        description: str | None,
+        usual: str,
+        env: Env,
+        keep_home: bool,
+        **settings: Any,
     ) -> None:
+        self.keep_home = typed(keep_home, "keep_home", bool, "True or False")
+        usual += ". Its home directory is kept too" * keep_home
         super().__init__(id=id, description=usual if description in (None, "") else description)
         self.env = checked_env(env)
-        self._settings = DaemonSettings(id, self._launch, self.env, **settings)
+        needs = {"keep_home": 2} if keep_home else {}
+        self._settings = DaemonSettings(id, self._launch, self.env, needs=needs, **settings)
 
     def create_runner(self, store: Store, fs: FileSystem) -> "DaemonRunner":
         return DaemonRunner(self._settings, store)

@@ -57,13 +57,14 @@ class KubernetesBackend(DaemonBackend):
         idle_timeout: Duration | None = 900,
         kubeconfig: PathArg | None = None,
         context: str | None = None,
+        keep_home: bool = False,
         env: Env = None,
         description: str | None = None,
     ) -> None:
         usual = f"bash in a Linux container of the image {image}"
         tuning = Tuning(start_timeout=seconds(start_timeout, "start_timeout"))
         idle = None if idle_timeout is None else seconds(idle_timeout, "idle_timeout")
-        super().__init__(id, description, usual, env, idle_timeout=idle, tuning=tuning)
+        super().__init__(id, description, usual, env, keep_home, idle_timeout=idle, tuning=tuning)
         if set(typed(template, "template", Mapping | None, "a dict") or ()) - _TEMPLATE_KEYS:
             raise ValueError("template must be a pod's manifest: a dict with `metadata` and `spec`")
         self.image = check_image(image)

@@ -44,13 +44,14 @@ class RemoteBackend(DaemonBackend):
         id: str = "remote",
         ssl: SSLContext | None = None,
         connect_timeout: Duration = 30,
+        keep_home: bool = False,
         env: Env = None,
         description: str | None = None,
     ) -> None:
         usual = "bash on a remote Linux machine"
         wait = seconds(connect_timeout, "connect_timeout")
         tuning = Tuning(start_timeout=wait, reconnect_timeout=wait)
-        super().__init__(id, description, usual, env, tuning=tuning, outlives_host=True)
+        super().__init__(id, description, usual, env, keep_home, tuning=tuning, outlives_host=True)
         check_secret(typed(secret, "secret", str, "a string"))
         typed(url, "url", str | None, "a string")
         typed(listen, "listen", str | None, "a string")

@@ -36,12 +36,13 @@ class SandboxBackend(DaemonBackend):
         network: bool = False,
         binds: Binds = (),
         writable_binds: Binds = (),
+        keep_home: bool = False,
         env: Env = None,
         description: str | None = None,
     ) -> None:
         reach = "with network access" if network else "with no network"
         usual = f"bash on Linux with the host's installed programs, {reach}"
-        super().__init__(id, description, usual, env)
+        super().__init__(id, description, usual, env, keep_home)
         self.mount = one_of(mount, "mount", Mount)
         self.network = check_network(network)
         self.is_offline = not network
@@ -67,6 +68,7 @@ class SandboxBackend(DaemonBackend):
                 store.path,
                 self.network,
                 self.mount,
+                self.keep_home,
             )
             variables = {f"COMPUTER_VAR_{k}": v for k, v in furnish.environment().items()} | {
                 "PATH": bubblewrap.PATH,
@@ -74,6 +76,8 @@ class SandboxBackend(DaemonBackend):
                 "RPC_CLIENT_SECRET": secret,
                 "FUSE_MOUNT": self.mount,
                 "COMPUTER_CACHE_DIR": bubblewrap.CACHE,
+                "COMPUTER_HOME": furnish.HOME,
+                "COMPUTER_SKELETON": furnish.SKELETON,
                 "COMPUTER_SANDBOX_FD": str(theirs.fileno()),
             }
             process = await asyncio.create_subprocess_exec(

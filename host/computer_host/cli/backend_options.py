@@ -17,7 +17,7 @@ from .common import warn
 
 _SECRET_VARIABLE = "RPC_CLIENT_SECRET"
 
-# Each backend's class, and the options that it takes besides --env.
+# Each backend's class, and the options that it takes besides --env and --keep-home.
 _BACKENDS = {
     "sandbox": ("SandboxBackend", {"mount", "network", "bind"}),
     "container": ("ContainerBackend", {"image", "engine", "mount", "network", "memory", "cpus"}),
@@ -41,6 +41,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "help": "How commands are shown /workspace.  [default: auto]",
     },
     "network": {"is_flag": True, "help": "Let commands reach the network."},
+    "keep_home": {"is_flag": True, "help": "Store commands' home directory in the workspace."},
     "bind": {
         "metavar": "PATH[:TARGET][:rw]",
         "multiple": True,
@@ -96,7 +97,7 @@ def backend_options(command: Callable[..., None]) -> Callable[..., None]:
 
     decorated: Callable[..., None] = choose
     for name, settings in reversed(_OPTIONS.items()):
-        decorated = click.option(f"--{name}", f"backend_{name}", **settings)(decorated)
+        decorated = click.option(_flag(name), f"backend_{name}", **settings)(decorated)
     return _env_option(decorated)
 
 
@@ -113,16 +114,16 @@ def _create(options: Options) -> backends.Backend:
     kind = given.pop("backend", None) or _implied(given)
     env = dict(each.split("=", 1) for each in given.pop("env", ()))
     class_name, accepted = _BACKENDS[kind]
-    if stray := sorted(set(given) - accepted):
-        raise ValueError(f"--{stray[0]} does not apply to the {kind} backend")
+    if stray := sorted(set(given) - accepted - ({"keep_home"} if accepted else set())):
+        raise ValueError(f"{_flag(stray[0])} does not apply to the {kind} backend")
     if "image" in accepted and "image" not in given:
         raise ValueError(f"the {kind} backend needs --image")
     if kind == "remote":
-        if not given:
+        if "remote" not in given and "listen" not in given:
             raise ValueError("the remote backend needs --remote URL or --listen URL")
         if not (secret := os.environ.get(_SECRET_VARIABLE)):
             raise ValueError(f"set ${_SECRET_VARIABLE} to the daemon's secret")
-        given = {"url": given.get("remote"), "listen": given.get("listen"), "secret": secret}
+        given.update(url=given.pop("remote", None), secret=secret)
     for bind in given.pop("bind", ()):
         option, source, target = _parse_bind(bind)
         given.setdefault(option, {})[source] = target
@@ -150,8 +151,12 @@ def as_flags(options: Options, *, hide_values: bool = False) -> list[str]:
     for name, value in options.items():
         for each in value if isinstance(value, list) else [value]:
             shown = each.partition("=")[0] if hide_values and name == "env" else each
-            flags.append(f"--{name}" if each is True else f"--{name}={shown}")
+            flags.append(_flag(name) if each is True else f"{_flag(name)}={shown}")
     return flags
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def _spelled_out(bind: str) -> str:

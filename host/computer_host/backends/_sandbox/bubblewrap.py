@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 from ..._common.errors import BackendError
 from . import installed
 from .binds import Bind, in_place, is_shown, is_within
-from .furnish import USER_ID, WRITABLE
+from .furnish import HOME, USER_ID, WRITABLE
 from .python import Python, missing_link
 
 # The shim renames from here into the workspace, and `_above` may make /var a mount of its own.
@@ -45,6 +45,7 @@ def arguments(
     database: str,
     network: bool,
     mount: str,
+    keep_home: bool,
 ) -> list[str]:
     """The command that starts computerd in `root`. `binds` are the caller's."""
     for bind in binds:
@@ -66,6 +67,14 @@ def arguments(
         command += ["--symlink", os.readlink(path), path]
     code = in_place(python.paths, [Bind(path, path) for path in installed.SYSTEM])
     pinned, sealed = _above(code)
+    if keep_home:
+        for bind in [*code, *binds]:
+            if is_within(bind.target, HOME):
+                raise BackendError(
+                    f"keep_home would store {bind.source} in the workspace, as the sandbox is "
+                    f"shown it inside its home, {HOME}: bind it to another path"
+                )
+        pinned = sorted({*pinned, HOME})  # As a mount, it shares no hard links with the rest.
     for folder in pinned:
         command += ["--bind", root + folder, folder]
     for folder in sealed:

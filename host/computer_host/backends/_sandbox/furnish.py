@@ -18,7 +18,11 @@ USER_ID = 1000
 HOME = "/home/agent"
 WRITABLE = ("/etc", "/tmp", "/var/tmp", HOME, ROOT_PATH)
 
-_VENV = f"{HOME}/.python"
+SKELETON = "/etc/computerd/home"  # The daemon gives the home whatever of this it lacks.
+
+_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
+_VENV = f".python-{_VERSION}"
+_HOST_PYTHON = "/etc/computerd/python"
 _ETC = {
     "passwd": f"root:x:0:0::/root:/bin/sh\nagent:x:{USER_ID}:{USER_ID}:agent:{HOME}:/bin/bash\n"
     "nobody:x:65534:65534::/:/bin/false\n",
@@ -34,7 +38,7 @@ _PIP = "import sys\nfrom pip._internal.cli.main import main\nsys.exit(main())\n"
 def environment() -> dict[str, str]:
     """All that the environment of commands holds, besides the caller's variables."""
     own = [f"{HOME}/{name}" for name in (".local/bin", ".cargo/bin", "go/bin", ".gem/bin")]
-    folders = [*own, f"{_VENV}/bin", os.path.dirname(sys.executable)]
+    folders = [*own, f"{HOME}/{_VENV}/bin", f"{_HOST_PYTHON}/bin", os.path.dirname(sys.executable)]
     folders += ["/usr/local/bin", "/usr/bin", "/bin", "/usr/local/sbin", "/usr/sbin", "/sbin"]
     return {
         "PATH": ":".join(dict.fromkeys(folders)),
@@ -59,30 +63,35 @@ def for_commands(root: str, python: Python, shown: list[Bind]) -> None:
     for path, content, mode in installed.packaged_settings():
         if path.removeprefix("/etc/") not in _ETC and not is_shown(path, shown):
             _write(root + path, content, mode)
-    _create_environment(python, root, _VENV)
+    _create_environment(python, root)
 
 
-def _create_environment(python: Python, root: str, path: str) -> None:
-    """Create a virtual environment, at `path` in the sandbox, that has this Python's packages too.
+def _create_environment(python: Python, root: str) -> None:
+    """Prepare a virtual environment for the home, which has this Python's packages too.
 
     What pip installs there goes in front of those. pip's own settings for installing into a home
-    would instead apply to every project's environment as well, and break it.
+    would instead apply to every project's environment as well, and break it. The home may be kept
+    and used on another machine, so it gets only links to the files that describe this one.
     """
-    version = f"{sys.version_info.major}.{sys.version_info.minor}"
-    packages = sysconfig.get_path("purelib", "venv", {"base": path})
-    os.makedirs(root + packages)
-    os.mkdir(programs := f"{root}{path}/bin")
-    for name in ("", "3", version):
-        os.symlink(python.program, f"{programs}/python{name}")
     inherited = site.getsitepackages([sys.base_prefix])
     lines = [f"import site; site.addsitedir({s!a})" for s in python.sites if s not in inherited]
     lines += [] if importlib.util.find_spec("pip") else _bundled_pip()
-    scripts = dict(_scripts()) | {f"pip{name}": _PIP.encode() for name in ("", "3", version)}
+    scripts = dict(_scripts()) | {f"pip{name}": _PIP.encode() for name in ("", "3", _VERSION)}
     settings = f"home = {os.path.dirname(python.program)}\ninclude-system-site-packages = true"
-    _write(f"{root}{path}/pyvenv.cfg", os.fsencode(f"{settings}\nversion = {version}\n"), 0o644)
-    _write(f"{root}{packages}/host.pth", os.fsencode("\n".join([*lines, ""])), 0o644)
+    own = root + _HOST_PYTHON
+    _write(f"{own}/pyvenv.cfg", os.fsencode(f"{settings}\nversion = {_VERSION}\n"), 0o644)
+    _write(f"{own}/host.pth", os.fsencode("\n".join([*lines, ""])), 0o644)
+    os.symlink(python.program, f"{own}/python")
     for name, body in scripts.items():
-        _write(f"{programs}/{name}", f"#!{path}/bin/python\n".encode() + body, 0o755)
+        _write(f"{own}/bin/{name}", f"#!{HOME}/{_VENV}/bin/python\n".encode() + body, 0o755)
+
+    venv = f"{root}{SKELETON}/{_VENV}"
+    os.makedirs(packages := sysconfig.get_path("purelib", "venv", {"base": venv}))
+    os.mkdir(f"{venv}/bin")
+    os.symlink(f"{_HOST_PYTHON}/pyvenv.cfg", f"{venv}/pyvenv.cfg")
+    os.symlink(f"{_HOST_PYTHON}/host.pth", f"{packages}/host.pth")
+    for name in ("", "3", _VERSION):
+        os.symlink(f"{_HOST_PYTHON}/python", f"{venv}/bin/python{name}")
 
 
 def _bundled_pip() -> list[str]:
