@@ -56,7 +56,7 @@ async def run(config: Config, projection: Projection) -> None:
 
     async with trio.open_nursery() as nursery:
         spawner = Spawner(init, projection.private_fds)
-        home = Home(config, sync.fetcher.cache, nursery, lambda: commands.to_credit())
+        home = Home(config, projection, nursery, lambda: commands.to_credit())
         replicas = Replicas(sync, home)
         commands: Registry = Registry(
             replicas, spawner, nursery, config.mount_point, config.command_env

@@ -15,7 +15,7 @@ import trio
 from computer_protocol import messages as m
 
 from .config import Config
-from .replica.cache import Cache
+from .projection import Projection
 from .replica.sync import Sync
 from .threads import run_in_thread
 
@@ -27,11 +27,11 @@ class Home:
     """`author` names the command that a commit is credited to."""
 
     def __init__(
-        self, config: Config, cache: Cache, nursery: trio.Nursery, author: Callable[[], str]
+        self, config: Config, tree: Projection, nursery: trio.Nursery, author: Callable[[], str]
     ) -> None:
         self.path = config.home
         self._config = config
-        self._cache = cache
+        self._tree = tree
         self._nursery = nursery
         self._author = author
         self._shim: HomeShim | None = None
@@ -45,7 +45,9 @@ class Home:
             from .shim.projection import HomeShim
 
             os.makedirs(self.path, exist_ok=True)
-            self._shim = HomeShim(self._config, self._cache)
+            self._shim = HomeShim(
+                self._config, self._tree.sync.fetcher.cache, self._tree.helper_pids
+            )
             self._running, self._stopped = trio.CancelScope(), trio.Event()
             self._nursery.start_soon(self._run, self._shim)
         self._is_wanted = True

@@ -8,7 +8,6 @@ import pytest
 
 from computer_host import BackendError, SyncError, Workspace
 from computer_host.backends import SandboxBackend
-from tests import internals
 from tests.backends.test_environment import wheel
 from tests.faults import busy
 from tests.faults.daemons import Standalone, kill, remote, sandbox_pid, wait_for
@@ -154,7 +153,6 @@ async def test_a_remote_home_crosses_cuts_and_hosts_and_no_other_workspace_sees_
             await process.write("\n")
             assert (await process.wait()).exit_code == 0
             late = await ws.spawn(f"{wait_for('go')}; echo late >~/late")
-            internals.abandon_daemon(ws)
         daemon.tell("go")
         async with host("a.db", False) as ws:  # It must not wait for a home that nobody stores.
             assert (await (await ws.attach(late.id)).wait()).exit_code == 0

@@ -39,7 +39,9 @@ class ShimProjection(Projection):
     name = "shim"
     lazy = False
 
-    def __init__(self, config: Config, cache: Cache, root: int = ROOT) -> None:
+    def __init__(
+        self, config: Config, cache: Cache, root: int = ROOT, helpers: tuple[int, ...] = ()
+    ) -> None:
         fetcher = Fetcher(Uplink(), cache)
         self._mirror = Mirror(
             config.mount_point if root == ROOT else config.home,
@@ -47,7 +49,7 @@ class ShimProjection(Projection):
             config.cache_mib,
             cache,
             ChunkReadahead(fetcher),
-            Commands(lambda: threads.sample(descendants()), pause.while_paused),
+            Commands(lambda: threads.sample(descendants(helpers)), pause.while_paused),
             root,
         )
         self.replica = self._mirror.replica
@@ -118,8 +120,9 @@ class ShimProjection(Projection):
 class HomeShim(ShimProjection):
     """The home is always on the shim, as pyfuse3 serves one mount in a process."""
 
-    def __init__(self, config: Config, cache: Cache) -> None:
-        super().__init__(config, cache, HOME)
+    def __init__(self, config: Config, cache: Cache, helpers: tuple[int, ...]) -> None:
+        """`helpers` are the other projection's processes, which are not commands."""
+        super().__init__(config, cache, HOME, helpers)
 
     def is_captured(self) -> bool:
         # Finding out means looking at commands' open files. Those may be on our own FUSE mount,
