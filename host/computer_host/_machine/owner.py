@@ -50,7 +50,7 @@ class Owner:
         session = self._runner.session
         if session is None or session.error or session.welcome is None:
             return self._machine
-        commands = [each.summary for each in session.commands.values()]
+        commands = [each.cause.summary for each in session.commands.values()]
         return dataclasses.replace(
             self._machine, projection=session.welcome.projection, commands=commands
         )

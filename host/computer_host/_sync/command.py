@@ -38,7 +38,6 @@ class RemoteCommand(MachineExecution):
         self, exec_id: str, start: m.Start | None, summary: str, output: OutputLog
     ) -> None:
         self.id = exec_id
-        self.summary = summary
         self.cause = Cause("command", summary, exec_id)  # How the log describes its next commit.
         self.revision_before = 0
         self.failure: m.Failed | None = None

@@ -6,6 +6,7 @@ import json
 import os
 import signal
 import sys
+import textwrap
 from datetime import datetime
 
 import click
@@ -67,7 +68,10 @@ def status_command(as_json: bool) -> None:
             f"  owner    {machine.name}",
             f"  options  {' '.join(as_flags(machine.options, hide_values=True)) or 'none'}",
             f"  mount    {machine.projection or 'none yet: the next command starts the sandbox'}",
-            *(f"  running  {each}" for each in machine.commands),
+            *(
+                f"  running  {textwrap.shorten(each, 100, placeholder='...')}"
+                for each in machine.commands
+            ),
         ]
     for line in (*lines, *(f"{each} has a sandbox of its own." for each in others)):
         click.echo(printable(line))

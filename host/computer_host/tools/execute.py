@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import re
 from typing import Any
 
 from .. import ComputerError, ExecResult, Output, Process, SyncError
@@ -137,7 +138,8 @@ class _Command(Work):
         outcome: tuple[ExecResult, str] | None = self.ended.result() if self.ended.done() else None
         texts = {name: unread.take() for name, unread in self._unread.items()}
         if self._on_terminal:
-            texts = {"output": "".join(texts.values())}
+            # Vite and others clear a terminal by printing a screenful of empty lines.
+            texts = {"output": re.sub(r"(\r?\n){4,}", "\n\n", "".join(texts.values()))}
         if outcome and outcome[0].value is not None:
             texts["value"] = json.dumps(outcome[0].value, ensure_ascii=False, default=str)
         parts = [f"{name}:\n{text}" for name, text in (await context.printed(texts)).items()]

@@ -26,6 +26,7 @@ def changes_tool(ws: Workspace, outputs: Outputs) -> Addition:
             if step.kind != "write" or step.summary.startswith("upload"):
                 with contextlib.suppress(RevisionError):
                     rows = await change_rows(ws, [step], step.revision, path)
+                    rows = rows or ["(nothing under /workspace)"] * (path is None)
                     lines += [f"  {row}" for row in first_of(rows, _ROWS_FOR_A_STEP)]
         return "\n".join(lines) or "[No step has changed it.]"
 

@@ -1,8 +1,9 @@
 """What one tool set knows of the machines that its commands run on."""
 
+import contextlib
 from typing import Any
 
-from .. import ExecResult, Workspace
+from .. import ExecResult, SyncError, Workspace
 from .display import count, shown
 from .reply import ToolError
 
@@ -36,6 +37,9 @@ class Machines:
         return _RESTARTED if restarted else ""
 
     async def run(self, command: str | list[str], backend: str | None, **more: Any) -> ExecResult:
+        """Run a command of the tools' own, which the log must not credit with a job's changes."""
+        with contextlib.suppress(SyncError):  # The command's own barrier reports it.
+            await self._ws.sync()
         self.hear(result := await self._ws.exec(command, backend=backend, **more))
         return result
 

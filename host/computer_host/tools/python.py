@@ -21,7 +21,7 @@ from .tool import Addition
 _SIGINT = 2
 _INTERRUPT_WAIT = 5.0
 _LARGEST_RESULT = 64 << 20
-_BETWEEN_CELLS = "(in the background, between Python cells)"
+_BETWEEN_CELLS = "python, between cells"
 # Prints the virtualenv that is here or above, or else the only one that is a level below.
 _FIND_VENV = """
 is_venv() { [ -f "$1/pyvenv.cfg" ] && [ -x "$1/bin/python" ]; }
