@@ -53,7 +53,7 @@ class Home:
         self._is_wanted = True
         return self._shim.sync
 
-    def set_aside(self) -> None:
+    def suspend(self) -> None:
         """This host does not keep the home. Its unsaved changes wait for one that does."""
         self._is_wanted = False
         for wait in self._waits:
@@ -64,7 +64,7 @@ class Home:
 
     async def erase(self) -> None:
         """Another workspace is taking over, and must not see this one's home."""
-        self.set_aside()
+        self.suspend()
         if shim := self._shim:
             self._running.cancel()
             await self._stopped.wait()

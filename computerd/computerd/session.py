@@ -129,7 +129,7 @@ class Sessions:
             answer = codec.decode_from_host(await socket.recv())
             if not isinstance(answer, m.Home):
                 resume = _resume_in(answer)
-                self._home.set_aside()
+                self._home.suspend()
                 return resume, None
             try:
                 home = self._home.open()

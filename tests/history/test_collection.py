@@ -1,5 +1,6 @@
 import asyncio
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -215,3 +216,13 @@ def test_a_disk_that_the_workspace_filled_can_be_emptied(tmp_path, size):
 async def test_keep_must_be_a_duration(files, keep):
     with pytest.raises((TypeError, ValueError), match="keep"):
         await files.gc(keep=keep)
+
+
+async def test_downloads_to_temporary_folders_do_not_pile_up_history(files, tmp_path):
+    for number in range(6):
+        await files.fs.write_text(f"out/{number}/{number}", "")
+        await files.fs.remove(f"out/{number - 1}", recursive=True, missing_ok=True)
+        await files.fs.download("out", folder := tmp_path / f"copy {number}")
+        shutil.rmtree(folder)
+    await files.gc(keep=0)
+    assert len(await files.log()) == 1

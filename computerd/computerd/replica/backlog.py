@@ -60,7 +60,7 @@ class Surface(Protocol[Shown]):
 class Backlog(Generic[N]):
     def __init__(self, tree: Tree[N]) -> None:
         self._tree = tree
-        self.entries: dict[int, dict[bytes, int]] = {}
+        self.entries: dict[int, dict[bytes, int]] = {}  # By directory. 0 for a name that is gone.
         self.states: dict[int, wire.Node | None] = {}  # None for a node that is gone.
         self.listed: set[int] = set()  # Directories sent whole that are not in the tree yet.
 

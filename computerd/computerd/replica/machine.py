@@ -104,10 +104,11 @@ class _Connection:
 
 
 class SyncMachine:
-    """A `lazy` replica lists a directory at first use, and applies each update as it arrives.
+    """A `lazy` replica, as under FUSE, lists a directory only when a command first looks at it.
 
-    That suits FUSE. The shim must hold every directory, and writes to a disk, so its updates wait
-    in the inbox for a round.
+    The shim's is not: it must hold every directory. They also differ in when updates are applied.
+    FUSE's change only memory, so that is as they arrive. The shim's are writes to a disk, so they
+    wait in the inbox for a round.
     """
 
     def __init__(self, replica: Replica[Any], lazy: bool, clock: Callable[[], float]) -> None:
@@ -216,7 +217,9 @@ class SyncMachine:
         replica = self.replica
         yield from self._catch_up(connection)
         # What is left in the backlog collides with a local change, and only a commit clears it.
-        urgent = any(each.flush or replica.backlog for each in requests) or replica.yielding
+        # So whoever waits to see the host's changes waits for a commit too.
+        blocked = bool(requests and replica.backlog)
+        urgent = blocked or any(each.flush for each in requests) or replica.yielding
         if not urgent and self._clock() < self.due:
             if replica.backlog:
                 self.commit_soon()

@@ -36,7 +36,8 @@ class Replica(Generic[N]):
         self.revision = 0
         self.watched: set[int] = set()  # The directories that the host tells us about.
         self.forgotten: set[int] = set()
-        # The host passes over a directory that it has only just listed, so each is named twice.
+        # The host ignores that for a directory that it has only just listed, as the listing may
+        # have crossed our commit. So each is named in two commits running.
         self._forgotten_once: set[int] = set()
         self.in_flight: PendingCommit[N] | None = None
         # Set while the tree holds things with no known base, which must not beat the host's.
@@ -53,7 +54,7 @@ class Replica(Generic[N]):
         )
 
     def floor(self) -> int:
-        """The oldest revision that the host must keep for this replica."""
+        """Raise the floor as far as it can go, and return it: the oldest revision that we need."""
         tree = self.tree
         if not (tree.dirty or tree.sent or self.backlog):
             tree.floor = self.revision
@@ -75,7 +76,7 @@ class Replica(Generic[N]):
         )
         self._floor_after_commit = self.tree.floor if self.backlog else self.revision
         floor = min([self._floor_after_commit, *self.tree.floors.values()])
-        forgotten = list(self.forgotten | self._forgotten_once - self.watched)
+        forgotten = list(self.forgotten | (self._forgotten_once - self.watched))
         self._forgotten_once, self.forgotten = self.forgotten, set()
         return pending, Commit(self._sequence, floor, command, self.yielding, forgotten)
 

@@ -4,8 +4,9 @@ That happens when its lease has expired, when the host's file was restored from 
 the daemon is given another workspace. The tree's ids and bases then mean nothing to the host, so
 its journal cannot be committed as it stands. What holds afterwards:
 
-- No unsaved content is lost, and no old id is ever sent to the host.
-- Nothing of the host's is deleted or overwritten: we cannot tell whose version is newer.
+- Every unsaved write is kept, and no old id is ever sent to the host.
+- Nothing of the host's is deleted or overwritten, as we cannot tell whose version is newer. So
+  unsaved removals are dropped.
 
 Say that `src/a` is clean, and `src/b` has unsaved writes. `a` is dropped, to be fetched again.
 `src` and `b` get new ids, as if a command had just run `mkdir src` and written all of `b`. The next

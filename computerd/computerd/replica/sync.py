@@ -132,7 +132,10 @@ class Sync:
         await peer.until(lambda: not (peer.closed or self.machine.is_listing(directory)))
 
     async def flush(self) -> m.Outcome:
-        """Return once all that was changed before this call is stored, or cannot be."""
+        """Return once all that was changed before this call is stored, or the outcome says why not.
+
+        That is its `error` if the host rejected the commit, and otherwise its `skipped` paths.
+        """
         machine = self.machine
         if machine.in_round or self.has_unsaved:
             error = await self._request(flush=True)
@@ -145,6 +148,7 @@ class Sync:
             m.Skipped(path[: limits.MAX_TEXT], reason)
             for path, reason in sorted(problems.items())[: limits.MAX_SKIPPED]
         ]
+        # In a round the floor is not known. The host only ever raises it, so 0 says nothing.
         return m.Outcome(0 if machine.in_round else self.replica.floor(), skipped, error)
 
     async def barrier(self) -> m.Outcome:

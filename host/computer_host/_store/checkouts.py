@@ -4,6 +4,7 @@ Each checkout is one row of `records`. The revisions that it refers to are kept 
 names start with a space, which no user's can, and which no listing shows.
 """
 
+import os
 import time
 from typing import Literal, TypeAlias
 
@@ -101,12 +102,16 @@ def save(db: Transaction, checkout: Checkout) -> None:
 
 
 def add(db: Transaction, checkout: Checkout) -> None:
-    """Save a new checkout. Those used longest ago give way, or history would grow for ever."""
+    """Save a new checkout. Others give way, or each download would keep its revision for ever.
+
+    Those are the same directory's whose folders are gone, and any that were used too long ago.
+    """
     save(db, checkout)
     everything = _all(db)
     path = checkout.point and checkout.point.path
     siblings = [each for each in everything if each.point and each.point.path == path]
-    for each in siblings[_MOST_PER_DIRECTORY:] + everything[_MOST:]:
+    gone = [each for each in siblings if each.id != checkout.id and not os.path.isdir(each.local)]
+    for each in gone + siblings[_MOST_PER_DIRECTORY:] + everything[_MOST:]:
         forget(db, each)
 
 

@@ -112,7 +112,7 @@ class SyncMachine:
         for message in messages:
             yield Send(message)
 
-    def receive(self, message: Ordered, frame_size: int) -> Actions:
+    def receive(self, message: Ordered, size: int) -> Actions:
         match message:
             case m.List():
                 yield from self.push(request=message)
@@ -122,7 +122,7 @@ class SyncMachine:
             case m.Chunks():
                 yield from self._add_chunks(message.chunks)
             case m.Proposal():
-                self._add_changes(message, frame_size)
+                self._add_changes(message, size)
             case m.Commit():
                 yield from self._commit(message)
 
@@ -164,11 +164,11 @@ class SyncMachine:
             batch, proposed.chunks, proposed.chunk_bytes = list(proposed.chunks.values()), {}, 0
             yield from self._stage(chunks.stage, batch)
 
-    def _add_changes(self, proposal: m.Proposal, frame_size: int) -> None:
+    def _add_changes(self, proposal: m.Proposal, size: int) -> None:
         proposed = self.proposed
         proposed.nodes += proposal.nodes
         proposed.entries += proposal.entries
-        proposed.change_bytes += frame_size
+        proposed.change_bytes += size
         if (
             proposed.change_bytes > limits.MAX_COMMIT_BYTES
             or len(proposed.nodes) + len(proposed.entries) > limits.MAX_COMMIT_CHANGES

@@ -5,6 +5,7 @@ stale commit is never refused. What holds afterwards:
 
 - The tree is sound: every node has a name, and no directory lies inside itself.
 - The commit is the later of the two sides, so it wins a contest for a file's content or a name.
+  Writing the bytes that a file already had is not a change, and contests nothing.
 - Nothing is destroyed by someone who had not seen it. Each change carries the digest of the content
   that it started from, its base. Where the tree no longer matches, the tree's version is kept: as a
   conflict, or under its own name if the commit only meant to delete it.
@@ -222,6 +223,7 @@ class _Merger:
         return parent, next(each for each in names if not self.edit.child(parent, each))
 
     def _place(self, place: Place, node_id: int, yielding: bool) -> None:
+        """Give a node a name. If another holds it, `yielding` says that the other keeps it."""
         edit = self.edit
         todo = [(place, node_id)]
         while todo:
