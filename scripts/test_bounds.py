@@ -18,7 +18,7 @@ UV = str(Path(sys.executable).with_name("uv"))
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 OLDEST_PYTHON = PROJECT["requires-python"].removeprefix(">=")
 
-ADAPTERS = {"deepagents", "openai-agents", "pydantic-ai"}
+ADAPTERS = {"deepagents", "inspect", "openai-agents", "pydantic-ai"}
 OTHER_EXTRAS = set(PROJECT["optional-dependencies"]) - ADAPTERS - {"all"}
 # Each framework, and the extras that must resolve beside it. CrewAI pins mcp 1, and we need 2.
 FRAMEWORKS = {
@@ -32,13 +32,13 @@ TEST_TOOLS = "hypothesis pytest pytest-asyncio pytest-timeout pytest-trio"
 LOWEST = {
     "core": (
         OTHER_EXTRAS,
-        "opentelemetry-sdk pandas skills-ref",
+        "hatchling matplotlib opentelemetry-sdk pandas<3 skills-ref uv watchfiles",
         "adapters/test_mcp.py agent assets browser cli console core files repl skills tools",
     ),
     "adapters": (
         ADAPTERS | {"fuse"},
         "langchain-tests",
-        "adapters/test_deepagents.py adapters/test_openai_agents.py adapters/test_pydantic_ai.py",
+        " ".join(f"adapters/test_{name.replace('-', '_')}.py" for name in sorted(ADAPTERS)),
     ),
 }
 
@@ -71,6 +71,7 @@ def at_lowest(group: str, arguments: list[str]) -> bool:
     pins = resolve("--resolution=lowest-direct", extras=extras)
     print(f"{group}:", *pins, flush=True)
     with tempfile.TemporaryDirectory() as venv:
+        Path(venv).chmod(0o755)  # Some tests run as another user.
         subprocess.run([UV, "venv", "--quiet", "--python", sys.executable, venv], check=True)
         install = [UV, "pip", "install", "--quiet", "--no-compile", "--python", venv]
         subprocess.run([*install, *pins, *f"{TEST_TOOLS} {tools}".split(), "-e", ROOT], check=True)

@@ -5,7 +5,9 @@ from ._common.errors import BackendError, ComputerError, StoreError, SyncError
 from ._common.results import Conflict, ExecResult, Output, Skipped
 from ._exec.process import Process
 from ._files.stat import Stat
+from ._history.merge import Merge
 from ._history.undo import Undo
+from ._store.branches import Branch
 from ._store.collector import Collected
 from ._store.diff import Change
 from ._store.revisions import RevisionError, Snapshot
@@ -14,11 +16,13 @@ from ._workspace import Workspace
 
 __all__ = [
     "BackendError",
+    "Branch",
     "Change",
     "Collected",
     "ComputerError",
     "Conflict",
     "ExecResult",
+    "Merge",
     "Output",
     "Process",
     "RevisionError",

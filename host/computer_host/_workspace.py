@@ -20,6 +20,8 @@ from ._exec.process import DEFAULT_MAX_OUTPUT, OutputHandler, OutputLog, Process
 from ._files.paths import PathArg
 from ._history.methods import History
 from ._store.records import Records
+from ._store.revisions import Ref
+from ._store.snapshots import check_name
 from ._store.store import Quota, Store
 from .fs.filesystem import FileSystem
 
@@ -34,6 +36,7 @@ class Workspace(History):
     """A tree of files kept in one SQLite file, and the backends that run commands on it.
 
     Use it with `async with`, or call `open` and `close`. The file is made if it is missing.
+    `branch` names one that `Workspace.branch` has created.
     `max_bytes` and `max_files` are quotas on the tree. `max_output` bounds what is kept of
     each output stream of a command. `retention` is how long history is kept, and `max_history`
     how many bytes of it.
@@ -43,6 +46,7 @@ class Workspace(History):
         self,
         path: PathArg,
         *,
+        branch: str = "main",
         backends: Sequence[Backend] | None = None,
         assets: "AssetStore | None" = None,
         max_bytes: int | None = None,
@@ -56,6 +60,8 @@ class Workspace(History):
 
             backends = [SandboxBackend()]
         self.path = Path(os.path.realpath(os.fsdecode(path)))
+        check_name(branch, "branch")
+        self.branch_name = branch
         self.backends = _checked_backends(backends)
         self.fs = FileSystem(self._open_store)
         self._asset_store = assets
@@ -68,7 +74,8 @@ class Workspace(History):
         self._lifecycle = asyncio.Lock()
 
     def __repr__(self) -> str:
-        return f"Workspace({str(self.path)!r})"
+        branch = "" if self.branch_name == "main" else f", branch={self.branch_name!r}"
+        return f"Workspace({str(self.path)!r}{branch})"
 
     async def __aenter__(self) -> Self:
         return await self.open()
@@ -82,6 +89,7 @@ class Workspace(History):
                 store = Store(
                     str(self.path),
                     self._quota,
+                    branch=self.branch_name,
                     retention=self._retention,
                     max_history=self._max_history,
                 )
@@ -103,7 +111,7 @@ class Workspace(History):
 
     @property
     def id(self) -> str:
-        """The random id that the workspace was given when it was made."""
+        """The random id that the workspace, or this branch of it, was given when it was made."""
         return self._open_store().workspace_id
 
     @cached_property
@@ -116,6 +124,22 @@ class Workspace(History):
     def records(self, space: str) -> Records:
         """Durable state that is kept in the workspace file but outside its tree."""
         return Records(self._open_store, space)
+
+    async def branch(self, name: str, at: Ref | None = None) -> "Workspace":
+        """Create a branch of this one, at the newest revision or another, and copy nothing.
+
+        Returns a workspace on it, with this one's settings, to use with `async with`.
+        """
+        await self._create_branch(name, at)
+        return Workspace(
+            self.path,
+            branch=name,
+            backends=self.backends,
+            assets=self._asset_store,
+            max_bytes=self._quota.bytes,
+            max_files=self._quota.files,
+            max_output=self._max_output,
+        )
 
     async def ready(self, backend: str | None = None) -> None:
         """Start one backend, or all, now and not at first use."""

@@ -201,7 +201,16 @@ class Workspace(_Twin):
     """
 
     def __init__(self, path: PathArg, **options: Any) -> None:
-        super().__init__(workspace.Workspace(path, **options), _Loop(), None)
+        self._start(workspace.Workspace(path, **options))
+
+    def branch(self, name: str, at: Any = None) -> "Workspace":
+        """Create a branch. The workspace on it is open, and may outlive this one."""
+        twin = Workspace.__new__(Workspace)
+        twin._start(self._loop.call(self._target.branch, name, at))
+        return twin
+
+    def _start(self, target: workspace.Workspace) -> None:
+        _Twin.__init__(self, target, _Loop(), None)
         weakref.finalize(self, _close_later, self._target, self._loop).atexit = False
         try:
             self.open()

@@ -37,19 +37,21 @@ class ComputerFileSystem(spec.AbstractFileSystem):  # type: ignore[misc]
         self,
         workspace: PathArg | blocking.Workspace | None = None,
         at: int | str | None = None,
+        branch: str = "main",
         **options: Any,
     ) -> None:
         super().__init__(**options)
-        self._at = at
+        self._at, self._branch = at, branch
         self._opened = workspace if isinstance(workspace, blocking.Workspace) else None
         if isinstance(workspace, blocking.Workspace):
-            workspace = workspace.path
+            workspace, self._branch = workspace.path, workspace.branch_name
         self._path = os.path.abspath(
             workspace or os.environ.get("COMPUTER_WORKSPACE") or "workspace.db"
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._path, self._at)  # A copy opens the file for itself.
+        # A copy opens the file for itself.
+        return type(self), (self._path, self._at, self._branch)
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:
@@ -186,7 +188,7 @@ class ComputerFileSystem(spec.AbstractFileSystem):  # type: ignore[misc]
         if self._opened is None:
             if not create and not os.path.lexists(self._path):
                 raise fail(errno.ENOENT, self._path, "There is no such workspace file")
-            self._opened = blocking.Workspace(self._path, backends=[])
+            self._opened = blocking.Workspace(self._path, branch=self._branch, backends=[])
         return self._opened
 
     def _files(self, pinned: bool = False) -> Any:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import httpx2
 import pytest
-from mcp import Client, StdioServerParameters
+from mcp import Client, StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from computer_host import Workspace
@@ -28,7 +28,8 @@ COMPUTER = str(Path(sys.executable).with_name("computer"))
 
 
 def stdio(path, *options):
-    return StdioServerParameters(command=COMPUTER, args=["-w", str(path), "mcp", *options])
+    arguments = ["-w", str(path), "mcp", *options]
+    return stdio_client(StdioServerParameters(command=COMPUTER, args=arguments))
 
 
 async def listed(client):

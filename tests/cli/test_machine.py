@@ -11,7 +11,7 @@ import urllib.request
 from pathlib import Path
 
 import pytest
-from mcp import Client, StdioServerParameters
+from mcp import Client, StdioServerParameters, stdio_client
 
 from computer_host import Workspace
 from computer_host._common.frames import frame
@@ -56,7 +56,7 @@ def together(computer, *scripts):
 
 def mcp(*options):
     arguments = ["-w", os.path.abspath("workspace.db"), "mcp", *options]
-    return Client(StdioServerParameters(command=PROGRAM, args=arguments))
+    return Client(stdio_client(StdioServerParameters(command=PROGRAM, args=arguments)))
 
 
 async def execute(client, command):

@@ -24,7 +24,7 @@ async def page(url):
         browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = await browser.new_page(viewport={"width": 1360, "height": 800})
         problems, origin = [], url.partition("?")[0]
-        page.on("pageerror", problems.append)
+        page.on("pageerror", lambda error: problems.append(error))
         page.on("console", lambda m: "Content Security" in m.text and problems.append(m.text))
         page.on("request", lambda r: r.url.startswith(origin) or problems.append(r.url))
         yield page

@@ -123,6 +123,19 @@ class _Calls:
     async def restore(self, name):
         await self._ws.restore(name)
 
+    async def merge_a_branch(self, name, path, seed, size):
+        """Write a file on a new branch while commands change main, merge it, and delete it."""
+        async with await self._ws.branch(name) as branch:
+            await branch.fs.write_bytes(path, content(seed, size))
+        assert not (await self._ws.merge(name)).conflicts
+        await self._ws.delete_branch(name)
+
+    async def finish_branches(self):
+        """Whatever a fault cut short can be done again."""
+        for each in (await self._ws.branches())[1:]:
+            assert not (await self._ws.merge(each.name)).conflicts
+            await self._ws.delete_branch(each.name)
+
     async def collect(self):
         await self._ws.gc(keep=0)
 

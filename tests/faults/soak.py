@@ -8,6 +8,7 @@ It runs in namespaces of its own, where the host's disk and the cache's are smal
 import argparse
 import asyncio
 import contextlib
+import hashlib
 import os
 import shutil
 import signal
@@ -79,7 +80,7 @@ class Soak:
             backends.append("sandbox")
         steps = [Step(next(self._numbers), backend) for backend in backends]
         self._remote = steps[0].number
-        history = random.choice([None] * 5 + ["snapshot", "restore", "collect"])
+        history = random.choice([None] * 4 + ["snapshot", "restore", "collect", "branch"])
         busy = None
         if fault in _ENDINGS or random.random() < 0.15:
             busy = await self._start_busy("remote" if fault.endswith("_daemon") else backends[-1])
@@ -106,6 +107,8 @@ class Soak:
             await self._judge_busy(busy, fault, history)
         if history == "restore" and troubles and stored == self.snapshot:
             self.tree = dict(self.snapshot)
+        if history == "branch":
+            self._judge_merge(stored)
         for step in steps:
             survived, durable = fault not in _KILLERS[step.backend], self.mount == "fuse"
             step.judge(
@@ -157,6 +160,8 @@ class Soak:
             return [error.kind]
         if history == "collect":
             jobs.append(self.host.call("collect"))
+        if history == "branch":
+            jobs.append(self._merge_a_branch(f"try-{self._remote}"))
         jobs += [step.run(self.host, self.tree, Random(random.random())) for step in steps]
         troubles = []
         for outcome in await asyncio.gather(*jobs, return_exceptions=True):
@@ -166,6 +171,17 @@ class Soak:
                 raise outcome
         return troubles + [step.trouble for step in steps if step.trouble]
 
+    async def _merge_a_branch(self, name):
+        self._merged = False, hashlib.sha1(content(name, 70_000)).hexdigest()
+        await self.host.call("merge_a_branch", name, "merged", name, 70_000)
+        self._merged = True, self._merged[1]
+
+    def _judge_merge(self, stored):
+        """A merge that returned is stored. One that was cut short is all there, or not at all."""
+        returned, digest = self._merged
+        assert stored.get("merged") in (digest, *([] if returned else [self.tree.get("merged")]))
+        self.tree.update({"merged": digest} if stored.get("merged") == digest else {})
+
     async def _settle(self):
         """With the fault fixed, everything must work again by itself."""
         assert (await self.host.call("exec", "remote", "true"))["exit_code"] == 0
@@ -174,6 +190,7 @@ class Soak:
             assert await self.host.call("sync") == []
         except CallError:  # It may be the first to find that the sandbox has died.
             assert daemons.has_ended(self._sandbox)
+        await self.host.call("finish_branches")
         stored = await self.host.call("tree")
         return {path: each for path, each in stored.items() if not path.endswith("/partial")}
 

@@ -29,7 +29,7 @@ def test_it_has_every_call_of_the_async_workspace():
     for name, method in inspect.getmembers(computer_host.Workspace, inspect.isfunction):
         if not name.startswith("_"):
             assert not inspect.iscoroutinefunction(getattr(Workspace, name))
-            assert getattr(Workspace, name).__doc__ == method.__doc__ or name == "open"
+            assert getattr(Workspace, name).__doc__ == method.__doc__ or name in ("open", "branch")
 
 
 def test_calls_iterators_and_views(twin):

@@ -189,7 +189,7 @@ async def test_no_other_connection_can_commit_during_a_checkpoint(path, tmp_path
 
     async with Workspace(path, backends=[]) as ws:
         store = internals.store(ws)
-        await store.write(lambda db: db.set_trace_callback(try_to_write))
+        await store.write(lambda db: db.connection.set_trace_callback(try_to_write))
         automatic = await store.write(lambda db: db.execute("PRAGMA wal_autocheckpoint").fetchone())
         assert automatic == (0,)
         for _ in range(20):

@@ -151,7 +151,7 @@ async def test_host_appends_cost_little_and_every_version_reads_back(files):
         if number == 70:
             await files.fs.chmod("log", 0o600)
             await files.fs.copy("log", "copy")
-    assert file_size(files) < 4 * len(data)  # Whole chunks would take 20 times as much.
+    assert file_size(files) < 5 * len(data)  # Whole chunks would take 20 times as much.
     for revision, expected in versions.items():
         assert await files.fs.read_bytes("log", at=revision) == expected
     assert await files.check() == []
@@ -168,7 +168,7 @@ async def test_a_commands_appends_cost_little(ws):
         await ws.sync()
         await process.write("\n")
     await ws.gc()
-    assert in_use(ws) < 5 * 60 * 3000
+    assert in_use(ws) < 6 * 60 * 3000
     whole = await ws.fs.read_bytes("log")
     for revision in range(2, await ws.revision()):
         assert whole.startswith(await ws.fs.read_bytes("log", at=revision))

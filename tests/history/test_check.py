@@ -9,13 +9,13 @@ from tests.history.trees import sql
 # The file `d/f` is node 2, in directory 3. `old` is node 4, and is only in the snapshot.
 DAMAGE = {
     "UPDATE nodes SET born = 0 WHERE id = 1": "node 1 has two versions at once",
-    "INSERT INTO entries VALUES (3, 4, CAST('f' AS BLOB), 1, 2)": "the name b'f' twice at once",
+    "INSERT INTO entries VALUES (0, 3, 4, CAST('f' AS BLOB), 1, 2)": "the name b'f' twice at once",
     "UPDATE nodes SET born = 99 WHERE id = 2": "a version of node 2 does not fit",
     "DELETE FROM snapshots; DELETE FROM revisions WHERE revision < 4": "b'old' in directory 1 does",
-    "INSERT INTO gaps VALUES (0, 1, 2)": "revision 1 is kept, and is also being collected",
+    "INSERT INTO gaps VALUES (0, 0, 1, 2)": "revision 1 is kept, and is also being collected",
     "DELETE FROM nodes WHERE id = 2": "the entry b'f' in directory 3 names a missing node",
     "UPDATE entries SET parent = 2 WHERE node = 5": "is in 2, which is not a directory",
-    f"INSERT INTO entries VALUES (1, {LIVE}, x'41', 4, 3)": "directory 3 has 2 names",
+    f"INSERT INTO entries VALUES (0, 1, {LIVE}, x'41', 4, 3)": "directory 3 has 2 names",
     "UPDATE nodes SET links = 2 WHERE id = 2": "node 2 has a link count of 2, and 1 links",
     "UPDATE entries SET parent = 3 WHERE node = 3": "node 3 cannot be reached from the root",
     "DELETE FROM nodes WHERE id = 1": "the root is missing",
@@ -38,7 +38,7 @@ DAMAGE = {
     "DELETE FROM revisions WHERE revision = 2": "snapshot 's' names a revision that is not kept",
     "DELETE FROM nodes WHERE id = 4": "in the snapshot 's', the entry b'old' in directory 1 names",
     "DELETE FROM entries WHERE node = 4": "in the snapshot 's', node 4 cannot be reached",
-    "PRAGMA writable_schema = ON; UPDATE sqlite_master SET sql = replace(sql, '(born)', '(size)')"
+    "PRAGMA writable_schema = ON; UPDATE sqlite_master SET sql = replace(sql, 'born)', 'size)')"
     " WHERE name = 'nodes_born'": "SQLite reports damage",
 }
 

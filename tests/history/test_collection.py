@@ -66,7 +66,7 @@ async def test_versions_between_snapshots_go_and_shared_chunks_stay(files):
             await files.snapshot(f"s{number}")
     await files.gc(keep=0)
     assert kept(files.path) == [1, 5, 9]
-    assert sql(files.path, "SELECT count(*) FROM nodes WHERE id != 1") == [(3,)]
+    assert sql(files.path, "SELECT count(*) FROM nodes WHERE kind = 1") == [(3,)]
     for number in (0, 4, 8):
         assert await files.fs.at(f"s{number}").read_bytes("log") == shared + bytes([number])
 
@@ -152,7 +152,7 @@ async def test_a_lease_keeps_revisions_chunks_and_aliases_until_it_expires(files
 
     def crashed_replica(db):
         chunks.stage(db, leases.acquire(db, 2, 1000), [staged])
-        db.execute("INSERT INTO aliases VALUES (98, 1, 1), (99, 1, 3)")
+        db.execute("INSERT INTO aliases VALUES (0, 98, 1, 1), (0, 99, 1, 3)")
 
     await internals.store(files).write(crashed_replica)
     await files.gc(keep=0)

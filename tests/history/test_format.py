@@ -40,6 +40,21 @@ async def test_a_file_of_version_1_is_read_written_and_collected(tmp_path):
         assert await ws.check() == []
 
 
+async def test_a_file_of_version_2_is_read_and_its_branches_merge(tmp_path):
+    async with Workspace(build(tmp_path, 2), backends=[]) as ws:
+        assert await ws.check() == []
+        assert [(b.name, b.parent) for b in await ws.branches()] == [
+            *[("main", None), ("try", "main"), ("nested", "try")]
+        ]
+        async with Workspace(ws.path, branch="try", backends=[]) as branch:
+            assert await branch.records("space").get("key") == b"try"
+            assert await branch.fs.read_text("both", at="own") == "try"
+        await ws.gc(keep=0)
+        assert (await ws.merge("nested")).conflicts == ()
+        assert await ws.fs.read_text("list") == "ONE\n2\n3\n4\nfive\n"
+        assert (await ws.fs.read_text("moved"), await ws.check()) == ("try", [])
+
+
 async def test_the_schema_changes_only_with_the_format_version(files, tmp_path):
     def schema(path):
         columns = "SELECT m.name, c.* FROM sqlite_master m, pragma_{}_xinfo(m.name) c ORDER BY 1, 2"

@@ -231,7 +231,7 @@ async def test_work_does_not_grow_with_the_tree(files):
         ticks = []
         store = internals.store(files)
         for run in (store.read, store.write):
-            await run(lambda db: db.set_progress_handler(lambda: ticks.append(1), 1))
+            await run(lambda db: db.connection.set_progress_handler(lambda: ticks.append(1), 1))
         await files.snapshot("s", replace=True)
         await write(files, "tree/f", text="changed")
         await files.restore("s", path="tree")
@@ -239,7 +239,7 @@ async def test_work_does_not_grow_with_the_tree(files):
         await files.diff("s")
         await files.restore("s")
         for run in (store.read, store.write):
-            await run(lambda db: db.set_progress_handler(None, 1))
+            await run(lambda db: db.connection.set_progress_handler(None, 1))
         return len(ticks)
 
     await write(files, "tree/f")

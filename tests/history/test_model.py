@@ -112,7 +112,7 @@ class Model:
         """Collect under a lease, and stop part of the way as a crash would."""
         floor, store = self.kept(number), internals.store(self.ws)
         async with store.reading(floor):
-            work = collect.Pass(max(self.trees), 0)
+            work = collect.Pass(store.database.branch, max(self.trees), 0)
             for _ in range(pieces):
                 await store.write(lambda db: work.step(db, 0), durable=False)
         left = {revision for (revision,) in sql(self.ws.path, "SELECT revision FROM revisions")}

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from computer_host._files import operations, paths
 from computer_host._store import chunks
 from computer_host._store.publish import Cause
-from computer_host._store.revisions import resolve_or_head
-from computer_host._store.view import View
+from computer_host._store.revisions import resolve_anywhere
+from computer_host._store.view import HEAD, View
 from computer_protocol.content import Layout
 from computer_protocol.tree import ROOT, Kind
 from tests import internals
@@ -30,7 +30,7 @@ async def tree(ws, at=None):
     """Every path of a revision, by a plain walk."""
 
     def walk(db):
-        view = View(db, resolve_or_head(db, at))
+        view = View(db, HEAD if at is None else resolve_anywhere(db, at))
         found, todo = {}, [("/workspace", view.node(ROOT))]
         for path, node in todo:
             data = node.content

@@ -3,7 +3,7 @@
 from computer_host._files import operations
 from computer_host._history.restore import restore
 from computer_host._store import conflicts, snapshots
-from computer_protocol.tree import ROOT, Kind
+from computer_protocol.tree import Kind
 
 from .kernel import MODES, NAMES
 
@@ -49,7 +49,9 @@ class Agent:
 
     def restore(self, pick):
         db = self._host.db
-        (revision,) = pick(db.execute("SELECT revision FROM revisions").fetchall())
+        (revision,) = pick(
+            db.execute("SELECT revision FROM revisions WHERE branch = @branch").fetchall()
+        )
         path = pick((None, self._place(pick)))
         self._edit(lambda edit: restore(db, edit, revision, path))
 
@@ -60,12 +62,7 @@ class Agent:
         conflicts.forget(db, conflict.id)
 
     def _paths(self, *kinds):
-        found = [(b"", self._host.view.node(ROOT))]
-        for path, node in found:
-            if node.kind is Kind.DIRECTORY:
-                listing = self._host.view.listing(node.id)
-                found += [(path + b"/" + name, child) for name, child in listing]
-        return [(path[1:], node) for path, node in found[1:] if node.kind in kinds]
+        return [(path[1:], node) for path, node in self._host.tree()[1:] if node.kind in kinds]
 
     def _place(self, pick):
         directories = [b"", *(path + b"/" for path, _ in self._paths(Kind.DIRECTORY))]

@@ -1,8 +1,7 @@
 """What must be true of a replica: at every step, whenever it is clean, and at the end."""
 
 from computer_host._store import chunks, conflicts
-from computer_host._store.schema import LIVE
-from computer_host._store.view import View
+from computer_host._store.view import HEAD, View
 from computer_protocol.content import chunks_of, digest
 from computer_protocol.tree import NEW, Kind
 from computerd.replica.life import Life
@@ -78,9 +77,11 @@ def check_stored_exactly(host, proposed, revision_before):
         assert host.view.child(entry.parent, entry.name) == entry.new, "disobeyed: a name differs"
 
 
+def words_shown(host, revision=HEAD):
+    nodes = (node for _, node in host.tree(revision))
+    return words_in(b" ".join(host.data(node.kind, node.content) for node in nodes))
+
+
 def words_kept(host):
-    rows = host.db.execute(
-        f"SELECT kind, content FROM nodes WHERE died = {LIVE} "
-        "UNION SELECT node_kind, content FROM conflicts"
-    )
-    return words_in(b" ".join(host.data(*row) for row in rows))
+    rows = host.db.execute("SELECT node_kind, content FROM conflicts WHERE branch = @branch")
+    return words_shown(host) | words_in(b" ".join(host.data(*row) for row in rows))

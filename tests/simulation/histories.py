@@ -16,6 +16,7 @@ _WEIGHTS = {
     "world": """sync 20, rest 6, run 10, propose 14, push 16, connect 4, to_host 10,
         to_daemon 10, report_floor 2, collect 10, drop 6, reject 2, crash 1, restart_host 1,
         expire 2, back_up 1, go_back_to_backup 1""",
+    "family": "branch 5, work 8, merge_in 6, merge_out 3, delete 2, collect 2",
 }
 WEIGHTS = {
     f"{actor}.{method}": int(weight)
@@ -33,7 +34,8 @@ _TANGLING = [
 def from_seed(seed):
     """Each history leaves out some kinds of step and favours others, so that rare mixes occur.
 
-    Every fourth instead has all sides rearrange one tree, unaware of each other.
+    Every fourth instead has all sides rearrange one tree, unaware of each other. In every third,
+    the daemons are on a branch that has inherited some files.
     """
     chance = random.Random(seed)
     lazy = tuple(chance.random() < 0.75 for _ in range(chance.choice((2, 2, 3))))
@@ -52,14 +54,14 @@ def from_seed(seed):
         if chance.random() < 0.35:
             daemon = chance.randrange(len(lazy))
         steps.append(Step(action, daemon, chance.getrandbits(48)))
-    return History(lazy, steps)
+    return History(lazy, steps, seed if seed % 3 == 2 else 0)
 
 
 def histories():
     actions = st.sampled_from([name for name, n in WEIGHTS.items() for _ in range(n)])
     steps = st.builds(Step, actions, st.integers(0, 2), st.integers(0, 2**32))
     lazy = st.lists(st.booleans(), min_size=2, max_size=3).map(tuple)
-    return st.builds(History, lazy, st.lists(steps, min_size=20, max_size=70))
+    return st.builds(History, lazy, st.lists(steps, min_size=20, max_size=70), st.integers(0, 9))
 
 
 def failure_of(history):

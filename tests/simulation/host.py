@@ -9,15 +9,16 @@ from computer_host import StoreError
 from computer_host._store import collect, leases, schema
 from computer_host._store.edit import Edit
 from computer_host._store.publish import Cause, publish
-from computer_host._store.store import Quota
-from computer_host._store.view import View, read_head
+from computer_host._store.store import Quota, Store
+from computer_host._store.transaction import Transaction
+from computer_host._store.view import HEAD, View, read_head
 from computer_host._sync.ledger import SupersededError
 from computer_host._sync.machine import Compute, Send, SyncMachine, Write
 from computer_protocol import codec, limits
 from computer_protocol import messages as m
 from computer_protocol.chunking import compress, hash_of
 from computer_protocol.content import HOLE, extents, pack
-from computer_protocol.tree import Kind
+from computer_protocol.tree import ROOT, Kind
 
 from .checks import check_stored_exactly, has_current_base
 
@@ -38,17 +39,34 @@ def new_host():
     db = _database()
     db.execute("BEGIN")
     try:
-        yield Host(db)
+        yield Host(Transaction(db))
     finally:
         db.execute("ROLLBACK")
 
 
 class Host:
-    def __init__(self, db):
+    """One branch. It also stands in for the store, for the real merge to publish through."""
+
+    quota = Quota()
+    apply = Store.apply
+
+    def __init__(self, db, every_chunk=None):
         self.db = db
         self.view = View(db)
-        self.every_chunk = {}  # For the checks, which must see what collection has taken.
+        # For the checks, which must see what collection has taken.
+        self.every_chunk = {} if every_chunk is None else every_chunk
         self._supplied = {}
+
+    def on(self, branch):
+        return Host(self.db.on(branch), self.every_chunk)
+
+    def tree(self, revision=HEAD):
+        view = View(self.db, revision)
+        found = [(b"", view.node(ROOT))]
+        for path, node in found:
+            if node.kind is Kind.DIRECTORY:
+                found += [(path + b"/" + name, child) for name, child in view.listing(node.id)]
+        return found
 
     @property
     def revision(self):
@@ -80,7 +98,7 @@ class Host:
 
     def collect(self, *, wholly):
         """Keep nothing but what leases and snapshots need."""
-        collect.Pass(self.revision, 0).step(self.db, math.inf if wholly else 0)
+        collect.Pass(self.db.branch, self.revision, 0).step(self.db, math.inf if wholly else 0)
 
     def expire(self, incarnation):
         self.db.execute("UPDATE leases SET expires_ns = 0 WHERE incarnation = ?", (incarnation,))

@@ -1,6 +1,7 @@
 """One history: a host and some daemons, and the steps that can happen to them."""
 
 import contextlib
+import random
 from itertools import count
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from computer_protocol.tree import Kind
 from . import checks
 from .agent import Agent
 from .daemon import Daemon
+from .family import Family
 from .host import new_host
 from .kernel import Kernel, NothingToDoError
 from .writes import Writes
@@ -31,12 +33,13 @@ class History(NamedTuple):
 
     lazy: tuple[bool, ...]
     steps: list[Step]
+    inheritance: int = 0  # If not 0, the daemons are on a branch, and this decides what main has.
 
 
 def play(history, watch=None):
     """Raises if anything goes wrong. `watch` is given the world after each step."""
     with new_host() as host:
-        world = World(host, history.lazy)
+        world = World(host, history.lazy, history.inheritance)
         for step in history.steps:
             try:
                 world.take(step)
@@ -62,9 +65,12 @@ def _picker(salt):
 
 
 class World:
-    def __init__(self, host, lazy):
-        self.host = host
+    def __init__(self, host, lazy, inheritance):
         self.writes = Writes()
+        self.family = Family(host, self.writes)
+        if inheritance:
+            host = self.family.start_on_a_branch(random.Random(inheritance).choice)
+        self.host = host
         self.agent = Agent(host, self.writes)
         self._incarnations = count()
         self._words_backed_up = None
@@ -82,10 +88,12 @@ class World:
         with contextlib.suppress(NothingToDoError):
             if actor == "world":
                 getattr(self, method)(kernel.daemon, pick)
+            elif actor == "family":
+                getattr(self.family, method)(pick)
             else:
                 with contextlib.suppress(OSError):  # A refusal such as ENOTEMPTY.
                     getattr(kernel if actor == "kernel" else self.agent, method)(pick)
-        if actor != "agent":
+        if actor in ("kernel", "world"):
             self._check(kernel.daemon)
 
     def finish(self):
@@ -102,6 +110,7 @@ class World:
             self._check(daemon)
             assert daemon.replica.floor() == self.host.revision, "an idle replica holds history"
         self.host.collect(wholly=True)
+        self.family.check()
         assert (problems := check(self.host.db)) == [], f"damaged: {problems}"
         missing = self.writes.missing(checks.words_kept(self.host))
         assert not missing, f"vanished: {sorted(missing)}"
@@ -208,6 +217,8 @@ class World:
             return
         self.restart_host(daemon, pick)
         self.host.go_back_to_backup()
+        self.family.forget()
+        self.family.remember()
         unsaved = set().union(*(each.unsaved_words | each.sent_words for each in self.daemons))
         self.writes.excused |= self.writes.written - self._words_backed_up - unsaved
         for each in self.daemons:

@@ -10,6 +10,7 @@ from computer_host._store import schema
 from computer_host._store.check import check
 from computer_host._store.publish import Cause
 from computer_host._store.store import Quota
+from computer_host._store.transaction import Transaction
 from computer_host._sync.feed import Feed
 from computer_host._sync.ledger import Ledger, Proposed
 from computer_protocol import limits
@@ -44,7 +45,7 @@ def db(tmp_path_factory):
     path = str(tmp_path_factory.mktemp("commits") / "ws.db")
     db = sqlite3.connect(path, isolation_level=None)
     schema.prepare(db, path)
-    yield db
+    yield Transaction(db)
     db.close()
 
 
@@ -56,7 +57,7 @@ def test_any_commits(db, commits):
         play(db, commits)
         assert check(db) == []
     finally:
-        db.rollback()
+        db.connection.rollback()
 
 
 def play(db, commits):

@@ -10,7 +10,7 @@ from computer_protocol.tree import Kind, Node
 
 from .._common.errors import StoreError
 from .._store import chunks
-from .._store.revisions import resolve
+from .._store.revisions import require_kept
 from .._store.store import Store
 from .._store.view import Transaction, View
 from .ingest import BATCH
@@ -58,7 +58,7 @@ async def walk(
     levels = [_Level(top, selector)]
 
     def advance(db: Transaction) -> list[Item]:
-        resolve(db, revision)  # Where no lease could be written, it may have been collected.
+        require_kept(db, revision)  # Where no lease could be written, it may have been collected.
         items = []
         for _ in range(_PAGE):
             if not levels:

@@ -18,16 +18,19 @@ from .._common.results import Conflict, Skipped
 from .._files import paths
 from .._files.generated import GeneratedHandler, report, source_only
 from .._files.paths import PathArg
-from .._store import checkouts, chunks, conflicts, path_log, snapshots, steps
+from .._store import ancestry, branches, checkouts, chunks, conflicts, path_log, snapshots, steps
+from .._store.branches import Branch
 from .._store.check import check
 from .._store.collect import read_retention
 from .._store.collector import Collected
 from .._store.diff import Change, Span, changes_in
 from .._store.publish import Cause
-from .._store.revisions import Ref, Snapshot, resolve, resolve_or_head
+from .._store.revisions import Ref, Snapshot, resolve_anywhere, resolve_or_head
 from .._store.steps import Step
 from .._store.store import Store
+from .._store.transaction import is_qualified
 from .._store.view import HEAD, Transaction, View, read_head
+from .merge import Merge, merge
 from .resolve import take_other
 from .restore import restore
 from .undo import Undo, undo
@@ -35,6 +38,8 @@ from .undo import Undo, undo
 
 class History(ABC):
     """Wherever a revision is asked for, its number or a snapshot's name will do.
+
+    So will a branch's name, for its newest revision, where one is only read or copied from.
 
     A call that works on the newest revision syncs first, so that what running commands have
     written counts.
@@ -160,8 +165,13 @@ class History(ABC):
         cause = Cause("restore", f"restore {subject}{to.name if isinstance(to, Snapshot) else to}")
 
         def transaction(db: Transaction) -> int:
-            revision = resolve(db, to)
-            return store.apply(db, lambda edit: restore(db, edit, revision, path), cause)[1]
+            revision, before = resolve_anywhere(db, to), read_head(db).revision
+            after = store.apply(db, lambda edit: restore(db, edit, revision, path), cause)[1]
+            if path is None and is_qualified(revision):
+                ancestry.note_merge(db, after, revision)
+            elif path is None:
+                ancestry.note_reversal(db, after, revision, before)
+            return after
 
         head = await store.write(transaction)
         store.announce(head)
@@ -178,6 +188,37 @@ class History(ABC):
         store.announce(done.revision)
         return done
 
+    async def branches(self) -> list[Branch]:
+        """Every branch of the file, oldest first."""
+        return await self._open_store().read(branches.listing)
+
+    async def merge(self, name: str, *, dry_run: bool = False) -> Merge:
+        """Bring in what the branch `name` has changed since the two last shared a revision.
+
+        Where changes overlap, this branch keeps its version, and the other is kept as a conflict.
+        """
+        snapshots.check_name(name, "branch")
+        store = await self._store_for(None)
+        done = await store.write(partial(merge, store, name, dry_run))
+        store.announce(done.revision)
+        return done
+
+    async def delete_branch(self, name: str) -> None:
+        """Delete a branch that nobody has open, with its history, and free its space."""
+        snapshots.check_name(name, "branch")
+        store = self._open_store()
+        await store.write(lambda db: branches.delete(db, name))
+        with contextlib.suppress(StoreFullError):  # Collection goes on with it.
+            await store.collector.free_garbage()
+
+    async def _create_branch(self, name: str, at: Ref | None) -> None:
+        def create(db: Transaction) -> None:
+            base = read_head(db).revision if at is None else resolve_anywhere(db, at)
+            branches.create(db, name, base)
+
+        snapshots.check_name(name, "branch")
+        await (await self._store_for(at)).write(create)
+
     async def fork(self, path: PathArg, at: Ref | None = None) -> int:
         """Copy the workspace, with its history up to `at`, to a new file of its own.
 
@@ -188,8 +229,8 @@ class History(ABC):
         target = os.path.abspath(os.fsdecode(path))
         store = await self._store_for(at)
         abandoned = threading.Event()
-        async with store.reading(at) as revision:
-            until = None if at is None else revision
+        until = None if at is None else await store.read(lambda db: resolve_anywhere(db, at))
+        async with store.reading(until):
             try:
                 return await asyncio.to_thread(fork, store.database, target, until, abandoned)
             finally:
@@ -260,7 +301,8 @@ def _release_checkouts(keep: float | None, db: Transaction) -> None:
 
 def _spans(db: Transaction, since: Ref | Step, to: Ref | None) -> list[Span]:
     if not isinstance(since, Step):
-        return [(resolve(db, since), resolve_or_head(db, to))]
+        end = read_head(db).revision if to is None else resolve_anywhere(db, to)
+        return [(resolve_anywhere(db, since), end)]
     if to is not None:
         raise TypeError("a step is compared with nothing else: pass its `revision` instead")
     return steps.spans(db, steps.find(db, since))

@@ -14,8 +14,8 @@ from .._store.edit import Edit
 def take_other(edit: Edit, conflict: Conflict, lost: Node) -> None:
     if conflict.kind == "repository":
         raise StoreError(
-            f"{conflict.path} has changed since, so only git can take part of that back: "
-            "use git revert or git reset, and keep the current side here"
+            f"both sides have used {conflict.path}, so only git can combine them: use git revert, "
+            "reset or merge, and keep the current side here"
         )
     if conflict.kind == "removal":
         operations.remove(edit, conflict.path, recursive=False, missing_ok=True)

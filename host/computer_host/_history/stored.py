@@ -8,7 +8,7 @@ from computer_protocol.tree import Node
 
 from .._merge.inputs import Contents, Touched
 from .._store import chunks
-from .._store.changed import Changed
+from .._store.changed import touched
 from .._store.view import Transaction
 
 
@@ -36,8 +36,4 @@ class StoredContents(Contents):
 
 
 def touched_between(db: Transaction, one: int, other: int) -> Touched:
-    touched = Touched(set(), set())
-    for changed in Changed(db, one, other), Changed(db, other, one):
-        touched.nodes.update(changed.node_ids())
-        touched.places.update((parent, name) for parent, name, _ in changed.entries())
-    return touched
+    return Touched(*touched(db, one, other))

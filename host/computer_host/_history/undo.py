@@ -4,29 +4,19 @@ import time
 from dataclasses import dataclass
 from functools import partial
 
-from computer_protocol.tree import ROOT, Kind
-
 from .._common.errors import StoreError
-from .._common.results import Conflict, ConflictKind
+from .._common.results import Conflict
 from .._merge.inputs import Descendant, Touched
-from .._merge.trees import Overlap, Reason, merge
-from .._store import conflicts, steps
-from .._store.edit import Edit, PendingConflict
+from .._merge.trees import Overlap, merge
+from .._store import ancestry, conflicts, steps
+from .._store.edit import Edit
 from .._store.publish import Cause
 from .._store.revisions import Ref
 from .._store.steps import Step
 from .._store.store import Store
 from .._store.view import Transaction, View, read_head
+from .overlaps import keep_as_conflicts
 from .stored import StoredContents, touched_between
-
-_KINDS: dict[Reason, ConflictKind] = {
-    "both changed": "content",
-    "we removed": "content",
-    "both added": "name",
-    "they removed": "removal",
-    "move": "move",
-    "repository": "repository",
-}
 
 
 @dataclass(frozen=True)
@@ -45,7 +35,8 @@ class Undo:
 def undo(store: Store, which: Step | Ref | None, db: Transaction) -> Undo:
     step, head = steps.find(db, which), read_head(db).revision
     if not (spans := steps.spans(db, step)):
-        raise StoreError("there is nothing to undo: revision 0 is the empty workspace")
+        start = "where the branch starts" if db.origin else "the empty workspace"
+        raise StoreError(f"there is nothing to undo: revision {step.revision} is {start}")
     contents = StoredContents(db)
 
     def ours_since(revision: int, edit: Edit) -> Touched:
@@ -62,27 +53,10 @@ def undo(store: Store, which: Step | Ref | None, db: Transaction) -> Undo:
             theirs = Descendant(Edit(View(db, before)), partial(touched_between, db, before, after))
             found = merge(Edit(View(db, after)), ours, theirs, edit, contents, time.time_ns())
             overlaps.update((each.path, each) for each in found)
-        edit.conflicts = [
-            PendingConflict(_KINDS[each.reason], each.node, each.path, each.target)
-            for each in overlaps.values()
-            if not _is_cached(edit, each.path)
-        ]
+        keep_as_conflicts(edit, overlaps.values())
 
     cause = Cause("undo", f"undo {step.revision}: {step.summary}")
     revision = store.apply(db, reverse, cause, contents.added)[1]
+    for span in reversed(spans):
+        ancestry.note_reversal(db, revision, *span)
     return Undo(revision, tuple(conflicts.between(db, head, revision)), step, head)
-
-
-def _is_cached(edit: Edit, path: bytes) -> bool:
-    """Whether it lies in a cache, which its program rebuilds: nobody has to choose a version."""
-    if path.startswith(b"/"):  # It is in the home.
-        return path.startswith((b"/.cache/", b"/.npm/")) or b"/__pycache__/" in path
-    directory = ROOT
-    for name in path.split(b"/")[:-1]:
-        if not (directory := edit.child(directory, name)):
-            return False
-        if edit[directory].kind is not Kind.DIRECTORY:
-            return False
-        if name == b"__pycache__" or edit.child(directory, b"CACHEDIR.TAG"):
-            return True
-    return False

@@ -12,7 +12,6 @@ leave alone what is likely to be compared or is being read: the newest version, 
 or a lease holds, one that shares its last chunk, and a file that has grown only a few times.
 """
 
-import sqlite3
 from contextlib import suppress
 
 from computer_protocol.chunking import compress, hash_of
@@ -22,7 +21,9 @@ from computer_protocol.tree import Kind
 
 from .._common.errors import StoreError
 from . import chunks, leases, meta
+from .revisions import is_pinned
 from .schema import LIVE
+from .transaction import Transaction
 from .versions import count_runs
 from .view import read_head
 
@@ -31,26 +32,27 @@ _SMALLEST_CHUNK = 2048
 _EARLIER_VERSIONS = 8
 _MOST_PIECES = 48  # Each version lists them all, so past this a whole chunk is the cheaper.
 
+_NODES = "FROM nodes WHERE branch = @branch"
 _GROWING = f"""
-    SELECT id, died FROM nodes v WHERE died > ? AND died <= ? AND died < {LIVE}
+    SELECT id, died FROM nodes v WHERE branch = @branch AND died > ? AND died <= ? AND died < {LIVE}
     AND kind = {int(Kind.FILE)} AND size >= {_SMALLEST_CHUNK}
-    AND size < (SELECT size FROM nodes WHERE id = v.id AND died > v.died ORDER BY died LIMIT 1)
-    AND size > (SELECT size FROM nodes WHERE id = v.id AND died < v.died
+    AND size < (SELECT size {_NODES} AND id = v.id AND died > v.died ORDER BY died LIMIT 1)
+    AND size > (SELECT size {_NODES} AND id = v.id AND died < v.died
                 ORDER BY died DESC LIMIT 1 OFFSET {_EARLIER_VERSIONS - 1})
-    AND NOT EXISTS (SELECT 1 FROM snapshots WHERE revision >= v.born AND revision < v.died)
+    AND NOT {is_pinned("v.born", "v.died - 1")}
     ORDER BY died"""
 
 
-def is_due(db: sqlite3.Connection) -> bool:
+def is_due(db: Transaction) -> bool:
     return bool(db.execute(f"{_GROWING} LIMIT 1", _unseen(db)).fetchone())
 
 
-def compact(db: sqlite3.Connection) -> bool:
+def compact(db: Transaction) -> bool:
     """Go through the versions that the next few revisions replaced. False if there are none."""
     start, end = _unseen(db)
     if start >= end:
         return False
-    query = f"SELECT min(died) FROM nodes WHERE died > ? AND died < {LIVE}"
+    query = f"SELECT min(died) {_NODES} AND died > ? AND died < {LIVE}"
     end = min(end, (db.execute(query, (start,)).fetchone()[0] or end) + _REVISIONS_AT_ONCE)
     for node_id, died in db.execute(_GROWING, (start, end)).fetchall():
         with suppress(StoreError, ProtocolError):  # A damaged version stays as it is.
@@ -59,12 +61,12 @@ def compact(db: sqlite3.Connection) -> bool:
     return True
 
 
-def _unseen(db: sqlite3.Connection) -> tuple[int, int]:
+def _unseen(db: Transaction) -> tuple[int, int]:
     return meta.get(db, "compacted", 0), leases.lowest_floor(db, read_head(db).revision)
 
 
-def _rewrite(db: sqlite3.Connection, node_id: int, died: int) -> None:
-    query = "SELECT content FROM nodes WHERE id = ? AND died {} LIMIT 1"
+def _rewrite(db: Transaction, node_id: int, died: int) -> None:
+    query = f"SELECT content {_NODES} AND id = ? AND died {{}} LIMIT 1"
     before, content, after = (
         db.execute(query.format(which), (node_id, died)).fetchone()[0]
         for which in ("< ? ORDER BY died DESC", "= ?", "> ? ORDER BY died")
@@ -93,4 +95,5 @@ def _rewrite(db: sqlite3.Connection, node_id: int, died: int) -> None:
     chunks.start_runs(db, node_id, new - old)
     chunks.release(db, node_id, [last])
     chunks.end_runs(db, node_id, old - new)
-    db.execute("UPDATE nodes SET content = ? WHERE id = ? AND died = ?", (rewritten, node_id, died))
+    query = "UPDATE nodes SET content = ? WHERE branch = @branch AND id = ? AND died = ?"
+    db.execute(query, (rewritten, node_id, died))

@@ -8,11 +8,13 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
+from .transaction import Transaction
+
 _SIZES = (128, 16, 1)  # Few, so that the statements stay in SQLite's cache.
 
 
 def execute(
-    db: sqlite3.Connection, query: str, rows: Iterable[Sequence[object]]
+    db: Transaction, query: str, rows: Iterable[Sequence[object]]
 ) -> Iterator[sqlite3.Cursor]:
     """Run `query` on each group of rows, which go where it has `{rows}`, as after VALUES."""
     rows = iter(rows)
@@ -25,6 +27,6 @@ def execute(
                 yield db.execute(query.format(rows=",".join([row] * size)), values)
 
 
-def write(db: sqlite3.Connection, query: str, rows: Iterable[Sequence[object]]) -> int:
+def write(db: Transaction, query: str, rows: Iterable[Sequence[object]]) -> int:
     """Returns how many rows that changed."""
     return sum(cursor.rowcount for cursor in execute(db, query, rows))

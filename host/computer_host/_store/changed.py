@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 
-from computer_protocol.tree import Kind, Node
+from computer_protocol.tree import Kind, Node, Place
 
 from .._common.errors import damaged
+from .rows import NODE_COLUMNS, node_from
 from .schema import LIVE
-from .view import NODE_COLUMNS, Transaction, View, node_from
+from .transaction import is_qualified
+from .view import Transaction, View
 
 
 class Changed:
@@ -22,7 +24,7 @@ class Changed:
         self._db = db
         self._revisions = revision, other
         # A `+` keeps SQLite from choosing that column's index, which would span all of history.
-        self._where = (
+        self._where = "n.branch = @branch AND " + (
             "n.born > ?2 AND n.born <= ?1 AND +n.died > ?1"
             if revision > other
             else f"n.died > ?1 AND n.died <= ?2 AND n.died < {LIVE} AND +n.born <= ?1"
@@ -44,13 +46,50 @@ class Changed:
     def nodes_in(self, directories: set[int], also: set[int]) -> Iterator[Node]:
         """The nodes that are one of these directories, have a name in one, or are in `also`."""
         rows = self._db.execute(
-            f"SELECT {NODE_COLUMNS}, e.parent FROM nodes n LEFT JOIN entries e "
-            f"ON e.node = n.id AND e.died > ?1 AND +e.born <= ?1 WHERE {self._where}",
+            f"SELECT {NODE_COLUMNS}, e.parent FROM nodes n LEFT JOIN entries e ON"
+            " e.branch = @branch AND e.node = n.id AND e.died > ?1 AND +e.born <= ?1"
+            f" WHERE {self._where}",
             self._revisions,
         )
+        view = View(self._db, self._revisions[0])
         for row in rows:
-            if row[7] in directories or row[0] in directories or row[0] in also:
+            is_wanted = row[7] in directories or row[0] in directories or row[0] in also
+            if view.base and not is_wanted:  # It may have its name from the base.
+                is_wanted = any(parent in directories for parent, _ in view.places(row[0]))
+            if is_wanted:
                 yield node_from(row)
+
+
+def touched(db: Transaction, one: int, other: int) -> tuple[set[int], set[Place]]:
+    """Every node and name that may differ between two revisions, of any two branches."""
+    nodes: set[int] = set()
+    places: set[Place] = set()
+    lines = _line(View(db, one)), _line(View(db, other))
+    for branch in lines[0].keys() | lines[1].keys():
+        ends = [line.get(branch, db.on(branch).first_revision) for line in lines]
+        for pair in ends, ends[::-1]:
+            changed = Changed(db.on(branch), *pair)
+            nodes.update(changed.node_ids())
+            places.update((parent, name) for parent, name, _ in changed.entries())
+    return nodes, places
+
+
+def _line(view: View) -> dict[int, int]:
+    """The revision of each branch whose rows are part of a tree."""
+    return {view.db.branch: view.revision} | (_line(view.base) if view.base else {})
+
+
+def unshared(db: Transaction, revision: int, other: int) -> tuple[list[Node], dict[Place, int]]:
+    """The nodes and entries that one revision has and another has not, of any two branches."""
+    if not (is_qualified(revision) or is_qualified(other)):
+        own = Changed(db, revision, other)
+        return list(own.nodes()), {(parent, name): node for parent, name, node in own.entries()}
+    here, there = View(db, revision), View(db, other)
+    nodes, places = touched(db, revision, other)
+    return (
+        [node for each in sorted(nodes) if (node := here.node(each)) and node != there.node(each)],
+        {at: n for at in sorted(places) if (n := here.child(*at)) and n != there.child(*at)},
+    )
 
 
 def check_changes(db: Transaction, before: int, after: int) -> None:
@@ -61,14 +100,16 @@ def check_changes(db: Transaction, before: int, after: int) -> None:
     files = size = 0
     names: Counter[int] = Counter()
     for sign, revision, other in (-1, before, after), (1, after, before):
-        query = "SELECT files, bytes FROM revisions WHERE revision = ?"
-        all_files, all_bytes = db.execute(query, (revision,)).fetchone() or (0, 0)
+        view = View(db, revision)
+        query = "SELECT files, bytes FROM revisions WHERE branch = @branch AND revision = ?"
+        all_files, all_bytes = view.db.execute(query, (view.revision,)).fetchone() or (0, 0)
         files, size = files - sign * all_files, size - sign * all_bytes
-        changed, places = Changed(db, revision, other), cache(View(db, revision).places)
-        for node in changed.nodes():
+        (nodes, entries), places = unshared(db, revision, other), cache(view.places)
+        for node in nodes:
             files, size = files + sign, size + sign * node.size
             names[node.id] -= sign * (1 if node.kind is Kind.DIRECTORY else node.links)
-        for parent, name, node_id in changed.entries():
-            names[node_id] += sign * ((parent, name) in places(node_id))
+        for place, node_id in entries.items():
+            names[node_id] += sign * (place in places(node_id))
     if files or size or any(names.values()):
-        raise damaged(f"the changes from revision {before} to {after} do not add up")
+        span = " to ".join(str(db.locate(each)[1]) for each in (before, after))
+        raise damaged(f"the changes from revision {span} do not add up")

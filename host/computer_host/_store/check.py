@@ -1,7 +1,7 @@
 """Looks for anything in a workspace file that breaks the format's rules."""
 
 import heapq
-import sqlite3
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import groupby, islice
 from operator import itemgetter
@@ -12,35 +12,58 @@ from computer_protocol.chunking import Chunk, expand
 from computer_protocol.errors import ProtocolError
 from computer_protocol.tree import HOME, ROOT, Kind, check_link_target, check_name
 
+from . import branches
+from .check_branch import check_delta
 from .chunks import GARBAGE
 from .schema import LIVE
+from .transaction import MAIN, Transaction
 from .versions import count_runs
 from .view import read_head
 
 _DIRECTORY = int(Kind.DIRECTORY)
 _MOST_OF_A_KIND = 100
 
-_UNNEEDED = f"""
-    born > :head OR died < {LIVE} AND (died > :head OR
-    NOT EXISTS (SELECT 1 FROM revisions WHERE revision >= born AND revision < died) AND
-    NOT EXISTS (SELECT 1 FROM gaps WHERE born > kept_before AND died <= kept_after))"""
+_UNNEEDED = f"""branch = @branch AND (born > :head OR died < {LIVE} AND (died > :head OR NOT EXISTS
+    (SELECT 1 FROM revisions WHERE branch = @branch AND revision >= born AND revision < died) AND
+    NOT EXISTS
+    (SELECT 1 FROM gaps WHERE branch = @branch AND born > kept_before AND died <= kept_after)))"""
+_NOT_KEPT = "NOT EXISTS (SELECT 1 FROM revisions r WHERE r.branch = @branch AND r.revision = {})"
 
 # Each query finds the rows that break one rule.
-_FILE_RULES = {
+_BRANCH_RULES = {
     "node {} has two versions at once": """
         SELECT id FROM (SELECT id, born, died, lag(died) OVER (PARTITION BY id ORDER BY died) prior
-        FROM nodes) WHERE born >= died OR born < prior""",
+        FROM nodes WHERE branch = @branch) WHERE born >= died OR born < prior""",
     "directory {} has the name {!r} twice at once": """
         SELECT parent, name FROM (SELECT parent, name, born, died,
-        lag(died) OVER (PARTITION BY parent, name ORDER BY died) prior FROM entries)
-        WHERE born >= died OR born < prior""",
+        lag(died) OVER (PARTITION BY parent, name ORDER BY died) prior
+        FROM entries WHERE branch = @branch) WHERE born >= died OR born < prior""",
     "a version of node {} does not fit the kept revisions": f"""
         SELECT id FROM nodes WHERE {_UNNEEDED}""",
     "the entry {1!r} in directory {0} does not fit the kept revisions": f"""
         SELECT parent, name FROM entries WHERE {_UNNEEDED}""",
     "revision {} is kept, and is also being collected": """
-        SELECT revision FROM gaps JOIN revisions
-        ON revision > kept_before AND revision < kept_after""",
+        SELECT revision FROM gaps JOIN revisions USING (branch)
+        WHERE branch = @branch AND revision > kept_before AND revision < kept_after""",
+    "the snapshot {!r} names a revision that is not kept": f"""
+        SELECT name FROM snapshots s
+        WHERE branch = @branch AND {_NOT_KEPT.format("s.revision")}""",
+    "revision {}, which the branch {!r} starts from, is not kept": f"""
+        SELECT base, name FROM branches WHERE (parent = @branch OR id = @branch)
+        AND id != {MAIN} AND name NOT NULL AND {_NOT_KEPT.format("base")}""",
+    "revision {}, which a later merge needs, is not kept": f"""
+        SELECT revision FROM merges m
+        WHERE source = @branch AND {_NOT_KEPT.format("m.revision")}""",
+}
+_FILE_RULES = {
+    **{
+        f"{table} has rows of branch {{}}, which does not exist": f"""
+        SELECT DISTINCT branch FROM {table} WHERE branch NOT IN (SELECT id FROM branches)"""
+        for table in ("nodes", "entries", "revisions", "conflicts", "snapshots", "records")
+    },
+    "the parent of the branch {!r} is missing": f"""
+        SELECT name FROM branches b WHERE id != {MAIN} AND name NOT NULL AND NOT EXISTS
+        (SELECT 1 FROM branches WHERE id = b.parent AND id < b.id AND name NOT NULL)""",
     "chunk {} is kept by nothing": """
         SELECT lower(hex(hash)) FROM chunks c
         WHERE NOT EXISTS (SELECT 1 FROM uses WHERE chunk = c.id)
@@ -48,15 +71,15 @@ _FILE_RULES = {
     "chunks are pinned by lease {}, which has ended": f"""
         SELECT DISTINCT lease FROM pins
         WHERE lease != {GARBAGE} AND lease NOT IN (SELECT id FROM leases)""",
-    "the snapshot {!r} names a revision that is not kept": """
-        SELECT name FROM snapshots WHERE revision NOT IN (SELECT revision FROM revisions)""",
 }
 
-# The rules for one revision's tree, in which `n` is its nodes and `e` its entries.
+# The rules for one of main's trees, in which `n` is its nodes and `e` its entries.
 _TREE = """
     WITH RECURSIVE
-    n AS NOT MATERIALIZED (SELECT * FROM nodes WHERE +born <= :at AND died > :at),
-    e AS NOT MATERIALIZED (SELECT * FROM entries WHERE +born <= :at AND died > :at),
+    n AS NOT MATERIALIZED
+    (SELECT * FROM nodes WHERE branch = @branch AND +born <= :at AND died > :at),
+    e AS NOT MATERIALIZED
+    (SELECT * FROM entries WHERE branch = @branch AND +born <= :at AND died > :at),
     reached(id) AS (
         VALUES (:root), (:home) UNION SELECT node FROM reached JOIN e ON parent = reached.id)"""
 _TREE_RULES = {
@@ -79,38 +102,52 @@ _TREE_RULES = {
         SELECT files, bytes, counted, total FROM revisions,
         (SELECT count(*) counted, coalesce(sum(size), 0) total FROM n
         WHERE id NOT IN (:root, :home))
-        WHERE revision = :at AND (files, bytes) != (counted, total)""",
+        WHERE branch = @branch AND revision = :at AND (files, bytes) != (counted, total)""",
 }
 
 
-def check(db: sqlite3.Connection) -> list[str]:
+def check(db: Transaction) -> list[str]:
     if damage := [row[0] for row in db.execute("PRAGMA integrity_check") if row[0] != "ok"]:
         return [f"SQLite reports damage: {line}" for line in damage]
-    if not db.execute("SELECT 1 FROM revisions").fetchone():
-        return ["the workspace has no revisions"]
-    head = read_head(db).revision
-    problems = [*_broken(db, _FILE_RULES, "", head=head), *check_tree(db, head)]
-    query = "SELECT min(name), revision FROM snapshots WHERE revision != ? GROUP BY revision"
-    for name, revision in db.execute(query, (head,)).fetchall():
-        problems += [f"in the snapshot {name!r}, {each}" for each in check_tree(db, revision)]
+    problems = list(_broken(db, _FILE_RULES, ""))
+    for branch in branches.ids(db):
+        where = f"on the branch {branches.name_of(db.on(branch))!r}, " * (branch != MAIN)
+        problems += [where + each for each in _check_branch(db.on(branch))]
     for look in (_names, _contents, _chunks):
         problems += islice(look(db), _MOST_OF_A_KIND)
     return problems
 
 
-def check_tree(db: sqlite3.Connection, revision: int) -> list[str]:
+def _check_branch(db: Transaction) -> list[str]:
+    if not db.execute("SELECT 1 FROM revisions WHERE branch = @branch").fetchone():
+        return ["the workspace has no revisions"]
+    head = read_head(db).revision
+    problems = [*_broken(db, _BRANCH_RULES, "", head=head), *check_tree(db, head)]
+    pinned = db.execute(
+        "SELECT min(name), revision, what FROM ("
+        " SELECT name, revision, 'the snapshot' what FROM snapshots WHERE branch = @branch"
+        " UNION ALL SELECT name, base, 'the base of' FROM branches"
+        " WHERE parent = @branch AND name NOT NULL) WHERE revision != ? GROUP BY revision",
+        (head,),
+    )
+    for name, revision, what in pinned.fetchall():
+        problems += [f"in {what} {name!r}, {each}" for each in check_tree(db, revision)]
+    return problems
+
+
+def check_tree(db: Transaction, revision: int) -> list[str]:
+    if db.branch != MAIN:
+        return list(islice(check_delta(db, revision), _MOST_OF_A_KIND))
     return list(_broken(db, _TREE_RULES, _TREE, at=revision, root=ROOT, home=HOME))
 
 
-def _broken(
-    db: sqlite3.Connection, rules: dict[str, str], preamble: str, **values: int
-) -> Iterator[str]:
+def _broken(db: Transaction, rules: dict[str, str], preamble: str, **values: int) -> Iterator[str]:
     for message, query in rules.items():
         for row in db.execute(f"{preamble} {query} LIMIT {_MOST_OF_A_KIND}", values):
             yield message.format(*row)
 
 
-def _names(db: sqlite3.Connection) -> Iterator[str]:
+def _names(db: Transaction) -> Iterator[str]:
     for parent, name in db.execute("SELECT parent, CAST(name AS BLOB) FROM entries"):
         try:
             check_name(name)
@@ -118,7 +155,7 @@ def _names(db: sqlite3.Connection) -> Iterator[str]:
             yield f"directory {parent}: {error}"
 
 
-def _contents(db: sqlite3.Connection) -> Iterator[str]:
+def _contents(db: Transaction) -> Iterator[str]:
     """Set each owner's versions beside the chunks that it is marked as using."""
     content = "CAST(content AS BLOB)"
     rows = heapq.merge(
@@ -126,8 +163,14 @@ def _contents(db: sqlite3.Connection) -> Iterator[str]:
             "SELECT owner, 'use', hash, size, runs FROM uses LEFT JOIN chunks ON id = chunk"
             " ORDER BY owner"
         ),
-        db.execute(f"SELECT -id, '', node_kind, size, {content} FROM conflicts ORDER BY id DESC"),
-        db.execute(f"SELECT id, '', kind, size, {content} FROM nodes ORDER BY id, died"),
+        db.execute(f"SELECT -id, 0, node_kind, size, {content} FROM conflicts ORDER BY id DESC"),
+        *(
+            db.on(branch).execute(
+                f"SELECT id, branch, kind, size, {content} FROM nodes"
+                " WHERE branch = @branch ORDER BY id, died"
+            )
+            for (branch,) in db.execute("SELECT id FROM branches").fetchall()
+        ),
         key=itemgetter(0),
     )
     for owner, group in groupby(rows, itemgetter(0)):
@@ -141,15 +184,14 @@ def _check_owner(rows: Iterable[Any]) -> None:
     sizes: set[tuple[bytes, int]] = set()
     marked: dict[bytes | None, int] = {}
 
-    def contents() -> Iterator[bytes]:
-        for _, tag, *fields in rows:
-            if tag == "use":  # These come first.
-                sizes.add((fields[0], fields[1]))
-                marked[fields[0]] = fields[2]
-            else:
-                yield _checked_extents(sizes, *fields)
-
-    runs = count_runs(contents())
+    runs: Counter[bytes] = Counter()
+    for tag, group in groupby(rows, itemgetter(1)):
+        if tag == "use":  # These come first, and then each branch's versions.
+            for _, _, chunk_hash, size, count in group:
+                sizes.add((chunk_hash, size))
+                marked[chunk_hash] = count
+        else:
+            runs += count_runs(_checked_extents(sizes, *row[2:]) for row in group)
     for chunk_hash, count in marked.items():
         if chunk_hash is None:
             raise ProtocolError("it is marked as using a chunk that is not stored")
@@ -174,7 +216,7 @@ def _checked_extents(held: set[tuple[bytes, int]], kind: int, size: int, content
     return content
 
 
-def _chunks(db: sqlite3.Connection) -> Iterator[str]:
+def _chunks(db: Transaction) -> Iterator[str]:
     for row in db.execute("SELECT hash, size, CAST(data AS BLOB) FROM chunks"):
         try:
             expand(Chunk(*row))

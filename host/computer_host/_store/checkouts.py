@@ -18,6 +18,7 @@ from .revisions import VISIBLE, resolve
 from .view import Transaction, View, read_head
 
 _SPACE = "computerd.checkouts"
+_RECORDS = f"FROM records WHERE branch = @branch AND space = '{_SPACE}'"
 _MOST_PER_DIRECTORY = 8
 _MOST = 256
 
@@ -89,16 +90,17 @@ class Checkout(Struct, frozen=True):
 
 def listing(db: Transaction) -> list[Checkout]:
     """The most recently used first. A fork of an earlier revision lacks what some need."""
-    kept = {name for (name,) in db.execute(f"SELECT name FROM snapshots WHERE NOT {VISIBLE}")}
+    query = f"SELECT name FROM snapshots WHERE branch = @branch AND NOT {VISIBLE}"
+    kept = {name for (name,) in db.execute(query)}
     return [each for each in _all(db) if _snapshots(each).keys() <= kept]
 
 
 def save(db: Transaction, checkout: Checkout) -> None:
     rows = [(name, resolve(db, at), time.time_ns()) for name, at in _snapshots(checkout).items()]
     forget(db, checkout)
-    db.executemany("INSERT INTO snapshots VALUES (?, ?, ?)", rows)
+    db.executemany("INSERT INTO snapshots VALUES (@branch, ?, ?, ?)", rows)
     value = msgspec.msgpack.encode(checkout)
-    db.execute("INSERT INTO records VALUES (?, ?, ?)", (_SPACE, checkout.id, value))
+    db.execute("INSERT INTO records VALUES (@branch, ?, ?, ?)", (_SPACE, checkout.id, value))
 
 
 def add(db: Transaction, checkout: Checkout) -> None:
@@ -116,8 +118,9 @@ def add(db: Transaction, checkout: Checkout) -> None:
 
 
 def forget(db: Transaction, checkout: Checkout) -> None:
-    db.execute("DELETE FROM records WHERE space = ? AND key = ?", (_SPACE, checkout.id))
-    db.execute("DELETE FROM snapshots WHERE name GLOB ?", (f" pull {checkout.id} *",))
+    db.execute(f"DELETE {_RECORDS} AND key = ?", (checkout.id,))
+    query = "DELETE FROM snapshots WHERE branch = @branch AND name GLOB ?"
+    db.execute(query, (f" pull {checkout.id} *",))
 
 
 def locate(view: View, point: Point) -> Point | None:
@@ -140,8 +143,8 @@ def abandoned(db: Transaction, keep: float) -> list[Checkout]:
     """Those whose directory left the workspace over `keep` seconds ago, too long ago to undo."""
     view = View(db, read_head(db).revision)
     query = (
-        "SELECT time_ns FROM revisions WHERE revision >= (SELECT max(died) FROM nodes WHERE id = ?)"
-        " ORDER BY revision LIMIT 1"
+        "SELECT time_ns FROM revisions WHERE branch = @branch AND revision >="
+        " (SELECT max(died) FROM nodes WHERE branch = @branch AND id = ?) ORDER BY revision LIMIT 1"
     )
     found = []
     for each in _all(db):
@@ -172,7 +175,7 @@ def release_history(db: Transaction, keep: float) -> None:
 
 
 def _all(db: Transaction) -> list[Checkout]:
-    rows = db.execute("SELECT value FROM records WHERE space = ? ORDER BY rowid DESC", (_SPACE,))
+    rows = db.execute(f"SELECT value {_RECORDS} ORDER BY rowid DESC")
     return [msgspec.msgpack.decode(value, type=Checkout) for (value,) in rows]
 
 

@@ -1,7 +1,6 @@
 """Stored chunks. One lives for as long as a row of `uses` or `pins` names it."""
 
 import json
-import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import starmap
 from typing import Final
@@ -15,6 +14,7 @@ from computer_protocol.tree import Kind
 from .._common.errors import StoreError, damaged
 from . import bulk
 from .schema import LIVE
+from .transaction import Transaction
 
 # Pins the chunks that collection has let go of, so that a large file's are deleted a few at a time.
 GARBAGE: Final = 0
@@ -32,7 +32,7 @@ class MissingChunkError(StoreError):
     """New content names a chunk that is not stored, or has another size."""
 
 
-def put(db: sqlite3.Connection, chunks: Iterable[Chunk]) -> None:
+def put(db: Transaction, chunks: Iterable[Chunk]) -> None:
     # Writing the same bytes again fixes a damaged copy.
     bulk.write(
         db,
@@ -43,12 +43,12 @@ def put(db: sqlite3.Connection, chunks: Iterable[Chunk]) -> None:
     )
 
 
-def get(db: sqlite3.Connection, chunk_hash: bytes) -> Chunk | None:
+def get(db: Transaction, chunk_hash: bytes) -> Chunk | None:
     row = db.execute(_GET, (chunk_hash,)).fetchone()
     return Chunk(chunk_hash, *row) if row else None
 
 
-def get_many(db: sqlite3.Connection, hashes: Iterable[bytes]) -> Iterator[Chunk]:
+def get_many(db: Transaction, hashes: Iterable[bytes]) -> Iterator[Chunk]:
     """Those that are stored, in the order given. Their bytes are not checked, but can be sent."""
     query = (
         "SELECT column1, size, data FROM (VALUES {rows}) CROSS JOIN chunks ON hash = column1"
@@ -58,7 +58,7 @@ def get_many(db: sqlite3.Connection, hashes: Iterable[bytes]) -> Iterator[Chunk]
         yield from starmap(Chunk, cursor)
 
 
-def read(db: sqlite3.Connection, chunk_hash: bytes) -> bytes:
+def read(db: Transaction, chunk_hash: bytes) -> bytes:
     """A chunk's plain bytes, checked against its hash."""
     chunk = get(db, chunk_hash)
     if chunk is None:
@@ -69,7 +69,7 @@ def read(db: sqlite3.Connection, chunk_hash: bytes) -> bytes:
         raise damaged(str(error)) from None
 
 
-def read_range(db: sqlite3.Connection, layout: extents.Layout, start: int, end: int) -> bytes:
+def read_range(db: Transaction, layout: extents.Layout, start: int, end: int) -> bytes:
     return b"".join(
         bytes(length)
         if chunk_hash == extents.HOLE
@@ -78,25 +78,25 @@ def read_range(db: sqlite3.Connection, layout: extents.Layout, start: int, end: 
     )
 
 
-def pin(db: sqlite3.Connection, lease: int, hashes: Iterable[bytes]) -> list[bytes]:
+def pin(db: Transaction, lease: int, hashes: Iterable[bytes]) -> list[bytes]:
     """Keep these chunks for a lease. Returns those to send: the missing, and the damaged."""
     return [h for h in hashes if not (db.execute(_PIN, (lease, h)).rowcount and _is_sound(db, h))]
 
 
-def stage(db: sqlite3.Connection, lease: int, chunks: list[Chunk]) -> None:
+def stage(db: Transaction, lease: int, chunks: list[Chunk]) -> None:
     """Store chunks ahead of the commit that will use them."""
     put(db, chunks)
     db.executemany(_PIN, ((lease, chunk.hash) for chunk in chunks))
 
 
-def _is_sound(db: sqlite3.Connection, chunk_hash: bytes) -> bool:
+def _is_sound(db: Transaction, chunk_hash: bytes) -> bool:
     try:
         return bool(read(db, chunk_hash))
     except StoreError:
         return False
 
 
-def staged(db: sqlite3.Connection, lease: int) -> tuple[int, int]:
+def staged(db: Transaction, lease: int) -> tuple[int, int]:
     """How many chunks a lease has pinned that no file uses, and their size in all."""
     count, size = db.execute(
         "SELECT count(*), coalesce(sum(size), 0) FROM pins CROSS JOIN chunks ON id = chunk"
@@ -106,7 +106,7 @@ def staged(db: sqlite3.Connection, lease: int) -> tuple[int, int]:
     return count, size
 
 
-def unpin(db: sqlite3.Connection, lease: int, most: int = -1) -> bool:
+def unpin(db: Transaction, lease: int, most: int = -1) -> bool:
     """Let go of a lease's chunks, and delete those that nothing uses. False if it had none."""
     some = "SELECT chunk FROM pins WHERE lease = ?1 ORDER BY chunk LIMIT ?2"
     db.execute(
@@ -120,7 +120,7 @@ def unpin(db: sqlite3.Connection, lease: int, most: int = -1) -> bool:
 
 
 def use(
-    db: sqlite3.Connection,
+    db: Transaction,
     versions: Iterable[tuple[int, bytes, bytes]],
     supplied: Mapping[bytes, Chunk],
 ) -> None:
@@ -149,19 +149,20 @@ def use(
         raise MissingChunkError("a file names a chunk that was never stored, or misstates its size")
 
 
-def _last_contents(db: sqlite3.Connection, nodes: list[int]) -> dict[int, bytes]:
+def _last_contents(db: Transaction, nodes: list[int]) -> dict[int, bytes]:
     """The content that each of these nodes last had, if it is one that was removed before."""
     if not nodes:
         return {}
     rows = db.execute(
-        f"SELECT n.id, {FILE_CONTENT} FROM json_each(?) CROSS JOIN nodes n ON n.id = value"
-        f" AND died = (SELECT max(died) FROM nodes WHERE id = value AND died < {LIVE})",
+        f"SELECT n.id, {FILE_CONTENT} FROM json_each(?) CROSS JOIN nodes n"
+        " ON n.branch = @branch AND n.id = value AND died = (SELECT max(died) FROM nodes"
+        f" WHERE branch = @branch AND id = value AND died < {LIVE})",
         (json.dumps(nodes),),
     )
     return dict(rows)
 
 
-def start_runs(db: sqlite3.Connection, owner: int, started: Mapping[bytes, int]) -> None:
+def start_runs(db: Transaction, owner: int, started: Mapping[bytes, int]) -> None:
     """Record that so many more runs of a node's versions use each of these chunks."""
     db.executemany(
         "INSERT INTO uses SELECT id, ?1, ?3 FROM chunks WHERE hash = ?2"
@@ -170,7 +171,7 @@ def start_runs(db: sqlite3.Connection, owner: int, started: Mapping[bytes, int])
     )
 
 
-def end_runs(db: sqlite3.Connection, owner: int, ended: Mapping[bytes, int]) -> None:
+def end_runs(db: Transaction, owner: int, ended: Mapping[bytes, int]) -> None:
     """Record that so many fewer runs of a node's versions use each of these chunks."""
     its = "owner = ?1 AND chunk = (SELECT id FROM chunks WHERE hash = ?2)"
     rows = [(owner, each, count) for each, count in ended.items()]
@@ -182,7 +183,7 @@ def end_runs(db: sqlite3.Connection, owner: int, ended: Mapping[bytes, int]) -> 
     db.executemany(f"UPDATE uses SET runs = runs - ?3 WHERE {its}", rows)
 
 
-def release(db: sqlite3.Connection, owner: int, hashes: Iterable[bytes]) -> None:
+def release(db: Transaction, owner: int, hashes: Iterable[bytes]) -> None:
     """Record that an owner no longer uses these chunks, and delete those that nothing keeps."""
     rows = [(owner, each) for each in hashes]
     db.executemany(

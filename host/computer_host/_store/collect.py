@@ -4,15 +4,16 @@ A run of revisions that nothing needs loses its rows in `revisions` first, and i
 Then the versions that lay wholly in the gap go, then their chunks, then the pages that those held.
 """
 
-import sqlite3
 import time
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Final
 
-from . import appends, chunks, growth, leases, meta, versions
+from . import appends, branches, chunks, growth, leases, meta, versions
+from .revisions import is_pinned
 from .schema import LIVE
 from .space import measure, pragma
+from .transaction import Transaction
 
 DEFAULT_RETENTION: Final = 7 * 24 * 3600.0
 
@@ -21,21 +22,25 @@ _ROWS_AT_ONCE = 128
 _CHUNKS_AT_ONCE = 64
 _PAGES_AT_ONCE = 256
 
-_IN_GAP = f"born > :kept_before AND died > :first AND died <= :kept_after AND died < {LIVE}"
+_IN_GAP = (
+    "branch = @branch AND +born > :kept_before"
+    f" AND died > :first AND died <= :kept_after AND died < {LIVE}"
+)
 
 
-def read_retention(db: sqlite3.Connection) -> float:
+def read_retention(db: Transaction) -> float:
     return float(meta.get(db, "retention", DEFAULT_RETENTION))
 
 
 @dataclass
 class Pass:
-    """One collection, of the revisions before `head` that were replaced over `keep` seconds ago.
+    """One collection, of a branch's revisions before `head` that were replaced `keep` seconds ago.
 
     A lease keeps every revision from its floor on, but before `leased` only the floor itself.
     The revisions in `spared` are kept, as those of snapshots are.
     """
 
+    branch: int
     head: int
     keep: float
     leased: int = 0
@@ -46,49 +51,58 @@ class Pass:
     _reached: int = -1
 
     @classmethod
-    def of_excess(cls, db: sqlite3.Connection, excess: growth.Excess) -> "Pass":
+    def of_excess(cls, db: Transaction, excess: growth.Excess) -> "Pass":
         """It spares the start of a step that is still going, so that a runaway can be undone."""
         starts = db.execute(
-            "SELECT min(revision) FROM revisions WHERE step IS NOT NULL"
+            "SELECT min(revision) FROM revisions WHERE branch = @branch AND step IS NOT NULL"
             " GROUP BY step HAVING min(revision) <= ?1 AND max(revision) >= ?1",
             (excess.revision,),
         )
         spared = frozenset(each for (first,) in starts for each in (first - 1, first))
         # The next writes will fill the pages that it frees, so they need not go back to the disk.
-        return cls(excess.revision, 0, excess.leased, spared, vacuums=False)
+        return cls(db.branch, excess.revision, 0, excess.leased, spared, vacuums=False)
 
-    def is_due(self, db: sqlite3.Connection) -> bool:
+    def is_due(self, db: Transaction) -> bool:
         """Whether there is anything to do. It only reads."""
+        db = db.on(self.branch)
         (unfinished,) = db.execute(
-            "SELECT EXISTS (SELECT 1 FROM gaps) OR EXISTS (SELECT 1 FROM pins WHERE lease = ?)"
+            "SELECT EXISTS (SELECT 1 FROM gaps WHERE branch = @branch)"
+            " OR EXISTS (SELECT 1 FROM pins WHERE lease = ?)"
+            " OR EXISTS (SELECT 1 FROM branches WHERE name IS NULL)"
             " OR EXISTS (SELECT 1 FROM leases WHERE expires_ns < ?)"
             " OR (SELECT freelist_count FROM pragma_freelist_count) > ?",
             (chunks.GARBAGE, time.time_ns(), _PAGES_AT_ONCE),
         ).fetchone()
         return bool(unfinished or self._next_gap(db) or appends.is_due(db))
 
-    def step(self, db: sqlite3.Connection, seconds: float) -> bool:
+    def step(self, db: Transaction, seconds: float) -> bool:
         """Do one piece of work, and more until `seconds` have passed. False if none was left."""
         deadline = time.monotonic() + seconds
+        is_another, db = db.branch != self.branch, db.on(self.branch)
+        if not branches.exists(db):
+            return False
         leases.release_expired(db)
         used, more = measure(db).used, True
         while more:
             more = delete_garbage(db) or self._open_gap(db)
             if time.monotonic() >= deadline:
                 break
-        growth.note_freed(db, used - measure(db).used)
+        growth.note_freed(db, freed := used - measure(db).used)
+        if is_another:  # The database counts only what a branch does to itself.
+            growth.note_growth(db, -freed)
         while not more and (appends.compact(db) or (self.vacuums and vacuum(db))):
             more = time.monotonic() >= deadline
         return more
 
-    def _next_gap(self, db: sqlite3.Connection) -> list[int]:
+    def _next_gap(self, db: Transaction) -> list[int]:
         """The oldest run of revisions that nothing needs, and then the kept one that follows."""
         horizon = max(leases.lowest_floor(db, self.head), self.leased)
         cutoff = self._started_ns - self.keep * 1e9
         rows = db.execute(
-            "SELECT revision, time_ns, EXISTS (SELECT 1 FROM snapshots WHERE revision = r.revision)"
-            " OR revision IN (SELECT floor FROM leases WHERE floor < ?)"
-            " FROM revisions r WHERE revision > ? AND revision <= ? ORDER BY revision",
+            f"SELECT revision, time_ns, {is_pinned('r.revision', 'r.revision')}"
+            " OR revision IN (SELECT floor FROM leases WHERE branch = @branch AND floor < ?)"
+            " FROM revisions r WHERE branch = @branch AND revision > ? AND revision <= ?"
+            " ORDER BY revision",
             (self.leased, self._reached, horizon),
         )
         run: list[int] = []
@@ -105,20 +119,21 @@ class Pass:
         rows.close()
         return run
 
-    def _open_gap(self, db: sqlite3.Connection) -> bool:
+    def _open_gap(self, db: Transaction) -> bool:
         if not (run := self._next_gap(db)):
             return False
         span = (run[0], run[-1])
-        db.execute("DELETE FROM revisions WHERE revision >= ? AND revision < ?", span)
+        revisions = "FROM revisions WHERE branch = @branch"
+        db.execute(f"DELETE {revisions} AND revision >= ? AND revision < ?", span)
         db.execute(
-            "INSERT INTO gaps SELECT coalesce(max(revision), -1), ?1, ?2"
-            " FROM revisions WHERE revision < ?1",
+            "INSERT INTO gaps SELECT @branch, coalesce(max(revision), -1), ?1, ?2"
+            f" {revisions} AND revision < ?1",
             span,
         )
         # While a merged directory can be restored, its alias says that its id is not free.
         db.execute(
-            "DELETE FROM aliases WHERE born < ?"
-            " AND NOT EXISTS (SELECT 1 FROM nodes WHERE id = aliases.id)",
+            "DELETE FROM aliases WHERE branch = @branch AND born < ?"
+            " AND NOT EXISTS (SELECT 1 FROM nodes WHERE branch = @branch AND id = aliases.id)",
             (run[-1],),
         )
         self.revisions += len(run) - 1
@@ -126,12 +141,12 @@ class Pass:
         return True
 
 
-def delete_garbage(db: sqlite3.Connection) -> bool:
+def delete_garbage(db: Transaction) -> bool:
     """Delete a little of what is already given up. False if there is none."""
-    return chunks.unpin(db, chunks.GARBAGE, _CHUNKS_AT_ONCE) or _sweep(db)
+    return chunks.unpin(db, chunks.GARBAGE, _CHUNKS_AT_ONCE) or _sweep(db) or branches.sweep(db)
 
 
-def vacuum(db: sqlite3.Connection) -> bool:
+def vacuum(db: Transaction) -> bool:
     """Give some free pages back to the disk. False if there are none to give."""
     before = pragma(db, "freelist_count")
     for _ in range(min(before, _PAGES_AT_ONCE)):  # sqlite3 stops this pragma after one page.
@@ -139,8 +154,9 @@ def vacuum(db: sqlite3.Connection) -> bool:
     return pragma(db, "freelist_count") < before
 
 
-def _sweep(db: sqlite3.Connection) -> bool:
-    row = db.execute("SELECT kept_before, first, kept_after FROM gaps LIMIT 1").fetchone()
+def _sweep(db: Transaction) -> bool:
+    query = "SELECT kept_before, first, kept_after FROM gaps WHERE branch = @branch LIMIT 1"
+    row = db.execute(query).fetchone()
     if row is None:
         return False
     gap = dict(zip(("kept_before", "first", "kept_after"), row, strict=True))
@@ -153,7 +169,9 @@ def _sweep(db: sqlite3.Connection) -> bool:
     for span in spans:
         versions.drop(db, *span)
     entries = db.execute(f"SELECT parent, died, name FROM entries WHERE {some}", gap).fetchall()
-    db.executemany("DELETE FROM entries WHERE parent = ? AND died = ? AND name = ?", entries)
+    query = "DELETE FROM entries WHERE branch = @branch AND (parent, died, name) = (?, ?, ?)"
+    db.executemany(query, entries)
     if not spans and not entries:
-        db.execute("DELETE FROM gaps WHERE first = :first", gap)
+        db.execute(f"DELETE FROM merges WHERE {_IN_GAP}", gap)
+        db.execute("DELETE FROM gaps WHERE branch = @branch AND first = :first", gap)
     return True

@@ -2,15 +2,15 @@
 
 import asyncio
 import logging
-import sqlite3
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
-from . import appends, collect, growth
+from . import appends, branches, collect, growth
 from .collect import Pass
 from .database import Database
 from .space import file_size
+from .transaction import MAIN, Transaction
 from .view import read_head
 
 log = logging.getLogger("computer_host")
@@ -64,8 +64,13 @@ class Collector:
         await self._database.truncate_log()  # On a full disk, this is the room.
         await self._renew_leases()
         size = await self._database.read(file_size)
-        work = await self._finish(await self._plan(keep), pause=_STEP / 4)
-        return Collected(work.revisions, max(0, size - await self._database.read(file_size)))
+        passes = [await self._plan(keep), *await self._database.read(_due_elsewhere)]
+        revisions = sum([(await self._finish(each, _STEP / 4)).revisions for each in passes])
+        return Collected(revisions, max(0, size - await self._database.read(file_size)))
+
+    async def free_garbage(self) -> None:
+        """Give back the space of what is already deleted, and collect no revision."""
+        await self._finish(Pass(self._database.branch, head=-1, keep=0), pause=_STEP / 4)
 
     async def run_forever(self) -> None:
         wait = _SOONEST
@@ -76,6 +81,8 @@ class Collector:
                 wait = min(max(work.keep / 10, _SOONEST), _LATEST)
                 if await self._database.read(work.is_due):
                     await self._renew_leases()  # They lapse while a machine sleeps.
+                    await self._finish(work, pause=_STEP * 4)
+                for work in await self._database.read(_due_elsewhere):
                     await self._finish(work, pause=_STEP * 4)
             except Exception as error:  # Damage can raise anything, and must not end the loop.
                 wait = _LATEST
@@ -91,7 +98,7 @@ class Collector:
         except Exception as error:  # Closing has succeeded all the same.
             log.debug("could not collect old history: %s", error)
 
-    def _check_growth(self, db: sqlite3.Connection) -> Pass | None:
+    def _check_growth(self, db: Transaction) -> Pass | None:
         deadline = time.monotonic() + _STEP
         while appends.compact(db) and time.monotonic() < deadline:
             pass
@@ -99,14 +106,10 @@ class Collector:
         return Pass.of_excess(db, excess) if excess else None
 
     async def _plan(self, keep: float | None = None) -> Pass:
-        return await self._database.read(
-            lambda db: Pass(
-                read_head(db).revision, collect.read_retention(db) if keep is None else keep
-            )
-        )
+        return await self._database.read(lambda db: _pass(db, keep))
 
     async def _finish(self, work: Pass, pause: float) -> Pass:
-        def step(db: sqlite3.Connection) -> tuple[Pass, bool]:
+        def step(db: Transaction) -> tuple[Pass, bool]:
             trial = replace(work)  # The transaction may be undone, and run again.
             return trial, trial.step(db, _STEP)
 
@@ -118,3 +121,14 @@ class Collector:
         if work.vacuums:
             await self._database.truncate_log()
         return work
+
+
+def _pass(db: Transaction, keep: float | None = None) -> Pass:
+    keep = collect.read_retention(db) if keep is None else keep
+    return Pass(db.branch, read_head(db).revision, keep)
+
+
+def _due_elsewhere(db: Transaction) -> list[Pass]:
+    """Main keeps the other branches to the retention too, as nobody may open one again."""
+    others = branches.ids(db)[1:] if db.branch == MAIN else []
+    return [work for each in others if (work := _pass(db.on(each))).is_due(db)]

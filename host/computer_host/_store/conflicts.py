@@ -1,6 +1,5 @@
 """Versions that lost a merge. Each keeps its chunks until it is resolved."""
 
-import sqlite3
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,19 +12,21 @@ from .._common.results import Conflict
 from .._common.root import spelled
 from . import chunks
 from .edit import PendingConflict
-from .view import HEAD, node_from
+from .rows import HEAD, node_from
+from .transaction import Transaction
 
 _COLUMNS = "id, path, kind, revision, size, other_path"
 
 
 def record(
-    db: sqlite3.Connection, revision: int, lost: PendingConflict, supplied: Mapping[bytes, Chunk]
+    db: Transaction, revision: int, lost: PendingConflict, supplied: Mapping[bytes, Chunk]
 ) -> None:
     version = lost.version
-    row = db.execute("SELECT id, content FROM conflicts WHERE token = ?", (lost.token,)).fetchone()
+    query = "SELECT id, content FROM conflicts WHERE branch = @branch AND token = ?"
+    row = db.execute(query, (lost.token,)).fetchone()
     conflict_id, replaced = row or (None, b"")
     conflict_id = db.execute(
-        "INSERT OR REPLACE INTO conflicts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT OR REPLACE INTO conflicts VALUES (@branch, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (
             *(conflict_id, revision, lost.kind, lost.path, lost.other_path, lost.token),
             *(int(version.kind), version.mode, version.mtime_ns, version.size, version.content),
@@ -43,29 +44,32 @@ def record(
         chunks.release(db, -conflict_id, chunks_of(replaced).keys() - chunks_of(version.content))
 
 
-def between(db: sqlite3.Connection, after: int = -1, until: int = HEAD) -> list[Conflict]:
+def between(db: Transaction, after: int = -1, until: int = HEAD) -> list[Conflict]:
     """The unresolved conflicts that arose in a span of revisions, oldest first."""
     rows = db.execute(
         f"SELECT {_COLUMNS} FROM conflicts "
-        "WHERE revision > ? AND revision <= ? ORDER BY revision, id",
+        "WHERE branch = @branch AND revision > ? AND revision <= ? ORDER BY revision, id",
         (after, until),
     )
     return [_conflict(row) for row in rows]
 
 
-def find(db: sqlite3.Connection, conflict: Conflict | int) -> tuple[Conflict, Node]:
+def find(db: Transaction, conflict: Conflict | int) -> tuple[Conflict, Node]:
     """An unresolved conflict as it now stands, and the version that lost."""
     number = conflict.id if isinstance(conflict, Conflict) else conflict
     if isinstance(number, bool) or not isinstance(number, int):
         raise TypeError(f"expected a Conflict or its id, not {conflict!r}")
-    query = f"SELECT {_COLUMNS}, node_kind, mode, mtime_ns, content FROM conflicts WHERE id = ?"
+    query = (
+        f"SELECT {_COLUMNS}, node_kind, mode, mtime_ns, content FROM conflicts"
+        " WHERE id = ? AND +branch = @branch"
+    )
     if not 0 < number <= HEAD or not (row := db.execute(query, (number,)).fetchone()):
         raise StoreError(f"there is no conflict {number}; it may have been resolved")
     found, (kind, mode, mtime_ns, content) = _conflict(row), row[6:]
     return found, node_from((0, kind, mode, mtime_ns, found.size, content, 0))
 
 
-def forget(db: sqlite3.Connection, conflict_id: int) -> None:
+def forget(db: Transaction, conflict_id: int) -> None:
     _, lost = find(db, conflict_id)
     if lost.kind is Kind.FILE:
         chunks.release(db, -conflict_id, chunks_of(lost.content))

@@ -30,7 +30,12 @@ class _Connection(sqlite3.Connection):
 def connect(path: str, mode: str) -> sqlite3.Connection:
     address = f"file:{quote(os.fsencode(path))}?mode={mode}"
     return _Connection(
-        address, uri=True, isolation_level=None, timeout=_LOCK_WAIT, check_same_thread=False
+        address,
+        uri=True,
+        isolation_level=None,
+        timeout=_LOCK_WAIT,
+        check_same_thread=False,
+        cached_statements=512,
     )
 
 

@@ -9,6 +9,7 @@ import contextlib
 import logging
 import os
 import sqlite3
+import tempfile
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -17,10 +18,11 @@ from typing import Any, TypeVar, cast
 import aiosqlite
 
 from .._common.errors import StoreError
-from . import connections, location, schema, space
+from . import connections, growth, location, migrate, schema, space
 from .checkpoints import Checkpointer
 from .connections import connect, explain, full, is_full
 from .location import Location
+from .transaction import MAIN, Transaction
 
 T = TypeVar("T")
 
@@ -36,7 +38,7 @@ class ReadOnlyError(StoreError):
 
 @dataclass
 class _Write:
-    work: Callable[[sqlite3.Connection], Any]
+    work: Callable[[Transaction], Any]
     durable: bool
     done: bool = False
     value: Any = None
@@ -44,7 +46,10 @@ class _Write:
 
 
 class Database:
-    """`used` is the size of the pages in use, as of this connection's latest transaction."""
+    """`used` is the size of the pages in use, as of this connection's latest transaction.
+
+    Work sees the file as `branch` does.
+    """
 
     _writer: aiosqlite.Connection
     _reader: aiosqlite.Connection
@@ -53,7 +58,9 @@ class Database:
 
     def __init__(self, path: str) -> None:
         self.path = path
+        self.branch = MAIN
         self.read_only = False
+        self._readable = path  # Or an upgraded copy, if it is read-only and of an old format.
         self.used = 0
         self._connections = contextlib.AsyncExitStack()
         self._queue: deque[_Write] = deque()
@@ -77,24 +84,26 @@ class Database:
         with self._explained():
             await self._connections.aclose()
 
-    async def read(self, work: Callable[[sqlite3.Connection], T]) -> T:
+    async def read(self, work: Callable[[Transaction], T]) -> T:
         """Run `work` on one consistent state of the file."""
         if self.read_only:  # A connection that took no lock would miss other programs' writes.
             return await asyncio.to_thread(self.read_blocking, work)
-        return await self._run(self._reader, lambda db: _in_transaction(db, work))
+        return await self._run(
+            self._reader, lambda db: _in_transaction(Transaction(db, self.branch), work)
+        )
 
-    def read_blocking(self, work: Callable[[sqlite3.Connection], T]) -> T:
+    def read_blocking(self, work: Callable[[Transaction], T]) -> T:
         """`read`, on the calling thread and on a connection of its own. It waits for no writer."""
         with self._explained(), self.connect_to_read() as db:
-            return _in_transaction(db, work)
+            return _in_transaction(Transaction(db, self.branch), work)
 
     def connect_to_read(self) -> contextlib.AbstractContextManager[sqlite3.Connection]:
         self._check_open()
         if not (os.path.exists(self.path) if self.read_only else self._location.is_intact()):
             raise StoreError(self._moved or f"{self.path} was moved or deleted while it was open")
-        return connections.connect_to_read(self.path)
+        return connections.connect_to_read(self._readable)
 
-    async def write(self, work: Callable[[sqlite3.Connection], T], *, durable: bool = True) -> T:
+    async def write(self, work: Callable[[Transaction], T], *, durable: bool = True) -> T:
         """Run `work` atomically. Unless `durable`, a power cut may undo it."""
         self._check_writable()
         write = _Write(work, durable)
@@ -117,8 +126,13 @@ class Database:
     async def _open_to_read(self) -> None:
         self._location = Location(self.path, writing=False)
         self._connections.callback(self._location.forget)
-        if await self.read(lambda db: schema.is_blank(db, self.path)):
-            raise StoreError(f"{self.path} is not a workspace file: it is empty, and read-only")
+        try:
+            if await self.read(lambda db: schema.is_blank(db.connection, self.path)):
+                raise StoreError(f"{self.path} is not a workspace file: it is empty, and read-only")
+        except schema.OldFormatError:
+            folder = self._connections.enter_context(tempfile.TemporaryDirectory())
+            self._readable = os.path.join(folder, "upgraded.db")
+            await asyncio.to_thread(migrate.upgraded_copy, self.path, self._readable)
 
     async def _open_to_write(self) -> None:
         with_writer = contextlib.ExitStack()  # What must be closed on the writer's thread.
@@ -138,7 +152,12 @@ class Database:
             self._checkpointer = Checkpointer(db, _attached(lock), descriptor)
             with_writer.callback(self._check_location_at_close, db)
 
-        self._writer = writer = await connections.start(connect_writer)
+        try:
+            writer = await connections.start(connect_writer)
+        except schema.OldFormatError:
+            await asyncio.to_thread(migrate.upgrade, self.path)
+            writer = await connections.start(connect_writer)
+        self._writer = writer
         self._connections.callback(self._location.forget)
         self._connections.push_async_callback(writer.close)
         self._connections.push_async_callback(
@@ -186,14 +205,15 @@ class Database:
                 db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
                 self._durable = durable
             db.execute("BEGIN IMMEDIATE")
-            before = space.measure(db)
+            before, transaction = space.measure(db), Transaction(db, self.branch)
             if len(group) == 1:  # A savepoint would copy every page that it touches.
-                group[0].value, group[0].error = group[0].work(db), None
+                group[0].value, group[0].error = group[0].work(transaction), None
             else:
                 for write in group:
-                    _attempt(db, write)
+                    _attempt(transaction, write)
             if not space.leaves_room(self.path, before, after := space.measure(db)):
                 raise full(self.path)
+            growth.note_growth(transaction, after.used - before.used)
             db.execute("COMMIT")
             self.used = after.used
             self._check_location(db)
@@ -285,15 +305,15 @@ def _attached(db: sqlite3.Connection) -> sqlite3.Connection:
     return db
 
 
-def _in_transaction(db: sqlite3.Connection, work: Callable[[sqlite3.Connection], T]) -> T:
+def _in_transaction(db: Transaction, work: Callable[[Transaction], T]) -> T:
     db.execute("BEGIN")
     try:
         return work(db)
     finally:
-        db.rollback()
+        db.connection.rollback()
 
 
-def _attempt(db: sqlite3.Connection, write: _Write) -> None:
+def _attempt(db: Transaction, write: _Write) -> None:
     db.execute("SAVEPOINT one")
     try:
         write.value, write.error = write.work(db), None

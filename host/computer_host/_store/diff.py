@@ -6,7 +6,6 @@ from a name that is left free to one that was free. Times and link counts are no
 """
 
 import os
-import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
@@ -16,7 +15,8 @@ from computer_protocol.tree import HOME, ROOT, Kind, Node, Place
 from .._common.errors import damaged
 from .._common.results import FileKind
 from .._common.root import ROOT_PATH
-from .changed import Changed
+from .changed import unshared
+from .transaction import Transaction
 from .view import View
 
 ChangeKind: TypeAlias = Literal["added", "modified", "removed", "renamed"]
@@ -63,11 +63,10 @@ class Delta(NamedTuple):
 class Side:
     """The tree at one revision, and those of its rows that another revision does not share."""
 
-    def __init__(self, db: sqlite3.Connection, revision: int, other: int) -> None:
+    def __init__(self, db: Transaction, revision: int, other: int) -> None:
         self.view = View(db, revision)
-        own = Changed(db, revision, other)
-        self.nodes = {node.id: node for node in own.nodes()}
-        self.entries = {(parent, name): node for parent, name, node in own.entries()}
+        nodes, self.entries = unshared(db, revision, other)
+        self.nodes = {node.id: node for node in nodes}
         self._paths = {ROOT: b"", HOME: _HOME_PATH}
 
     def node(self, node_id: int) -> Node:
@@ -93,13 +92,13 @@ class Side:
         return sorted(found, key=lambda pair: pair[1].path)
 
 
-def changes(db: sqlite3.Connection, before: int, after: int, under: bytes = b"") -> list[Change]:
+def changes(db: Transaction, before: int, after: int, under: bytes = b"") -> list[Change]:
     """What turns one kept revision into another, earlier or later, in order of path."""
     return changes_in(db, [(before, after)], under)
 
 
 def changes_in(
-    db: sqlite3.Connection,
+    db: Transaction,
     spans: list[Span],
     under: bytes = b"",
     wanted: Callable[[Delta], bool] | None = None,
@@ -114,14 +113,14 @@ def describe(differences: Iterable[Delta]) -> list[Change]:
     return sorted(found, key=lambda change: (change.path.split("/"), _ORDER[change.kind]))
 
 
-def deltas(db: sqlite3.Connection, before: int, after: int) -> Iterator[Delta]:
+def deltas(db: Transaction, before: int, after: int) -> Iterator[Delta]:
     """The changes to the tree, without those to the home."""
     for delta in _deltas(db, before, after):
         if not any(each and each.path.startswith(_HOME_PATH) for each in (delta.old, delta.new)):
             yield delta
 
 
-def _deltas(db: sqlite3.Connection, before: int, after: int) -> Iterator[Delta]:
+def _deltas(db: Transaction, before: int, after: int) -> Iterator[Delta]:
     old, new = Side(db, before, after), Side(db, after, before)
     arrived = dict(new.versions())
     left: dict[int, list[Version]] = {}
@@ -147,7 +146,7 @@ def _deltas(db: sqlite3.Connection, before: int, after: int) -> Iterator[Delta]:
     yield from _modified_in_place(old, new)
 
 
-def _net_deltas(db: sqlite3.Connection, spans: list[Span]) -> Iterator[Delta]:
+def _net_deltas(db: Transaction, spans: list[Span]) -> Iterator[Delta]:
     # Each thing's first version and its latest, by the latest's node and name. A path would not do
     # as the key, because a directory above may move between two spans.
     present: dict[tuple[int, bytes], tuple[Version | None, Version, bool]] = {}

@@ -12,18 +12,22 @@ import threading
 from contextlib import closing
 from urllib.parse import quote
 
-from . import collect, conflicts, leases, versions
+from . import branches, chunks, collect, conflicts, leases, meta, versions
 from .connections import connect, explain
 from .database import Database
-from .revisions import resolve
+from .revisions import require_kept
 from .schema import LIVE
-from .view import read_head
+from .transaction import MAIN, Transaction
+from .view import View, read_head
 
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
 
 
 def fork(source: Database, target: str, revision: int | None, abandoned: threading.Event) -> int:
-    """Copy history up to `revision`, or all of it, and return the copy's head. It blocks."""
+    """Copy history up to `revision`, or all of it, and return the copy's head. It blocks.
+
+    Only a copy of all of main has the other branches too.
+    """
     # SQLite would apply a journal that an earlier file of this name left behind.
     for taken in (target, f"{target}-wal", f"{target}-journal"):
         if os.path.lexists(taken):
@@ -39,7 +43,7 @@ def fork(source: Database, target: str, revision: int | None, abandoned: threadi
                 db.execute("VACUUM INTO ?", (f"file:{quote(os.fsencode(copy))}",))
             with closing(connect(copy, "rw")) as db:
                 db.set_progress_handler(abandoned.is_set, 10_000)
-                head = _separate(db, revision)
+                head = _separate(Transaction(db, source.branch), revision)
             os.chmod(copy, mode)
             _flush(copy)
             if not abandoned.is_set():
@@ -52,38 +56,88 @@ def fork(source: Database, target: str, revision: int | None, abandoned: threadi
     return head
 
 
-def _separate(db: sqlite3.Connection, revision: int | None) -> int:
+def _separate(db: Transaction, revision: int | None) -> int:
     db.execute("PRAGMA journal_mode = OFF")  # A copy that fails is thrown away.
     db.execute("PRAGMA secure_delete = ON")
     db.execute("BEGIN")
-    db.execute("UPDATE meta SET value = ? WHERE key = 'workspace'", (secrets.token_hex(16),))
     for (lease,) in db.execute("SELECT id FROM leases").fetchall():
         leases.release(db, lease)
     db.execute("DELETE FROM aliases")
     db.execute("DELETE FROM meta WHERE key IN ('marks', 'compacted')")  # A rewind outdates them.
-    if revision is not None:
-        _rewind(db, resolve(db, revision))
-    # No gap may stay open: after a rewind, new revisions could come to lie in it.
+    for branch in branches.ids(db):
+        meta.put(db.on(branch), "workspace", secrets.token_hex(16))
+        _sweep(db.on(branch))  # After a rewind, new revisions could come to lie in an open gap.
+    if revision is not None or db.branch != MAIN:
+        _keep_only(View(db, read_head(db).revision if revision is None else revision))
+    _sweep(db.on(MAIN))
+    db.execute("COMMIT")
+    return read_head(db.on(MAIN)).revision
+
+
+def _sweep(db: Transaction) -> None:
     while collect.delete_garbage(db) or collect.vacuum(db):
         pass
-    db.execute("COMMIT")
-    return read_head(db).revision
 
 
-def _rewind(db: sqlite3.Connection, revision: int) -> None:
+def _keep_only(view: View) -> None:
+    """Leave one branch, main, whose history leads to this tree through the branches above it."""
+    require_kept(view.db, view.revision)
+    line = [view]
+    while line[0].base:
+        line.insert(0, line[0].base)
+    for each in line:
+        _rewind(each.db, each.revision)
+    for each in line[1:]:
+        _fold_into_main(each.db)
+    for branch in branches.ids(view.db)[1:]:
+        branches.discard(view.db.on(branch))
+
+
+def _rewind(db: Transaction, revision: int) -> None:
     """Make `revision` the head, as if nothing had come after it."""
     for conflict in conflicts.between(db, revision):
         conflicts.forget(db, conflict.id)
-    later = "SELECT id, min(died), max(died) FROM nodes WHERE born > ? GROUP BY id"
+    where = "WHERE branch = @branch AND"
+    later = f"SELECT id, min(died), max(died) FROM nodes {where} born > ? GROUP BY id"
     for span in db.execute(later, (revision,)).fetchall():
         versions.drop(db, *span)
-    db.execute("DELETE FROM entries WHERE born > ?", (revision,))
+    db.execute(f"DELETE FROM entries {where} born > ?", (revision,))
     for table in ("nodes", "entries"):
-        db.execute(
-            f"UPDATE {table} SET died = {LIVE} WHERE died > ? AND died < {LIVE}", (revision,)
-        )
+        query = f"UPDATE {table} SET died = {LIVE} {where} died > ? AND died < {LIVE}"
+        db.execute(query, (revision,))
     for table in ("revisions", "snapshots"):
-        db.execute(f"DELETE FROM {table} WHERE revision > ?", (revision,))
+        db.execute(f"DELETE FROM {table} {where} revision > ?", (revision,))
+
+
+def _fold_into_main(db: Transaction) -> None:
+    """Main's head is this branch's base. Give main the branch's history from there on."""
+    main, base = db.on(MAIN), db.first_revision
+    query = "SELECT DISTINCT id FROM nodes WHERE branch = @branch"
+    runs = {
+        node_id: versions.runs_of(db, node_id) + versions.runs_of(main, node_id)
+        for (node_id,) in db.execute(query).fetchall()
+    }
+    # The branch's copy of a base's row says when main's own row ends.
+    for table, key in ("nodes", "id"), ("entries", "parent, name"):
+        copies = f"FROM {table} WHERE branch = @branch AND born = {base}"
+        holes = ", ".join("?" for _ in key.split())
+        main.executemany(
+            f"UPDATE {table} SET died = ? WHERE branch = @branch AND died = {LIVE}"
+            f" AND ({key}) = ({holes})",
+            db.execute(f"SELECT died, {key} {copies}").fetchall(),
+        )
+        db.execute(f"DELETE {copies}")
+    db.execute("DELETE FROM revisions WHERE branch = @branch AND revision = ?", (base,))
+    for conflict in conflicts.between(main):
+        conflicts.forget(main, conflict.id)
+    for table in "snapshots", "records":
+        main.execute(f"DELETE FROM {table} WHERE branch = @branch")
+    for table in "nodes", "entries", "revisions", "conflicts", "snapshots", "records":
+        db.execute(f"UPDATE {table} SET branch = {MAIN} WHERE branch = @branch")
+    for node_id, before in runs.items():
+        after = versions.runs_of(main, node_id)
+        chunks.start_runs(db, node_id, after - before)
+        chunks.end_runs(db, node_id, before - after)
 
 
 def _claim(copy: str, target: str) -> None:

@@ -1,18 +1,18 @@
 """Bounds history in bytes: a revision may go once `max_history` bytes were written after it.
 
-Weighing the history itself would mean reading all of it. Instead the file has an odometer: the
+Weighing the history itself would mean reading all of it. Instead a branch has an odometer: the
 bytes in use, plus all that collection ever freed. Now and then its reading is noted beside the
 newest revision, as a mark. Dropping the revisions before a mark leaves the tree as it then stood,
 and what the odometer has gained since, whether that was content or only rows.
 """
 
 import json
-import sqlite3
 from typing import Final, NamedTuple
 
 from computer_protocol import limits
 
 from . import meta, space
+from .transaction import MAIN, Transaction
 from .view import read_head
 
 DEFAULT_MAX_HISTORY: Final = 10 * limits.GIB
@@ -32,20 +32,30 @@ class Excess(NamedTuple):
     leased: int
 
 
-def max_history(db: sqlite3.Connection, quota: int) -> int:
+def max_history(db: Transaction, quota: int) -> int:
     """The bound that is stored in the file, or else the default beside this quota of bytes."""
     default = min(DEFAULT_MAX_HISTORY, max(_TIMES_THE_QUOTA * quota, _LEAST_FOR_A_QUOTA))
     return int(meta.get(db, "max_history", default))
 
 
-def note_freed(db: sqlite3.Connection, size: int) -> None:
+def note_freed(db: Transaction, size: int) -> None:
     if size > 0:
         meta.put(db, "freed", meta.get(db, "freed", 0) + size)
 
 
-def mark(db: sqlite3.Connection, bound: int) -> Excess | None:
+def note_growth(db: Transaction, size: int) -> None:
+    """Count pages against the branch that took them, so a busy one costs no other its history.
+
+    Main has no count of its own: it has all the rest.
+    """
+    if size and db.branch != MAIN:
+        query = "UPDATE meta SET value = value + ? WHERE key = 'used' AND branch = @branch"
+        db.execute(query, (size,))
+
+
+def mark(db: Transaction, bound: int) -> Excess | None:
     """Add a mark if one is due, and then say what is over the bound, if anything is."""
-    head, used = read_head(db), space.measure(db).used
+    head, used = read_head(db), _used(db)
     reading = used + meta.get(db, "freed", 0)
     marks: list[list[int]] = json.loads(meta.get(db, "marks", "[]"))
     spacing = max(bound // _MARKS_IN_THE_BOUND, CHECK_EVERY)
@@ -61,12 +71,20 @@ def mark(db: sqlite3.Connection, bound: int) -> Excess | None:
     readings = {revision: at for revision, at in reversed(marks[:-1]) if revision >= excess.leased}
     kept = [*sorted(readings.items()), *marks[-1:], (head.revision, reading)]
     meta.put(db, "marks", json.dumps(kept))
+    added = max(0, head.bytes - meta.get(db, "inherited", 0))
     # A tree that only grows has had much written, and still has next to no history.
-    if excess.revision and used - head.bytes - _staged(db) > bound - 2 * spacing:
+    if excess.revision and used - added - _staged(db) > bound - 2 * spacing:
         return excess
     return None
 
 
-def _staged(db: sqlite3.Connection) -> int:
+def _used(db: Transaction) -> int:
+    if db.branch != MAIN:
+        return int(meta.get(db, "used"))
+    (others,) = db.execute("SELECT total(value) FROM meta WHERE key = 'used'").fetchone()
+    return space.measure(db).used - int(others)
+
+
+def _staged(db: Transaction) -> int:
     query = "SELECT total(length(data)) FROM chunks WHERE id IN (SELECT chunk FROM pins)"
     return int(db.execute(query).fetchone()[0])

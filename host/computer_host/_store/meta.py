@@ -1,13 +1,21 @@
-"""The file's settings and counters."""
+"""The file's settings and counters, and each branch's."""
 
-import sqlite3
 from typing import Any
 
+from .transaction import MAIN, Transaction
 
-def get(db: sqlite3.Connection, key: str, default: Any = None) -> Any:
-    row = db.execute("SELECT value FROM meta WHERE key = ?", (key,)).fetchone()
+_WHOLE_FILE = ("id_ranges", "retention", "max_history")
+
+
+def get(db: Transaction, key: str, default: Any = None) -> Any:
+    query = "SELECT value FROM meta WHERE branch = ? AND key = ?"
+    row = db.execute(query, (_owner(db, key), key)).fetchone()
     return row[0] if row else default
 
 
-def put(db: sqlite3.Connection, key: str, value: float | str) -> None:
-    db.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", (key, value))
+def put(db: Transaction, key: str, value: float | str) -> None:
+    db.execute("INSERT OR REPLACE INTO meta VALUES (?, ?, ?)", (_owner(db, key), key, value))
+
+
+def _owner(db: Transaction, key: str) -> int:
+    return MAIN if key in _WHOLE_FILE else db.branch

@@ -40,7 +40,7 @@ def _revisions(db: Transaction, names: Names) -> Iterator[int]:
         node = _end(trail, names)
         is_directory = node is not None and node.kind is Kind.DIRECTORY
         revision = kept if is_directory else _last_touch(view, names, trail)
-        query = "SELECT max(revision) FROM revisions WHERE revision <"
+        query = "SELECT max(revision) FROM revisions WHERE branch = @branch AND revision <"
         (latest,) = db.execute(f"{query}= ?", (revision,)).fetchone()
         (kept,) = db.execute(f"{query} ?", (revision,)).fetchone()
         old_names, was = names, None
@@ -52,7 +52,7 @@ def _revisions(db: Transaction, names: Names) -> Iterator[int]:
             changed = _holds_change(db, kept, revision, names)
         # If earlier revisions were collected, one of those may have been what changed it.
         is_certain = kept == revision - 1 or not is_directory
-        if changed and latest == revision > 0 and is_certain:
+        if changed and latest == revision > db.first_revision and is_certain:
             yield revision
         names = old_names
 
@@ -73,17 +73,18 @@ def _end(trail: list[Node], names: Names) -> Node | None:
 
 def _last_touch(view: View, names: Names, trail: list[Node]) -> int:
     """The newest revision, up to the view's, that wrote the file or any name on its path."""
-    entry = "SELECT born FROM entries WHERE node = ?2 AND died > ?1 AND +born <= ?1"
+    where = "WHERE branch = @branch AND"
+    entry = f"SELECT born FROM entries {where} node = ?2 AND died > ?1 AND +born <= ?1"
     queries: list[tuple[str, tuple[int | bytes, ...]]] = [
         (f"{entry} AND +parent = ?3 AND +name = ?4", (node.id, parent.id, name))
         for parent, node, name in zip(trail, trail[1:], names, strict=False)
     ]
     if _end(trail, names):
-        version = "SELECT born FROM nodes WHERE id = ?2 AND died > ?1 ORDER BY died LIMIT 1"
+        version = f"SELECT born FROM nodes {where} id = ?2 AND died > ?1 ORDER BY died LIMIT 1"
         queries.append((version, (trail[-1].id,)))
     else:
         removal = (
-            f"SELECT died FROM entries WHERE parent = ?2 AND died <= ?1 AND died < {LIVE}"
+            f"SELECT died FROM entries {where} parent = ?2 AND died <= ?1 AND died < {LIVE}"
             " AND name = ?3 ORDER BY died DESC LIMIT 1"
         )
         queries.append((removal, (trail[-1].id, names[len(trail) - 1])))

@@ -1,7 +1,6 @@
 """The one write path: an Edit becomes the next revision."""
 
 import secrets
-import sqlite3
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,7 +12,8 @@ from computer_protocol.tree import Kind, Node
 from . import bulk, chunks, conflicts
 from .edit import Edit
 from .schema import LIVE
-from .schema import add_root as add_root
+from .transaction import Transaction
+from .versions import count_runs
 from .view import Head, read_head
 
 _LONGEST_SUMMARY = 2000
@@ -23,14 +23,12 @@ _LONGEST_SUMMARY = 2000
 class Cause:
     """What made a revision. Revisions that share a `step` read as one in the log."""
 
-    kind: Literal["write", "command", "background", "restore", "resolve", "undo"]
+    kind: Literal["write", "command", "background", "restore", "resolve", "undo", "merge"]
     summary: str
     step: str | None = None
 
 
-def publish(
-    db: sqlite3.Connection, edit: Edit, cause: Cause, supplied: Mapping[bytes, Chunk]
-) -> Head:
+def publish(db: Transaction, edit: Edit, cause: Cause, supplied: Mapping[bytes, Chunk]) -> Head:
     """Store an edit of the head, unless it changes nothing, and return the head after it.
 
     Chunks that the edit needs are stored already, or are in `supplied`.
@@ -46,7 +44,7 @@ def publish(
     for conflict in edit.conflicts:
         conflicts.record(db, revision, conflict, supplied)
     db.executemany(
-        "INSERT OR REPLACE INTO aliases VALUES (?, ?, ?)",
+        "INSERT OR REPLACE INTO aliases VALUES (@branch, ?, ?, ?)",
         ((loser, winner, revision) for loser, winner in edit.aliases.items()),
     )
     files, size = head.files, head.bytes
@@ -56,38 +54,35 @@ def publish(
     new = Head(revision, secrets.token_bytes(8), files, size, max(head.next_id, edit.next_id))
     summary = cause.summary[:_LONGEST_SUMMARY].encode(errors="backslashreplace").decode()
     db.execute(
-        "INSERT INTO revisions (revision, nonce, files, bytes, next_id,"
-        " time_ns, kind, summary, step) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT INTO revisions (branch, revision, nonce, files, bytes, next_id,"
+        " time_ns, kind, summary, step) VALUES (@branch, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (*new, time.time_ns(), cause.kind, summary, cause.step),
     )
     return new
 
 
-def record_exit(db: sqlite3.Connection, step: str, since: int, exit_code: int) -> None:
+def record_exit(db: Transaction, step: str, since: int, exit_code: int) -> None:
     """Note a command's exit code on the revisions that it made after `since`."""
-    query = "UPDATE revisions SET exit_code = ? WHERE revision > ? AND step = ?"
+    query = (
+        "UPDATE revisions SET exit_code = ? WHERE branch = @branch AND revision > ? AND step = ?"
+    )
     db.execute(query, (exit_code, since, step))
 
 
 def _write_nodes(
-    db: sqlite3.Connection,
+    db: Transaction,
     revision: int,
     nodes: list[tuple[Node | None, Node | None]],
     supplied: Mapping[bytes, Chunk],
 ) -> None:
     db.executemany(
-        f"UPDATE nodes SET died = ? WHERE id = ? AND died = {LIVE}",
+        f"UPDATE nodes SET died = ? WHERE branch = @branch AND id = ? AND died = {LIVE}",
         ((revision, before.id) for before, _ in nodes if before),
     )
-    bulk.write(
-        db,
-        "INSERT INTO nodes VALUES {rows}",
-        (
-            (n.id, revision, LIVE, int(n.kind), n.mode, n.mtime_ns, n.size, n.links, n.content)
-            for _, n in nodes
-            if n
-        ),
-    )
+    if db.origin:
+        _copy_inherited(db, revision, [before for before, _ in nodes if before])
+    rows = (_row(db, after, revision, LIVE) for _, after in nodes if after)
+    bulk.write(db, "INSERT INTO nodes VALUES {rows}", rows)
     versions = (
         (after.id, before.content if before else b"", after.content)
         for before, after in nodes
@@ -97,15 +92,35 @@ def _write_nodes(
     chunks.use(db, versions, supplied)
 
 
+def _copy_inherited(db: Transaction, revision: int, replaced: list[Node]) -> None:
+    """Give a branch a row for each of these versions that is its base's: see view.py."""
+    base = db.first_revision
+    rows = (_row(db, node, base, revision) for node in replaced)
+    if bulk.write(db, "INSERT OR IGNORE INTO nodes VALUES {rows}", rows):
+        copies = db.execute(
+            f"SELECT id, {chunks.FILE_CONTENT} FROM nodes"
+            f" WHERE branch = @branch AND died = ? AND died < {LIVE} AND born = ?",
+            (revision, base),
+        )
+        for node_id, content in copies.fetchall():
+            chunks.start_runs(db, node_id, count_runs([content]))
+
+
+def _row(db: Transaction, n: Node, born: int, died: int) -> tuple[int | bytes, ...]:
+    return db.branch, n.id, born, died, int(n.kind), n.mode, n.mtime_ns, n.size, n.links, n.content
+
+
 def _write_entries(
-    db: sqlite3.Connection, revision: int, entries: list[tuple[int, bytes, int, int]]
+    db: Transaction, revision: int, entries: list[tuple[int, bytes, int, int]]
 ) -> None:
     db.executemany(
-        f"UPDATE entries SET died = ? WHERE parent = ? AND died = {LIVE} AND name = ?",
+        "UPDATE entries SET died = ?"
+        f" WHERE branch = @branch AND parent = ? AND died = {LIVE} AND name = ?",
         ((revision, parent, name) for parent, name, before, _ in entries if before),
     )
-    bulk.write(
-        db,
-        "INSERT INTO entries VALUES {rows}",
-        ((parent, LIVE, name, revision, after) for parent, name, _, after in entries if after),
-    )
+    if db.origin:  # Where the branch had no row to end, it gets a copy of the base's.
+        base = db.origin.base
+        rows = ((db.branch, at, revision, name, base, old) for at, name, old, _ in entries if old)
+        bulk.write(db, "INSERT OR IGNORE INTO entries VALUES {rows}", rows)
+    rows = ((db.branch, at, LIVE, name, revision, new) for at, name, _, new in entries if new)
+    bulk.write(db, "INSERT INTO entries VALUES {rows}", rows)

@@ -1,9 +1,12 @@
 """Durable state, outside the tree, for the layers that stand on a workspace."""
 
-import sqlite3
 from collections.abc import Callable, Mapping
 
 from .store import Store
+from .transaction import Transaction
+from .view import read_head
+
+_ONE = "FROM records WHERE branch = @branch AND space = ? AND key = ?"
 
 
 class Records:
@@ -22,7 +25,8 @@ class Records:
     async def items(self, prefix: str = "") -> list[tuple[str, bytes]]:
         """The records whose keys start with `prefix`, sorted by key."""
         query = (
-            "SELECT key, value FROM records WHERE space = ? AND key >= ? AND key < ? ORDER BY key"
+            "SELECT key, value FROM records"
+            " WHERE branch = @branch AND space = ? AND key >= ? AND key < ? ORDER BY key"
         )
         bounds = (self._space, prefix, prefix + "\U0010ffff")
         return await self._store().read(lambda db: db.execute(query, bounds).fetchall())
@@ -38,18 +42,19 @@ class Records:
         Does nothing, and returns False, unless each key in `expect` has the value given there.
         """
 
-        def apply(db: sqlite3.Connection) -> bool:
+        def apply(db: Transaction) -> bool:
+            read_head(db)  # It raises if the branch has been deleted.
             if any(self._get(db, key) != value for key, value in (expect or {}).items()):
                 return False
             for key, value in changes.items():
-                db.execute("DELETE FROM records WHERE space = ? AND key = ?", (self._space, key))
+                db.execute(f"DELETE {_ONE}", (self._space, key))
                 if value is not None:
-                    db.execute("INSERT INTO records VALUES (?, ?, ?)", (self._space, key, value))
+                    row = db.branch, self._space, key, value
+                    db.execute("INSERT INTO records VALUES (?, ?, ?, ?)", row)
             return True
 
         return await self._store().write(apply)
 
-    def _get(self, db: sqlite3.Connection, key: str) -> bytes | None:
-        query = "SELECT value FROM records WHERE space = ? AND key = ?"
-        row = db.execute(query, (self._space, key)).fetchone()
+    def _get(self, db: Transaction, key: str) -> bytes | None:
+        row = db.execute(f"SELECT value {_ONE}", (self._space, key)).fetchone()
         return row[0] if row else None

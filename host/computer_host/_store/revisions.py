@@ -4,12 +4,12 @@ A revision is kept for exactly as long as it has a row in `revisions`. Collectio
 before anything that the revision needs, so a transaction that finds the row can read its tree.
 """
 
-import sqlite3
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TypeAlias
 
 from .._common.errors import StoreError, damaged
+from .transaction import Transaction, is_qualified
 from .view import read_head
 
 VISIBLE = "name >= '!'"  # Snapshots whose names start with a space belong to `checkouts`.
@@ -32,35 +32,67 @@ class RevisionError(StoreError, LookupError):
     """There is no such snapshot, or the revision is yet to come or was collected."""
 
 
-def resolve(db: sqlite3.Connection, ref: Ref) -> int:
-    """The kept revision that a number, a number in text, a snapshot or its name stands for."""
+def resolve(db: Transaction, ref: Ref) -> int:
+    """The kept revision of this branch that a number, a snapshot, or either as text stands for."""
+    if is_qualified(revision := resolve_anywhere(db, ref)):
+        raise RevisionError(f"{ref!r} is another branch, and this takes a revision of its own")
+    return revision
+
+
+def resolve_anywhere(db: Transaction, ref: Ref) -> int:
+    """As `resolve`, but a name that no snapshot has may be a branch's, for its newest revision."""
     if isinstance(ref, Snapshot):
         ref = ref.revision
     if isinstance(ref, bool) or not isinstance(ref, int | str):
         raise TypeError(f"expected a revision's number or a snapshot's name, not {ref!r}")
     if isinstance(ref, str) and not is_number(ref):
+        if _snapshot(db, ref) is None and (branch := branch_named(db, ref)) is not None:
+            return db.qualify(branch, read_head(db.on(branch)).revision)
         return of_snapshot(db, ref)
-    revision, head = int(ref), read_head(db).revision
-    if not 0 <= revision <= head:
-        raise RevisionError(f"there is no revision {revision}: they run from 0 to {head}")
-    query = "SELECT min(revision) FROM revisions WHERE revision >= ?"
-    (kept,) = db.execute(query, (revision,)).fetchone()
-    if kept != revision:
-        raise RevisionError(f"revision {revision} was collected; the next that is kept is {kept}")
-    return revision
+    revision, first, head = int(ref), db.first_revision, read_head(db).revision
+    if not first <= revision <= head:
+        raise RevisionError(f"there is no revision {revision}: they run from {first} to {head}")
+    return require_kept(db, revision)
 
 
-def resolve_or_head(db: sqlite3.Connection, ref: Ref | None) -> int:
+def resolve_or_head(db: Transaction, ref: Ref | None) -> int:
     return read_head(db).revision if ref is None else resolve(db, ref)
 
 
-def is_kept(db: sqlite3.Connection, revision: int) -> bool:
-    return bool(db.execute("SELECT 1 FROM revisions WHERE revision = ?", (revision,)).fetchone())
+def require_kept(db: Transaction, revision: int) -> int:
+    """Raise if a revision that was resolved earlier has been collected since."""
+    db, number = db.locate(revision)
+    query = "SELECT min(revision) FROM revisions WHERE branch = @branch AND revision >= ?"
+    (kept,) = db.execute(query, (number,)).fetchone()
+    if kept != number:
+        why = " with its branch" if kept is None else f"; the next that is kept is {kept}"
+        raise RevisionError(f"revision {number} was collected{why}")
+    return revision
 
 
-def nonce_of(db: sqlite3.Connection, revision: int) -> bytes | None:
+def is_kept(db: Transaction, revision: int) -> bool:
+    return nonce_of(db, revision) is not None
+
+
+def nonce_of(db: Transaction, revision: int) -> bytes | None:
     """None if the revision is not kept."""
-    row = db.execute("SELECT nonce FROM revisions WHERE revision = ?", (revision,)).fetchone()
+    query = "SELECT nonce FROM revisions WHERE branch = @branch AND revision = ?"
+    row = db.execute(query, (revision,)).fetchone()
+    return row[0] if row else None
+
+
+def is_pinned(first: str, last: str) -> str:
+    """SQL for whether a snapshot, a branch or a merge needs a revision between two expressions."""
+    span = f"BETWEEN {first} AND {last}"
+    return f"""(EXISTS (SELECT 1 FROM snapshots WHERE branch = @branch AND revision {span})
+        OR EXISTS (SELECT 1 FROM merges WHERE source = @branch AND revision {span})
+        OR EXISTS (SELECT 1 FROM branches WHERE parent = @branch AND base {span} AND +name NOT NULL)
+        OR EXISTS (SELECT 1 FROM branches WHERE id = @branch AND id > 0 AND base {span}))"""
+
+
+def branch_named(db: Transaction, name: str) -> int | None:
+    query = "SELECT id FROM branches WHERE name = ?"
+    row = db.execute(query, (name,)).fetchone() if name.isprintable() else None
     return row[0] if row else None
 
 
@@ -68,16 +100,23 @@ def is_number(text: str) -> bool:
     return text.isascii() and text.removeprefix("-").isdigit()
 
 
-def of_snapshot(db: sqlite3.Connection, name: str) -> int:
-    query = (
-        "SELECT revision, EXISTS (SELECT 1 FROM snapshots INDEXED BY snapshots_revision"
-        " WHERE revision = s.revision AND name = s.name) FROM snapshots s WHERE name = ?"
-    )
-    if name.isprintable() and (row := db.execute(query, (name,)).fetchone()):
-        if not row[1]:
-            raise damaged(f"the snapshot {name!r} disagrees with its index")
-        return int(row[0])
-    query = f"SELECT name FROM snapshots WHERE {VISIBLE} ORDER BY time_ns DESC LIMIT ?"
-    newest = ", ".join(repr(each) for (each,) in db.execute(query, (_SNAPSHOTS_SHOWN,)))
+def of_snapshot(db: Transaction, name: str) -> int:
+    if (revision := _snapshot(db, name)) is not None:
+        return revision
+    query = f"SELECT name FROM snapshots WHERE branch = @branch AND {VISIBLE} ORDER BY time_ns DESC"
+    newest = ", ".join(repr(each) for (each,) in db.execute(f"{query} LIMIT {_SNAPSHOTS_SHOWN}"))
     known = f"the newest are {newest}" if newest else "this workspace has none"
     raise RevisionError(f"there is no snapshot {name!r}; {known}")
+
+
+def _snapshot(db: Transaction, name: str) -> int | None:
+    query = (
+        "SELECT revision, EXISTS (SELECT 1 FROM snapshots INDEXED BY snapshots_revision"
+        " WHERE branch = @branch AND revision = s.revision AND name = s.name)"
+        " FROM snapshots s WHERE branch = @branch AND name = ?"
+    )
+    if not (name.isprintable() and (row := db.execute(query, (name,)).fetchone())):
+        return None
+    if not row[1]:
+        raise damaged(f"the snapshot {name!r} disagrees with its index")
+    return int(row[0])

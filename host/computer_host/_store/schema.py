@@ -1,28 +1,47 @@
 """The file format.
 
 A row of `nodes` or `entries` is true from revision `born` until just before revision `died`.
+A branch has rows only for what it has changed: see view.py.
 A change to anything here needs a new FORMAT_VERSION and a migration from the one before.
 """
 
 import os
+import re
 import secrets
 import sqlite3
 import time
 from typing import Final
 
-from computer_protocol.tree import ROOT, Kind
+from computer_protocol.tree import HOME, ROOT, Kind
 
 from .._common.errors import StoreError
 
 APPLICATION_ID: Final = int.from_bytes(b"cmpd")
-FORMAT_VERSION: Final = 1
+FORMAT_VERSION: Final = 2
 LIVE: Final = (1 << 47) - 1  # `died`, for a row that has not.
 
 _TABLES = f"""
-CREATE TABLE meta (key TEXT PRIMARY KEY, value) WITHOUT ROWID;
+CREATE TABLE meta (
+    branch INTEGER NOT NULL, key TEXT, value, PRIMARY KEY (key, branch)
+) WITHOUT ROWID;
+
+-- Main is 0. One with no name is deleted, and its rows in `nodes` and `entries` are yet to be.
+CREATE TABLE branches (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT UNIQUE, parent INTEGER, base INTEGER NOT NULL
+);
+CREATE INDEX branches_base ON branches (parent, base);
+
+-- From `born` until `died`, the branch holds all that `source` had at `revision`.
+CREATE TABLE merges (
+    branch INTEGER NOT NULL, source INTEGER NOT NULL, died INTEGER NOT NULL,
+    born INTEGER NOT NULL, revision INTEGER NOT NULL,
+    PRIMARY KEY (branch, source, died)
+) WITHOUT ROWID;
+CREATE INDEX merges_source ON merges (source, revision);
 
 CREATE TABLE revisions (
-    revision INTEGER PRIMARY KEY,
+    branch INTEGER NOT NULL,
+    revision INTEGER NOT NULL,
     nonce BLOB NOT NULL,          -- tells this history from that of a restored backup
     time_ns INTEGER NOT NULL,
     kind TEXT NOT NULL,           -- what made it: see publish.Cause
@@ -31,81 +50,97 @@ CREATE TABLE revisions (
     exit_code INTEGER,
     files INTEGER NOT NULL,       -- live nodes, without the roots
     bytes INTEGER NOT NULL,       -- the sum of their sizes
-    next_id INTEGER NOT NULL      -- the next node id that the host will mint
-);
-CREATE INDEX revisions_step ON revisions (step) WHERE step IS NOT NULL;
+    next_id INTEGER NOT NULL,     -- the next node id that the host will mint
+    PRIMARY KEY (branch, revision)
+) WITHOUT ROWID;
+CREATE INDEX revisions_step ON revisions (branch, step) WHERE step IS NOT NULL;
 
 -- Collected revisions, from `first` on, whose rows in `nodes` and `entries` are yet to be deleted.
 CREATE TABLE gaps (
-    kept_before INTEGER NOT NULL, first INTEGER PRIMARY KEY, kept_after INTEGER NOT NULL
-);
+    branch INTEGER NOT NULL,
+    kept_before INTEGER NOT NULL, first INTEGER NOT NULL, kept_after INTEGER NOT NULL,
+    PRIMARY KEY (branch, first)
+) WITHOUT ROWID;
 
 CREATE TABLE nodes (
-    id INTEGER NOT NULL, born INTEGER NOT NULL, died INTEGER NOT NULL,
+    branch INTEGER NOT NULL, id INTEGER NOT NULL, born INTEGER NOT NULL, died INTEGER NOT NULL,
     kind INTEGER NOT NULL, mode INTEGER NOT NULL, mtime_ns INTEGER NOT NULL,
     size INTEGER NOT NULL, links INTEGER NOT NULL, content BLOB NOT NULL
 );
-CREATE UNIQUE INDEX nodes_id ON nodes (id, died);
-CREATE INDEX nodes_born ON nodes (born);
-CREATE INDEX nodes_died ON nodes (died, born) WHERE died < {LIVE};
+CREATE UNIQUE INDEX nodes_id ON nodes (branch, id, died);
+CREATE INDEX nodes_born ON nodes (branch, born);
+CREATE INDEX nodes_died ON nodes (branch, died, born) WHERE died < {LIVE};
 
 -- `died` comes before `name` so that listing a directory never walks over its history.
 CREATE TABLE entries (
-    parent INTEGER NOT NULL, died INTEGER NOT NULL, name BLOB NOT NULL,
+    branch INTEGER NOT NULL, parent INTEGER NOT NULL, died INTEGER NOT NULL, name BLOB NOT NULL,
     born INTEGER NOT NULL, node INTEGER NOT NULL,
-    PRIMARY KEY (parent, died, name)
+    PRIMARY KEY (branch, parent, died, name)
 ) WITHOUT ROWID;
-CREATE INDEX entries_node ON entries (node, died);
-CREATE INDEX entries_born ON entries (born);
-CREATE INDEX entries_died ON entries (died, born) WHERE died < {LIVE};
+CREATE INDEX entries_node ON entries (branch, node, died);
+CREATE INDEX entries_born ON entries (branch, born);
+CREATE INDEX entries_died ON entries (branch, died, born) WHERE died < {LIVE};
 
 CREATE TABLE chunks (
     id INTEGER PRIMARY KEY, hash BLOB NOT NULL UNIQUE, size INTEGER NOT NULL, data BLOB NOT NULL
 );
 -- An owner is a node, or a conflict's id negated. `runs` counts the unbroken runs of its versions
--- that use the chunk, so adding or deleting a version costs only what sets it apart.
+-- that use the chunk, on all branches, so adding or deleting one costs only what sets it apart.
 CREATE TABLE uses (
     chunk INTEGER, owner INTEGER, runs INTEGER NOT NULL, PRIMARY KEY (chunk, owner)
 ) WITHOUT ROWID;
 
 -- A reader, writer or replica that needs every revision from `floor` on.
 CREATE TABLE leases (
+    branch INTEGER NOT NULL,
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     floor INTEGER NOT NULL,
     expires_ns INTEGER NOT NULL,
-    incarnation TEXT UNIQUE,      -- this column and the rest are for replicas
-    holder TEXT,
+    incarnation TEXT,             -- this column and the rest are for replicas,
+    holder TEXT,                  -- but this one may name a process that has the branch open
     first_id INTEGER,
     sequence INTEGER NOT NULL DEFAULT 0,
-    answer BLOB
+    answer BLOB,
+    UNIQUE (branch, incarnation)
 );
 -- Chunks that a lease's next commit may use. Lease 0 holds those that collection is to look at.
 CREATE TABLE pins (chunk INTEGER, lease INTEGER, PRIMARY KEY (lease, chunk)) WITHOUT ROWID;
 CREATE INDEX pins_chunk ON pins (chunk);
 
 -- A directory that was merged into another.
-CREATE TABLE aliases (id INTEGER PRIMARY KEY, target INTEGER NOT NULL, born INTEGER NOT NULL);
+CREATE TABLE aliases (
+    branch INTEGER NOT NULL, id INTEGER NOT NULL, target INTEGER NOT NULL, born INTEGER NOT NULL,
+    PRIMARY KEY (branch, id)
+) WITHOUT ROWID;
 
 CREATE TABLE conflicts (
+    branch INTEGER NOT NULL,
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     revision INTEGER NOT NULL, kind TEXT NOT NULL,
     path BLOB NOT NULL, other_path BLOB,   -- from the root, or after a slash, from the home
-    token BLOB UNIQUE,
+    token BLOB,
     node_kind INTEGER NOT NULL, mode INTEGER NOT NULL, mtime_ns INTEGER NOT NULL,
-    size INTEGER NOT NULL, content BLOB NOT NULL
+    size INTEGER NOT NULL, content BLOB NOT NULL,
+    UNIQUE (branch, token)
 );
-CREATE INDEX conflicts_revision ON conflicts (revision);
+CREATE INDEX conflicts_revision ON conflicts (branch, revision);
 
 CREATE TABLE snapshots (
-    name TEXT PRIMARY KEY, revision INTEGER NOT NULL, time_ns INTEGER NOT NULL
+    branch INTEGER NOT NULL, name TEXT, revision INTEGER NOT NULL, time_ns INTEGER NOT NULL,
+    PRIMARY KEY (branch, name)
 ) WITHOUT ROWID;
-CREATE INDEX snapshots_revision ON snapshots (revision);
+CREATE INDEX snapshots_revision ON snapshots (branch, revision);
 
 -- State that layers above the tree keep in the same file.
 CREATE TABLE records (
-    space TEXT NOT NULL, key TEXT NOT NULL, value BLOB NOT NULL, PRIMARY KEY (space, key)
+    branch INTEGER NOT NULL, space TEXT NOT NULL, key TEXT NOT NULL, value BLOB NOT NULL,
+    PRIMARY KEY (branch, space, key)
 );
 """
+
+
+class OldFormatError(Exception):
+    """The file has to be migrated first."""
 
 
 def prepare(db: sqlite3.Connection, path: str) -> None:
@@ -132,6 +167,8 @@ def is_blank(db: sqlite3.Connection, path: str) -> bool:
         return True
     if application != APPLICATION_ID:
         raise StoreError(f"{path} is not a workspace file: it is another program's database")
+    if version == 1:
+        raise OldFormatError
     if version != FORMAT_VERSION:
         raise StoreError(
             f"{path} has format version {version}, and this release of computerd reads "
@@ -140,29 +177,35 @@ def is_blank(db: sqlite3.Connection, path: str) -> bool:
     return False
 
 
-def _create(db: sqlite3.Connection) -> None:
+def create_tables(db: sqlite3.Connection) -> None:
+    """Those that are not there. Main's row and the format's version come with them."""
     for statement in _TABLES.split(";\n"):  # executescript() would end the transaction.
-        db.execute(statement)
-    db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+        db.execute(re.sub("(CREATE (UNIQUE INDEX|INDEX|TABLE))", r"\1 IF NOT EXISTS", statement))
+    db.execute("INSERT INTO branches VALUES (0, 'main', NULL, 0)")
     db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-    db.executemany(
-        "INSERT INTO meta VALUES (?, ?)",
-        [("workspace", secrets.token_hex(16)), ("id_ranges", 1)],
-    )
-    now = time.time_ns()
-    db.execute(
-        "INSERT INTO revisions VALUES (0, ?, ?, 'create', 'new workspace', NULL, NULL, 0, 0, ?)",
-        (secrets.token_bytes(8), now, ROOT + 1),
-    )
-    add_root(db, ROOT)
 
 
 def add_root(db: sqlite3.Connection, root: int) -> None:
-    """Unless it is there. It is empty in every earlier revision, so no restore removes it."""
+    """Unless it is there. It is empty in every earlier revision."""
     db.execute(
-        f"INSERT OR IGNORE INTO nodes VALUES (?, 0, {LIVE}, ?, ?, ?, 0, 2, x'')",
+        f"INSERT OR IGNORE INTO nodes VALUES (0, ?, 0, {LIVE}, ?, ?, ?, 0, 2, x'')",
         (root, Kind.DIRECTORY, 0o755, time.time_ns()),
     )
+
+
+def _create(db: sqlite3.Connection) -> None:
+    create_tables(db)
+    db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+    db.executemany(
+        "INSERT INTO meta VALUES (0, ?, ?)",
+        [("workspace", secrets.token_hex(16)), ("id_ranges", 1)],
+    )
+    db.execute(
+        "INSERT INTO revisions VALUES (0, 0, ?, ?, 'create', 'new workspace', NULL, NULL, 0, 0, ?)",
+        (secrets.token_bytes(8), time.time_ns(), ROOT + 1),
+    )
+    add_root(db, ROOT)
+    add_root(db, HOME)
 
 
 def _use_wal(db: sqlite3.Connection) -> None:

@@ -7,7 +7,11 @@ the last byte, neither a removal nor collection could run to make more.
 import os
 import shutil
 import sqlite3
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
+
+from .transaction import Transaction
+
+_Db: TypeAlias = sqlite3.Connection | Transaction
 
 _MARGIN = 8 << 20
 
@@ -20,17 +24,17 @@ class Usage(NamedTuple):
     newest_chunk: int
 
 
-def measure(db: sqlite3.Connection) -> Usage:
+def measure(db: _Db) -> Usage:
     (newest_chunk,) = db.execute("SELECT coalesce(max(id), 0) FROM chunks").fetchone()
     pages, free, page = (pragma(db, name) for name in ("page_count", "freelist_count", "page_size"))
     return Usage(pages * page, (pages - free) * page, newest_chunk)
 
 
-def file_size(db: sqlite3.Connection) -> int:
+def file_size(db: _Db) -> int:
     return pragma(db, "page_count") * pragma(db, "page_size")
 
 
-def pragma(db: sqlite3.Connection, name: str) -> int:
+def pragma(db: _Db, name: str) -> int:
     return int(db.execute(f"PRAGMA {name}").fetchone()[0])
 
 

@@ -11,10 +11,11 @@ from .snapshots import as_time
 from .view import Transaction
 
 StepKind: TypeAlias = Literal[
-    "create", "write", "command", "background", "restore", "resolve", "undo"
+    "create", "write", "command", "background", "restore", "resolve", "undo", "merge"
 ]
 
 _COLUMNS = "revision, time_ns, kind, summary, step"
+_WHERE = "FROM revisions WHERE branch = @branch AND"
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Step:
 
 def newest_first(db: Transaction, before: int) -> Iterator[Step]:
     """The steps that ended before a revision."""
-    query = f"SELECT {_COLUMNS} FROM revisions WHERE revision < ? ORDER BY revision DESC"
+    query = f"SELECT {_COLUMNS} {_WHERE} revision < ? ORDER BY revision DESC"
     seen: set[int] = set()
     for _, run in groupby(db.execute(query, (before,)), _grouping):
         step = containing(db, next(run)[0])
@@ -49,7 +50,7 @@ def newest_first(db: Transaction, before: int) -> Iterator[Step]:
 def containing(db: Transaction, revision: int) -> Step:
     """The step that made a kept revision."""
     key, first, last, exit_code = _extent(db, revision)
-    query = "SELECT time_ns, kind, summary FROM revisions WHERE revision = ?"
+    query = f"SELECT time_ns, kind, summary {_WHERE} revision = ?"
     time_ns, kind, summary = db.execute(query, (last,)).fetchone()
     before = first - 1 if is_kept(db, first - 1) else None
     # A command's later steps have its id, a slash and a suffix as their key.
@@ -65,9 +66,11 @@ def find(db: Transaction, step: Step | Ref | None) -> Step:
 def spans(db: Transaction, step: Step) -> list[tuple[int, int]]:
     """(before, after) for each unbroken run of the step's own revisions, oldest first."""
     key, first, last, _ = _extent(db, step.revision)
-    query = "SELECT revision FROM revisions WHERE revision BETWEEN ? AND ? AND +step IS ?"
+    query = f"SELECT revision {_WHERE} revision BETWEEN ? AND ? AND +step IS ?"
     found: list[tuple[int, int]] = []
-    for (revision,) in db.execute(f"{query} ORDER BY revision", (max(first, 1), last, key)):
+    for (revision,) in db.execute(
+        f"{query} ORDER BY revision", (max(first, db.first_revision + 1), last, key)
+    ):
         before = found.pop()[0] if found and found[-1][1] == revision - 1 else revision - 1
         found.append((before, revision))
     for before, _ in found:
@@ -81,7 +84,7 @@ def spans(db: Transaction, step: Step) -> list[tuple[int, int]]:
 
 def first_interruption(db: Transaction, key: str, start: int) -> int | None:
     """The first revision after `start` that the step with this key did not make."""
-    query = "SELECT min(revision) FROM revisions WHERE revision > ? AND +step IS NOT ?"
+    query = f"SELECT min(revision) {_WHERE} revision > ? AND +step IS NOT ?"
     found: int | None = db.execute(query, (start, key)).fetchone()[0]
     return found
 
@@ -89,8 +92,8 @@ def first_interruption(db: Transaction, key: str, start: int) -> int | None:
 def earliest_overlapping(db: Transaction, revision: int) -> int:
     """The first revision of any step that was still going on at `revision`, or later."""
     (first,) = db.execute(
-        "SELECT min((SELECT min(revision) FROM revisions WHERE step = later.step))"
-        " FROM revisions later WHERE revision >= ? AND +step IS NOT NULL",
+        f"SELECT min((SELECT min(revision) {_WHERE} step = later.step))"
+        " FROM revisions later WHERE branch = @branch AND revision >= ? AND +step IS NOT NULL",
         (revision,),
     ).fetchone()
     return revision if first is None else min(revision, int(first))
@@ -98,10 +101,10 @@ def earliest_overlapping(db: Transaction, revision: int) -> int:
 
 def _extent(db: Transaction, revision: int) -> tuple[str | None, int, int, int | None]:
     """The key that the step's revisions share, the first and last of them, and its exit code."""
-    query = f"SELECT {_COLUMNS} FROM revisions WHERE revision"
+    query = f"SELECT {_COLUMNS} {_WHERE} revision"
     row = db.execute(f"{query} = ?", (revision,)).fetchone()
     if (key := row[4]) is not None:
-        totals = "SELECT min(revision), max(revision), max(exit_code) FROM revisions WHERE step = ?"
+        totals = f"SELECT min(revision), max(revision), max(exit_code) {_WHERE} step = ?"
         first, last, exit_code = db.execute(totals, (key,)).fetchone()
         return key, first, last, exit_code
     ends = []

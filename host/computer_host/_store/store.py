@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import errno
 import logging
-import sqlite3
+import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
@@ -14,13 +14,14 @@ from computer_protocol.chunking import Chunk
 from computer_protocol.messages import Room
 
 from .._common.errors import StoreError, StoreFullError
-from . import leases, meta
+from . import branches, leases, meta
 from .collector import Collector
 from .database import Database, ReadOnlyError
 from .edit import Edit
 from .publish import Cause, publish
-from .revisions import Ref, resolve_or_head
-from .view import Head, View, read_head
+from .revisions import require_kept
+from .transaction import Transaction
+from .view import HEAD, Head, View, read_head
 
 T = TypeVar("T")
 
@@ -58,10 +59,12 @@ class Store:
         path: str,
         quota: Quota,
         *,
+        branch: str = branches.MAIN_NAME,
         retention: float | None = None,
         max_history: int | None = None,
     ) -> None:
         self.path = path
+        self.branch = branch
         self.quota = quota
         self.workspace_id = ""
         self.database = Database(path)
@@ -76,9 +79,13 @@ class Store:
         self._tasks: list[asyncio.Task[None]] = []
 
     async def open(self) -> None:
+        if self.branch != branches.MAIN_NAME and not os.path.lexists(self.path):
+            raise StoreError(f"there is no workspace at {self.path}, and so no {self.branch!r}")
         await self.database.open()
         self.collector.start()
         try:
+            if self.branch != branches.MAIN_NAME:
+                await self._enter_branch()
             self.workspace_id = await self.read(lambda db: meta.get(db, "workspace"))
             for key, value in self._settings.items():
                 if value is not None and not self.database.read_only:
@@ -103,7 +110,7 @@ class Store:
             self._advanced.set()  # Followers wake, and find it closed.
             await self.database.close()
 
-    async def write(self, work: Callable[[sqlite3.Connection], T], *, durable: bool = True) -> T:
+    async def write(self, work: Callable[[Transaction], T], *, durable: bool = True) -> T:
         """Run `work` atomically. Unless `durable`, a power cut may undo it."""
         value = await self.database.write(work, durable=durable)
         if durable:  # The rest only prepare one, as by staging its chunks.
@@ -126,7 +133,7 @@ class Store:
 
     def apply(
         self,
-        db: sqlite3.Connection,
+        db: Transaction,
         work: Callable[[Edit], T],
         cause: Cause,
         supplied: Mapping[bytes, Chunk] | None = None,
@@ -162,11 +169,11 @@ class Store:
             self._followers -= 1
 
     @contextlib.asynccontextmanager
-    async def lease(self, floor: Ref | None = None) -> AsyncIterator[Lease]:
+    async def lease(self, floor: int | None = None) -> AsyncIterator[Lease]:
         """Keep history from `floor` on, by default from the head, while the block runs."""
 
-        def acquire(db: sqlite3.Connection) -> Lease:
-            start = resolve_or_head(db, floor)  # Here, collection cannot come in between.
+        def acquire(db: Transaction) -> Lease:
+            db, start = db.locate(_kept_or_head(db, floor))  # Collection cannot come in between.
             return Lease(leases.acquire(db, start, LEASE_LIFETIME), start)
 
         lease = await self.write(acquire, durable=False)
@@ -177,14 +184,14 @@ class Store:
             await self.release(lease)
 
     @contextlib.asynccontextmanager
-    async def reading(self, revision: Ref | None = None) -> AsyncIterator[int]:
+    async def reading(self, revision: int | None = None) -> AsyncIterator[int]:
         """Keep a revision, by default the head, readable over many reads, and give its number."""
         async with contextlib.AsyncExitStack() as stack:
             try:
                 number = (await stack.enter_async_context(self.lease(revision))).floor
             except (StoreFullError, ReadOnlyError):  # Files stay readable with no lease.
-                number = await self.read(lambda db: resolve_or_head(db, revision))
-            yield number
+                number = await self.read(lambda db: _kept_or_head(db, revision))
+            yield number if revision is None else revision
 
     async def release(self, lease: Lease) -> None:
         if self.leases.pop(lease.id, None):
@@ -194,12 +201,23 @@ class Store:
     async def renew_leases(self) -> None:
         """Write this process's leases, with their newest floors, to the file."""
 
-        def renew(db: sqlite3.Connection) -> None:
+        def renew(db: Transaction) -> None:
             for lease in held:
                 leases.renew(db, lease.id, lease.lifetime, lease.floor)
 
         if held := list(self.leases.values()):
             await self.write(renew, durable=False)
+
+    async def _enter_branch(self) -> None:
+        def hold(db: Transaction) -> tuple[int, int]:
+            db = db.on(branches.find(db, self.branch))
+            return db.branch, branches.hold_open(db, LEASE_LIFETIME)
+
+        try:
+            self.database.branch, lease = await self.write(hold, durable=False)
+            self.leases[lease] = Lease(lease, HEAD)
+        except (StoreFullError, ReadOnlyError):
+            self.database.branch = await self.read(lambda db: branches.find(db, self.branch))
 
     async def _set(self, key: str, value: float) -> None:
         if value != await self.read(lambda db: meta.get(db, key)):
@@ -228,6 +246,10 @@ class Store:
                 await self.revision()
             if not self._followers:
                 self._followed.clear()
+
+
+def _kept_or_head(db: Transaction, revision: int | None) -> int:
+    return read_head(db).revision if revision is None else require_kept(db, revision)
 
 
 def over_quota(before: Head, after: Head, room: Room) -> str:

@@ -1,6 +1,5 @@
 """Deletes versions of nodes, and lets go of the chunks that only they used."""
 
-import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -8,11 +7,13 @@ from computer_protocol.content import chunks_of
 
 from . import chunks
 from .chunks import FILE_CONTENT
+from .transaction import Transaction
 
+_VERSIONS = "FROM nodes WHERE branch = @branch AND id = ?1"
 _WITH_NEIGHBOURS = f"""
-    SELECT died, {FILE_CONTENT} FROM nodes WHERE id = ?1 AND died
-    BETWEEN (SELECT coalesce(max(died), ?2) FROM nodes WHERE id = ?1 AND died < ?2)
-    AND (SELECT coalesce(min(died), ?3) FROM nodes WHERE id = ?1 AND died > ?3) ORDER BY died"""
+    SELECT died, {FILE_CONTENT} {_VERSIONS} AND died
+    BETWEEN (SELECT coalesce(max(died), ?2) {_VERSIONS} AND died < ?2)
+    AND (SELECT coalesce(min(died), ?3) {_VERSIONS} AND died > ?3) ORDER BY died"""
 
 
 def count_runs(contents: Iterable[bytes]) -> Counter[bytes]:
@@ -26,7 +27,7 @@ def count_runs(contents: Iterable[bytes]) -> Counter[bytes]:
     return runs
 
 
-def drop(db: sqlite3.Connection, node_id: int, first_died: int, last_died: int) -> None:
+def drop(db: Transaction, node_id: int, first_died: int, last_died: int) -> None:
     """Delete a node's versions that died in a span. Only their two neighbours are looked at."""
     span = (node_id, first_died, last_died)
     neighbours = []
@@ -40,4 +41,10 @@ def drop(db: sqlite3.Connection, node_id: int, first_died: int, last_died: int) 
     before = count_runs(contents())
     if ended := before - count_runs(neighbours):
         chunks.end_runs(db, node_id, ended)
-    db.execute("DELETE FROM nodes WHERE id = ? AND died BETWEEN ? AND ?", span)
+    db.execute(f"DELETE {_VERSIONS} AND died BETWEEN ?2 AND ?3", span)
+
+
+def runs_of(db: Transaction, node_id: int) -> Counter[bytes]:
+    """`count_runs` over all of a node's versions on this branch."""
+    rows = db.execute(f"SELECT {FILE_CONTENT} {_VERSIONS} ORDER BY died", (node_id,))
+    return count_runs(content for (content,) in rows)

@@ -1,55 +1,24 @@
-"""Reads the tree as it stood at one revision."""
+"""Reads a branch's tree as it stood at one revision.
 
-import contextlib
-import sqlite3
-from typing import Any, Final, NamedTuple, TypeAlias
+Main's tree is its rows. Any other branch starts with none, and shows its parent's tree at one
+revision, its base. The first time that it changes a node or a name, it copies the base's row for
+that, as one that was born at the base and has just died. From then on its own rows tell the whole
+story of that node or name, and the copy hides the parent's. So diffs, undo and sync read a branch's
+rows just as they do main's, and only a look-up that finds none goes on to the base.
+"""
 
-from computer_protocol import limits
-from computer_protocol.chunking import hash_of
-from computer_protocol.content import EXTENT_BYTES, pack, size_of
-from computer_protocol.errors import ProtocolError
-from computer_protocol.tree import ROOTS, Kind, Node, Place
+import json
+from typing import NamedTuple
+
+from computer_protocol.tree import ROOTS, Node, Place
 
 from .._common.errors import StoreError, damaged
+from .rows import HEAD as HEAD
+from .rows import EntryVersion as EntryVersion
+from .rows import Rows
 from .schema import LIVE
-
-# What `Store.read` and `Store.write` give to their work. Code outside the store only passes it on.
-Transaction: TypeAlias = sqlite3.Connection
-
-HEAD: Final = LIVE - 1
-# Rows have no checksums, but an index repeats a row's key. So where the two differ, one is damaged.
-# This gives NULL for the id of a node whose index leads to another row.
-NODE_COLUMNS: Final = (
-    "(SELECT id FROM nodes WHERE rowid = n.rowid AND +id = n.id AND +died = n.died),"
-    " n.kind, n.mode, n.mtime_ns, n.size, n.content, n.links"
-)
-_IS_SOUND: Final = """EXISTS (SELECT 1 FROM entries INDEXED BY entries_node
-    WHERE node = e.node AND died = e.died AND parent = e.parent AND name = e.name)"""
-# An entry that seems too new for the revision ?2 is passed over only if its index agrees.
-_MAY_BE_BORN: Final = """(+e.born <= ?2 OR NOT EXISTS (SELECT 1 FROM entries INDEXED BY entries_born
-    WHERE born = e.born AND parent = e.parent AND died = e.died AND name = e.name))"""
-# The names in the directory ?1 at the revision ?2, with 0 for the node of a damaged one.
-_ENTRIES: Final = f"""SELECT name, node * (born <= ?2 AND {_IS_SOUND}) node
-    FROM entries e WHERE parent = ?1 AND {_MAY_BE_BORN}"""
-_LIVE_CHILD: Final = f"{_ENTRIES} AND name = ?3 AND died = {LIVE}"
-_PAST_CHILD: Final = f"{_ENTRIES} AND name = ?3 AND died > ?2 AND +died < {LIVE}"
-_NODE: Final = (
-    f"SELECT {NODE_COLUMNS}, n.born FROM nodes n WHERE id = ? AND died > ? ORDER BY died LIMIT 1"
-)
-_NEIGHBOURS: Final = f"""SELECT
-    (SELECT {_IS_SOUND} FROM entries e WHERE (parent, died, name) < (?1, {LIVE}, ?2)
-     ORDER BY parent DESC, died DESC, name DESC LIMIT 1),
-    (SELECT {_IS_SOUND} FROM entries e WHERE (parent, died, name) > (?1, {LIVE}, ?3)
-     ORDER BY parent, died, name LIMIT 1)"""
-# The same for the entries that were removed after the revision ?2: all of them, and one each side.
-_PAST_NEIGHBOURS: Final = f"""SELECT
-    (SELECT {_IS_SOUND} FROM entries e WHERE (parent, died) <= (?1, ?2)
-     ORDER BY parent DESC, died DESC, name DESC LIMIT 1),
-    (SELECT min(sound) FROM (SELECT {_IS_SOUND} sound FROM entries e WHERE (parent, died) > (?1, ?2)
-     ORDER BY parent, died, name LIMIT 1 +
-     (SELECT count(*) FROM entries WHERE parent = ?1 AND died > ?2 AND died < {LIVE})))"""
-_VERSION: Final = "(SELECT min(died) FROM nodes WHERE id = e.node AND died > ?2)"
-_KINDS: Final = {kind.value: kind for kind in Kind}
+from .transaction import MAIN
+from .transaction import Transaction as Transaction
 
 
 class Head(NamedTuple):
@@ -60,101 +29,59 @@ class Head(NamedTuple):
     next_id: int
 
 
-class EntryVersion(NamedTuple):
-    """A span of revisions in which a node had one name. `died` is LIVE if it still has."""
-
-    place: Place
-    born: int
-    died: int
-
-
-def read_head(db: sqlite3.Connection) -> Head:
-    query = "SELECT revision, nonce, files, bytes, next_id FROM revisions ORDER BY 1 DESC LIMIT 1"
-    if (row := db.execute(query).fetchone()) is None:
+def read_head(db: Transaction) -> Head:
+    row = db.execute(
+        "SELECT revision, nonce, files, bytes, next_id FROM revisions"
+        " WHERE branch = @branch ORDER BY revision DESC LIMIT 1"
+    ).fetchone()
+    if row is None and db.branch != MAIN:
+        raise StoreError("the branch has been deleted")
+    if row is None:
         raise damaged("it has no revisions")
     if tuple(map(type, row)) != (int, bytes, int, int, int):
         raise damaged("its newest revision cannot be read")
     return Head(*row)
 
 
-def node_from(row: Any) -> Node:
-    """The node in a row that starts with NODE_COLUMNS."""
-    node_id, number, mode, mtime_ns, size, content, links = row[:7]
-    try:  # Damage can change a value's type, and these operators take only whole numbers.
-        kind = _KINDS[number]
-        in_range = (node_id | size | links) >= 0 and not mode >> 12
-        sound = in_range and type(content) is bytes and type(mtime_ns) is int
-    except (KeyError, TypeError):
-        sound = False
-    if not sound:
-        raise damaged("a node's row is missing or cannot be read")
-    if kind is Kind.FILE:
-        if not _adds_up(content, size):
-            size, content = _unreadable(content, size)
-    elif size != len(content) or bool(content) != (kind is Kind.SYMLINK) or 0 in content:
-        raise damaged(f"node {node_id} has the wrong content for its kind")
-    return Node(node_id, kind, mode, mtime_ns, size, content, links)
-
-
-def _adds_up(content: bytes, size: int) -> bool:
-    if len(content) == EXTENT_BYTES:  # As most files are.
-        return int.from_bytes(content[32:]) == size
-    try:
-        return size_of(content) == size
-    except ProtocolError:
-        return False
-
-
-def _unreadable(content: bytes, size: int) -> tuple[int, bytes]:
-    """Stand-ins for a damaged size and extents, which name a chunk that does not exist.
-
-    So every read of the file fails, on the host or in a sandbox, as it does for a damaged chunk,
-    while the file can still be listed, replaced and removed.
-    """
-    with contextlib.suppress(ProtocolError):
-        size = max(size, size_of(content))  # Or a read could end early, and seem to succeed.
-    size = min(max(size, 1), limits.MAX_FILE_SIZE)
-    whole, rest = divmod(size, limits.MAX_CHUNK)
-    missing = hash_of(content)[::-1]
-    sizes = [limits.MAX_CHUNK] * whole + [rest] * bool(rest)
-    return size, pack((missing, each) for each in sizes)
-
-
 class View:
-    def __init__(self, db: sqlite3.Connection, revision: int = HEAD) -> None:
-        self.db = db
-        self.revision = revision
+    """`ref` is the revision as it was given, which may be another branch's: see `Transaction`."""
+
+    def __init__(self, db: Transaction, revision: int = HEAD) -> None:
+        self.ref = revision
+        self.db, self.revision = db.locate(revision)
+        self._own = Rows(self.db, self.revision)
+        origin = self.db.origin
+        self.base = View(self.db.on(origin.parent), origin.base) if origin else None
+        self.alias = self._own.alias
 
     def node(self, node_id: int) -> Node | None:
-        row = self.db.execute(_NODE, (node_id, self.revision)).fetchone()
-        if row and type(row[7]) is not int:
-            raise damaged(f"node {node_id} cannot be read")
-        return node_from(row) if row and row[7] <= self.revision else None
+        node = self._own.node(node_id)
+        if node or not self.base or self._own.last_node(node_id):
+            return node
+        return self.base.node(node_id)
 
     def child(self, parent: int, name: bytes) -> int:
         """The id of the node with this name, or 0."""
-        values = (parent, self.revision, name)
-        row = self.db.execute(_LIVE_CHILD, values).fetchone()
-        if row is None and self.revision != HEAD:
-            row = self.db.execute(_PAST_CHILD, values).fetchone()
-        if row is None:
-            self._check_neighbours(parent, name, name)
-        elif not row[1]:
-            raise _damaged_directory(parent)
-        return row[1] if row else 0
+        node_id = self._own.child(parent, name)
+        if node_id or not self.base:
+            return node_id
+        node_id = self.base.child(parent, name)
+        return node_id if node_id and (parent, name) not in self._hidden_places(node_id) else 0
 
     def children(self, parent: int) -> dict[bytes, int]:
-        rows = self.db.execute(f"{_ENTRIES} AND died > ?2", (parent, self.revision)).fetchall()
-        if not all(node for _, node in rows):
-            raise _damaged_directory(parent)
-        self._check_neighbours(parent, b"", rows[-1][0] if rows else b"")
-        return dict(rows)
+        own = self._own.children(parent)
+        if not self.base:
+            return own
+        hidden = self._hidden_names(parent)
+        return {k: v for k, v in self.base.children(parent).items() if k not in hidden} | own
 
     def count_children(self, parent: int, most: int) -> int:
         """Stops counting at `most`, so a huge directory costs no more than that."""
-        rows = "SELECT 1 FROM entries WHERE parent = ?1 AND died > ?2 AND +born <= ?2 LIMIT ?3"
-        query = f"SELECT count(*) FROM ({rows})"
-        return int(self.db.execute(query, (parent, self.revision, most)).fetchone()[0])
+        count = self._own.count_children(parent, most)
+        if not self.base:
+            return count
+        hidden = len(self._hidden_names(parent))
+        return min(most, count + self.base.count_children(parent, most + hidden) - hidden)
 
     def listing(self, parent: int) -> list[tuple[bytes, Node]]:
         """A directory's names with their nodes, sorted by name."""
@@ -162,62 +89,63 @@ class View:
 
     def page(self, parent: int, after: bytes, limit: int) -> list[tuple[bytes, Node]]:
         """Part of `listing`: the first `limit` names that sort after `after`."""
-        names = f"{_ENTRIES} AND name > ?3 AND"
-        entries, version = f"{names} died = {LIVE}", str(LIVE)
-        if self.revision != HEAD:
-            entries, version = f"{entries} UNION ALL {names} died > ?2 AND +died < {LIVE}", _VERSION
-        rows = self.db.execute(
-            f"SELECT {NODE_COLUMNS}, e.name FROM ({entries} ORDER BY name LIMIT ?4) e "
-            f"LEFT JOIN nodes n ON n.id = e.node AND n.died = {version}",
-            (parent, self.revision, after, limit),
-        )
-        found = sorted(((row[7], node_from(row)) for row in rows), key=lambda pair: pair[0])
-        self._check_neighbours(parent, after, found[-1][0] if found else after)
-        return found
+        found = self._own.page(parent, after, limit)
+        if self.base:
+            hidden = self._hidden_names(parent)
+            inherited = self.base.page(parent, after, limit if limit < 0 else limit + len(hidden))
+            changed = self._having_rows([node.id for _, node in inherited])
+            found += [(k, v.id if v.id in changed else v) for k, v in inherited if k not in hidden]
+            found.sort(key=lambda pair: pair[0])
+            found = found if limit < 0 else found[:limit]
+        return [(k, v if isinstance(v, Node) else self._named(v)) for k, v in found]
 
     def places(self, node_id: int) -> list[Place]:
         """Every (parent, name) that the node has."""
-        rows = self.db.execute(
-            "SELECT parent, name, EXISTS (SELECT 1 FROM entries WHERE parent = e.parent"
-            " AND died = e.died AND name = e.name AND +node = ?1) FROM entries e"
-            " WHERE node = ?1 AND died > ?2 AND +born <= ?2",
-            (node_id, self.revision),
-        ).fetchall()
-        if not all(row[2] for row in rows) or (
-            not rows and node_id not in ROOTS and self.node(node_id)
-        ):
+        places = self.places_unchecked(node_id)
+        if not places and node_id not in ROOTS and self.node(node_id):
             raise damaged(f"the names of node {node_id} cannot be read")
-        return [row[:2] for row in rows]
+        return places
+
+    def places_unchecked(self, node_id: int) -> list[Place]:
+        return self._own.places(node_id) + self._inherited_places(node_id)
 
     def last_node(self, node_id: int) -> Node | None:
         """The newest kept version of a node, even a removed one."""
-        query = f"SELECT {NODE_COLUMNS} FROM nodes n WHERE id = ? ORDER BY died DESC LIMIT 1"
-        row = self.db.execute(query, (node_id,)).fetchone()
-        return node_from(row) if row else None
+        return self._own.last_node(node_id) or (self.base.node(node_id) if self.base else None)
 
     def entry_versions(self, node_id: int) -> list[EntryVersion]:
         """Every kept name of a node, in the order in which they ended."""
-        query = "SELECT parent, name, born, died FROM entries WHERE node = ? ORDER BY died"
-        rows = self.db.execute(query, (node_id,))
-        return [EntryVersion((parent, name), born, died) for parent, name, born, died in rows]
+        born = self.db.first_revision
+        inherited = [EntryVersion(each, born, LIVE) for each in self._inherited_places(node_id)]
+        return self._own.entry_versions(node_id) + inherited
 
-    def alias(self, node_id: int) -> int:
-        """The directory that this one was merged into, or 0."""
-        row = self.db.execute("SELECT target FROM aliases WHERE id = ?", (node_id,)).fetchone()
-        return row[0] if row else 0
+    def _named(self, node_id: int) -> Node:
+        if (node := self.node(node_id)) is None:
+            raise damaged("a node's row is missing or cannot be read")
+        return node
 
-    def _check_neighbours(self, parent: int, first: bytes, last: bytes) -> None:
-        """Call after a search of the names from `first` to `last`.
+    def _inherited_places(self, node_id: int) -> list[Place]:
+        if not (self.base and (places := self.base.places_unchecked(node_id))):
+            return []
+        hidden = self._hidden_places(node_id)
+        return [each for each in places if each not in hidden]
 
-        A row whose key is damaged sorts elsewhere, so a search passes it by or ends at it, and
-        names would seem not to exist. It is then the row just before or after those searched.
-        """
-        sound = self.db.execute(_NEIGHBOURS, (parent, first, last)).fetchone()
-        if self.revision != HEAD:
-            sound += self.db.execute(_PAST_NEIGHBOURS, (parent, self.revision)).fetchone()
-        if 0 in sound:
-            raise _damaged_directory(parent)
+    def _hidden_places(self, node_id: int) -> set[Place]:
+        query = "SELECT parent, name FROM entries WHERE branch = @branch AND node = ? AND +born = ?"
+        return set(self.db.execute(query, (node_id, self.db.first_revision)))
 
+    def _hidden_names(self, parent: int) -> set[bytes]:
+        rows = self.db.execute(
+            "SELECT name FROM entries INDEXED BY entries_born"
+            " WHERE branch = @branch AND born = ? AND parent = ?",
+            (self.db.first_revision, parent),
+        )
+        return {name for (name,) in rows}
 
-def _damaged_directory(directory: int) -> StoreError:
-    return damaged(f"the names in directory {directory} cannot be read")
+    def _having_rows(self, nodes: list[int]) -> set[int]:
+        rows = self.db.execute(
+            "SELECT value FROM json_each(?)"
+            " WHERE EXISTS (SELECT 1 FROM nodes WHERE branch = @branch AND id = value)",
+            (json.dumps(nodes),),
+        )
+        return {node_id for (node_id,) in rows}

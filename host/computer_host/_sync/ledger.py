@@ -15,7 +15,7 @@ from .._common.errors import ComputerError
 from .._files.operations import touch
 from .._store import chunks, leases
 from .._store.edit import Edit
-from .._store.publish import Cause, add_root, publish
+from .._store.publish import Cause, publish
 from .._store.revisions import nonce_of
 from .._store.store import Quota, over_quota
 from .._store.view import Head, Transaction, View, read_head
@@ -53,7 +53,6 @@ class Ledger:
         self._last_answer: Ack | None = None
 
     def resume(self, db: Transaction, welcome: Welcome) -> tuple[Resume, leases.ReplicaLease]:
-        add_root(db, self._root)
         lease = leases.of_replica(db, self._incarnation)
         seen = nonce_of(db, welcome.revision)
         continuous = bool(lease and lease.floor <= welcome.revision and seen == welcome.nonce)

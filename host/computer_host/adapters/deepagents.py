@@ -17,6 +17,7 @@ from deepagents.backends.sandbox import BaseSandbox
 
 from .. import ExecResult, SyncError, Workspace, blocking
 from .._common.durations import Duration, seconds
+from ._container_files import READ, WRITE
 
 __all__ = ["ComputerSandbox"]
 
@@ -27,11 +28,6 @@ _ERRORS = {
     errno.ENOTDIR: "invalid_path",
     errno.EINVAL: "invalid_path",
 }
-# For paths outside /workspace. They exit with an errno.
-_GET = (
-    '[ -d "$1" ] && exit 21; [ -e "$1" ] || exit 2; [ -r "$1" ] || exit 13; cat -- "$1" || exit 5'
-)
-_PUT = '[ -d "$1" ] && exit 21; mkdir -p -- "${1%/*}/" && cat > "$1" || exit 13'
 
 
 class ComputerSandbox(BaseSandbox):
@@ -82,7 +78,7 @@ class ComputerSandbox(BaseSandbox):
             try:
                 self._wait(self._ws.fs.write_bytes(_absolute(path), data))
             except PermissionError:
-                self._in_container(_PUT, path, data)
+                self._in_container(WRITE, path, data)
         except OSError as error:
             return FileUploadResponse(path, error=_named(error))
         return FileUploadResponse(path)
@@ -92,7 +88,7 @@ class ComputerSandbox(BaseSandbox):
             try:
                 data = self._wait(self._ws.fs.read_bytes(_absolute(path)))
             except PermissionError:
-                data = self._in_container(_GET, path)
+                data = self._in_container(READ, path)
         except OSError as error:
             return FileDownloadResponse(path, error=_named(error))
         return FileDownloadResponse(path, content=data)

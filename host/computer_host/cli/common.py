@@ -36,6 +36,7 @@ at_option = click.option(
 @dataclass(frozen=True)
 class Options:
     workspace: str
+    branch: str
 
 
 def with_workspace(
@@ -46,13 +47,14 @@ def with_workspace(
     **options: Any,
 ) -> T:
     """Run `work` on the chosen workspace. An expected error becomes one line and exit code 1."""
-    path = click.get_current_context().find_root().obj.workspace
+    chosen: Options = click.get_current_context().find_root().obj
+    path = chosen.workspace
 
     if backends is None:
         backends = [Bystander(warn)]
 
     async def run() -> T:
-        async with Workspace(path, backends=backends, **options) as ws:
+        async with Workspace(path, branch=chosen.branch, backends=backends, **options) as ws:
             return await work(ws)
 
     if not create and not os.path.lexists(path):

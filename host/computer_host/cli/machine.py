@@ -140,7 +140,8 @@ async def _detach(ws: Workspace, backend: SharedBackend) -> None:
     """Run `computer up --foreground` in a session of its own, and pass on how its start went."""
     import subprocess
 
-    arguments = ["-w", str(ws.path), "up", "--foreground", *as_flags(backend.options)]
+    arguments = ["-w", str(ws.path), "-b", ws.branch_name, "up", "--foreground"]
+    arguments += as_flags(backend.options)
     with _place(ws).file("log").open("a+", errors="replace") as log:
         earlier = log.tell()
         child = subprocess.Popen(

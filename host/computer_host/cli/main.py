@@ -26,6 +26,8 @@ _MODULES = {
     "snapshot": "history",
     "restore": "history",
     "fork": "history",
+    "branch": "branches",
+    "merge": "branches",
     "conflicts": "conflicts",
     "share": "share",
     "check": "health",
@@ -66,9 +68,19 @@ class _LazyGroup(click.Group):
     show_envvar=True,
     help="The workspace file.",
 )
+@click.option(
+    "-b",
+    "--branch",
+    metavar="NAME",
+    envvar="COMPUTER_BRANCH",
+    default="main",
+    show_default=True,
+    show_envvar=True,
+    help="The branch to work on.",
+)
 @click.version_option(package_name="computerd")
 @click.pass_context
-def main(ctx: click.Context, workspace: str) -> None:
+def main(ctx: click.Context, workspace: str, branch: str) -> None:
     """Work with a workspace: files in one SQLite file, and Linux commands that run on them.
 
     \b
@@ -76,4 +88,4 @@ def main(ctx: click.Context, workspace: str) -> None:
     computer exec -- make -C project  run a command in a sandbox
     computer get project/out ./out    copy its results out
     """
-    ctx.obj = Options(workspace)
+    ctx.obj = Options(workspace, branch)

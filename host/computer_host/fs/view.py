@@ -24,6 +24,7 @@ from .._files.stat import Stat, stat_of
 from .._files.walk import Item, Selector, contents, walk
 from .._store import chunks, revisions
 from .._store.store import Store
+from .._store.transaction import is_qualified
 from .._store.view import HEAD, Transaction, View
 from .._transfer.common import OwnFiles, ProgressHandler, Transfer
 
@@ -231,7 +232,8 @@ class FileView:
         async with self._held() as (store, revision):
             sink = LocalSink(local, OwnFiles())
             done = await download(store, revision, path, sink, rules, allow_outside_links, progress)
-            await remember(store, path, local, revision)
+            if not is_qualified(revision):  # A pull follows this branch, and no other.
+                await remember(store, path, local, revision)
             return done
 
     async def local_edits(
@@ -273,17 +275,15 @@ class FileView:
     async def _read(self, work: Callable[[View], T], at: int | str | None = None) -> T:
         at = self._at if at is None else at
         return await self._store().read(
-            lambda db: work(View(db, HEAD if at is None else revisions.resolve(db, at)))
+            lambda db: work(View(db, HEAD if at is None else revisions.resolve_anywhere(db, at)))
         )
 
     @contextlib.asynccontextmanager
     async def _held(self, at: int | str | None = None) -> AsyncIterator[tuple[Store, int]]:
         """The revision to read, kept from collection while the block runs."""
         store = self._store()
-        wanted = await self._read(lambda view: view.revision, at)
+        wanted = await self._read(lambda view: view.ref, at)
         async with store.reading(None if wanted == HEAD else wanted) as revision:
-            if wanted != HEAD:  # It may have been collected before the lease was taken.
-                await store.read(lambda db: revisions.resolve(db, revision))
             yield store, revision
 
 
