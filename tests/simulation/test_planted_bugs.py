@@ -6,7 +6,9 @@ import textwrap
 
 import pytest
 
+from computer_host._store.changed import Changed
 from computer_host._store.collect import Pass
+from computer_host._store.view import View
 from computer_host._sync.feed import Feed
 from computer_host._sync.ledger import Ledger
 from computer_host._sync.machine import SyncMachine as HostMachine
@@ -100,6 +102,21 @@ BUGS = {
         (Pass, "_next_gap"),
         ("leases.lowest_floor(db, self.head)", "self.head"),
         "unreadable",
+    ),
+    "a branch goes on showing a name that it has removed": (
+        (View, "children"),
+        ("if k not in hidden", ""),
+        "diverged",
+    ),
+    "the feed does not tell of changes to inherited files": (
+        (Changed, "nodes_in"),
+        ("view.base and not is_wanted", "False"),
+        "diverged",
+    ),
+    "collection ignores what branches and merges need": (
+        (Pass, "_next_gap"),
+        ("held or revision in self.spared", "False"),
+        "leaked",
     ),
 }
 

@@ -69,7 +69,9 @@ class World:
         self.writes = Writes()
         self.family = Family(host, self.writes)
         if inheritance:
-            host = self.family.start_on_a_branch(random.Random(inheritance).choice)
+            host = self.family.start_on_a_branch(
+                _picker(random.Random(inheritance).getrandbits(256))
+            )
         self.host = host
         self.agent = Agent(host, self.writes)
         self._incarnations = count()
