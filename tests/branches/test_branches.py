@@ -11,6 +11,7 @@ from computer_host import BackendError, Branch, RevisionError, StoreError, Works
 from computer_host.backends import SandboxBackend
 from computer_host.fsspec import ComputerFileSystem
 from computer_host.tools import create_tools
+from tests import internals
 from tests.faults.daemons import Standalone, remote, wait_for
 from tests.faults.proxy import Proxy
 from tests.history.trees import looks, size_on_disk, sql, tree
@@ -349,3 +350,30 @@ async def test_a_daemons_unsaved_work_never_reaches_another_branch(tmp_path, mou
             await eventually(lambda: main.fs.exists("late"))
         async with branch:
             assert await run(branch, "ls") == ""
+
+
+async def test_work_grows_with_neither_the_tree_nor_the_branchs_history(files):
+    async def instructions(ws):
+        """How many instructions SQLite runs for one round of everything."""
+        ticks, store = [], internals.store(ws)
+        for each in store.read, store.write:
+            await each(lambda db: db.connection.set_progress_handler(lambda: ticks.append(1), 1))
+        async with await ws.branch(f"from {await ws.revision()}") as child:
+            await child.fs.write_text("small/new", str(await ws.revision()))
+        await ws.fs.remove(f"small/{next(inherited)}")
+        await ws.merge(child.branch_name)
+        await ws.undo()
+        await ws.log(limit=3)
+        return len(ticks)
+
+    inherited = iter(range(2))
+    for number in range(2):
+        await files.fs.write_text(f"small/{number}", "")
+    async with await files.branch("try") as branch:
+        few = await instructions(branch)
+        for number in range(300):
+            await branch.fs.write_text(f"large/{number % 150}", str(number))
+        await branch.fs.copy("large", "copy")
+        await branch.fs.remove("copy", recursive=True)
+        await branch.gc()
+        assert await instructions(branch) < 1.3 * few

@@ -1,1 +1,1 @@
-"""The three-way merge behind undo and pull. It does no I/O: callers give it trees and contents."""
+"""The three-way merge behind undo, branches and pull. It does no I/O, and is given its trees."""

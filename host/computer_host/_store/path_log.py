@@ -10,6 +10,7 @@ from computer_protocol.tree import ROOT, ROOTS, Kind, Node
 
 from . import steps
 from .diff import deltas, differs, is_within
+from .rows import ENTRIES_BY_NODE
 from .schema import LIVE
 from .steps import Step
 from .view import HEAD, Transaction, View, read_head
@@ -74,7 +75,7 @@ def _end(trail: list[Node], names: Names) -> Node | None:
 def _last_touch(view: View, names: Names, trail: list[Node]) -> int:
     """The newest revision, up to the view's, that wrote the file or any name on its path."""
     where = "WHERE branch = @branch AND"
-    entry = f"SELECT born FROM entries {where} node = ?2 AND died > ?1 AND +born <= ?1"
+    entry = f"SELECT born FROM {ENTRIES_BY_NODE} AND node = ?2 AND died > ?1 AND +born <= ?1"
     queries: list[tuple[str, tuple[int | bytes, ...]]] = [
         (f"{entry} AND +parent = ?3 AND +name = ?4", (node.id, parent.id, name))
         for parent, node, name in zip(trail, trail[1:], names, strict=False)

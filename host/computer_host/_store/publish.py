@@ -99,7 +99,7 @@ def _copy_inherited(db: Transaction, revision: int, replaced: list[Node]) -> Non
     if bulk.write(db, "INSERT OR IGNORE INTO nodes VALUES {rows}", rows):
         copies = db.execute(
             f"SELECT id, {chunks.FILE_CONTENT} FROM nodes"
-            f" WHERE branch = @branch AND died = ? AND died < {LIVE} AND born = ?",
+            f" WHERE branch = @branch AND died >= ? AND died < {LIVE} AND +born = ?",
             (revision, base),
         )
         for node_id, content in copies.fetchall():

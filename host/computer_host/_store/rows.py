@@ -14,6 +14,8 @@ from .schema import LIVE
 from .transaction import Transaction
 
 HEAD: Final = LIVE - 1
+# Left to choose, SQLite may read all of a branch's entries, to save a look-up for each match.
+ENTRIES_BY_NODE: Final = "entries e INDEXED BY entries_node WHERE branch = @branch"
 # Rows have no checksums, but an index repeats a row's key. So where the two differ, one is damaged.
 # This gives NULL for the id of a node whose index leads to another row.
 NODE_COLUMNS: Final = (
@@ -164,7 +166,7 @@ class Rows:
         rows = self.db.execute(
             "SELECT parent, name, EXISTS (SELECT 1 FROM entries WHERE branch = @branch"
             " AND parent = e.parent AND died = e.died AND name = e.name AND +node = ?1)"
-            " FROM entries e WHERE branch = @branch AND node = ?1 AND died > ?2 AND +born <= ?2",
+            f" FROM {ENTRIES_BY_NODE} AND node = ?1 AND died > ?2 AND +born <= ?2",
             (node_id, self.revision),
         ).fetchall()
         if not all(row[2] for row in rows):
@@ -179,7 +181,7 @@ class Rows:
 
     def entry_versions(self, node_id: int) -> list[EntryVersion]:
         """Every kept name of a node, in the order in which they ended."""
-        query = "SELECT parent, name, born, died FROM entries WHERE branch = @branch AND node = ?"
+        query = f"SELECT parent, name, born, died FROM {ENTRIES_BY_NODE} AND node = ?"
         rows = self.db.execute(f"{query} ORDER BY died", (node_id,))
         return [EntryVersion((parent, name), born, died) for parent, name, born, died in rows]
 

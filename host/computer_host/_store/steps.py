@@ -16,6 +16,7 @@ StepKind: TypeAlias = Literal[
 
 _COLUMNS = "revision, time_ns, kind, summary, step"
 _WHERE = "FROM revisions WHERE branch = @branch AND"
+_BY_STEP = "FROM revisions INDEXED BY revisions_step WHERE branch = @branch AND step"
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ def first_interruption(db: Transaction, key: str, start: int) -> int | None:
 def earliest_overlapping(db: Transaction, revision: int) -> int:
     """The first revision of any step that was still going on at `revision`, or later."""
     (first,) = db.execute(
-        f"SELECT min((SELECT min(revision) {_WHERE} step = later.step))"
+        f"SELECT min((SELECT min(revision) {_BY_STEP} = later.step))"
         " FROM revisions later WHERE branch = @branch AND revision >= ? AND +step IS NOT NULL",
         (revision,),
     ).fetchone()
@@ -104,7 +105,7 @@ def _extent(db: Transaction, revision: int) -> tuple[str | None, int, int, int |
     query = f"SELECT {_COLUMNS} {_WHERE} revision"
     row = db.execute(f"{query} = ?", (revision,)).fetchone()
     if (key := row[4]) is not None:
-        totals = f"SELECT min(revision), max(revision), max(exit_code) {_WHERE} step = ?"
+        totals = f"SELECT min(revision), max(revision), max(exit_code) {_BY_STEP} = ?"
         first, last, exit_code = db.execute(totals, (key,)).fetchone()
         return key, first, last, exit_code
     ends = []

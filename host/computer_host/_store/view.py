@@ -13,9 +13,9 @@ from typing import NamedTuple
 from computer_protocol.tree import ROOTS, Node, Place
 
 from .._common.errors import StoreError, damaged
+from .rows import ENTRIES_BY_NODE, Rows
 from .rows import HEAD as HEAD
 from .rows import EntryVersion as EntryVersion
-from .rows import Rows
 from .schema import LIVE
 from .transaction import MAIN
 from .transaction import Transaction as Transaction
@@ -131,7 +131,7 @@ class View:
         return [each for each in places if each not in hidden]
 
     def _hidden_places(self, node_id: int) -> set[Place]:
-        query = "SELECT parent, name FROM entries WHERE branch = @branch AND node = ? AND +born = ?"
+        query = f"SELECT parent, name FROM {ENTRIES_BY_NODE} AND node = ? AND +born = ?"
         return set(self.db.execute(query, (node_id, self.db.first_revision)))
 
     def _hidden_names(self, parent: int) -> set[bytes]:
