@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import json
 import math
 import os
 import sys
@@ -34,6 +35,7 @@ class Config:
     mount_point: str
     home: str
     skeleton: str
+    limits: Mapping[str, Any]
     fuse_mount: str
     cache_dir: str
     cache_mib: int
@@ -130,6 +132,7 @@ _SETTINGS = (
         "",
         "where to show a kept home, if not MOUNT_POINT-home",
     ),
+    _Setting("limits", "COMPUTER_LIMITS", json.loads, {}, None),
     _Setting("skeleton", "COMPUTER_SKELETON", os.path.abspath, "", None),
     _Setting("fuse_mount", "FUSE_MOUNT", _projection, "auto", "auto, fuse or shim"),
     _Setting(

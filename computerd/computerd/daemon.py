@@ -11,6 +11,7 @@ from computer_protocol.handshake import VERSIONS
 
 from . import server
 from .config import Config
+from .exec.guard import Guard
 from .exec.registry import Registry
 from .exec.spawn import Spawner
 from .home import Home
@@ -58,15 +59,15 @@ async def run(config: Config, projection: Projection) -> None:
         spawner = Spawner(init, projection.private_fds)
         home = Home(config, projection, nursery, lambda: commands.to_credit())
         replicas = Replicas(sync, home)
-        commands: Registry = Registry(
-            replicas, spawner, nursery, config.mount_point, config.command_env
-        )
+        commands: Registry = Registry(replicas, spawner, nursery, config)
         evict = partial(kill_descendants, projection.helper_pids)
         sessions = Sessions(
             replicas, commands, projection.name, config.mount_point, stopping.set, evict
         )
         nursery.start_soon(init.run, stopping.set, commands.signal_all)
         nursery.start_soon(show)
+        if config.limits:
+            nursery.start_soon(Guard(config, commands.commands, projection.helper_pids).run)
         nursery.start_soon(sync.run, commands.to_credit)
         nursery.start_soon(server.listen, config, sessions, info, stopping.set)
         await stopping.wait()
@@ -77,6 +78,7 @@ async def run(config: Config, projection: Projection) -> None:
         # Threads may be waiting on the mount, so there is no unwinding past them.
         projection.close()
         home.close()
+        commands.proxy.close()
         logging.shutdown()
         os._exit(code)
 

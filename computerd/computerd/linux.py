@@ -59,3 +59,9 @@ def limit_capabilities(keep: int) -> None:
     checked(libc.capget(header, sets))
     low, high = sets[1] & keep, sets[4] & (keep >> 32)
     checked(libc.capset(header, (ctypes.c_uint32 * 6)(low, low, 0, high, high, 0)))
+
+
+def mount_points() -> set[bytes]:
+    with open("/proc/self/mountinfo", "rb") as table:
+        escaped = [line.split(b" ")[4] for line in table]
+    return {re.sub(rb"\\(\d{3})", lambda code: bytes([int(code[1], 8)]), each) for each in escaped}

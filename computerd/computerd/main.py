@@ -43,6 +43,8 @@ def _start(config: Config) -> None:
     if sys.platform != "linux":
         raise ConfigError("computerd runs on Linux only")
     gc.disable()  # Nothing that is imported becomes garbage.
+    import resource
+
     import trio
 
     from . import daemon, init, linux
@@ -60,6 +62,12 @@ def _start(config: Config) -> None:
     projection = open_projection(config, cache)
     if os.getpid() == 1 and not config.sandbox_fd:
         _prepare_container()
+    elif "processes" in config.limits:
+        from .threads import reserve_threads
+
+        reserve_threads()
+        if most := config.limits.get("rlimit"):
+            resource.setrlimit(resource.RLIMIT_NPROC, (most, most))
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)  # A large tree makes full collections slow.
     gc.enable()

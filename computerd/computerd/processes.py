@@ -29,11 +29,17 @@ class Family:
         self._leader = leader
         self._sessions = {leader}
 
-    def signal(self, number: int) -> bool:
-        """False if there is nothing left to signal."""
+    def pids(self) -> set[int]:
+        return {each.pid for each in self._members()}
+
+    def _members(self) -> list[_Process]:
         processes = _processes()
         own = [each for each in processes if each.session in self._sessions]
-        members = _with_descendants(own, processes)
+        return _with_descendants(own, processes)
+
+    def signal(self, number: int) -> bool:
+        """False if there is nothing left to signal."""
+        members = self._members()
         self._sessions = {each.session for each in members}
         # A group's signal cannot be outforked. The leader's goes first, or it might exit as if
         # nothing had happened, on seeing its child end.

@@ -172,6 +172,11 @@ class Sessions:
                     peer.send(m.Pong(message.id))
                 case m.Start() | m.Attach() | m.Input() | m.Credit() | m.Signal() | m.Resize():
                     self._commands.handle(peer, message)
+                case m.Listen():
+                    try:
+                        self._commands.proxy.listen(peer, message)
+                    except OSError as error:
+                        raise _RefusedError(f"cannot start the proxy: {error}") from None
                 case m.Barrier():
                     nursery.start_soon(self._barrier, peer, message.id)
                 case m.Shutdown():

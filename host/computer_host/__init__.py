@@ -2,7 +2,7 @@
 
 from ._common import supported as _supported  # noqa: F401  It must come first.
 from ._common.errors import BackendError, ComputerError, StoreError, SyncError
-from ._common.results import Conflict, ExecResult, Output, Skipped
+from ._common.results import Conflict, ExecResult, NetworkRequest, Output, Skipped
 from ._exec.process import Process
 from ._files.stat import Stat
 from ._history.merge import Merge
@@ -23,6 +23,7 @@ __all__ = [
     "Conflict",
     "ExecResult",
     "Merge",
+    "NetworkRequest",
     "Output",
     "Process",
     "RevisionError",

@@ -38,6 +38,7 @@ MERGE_STEPS_PER_CHANGE = 512
 
 # Unacknowledged bytes of one command's input, or of its output.
 STREAM_WINDOW = 2 * MIB
+MAX_PROXY_CONNECTIONS = 128
 MAX_STREAM_DATA = 256 * KIB
 MAX_TEXT = 8192
 MAX_SKIPPED = 1000

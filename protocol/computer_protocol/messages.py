@@ -280,6 +280,22 @@ class Shutdown(Message, frozen=True):
     """Stop as on SIGTERM."""
 
 
+class Listen(Message, frozen=True):
+    """Gives commands a proxy whose connections go to the host. Version 2.
+
+    They are to trust `authorities`, and Node is to load `node_preload` first.
+    """
+
+    authorities: bytes
+    node_preload: bytes
+
+
+class Opened(Message, frozen=True):
+    """A command has connected to the proxy. The host attaches to it by this id. Version 2."""
+
+    id: Token
+
+
 class Home(Message, frozen=True):
     """A handshake or sync message, already encoded, for the replica of the home. Version 2."""
 
@@ -288,9 +304,9 @@ class Home(Message, frozen=True):
 
 FromHost: TypeAlias = (
     Hello | Resume | Refusal | Ping | Changes | Advance | Chunks | Wanted | Rejection | Barrier
-    | Start | Attach | Input | Credit | Signal | Resize | Shutdown | Home
+    | Start | Attach | Input | Credit | Signal | Resize | Shutdown | Home | Listen
 )  # fmt: skip
 FromDaemon: TypeAlias = (
     Welcome | Refusal | Pong | List | Fetch | Chunks | Offer | Proposal | Commit | Synced
-    | Started | Failed | Output | Credit | Exited | Home
+    | Started | Failed | Output | Credit | Exited | Home | Opened
 )  # fmt: skip

@@ -5,8 +5,10 @@ import os
 
 import pytest
 
+from computer_host.backends import Secret
 from tests.backends.places import free_port
 from tests.backends.servers import exchange, start_echo
+from tests.network.sites import Site, serving
 from tests.support import eventually, run
 
 
@@ -89,3 +91,31 @@ async def test_a_kept_home_outlives_its_machine(ws, place):
 
     await eventually(is_replaced, 60)
     assert await run(ws, "hi; ls -A") == "hi\n"
+
+
+TOKEN = "a value to keep"
+GET = """
+import os, sys, urllib.request as u
+print(u.urlopen(u.Request(sys.argv[1], headers={"Authorization": os.environ["TOKEN"]})).read())
+"""
+
+
+@pytest.fixture
+def site():
+    with serving(Site) as server:
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        yield server
+
+
+class TestProxy:
+    @pytest.fixture
+    def options(self, site):
+        return {"network": ["unused.test"], "secrets": {"TOKEN": Secret(TOKEN, hosts=[site.url])}}
+
+    async def test_an_allowlist_and_a_secret(self, ws, site):
+        env = {"no_proxy": "", "NO_PROXY": ""}  # So that loopback is the host's.
+        reached = await ws.exec(["python3", "-c", GET, f"{site.url}/echo"], env=env)
+        assert "placeholder" in reached.stdout and site.seen[0]["Authorization"] == TOKEN
+        refused = await ws.exec(["python3", "-c", GET, "https://elsewhere.test"])
+        assert "--allow elsewhere.test" in refused.stderr
+        assert [each.allowed for each in reached.requests + refused.requests] == [True, False]

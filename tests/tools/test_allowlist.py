@@ -4,8 +4,8 @@ from ipaddress import ip_address
 
 import pytest
 
+from computer_host._network.allowlist import Allowlist, RefusedError, is_public
 from computer_host.tools import FetchPolicy, ToolError
-from computer_host.tools.allowlist import Allowlist, is_public
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_urls(rule, allowed, refused):
     for url in allowed.split():
         allowlist.check_url(url)
     for url in refused.split():
-        with pytest.raises(ToolError):
+        with pytest.raises(RefusedError):
             allowlist.check_url(url)
 
 

@@ -30,7 +30,7 @@ class Command:
         self.channel = Channel(start.id)
         self.exited = trio.Event()
         self._start = start
-        self._family: Family | None = None
+        self.family: Family | None = None
         self._code = 0
         self._status: Literal["completed", "timed_out", "killed"] = "completed"
         self._early_signals: list[int] = []
@@ -75,11 +75,17 @@ class Command:
     def signal(self, number: int) -> None:
         if self.exited.is_set():
             return
-        if not self._family:
+        if not self.family:
             self._early_signals.append(number)
             return
         self._signalled.add(number)
-        self._family.signal(number)
+        self.family.signal(number)
+
+    def stop_for(self, reason: str) -> None:
+        """Kill it, and tell it why."""
+        if not self.exited.is_set() and signal.SIGKILL not in self._signalled:
+            self.channel.write(2, f"computerd: {reason}\n".encode())
+        self.signal(signal.SIGKILL)
 
     def resize(self, terminal: m.Terminal) -> None:
         if self._start.terminal and self._outputs:
@@ -93,7 +99,7 @@ class Command:
             stdio = self._open_terminal(theirs) if start.terminal else self._open_pipes(theirs)
             launch = Launch(start.argv, cwd, env | start.env, stdio)
             pid = await spawner.spawn(launch, self._on_exit)
-            self._family = Family(pid)
+            self.family = Family(pid)
             self._memory.offer(pid)
         except OSError:
             for fd in {*self._outputs, self._input} - {-1}:
@@ -137,7 +143,7 @@ class Command:
         self.channel.bell.ring()
 
     async def _supervise(self, nursery: trio.Nursery) -> None:
-        assert self._family
+        assert self.family
         for number in self._early_signals:
             self.signal(number)
         for fd in self._outputs:  # These outlive the command if a background child has its pipes.
@@ -150,13 +156,13 @@ class Command:
                 await self.exited.wait()
             if not self.exited.is_set():
                 self._status = "timed_out"
-                self._family.signal(signal.SIGTERM)
-                await self._family.outlast(GRACE, 0)
+                self.family.signal(signal.SIGTERM)
+                await self.family.outlast(GRACE, 0)
                 self._signalled.add(signal.SIGKILL)
-                self._family.signal(signal.SIGKILL)
+                self.family.signal(signal.SIGKILL)
         await self.exited.wait()
         if signal.SIGKILL in self._signalled:  # So that nothing writes after the barrier.
-            await self._family.outlast(GRACE, signal.SIGKILL)
+            await self.family.outlast(GRACE, signal.SIGKILL)
         feeding.cancel()
         self._drain()
 

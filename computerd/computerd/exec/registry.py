@@ -12,11 +12,13 @@ from computer_protocol import limits
 from computer_protocol import messages as m
 from computer_protocol.errors import ProtocolError
 
+from ..config import Config
 from ..peer import Bell, Peer
 from ..processes import signal_descendants
 from ..replicas import Replicas
 from .channel import Channel
 from .command import GRACE, Command
+from .proxy import ProxyPort
 from .spawn import Spawner
 from .tunnel import Tunnel
 
@@ -33,14 +35,14 @@ class Registry:
         replicas: Replicas,
         spawner: Spawner,
         nursery: trio.Nursery,
-        root: str,
-        env: Mapping[bytes, bytes],
+        config: Config,
     ) -> None:
         self._replicas = replicas
         self._spawner = spawner
         self._nursery = nursery
-        self._root = os.fsencode(root)
-        self._env = env
+        self._root = os.fsencode(config.mount_point)
+        self._env = config.command_env
+        self.proxy = ProxyPort(config.cache_dir, nursery, self._relay)
         self._running: dict[str, Command] = {}
         self._tunnels: dict[str, Tunnel] = {}
         self._finished: dict[str, Channel] = {}
@@ -75,14 +77,15 @@ class Registry:
                 reason = f"{_MOST_TUNNELS} forwarded connections are open already"
                 peer.send(m.Failed(message.id, errno.EMFILE, reason))
             case m.Start() if message.port:
-                tunnel = self._tunnels[message.id] = Tunnel(message)
+                tunnel = self._tunnels[message.id] = Tunnel(message.id, message.port)
                 tunnel.handle(peer, message)
                 self._nursery.start_soon(self._relay, tunnel)
             case m.Start():
                 _check(message)
                 command = self._running[message.id] = Command(message)
                 command.channel.attach(peer, 0)
-                self._nursery.start_soon(self._run, command)
+                env = {**self._env, **self.proxy.environment(peer, message.id)}
+                self._nursery.start_soon(self._run, command, env)
             case m.Attach():
                 peer.send(m.Failed(message.id, errno.ESRCH, "no such command"))
             case m.Credit() if channel:
@@ -94,6 +97,9 @@ class Registry:
                 command.signal(message.number)
             case m.Resize() if command:
                 command.resize(message.terminal)
+
+    def commands(self) -> list[Command]:
+        return list(self._running.values())
 
     def signal_all(self, number: int) -> None:
         for command in self._running.values():
@@ -123,11 +129,12 @@ class Registry:
         await self._one_finished.until(lambda: not self._running)
 
     async def _relay(self, tunnel: Tunnel) -> None:
+        self._tunnels[tunnel.channel.id] = tunnel
         await tunnel.run()
         del self._tunnels[tunnel.channel.id]
 
-    async def _run(self, command: Command) -> None:
-        await command.run(self._replicas, self._spawner, self._nursery, self._root, self._env)
+    async def _run(self, command: Command, env: Mapping[bytes, bytes]) -> None:
+        await command.run(self._replicas, self._spawner, self._nursery, self._root, env)
         channel = command.channel
         del self._running[channel.id]
         self._one_finished.ring()

@@ -18,12 +18,15 @@ _LOOPBACKS = ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1"))
 
 
 class Tunnel:
-    """It waits for a host that is away, where a command would run on and drop its output."""
+    """It waits for a host that is away, where a command would run on and drop its output.
 
-    def __init__(self, start: m.Start) -> None:
-        self.channel = Channel(start.id)
-        self._port = start.port
-        self._scope = trio.CancelScope()
+    `end` is a port to connect to, or a connection that a command has made to the proxy.
+    """
+
+    def __init__(self, tunnel_id: str, end: int | trio.SocketStream) -> None:
+        self.channel = Channel(tunnel_id)
+        self._end = end
+        self._scope = trio.CancelScope(deadline=trio.current_time() + _HOST_WAIT)
         self._attached = False
         self._credit = 0
 
@@ -52,7 +55,7 @@ class Tunnel:
         channel, completed = self.channel, False
         with self._scope:
             try:
-                stream = await _connect(self._port)
+                stream = await _connect(self._end) if isinstance(self._end, int) else self._end
             except OSError as error:
                 failure = m.Failed(channel.id, error.errno or errno.EIO, str(error.strerror))
                 await channel.end(failure)

@@ -10,7 +10,6 @@ A workspace that is a mount of its own has no outside.
 """
 
 import os
-import re
 import threading
 
 from .. import linux
@@ -25,7 +24,7 @@ _ONCE = inotify.ONESHOT | inotify.DONT_FOLLOW | inotify.ONLYDIR
 class Outside:
     def __init__(self, root: str, private: list[str]) -> None:
         """`private` directories are the daemon's own."""
-        path, mounts = os.fsencode(os.path.realpath(root)), _mount_points()
+        path, mounts = os.fsencode(os.path.realpath(root)), linux.mount_points()
         above = [each for each in mounts if (path + b"/").startswith(each.rstrip(b"/") + b"/")]
         self._top = max(above, key=len, default=b"/")
         self._left_out = {path, *mounts, *(os.fsencode(os.path.realpath(each)) for each in private)}
@@ -98,9 +97,3 @@ class Outside:
         last, self._paths[watch] = self._paths.get(watch), path
         self._gave_up |= len(self._paths) > _MOST_DIRECTORIES
         return last != path
-
-
-def _mount_points() -> set[bytes]:
-    with open("/proc/self/mountinfo", "rb") as table:
-        escaped = [line.split(b" ")[4] for line in table]
-    return {re.sub(rb"\\(\d{3})", lambda code: bytes([int(code[1], 8)]), each) for each in escaped}

@@ -16,7 +16,7 @@ class Conflict:
 
     `kind` says how: both sides changed the file ("content"), both took the name ("name"), a
     directory lost its name and now stands at `other_path` ("directory"), or a move to
-    `other_path` could not be made ("move"). An undo may also have kept a file that it would have
+    `other_path` could not be made ("move"). An undo or merge may have kept a file that it would have
     removed ("removal"), or left a git repository's refs and index as they are ("repository").
     """
 
@@ -34,6 +34,16 @@ class Skipped:
 
     path: str
     reason: str
+
+
+@dataclass(frozen=True)
+class NetworkRequest:
+    """A server that a command asked the proxy for. If it was not `allowed`, `reason` says why."""
+
+    host: str
+    port: int
+    allowed: bool
+    reason: str = ""
 
 
 @dataclass(frozen=True)
@@ -65,6 +75,7 @@ class ExecResult:
     conflicts: tuple[Conflict, ...] = ()
     skipped: tuple[Skipped, ...] = ()
     restarted: bool = False
+    requests: tuple[NetworkRequest, ...] = ()
 
     @cached_property
     def stdout(self) -> str:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._common.options import typed
-from .._common.results import Skipped, Status
+from .._common.results import NetworkRequest, Skipped, Status
 from .._store.store import Store
 from ..fs.filesystem import FileSystem
 from .process import Control, OutputLog
@@ -41,6 +41,7 @@ class Ending:
     skipped: tuple[Skipped, ...] = ()
     unsaved: str = ""
     restarted: bool = False
+    requests: tuple[NetworkRequest, ...] = ()
 
 
 class Execution(Control, ABC):

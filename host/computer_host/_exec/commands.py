@@ -115,6 +115,7 @@ class Commands:
             conflicts=tuple(arisen),
             skipped=ending.skipped,
             restarted=ending.restarted,
+            requests=ending.requests,
         )
         if ending.unsaved:
             raise SyncError(f"the command's changes are not stored: {ending.unsaved}", result)

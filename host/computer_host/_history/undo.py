@@ -14,7 +14,7 @@ from .._store.publish import Cause
 from .._store.revisions import Ref
 from .._store.steps import Step
 from .._store.store import Store
-from .._store.view import Transaction, View, read_head
+from .._store.view import HEAD, Transaction, View, read_head
 from .overlaps import keep_as_conflicts
 from .stored import StoredContents, touched_between
 
@@ -33,7 +33,8 @@ class Undo:
 
 
 def undo(store: Store, which: Step | Ref | None, db: Transaction) -> Undo:
-    step, head = steps.find(db, which), read_head(db).revision
+    step = _latest_change(db) if which is None else steps.find(db, which)
+    head = read_head(db).revision
     if not (spans := steps.spans(db, step)):
         start = "where the branch starts" if db.origin else "the empty workspace"
         raise StoreError(f"there is nothing to undo: revision {step.revision} is {start}")
@@ -60,3 +61,11 @@ def undo(store: Store, which: Step | Ref | None, db: Transaction) -> Undo:
     for span in reversed(spans):
         ancestry.note_reversal(db, revision, *span)
     return Undo(revision, tuple(conflicts.between(db, head, revision)), step, head)
+
+
+def _latest_change(db: Transaction) -> Step:
+    """A step that only used the network has nothing to undo."""
+    for step in steps.newest_first(db, HEAD):
+        if not step.requests or any(any(touched_between(db, *s)) for s in steps.spans(db, step)):
+            return step
+    return steps.find(db, None)

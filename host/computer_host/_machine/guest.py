@@ -7,7 +7,7 @@ import signal
 
 from .._common.errors import BackendError
 from .._common.frames import Message
-from .._common.results import Skipped
+from .._common.results import NetworkRequest, Skipped
 from .._exec.backend import Ending, MachineExecution, MachineRunner, Request
 from .._exec.process import SIGKILL, OutputLog
 from .channel import UP, VERSION, Channel, Machine
@@ -182,6 +182,7 @@ class _Command(MachineExecution):
             if "stream" in message:
                 await self._output.add(message["stream"], data)
             elif ending := message.get("ending"):
+                ending["requests"] = tuple(NetworkRequest(**each) for each in ending["requests"])
                 return Ending(**ending | {"skipped": _skipped(ending), "restarted": self.restarted})
             else:
                 self._written.set()

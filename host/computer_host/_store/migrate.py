@@ -68,7 +68,8 @@ def _migrate(db: sqlite3.Connection) -> None:
         db.execute(f"ALTER TABLE {table} RENAME TO old_{table}")
     schema.create_tables(db)
     for table in _REBUILT:
-        db.execute(f"INSERT INTO {table} SELECT 0, * FROM old_{table}")
+        added = ", NULL" if table == "revisions" else ""
+        db.execute(f"INSERT INTO {table} SELECT 0, *{added} FROM old_{table}")
         db.execute(f"DROP TABLE old_{table}")
     # The id of a lease that has ended, or of a conflict that is resolved, is never given again.
     db.executemany("DELETE FROM sqlite_sequence WHERE name = ?", [row[:1] for row in counters])

@@ -51,7 +51,13 @@ def publish(db: Transaction, edit: Edit, cause: Cause, supplied: Mapping[bytes, 
     for before, after in nodes:
         files += (after is not None) - (before is not None)
         size += (after.size if after else 0) - (before.size if before else 0)
-    new = Head(revision, secrets.token_bytes(8), files, size, max(head.next_id, edit.next_id))
+    return add_revision(
+        db, Head(revision, b"", files, size, max(head.next_id, edit.next_id)), cause
+    )
+
+
+def add_revision(db: Transaction, totals: Head, cause: Cause) -> Head:
+    new = totals._replace(nonce=secrets.token_bytes(8))
     summary = cause.summary[:_LONGEST_SUMMARY].encode(errors="backslashreplace").decode()
     db.execute(
         "INSERT INTO revisions (branch, revision, nonce, files, bytes, next_id,"

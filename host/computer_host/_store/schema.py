@@ -51,6 +51,7 @@ CREATE TABLE revisions (
     files INTEGER NOT NULL,       -- live nodes, without the roots
     bytes INTEGER NOT NULL,       -- the sum of their sizes
     next_id INTEGER NOT NULL,     -- the next node id that the host will mint
+    requests TEXT,                -- JSON: the servers that its command asked for
     PRIMARY KEY (branch, revision)
 ) WITHOUT ROWID;
 CREATE INDEX revisions_step ON revisions (branch, step) WHERE step IS NOT NULL;
@@ -201,7 +202,8 @@ def _create(db: sqlite3.Connection) -> None:
         [("workspace", secrets.token_hex(16)), ("id_ranges", 1)],
     )
     db.execute(
-        "INSERT INTO revisions VALUES (0, 0, ?, ?, 'create', 'new workspace', NULL, NULL, 0, 0, ?)",
+        "INSERT INTO revisions (branch, revision, nonce, time_ns, kind, summary, files, bytes,"
+        " next_id) VALUES (0, 0, ?, ?, 'create', 'new workspace', 0, 0, ?)",
         (secrets.token_bytes(8), time.time_ns(), ROOT + 1),
     )
     add_root(db, ROOT)

@@ -6,6 +6,8 @@ from datetime import datetime
 from itertools import groupby
 from typing import Any, Literal, TypeAlias
 
+from .._common.results import NetworkRequest
+from . import requests
 from .revisions import Ref, RevisionError, is_kept, resolve_or_head
 from .snapshots import as_time
 from .view import Transaction
@@ -25,7 +27,7 @@ class Step:
 
     `revision` is the last of them, made at `time`. `revision_before` is the one before the first,
     or None if that is not kept. A command has its result's `id` and, once it has ended, its
-    `exit_code`.
+    `exit_code`. `requests` are the servers that it asked the proxy for.
     """
 
     revision: int
@@ -35,6 +37,7 @@ class Step:
     summary: str
     exit_code: int | None = None
     id: str | None = None
+    requests: tuple[NetworkRequest, ...] = ()
 
 
 def newest_first(db: Transaction, before: int) -> Iterator[Step]:
@@ -56,7 +59,10 @@ def containing(db: Transaction, revision: int) -> Step:
     before = first - 1 if is_kept(db, first - 1) else None
     # A command's later steps have its id, a slash and a suffix as their key.
     exec_id = key and key.partition("/")[0]
-    return Step(last, before, as_time(time_ns), kind, summary, exit_code, exec_id)
+    own = f"{_BY_STEP} = ?1" if key else f"{_WHERE} +step IS ?1"
+    query = f"SELECT requests {own} AND revision BETWEEN ?2 AND ?3 AND requests NOT NULL"
+    asked = requests.decode(text for (text,) in db.execute(query, (key, first, last)))
+    return Step(last, before, as_time(time_ns), kind, summary, exit_code, exec_id, asked)
 
 
 def find(db: Transaction, step: Step | Ref | None) -> Step:

@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 import secrets
 from collections import deque
+from dataclasses import replace
 
 from computer_protocol import limits
 from computer_protocol import messages as m
 from computer_protocol.errors import ProtocolError
 
-from .._common.results import Skipped
+from .._common.results import NetworkRequest, Skipped
 from .._common.root import spelled
 from .._exec.backend import Ending, MachineExecution
 from .._exec.process import SIGKILL, OutputLog
@@ -40,9 +41,10 @@ class RemoteCommand(MachineExecution):
         self.id = exec_id
         self.cause = Cause("command", summary, exec_id)  # How the log describes its next commit.
         self.revision_before = 0
+        self.requests: dict[NetworkRequest, None] = {}
         self.failure: m.Failed | None = None
         self.answered = asyncio.Event()
-        self.ended = False
+        self.ending = asyncio.Event()
         self.starts_anew = start is not None
         self._start = start
         self._output = output
@@ -62,6 +64,10 @@ class RemoteCommand(MachineExecution):
         self._attach_due = False
         self._controls: dict[object, m.Signal | m.Resize] = {}
         self._discarding: asyncio.Task[None] | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.ending.is_set()
 
     async def resume(self, link: Link) -> None:
         """Start or reattach over a new link. The daemon runs an id only once."""
@@ -114,7 +120,7 @@ class RemoteCommand(MachineExecution):
                 self.abandon()
                 raise
         if (message := self._exited) is None:
-            return LOST
+            return replace(LOST, requests=tuple(self.requests))
         if message.output_size > self._logged:
             self._output.skip(message.output_size - self._logged)
         return Ending(
@@ -123,6 +129,7 @@ class RemoteCommand(MachineExecution):
             skipped=tuple(self._skipped | dict.fromkeys(skipped_in(message.outcome))),
             unsaved=message.outcome.error,
             restarted=self.restarted,
+            requests=tuple(self.requests),
         )
 
     async def write(self, data: bytes, last: bool) -> None:
@@ -220,7 +227,7 @@ class RemoteCommand(MachineExecution):
 
     def _end(self, message: m.Exited | None) -> None:
         if not self.ended:
-            self.ended = True
+            self.ending.set()
             self._exited = message
             self._inbox_moved.set()
             self.answered.set()

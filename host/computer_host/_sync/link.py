@@ -43,6 +43,7 @@ class Listener(Protocol):
     """Whoever keeps track of the daemon's commands."""
 
     def hear(self, message: AboutCommand) -> None: ...
+    def accept(self, connection: str) -> None: ...
     def cause_of(self, command: str) -> Cause: ...
 
 
@@ -201,6 +202,8 @@ class Link:
                     expected = self._expected.get(message.id) is type(message)
                     if expected and not self._waiting[message.id].done():
                         self._waiting[message.id].set_result(message)
+                case m.Opened():
+                    self._listener.accept(message.id)
                 case m.Home():
                     await self._read_home(message.frame)
                 case m.Welcome() | m.Refusal():

@@ -8,7 +8,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from computer_protocol import limits
 from computer_protocol import messages as m
@@ -18,8 +18,12 @@ from .._common.errors import BackendError, ComputerError, StoreError
 from .._store.publish import Cause
 from .._store.store import LEASE_LIFETIME, Lease, Store
 from .command import RemoteCommand
+from .gateway import Gateway
 from .ledger import SupersededError
 from .link import AboutCommand, Link, LinkDownError, Transport
+
+if TYPE_CHECKING:
+    from .._network.proxy import Proxy
 
 T = TypeVar("T")
 
@@ -82,7 +86,12 @@ class Session:
     """`needs` maps each option in use to the protocol version that brought it."""
 
     def __init__(
-        self, daemon: Daemon, store: Store, tuning: Tuning, needs: Mapping[str, int]
+        self,
+        daemon: Daemon,
+        store: Store,
+        tuning: Tuning,
+        needs: Mapping[str, int],
+        proxy: "Proxy | None" = None,
     ) -> None:
         self.daemon = daemon
         self.welcome: m.Welcome | None = None
@@ -92,6 +101,7 @@ class Session:
         self._store = store
         self._tuning = tuning
         self._needs = needs
+        self._gateway = proxy and Gateway(proxy, store, self.commands, self._attach, self.cause_of)
         self._link: Link | None = None
         self._leases: list[Lease] = []
         self._changed = asyncio.Event()
@@ -138,6 +148,14 @@ class Session:
             if command.ended:
                 del self.commands[command.id]
 
+    def accept(self, connection: str) -> None:
+        if not self._gateway:
+            raise ProtocolError("got a connection for a proxy that was not asked for")
+        self._gateway.accept(connection)
+
+    async def _attach(self, tunnel: RemoteCommand) -> None:
+        await self.over_link(lambda link: self.follow(tunnel, link))
+
     def cause_of(self, command: str) -> Cause:
         if known := self.commands.get(command):
             return known.cause
@@ -156,6 +174,8 @@ class Session:
         await asyncio.wait([self._task])
         self._end(BackendError("the workspace was closed"))
         try:
+            if self._gateway:
+                await self._gateway.close()
             await self.daemon.stop()
         finally:
             for lease in self._leases:
@@ -245,6 +265,8 @@ class Session:
     async def _resume(self, link: Link) -> None:
         """Pick the commands up again, and only then open the link to new work."""
         with contextlib.suppress(LinkDownError):
+            if self._gateway:
+                await link.send(self._gateway.listen)
             # The changes that a command must see may have been lost along with its start.
             if not all(command.answered.is_set() for command in self.commands.values()):
                 await link.catch_up()

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from .._common.secret import Secret
 from .._exec.backend import Backend
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ __all__ = [
     "KubernetesBackend",
     "RemoteBackend",
     "SandboxBackend",
+    "Secret",
     "ShellBackend",
 ]
 

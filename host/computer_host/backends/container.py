@@ -8,10 +8,10 @@ removes the container. So the container needs no network, and shares nothing wit
 import asyncio
 import contextlib
 import os
-import secrets
 import sys
 from asyncio.subprocess import DEVNULL, PIPE
 from collections.abc import Iterable, Mapping, Sequence
+from secrets import token_hex, token_urlsafe
 
 from .._common.durations import Duration, seconds
 from .._common.errors import BackendError
@@ -23,7 +23,8 @@ from .._sync.session import Daemon
 from ._container.engine import Image, ask, find_image
 from ._container.socket_link import REBUILD, SocketLink
 from ._container.stdio_link import BLOCK, StdioLink
-from .daemon import NO_COMPUTERD, DaemonBackend, Env, Mount, check_image, check_network
+from .access import Access, Network, Secrets
+from .daemon import NO_COMPUTERD, DaemonBackend, Env, Mount, check_image
 from .limits import Limits
 from .log_tail import LogTail
 from .scratch import Scratch
@@ -49,7 +50,9 @@ class ContainerBackend(DaemonBackend):
         id: str = "container",
         engine: str | None = None,
         mount: Mount = "auto",
-        network: bool = False,
+        network: Network = False,
+        secrets: Secrets = None,
+        private_networks: Sequence[str] = (),
         memory: int | str | None = None,
         cpus: float | None = None,
         processes: int | None = 4096,
@@ -59,17 +62,18 @@ class ContainerBackend(DaemonBackend):
         env: Env = None,
         description: str | None = None,
     ) -> None:
-        reach = "with network access" if network else "with no network"
-        usual = f"bash in a Linux container of the image {image}, {reach}"
+        access = Access(network, secrets, private_networks)
+        usual = f"bash in a Linux container of the image {image}, {access}"
         idle = None if idle_timeout is None else seconds(idle_timeout, "idle_timeout")
-        super().__init__(id, description, usual, env, keep_home, idle_timeout=idle)
+        super().__init__(id, description, usual, env, keep_home, access, idle_timeout=idle)
         if isinstance(run_args, str | bytes | Mapping) or not isinstance(run_args, Iterable):
             raise TypeError(f"run_args must be a list of arguments, not {run_args!r}")
         self.image = check_image(image)
         self.engine = typed(engine, "engine", str | os.PathLike | None, "a name or a path")
         self.mount = one_of(mount, "mount", Mount)
-        self.network = check_network(network)
-        self.is_offline = not (network or run_args)
+        self.network = network if isinstance(network, bool) else access.hosts
+        self._shares_network = access.is_open
+        self.is_offline = access.is_offline and not run_args
         self._limits = Limits.parse(memory, cpus, processes)
         self._run_args = [
             os.fspath(typed(each, "each of run_args", str | os.PathLike, "a string"))
@@ -98,7 +102,7 @@ class ContainerBackend(DaemonBackend):
         # have replaced the program that it runs.
         options = ["--no-healthcheck", "--init=false", "--security-opt=no-new-privileges"]
         options += ["--hostname=computer", f"--entrypoint={image.program}"]
-        options += [] if self.network else ["--network=none"]
+        options += [] if self._shares_network else ["--network=none"]
         # The link is any bytes at all: none is a key that detaches, and they are not for a log.
         options += ["--detach-keys="]
         options += (
@@ -135,7 +139,7 @@ class _Container(Daemon):
         self._limits = limits
         self._attempts = attempts
         self._scratch = scratch
-        self._secret = secrets.token_urlsafe(32)
+        self._secret = token_urlsafe(32)
         self._link: StdioLink | SocketLink = StdioLink(self._secret)
         self._cleanup = contextlib.AsyncExitStack()
         self._cleanup.push_async_callback(asyncio.to_thread, scratch.remove)
@@ -187,7 +191,7 @@ class _Container(Daemon):
         await self._cleanup.aclose()
 
     async def _run(self) -> None:
-        self.name = f"computerd-{secrets.token_hex(6)}"
+        self.name = f"computerd-{token_hex(6)}"
         try:
             self._client = await asyncio.create_subprocess_exec(
                 *(self._image.engine, "run", "--rm", "--interactive", "--pull=never"),

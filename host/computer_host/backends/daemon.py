@@ -8,7 +8,7 @@ import secrets
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from computer_protocol import messages as m
 
@@ -24,6 +24,10 @@ from .._sync.command import RemoteCommand, skipped_in
 from .._sync.link import Link
 from .._sync.session import Daemon, Session, Tuning
 from ..fs.filesystem import FileSystem
+from .access import Access
+
+if TYPE_CHECKING:
+    from .._network.proxy import Proxy
 
 Mount: TypeAlias = Literal["auto", "fuse", "shim"]
 Env: TypeAlias = Mapping[str, str] | None
@@ -39,12 +43,6 @@ _SHUTDOWN_WAIT = 60.0
 _LARGEST_START = 2 << 20
 
 
-def check_network(network: bool) -> bool:
-    if isinstance(network, list | tuple | set | frozenset):
-        raise TypeError("network must be True or False: a list of hosts is not supported")
-    return typed(network, "network", bool, "True or False")
-
-
 def check_image(image: str) -> str:
     if not typed(image, "image", str, "a string")[:1].isalnum() or len(image.split()) != 1:
         raise ValueError(f"image must be a name such as 'computerd:latest', not {image!r}")
@@ -56,6 +54,7 @@ class DaemonSettings:
     id: str
     launch: Callable[[Store], Awaitable[Daemon]]
     env: Mapping[str, str]  # For every command.
+    create_proxy: Callable[[], "Proxy | None"]
     idle_timeout: float | None = None  # With no work for this long, the daemon is stopped.
     tuning: Tuning = field(default_factory=Tuning)
     outlives_host: bool = False
@@ -73,14 +72,23 @@ class DaemonBackend(Backend):
         usual: str,
         env: Env,
         keep_home: bool,
+        access: Access,
         **settings: Any,
     ) -> None:
         self.keep_home = typed(keep_home, "keep_home", bool, "True or False")
         usual += ". Its home directory is kept too" * keep_home
         super().__init__(id=id, description=usual if description in (None, "") else description)
         self.env = checked_env(env)
-        needs = {"keep_home": 2} if keep_home else {}
-        self._settings = DaemonSettings(id, self._launch, self.env, needs=needs, **settings)
+        if shared := self.env.keys() & access.env.keys():
+            raise ValueError(f"{min(shared)} is both a secret and a variable that commands can see")
+        self._settings = DaemonSettings(
+            id,
+            self._launch,
+            self.env | access.env,
+            access.create_proxy,
+            needs=access.needs | ({"keep_home": 2} if keep_home else {}),
+            **settings,
+        )
 
     def create_runner(self, store: Store, fs: FileSystem) -> "DaemonRunner":
         return DaemonRunner(self._settings, store)
@@ -248,8 +256,10 @@ class DaemonRunner(MachineRunner):
                 self._given_up = None if dead.daemon.owned else dead.welcome
                 await dead.close()
             if self.session is None:
-                daemon = await self._settings.launch(self._store)
-                session = Session(daemon, self._store, self._settings.tuning, self._settings.needs)
+                settings = self._settings
+                proxy = await asyncio.to_thread(settings.create_proxy)
+                daemon = await settings.launch(self._store)
+                session = Session(daemon, self._store, settings.tuning, settings.needs, proxy)
                 try:
                     await session.link()
                 except BaseException:

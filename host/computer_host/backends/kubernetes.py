@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 import logging
 import os
-import secrets
 import socket
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
+from secrets import token_hex, token_urlsafe
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from .._common.durations import Duration, seconds
@@ -20,6 +20,7 @@ from .._sync.link import LinkDownError, Transport
 from .._sync.session import Daemon, Tuning
 from .._sync.websocket import dial
 from . import pods
+from .access import Network, Secrets, uncontrolled_access
 from .daemon import DaemonBackend, Env, Mount, check_image
 from .limits import Limits
 
@@ -57,14 +58,21 @@ class KubernetesBackend(DaemonBackend):
         idle_timeout: Duration | None = 900,
         kubeconfig: PathArg | None = None,
         context: str | None = None,
+        network: Network = True,
+        secrets: Secrets = None,
+        private_networks: Sequence[str] = (),
         keep_home: bool = False,
         env: Env = None,
         description: str | None = None,
     ) -> None:
+        access = uncontrolled_access(network, secrets, private_networks)
         usual = f"bash in a Linux container of the image {image}"
+        usual += f", {access}" if access.needs else ""
         tuning = Tuning(start_timeout=seconds(start_timeout, "start_timeout"))
         idle = None if idle_timeout is None else seconds(idle_timeout, "idle_timeout")
-        super().__init__(id, description, usual, env, keep_home, idle_timeout=idle, tuning=tuning)
+        super().__init__(
+            id, description, usual, env, keep_home, access, idle_timeout=idle, tuning=tuning
+        )
         if set(typed(template, "template", Mapping | None, "a dict") or ()) - _TEMPLATE_KEYS:
             raise ValueError("template must be a pod's manifest: a dict with `metadata` and `spec`")
         self.image = check_image(image)
@@ -83,7 +91,7 @@ class KubernetesBackend(DaemonBackend):
 
         cluster = await Cluster.open(self.namespace, self._kubeconfig, self._context)
         direct = cluster.is_inside if self.connect == "auto" else self.connect == "address"
-        name = f"computerd-{secrets.token_hex(6)}"
+        name = f"computerd-{token_hex(6)}"
         manifest = pods.manifest(
             name, store.workspace_id, self.image, self.mount, self._limits, self._template
         )
@@ -105,7 +113,7 @@ class _Pod(Daemon):
         self._cluster = cluster
         self._limits = limits
         self._direct = direct
-        self._secret = secrets.token_urlsafe(32)
+        self._secret = token_urlsafe(32)
         self._death: str | None = None
         self._relays: set[asyncio.Task[None]] = set()
 

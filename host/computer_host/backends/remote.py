@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Sequence
 from ssl import SSLCertVerificationError, SSLContext, SSLError
 from typing import Any
 from urllib.parse import SplitResult, urlsplit
@@ -18,6 +19,7 @@ from .._sync.endpoint import Endpoint
 from .._sync.link import LinkDownError, Transport
 from .._sync.session import Daemon, Tuning
 from .._sync.websocket import dial
+from .access import Network, Secrets, uncontrolled_access
 from .daemon import DaemonBackend, Env
 
 _SCHEMES = {"ws": "ws", "wss": "wss", "http": "ws", "https": "wss"}
@@ -44,14 +46,21 @@ class RemoteBackend(DaemonBackend):
         id: str = "remote",
         ssl: SSLContext | None = None,
         connect_timeout: Duration = 30,
+        network: Network = True,
+        secrets: Secrets = None,
+        private_networks: Sequence[str] = (),
         keep_home: bool = False,
         env: Env = None,
         description: str | None = None,
     ) -> None:
+        access = uncontrolled_access(network, secrets, private_networks)
         usual = "bash on a remote Linux machine"
+        usual += f", {access}" if access.needs else ""
         wait = seconds(connect_timeout, "connect_timeout")
         tuning = Tuning(start_timeout=wait, reconnect_timeout=wait)
-        super().__init__(id, description, usual, env, keep_home, tuning=tuning, outlives_host=True)
+        super().__init__(
+            id, description, usual, env, keep_home, access, tuning=tuning, outlives_host=True
+        )
         check_secret(typed(secret, "secret", str, "a string"))
         typed(url, "url", str | None, "a string")
         typed(listen, "listen", str | None, "a string")

@@ -3,18 +3,22 @@
 import asyncio
 import contextlib
 import os
-import secrets
 import signal
 import socket
+from collections.abc import Sequence
+from secrets import token_urlsafe
 
 from .._common.errors import BackendError
 from .._common.options import one_of
 from .._store.store import Store
 from .._sync.link import Transport
 from .._sync.session import Daemon
-from ._sandbox import bubblewrap, failures, furnish, installed, python
+from ._sandbox import bubblewrap, enforcement, failures, furnish, installed, python
 from ._sandbox.binds import Binds, parse_binds
-from .daemon import DaemonBackend, Env, Mount, check_network
+from ._sandbox.cgroups import ControlGroup
+from .access import Access, Network, Secrets
+from .daemon import DaemonBackend, Env, Mount
+from .limits import Limits
 from .log_tail import LogTail
 from .scratch import Scratch
 
@@ -26,6 +30,9 @@ class SandboxBackend(DaemonBackend):
 
     `binds` shows them more, read-only: a list of paths, or a mapping from a path on the host to
     one in the sandbox. `writable_binds` does the same for paths that they may change.
+
+    `network` is True for the host's own, or a list of the hosts to allow. `memory`, `cpus` and
+    `processes` limit all commands together, and `disk` what they keep outside /workspace.
     """
 
     def __init__(
@@ -33,19 +40,27 @@ class SandboxBackend(DaemonBackend):
         *,
         id: str = "sandbox",
         mount: Mount = "auto",
-        network: bool = False,
+        network: Network = False,
+        secrets: Secrets = None,
+        private_networks: Sequence[str] = (),
         binds: Binds = (),
         writable_binds: Binds = (),
+        memory: int | str | None = None,
+        cpus: float | None = None,
+        processes: int | None = None,
+        disk: int | str | None = None,
         keep_home: bool = False,
         env: Env = None,
         description: str | None = None,
     ) -> None:
-        reach = "with network access" if network else "with no network"
-        usual = f"bash on Linux with the host's installed programs, {reach}"
-        super().__init__(id, description, usual, env, keep_home)
+        access = Access(network, secrets, private_networks)
+        usual = f"bash on Linux with the host's installed programs, {access}"
+        super().__init__(id, description, usual, env, keep_home, access)
         self.mount = one_of(mount, "mount", Mount)
-        self.network = check_network(network)
-        self.is_offline = not network
+        self.network = network if isinstance(network, bool) else access.hosts
+        self._shares_network = access.is_open
+        self.is_offline = access.is_offline
+        self._limits = Limits.parse(memory, cpus, processes, disk)
         self._binds = parse_binds(binds, writable=False) + parse_binds(
             writable_binds, writable=True
         )
@@ -54,10 +69,17 @@ class SandboxBackend(DaemonBackend):
         program = bubblewrap.find()
         await asyncio.to_thread(python.cache_bytecode)
         scratch = await asyncio.to_thread(Scratch)
-        secret = secrets.token_urlsafe(32)
+        secret = token_urlsafe(32)
         ours, theirs = socket.socketpair()
+        group = None
         try:
-            root, interpreter, system = scratch.path, python.find(), installed.binds(self.network)
+            group = await asyncio.to_thread(ControlGroup, self._limits)
+            limits = enforcement.daemon_settings(self._limits, group)
+            root, interpreter, system = (
+                scratch.path,
+                python.find(),
+                installed.binds(self._shares_network),
+            )
             furnish.for_daemon(root)
             arguments = bubblewrap.arguments(
                 program,
@@ -66,7 +88,7 @@ class SandboxBackend(DaemonBackend):
                 system,
                 self._binds,
                 store.path,
-                self.network,
+                self._shares_network,
                 self.mount,
                 self.keep_home,
             )
@@ -81,8 +103,9 @@ class SandboxBackend(DaemonBackend):
                 "COMPUTER_SANDBOX_FD": str(theirs.fileno()),
             }
             process = await asyncio.create_subprocess_exec(
+                *group.wrapper,
                 *arguments,
-                env=variables,
+                env=variables | limits,
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=asyncio.subprocess.DEVNULL,
                 stderr=asyncio.subprocess.PIPE,
@@ -92,12 +115,14 @@ class SandboxBackend(DaemonBackend):
         except BaseException as error:
             ours.close()
             scratch.remove()
+            if group:
+                group.remove()
             if isinstance(error, OSError):
                 raise BackendError(f"could not start the sandbox: {error}") from error
             raise
         finally:
             theirs.close()
-        sandbox = _Sandbox(program, process, ours, secret, scratch)
+        sandbox = _Sandbox(program, process, ours, secret, scratch, group)
         try:
             await asyncio.to_thread(furnish.for_commands, root, interpreter, system)
         except BaseException as error:
@@ -118,7 +143,9 @@ class _Sandbox(Daemon):
         door: socket.socket,
         secret: str,
         scratch: Scratch,
+        group: ControlGroup,
     ) -> None:
+        self._group = group
         self.process = process
         self._program = program
         self._door = door
@@ -157,4 +184,5 @@ class _Sandbox(Daemon):
                 os.kill(self.process.pid, signal.SIGKILL)
         await asyncio.wait([self._log.reading], timeout=_EXIT_WAIT)
         await self.process.wait()
+        self._group.remove()
         await asyncio.to_thread(self._scratch.remove)

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from .. import backends
+from .. import ComputerError, backends
 from .._machine.channel import Options
 from .._machine.shared import SharedBackend
 from ..backends.daemon import DaemonBackend
@@ -17,15 +17,22 @@ from .common import warn
 
 _SECRET_VARIABLE = "RPC_CLIENT_SECRET"
 
-# Each backend's class, and the options that it takes besides --env and --keep-home.
+# Each backend's class, and the options that it takes besides --env and those of every daemon.
 _BACKENDS = {
-    "sandbox": ("SandboxBackend", {"mount", "network", "bind"}),
-    "container": ("ContainerBackend", {"image", "engine", "mount", "network", "memory", "cpus"}),
+    "sandbox": (
+        "SandboxBackend",
+        {"mount", "network", "bind", "memory", "cpus", "processes", "disk"},
+    ),
+    "container": (
+        "ContainerBackend",
+        {"image", "engine", "mount", "network", "memory", "cpus", "processes"},
+    ),
     "kubernetes": ("KubernetesBackend", {"image", "namespace", "mount", "memory", "cpus"}),
     "remote": ("RemoteBackend", {"remote", "listen"}),
     "shell": ("ShellBackend", set()),
     "javascript": ("JavaScriptBackend", set()),
 }
+_OF_EVERY_DAEMON = {"keep_home", "allow", "allow_private", "secret"}
 _OPTIONS: dict[str, dict[str, Any]] = {
     "backend": {
         "type": click.Choice(list(_BACKENDS)),
@@ -40,15 +47,32 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "type": click.Choice(["auto", "fuse", "shim"]),
         "help": "How commands are shown /workspace.  [default: auto]",
     },
-    "network": {"is_flag": True, "help": "Let commands reach the network."},
+    "network": {"is_flag": True, "help": "Let commands reach the whole network."},
+    "allow": {
+        "metavar": "HOST",
+        "multiple": True,
+        "help": "Let commands reach this host, as in *.example.com. May be repeated.",
+    },
+    "allow_private": {
+        "metavar": "RANGE",
+        "multiple": True,
+        "help": "Let allowed hosts have private addresses in this range, as in 10.1.0.0/16.",
+    },
+    "secret": {
+        "metavar": "NAME@HOST",
+        "multiple": True,
+        "help": "Let commands send this shell's $NAME to HOST, and never see it. May be repeated.",
+    },
     "keep_home": {"is_flag": True, "help": "Store commands' home directory in the workspace."},
     "bind": {
         "metavar": "PATH[:TARGET][:rw]",
         "multiple": True,
         "help": "Show the sandbox a path of this machine, read-only unless :rw. May be repeated.",
     },
-    "memory": {"metavar": "SIZE", "help": "Limit a container's memory, as in 2g."},
-    "cpus": {"type": float, "help": "Limit a container to this many processors."},
+    "memory": {"metavar": "SIZE", "help": "Limit commands' memory, as in 2g."},
+    "cpus": {"type": float, "help": "Limit commands to this many processors."},
+    "processes": {"type": int, "help": "Limit commands to this many processes and threads."},
+    "disk": {"metavar": "SIZE", "help": "Limit what the sandbox keeps outside /workspace."},
 }
 
 
@@ -91,7 +115,7 @@ def backend_options(command: Callable[..., None]) -> Callable[..., None]:
             given["env"] = [f"{name}={value}" for name, value in sorted(env.items())]
         try:
             backend = _shared(_create(given), given)
-        except ValueError as error:
+        except (ValueError, ComputerError) as error:
             raise click.UsageError(str(error)) from None
         command(backend=backend, **options)
 
@@ -114,10 +138,18 @@ def _create(options: Options) -> backends.Backend:
     kind = given.pop("backend", None) or _implied(given)
     env = dict(each.split("=", 1) for each in given.pop("env", ()))
     class_name, accepted = _BACKENDS[kind]
-    if stray := sorted(set(given) - accepted - ({"keep_home"} if accepted else set())):
+    if stray := sorted(set(given) - accepted - (_OF_EVERY_DAEMON if accepted else set())):
         raise ValueError(f"{_flag(stray[0])} does not apply to the {kind} backend")
     if "image" in accepted and "image" not in given:
         raise ValueError(f"the {kind} backend needs --image")
+    if "allow" in given:
+        if "network" in given:
+            raise ValueError("--network allows every host, so give either that or --allow")
+        given["network"] = given.pop("allow")
+    if "allow_private" in given:
+        given["private_networks"] = given.pop("allow_private")
+    if "secret" in given:
+        given["secrets"] = _secrets(given.pop("secret"))
     if kind == "remote":
         if "remote" not in given and "listen" not in given:
             raise ValueError("the remote backend needs --remote URL or --listen URL")
@@ -129,6 +161,18 @@ def _create(options: Options) -> backends.Backend:
         given.setdefault(option, {})[source] = target
     backend: backends.Backend = getattr(backends, class_name)(**given, env=env)
     return backend
+
+
+def _secrets(given: list[str]) -> dict[str, backends.Secret]:
+    hosts: dict[str, list[str]] = {}
+    for each in given:
+        name, _, host = each.partition("@")
+        if not host or not name.isidentifier():  # It is not quoted, as it may be the value.
+            raise ValueError("--secret takes a variable's name and a host, as in TOKEN@example.com")
+        if name not in os.environ:
+            raise ValueError(f"--secret {name}@... takes its value from ${name}, which is not set")
+        hosts.setdefault(name, []).append(host)
+    return {name: backends.Secret(os.environ[name], hosts=each) for name, each in hosts.items()}
 
 
 def _shared(backend: backends.Backend, given: Options) -> backends.Backend:

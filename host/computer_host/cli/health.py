@@ -7,7 +7,7 @@ import platform
 import sys
 import tempfile
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import click
 
@@ -73,7 +73,8 @@ async def _examine() -> list[_Finding]:
         path = os.path.join(folder, "doctor.db")
         files = await _try_files(path)
         sandbox = await _try_sandbox(path)
-        return [files, sandbox, await _try_fuse(path, sandbox.works), await _try_engine()]
+        limits = await _try_limits(path) if sandbox.works else []
+        return [files, sandbox, await _try_fuse(path, sandbox.works), *limits, await _try_engine()]
 
 
 async def _try_files(path: str) -> _Finding:
@@ -118,10 +119,22 @@ async def _try_fuse(path: str, has_sandbox: bool) -> _Finding:
     return _Finding("fuse", False, False, f"{problem}\nCommands will use the shim.", remedy)
 
 
-async def _run_trial(path: str, mount: Literal["fuse", "shim"]) -> str:
+async def _try_limits(path: str) -> list[_Finding]:
+    """One sandbox with all of them, and if that is refused, one with each."""
+    limits = {"memory": "1g", "cpus": 1, "processes": 256, "disk": "1g"}
+    if not await _run_trial(path, "shim", **limits):
+        return [_Finding("limits", True, False, "memory, cpus, processes and disk can be enforced")]
+    findings = []
+    for name, value in limits.items():
+        detail, _, remedy = (await _run_trial(path, "shim", **{name: value})).partition("\nFix: ")
+        findings.append(_Finding(name, not detail, False, detail or "can be limited", remedy))
+    return findings
+
+
+async def _run_trial(path: str, mount: Literal["fuse", "shim"], **options: Any) -> str:
     """Pass a file to a command and back. Returns what went wrong, if anything did."""
     try:
-        backend = backends.SandboxBackend(mount=mount)
+        backend = backends.SandboxBackend(mount=mount, **options)
         async with asyncio.timeout(_TRIAL_LIMIT), Workspace(path, backends=[backend]) as ws:
             result = await ws.exec(["cp", "in", mount])
             if result.exit_code != 0:

@@ -10,6 +10,7 @@ import click
 
 from .. import Change, RevisionError, Snapshot, Step, Undo, Workspace
 from .._common.left_out import name_some
+from .._common.requests import request_lines
 from .common import (
     counted,
     failure,
@@ -75,6 +76,7 @@ def log_command(
         for step in steps:
             names = [each.name for each in snapshots if each.revision == step.revision]
             lines = [_step_line(step, width, names), *map(change_line, changes.get(step, []))]
+            lines += request_lines(step.requests)
             click.echo("\n    ".join(lines), color=wants_colour(color))
         if path and not steps:
             click.echo(f"No step that is kept changed {printable(path)}", err=True)
@@ -176,7 +178,7 @@ def undo_command(revision: str | None, color: bool | None, as_json: bool) -> Non
         step = await ws.step(span[2] if span else revision)
         if span and _span(step) != revision:
             raise failure(f"{revision} is not one step: {span[2]} is part of {_span(step)}")
-        done = await ws.undo(step)
+        done = await ws.undo(step if revision else None)
         return done, await ws.diff(done.revision_before, done.revision)
 
     done, changes = with_workspace(undo)

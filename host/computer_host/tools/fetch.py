@@ -2,13 +2,14 @@
 
 import asyncio
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING
 
 from .. import Workspace
 from .._common.durations import Duration, seconds
 from .._common.extras import require
+from .._common.secret import Secret, checked_secrets, placeholder
 from .._files.encoding import EncodingError, detect
 from .arguments import boolean, integer, object_schema, string
 from .display import count, shown
@@ -31,7 +32,8 @@ class FetchPolicy:
     """What `fetch_url` may do.
 
     `allow` lists URL prefixes and hosts. `redirects` is how many to follow. A private address is
-    reached only if `allow` spells it out or it lies in one of the `private_networks`.
+    reached only if `allow` spells it out or it lies in one of the `private_networks`. With
+    `secrets`, the model may send headers, and is told a placeholder for each secret.
     """
 
     allow: Sequence[str]
@@ -40,12 +42,14 @@ class FetchPolicy:
     private_networks: Sequence[str] = ()
     max_bytes: int = 10 << 20
     timeout: Duration = 30.0
+    secrets: Mapping[str, Secret] | None = None
 
     def __post_init__(self) -> None:
         for name in ("allow", "private_networks"):
             if isinstance(value := getattr(self, name), str):
                 raise TypeError(f"{name} must be a list, such as [{value!r}]")
             object.__setattr__(self, name, tuple(value))
+        object.__setattr__(self, "secrets", checked_secrets(self.secrets) or None)
         if not self.allow:
             raise ValueError("the URL allowlist is empty, so nothing could be fetched")
         if self.redirects < 0 or self.max_bytes < 1:
@@ -56,10 +60,12 @@ def fetch_tool(
     ws: Workspace, policy: FetchPolicy, *, max_chars: int, media: bool, readonly: bool
 ) -> Tool:
     require("httpx", extra="agents")
-    from .allowlist import Allowlist
+    from .._network.allowlist import Allowlist
+    from .._network.substitution import Secrets
     from .download import download
 
     allowlist = Allowlist(policy.allow, policy.private_networks)
+    secrets = Secrets(policy.secrets or {})
     timeout = seconds(policy.timeout, "timeout")
     cap = f"the limit of {count(policy.max_bytes, 'byte')}"
 
@@ -69,11 +75,17 @@ def fetch_tool(
         find: str | None = None,
         save_to: str | None = None,
         readable: bool = False,
+        headers: dict[str, str] | None = None,
     ) -> Reply | str:
         try:
             async with asyncio.timeout(timeout):
                 got = await download(
-                    url, allowlist, redirects=policy.redirects, max_bytes=policy.max_bytes
+                    url,
+                    allowlist,
+                    secrets,
+                    headers or {},
+                    redirects=policy.redirects,
+                    max_bytes=policy.max_bytes,
                 )
         except TimeoutError:
             raise ToolError(f"Fetching {url[:500]} timed out after {timeout:g} s.") from None
@@ -109,6 +121,13 @@ def fetch_tool(
         "offset": integer("How many characters to skip.", minimum=0),
         "find": string("Start just before the next occurrence of this text, in any case."),
     }
+    if policy.secrets:
+        known = (f"{placeholder(k)} to {', '.join(v.hosts)}" for k, v in policy.secrets.items())
+        options["headers"] = {
+            "type": "object",
+            "additionalProperties": {"type": "string"},
+            "description": f"Request headers. These stand for credentials: {'; '.join(known)}.",
+        }
     if not readonly:
         options["save_to"] = string("A workspace file to save it to, in place of showing it.")
     schema = object_schema({"url": string("The whole URL.")}, **options)

@@ -3,6 +3,7 @@
 import contextlib
 
 from .. import RevisionError, Step, Workspace
+from .._common.requests import request_lines
 from .arguments import integer, object_schema, string
 from .changed import change_rows, conflict_rows, first_of, listed
 from .display import excerpt, shown
@@ -28,6 +29,7 @@ def changes_tool(ws: Workspace, outputs: Outputs) -> Addition:
                     rows = await change_rows(ws, [step], step.revision, path)
                     rows = rows or ["(nothing under /workspace)"] * (path is None)
                     lines += [f"  {row}" for row in first_of(rows, _ROWS_FOR_A_STEP)]
+            lines += [f"  {line}" for line in request_lines(step.requests)]
         return "\n".join(lines) or "[No step has changed it.]"
 
     async def changes(since: int | str | None = None, path: str | None = None) -> str:

@@ -1,7 +1,9 @@
-"""Which URLs and addresses `fetch_url` may reach. Nothing here opens a connection."""
+"""Which URLs and addresses `fetch_url` and commands may reach. Nothing here opens a connection."""
 
+import asyncio
 import ipaddress
 import re
+import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -9,7 +11,7 @@ from urllib.parse import unquote
 
 import httpx
 
-from .reply import ToolError
+from .._common.errors import ComputerError
 
 Address: TypeAlias = ipaddress.IPv4Address | ipaddress.IPv6Address
 
@@ -19,6 +21,10 @@ _GLOBAL_UNICAST = ipaddress.ip_network("2000::/3")
 # Public by Python's tables, or by older ones: Azure's host service, and protocol assignments.
 _SPECIAL = [ipaddress.ip_network(each) for each in ("168.63.129.16/32", "192.0.0.0/24")]
 _ANY = "any-host-wildcard"
+
+
+class RefusedError(ComputerError):
+    """The URL is not one, or is not allowed."""
 
 
 @dataclass(frozen=True)
@@ -55,20 +61,21 @@ class Allowlist:
         self._rules = [_rule(url) for url in urls]
         self._private = [ipaddress.ip_network(each) for each in private_networks]
 
+    @property
+    def has_paths(self) -> bool:
+        return any(rule.path for rule in self._rules)
+
+    def allows(self, url: httpx.URL) -> bool:
+        return any(rule.allows(url) for rule in self._rules)
+
+    def spells_out_scheme(self, url: httpx.URL) -> bool:
+        return any(rule.scheme and rule.allows(url) for rule in self._rules)
+
     def check_url(self, text: str, base: httpx.URL | None = None) -> httpx.URL:
         """The URL as it will be requested, if it is allowed."""
-        try:
-            url = base.join(text) if base else httpx.URL(text.strip())
-        except (httpx.InvalidURL, ValueError) as error:
-            raise ToolError(f"{text[:200]!r} is not a valid URL: {error}") from None
-        has_host = re.fullmatch(rb"[\w.:-]+", url.raw_host)
-        if url.scheme not in _PORTS or not has_host or not 0 < port_of(url) < 65536:
-            raise ToolError(f"{text[:200]!r} is not a whole http:// or https:// URL.")
-        if url.userinfo:
-            raise ToolError("A URL with a user name or a password is not allowed.")
-        if not any(rule.allows(url) for rule in self._rules):
+        if not self.allows(url := parse_url(text, base)):
             allowed = ", ".join(self._urls)
-            raise ToolError(f"{str(url)[:500]} is not allowed. The allowed URLs are: {allowed}")
+            raise RefusedError(f"{str(url)[:500]} is not allowed. The allowed URLs are: {allowed}")
         return url
 
     def check_address(self, url: httpx.URL, address: Address) -> None:
@@ -77,7 +84,25 @@ class Allowlist:
             or any(address in network for network in self._private)
             or any(rule.allows(url) and rule.names(address) for rule in self._rules)
         ):
-            raise ToolError(f"{url.host} is not allowed, because its address is private.")
+            raise RefusedError(f"{host_of(url)} is not allowed, because its address is private.")
+
+
+async def resolve(host: str, port: int) -> list[Address]:
+    found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    return list(dict.fromkeys(ipaddress.ip_address(each[4][0]) for each in found))
+
+
+def parse_url(text: str, base: httpx.URL | None = None) -> httpx.URL:
+    try:
+        url = base.join(text) if base else httpx.URL(text.strip())
+    except (httpx.InvalidURL, ValueError) as error:
+        raise RefusedError(f"{text[:200]!r} is not a valid URL: {error}") from None
+    has_host = re.fullmatch(rb"[\w.:-]{1,254}", url.raw_host)
+    if url.scheme not in _PORTS or not has_host or not 0 < port_of(url) < 65536:
+        raise RefusedError(f"{text[:200]!r} is not a whole http:// or https:// URL.")
+    if url.userinfo:
+        raise RefusedError("A URL with a user name or a password is not allowed.")
+    return url
 
 
 def is_public(address: Address) -> bool:

@@ -1,0 +1,119 @@
+"""Holds the sandbox's commands to their limits: it stops the one that went over, and says why.
+
+The kernel's own means would not do that. Out of memory, it may pick the daemon. Out of processes,
+it only fails the next fork, whoever makes it. A limit on address space stops Node and the JVM from
+starting. So we look often, and the more often the nearer a limit is. Where the host could set up a
+control group, that stands a little further out, for whatever outruns us.
+"""
+
+import contextlib
+import logging
+import os
+import signal
+import time
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+import trio
+
+from computer_protocol.limits import GIB, MIB
+
+from ..config import Config
+from ..processes import Family, descendants
+from ..threads import run_in_thread
+from . import usage
+from .command import Command
+
+log = logging.getLogger("computerd")
+
+_SOONEST, _LATEST = 0.01, 0.2
+_FASTEST = 4 * GIB  # The bytes that commands might take in a second.
+_WALK_EVERY = 5.0
+
+
+class _Excess(NamedTuple):
+    reason: str
+    shares: dict[int, int]  # Each process's part in it.
+
+
+class Guard:
+    def __init__(
+        self, config: Config, commands: Callable[[], list[Command]], helpers: Collection[int]
+    ) -> None:
+        self._limits = config.limits
+        self._not_scratch = config.mount_point, config.cache_dir
+        self._commands = commands
+        self._helpers = helpers
+        self._room = 0  # The bytes left under the nearest limit.
+        self._stored = 0  # In scratch files, at the last walk.
+        self._walked, self._free = 0.0, 0  # When that was, and what the disks then had free.
+        self._written: dict[int, int] = {}
+
+    async def run(self) -> None:
+        while True:
+            started = time.monotonic()
+            if excess := await run_in_thread(self._look):
+                await self._stop(excess)
+            wait = min(max(self._room / _FASTEST, _SOONEST), _LATEST)
+            await trio.sleep(max(wait, 2 * (time.monotonic() - started)) if not excess else 0)
+
+    def _look(self) -> _Excess | None:
+        self._room = _FASTEST
+        pids = descendants(self._helpers)
+        return self._memory(pids) or self._processes(pids) or self._disk(pids)
+
+    def _memory(self, pids: list[int]) -> _Excess | None:
+        if not (limit := self._limits.get("memory")):
+            return None
+        for exact in False, True:  # The first costs far less, and is never too low.
+            shares = {pid: usage.memory(pid, exact) for pid in pids}
+            if (used := sum(shares.values())) <= limit:
+                self._room = min(self._room, limit - used)
+                return None
+        return _Excess(f"out of memory (the limit is {limit // MIB} MiB)", shares)
+
+    def _processes(self, pids: list[int]) -> _Excess | None:
+        if not (limit := self._limits.get("processes")):
+            return None
+        if sum((shares := {pid: usage.threads(pid) for pid in pids}).values()) <= limit:
+            return None
+        return _Excess(f"too many processes and threads (the limit is {limit})", shares)
+
+    def _disk(self, pids: list[int]) -> _Excess | None:
+        if not (limit := self._limits.get("disk")):
+            return None
+        # A walk is slow, so it waits until the disks have lost enough for the limit to be in reach.
+        free = sum(each.f_bfree * each.f_frsize for each in map(os.statvfs, ("/", "/dev")))
+        before, room = self._stored, max(0, limit - self._stored) - (self._free - free)
+        self._room = min(self._room, room) if pids else self._room
+        is_fresh = not pids or time.monotonic() - self._walked < _WALK_EVERY
+        if room >= 0 and (before <= limit or free == self._free) and is_fresh:
+            return None
+        written = {pid: usage.written(pid) for pid in pids}
+        shares = {pid: size - self._written.get(pid, 0) for pid, size in written.items()}
+        self._stored = usage.scratch(self._limits["scratch"], self._not_scratch, pids)
+        self._walked, self._free, self._written = time.monotonic(), free, written
+        # What is over stays until somebody removes it, so only more growth stops a command.
+        if self._stored <= max(limit, before) or not any(shares.values()):
+            return None
+        reason = f"too much outside /workspace (the limit on scratch disk is {limit // MIB} MiB)"
+        return _Excess(f"{reason}: remove some files", shares)
+
+    async def _stop(self, excess: _Excess) -> None:
+        """The command that has the largest part, or what an earlier one has left running."""
+        shares, parts = dict(excess.shares), dict[Command | int, int]()
+        for command in self._commands():
+            if command.family and not command.exited.is_set():
+                parts[command] = sum(shares.pop(pid, 0) for pid in command.family.pids())
+        for pid, share in shares.items():
+            with contextlib.suppress(ProcessLookupError):
+                session = os.getsid(pid)
+                parts[session] = parts.get(session, 0) + share
+        culprit = max(parts, key=parts.__getitem__, default=None)
+        if isinstance(culprit, Command):
+            culprit.stop_for(f"stopped: {excess.reason}")
+            family = culprit.family
+        elif family := Family(culprit) if culprit else None:
+            log.warning("stopped a background process: %s", excess.reason)
+        if family:
+            await family.outlast(1, signal.SIGKILL)

@@ -1,0 +1,16 @@
+"""How a step's network requests read in a log."""
+
+from collections.abc import Sequence
+
+from .results import NetworkRequest
+
+_MOST_NAMED = 20
+
+
+def request_lines(requests: Sequence[NetworkRequest]) -> list[str]:
+    lines = []
+    for verb, allowed in ("reached", True), ("refused", False):
+        if names := [f"{each.host}:{each.port}" for each in requests if each.allowed == allowed]:
+            more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+            lines.append(f"{verb}  {', '.join(names[:_MOST_NAMED])}{more}")
+    return lines

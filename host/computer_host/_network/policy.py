@@ -1,0 +1,60 @@
+"""Which servers commands may reach."""
+
+from collections.abc import Mapping, Sequence
+
+import httpx
+
+from .._common.secret import Secret
+from .allowlist import Address, Allowlist, RefusedError, host_of, port_of
+from .substitution import Secrets
+
+
+class Policy:
+    """With no `hosts`, everything is allowed. A secret's hosts always are."""
+
+    def __init__(
+        self,
+        hosts: Sequence[str] | None,
+        secrets: Mapping[str, Secret],
+        private_networks: Sequence[str] = (),
+    ) -> None:
+        entries = [*(hosts or ()), *(host for each in secrets.values() for host in each.hosts)]
+        for entry in entries:
+            if Allowlist([entry]).has_paths:
+                raise ValueError(
+                    f"{entry!r} has a path, which HTTPS hides from the proxy: give only the host"
+                )
+        self.secrets = Secrets(secrets)
+        self._allowlist = None if hosts is None else Allowlist(entries, private_networks)
+
+    def check_host(self, url: httpx.URL) -> None:
+        if self._allowlist and not self._allowlist.allows(url):
+            entry = _entry_for(url)
+            raise RefusedError(
+                f"{entry} is not on this sandbox's network allowlist. Its owner can allow it with "
+                f"--allow {entry}, or network=['{entry}']"
+            )
+
+    def check_address(self, url: httpx.URL, address: Address) -> None:
+        try:
+            if self._allowlist:
+                self._allowlist.check_address(url, address)
+        except RefusedError as error:
+            raise RefusedError(
+                f"{error} Its owner can allow that range with --allow-private, or private_networks="
+            ) from None
+
+    def tunnel_to(self, url: httpx.URL) -> httpx.URL:
+        """A CONNECT names no scheme. It is taken for HTTPS, unless only plain HTTP is allowed."""
+        plain = url.copy_with(scheme="http", port=port_of(url))
+        if self.secrets.for_url(url):
+            return url
+        allowed = self._allowlist
+        only_plain = allowed and allowed.allows(plain) and not allowed.allows(url)
+        return plain if only_plain or self.secrets.for_url(plain) else url
+
+
+def _entry_for(url: httpx.URL) -> str:
+    host, port = host_of(url), port_of(url)
+    host = f"[{host}]" if ":" in host else host
+    return host if port in (80, 443) else f"{host}:{port}"

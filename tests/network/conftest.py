@@ -1,0 +1,71 @@
+import contextlib
+import ipaddress
+import os
+import socket
+from types import SimpleNamespace
+
+import pytest
+from cryptography import x509
+
+from computer_host import Workspace
+from computer_host._network import upstream
+from computer_host.backends import SandboxBackend
+from computer_host.tools import download
+
+from .sites import Site, new_authority, serving
+
+LOOPBACK = ["127.0.0.1/32"]
+
+
+@pytest.fixture
+def sites(tmp_path, monkeypatch):
+    """Three servers of one folder. The host trusts their authority, and knows only their names."""
+    (folder := tmp_path / "www").mkdir()
+    (folder / "hello").write_text("hello\n")
+    (tmp_path / "authority.pem").write_bytes((authority := new_authority()).bundle)
+    for name in [each for each in os.environ if each.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
+    download._tls.cache_clear()  # noqa: SLF001
+    looked_up = []
+
+    async def resolve(host, port):
+        looked_up.append(host)
+        if host not in ("api.test", "other.test", "plain.test"):
+            raise socket.gaierror("no such name")
+        return [ipaddress.ip_address("127.0.0.1")]
+
+    for module in upstream, download:
+        monkeypatch.setattr(module, "resolve", resolve)
+    with contextlib.ExitStack() as stack:
+
+        def site(name, scheme):
+            context = authority.context_for(name) if scheme == "https" else None
+            server = stack.enter_context(serving(Site, context, directory=folder))
+            host = f"{name}:{server.server_port}"
+            url = f"{scheme}://{host}"
+            return SimpleNamespace(host=host, port=server.server_port, url=url, seen=server.seen)
+
+        yield SimpleNamespace(
+            folder=folder,
+            authority_name=x509.load_pem_x509_certificate(authority.bundle).issuer.rfc4514_string(),
+            looked_up=looked_up,
+            api=site("api.test", "https"),
+            other=site("other.test", "https"),
+            plain=site("plain.test", "http"),
+        )
+    download._tls.cache_clear()  # noqa: SLF001
+
+
+@pytest.fixture
+async def sandbox(tmp_path):
+    """Opens a workspace whose sandbox has the given options."""
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def start(**options):
+            backend = SandboxBackend(**{"private_networks": LOOPBACK} | options)
+            return await stack.enter_async_context(
+                Workspace(tmp_path / "ws.db", backends=[backend])
+            )
+
+        yield start
