@@ -31,7 +31,7 @@ def sites(tmp_path, monkeypatch):
 
     async def resolve(host, port):
         looked_up.append(host)
-        if host not in ("api.test", "other.test", "plain.test"):
+        if host not in ("api.test", "other.test", "plain.test", "127.0.0.1"):
             raise socket.gaierror("no such name")
         return [ipaddress.ip_address("127.0.0.1")]
 

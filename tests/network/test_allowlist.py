@@ -177,7 +177,7 @@ async def test_the_model_is_told_what_it_may_reach_and_what_was_refused(sandbox,
         "python": {"code": code},
     }.items():
         reply = (await tools.execute(name, arguments)).text
-        assert f"Refused by the network proxy:\n  {sites.other.host} is not on" in reply
+        assert f"computer: {sites.other.host} is not on" in reply
     assert f"refused  {sites.other.host}" in (await tools.execute("changes", {})).text
 
 

@@ -16,8 +16,8 @@ class Conflict:
 
     `kind` says how: both sides changed the file ("content"), both took the name ("name"), a
     directory lost its name and now stands at `other_path` ("directory"), or a move to
-    `other_path` could not be made ("move"). An undo or merge may have kept a file that it would have
-    removed ("removal"), or left a git repository's refs and index as they are ("repository").
+    `other_path` could not be made ("move"). An undo or merge may also have kept a file that it
+    would have removed ("removal"), or left a git repository's refs and index alone ("repository").
     """
 
     id: int

@@ -28,6 +28,7 @@ Headers = list[tuple[bytes, bytes]]
 Recorder = Callable[[str, NetworkRequest], Awaitable[None]]
 
 _HEAD_WAIT = 60.0
+_TLS_HANDSHAKE = b"\x16"
 _HOP_BY_HOP = {
     *(b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization"),
     *(b"proxy-authenticate", b"te", b"trailer", b"upgrade", b"expect"),
@@ -115,8 +116,12 @@ class _Connection:
         established = h11.Response(status_code=200, headers=[], reason="Connected")
         if proxy.policy.secrets.for_url(url):
             await client.send(established)
-            early = client.state.trailing_data[0]
-            if url.scheme == "http":
+            early = client.state.trailing_data[0] or await asyncio.wait_for(
+                client.pipe.read(), _HEAD_WAIT
+            )
+            is_tls = early.startswith(_TLS_HANDSHAKE)
+            url = url.copy_with(scheme="https" if is_tls else "http", port=port_of(url))
+            if not is_tls:
                 return await self.serve(client.pipe, url, early)
             context = await asyncio.to_thread(proxy.authority.context_for, host_of(url))
             await self.serve(tls := TlsServer(client.pipe, context, early), url)

@@ -21,6 +21,7 @@ LOST = Ending("lost", None)
 
 # Attaching opens a new window, so it waits while more than this is still to be read.
 _MOST_UNREAD = 2 * limits.STREAM_WINDOW
+_MOST_REQUESTS, _MOST_TOLD = 1024, 8
 _MOST_PIECES = 262_144
 _SMALL_PIECE = 4 * limits.KIB
 _STEP_WAIT = 2.0  # The longest that input waits for earlier changes to be stored.
@@ -107,6 +108,15 @@ class RemoteCommand(MachineExecution):
                 self._input_moved.set()
             case m.Exited():
                 self._end(message)
+
+    async def note(self, request: NetworkRequest) -> None:
+        """Many clients say only "403" of a refusal, so the first few are told on stderr too."""
+        if request in self.requests or len(self.requests) >= _MOST_REQUESTS:
+            return
+        self.requests[request] = None
+        if not request.allowed and sum(not each.allowed for each in self.requests) <= _MOST_TOLD:
+            end = "\r\n" if self._start and self._start.terminal else "\n"
+            await self._output.add("stderr", f"computer: {request.reason}{end}".encode())
 
     def lose(self) -> None:
         self._end(None)

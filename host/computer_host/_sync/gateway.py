@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("computer_host")
 
-_MOST_FOR_A_COMMAND = 1024
 _REMEMBERED = 4096
 # Connections linger here after they end in the daemon, so an honest one can be ahead of us.
 _MOST_WAITING = 4 * limits.MAX_PROXY_CONNECTIONS
@@ -126,8 +125,8 @@ class Gateway:
 
     async def _record(self, command_id: str, request: NetworkRequest) -> None:
         command, cause = self._commands.get(command_id), self._cause_of(command_id)
-        if command and len(command.requests) < _MOST_FOR_A_COMMAND:
-            command.requests[request] = None
+        if command:
+            await command.note(request)
         if (key := (cause, request)) in self._recorded and cause.step:
             return
         if len(self._recorded) >= _REMEMBERED:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from .. import Change, Conflict, NetworkRequest, Step, Workspace
+from .. import Change, Conflict, Step, Workspace
 from .._common.left_out import name_some
 from .display import count, relative, shown
 
@@ -82,7 +82,3 @@ def _row(change: Change, inside: Counter[tuple[str, str]]) -> str:
     if number := inside[change.kind, change.path]:
         return f"{change.kind} {path}/ (and {count(number, 'path')} in it)"
     return f"{change.kind} {path}"
-
-
-def refusals(requests: Sequence[NetworkRequest]) -> list[str]:
-    return [each.reason for each in requests if not each.allowed]

@@ -10,7 +10,7 @@ from .. import ComputerError, ExecResult, Output, Process, SyncError
 from .._common.tracing import note_result, span
 from .arguments import boolean, object_schema, string
 from .background import Unread, Work
-from .changed import conflict_rows, first_of, listed, refusals
+from .changed import conflict_rows, first_of, listed
 from .context import Context
 from .display import relative
 from .reply import Reply, ToolError
@@ -188,5 +188,4 @@ async def _aftermath(context: Context, result: ExecResult) -> list[str]:
         await context.files_changed(result.id, result.revision_before, result.revision_after),
         listed("Also changed by someone else meanwhile; the later version stands", conflicts),
         listed("Not saved in the workspace", first_of(skipped)),
-        listed("Refused by the network proxy", first_of(refusals(result.requests))),
     ]

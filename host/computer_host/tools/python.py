@@ -11,7 +11,6 @@ from typing import Any
 from .. import ComputerError, Output, Process
 from .arguments import boolean, object_schema, string
 from .background import Unread, Work
-from .changed import first_of, listed, refusals
 from .context import Context
 from .display import count, relative, shown
 from .media import media_reply
@@ -20,7 +19,6 @@ from .sources import meant
 from .tool import Addition
 
 _SIGINT = 2
-_RECENT_STEPS = 50
 _INTERRUPT_WAIT = 5.0
 _LARGEST_RESULT = 64 << 20
 _BETWEEN_CELLS = "python, between cells"
@@ -142,7 +140,8 @@ class _Kernel:
         return result
 
     def _hear(self, output: Output) -> None:
-        if output.stream == "stdout":
+        # The kernel keeps its stderr for results, but notices about a command come there too.
+        if output.stream == "stdout" or output.data.startswith((b"computer: ", b"computerd: ")):
             self.unread.add(output.data)
         elif len(self.results) < _LARGEST_RESULT:
             self.results += output.data
@@ -205,11 +204,6 @@ class _Cell(Work):
         self._notes.append(
             await self._context.files_changed(process.id, before, await ws.revision())
         )
-        latest = await ws.log(limit=min(await ws.revision() - before, _RECENT_STEPS))
-        asked = [
-            r for s in latest if s.id == process.id and s.revision > before for r in s.requests
-        ]
-        self._notes.append(listed("Refused by the network proxy", first_of(refusals(asked))))
         for path in result.get("stale", ()):
             self._notes.append(f"[{relative(path)} has changed since it was imported: reload it.]")
         return result["error"], await self._figures(result)
