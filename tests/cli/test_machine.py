@@ -18,6 +18,7 @@ from computer_host._common.frames import frame
 from computer_host._machine.channel import VERSION
 from computer_host._machine.rendezvous import Rendezvous
 from tests.faults.daemons import has_ended, kill
+from tests.network.sites import Site, serving
 
 PROGRAM = str(Path(sys.executable).with_name("computer"))
 COUNT = "for i in $(seq 20); do flock lock sh -c 'echo $(($(cat n) + 1)) >n'; done"
@@ -217,3 +218,27 @@ async def test_the_socket_is_private_and_needs_the_workspaces_id(computer):
         stranger.connect(str(path))
         stranger.sendall(frame({"version": VERSION, "workspace": "guess", "call": "describe"}))
         assert b"another workspace's machine" in stranger.recv(1000)
+
+
+def test_a_guest_uses_the_owners_allowlist_and_secret_and_the_log_shows_it(computer, monkeypatch):
+    monkeypatch.setenv("TOKEN", "a value to keep")
+    with serving(Site) as site:
+        url = f"http://127.0.0.1:{site.server_port}"
+        options = ["--allow", "unused.test", "--secret", f"TOKEN@{url}", "--memory", "1g"]
+        assert computer.pipe("up", *options)[0] == 0
+        try:
+            script = f"""curl -s --noproxy '' -H "Authorization: $TOKEN" {url}/echo >said
+                curl -s https://elsewhere.test"""
+            code, _, errors = computer.pipe("exec", script)
+            assert code and b"--allow elsewhere.test" in errors
+            assert "a value to keep" not in computer("status").output
+        finally:
+            computer("down")
+    assert site.seen[0]["Authorization"] == "a value to keep"
+    assert "placeholder" in computer("cat", "said").output
+    assert computer("log", "--changes").output.splitlines()[-4:-1] == [
+        "    added    /workspace/said",
+        f"    reached  127.0.0.1:{site.server_port}",
+        "    refused  elsewhere.test:443",
+    ]
+    assert "which is not set" in computer("exec", "--secret", "UNSET@a.test", "true", code=2).output
