@@ -48,6 +48,10 @@ async def test_memory(tmp_path, machine, mount):
         await run(
             ws, "python3 -c 'import os, time; x = bytearray(150 << 20); os.fork(); time.sleep(.5)'"
         )
+        spawning = (
+            "import subprocess as s; x = bytearray(150 << 20); [s.run('true') for _ in x[:900]]"
+        )
+        await run(ws, ["python3", "-c", spawning])
         await run(ws, "head -c 400M /dev/zero >/tmp/large; cat /tmp/large >/dev/null")
         many = f"for i in $(seq 12); do {HOG.format(30, 60)} & done; wait"
         for command in HOG.format(600, 60), many:
@@ -96,11 +100,16 @@ async def test_processors(tmp_path):
 async def test_scratch_disk(tmp_path, mount):
     async with limited(tmp_path, mount=mount, disk="64m") as ws:
         await run(ws, "head -c 40M /dev/zero >/tmp/fits; head -c 100M /dev/zero >tree; sleep .3")
+        chatty = await ws.spawn(
+            "while ! test -e stop; do head -c 9M /dev/zero >/dev/null; sleep .01; done"
+        )
         fill = "for i in $(seq 400); do head -c 2M /dev/zero; sleep .01; done"
         for place in ">~/more", ">/dev/shm/more", ">&3":
             result = await ws.exec(f"exec 3>/tmp/x; rm /tmp/x; {fill} {place}", timeout=60)
             assert result.status == "killed" and "scratch disk is 64 MiB" in result.stderr, place
             await run(ws, "sleep .3; rm -f ~/more /dev/shm/more; sleep .3")
+        await ws.fs.write_text("stop", "")
+        assert (await chatty.wait()).exit_code == 0
 
 
 async def test_a_limit_that_cannot_be_enforced_is_refused(tmp_path, monkeypatch):

@@ -64,6 +64,8 @@ class Twins:
         self.git("merge", "--no-commit", "--no-ff", name, check=False)
         unmerged = self.git("diff", "--name-only", "--diff-filter=U").split()
         done = await self.ws.merge(name)
+        for conflict in done.conflicts:
+            await self.ws.resolve(conflict)
         stored, theirs = await self.stored(), self.on_disk()
         if has_one_base:  # With several, git merges those first, and we take the latest.
             assert bool(done.conflicts) == bool(unmerged), (done.conflicts, unmerged)

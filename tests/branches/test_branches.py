@@ -377,3 +377,57 @@ async def test_work_grows_with_neither_the_tree_nor_the_branchs_history(files):
         await branch.fs.remove("copy", recursive=True)
         await branch.gc()
         assert await instructions(branch) < 1.3 * few
+
+
+async def branch_with(ws, name, *paths):
+    if name not in [each.name for each in await ws.branches()]:
+        await ws.branch(name)
+    async with Workspace(ws.path, branch=name, backends=[]) as branch:
+        for path in paths:
+            await branch.fs.write_text(path, name)
+
+
+@pytest.mark.parametrize("parent", ["main", "other"])
+async def test_deleting_a_large_branch_costs_nobody_their_history(tmp_path, parent):
+    async with Workspace(tmp_path / "ws.db", backends=[], max_history=4 << 20) as main:
+        for _ in range(4):
+            await main.fs.write_bytes("a", os.urandom(100_000))
+        async with await main.branch("other") as other:
+            for _ in range(3):
+                async with await (ws := {"main": main, "other": other}[parent]).branch(
+                    "try"
+                ) as branch:
+                    await branch.fs.write_bytes("large", os.urandom(6 << 20))
+                await ws.delete_branch("try")
+        for _ in range(2):
+            await main.fs.write_bytes("a", os.urandom(300_000))
+        assert len(await main.log()) == 7
+
+
+async def test_what_was_taken_back_can_always_be_merged_again(files):
+    await branch_with(files, "a", "first")
+    await branch_with(files, "b", "b")
+    await files.merge("a")
+    await files.restore("b")
+    first = await files.merge("a")
+    assert await files.fs.listdir() == ["b", "first"]
+
+    await branch_with(files, "a", "second")
+    await files.merge("a")
+    await branch_with(files, "later", "later")
+    await files.undo(first.revision)
+    await files.merge("later")  # It has "first" only from main, which has dropped that.
+    assert await files.fs.listdir() == ["b", "later", "second"]
+    assert (await files.merge("a")).conflicts == ()
+    assert await files.fs.listdir() == ["b", "first", "later", "second"]
+
+
+async def test_an_open_conflict_comes_along_with_a_merge(files):
+    await branch_with(files, "a", "f")
+    await files.fs.write_text("f", "main")
+    async with Workspace(files.path, branch="a", backends=[]) as branch:
+        assert len((await branch.merge("main")).conflicts) == 1
+        (conflict,) = (await files.merge("a")).conflicts
+        assert (await branch.merge("main")).conflicts == ()
+    await files.delete_branch("a")
+    assert (await files.fs.read_text("f"), await files.read_conflict(conflict)) == ("a", b"main")

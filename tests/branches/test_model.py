@@ -77,7 +77,10 @@ class Family:
         again = await ws.merge(other.branch_name)
         assert (again.revision, again.conflicts) == (done.revision, ())
         if number % 2:  # Now the other has nothing of its own, so it gets this very tree.
-            assert (await other.merge(ws.branch_name)).conflicts == ()
+            open_ones = {each.path for each in await ws.conflicts()}
+            assert {
+                each.path for each in (await other.merge(ws.branch_name)).conflicts
+            } <= open_ones
             self.trees[other] = await tree(other)
             assert looks(self.trees[other]) == looks(self.trees[ws])
 

@@ -25,6 +25,7 @@ def test_branch_work_review_merge_and_delete(computer, monkeypatch):
     assert computer("merge", "try").output == "main already has all of try's changes\n"
 
     monkeypatch.setenv("COMPUTER_BRANCH", "try")
+    assert "To take this back: computer -b try undo" in computer("undo").output
     assert "into itself" in computer("merge", "try", code=1).output
     assert "is open" in computer("branch", "-d", "try", code=1).output
     computer("-b", "main", "branch", "-d", "try")

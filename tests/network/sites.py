@@ -10,7 +10,7 @@ import ssl
 import threading
 from functools import partial
 from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from computer_host._network.authority import Authority
 
@@ -51,7 +51,10 @@ class Site(SimpleHTTPRequestHandler):
         if path == "/echo":
             self.answer(json.dumps({"sent": given}).encode(), X_Sent=given)
         elif path == "/gzip":
-            self.answer(gzip.compress(given.encode()), Content_Encoding="gzip")
+            members = gzip.compress(bytes(1 << 20)) + gzip.compress(given.encode())
+            self.answer(members[: -9 if query else None], Content_Encoding="gzip")
+        elif path == "/earlier":
+            self.answer(json.dumps([self.server.seen[0], quote(TOKEN, safe="")]).encode())
         elif path == "/brotli":
             self.answer(given.encode(), Content_Encoding="br")
         elif path == "/redirect":

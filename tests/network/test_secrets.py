@@ -1,5 +1,6 @@
 """A secret works towards its own hosts, and is seen nowhere else."""
 
+import json
 import logging
 
 import pytest
@@ -69,6 +70,18 @@ async def test_it_goes_to_no_other_host_and_nowhere_but_in_a_header(ws, sites):
     )
     said = await run(ws, f"{CURL} {sites.api.url}/brotli")
     assert "compressed, unasked" in said and TOKEN not in said
+
+
+async def test_it_does_not_come_back_later_or_in_a_usual_encoding(ws, sites):
+    await run(ws, f"curl -s -u a:$TOKEN {sites.api.url}/hello")
+    headers, in_a_url = json.loads(await run(ws, f"curl -s {sites.api.url}/earlier"))
+    real = sites.api.seen[0]["Authorization"]
+    assert (real[12:-4] in headers["Authorization"], in_a_url) == (False, STAND_IN)
+
+
+async def test_a_compressed_answer_arrives_whole_or_fails(ws, sites):
+    assert await run(ws, f"{CURL} {sites.api.url}/gzip") == "\0" * (1 << 20) + f"Bearer {STAND_IN}"
+    assert (await ws.exec(f"{CURL} {sites.api.url}/gzip?cut")).exit_code in (18, 56)
 
 
 async def test_only_a_secrets_host_is_looked_into(ws, sites):

@@ -50,6 +50,9 @@ MESSAGES = [
     m.Resize("e5", m.Terminal(50, 132)),
     m.Exited("e5", "timed_out", 143, 7, m.Outcome(8, [], "")),
     m.Shutdown(),
+    m.Home(b"\x92\xa4ping\x01"),
+    m.Listen(b"PEM", b";"),
+    m.Opened("f6"),
 ]
 
 

@@ -47,6 +47,7 @@ class Guard:
         self._room = 0  # The bytes left under the nearest limit.
         self._stored = 0  # In scratch files, at the last walk.
         self._walked, self._free = 0.0, 0  # When that was, and what the disks then had free.
+        self._sizes: dict[usage.Inode, int] = {}
         self._written: dict[int, int] = {}
 
     async def run(self) -> None:
@@ -90,11 +91,15 @@ class Guard:
         if room >= 0 and (before <= limit or free == self._free) and is_fresh:
             return None
         written = {pid: usage.written(pid) for pid in pids}
+        found = usage.scratch(self._limits["scratch"], self._not_scratch, pids)
         shares = {pid: size - self._written.get(pid, 0) for pid, size in written.items()}
-        self._stored = usage.scratch(self._limits["scratch"], self._not_scratch, pids)
+        for inode, pid in found.writers.items():  # tmpfs and fallocate write to no disk.
+            shares[pid] += max(0, found.sizes.get(inode, 0) - self._sizes.get(inode, 0))
+        self._stored, self._sizes = sum(found.sizes.values()), found.sizes
         self._walked, self._free, self._written = time.monotonic(), free, written
-        # What is over stays until somebody removes it, so only more growth stops a command.
-        if self._stored <= max(limit, before) or not any(shares.values()):
+        # What is over stays until somebody removes it, so only more growth stops a command. And
+        # whoever wrote it may have ended, in which case it is nobody's that is still running.
+        if self._stored <= max(limit, before) or 2 * sum(shares.values()) < self._stored - before:
             return None
         reason = f"too much outside /workspace (the limit on scratch disk is {limit // MIB} MiB)"
         return _Excess(f"{reason}: remove some files", shares)

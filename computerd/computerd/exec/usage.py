@@ -4,17 +4,29 @@ import contextlib
 import os
 import stat
 from collections.abc import Collection, Iterable
+from typing import NamedTuple, TypeAlias
 
-from ..linux import mount_points
+from ..linux import libc, mount_points
 
 _BLOCK = 512
+_KCMP, _KCMP_VM = {"x86_64": 312, "aarch64": 272}, 1
+
+Inode: TypeAlias = tuple[int, int]
 
 
 def memory(pid: int, exact: bool) -> int:
     """Its pages that are not a file's. Unless `exact`, those shared by a fork count in full."""
+    if exact and _borrows_memory(pid):
+        return 0
     if exact and (shares := _fields(pid, "smaps_rollup", b"Pss_Anon:", b"Pss_Shmem:", b"SwapPss:")):
         return sum(shares) << 10
     return sum(_fields(pid, "status", b"RssAnon:", b"RssShmem:", b"VmSwap:")) << 10
+
+
+def _borrows_memory(pid: int) -> bool:
+    """A child of vfork has its parent's very pages until it execs, and shows them as its own."""
+    number, parents = _KCMP.get(os.uname().machine), _fields(pid, "status", b"PPid:")
+    return bool(number and parents) and libc.syscall(number, pid, parents[0], _KCMP_VM, 0, 0) == 0
 
 
 def threads(pid: int) -> int:
@@ -22,30 +34,44 @@ def threads(pid: int) -> int:
 
 
 def written(pid: int) -> int:
-    """By it, and by the children that it has waited for."""
-    return sum(_fields(pid, "io", b"wchar:"))
+    """To a disk, by it and by the children that it has waited for."""
+    return sum(_fields(pid, "io", b"write_bytes:"))
 
 
-def scratch(folders: Collection[str], others: Collection[str], pids: Iterable[int]) -> int:
-    """The bytes in `folders` and in deleted files held open, without `others` or other mounts."""
+class Scratch(NamedTuple):
+    sizes: dict[Inode, int]
+    writers: dict[Inode, int]  # A process that has the file open for writing.
+
+
+def scratch(folders: Collection[str], others: Collection[str], pids: Iterable[int]) -> Scratch:
+    """The files in `folders`, and deleted ones held open, without `others` or other mounts."""
     left_out = {*map(os.fsdecode, mount_points()), *others, *folders}
-    sizes, todo = {}, list(folders)
+    found, todo = Scratch({}, {}), list(folders)
     for folder in todo:
-        with contextlib.suppress(OSError), os.scandir(folder) as entries:
-            for entry in (each for each in entries if each.path not in left_out):
-                with contextlib.suppress(OSError):
+        for entry in _entries(folder):
+            with contextlib.suppress(OSError):
+                if entry.path not in left_out:
                     status = entry.stat(follow_symlinks=False)
-                    sizes[status.st_dev, status.st_ino] = status.st_blocks
+                    found.sizes[status.st_dev, status.st_ino] = status.st_blocks * _BLOCK
                     todo += [entry.path] * stat.S_ISDIR(status.st_mode)
     elsewhere = tuple(f"{each}/" for each in others)
     for pid in pids:
-        with contextlib.suppress(OSError), os.scandir(f"/proc/{pid}/fd") as entries:
-            for entry in entries:
-                target = os.readlink(entry)
-                if target.endswith(" (deleted)") and not target.startswith(elsewhere):
-                    status = os.stat(entry)
-                    sizes[status.st_dev, status.st_ino] = status.st_blocks
-    return _BLOCK * sum(sizes.values())
+        for entry in _entries(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):
+                if (target := os.readlink(entry)).startswith(elsewhere):
+                    continue
+                status = os.stat(entry)
+                if target.endswith(" (deleted)"):
+                    found.sizes[status.st_dev, status.st_ino] = status.st_blocks * _BLOCK
+                if os.lstat(entry).st_mode & stat.S_IWUSR:  # The link has the mode of the opening.
+                    found.writers[status.st_dev, status.st_ino] = pid
+    return found
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    with contextlib.suppress(OSError):
+        return list(os.scandir(folder))
+    return []
 
 
 def _fields(pid: int, name: str, *keys: bytes) -> list[int]:

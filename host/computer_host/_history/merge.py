@@ -52,8 +52,12 @@ def _merge(store: Store, name: str, db: Transaction) -> Merge:
         other = Descendant(Edit(View(db, theirs)), partial(touched_between, db, base, theirs))
         found = trees.merge(Edit(View(db, base)), ours, other, edit, contents, time.time_ns())
         keep_as_conflicts(edit, found)
+        # Its own open conflicts come along, or merging and deleting it would decide them unseen.
+        known = conflicts.pending(db)
+        new = conflicts.pending(db.on(source), ancestry.held(db, head, source))
+        edit.conflicts += [each for each in new if each not in known]
 
     revision = store.apply(db, combine, Cause("merge", f"merge {name}"), contents.added)[1]
-    ancestry.note_merge(db, revision, theirs)
+    ancestry.note_merge(db, revision, base, theirs)
     kept = tuple(conflicts.between(db, head, revision))
     return Merge(revision, kept, tuple(changes(db, head, revision)), head)

@@ -28,7 +28,6 @@ from .._store.publish import Cause
 from .._store.revisions import Ref, Snapshot, resolve_anywhere, resolve_or_head
 from .._store.steps import Step
 from .._store.store import Store
-from .._store.transaction import is_qualified
 from .._store.view import HEAD, Transaction, View, read_head
 from .merge import Merge, merge
 from .resolve import take_other
@@ -165,12 +164,10 @@ class History(ABC):
         cause = Cause("restore", f"restore {subject}{to.name if isinstance(to, Snapshot) else to}")
 
         def transaction(db: Transaction) -> int:
-            revision, before = resolve_anywhere(db, to), read_head(db).revision
+            revision = resolve_anywhere(db, to)
             after = store.apply(db, lambda edit: restore(db, edit, revision, path), cause)[1]
-            if path is None and is_qualified(revision):
-                ancestry.note_merge(db, after, revision)
-            elif path is None:
-                ancestry.note_reversal(db, after, revision, before)
+            if path is None:
+                ancestry.note_restore(db, after, revision)
             return after
 
         head = await store.write(transaction)

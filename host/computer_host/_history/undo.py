@@ -59,7 +59,7 @@ def undo(store: Store, which: Step | Ref | None, db: Transaction) -> Undo:
     cause = Cause("undo", f"undo {step.revision}: {step.summary}")
     revision = store.apply(db, reverse, cause, contents.added)[1]
     for span in reversed(spans):
-        ancestry.note_reversal(db, revision, *span)
+        ancestry.note_undo(db, revision, *span)
     return Undo(revision, tuple(conflicts.between(db, head, revision)), step, head)
 
 

@@ -3,7 +3,8 @@
 const net = require("net");
 const tls = require("tls");
 const connect = net.connect;
-const proxy = new URL(process.env.COMPUTER_PROXY);
+// A program may have passed NODE_OPTIONS on, and not the rest of its variables.
+const proxy = process.env.COMPUTER_PROXY && new URL(process.env.COMPUTER_PROXY);
 let relays = 0;
 
 function isLocal(host) {
@@ -54,7 +55,9 @@ function proxied(original) {
       options.port = given[0];
       if (typeof given[1] === "string") options.host = given[1];
     }
-    if (options.path || options.socket || isLocal(options.host)) return original(...given);
+    if (!proxy || options.path || options.socket || isLocal(options.host)) {
+      return original(...given);
+    }
     return viaRelay(original, options, given.find((each) => typeof each === "function"));
   };
 }

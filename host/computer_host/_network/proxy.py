@@ -187,7 +187,7 @@ async def _pass_response(
     headers, reason, inflater = _end_to_end(response), response.reason, None
     if swap:
         if request.method != b"HEAD" and response.status_code not in (204, 304):
-            inflater = _inflater(response)
+            inflater = _Inflater.of(response)
             headers = _end_to_end(response, b"content-length", b"content-encoding")
         headers = [(swap.conceal(k), swap.conceal(v)) for k, v in headers]
         reason = swap.conceal(reason)
@@ -195,26 +195,39 @@ async def _pass_response(
         h11.Response(status_code=response.status_code, headers=headers, reason=reason)
     )
     while isinstance(event := await server.receive(), h11.Data):
-        for piece in _inflate(inflater, event.data) if inflater else [event.data]:
+        for piece in inflater.feed(event.data) if inflater else [event.data]:
             await client.send(h11.Data(data=swap.conceal_part(bytes(piece)) if swap else piece))
+    if inflater:
+        inflater.finish()
     rest = swap.conceal_part(b"", last=True) if swap else b""
     await client.send(h11.Data(data=rest), h11.EndOfMessage())
 
 
-def _inflater(response: h11.Response) -> "zlib._Decompress | None":
+class _Inflater:
     """Some servers send what they have stored compressed, whatever was asked for."""
-    coding = b",".join(value for name, value in response.headers if name == b"content-encoding")
-    if coding.lower() in (b"gzip", b"x-gzip", b"deflate"):
-        return zlib.decompressobj(wbits=32 + zlib.MAX_WBITS)
-    if coding.lower() not in (b"", b"identity"):
-        raise OSError("its answer is compressed, unasked, so a secret in it would go unseen")
-    return None
 
+    def __init__(self) -> None:
+        self._member: zlib._Decompress | None = None  # gzip may have several, one after another.
 
-def _inflate(inflater: "zlib._Decompress", data: bytes) -> Iterator[bytes]:
-    while piece := inflater.decompress(data, BLOCK):
-        yield piece
-        data = inflater.unconsumed_tail
+    @classmethod
+    def of(cls, response: h11.Response) -> "_Inflater | None":
+        coding = b",".join(v for name, v in response.headers if name == b"content-encoding").lower()
+        if coding not in (b"", b"identity", b"gzip", b"x-gzip", b"deflate"):
+            raise OSError("its answer is compressed, unasked, so a secret in it would go unseen")
+        return None if coding in (b"", b"identity") else cls()
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        piece = b""
+        while data or (piece and self._member):
+            member = self._member = self._member or zlib.decompressobj(wbits=32 + zlib.MAX_WBITS)
+            yield (piece := member.decompress(data, BLOCK))
+            data = member.unconsumed_tail
+            if member.eof:
+                data, self._member = member.unused_data, None
+
+    def finish(self) -> None:
+        if self._member:
+            raise OSError("its compressed answer ended early")
 
 
 def _end_to_end(message: h11.Request | h11.Response, *also: bytes) -> Headers:

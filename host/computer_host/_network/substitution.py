@@ -2,8 +2,10 @@
 
 import base64
 import binascii
+import json
 import re
 from collections.abc import Mapping
+from urllib.parse import quote
 
 import httpx
 
@@ -33,7 +35,11 @@ class Substitution:
 
     def __init__(self, values: Mapping[bytes, bytes]) -> None:
         self._values = values
-        self._stand_ins = {value: stand_in for stand_in, value in values.items()}
+        self._stand_ins = {
+            spelling: harmless
+            for stand_in, value in values.items()
+            for spelling, harmless in zip(_spellings(value), _spellings(stand_in), strict=True)
+        } | {value: stand_in for stand_in, value in values.items()}
         self._held = b""
 
     def reveal(self, header: bytes) -> bytes:
@@ -60,6 +66,16 @@ class Substitution:
         cut = min(unsure, default=len(data))
         self._held = data[cut:]
         return self.conceal(data[:cut])
+
+
+def _spellings(value: bytes) -> list[bytes]:
+    """As servers commonly repeat it: in JSON, in a URL, and within base64 such as Basic's."""
+    in_json = json.dumps(value.decode())[1:-1]
+    found = [in_json, in_json.replace("/", "\\/"), quote(value), quote(value, safe="")]
+    for before in range(3):  # Only the characters that depend on no byte around it.
+        encoded = base64.b64encode(bytes(before) + value).decode()
+        found.append(encoded[(0, 2, 3)[before] : (before + len(value)) * 4 // 3])
+    return [each.encode() for each in found]
 
 
 def _starts(data: bytes, value: bytes) -> list[int]:

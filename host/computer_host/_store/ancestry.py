@@ -22,27 +22,45 @@ def merge_base(db: Transaction, ours: int, theirs: int) -> int:
     return db.qualify(*max(shared, key=lambda at: sum(_ancestry(db.on(at[0]), at[1]).values())))
 
 
-def note_merge(db: Transaction, revision: int, theirs: int) -> None:
-    """The newest revision, `revision`, holds all that `theirs` does."""
-    held = _ancestry(db, revision)
+def held(db: Transaction, revision: int, source: int) -> int:
+    """The newest revision of `source` that this one holds, or -1."""
+    return _ancestry(db, revision).get(source, -1)
+
+
+def note_merge(db: Transaction, revision: int, base: int, theirs: int) -> None:
+    """The newest revision, `revision`, has been given all that `theirs` has gained since `base`."""
+    ours, shared = _ancestry(db, revision), _ancestry(*db.locate(base))
     for source, newest in _ancestry(*db.locate(theirs)).items():
-        if newest > held.get(source, -1):
+        # If the base has it and we do not, we have undone it, and this merge did not bring it back.
+        if newest > max(ours.get(source, -1), shared.get(source, -1)):
             _set(db, revision, source, newest)
 
 
-def note_reversal(db: Transaction, revision: int, start: int, end: int) -> None:
+def note_restore(db: Transaction, revision: int, target: int) -> None:
+    """The newest revision has the tree of `target`, and so holds just what that does."""
+    wanted, now = _ancestry(*db.locate(target)), _merged(db, revision)
+    inherited = _ancestry(db.on(db.origin.parent), db.origin.base) if db.origin else {}
+    for source in (wanted.keys() | now.keys()) - {db.branch}:
+        newest = wanted[source] if wanted.get(source, -1) > inherited.get(source, -1) else None
+        if newest != now.get(source):
+            _set(db, revision, source, newest)
+
+
+def note_undo(db: Transaction, revision: int, start: int, end: int) -> None:
     """The newest revision has taken back the changes from `start` to `end`, merges included."""
-    then, after, now = (_merged(db, each) for each in (start, end, revision))
-    for source in then.keys() | after.keys():
-        if then.get(source) != after.get(source) == now.get(source):
-            _set(db, revision, source, then.get(source))
+    before, after, now = (_merged(db, each) for each in (start, end, revision))
+    for source in before.keys() | after.keys():
+        was, became, newest = (each.get(source, -1) for each in (before, after, now))
+        # An undone merge is forgotten along with later ones. To undo that is to remember it again.
+        if was < min(became, newest) or was > became == newest:
+            _set(db, revision, source, before.get(source))
 
 
 def _ancestry(db: Transaction, revision: int) -> dict[int, int]:
-    held = _ancestry(db.on(db.origin.parent), db.origin.base) if db.origin else {}
+    found = _ancestry(db.on(db.origin.parent), db.origin.base) if db.origin else {}
     for source, newest in _merged(db, revision).items():
-        held[source] = max(newest, held.get(source, -1))
-    return held | {db.branch: revision}
+        found[source] = max(newest, found.get(source, -1))
+    return found | {db.branch: revision}
 
 
 def _merged(db: Transaction, revision: int) -> dict[int, int]:

@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 
 from .._common.errors import StoreError
-from . import conflicts, leases, meta, versions
+from . import chunks, conflicts, growth, leases, meta, space, versions
 from .revisions import RevisionError, branch_named
 from .transaction import MAIN, Transaction
 from .view import HEAD, View, read_head
@@ -17,8 +17,8 @@ MAIN_NAME = "main"
 
 _DEEPEST = 64  # A look-up may pass through every ancestor.
 _NAMES_SHOWN = 10
-_NODES_AT_ONCE, _ENTRIES_AT_ONCE = 128, 1024
-_SMALL_TABLES = ("revisions", "gaps", "snapshots", "records", "aliases", "merges", "meta")
+_CHUNKS_AT_ONCE, _NODES_AT_ONCE, _ENTRIES_AT_ONCE = 64, 128, 1024
+_SMALL_TABLES = ("revisions", "gaps", "snapshots", "records", "aliases", "merges")
 
 
 @dataclass(frozen=True)
@@ -128,10 +128,24 @@ def discard(db: Transaction) -> None:
 
 
 def sweep(db: Transaction) -> bool:
-    """Delete a few rows of a deleted branch. False if there is no such branch."""
-    if not (row := db.execute("SELECT id FROM branches WHERE name IS NULL LIMIT 1").fetchone()):
+    """Delete a little of a deleted branch. False if there is no such branch."""
+    row = db.execute("SELECT id, parent FROM branches WHERE name IS NULL LIMIT 1").fetchone()
+    if row is None:
         return False
-    db = db.on(row[0])
+    deleted, used = db.on(row[0]), space.measure(db).used
+    more = chunks.unpin(db, chunks.GARBAGE, _CHUNKS_AT_ONCE) or _delete_rows(deleted)
+    # The pages were the deleted branch's, though the database will count them against this one.
+    freed = used - space.measure(db).used
+    growth.note_growth(deleted, -freed)
+    growth.note_growth(db, freed)
+    if not more:  # What is left of its count is content that was merged, most likely upwards.
+        growth.note_growth(db.on(row[1]), meta.get(deleted, "used", 0))
+        deleted.execute("DELETE FROM meta WHERE branch = @branch")
+        deleted.execute("DELETE FROM branches WHERE id = @branch")
+    return True
+
+
+def _delete_rows(db: Transaction) -> bool:
     spans = db.execute(
         "SELECT id, min(died), max(died) FROM (SELECT id, died FROM nodes"
         f" WHERE branch = @branch ORDER BY id, died LIMIT {_NODES_AT_ONCE}) GROUP BY id"
@@ -142,9 +156,7 @@ def sweep(db: Transaction) -> bool:
         "DELETE FROM entries WHERE branch = @branch AND (parent, died, name) IN (SELECT parent,"
         f" died, name FROM entries WHERE branch = @branch LIMIT {_ENTRIES_AT_ONCE})"
     ).rowcount
-    if not (spans or entries):
-        db.execute("DELETE FROM branches WHERE id = @branch")
-    return True
+    return bool(spans or entries)
 
 
 def _place() -> str:

@@ -78,6 +78,9 @@ class Pass:
     def step(self, db: Transaction, seconds: float) -> bool:
         """Do one piece of work, and more until `seconds` have passed. False if none was left."""
         deadline = time.monotonic() + seconds
+        while branches.sweep(db):
+            if time.monotonic() >= deadline:
+                return True
         is_another, db = db.branch != self.branch, db.on(self.branch)
         if not branches.exists(db):
             return False
@@ -143,7 +146,7 @@ class Pass:
 
 def delete_garbage(db: Transaction) -> bool:
     """Delete a little of what is already given up. False if there is none."""
-    return chunks.unpin(db, chunks.GARBAGE, _CHUNKS_AT_ONCE) or _sweep(db) or branches.sweep(db)
+    return chunks.unpin(db, chunks.GARBAGE, _CHUNKS_AT_ONCE) or _sweep(db)
 
 
 def vacuum(db: Transaction) -> bool:

@@ -54,6 +54,16 @@ def between(db: Transaction, after: int = -1, until: int = HEAD) -> list[Conflic
     return [_conflict(row) for row in rows]
 
 
+def pending(db: Transaction, after: int = -1) -> list[PendingConflict]:
+    """Those that arose after a revision, as another branch would record them."""
+    rows = db.execute(
+        "SELECT kind, path, other_path, 0, node_kind, mode, mtime_ns, size, content, 0"
+        " FROM conflicts WHERE branch = @branch AND revision > ? ORDER BY revision, id",
+        (after,),
+    )
+    return [PendingConflict(row[0], node_from(row[3:]), row[1], row[2]) for row in rows]
+
+
 def find(db: Transaction, conflict: Conflict | int) -> tuple[Conflict, Node]:
     """An unresolved conflict as it now stands, and the version that lost."""
     number = conflict.id if isinstance(conflict, Conflict) else conflict

@@ -75,7 +75,7 @@ def _separate(db: Transaction, revision: int | None) -> int:
 
 
 def _sweep(db: Transaction) -> None:
-    while collect.delete_garbage(db) or collect.vacuum(db):
+    while branches.sweep(db) or collect.delete_garbage(db) or collect.vacuum(db):
         pass
 
 

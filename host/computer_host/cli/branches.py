@@ -7,7 +7,7 @@ from dataclasses import asdict
 import click
 
 from .. import Branch, Merge, Workspace
-from .common import json_option, print_json, printable, with_workspace
+from .common import json_option, print_json, printable, program, with_workspace
 from .rendering import colour_option, first_change_lines, wants_colour
 
 
@@ -74,17 +74,16 @@ def merge_command(name: str, dry_run: bool, color: bool | None, as_json: bool) -
 
 
 def _merge_lines(done: Merge, name: str, into: str, dry_run: bool) -> Iterator[str]:
-    program = "computer" if into == "main" else f"computer -b {shlex.quote(into)}"
     if not (done.changes or done.conflicts or done.revision != done.revision_before):
         yield f"{into} already has all of {name}'s changes"
         return
     yield f"Would merge {name} into {into}" if dry_run else f"Merged {name} into {into}"
     yield from (f"    {line}" for line in first_change_lines(list(done.changes)))
     if done.conflicts:
-        yield f"Both changed these, so {into} {'would keep' if dry_run else 'keeps'} its own:"
+        yield "These are in conflict, and the other version of each is kept:"
         yield from (f"{each.id or '':7}  {printable(each.path)}" for each in done.conflicts)
     if done.conflicts and not dry_run:
-        yield f"To see {name}'s version: {program} conflicts show ID --diff"
-        yield f"To keep this one, or take that: {program} conflicts resolve ID --keep current|other"
+        yield f"To see it: {program()} conflicts show ID --diff"
+        yield f"To choose one: {program()} conflicts resolve ID --keep current|other"
     if not dry_run:
-        yield f"To take this back: {program} undo {done.revision}"
+        yield f"To take this back: {program()} undo {done.revision}"

@@ -7,6 +7,7 @@ import json
 import os
 import re
 import select
+import shlex
 import signal
 import sys
 import threading
@@ -70,6 +71,12 @@ def with_workspace(
         raise click.ClickException("\n".join(map(printable, str(error).split("\n")))) from None
     except KeyboardInterrupt:
         raise click.exceptions.Exit(128 + signal.SIGINT) from None
+
+
+def program() -> str:
+    """How a command that we suggest has to start, to reach the same branch."""
+    branch = click.get_current_context().find_root().obj.branch
+    return "computer" if branch == "main" else printable(f"computer -b {shlex.quote(branch)}")
 
 
 def parse_duration(

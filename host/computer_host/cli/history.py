@@ -19,6 +19,7 @@ from .common import (
     parse_duration,
     print_json,
     printable,
+    program,
     with_workspace,
 )
 from .rendering import (
@@ -199,10 +200,10 @@ def _undo_lines(done: Undo, changes: list[Change]) -> Iterator[str]:
     if done.conflicts:
         yield "Later work overlaps it here, so these were left as they are:"
         yield from (f"{each.id:7}  {printable(each.path)}" for each in done.conflicts)
-        yield "To see the version from before the step: computer conflicts show ID --diff"
-        yield "To keep this one, or take that: computer conflicts resolve ID --keep current|other"
+        yield f"To see the version from before the step: {program()} conflicts show ID --diff"
+        yield f"To choose one: {program()} conflicts resolve ID --keep current|other"
     if changes:
-        yield f"To take this back: computer undo {done.revision}"
+        yield f"To take this back: {program()} undo {done.revision}"
 
 
 @click.command("snapshot")

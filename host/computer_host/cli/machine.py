@@ -18,7 +18,7 @@ from .._machine.rendezvous import Rendezvous
 from .._machine.shared import SharedBackend
 from ..backends import Backend
 from .backend_options import as_flags, backend_options
-from .common import failure, json_option, print_json, printable, with_workspace
+from .common import failure, json_option, print_json, printable, program, with_workspace
 
 # The arguments come on standard input, since any user can read a command line.
 _DETACHED = "import json, sys; from computer_host.cli import main; main(json.load(sys.stdin))"
@@ -112,7 +112,7 @@ def _report_existing(machine: Machine, backend: SharedBackend) -> None:
     if machine.owner != UP:
         raise failure(f"{machine.name} owns this workspace's machine: stop that first")
     if not backend.may_join(machine):
-        raise failure("a machine is up with other options: run `computer down` first")
+        raise failure(f"a machine is up with other options: run `{program()} down` first")
     click.echo("The machine is already up.")
 
 
@@ -127,7 +127,7 @@ async def _own(ws: Workspace, backend: SharedBackend) -> None:
         asyncio.get_running_loop().add_signal_handler(number, owner.dismissed.set)
     opened = ws.path.stat()
     await ws.ready()
-    click.echo("The machine is up. `computer down` stops it.")
+    click.echo(f"The machine is up. `{program()} down` stops it.")
     # Once the file has been moved or removed, no call could find this machine to stop it.
     while not owner.dismissed.is_set() and os.path.exists(ws.path):
         if not os.path.samestat(opened, ws.path.stat()):

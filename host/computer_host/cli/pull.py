@@ -10,7 +10,7 @@ import click
 from .. import Workspace
 from .._common.left_out import name_some
 from ..fs import Pull
-from .common import counted, json_option, print_json, printable, warn, with_workspace
+from .common import counted, json_option, print_json, printable, program, warn, with_workspace
 from .rendering import colour_option, first_change_lines, patch_lines, relative_to, wants_colour
 
 
@@ -95,6 +95,6 @@ def _summary(done: Pull, top: str, again: str, dry_run: bool, keep: str | None) 
         yield "Move those aside and pull again, or keep them with --keep local."
         return
     yield "Choose a side for what overlaps. All other changes are merged either way:"
-    yield f"    computer {again} --keep workspace --dry-run   shows what you would lose"
-    yield f"    computer {again} --keep workspace"
-    yield f"    computer {again} --keep local"
+    yield f"    {program()} {again} --keep workspace --dry-run   shows what you would lose"
+    yield f"    {program()} {again} --keep workspace"
+    yield f"    {program()} {again} --keep local"
