@@ -69,3 +69,13 @@ async def test_figures_come_back_as_images(ws):
     assert [each.media_type for each in reply.media] == ["image/png"] * 2, reply.text
     reply = await tools.execute("python", {"code": "from PIL import Image; Image.new('L', (3, 2))"})
     assert len(reply.media) == 1 and "3x2" in reply.text
+
+
+async def test_the_process_ends_with_its_tool_set(ws):
+    reply = await create_tools(ws).execute("python", {"code": "import os; os.getpid()"})
+
+    async def has_ended():
+        gc.collect()
+        return (await ws.exec(f"kill -0 {int(reply.text)}")).exit_code
+
+    await eventually(has_ended)

@@ -51,7 +51,8 @@ async def run_task(
     """Work on a task with `tools` (by default the workspace's) and the workspace's skills.
 
     Skills are read again before each turn. Pass the same `history` list again to go on with a
-    conversation: it stays usable if a task is stopped, or the provider refuses a request.
+    conversation: it stays usable if a task is stopped, or the provider refuses a request. Pass
+    the same `tools` too, if its jobs and its Python variables are to last.
     """
     messages = [] if history is None else history
     messages.append({"role": "user", "content": task})

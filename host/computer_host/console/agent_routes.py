@@ -13,6 +13,7 @@ from ..jobs import Job, Jobs, JobStep
 from ..skills import Skills
 from ..skills.library import FOLDER
 from ..skills.manifest import deviation
+from ..tools import Tools, create_tools
 from .common import EVENTS, Events, Ws, event_stream
 from .responses import Json, Stream
 
@@ -48,6 +49,7 @@ class Conversation:
     history: list[dict[str, Any]] = field(default_factory=list)
     events: list[dict[str, Any]] = field(default_factory=list)
     busy: bool = False
+    tools: Tools | None = None  # They hold its jobs, and its Python process.
 
     def check_idle(self) -> None:
         if self.busy:
@@ -134,8 +136,14 @@ async def send_message(ws: Ws, conversation: _Conversation, body: Message) -> St
         conversation.busy = True
         try:
             yield conversation.record(type="user", text=body.text)
+            tools = conversation.tools = conversation.tools or create_tools(ws)
             task = run_task(
-                ws, model, body.text, history=conversation.history, max_turns=_MOST_TURNS
+                ws,
+                model,
+                body.text,
+                history=conversation.history,
+                tools=tools,
+                max_turns=_MOST_TURNS,
             )
             async with contextlib.aclosing(task):
                 async for each in task:
@@ -155,6 +163,7 @@ async def clear_chat(conversation: _Conversation) -> None:
     """Start a new conversation."""
     conversation.check_idle()
     conversation.history.clear()
+    conversation.tools = None
     conversation.events.clear()
 
 

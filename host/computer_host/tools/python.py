@@ -5,6 +5,7 @@ import base64
 import contextlib
 import json
 import secrets
+import weakref
 from importlib.resources import files
 from typing import Any
 
@@ -107,7 +108,14 @@ class _Python:
             notes += ["[This is a new Python process, with no variables.]"] * (not restart)
         self._kernel = _Kernel(cwd, venv)
         await self._kernel.start(self._context, self._backend)
+        # A tool set has no `close`, and a program may create one for each task.
+        weakref.finalize(self, _dismiss, asyncio.get_running_loop(), self._kernel.process)
         return self._kernel, notes
+
+
+def _dismiss(loop: asyncio.AbstractEventLoop, process: Process) -> None:
+    if process.running and not loop.is_closed():
+        loop.call_soon_threadsafe(lambda: loop.create_task(process.kill()))
 
 
 class _Kernel:
