@@ -1,4 +1,5 @@
 import asyncio
+import gc
 
 from computer_host.tools import create_tools
 from tests.support import eventually, run
