@@ -115,6 +115,8 @@ class Guard:
                 session = os.getsid(pid)
                 parts[session] = parts.get(session, 0) + share
         culprit = max(parts, key=parts.__getitem__, default=None)
+        if culprit is None or 4 * len(parts) * parts[culprit] < sum(excess.shares.values()):
+            return  # Whoever went over has ended since we looked, and the rest are bystanders.
         if isinstance(culprit, Command):
             culprit.stop_for(f"stopped: {excess.reason}")
             family = culprit.family

@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
+from .._common.errors import StoreFullError
 from . import appends, branches, collect, growth
 from .collect import Pass
 from .database import Database
@@ -111,10 +112,17 @@ class Collector:
     async def _finish(self, work: Pass, pause: float) -> Pass:
         def step(db: Transaction) -> tuple[Pass, bool]:
             trial = replace(work)  # The transaction may be undone, and run again.
-            return trial, trial.step(db, _STEP)
+            return trial, trial.step(db, seconds)
 
+        seconds = _STEP
         while True:
-            work, more = await self._database.write(step, durable=False)
+            try:
+                work, more = await self._database.write(step, durable=False)
+            except StoreFullError:
+                if not seconds:
+                    raise
+                seconds = 0.0  # The log must hold a whole step, so take the smallest there is.
+                continue
             if not more:
                 break
             await asyncio.sleep(pause)  # Another process can take the lock only in a pause.
