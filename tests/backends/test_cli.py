@@ -88,7 +88,7 @@ def test_options_choose_a_container(engine, images, tmp_path):
     [
         ("--backend container", "needs --image"),
         ("--namespace n", "the kubernetes backend needs --image"),
-        ("--memory 1g", "--memory does not apply to the sandbox backend"),
+        ("--backend shell --memory 1g", "--memory does not apply to the shell backend"),
         ("--image i --memory lots", "memory must be"),
         ("--backend remote", "needs --remote URL or --listen URL"),
         ("--remote ws://127.0.0.1:1", "set $RPC_CLIENT_SECRET"),

@@ -94,9 +94,13 @@ async def test_a_kept_home_outlives_its_machine(ws, place):
 
 
 TOKEN = "a value to keep"
-GET = """
-import os, sys, urllib.request as u
-print(u.urlopen(u.Request(sys.argv[1], headers={"Authorization": os.environ["TOKEN"]})).read())
+# The smallest images have no HTTP client, so bash speaks to the proxy itself.
+GET = r"""
+proxy=${http_proxy#http://}; proxy=${proxy%/}
+exec 3<>/dev/tcp/127.0.0.1/${proxy##*:}
+printf '%s\r\n' "GET $0 HTTP/1.1" "Host: $1" "Authorization: $TOKEN" "Connection: close" \
+    "Proxy-Authorization: Basic $(printf %s "${proxy%@*}" | base64 -w0)" "" >&3
+cat <&3
 """
 
 
@@ -113,9 +117,8 @@ class TestProxy:
         return {"network": ["unused.test"], "secrets": {"TOKEN": Secret(TOKEN, hosts=[site.url])}}
 
     async def test_an_allowlist_and_a_secret(self, ws, site):
-        env = {"no_proxy": "", "NO_PROXY": ""}  # So that loopback is the host's.
-        reached = await ws.exec(["python3", "-c", GET, f"{site.url}/echo"], env=env)
+        reached = await ws.exec(["bash", "-c", GET, f"{site.url}/echo", site.url[7:]])
         assert "placeholder" in reached.stdout and site.seen[0]["Authorization"] == TOKEN
-        refused = await ws.exec(["python3", "-c", GET, "https://elsewhere.test"])
+        refused = await ws.exec(["bash", "-c", GET, "http://elsewhere.test/", "elsewhere.test"])
         assert "--allow elsewhere.test" in refused.stderr
         assert [each.allowed for each in reached.requests + refused.requests] == [True, False]

@@ -10,7 +10,7 @@ from tests.support import run
 REQUIRED = {"image": "computerd", "secret": "open-sesame"}
 # Values that a looser check would let through, or would take to mean something else.
 NEAR_MISSES = {
-    "network": [["example.com"], "example.com", "false", 1, None],
+    "network": [[5], "example.com", "false", 1, None],
     "env": ["A=b", [("A", "b")], {"A": 1}, {1: "b"}, {"A": None}],
     "binds": ["/opt", [5], {"/opt": True}, None],
     "run_args": ["--privileged", [5], None, {"--user": "1"}],
@@ -23,7 +23,7 @@ NEAR_MISSES = {
 }
 
 
-@pytest.mark.parametrize("name", sorted(set(backends.__all__) - {"Backend"}))
+@pytest.mark.parametrize("name", sorted(set(backends.__all__) - {"Backend", "Secret"}))
 def test_a_wrong_type_is_a_type_error_that_names_the_option(name):
     backend = getattr(backends, name)
     options = inspect.signature(backend).parameters

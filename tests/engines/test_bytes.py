@@ -33,13 +33,13 @@ printf '\xe9' | base64 > a
 x=$(echo Y2Fmw6kK | base64 -d); echo "$x" > a; head -c 5 utf8.txt | sed s/c/C/ > b
 for f in utf8.txt crlf.txt; do sort $f | gzip > $f.gz; done; rm *.gz
 sed s/x/o/ <<< 6Qx= | base64 -d > a; ls src | sort > b
-tar czf t.tgz src; ls | sort > a; rm t.tgz
+tar czf t.tgz src; ls src | sort > a; rm t.tgz
 x=$(echo 6Qo= | base64 -d | base64); echo $x > a
 seq 2 | while read -r n; do head -c $n fruit.txt | sed s/p/P/; done
 seq 2 | while read -r n; do echo aGkK | base64 -d | base64 | base64 -d | sed s/h/$n/; done > a
 for n in 1 2; do head -c $n fruit.txt | sed s/p/P/; done > a
 c='\033[1m'; echo -e "${c}x" | sed s/x/y/ > a; printf '%.2s\n' abc | sort > b
-printf '%s\n' 'tar czf t.tgz src' 'echo 6Qo= | base64 -d > a' 'ls | sort > b' > s; sh s; rm t.tgz
+printf '%s\n' 'tar czf t.tgz src' 'echo 6Qo= | base64 -d > a' 'ls src | sort > b' > s; sh s; rm t.tgz
 echo 4142 | xxd -r -p | sed s/A/a/ > a
 grep -rh --exclude=a 'TODO one' . > a
 mkdir t; cp all.bin src/a.py t; grep -rn TODO t | sort | cut -d: -f1,2 > a

@@ -17,8 +17,10 @@ from tests.release.test_old_daemon import source  # noqa: F401
 DESCRIBE = """
 async def describe(ws):
     revisions = range(await ws.revision() + 1)
+    fields = "revision revision_before time kind summary exit_code id".split()
+    steps = [[getattr(step, each) for each in fields] for step in await ws.log()]
     return repr([
-        ws.id, await ws.check(), await ws.log(), await ws.snapshots(), await ws.conflicts(),
+        ws.id, await ws.check(), steps, await ws.snapshots(), await ws.conflicts(),
         [await ws.patch(0, each) for each in revisions], await ws.records("app").items(),
     ])
 """

@@ -23,10 +23,10 @@ from unittest import mock
 from computer_host._files import operations
 from computer_protocol import limits, local_files
 from computer_protocol.tree import ROOT, Kind
+from computerd import linux
 from computerd.replica.cache import Cache
 from computerd.replica.machine import Capture, Captured, Change, Seal, SyncMachine
 from computerd.shim import build, capture, content, disk, inotify, links, scanner, spill, writer
-from computerd.shim import outside as outside_module
 from computerd.shim.mirror import Mirror
 from tests.simulation.daemon import Daemon
 from tests.simulation.host import new_host
@@ -120,7 +120,7 @@ class World:
 
         self.commands = Commands(self.rng, f"{folder}/workspace", f"{folder}/outside", log)
         before = self.stored()
-        with mock.patch.object(outside_module, "_mount_points", lambda: {folder.encode()}):
+        with mock.patch.object(linux, "mount_points", lambda: {folder.encode()}):
             self.daemon = ShimDaemon(self, folder)
         self.rest()
         assert self.stored() == before, "a new daemon changed the stored tree"

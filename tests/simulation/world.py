@@ -65,7 +65,7 @@ def _picker(salt):
 
 
 class World:
-    def __init__(self, host, lazy, inheritance):
+    def __init__(self, host, lazy, inheritance=0):
         self.writes = Writes()
         self.family = Family(host, self.writes)
         if inheritance:

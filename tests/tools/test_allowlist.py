@@ -5,7 +5,7 @@ from ipaddress import ip_address
 import pytest
 
 from computer_host._network.allowlist import Allowlist, RefusedError, is_public
-from computer_host.tools import FetchPolicy, ToolError
+from computer_host.tools import FetchPolicy
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_a_private_address_has_to_be_listed():
     def reaches(url, address):
         try:
             allowlist.check_address(allowlist.check_url(url), ip_address(address))
-        except ToolError:
+        except RefusedError:
             return False
         return True
 
