@@ -39,7 +39,7 @@ seq 2 | while read -r n; do head -c $n fruit.txt | sed s/p/P/; done
 seq 2 | while read -r n; do echo aGkK | base64 -d | base64 | base64 -d | sed s/h/$n/; done > a
 for n in 1 2; do head -c $n fruit.txt | sed s/p/P/; done > a
 c='\033[1m'; echo -e "${c}x" | sed s/x/y/ > a; printf '%.2s\n' abc | sort > b
-printf '%s\n' 'tar czf t.tgz src' 'echo 6Qo= | base64 -d > a' 'ls src | sort > b' > s; sh s; rm t.tgz
+printf '%s\n' 'tar czf t.tgz src' 'echo 6Qo= | base64 -d > a' 'ls src | sort > b' >s; sh s; rm t.tgz
 echo 4142 | xxd -r -p | sed s/A/a/ > a
 grep -rh --exclude=a 'TODO one' . > a
 mkdir t; cp all.bin src/a.py t; grep -rn TODO t | sort | cut -d: -f1,2 > a
