@@ -117,7 +117,8 @@ class Matching:
 
     @cached_property
     def _added_files(self) -> list[Named]:
-        return [new for old, new in self.pairs if not old and new and new.node.kind is Kind.FILE]
+        added = (new for old, new in self.pairs if new and not old)
+        return [new for new in added if new.node.kind is Kind.FILE and new.node.links < 2]
 
     def _search(self, old: Named) -> Named | None:
         if old.node.kind is Kind.DIRECTORY:
@@ -162,4 +163,6 @@ def _named(tree: Tree, place: Place) -> Named | None:
 
 
 def _differs(was: Node, now: Node) -> bool:
+    if was.links > 1 and was.id != now.id:
+        return True  # This name no longer follows changes made through the others.
     return (was.kind, was.mode, was.content) != (now.kind, now.mode, now.content)

@@ -102,11 +102,11 @@ class _Arrival(NamedTuple):
 
 @dataclass
 class _Plan:
-    updates: list[Node] = field(default_factory=list)
+    updates: dict[int, Node] = field(default_factory=dict)
     removals: list[Named] = field(default_factory=list)
     arrivals: list[_Arrival] = field(default_factory=list)
-    # Their id for a file with several names -> our id for it, if we have it.
-    hard_links: dict[int, int] = field(default_factory=dict)
+    # Files with several names that are the same node on both sides. New names link to ours.
+    shared: set[int] = field(default_factory=set)
     overlaps: list[tuple[Reason, _Target, Node]] = field(default_factory=list)
     contested_moves: list[_Arrival] = field(default_factory=list)
 
@@ -146,7 +146,9 @@ class _Planner:
             t.node(ROOT) for t in (self._ours.base, self._theirs.tree, self._ours.tree)
         )
         if was and now and mine and was.mode != now.mode:
-            plan.updates.append(replace(mine, mode=_merge_modes(was, mine, now)))
+            plan.updates[ROOT] = replace(mine, mode=_merge_modes(was, mine, now))
+        linked = {each.node.id for each in plan.arrivals if _is_hard_link(each.node)}
+        plan.shared = set(filter(self._is_shared, sorted(linked)))
         # Directories that move get their names first, or a new directory could take one.
         plan.arrivals.sort(key=lambda each: (len(each.target.names), not each.moved))
         return plan
@@ -161,11 +163,22 @@ class _Planner:
         )
 
     def _add(self, new: Named) -> None:
-        node = new.node
-        is_hard_link = node.kind is not Kind.DIRECTORY and node.links > 1
-        if is_hard_link and self._ours.base.node(node.id) and self._ours.tree.node(node.id):
-            self._plan.hard_links[node.id] = node.id
-        self._plan.arrivals.append(_Arrival(self._target(new.place), node))
+        self._plan.arrivals.append(_Arrival(self._target(new.place), new.node))
+
+    def _is_shared(self, node_id: int) -> bool:
+        """Whether a name of the base is still this node on both sides.
+
+        Only through such a name does our node get their changes to it, and no other file's.
+        """
+        if not (node := self._ours.base.node(node_id)):
+            return False
+        return any(
+            all(
+                (now := side.find(Named(place, node))) and now.node.id == node_id
+                for side in (self._ours, self._theirs)
+            )
+            for place in self._ours.base.places(node_id)
+        )
 
     def _remove(self, old: Named, rule: Rule) -> None:
         if not (mine := self._ours.find(old)):
@@ -200,13 +213,15 @@ class _Planner:
         relinked = new.node.id != old.node.id and max(mine.node.links, new.node.links) > 1
         if result.kind is not mine.node.kind or (relinked and result.kind is not Kind.DIRECTORY):
             plan.removals.append(mine)
-            fresh = replace(result, id=new.node.id, links=new.node.links)
-            if new.node.links > 1 and self._ours.tree.node(new.node.id):
-                plan.hard_links[new.node.id] = new.node.id
+            # With our changes in it, it no longer equals the file that they linked it to.
+            links = new.node.links if self._contents.same(result, new.node) else 1
+            fresh = replace(result, id=new.node.id, links=links)
             plan.arrivals.append(_Arrival(target if they_moved else _at(mine.place), fresh))
             return
-        if result != mine.node:
-            plan.updates.append(result)
+        if result != mine.node and plan.updates.setdefault(result.id, result) != result:
+            # Two files of theirs stand for one of ours, which has both names.
+            plan.overlaps.append(("both changed", _at(mine.place), new.node))
+            return
         if they_moved:
             plan.arrivals.append(_Arrival(target, result, mine))
 
@@ -279,13 +294,13 @@ class _Placer:
         self._edit, self._plan = edit, plan
         self._contents = contents
         self._now_ns = now_ns
-        self._hard_links = dict(plan.hard_links)
+        self._hard_links = {each: each for each in plan.shared}  # Their id -> ours.
         self._vacated: dict[int, Place] = {}
 
     def run(self) -> list[_Arrival]:
         """Carry out the plan, and return the arrivals that could not have their names."""
         edit, plan = self._edit, self._plan
-        for node in plan.updates:
+        for node in plan.updates.values():
             fields = {name: getattr(node, name) for name in ("mode", "mtime_ns", "size", "content")}
             edit.update(node.id, **fields)
         files = [each for each in plan.removals if each.node.kind is not Kind.DIRECTORY]
@@ -327,10 +342,10 @@ class _Placer:
             node_id = arrival.moved.node.id
             if node_id == parent or any(node_id == above for above, _ in edit.ancestry(parent)):
                 return False
-        elif not (node_id := self._hard_links.get(node.id, 0)):
+        elif not _is_hard_link(node):
             node_id = self._create(node)
-            if node.kind is not Kind.DIRECTORY and node.links > 1:
-                self._hard_links[node.id] = node_id
+        elif not (node_id := self._hard_links.get(node.id, 0)):
+            node_id = self._hard_links[node.id] = self._create(node)
         self._link((parent, names[-1]), node_id)
         return True
 
@@ -348,6 +363,10 @@ class _Placer:
 
 def _at(place: Place) -> _Target:
     return _Target(place[0], (place[1],))
+
+
+def _is_hard_link(node: Node) -> bool:
+    return node.kind is not Kind.DIRECTORY and node.links > 1
 
 
 def _merge_modes(was: Node, mine: Node, now: Node) -> int:
