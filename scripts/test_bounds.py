@@ -32,7 +32,7 @@ TEST_TOOLS = "hypothesis pytest pytest-asyncio pytest-timeout pytest-trio"
 LOWEST = {
     "core": (
         OTHER_EXTRAS,
-        "hatchling matplotlib opentelemetry-sdk pandas<3 skills-ref uv watchfiles",
+        "hatchling matplotlib opentelemetry-sdk pandas<3 pip skills-ref uv watchfiles",
         "adapters/test_mcp.py agent assets browser cli console core files repl skills tools",
     ),
     "adapters": (

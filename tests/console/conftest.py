@@ -1,4 +1,5 @@
 import contextlib
+import gc
 
 import httpx
 import pytest
@@ -31,6 +32,7 @@ async def workspace(tmp_path):
 
 @pytest.fixture
 async def url(workspace, caplog):
+    gc.collect()  # A future that an earlier test abandoned logs its error when it is collected.
     async with serve(workspace) as address:
         yield address
     assert [r.getMessage() for r in caplog.get_records("call") if r.levelname == "ERROR"] == []
