@@ -137,3 +137,19 @@ def test_an_open_file_that_loses_its_name_as_it_is_written_outlasts_its_conflict
     kernel.write_to_handle(last)
     world.come_to_rest()
     assert show_tree(world.host) == "g=3 g.conflict-1=1<000><001>"
+
+
+def test_a_removed_directory_that_returns_into_a_listed_one_brings_its_files():
+    with new_host() as host:
+        world = World(host, (False, True))
+        eager, other = world.daemons
+        run(other, "write f 1; mkdir f.conflict-1")
+        world.come_to_rest()
+        run(eager, "rm f.conflict-1; write f 2")
+        run(other, "write f.conflict-1/g 3; rm f; mkdir f")
+        world.commit(other)
+        world.push(eager, last)
+        world.come_to_rest()
+        world.list_everything(eager)
+        assert eager.tree.root.children[b"f.conflict-1"].children.keys() == {b"g"}
+        world.finish()

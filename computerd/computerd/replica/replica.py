@@ -166,6 +166,7 @@ class Replica(Generic[N]):
         if directory.loaded:
             directory.loaded = False
             self.backlog.entries.pop(directory.id, None)
+            self.backlog.listed.discard(directory.id)  # Or it would come back as listed and empty.
             self._forget(directory.id)
         children = [self.tree.detach(directory, name) for name in list(directory.children)]
         return [n for n in dict.fromkeys(children) if not n.places and not self._is_needed(n)]
