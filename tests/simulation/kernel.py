@@ -105,6 +105,8 @@ class Kernel:
         source, (parent, name) = self._taken_place(pick), self._place(pick)
         if (other := parent.children.get(name)) and other.kind is Kind.DIRECTORY:
             self._load(other, pick)
+            if parent.children.get(name) is not other:  # Its successor may be unlisted too.
+                raise NothingToDoError
         node, other = source[0].children.get(source[1]), parent.children.get(name)
         self._rules.rename(*source, parent, name, 0)
         self._remember(node)

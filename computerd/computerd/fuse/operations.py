@@ -378,9 +378,9 @@ class Operations(pyfuse3.Operations):
     async def _load_child(self, parent: Inode, name: bytes) -> None:
         """A directory that was never listed is not known to be empty."""
         while (node := parent.children.get(name)) and node.kind is DIRECTORY and not node.loaded:
-            await self._misses.load(node)
             if not node.links:
                 return
+            await self._misses.load(node)  # Meanwhile, another may take its name.
 
 
 def _read(span: Span, chunks: dict[bytes, Slice]) -> bytes:
