@@ -130,14 +130,18 @@ class Session:
                     except (Error, ToolError) as error:
                         outcome = brief(error)
                     await self._settle()
-                    if self._activity.refused:
-                        outcome, failed = self._refusal(self._activity.refused), True
-                        await self._retreat()
-                    try:
-                        view = await self._view(part)
-                    except Error:  # The page may have moved on by itself just then.
-                        await self._settle()
-                        view = await self._view(part)
+                    if refused := self._activity.refused:
+                        outcome, failed = self._refusal(refused), True
+                    for last in (False, True):
+                        try:
+                            if refused:
+                                await self._retreat()
+                            view = await self._view(part)
+                            break
+                        except Error:  # The page may have moved on by itself just then.
+                            if last:
+                                raise
+                            await self._settle()
             except (Error, TimeoutError):
                 outcome, failed = "The page stopped responding, and was closed.", True
                 view = "No page is open. Use browser_open."
