@@ -6,7 +6,16 @@ import importlib
 import subprocess
 import sys
 
-SUITES = ("file_work", "sync_work", "first_read", "scale", "branches", "network")
+SUITES = (
+    "programs",
+    "waits",
+    "file_work",
+    "sync_work",
+    "first_read",
+    "scale",
+    "branches",
+    "network",
+)
 STANDALONE = ("history", "repl")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

@@ -23,6 +23,16 @@ def scratch():
     return tempfile.TemporaryDirectory(prefix="bench-", dir=os.environ.get("TMPDIR", "/var/tmp"))
 
 
+def make_tree(top, files, per_directory=100):
+    """Numbered directories of numbered files, each 1 KiB and unlike any other."""
+    for number in range(files):
+        directory, name = divmod(number, per_directory)
+        if not name:
+            os.makedirs(f"{top}/{directory}")
+        with open(f"{top}/{directory}/{name}", "wb") as file:
+            file.write(os.urandom(1024))
+
+
 class Metered(SandboxBackend):
     """A sandbox that counts the bytes of its frames, and knows its daemon's process."""
 
@@ -99,8 +109,9 @@ def cpu_seconds(pid):
 class Table:
     """Samples by row and column, printed as each cell's median and range."""
 
-    def __init__(self, title):
+    def __init__(self, title, digits=1):
         self.title = title
+        self.digits = digits
         self.cells = defaultdict(lambda: defaultdict(list))
         self.units = {}
         self.targets = {}
@@ -108,7 +119,7 @@ class Table:
     def add(self, row, column, value, unit="x"):
         self.cells[row][column].append(value)
         self.units[row, column] = unit
-        print(f"  {row}, {column}: {_short(value)}{unit}", file=sys.stderr, flush=True)
+        print(f"  {row}, {column}: {self._short(value)}{unit}", file=sys.stderr, flush=True)
 
     def median(self, row, column):
         return statistics.median(self.cells[row][column])
@@ -127,11 +138,12 @@ class Table:
         if not samples:
             return ""
         unit = self.units[row, column].replace("x", "\N{MULTIPLICATION SIGN}")
-        middle, low, high = map(_short, (statistics.median(samples), min(samples), max(samples)))
+        middle, low, high = map(
+            self._short, (statistics.median(samples), min(samples), max(samples))
+        )
         return f"{middle}{unit}" + (f" ({low}\N{EN DASH}{high})" if low != high else "")
 
-
-def _short(number):
-    return (
-        f"{number:.0f}" if number >= 10 else f"{number:.1f}" if number >= 0.1 else f"{number:.2g}"
-    )
+    def _short(self, number):
+        return format(
+            number, ".0f" if number >= 10 else f".{self.digits}f" if number >= 0.1 else ".2g"
+        )

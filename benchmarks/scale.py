@@ -8,7 +8,18 @@ from pathlib import Path
 
 from computer_host import Workspace
 
-from .harness import MOUNTS, Table, cpu_seconds, native, peak_mib, run, scratch, timed, workspace
+from .harness import (
+    MOUNTS,
+    Table,
+    cpu_seconds,
+    make_tree,
+    native,
+    peak_mib,
+    run,
+    scratch,
+    timed,
+    workspace,
+)
 from .sync_work import cold_start, ratio
 
 _counter = itertools.count()
@@ -19,17 +30,13 @@ def change_one_file(ws):
 
 
 async def grow(path, files):
-    """Copy a tree of 100 directories of 100 files, until there are this many."""
+    """Add trees of 10,000 distinct files, until there are this many."""
     async with Workspace(path, backends=[]) as ws:
-        if not await ws.fs.exists("0"):
-            await asyncio.gather(
-                *(ws.fs.write_bytes(f"0/0/{n}", os.urandom(1024)) for n in range(100))
-            )
-            for number in range(1, 100):
-                await ws.fs.copy("0/0", f"0/{number}")
         for number in range(files // 10_000):
             if not await ws.fs.exists(str(number)):
-                await ws.fs.copy("0", str(number))
+                with scratch() as folder:
+                    make_tree(folder, 10_000)
+                    await ws.fs.upload(folder, str(number))
 
 
 async def against_empty(ws, folder, mount):

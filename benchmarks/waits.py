@@ -1,0 +1,118 @@
+"""The other things that an agent waits for: the CLI, a huge directory, uploads, a busy host."""
+
+import asyncio
+import contextlib
+import os
+import shlex
+import statistics
+import sys
+import time
+from pathlib import Path
+from subprocess import DEVNULL
+
+from computer_host import Workspace
+
+from .harness import MIB, MOUNTS, Table, make_tree, native, run, scratch, timed, workspace
+
+
+async def command_line(folder, table, rounds):
+    async def call(*arguments):
+        process = await asyncio.create_subprocess_exec(
+            *arguments, cwd=folder, env=env, stdin=DEVNULL, stdout=DEVNULL
+        )
+        if await process.wait():
+            raise RuntimeError(f"{arguments} failed")
+
+    async def compare(row, target, *arguments):
+        table.targets[row] = target
+        for _ in range(rounds):
+            pairs = [
+                (await timed(call(computer, *arguments)), await timed(call(*python)))
+                for _ in range(15)
+            ]
+            ours, theirs = map(statistics.median, zip(*pairs, strict=True))
+            table.add(row, "result", ours / theirs)
+
+    # An installed package has its bytecode, and a checkout has to be let write it.
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    computer, python = Path(sys.executable).with_name("computer"), (sys.executable, "-c", "pass")
+    await call(computer, "up")
+    try:
+        row = "`computer exec true` with a machine up, against `python -c pass`"
+        await compare(row, "8", "exec", "true")
+    finally:
+        await call(computer, "down")
+    await compare("`computer ls`, against the same", "10", "ls")
+
+
+async def huge_directory(folder, table, rounds):
+    async def first_cat(directory):
+        async with workspace(folder / "ws.db", "fuse") as ws:
+            await run(ws, "true")
+            return await timed(run(ws, f"cat {directory}/0/50"))
+
+    async with Workspace(folder / "ws.db", backends=[]) as ws:
+        for name, files in ("small", 100), ("huge", 200_000):
+            make_tree(folder / name, files, per_directory=files)
+            await ws.fs.upload(folder / name, name)
+    table.targets[row := "first `cat` among 200,000 entries, against 100, on FUSE"] = "2"
+    for _ in range(rounds * 2):
+        table.add(row, "result", await first_cat("huge") / await first_cat("small"))
+
+
+async def many_files(folder, table, rounds):
+    async def upload(name):
+        with scratch() as place:
+            async with Workspace(Path(place, "ws.db"), backends=[]) as ws:
+                os.sync()
+                return await timed(ws.fs.upload(folder / name))
+
+    make_tree(folder / "few", 30_000)
+    make_tree(folder / "many", 300_000)
+    table.targets[row := "upload 300,000 distinct files, against 30,000"] = "11"
+    for _ in range(rounds):
+        table.add(row, "result", await upload("many") / await upload("few"))
+
+
+async def large_content(folder, table, rounds):
+    await native("head -c 1G /dev/urandom >large", folder)
+    table.targets[row := "upload 1 GiB of random bytes, against copying it with `fsync`"] = "2.5"
+    for _ in range(rounds):
+        with scratch() as place:
+            os.sync()
+            copy = f"dd if=large of={shlex.quote(place)}/copy bs=1M conv=fsync"
+            disk = await timed(native(copy, folder))
+            async with Workspace(Path(place, "ws.db"), backends=[]) as ws:
+                ours = await timed(ws.fs.upload(folder / "large", "large"))
+        table.add(row, "result", ours / disk)
+        table.add("that upload's rate", "result", (1 << 30) / MIB / ours, " MiB/s")
+
+
+async def crowd(folder, table, rounds):
+    async def watch():
+        while True:
+            start = time.perf_counter()
+            await asyncio.sleep(0.005)
+            stalls.append(time.perf_counter() - start - 0.005)
+
+    async def start(path, mount):
+        await run(await stack.enter_async_context(workspace(path, mount)), "true")
+
+    row = "the host's event loop's longest stall while 30 sandboxes start"
+    table.targets[row] = "100 ms"
+    for number in range(rounds):
+        stalls, mount = [], MOUNTS[number % 2]
+        async with contextlib.AsyncExitStack() as stack:
+            watching = asyncio.create_task(watch())
+            await asyncio.gather(*(start(folder / f"{number}-{n}.db", mount) for n in range(30)))
+            watching.cancel()
+        table.add(row, "result", max(stalls) * 1000, " ms")
+
+
+async def main(rounds, only):
+    table = Table("Other waits")
+    for part in (crowd, command_line, huge_directory, many_files, large_content):
+        if part.__name__ in (only or [part.__name__]):
+            with scratch() as folder:
+                await part(Path(folder), table, rounds)
+    return [table]
