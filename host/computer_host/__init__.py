@@ -1,18 +1,51 @@
 """A computer for AI agents: one workspace, shared by host code and sandboxed commands."""
 
+from typing import TYPE_CHECKING
+
 from ._common import supported as _supported  # noqa: F401  It must come first.
-from ._common.errors import BackendError, ComputerError, StoreError, SyncError
-from ._common.results import Conflict, ExecResult, NetworkRequest, Output, Skipped
-from ._exec.process import Process
-from ._files.stat import Stat
-from ._history.merge import Merge
-from ._history.undo import Undo
-from ._store.branches import Branch
-from ._store.collector import Collected
-from ._store.diff import Change
-from ._store.revisions import RevisionError, Snapshot
-from ._store.steps import Step
-from ._workspace import Workspace
+from ._common.lazy import lazy_exports as _lazy_exports
+
+if TYPE_CHECKING:
+    from ._common.errors import BackendError, ComputerError, StoreError, SyncError
+    from ._common.results import Conflict, ExecResult, NetworkRequest, Output, Skipped
+    from ._exec.process import Process
+    from ._files.stat import Stat
+    from ._history.merge import Merge
+    from ._history.undo import Undo
+    from ._store.branches import Branch
+    from ._store.collector import Collected
+    from ._store.diff import Change
+    from ._store.revisions import RevisionError, Snapshot
+    from ._store.steps import Step
+    from ._workspace import Workspace
+else:
+    __getattr__, __dir__ = _lazy_exports(
+        __name__,
+        {
+            "BackendError": "._common.errors",
+            "Branch": "._store.branches",
+            "Change": "._store.diff",
+            "Collected": "._store.collector",
+            "ComputerError": "._common.errors",
+            "Conflict": "._common.results",
+            "ExecResult": "._common.results",
+            "Merge": "._history.merge",
+            "NetworkRequest": "._common.results",
+            "Output": "._common.results",
+            "Process": "._exec.process",
+            "RevisionError": "._store.revisions",
+            "Skipped": "._common.results",
+            "Snapshot": "._store.revisions",
+            "Stat": "._files.stat",
+            "Step": "._store.steps",
+            "StoreError": "._common.errors",
+            "SyncError": "._common.errors",
+            "Undo": "._history.undo",
+            "Workspace": "._workspace",
+            "backends": ".backends",
+            "fs": ".fs",
+        },
+    )
 
 __all__ = [
     "BackendError",

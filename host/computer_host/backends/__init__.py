@@ -1,18 +1,32 @@
 """Places where a workspace's commands run."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
-from .._common.secret import Secret
-from .._exec.backend import Backend
+from .._common.lazy import lazy_exports as _lazy_exports
 
 if TYPE_CHECKING:
+    from .._common.secret import Secret
+    from .._exec.backend import Backend
     from .container import ContainerBackend
     from .javascript import JavaScriptBackend
     from .kubernetes import KubernetesBackend
     from .remote import RemoteBackend
     from .sandbox import SandboxBackend
     from .shell import ShellBackend
+else:
+    __getattr__, __dir__ = _lazy_exports(
+        __name__,
+        {
+            "Backend": ".._exec.backend",
+            "ContainerBackend": ".container",
+            "JavaScriptBackend": ".javascript",
+            "KubernetesBackend": ".kubernetes",
+            "RemoteBackend": ".remote",
+            "SandboxBackend": ".sandbox",
+            "Secret": ".._common.secret",
+            "ShellBackend": ".shell",
+        },
+    )
 
 __all__ = [
     "Backend",
@@ -24,10 +38,3 @@ __all__ = [
     "Secret",
     "ShellBackend",
 ]
-
-
-def __getattr__(name: str) -> object:
-    """Import a backend at its first use."""
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f".{name.removesuffix('Backend').lower()}", __name__), name)
