@@ -15,8 +15,9 @@ from ._common.errors import BackendError, ComputerError, StoreError
 from ._common.results import ExecResult, Skipped
 from ._common.tracing import note_result, span
 from ._exec.backend import Backend, MachineRunner
-from ._exec.commands import Command, Commands, make_request
+from ._exec.commands import Command, Commands
 from ._exec.process import DEFAULT_MAX_OUTPUT, OutputHandler, OutputLog, Process
+from ._exec.request import make_request
 from ._files.paths import PathArg
 from ._history.methods import History
 from ._store.records import Records

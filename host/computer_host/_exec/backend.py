@@ -7,13 +7,16 @@ holds whatever is started for that workspace. A runner gets frozen settings, nev
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from .._common.errors import SyncError
 from .._common.options import typed
-from .._common.results import NetworkRequest, Skipped, Status
-from .._store.store import Store
-from ..fs.filesystem import FileSystem
+from .._common.results import Conflict, ExecResult, NetworkRequest, Skipped, Status
 from .process import Control, OutputLog
+
+if TYPE_CHECKING:
+    from .._store.store import Store
+    from ..fs.filesystem import FileSystem
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,10 @@ class Request:
 
 @dataclass(frozen=True)
 class Ending:
-    """How a command ended. `unsaved` says why its writes are not stored, if they are not."""
+    """How a command ended. `unsaved` says why its writes are not stored, if they are not.
+
+    The last two fields are filled in by `commands.settle`, in whichever process has the store.
+    """
 
     status: Status
     exit_code: int | None
@@ -42,6 +48,8 @@ class Ending:
     unsaved: str = ""
     restarted: bool = False
     requests: tuple[NetworkRequest, ...] = ()
+    revision_after: int | None = None
+    conflicts: tuple[Conflict, ...] = ()
 
 
 class Execution(Control, ABC):
@@ -55,6 +63,27 @@ class Execution(Control, ABC):
 
     async def begin_step(self, summary: str) -> None:
         """Log later changes as a new step. A command that needs no machine is always one step."""
+
+    def result(self, exec_id: str, ending: Ending, output: OutputLog) -> ExecResult:
+        """Raises SyncError, which carries the result, if the command's changes are not stored."""
+        result = ExecResult(
+            id=exec_id,
+            status=ending.status,
+            exit_code=ending.exit_code,
+            stdout_bytes=output.captured("stdout"),
+            stderr_bytes=output.captured("stderr"),
+            truncated=output.truncated,
+            revision_before=self.revision_before,
+            revision_after=ending.revision_after or self.revision_before,
+            value=ending.value,
+            conflicts=ending.conflicts,
+            skipped=ending.skipped,
+            restarted=ending.restarted,
+            requests=ending.requests,
+        )
+        if ending.unsaved:
+            raise SyncError(f"the command's changes are not stored: {ending.unsaved}", result)
+        return result
 
 
 class MachineExecution(Execution):
@@ -136,5 +165,5 @@ class Backend(ABC):
         return f"{type(self).__name__}(id={self.id!r})"
 
     @abstractmethod
-    def create_runner(self, store: Store, fs: FileSystem) -> Runner:
+    def create_runner(self, store: "Store", fs: "FileSystem") -> Runner:
         """A workspace calls this as it opens. It starts nothing yet."""

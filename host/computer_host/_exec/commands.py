@@ -1,16 +1,12 @@
-"""Checks a caller's command, starts it on a backend, and makes its result."""
+"""Starts a command on a backend, and follows it to its result."""
 
 import asyncio
+import dataclasses
 import logging
-import os
-import secrets
-import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from .._common.durations import Duration, seconds
-from .._common.errors import BackendError, StoreError, SyncError
-from .._common.options import checked_env
+from .._common.errors import BackendError, StoreError
 from .._common.results import Conflict, ExecResult, Skipped
 from .._files.paths import PathArg
 from .._store import conflicts
@@ -18,8 +14,8 @@ from .._store.publish import record_exit
 from .._store.store import Store
 from .._store.view import Transaction, read_head
 from ..fs.filesystem import FileSystem
-from .backend import Backend, Execution, Request, Runner
-from .process import OutputLog, Process, check_terminal_size
+from .backend import Backend, Ending, Execution, Request, Runner
+from .process import OutputLog, Process
 
 Command: TypeAlias = str | Sequence[PathArg]
 
@@ -89,72 +85,30 @@ class Commands:
         return process
 
     async def _result(self, exec_id: str, execution: Execution, output: OutputLog) -> ExecResult:
-        before = execution.revision_before
-
-        def aftermath(db: Transaction) -> tuple[int, list[Conflict]]:
-            head = read_head(db).revision
-            return head, conflicts.between(db, before, head) if head > before else []
-
         try:
-            ending = await execution.wait()
-            after, arisen = await self._store.read(aftermath)
-            if after > before and ending.exit_code is not None:
-                await self._record_exit(exec_id, before, ending.exit_code)
+            ending = await settle(self._store, exec_id, execution, await execution.wait())
         finally:
             self._running.pop(exec_id, None)
-        result = ExecResult(
-            id=exec_id,
-            status=ending.status,
-            exit_code=ending.exit_code,
-            stdout_bytes=output.captured("stdout"),
-            stderr_bytes=output.captured("stderr"),
-            truncated=output.truncated,
-            revision_before=before,
-            revision_after=after,
-            value=ending.value,
-            conflicts=tuple(arisen),
-            skipped=ending.skipped,
-            restarted=ending.restarted,
-            requests=ending.requests,
-        )
-        if ending.unsaved:
-            raise SyncError(f"the command's changes are not stored: {ending.unsaved}", result)
-        return result
+        return execution.result(exec_id, ending, output)
 
-    async def _record_exit(self, exec_id: str, before: int, code: int) -> None:
+
+async def settle(store: Store, exec_id: str, execution: Execution, ending: Ending) -> Ending:
+    """Log a command's exit code, and add to its ending what only the store knows."""
+    before, code = execution.revision_before, ending.exit_code
+
+    def aftermath(db: Transaction) -> tuple[int, list[Conflict]]:
+        head = read_head(db).revision
+        return head, conflicts.between(db, before, head) if head > before else []
+
+    if ending.revision_after is not None:
+        return ending
+    after, arisen = await store.read(aftermath)
+    if after > before and code is not None:
         try:
-            await self._store.write(
-                lambda db: record_exit(db, exec_id, before, code), durable=False
-            )
+            await store.write(lambda db: record_exit(db, exec_id, before, code), durable=False)
         except StoreError as error:  # The log is the poorer, but the result stands.
             log.warning("could not log a command's exit code: %s", error)
-
-
-def make_request(
-    command: Command,
-    *,
-    cwd: PathArg | None,
-    env: Mapping[str, str] | None,
-    stdin: bool,
-    terminal: tuple[int, int] | None,
-    timeout: Duration | None,
-    input: Any,
-) -> Request:
-    if isinstance(command, bytes) or not isinstance(command, Sequence):
-        raise TypeError(f"command must be a str or a list of them, not {type(command).__name__}")
-    checked = command if isinstance(command, str) else tuple(map(os.fsdecode, command))
-    if checked == ():
-        raise ValueError("command is an empty list: it needs at least the program's name")
-    summary = checked if isinstance(checked, str) else shlex.join(checked)
-    directory = None if cwd is None else os.fsdecode(cwd)
-    if "\0" in summary or "\0" in (directory or ""):
-        raise ValueError("a command and its cwd cannot contain a NUL character")
-    variables = checked_env(env)
-    if terminal:
-        check_terminal_size(*terminal)
-    limit = None if timeout is None else seconds(timeout, "timeout")
-    exec_id = secrets.token_hex(12)
-    return Request(exec_id, checked, directory, variables, stdin, terminal, limit, input, summary)
+    return dataclasses.replace(ending, revision_after=after, conflicts=tuple(arisen))
 
 
 async def _all(jobs: list[Any]) -> list[Any]:

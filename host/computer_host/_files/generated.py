@@ -10,7 +10,7 @@ import os
 import posixpath
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Final, TypeAlias
+from typing import Final
 
 from computer_protocol.content import Layout
 from computer_protocol.tree import ROOT, Kind
@@ -21,9 +21,7 @@ from .._store.diff import Delta
 from .._store.view import View
 from .ignore import Ignore, Rules
 from .repository import GIT, LARGEST_SETTINGS, Repository
-from .walk import Selector
-
-GeneratedHandler: TypeAlias = Callable[[str], object]
+from .walk import GeneratedHandler, Selector
 
 _NAMES: Final = (b"node_modules", b"__pycache__")
 _MARKERS: Final = (b"pyvenv.cfg", b"CACHEDIR.TAG")

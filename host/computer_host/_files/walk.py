@@ -1,9 +1,9 @@
 """Reads a whole tree of one revision, depth first and by name, a bounded batch at a time."""
 
 from collections import deque
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 
 from computer_protocol.content import HOLE, extents
 from computer_protocol.tree import Kind, Node
@@ -15,6 +15,8 @@ from .._store.store import Store
 from .._store.view import Transaction, View
 from .ingest import BATCH
 from .paths import shown
+
+GeneratedHandler: TypeAlias = Callable[[str], object]  # Is told of each generated path left out.
 
 _PAGE = 2000
 

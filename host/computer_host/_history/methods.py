@@ -16,8 +16,9 @@ from .._common.durations import Duration, seconds
 from .._common.errors import StoreError, StoreFullError
 from .._common.results import Conflict, Skipped
 from .._files import paths
-from .._files.generated import GeneratedHandler, report, source_only
+from .._files.generated import report, source_only
 from .._files.paths import PathArg
+from .._files.walk import GeneratedHandler
 from .._store import ancestry, branches, checkouts, chunks, conflicts, path_log, snapshots, steps
 from .._store.branches import Branch
 from .._store.check import check

@@ -9,11 +9,12 @@ from .._common.errors import BackendError, ComputerError, StoreError, SyncError
 from .._common.frames import Message, frame, read_frame
 
 # Raise this when a message changes. A guest does not join an owner with another.
-VERSION = 1
+VERSION = 2
 UP = "up"
 
 Options: TypeAlias = dict[str, Any]
 
+_DEFAULT: Options = {"backend": "sandbox"}
 _ERRORS = (SyncError, StoreError, ValueError, BackendError)
 
 
@@ -37,6 +38,11 @@ class Machine:
     @property
     def name(self) -> str:
         return process_name(self.owner, self.pid)
+
+    def admits(self, options: Options) -> bool:
+        """Whether a call with these backend options may join. See `shared.py`."""
+        same = (self.options or _DEFAULT) == (options or _DEFAULT)
+        return same or (not options and self.owner == UP)
 
 
 def process_name(subcommand: str, pid: int) -> str:

@@ -7,7 +7,7 @@ import signal
 
 from .._common.errors import BackendError
 from .._common.frames import Message
-from .._common.results import NetworkRequest, Skipped
+from .._common.results import Conflict, NetworkRequest, Skipped
 from .._exec.backend import Ending, MachineExecution, MachineRunner, Request
 from .._exec.process import SIGKILL, OutputLog
 from .channel import UP, VERSION, Channel, Machine
@@ -183,6 +183,7 @@ class _Command(MachineExecution):
                 await self._output.add(message["stream"], data)
             elif ending := message.get("ending"):
                 ending["requests"] = tuple(NetworkRequest(**each) for each in ending["requests"])
+                ending["conflicts"] = tuple(Conflict(**each) for each in ending["conflicts"])
                 return Ending(**ending | {"skipped": _skipped(ending), "restarted": self.restarted})
             else:
                 self._written.set()

@@ -12,7 +12,9 @@ from .._common.errors import BackendError, ComputerError, SyncError
 from .._common.frames import Message
 from .._common.results import Stream
 from .._exec.backend import Backend, MachineExecution, Request
+from .._exec.commands import settle
 from .._exec.process import OutputLog
+from .._store.store import Store
 from ..backends.daemon import DaemonRunner
 from .channel import UP, VERSION, Channel, Machine, Options
 from .rendezvous import Rendezvous
@@ -24,12 +26,19 @@ class Owner:
     """`dismissed` is set when `computer down` has stopped the daemon of `computer up`."""
 
     def __init__(
-        self, place: Rendezvous, runner: DaemonRunner, name: str, options: Options, backend: Backend
+        self,
+        place: Rendezvous,
+        store: Store,
+        runner: DaemonRunner,
+        name: str,
+        options: Options,
+        backend: Backend,
     ) -> None:
         self.dismissed = asyncio.Event()
         # The commands of guests that cannot carry on without us, such as `computer exec`.
         self.dependants: set[asyncio.Task[None]] = set()
         self._place = place
+        self._store = store
         self._runner = runner
         self._machine = Machine(
             secrets.token_hex(8),
@@ -141,8 +150,12 @@ class Owner:
         try:
             await asyncio.wait([waiting, obeying], return_when=asyncio.FIRST_COMPLETED)
             if waiting.done():
-                ending = dataclasses.asdict(waiting.result())
-                await channel.send({"ending": ending, "dropped": output.dropped})
+                ending = waiting.result()
+                if request["call"] == "start":
+                    ending = await settle(self._store, request["request"]["id"], execution, ending)
+                await channel.send(
+                    {"ending": dataclasses.asdict(ending), "dropped": output.dropped}
+                )
                 # If we hung up first, a guest that is still sending input would get a reset
                 # connection in place of the result that it has not read yet.
                 await obeying

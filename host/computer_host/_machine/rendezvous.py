@@ -9,7 +9,6 @@ import errno
 import fcntl
 import hashlib
 import os
-import secrets
 import stat
 from collections.abc import Iterator
 from pathlib import Path
@@ -53,7 +52,7 @@ class Rendezvous:
 
         Each speaks before it looks, so of two that start together, one at least sees the other.
         """
-        with hold(ours := self.file(f"{secrets.token_hex(4)}.sandbox"), name):
+        with hold(ours := self.file(f"{os.urandom(4).hex()}.sandbox"), name):
             yield self.sandboxes(but=ours)
 
     def sandboxes(self, but: Path | None = None) -> list[str]:

@@ -20,14 +20,13 @@ from .._store.store import Store
 from .._workspace import Workspace
 from ..backends.daemon import DaemonBackend, DaemonRunner
 from ..fs.filesystem import FileSystem
-from .channel import UP, Machine, Options, process_name
+from .channel import Options, process_name
 from .guest import Guest, NoOwnerError, find_machine
 from .owner import Owner
 from .rendezvous import Rendezvous
 
 T = TypeVar("T")
 
-_DEFAULT: Options = {"backend": "sandbox"}
 _ELECTION_WAIT = 20.0  # For an owner that is starting or stopping.
 
 
@@ -57,10 +56,6 @@ class SharedBackend(Backend):
     def create_runner(self, store: Store, fs: FileSystem) -> Runner:
         self.runner = SharedRunner(self, store, self.backend.create_runner(store, fs))
         return self.runner
-
-    def may_join(self, machine: Machine) -> bool:
-        same = (machine.options or _DEFAULT) == (self.options or _DEFAULT)
-        return same or (not self.options and machine.owner == UP)
 
 
 class SharedRunner(MachineRunner):
@@ -148,11 +143,11 @@ class SharedRunner(MachineRunner):
                     raise BackendError("the machine's owner does not answer") from None
                 await asyncio.sleep(0.05)
             else:
-                owner = Owner(place, self._local, call.name, call.options, call)
+                owner = Owner(place, self._store, self._local, call.name, call.options, call)
                 await owner.listen()
                 self.owner = owner
                 return self._local
-        if not call.may_join(machine):
+        if not machine.admits(call.options):
             raise BackendError(f"{machine.name} runs a machine with other options")
         call.description, call.is_offline = machine.description, machine.is_offline
         return Guest(place, machine, dependant=not call.can_own)

@@ -13,8 +13,9 @@ from msgspec.structs import replace
 from .._common.errors import ComputerError
 from .._common.results import Skipped
 from .._common.root import ROOT_PATH
-from .._files.generated import GeneratedHandler, report
+from .._files.generated import report
 from .._files.paths import PathArg, fail
+from .._files.walk import GeneratedHandler
 from .._store import checkouts
 from .._store.checkouts import Checkout, Journal, Point
 from .._store.diff import Change

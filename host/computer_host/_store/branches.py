@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import secrets
 import socket
 import time
 from dataclasses import dataclass
@@ -82,14 +81,14 @@ def create(db: Transaction, name: str, revision: int) -> None:
         " NULL FROM revisions WHERE branch = @branch AND revision = ?",
         (
             new.branch,
-            secrets.token_bytes(8),
+            os.urandom(8),
             time.time_ns(),
             summary,
             leases.allocate_ids(db),
             base,
         ),
     )
-    meta.put(new, "workspace", secrets.token_hex(16))
+    meta.put(new, "workspace", os.urandom(16).hex())
     meta.put(new, "used", 0)
     meta.put(new, "inherited", read_head(new).bytes)
 

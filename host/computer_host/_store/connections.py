@@ -7,12 +7,13 @@ import os
 import sqlite3
 from collections.abc import Callable, Iterator
 from threading import Thread
-from typing import Any, Final, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Final, TypeVar, cast
 from urllib.parse import quote
 
-import aiosqlite
-
 from .._common.errors import StoreError, StoreFullError
+
+if TYPE_CHECKING:
+    import aiosqlite
 
 T = TypeVar("T")
 
@@ -59,8 +60,10 @@ def connect_to_read(path: str) -> Iterator[sqlite3.Connection]:
                 raise StoreError(f"another program wrote to {path} as it was read: try again")
 
 
-async def start(connector: Callable[[], sqlite3.Connection]) -> aiosqlite.Connection:
+async def start(connector: Callable[[], sqlite3.Connection]) -> "aiosqlite.Connection":
     """Open a connection off the event loop, and give it a thread of its own."""
+    import aiosqlite
+
     db = await asyncio.to_thread(connector)  # If aiosqlite's own attempt fails, its thread lingers.
     created: list[aiosqlite.Connection] = []
     # A workspace that is left open must not keep the interpreter from exiting. A thread is a
@@ -72,7 +75,7 @@ async def start(connector: Callable[[], sqlite3.Connection]) -> aiosqlite.Connec
     return await created[0]
 
 
-async def run(connection: aiosqlite.Connection, work: Callable[[sqlite3.Connection], T]) -> T:
+async def run(connection: "aiosqlite.Connection", work: Callable[[sqlite3.Connection], T]) -> T:
     """Run a whole function in one hop to the thread, as a hop costs more than a query."""
     results: list[T] = []
     await connection.executescript(cast(str, lambda db: results.append(work(db))))

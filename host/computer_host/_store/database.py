@@ -9,7 +9,6 @@ import contextlib
 import logging
 import os
 import sqlite3
-import tempfile
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -130,6 +129,8 @@ class Database:
             if await self.read(lambda db: schema.is_blank(db.connection, self.path)):
                 raise StoreError(f"{self.path} is not a workspace file: it is empty, and read-only")
         except schema.OldFormatError:
+            import tempfile
+
             folder = self._connections.enter_context(tempfile.TemporaryDirectory())
             self._readable = os.path.join(folder, "upgraded.db")
             await asyncio.to_thread(migrate.upgraded_copy, self.path, self._readable)

@@ -9,7 +9,6 @@ import contextlib
 import fcntl
 import os
 import sqlite3
-import tempfile
 import threading
 import time
 import weakref
@@ -71,6 +70,8 @@ class Location:
 
     def save_copy(self, db: sqlite3.Connection) -> str:
         """Write all that `db` holds to a new file, if possible beside the old, and name it."""
+        import tempfile
+
         folder, name = os.path.split(self.path)
         descriptor, copy = tempfile.mkstemp(
             prefix=f"{name}.recovered-", dir=folder if os.access(folder, os.W_OK) else None

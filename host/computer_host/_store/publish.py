@@ -1,6 +1,6 @@
 """The one write path: an Edit becomes the next revision."""
 
-import secrets
+import os
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -57,7 +57,7 @@ def publish(db: Transaction, edit: Edit, cause: Cause, supplied: Mapping[bytes, 
 
 
 def add_revision(db: Transaction, totals: Head, cause: Cause) -> Head:
-    new = totals._replace(nonce=secrets.token_bytes(8))
+    new = totals._replace(nonce=os.urandom(8))
     summary = cause.summary[:_LONGEST_SUMMARY].encode(errors="backslashreplace").decode()
     db.execute(
         "INSERT INTO revisions (branch, revision, nonce, files, bytes, next_id,"

@@ -7,7 +7,6 @@ A change to anything here needs a new FORMAT_VERSION and a migration from the on
 
 import os
 import re
-import secrets
 import sqlite3
 import time
 from typing import Final
@@ -199,12 +198,12 @@ def _create(db: sqlite3.Connection) -> None:
     db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
     db.executemany(
         "INSERT INTO meta VALUES (0, ?, ?)",
-        [("workspace", secrets.token_hex(16)), ("id_ranges", 1)],
+        [("workspace", os.urandom(16).hex()), ("id_ranges", 1)],
     )
     db.execute(
         "INSERT INTO revisions (branch, revision, nonce, time_ns, kind, summary, files, bytes,"
         " next_id) VALUES (0, 0, ?, ?, 'create', 'new workspace', 0, 0, ?)",
-        (secrets.token_bytes(8), time.time_ns(), ROOT + 1),
+        (os.urandom(8), time.time_ns(), ROOT + 1),
     )
     add_root(db, ROOT)
     add_root(db, HOME)

@@ -5,7 +5,6 @@ the last byte, neither a removal nor collection could run to make more.
 """
 
 import os
-import shutil
 import sqlite3
 from typing import NamedTuple, TypeAlias
 
@@ -43,9 +42,10 @@ def leaves_room(path: str, before: Usage, after: Usage) -> bool:
     if after.newest_chunk <= before.newest_chunk:
         return True
     try:
-        disk, written = shutil.disk_usage(path), os.path.getsize(path)
+        disk, written = os.statvfs(path), os.path.getsize(path)
     except OSError:
         return True
     # What is new goes to the log, and later, with the rest of the log, to the file.
     needed = max(0, after.used - before.used) + max(0, after.bytes - written)
-    return not disk.total or disk.free >= needed + min(_MARGIN, disk.total // 16)
+    total, free = disk.f_blocks * disk.f_frsize, disk.f_bavail * disk.f_frsize
+    return not total or free >= needed + min(_MARGIN, total // 16)

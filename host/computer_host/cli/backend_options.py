@@ -1,18 +1,17 @@
 """The options that choose where commands run."""
 
+import contextlib
 import functools
 import inspect
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import click
 
 from .. import ComputerError, backends
 from .._machine.channel import Options
-from .._machine.shared import SharedBackend
-from ..backends.daemon import DaemonBackend
 from .common import warn
 
 _SECRET_VARIABLE = "RPC_CLIENT_SECRET"
@@ -96,12 +95,46 @@ _env_option = click.option(
 )
 
 
+class Choice:
+    """A call's backend options. `options` spells each meaning one way, to compare two calls'."""
+
+    def __init__(self, given: Options) -> None:
+        self._given = given
+        self.options = {"backend": _implied(given), **given} if given else {}
+        if self.options.get("mount") == "auto":
+            del self.options["mount"]
+        if "bind" in self.options:
+            with _as_usage_error():
+                self.options["bind"] = [_spelled_out(each) for each in self.options["bind"]]
+
+    def create(self) -> backends.Backend:
+        """The backend, on the workspace's one machine if it can be. See `_machine/shared.py`."""
+        from .._machine.shared import SharedBackend
+        from ..backends.daemon import DaemonBackend
+
+        with _as_usage_error():
+            backend = _create(self._given)
+        if not isinstance(backend, DaemonBackend):
+            return backend
+        name = click.get_current_context().command.name or ""
+        return SharedBackend(backend, self.options, name=name, can_own=name != "exec", warn=warn)
+
+
+@contextlib.contextmanager
+def _as_usage_error() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, ComputerError) as error:
+        raise click.UsageError(str(error)) from None
+
+
 def backend_options(command: Callable[..., None]) -> Callable[..., None]:
     """Give a subcommand these options, and pass it the `backend` that they describe.
 
     One that has an `env` parameter is passed the variables itself, in place of its backend.
+    One that has a `choice` parameter is passed that, and creates the backend if it needs one.
     """
-    takes_env = "env" in inspect.signature(command).parameters
+    parameters = inspect.signature(command).parameters
 
     @functools.wraps(command)
     def choose(**options: Any) -> None:
@@ -111,13 +144,12 @@ def backend_options(command: Callable[..., None]) -> Callable[..., None]:
             for name, value in values.items()
             if value not in (None, ()) and value is not False
         }
-        if not takes_env and (env := options.pop("env")):
+        if "env" not in parameters and (env := options.pop("env")):
             given["env"] = [f"{name}={value}" for name, value in sorted(env.items())]
-        try:
-            backend = _shared(_create(given), given)
-        except (ValueError, ComputerError) as error:
-            raise click.UsageError(str(error)) from None
-        command(backend=backend, **options)
+        if "choice" in parameters:
+            command(choice=Choice(given), **options)
+        else:
+            command(backend=Choice(given).create(), **options)
 
     decorated: Callable[..., None] = choose
     for name, settings in reversed(_OPTIONS.items()):
@@ -163,7 +195,7 @@ def _create(options: Options) -> backends.Backend:
     return backend
 
 
-def _secrets(given: list[str]) -> dict[str, backends.Secret]:
+def _secrets(given: list[str]) -> "dict[str, backends.Secret]":
     hosts: dict[str, list[str]] = {}
     for each in given:
         name, _, host = each.partition("@")
@@ -173,20 +205,6 @@ def _secrets(given: list[str]) -> dict[str, backends.Secret]:
             raise ValueError(f"--secret {name}@... takes its value from ${name}, which is not set")
         hosts.setdefault(name, []).append(host)
     return {name: backends.Secret(os.environ[name], hosts=each) for name, each in hosts.items()}
-
-
-def _shared(backend: backends.Backend, given: Options) -> backends.Backend:
-    """The backend, on the workspace's one machine where it can be. See `_machine/shared.py`."""
-    if not isinstance(backend, DaemonBackend):
-        return backend
-    # Two calls' options are compared, so each meaning gets one spelling.
-    options = {"backend": _implied(given), **given} if given else {}
-    if options.get("mount") == "auto":
-        del options["mount"]
-    if "bind" in options:
-        options["bind"] = [_spelled_out(each) for each in options["bind"]]
-    name = click.get_current_context().command.name or ""
-    return SharedBackend(backend, options, name=name, can_own=name != "exec", warn=warn)
 
 
 def as_flags(options: Options, *, hide_values: bool = False) -> list[str]:

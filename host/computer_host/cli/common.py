@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import gc
 import json
 import os
 import re
@@ -11,16 +12,18 @@ import shlex
 import signal
 import sys
 import threading
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import click
 
-from .. import ComputerError, Workspace
-from .._machine.bystander import Bystander
-from ..backends import Backend
+from .. import ComputerError
+
+if TYPE_CHECKING:
+    from .. import Workspace
+    from ..backends import Backend
+    from ..fs import FileView
 
 T = TypeVar("T")
 
@@ -34,34 +37,71 @@ at_option = click.option(
 )
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(NamedTuple):
     workspace: str
     branch: str
 
 
+def chosen() -> Options:
+    options: Options = click.get_current_context().find_root().obj
+    return options
+
+
 def with_workspace(
-    work: Callable[[Workspace], Awaitable[T]],
+    work: Callable[["Workspace"], Awaitable[T]],
     *,
     create: bool = False,
-    backends: Sequence[Backend] | None = None,
+    backends: "Sequence[Backend] | None" = None,
     **options: Any,
 ) -> T:
-    """Run `work` on the chosen workspace. An expected error becomes one line and exit code 1."""
-    chosen: Options = click.get_current_context().find_root().obj
-    path = chosen.workspace
+    """Run `work` on the chosen workspace."""
+    from .. import Workspace
+    from .._machine.bystander import Bystander
 
+    path, branch = chosen()
     if backends is None:
         backends = [Bystander(warn)]
 
     async def run() -> T:
-        async with Workspace(path, branch=chosen.branch, backends=backends, **options) as ws:
+        async with Workspace(path, branch=branch, backends=backends, **options) as ws:
             return await work(ws)
 
-    if not create and not os.path.lexists(path):
+    if not create:
+        _require(path)
+    return run_to_end(run())
+
+
+def with_files(at: str | None, work: Callable[["FileView"], Awaitable[T]]) -> T:
+    """Run `work` on one revision's files. This imports a third less than `with_workspace`."""
+    from .._store.store import Quota, Store
+    from ..fs import FileView
+
+    path, branch = chosen()
+
+    async def run() -> T:
+        store = Store(os.path.realpath(path), Quota(), branch=branch)
+        await store.open()
+        try:
+            return await work(FileView(lambda: store, await store.revision() if at is None else at))
+        finally:
+            await store.close()
+
+    _require(path)
+    return run_to_end(run())
+
+
+def _require(path: str) -> None:
+    if not os.path.lexists(path):
         raise failure(f"there is no workspace at {path}; choose one with -w FILE")
+
+
+def run_to_end(work: Coroutine[Any, Any, T]) -> T:
+    """An expected error becomes one line and exit code 1."""
+    if not gc.isenabled():  # `computer_cli` turned it off for the imports, which are now done.
+        gc.freeze()
+        gc.enable()
     try:
-        return asyncio.run(run())
+        return asyncio.run(work)
     except BrokenPipeError:
         raise  # click exits quietly.
     except OSError as error:
@@ -75,7 +115,7 @@ def with_workspace(
 
 def program() -> str:
     """How a command that we suggest has to start, to reach the same branch."""
-    branch = click.get_current_context().find_root().obj.branch
+    branch = chosen().branch
     return "computer" if branch == "main" else printable(f"computer -b {shlex.quote(branch)}")
 
 

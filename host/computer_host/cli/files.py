@@ -8,7 +8,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
 import click
 
-from .. import Workspace
 from ..fs import FileView, Stat
 from .common import (
     at_option,
@@ -18,6 +17,7 @@ from .common import (
     json_option,
     print_json,
     printable,
+    with_files,
     with_workspace,
 )
 
@@ -34,8 +34,7 @@ _TYPE_BITS = {"file": stat.S_IFREG, "directory": stat.S_IFDIR, "symlink": stat.S
 def ls_command(path: str, long: bool, recursive: bool, at: str | None, as_json: bool) -> None:
     """List a directory, hidden files included."""
 
-    async def work(ws: Workspace) -> None:
-        files = ws.fs.at(await ws.revision() if at is None else at)
+    async def work(files: FileView) -> None:
         rows = []
         async for name, entry in _entries(files, path, recursive):
             wants_target = entry.kind == "symlink" and (long or as_json)
@@ -47,7 +46,7 @@ def ls_command(path: str, long: bool, recursive: bool, at: str | None, as_json: 
         if as_json:
             print_json(rows)
 
-    with_workspace(work)
+    with_files(at, work)
 
 
 async def _entries(files: FileView, path: str, recursive: bool) -> AsyncIterator[tuple[str, Stat]]:
@@ -80,7 +79,9 @@ def _line(name: str, entry: Stat, target: str | None, long: bool) -> str:
 @at_option
 def cat_command(paths: tuple[str, ...], at: str | None) -> None:
     """Print files, byte for byte."""
-    _for_each(paths, lambda ws, path: copy_to_stdout(ws.fs.read_stream(path, at=at)))
+    with_files(
+        at, lambda files: _for_each(paths, lambda path: copy_to_stdout(files.read_stream(path)))
+    )
 
 
 @click.command("rm")
@@ -89,23 +90,23 @@ def cat_command(paths: tuple[str, ...], at: str | None) -> None:
 @click.option("-f", "--force", is_flag=True, help="Pass over paths that do not exist.")
 def rm_command(paths: tuple[str, ...], recursive: bool, force: bool) -> None:
     """Remove files. `computer restore` brings them back."""
-    _for_each(paths, lambda ws, path: ws.fs.remove(path, recursive=recursive, missing_ok=force))
+    with_workspace(
+        lambda ws: _for_each(
+            paths, lambda path: ws.fs.remove(path, recursive=recursive, missing_ok=force)
+        )
+    )
 
 
-def _for_each(paths: Sequence[str], action: Callable[[Workspace, str], Awaitable[None]]) -> None:
+async def _for_each(paths: Sequence[str], action: Callable[[str], Awaitable[None]]) -> None:
     """As the system's tools do, report a bad path and go on to the next."""
-
-    async def work(ws: Workspace) -> bool:
-        failed = False
-        for path in paths:
-            try:
-                await action(ws, path)
-            except OSError as error:
-                if error.filename is None:  # It is the output that failed.
-                    raise
-                failure(describe(error)).show()
-                failed = True
-        return failed
-
-    if with_workspace(work):
+    failed = False
+    for path in paths:
+        try:
+            await action(path)
+        except OSError as error:
+            if error.filename is None:  # It is the output that failed.
+                raise
+            failure(describe(error)).show()
+            failed = True
+    if failed:
         raise click.exceptions.Exit(1)

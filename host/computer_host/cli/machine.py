@@ -111,7 +111,7 @@ def _facts(machine: Machine) -> dict[str, object]:
 def _report_existing(machine: Machine, backend: SharedBackend) -> None:
     if machine.owner != UP:
         raise failure(f"{machine.name} owns this workspace's machine: stop that first")
-    if not backend.may_join(machine):
+    if not machine.admits(backend.options):
         raise failure(f"a machine is up with other options: run `{program()} down` first")
     click.echo("The machine is already up.")
 

@@ -5,14 +5,21 @@ import contextlib
 import os
 import select
 import signal
+from typing import TYPE_CHECKING
 
 import click
 
-from .. import ComputerError, ExecResult, Output, Process, Workspace
-from ..backends import Backend
-from .backend_options import backend_options
-from .common import stdin_blocks, warn, with_workspace
+from .. import ComputerError, ExecResult, Output, Process
+from .._exec.process import OutputLog
+from .._exec.request import make_request
+from .._machine.visit import visit
+from .backend_options import Choice, backend_options
+from .common import chosen, run_to_end, stdin_blocks, warn, with_workspace
 
+if TYPE_CHECKING:
+    from .. import Workspace
+
+_KEPT = 4096  # The output has gone by when the result comes, so little of it need be kept.
 _TIMED_OUT = 124
 LOST = 125
 _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -36,7 +43,7 @@ def exec_command(
     env: dict[str, str],
     timeout: float | None,
     no_stdin: bool,
-    backend: Backend,
+    choice: Choice,
 ) -> None:
     """Run a command on the workspace, in a sandbox.
 
@@ -48,30 +55,29 @@ def exec_command(
     computer exec 'sort data.txt | uniq -c > counts.txt'
     """
 
-    async def run(ws: Workspace) -> ExecResult:
-        relay = _Relay()
-        process = await ws.spawn(
-            command[0] if len(command) == 1 else command,
-            cwd=cwd,
-            env=env,
-            stdin=b"" if no_stdin else None,
-            timeout=timeout,
-            on_output=relay.show,
-        )
-        jobs = [relay.send_signals(process), *([] if no_stdin else [send_input(process)])]
-        tasks = [asyncio.create_task(job) for job in jobs]
-        try:
-            result = await process.wait()
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
-        if relay.failure:
-            raise relay.failure
-        return result
+    line = command[0] if len(command) == 1 else command
 
-    # The output has gone by when the result comes, so little of it need be kept.
-    result = with_workspace(run, create=True, backends=[backend], max_output=4096)
+    async def run_as_guest() -> ExecResult | None:
+        relay = _Relay(no_stdin)
+        request = make_request(
+            line, cwd=cwd, env=env, stdin=not no_stdin, terminal=None, timeout=timeout, input=None
+        )
+        output = OutputLog(_KEPT, relay.show)
+        async with visit(*chosen(), choice.options, request, output) as process:
+            return await relay.follow(process) if process else None
+
+    async def run(ws: "Workspace") -> ExecResult:
+        relay = _Relay(no_stdin)
+        stdin = b"" if no_stdin else None
+        return await relay.follow(
+            await ws.spawn(
+                line, cwd=cwd, env=env, stdin=stdin, timeout=timeout, on_output=relay.show
+            )
+        )
+
+    result = run_to_end(run_as_guest()) or with_workspace(
+        run, create=True, backends=[choice.create()], max_output=_KEPT
+    )
     for skipped in result.skipped:
         warn(f"{skipped.path} was not stored: {skipped.reason}")
     for conflict in result.conflicts:
@@ -87,10 +93,24 @@ def exec_command(
 class _Relay:
     """Takes the command's output to this process's, and this process's signals to the command."""
 
-    def __init__(self) -> None:
-        self.failure: OSError | None = None
+    def __init__(self, no_stdin: bool) -> None:
+        self._no_stdin = no_stdin
+        self._failure: OSError | None = None
         self._signals: asyncio.Queue[int] = asyncio.Queue()
         self._broken: set[int] = set()
+
+    async def follow(self, process: Process) -> ExecResult:
+        jobs = [self._send_signals(process), *([] if self._no_stdin else [send_input(process)])]
+        tasks = [asyncio.create_task(job) for job in jobs]
+        try:
+            result = await process.wait()
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+        if self._failure:
+            raise self._failure
+        return result
 
     async def show(self, output: Output) -> None:
         descriptor = 1 if output.stream == "stdout" else 2
@@ -102,9 +122,9 @@ class _Relay:
             self._broken.add(descriptor)
             self._signals.put_nowait(signal.SIGPIPE)
             if not isinstance(error, BrokenPipeError):
-                self.failure = OSError(error.errno, error.strerror, output.stream)
+                self._failure = OSError(error.errno, error.strerror, output.stream)
 
-    async def send_signals(self, process: Process) -> None:
+    async def _send_signals(self, process: Process) -> None:
         """The first signal is passed on, and the next kills."""
         loop = asyncio.get_running_loop()
         for each in _FORWARDED:

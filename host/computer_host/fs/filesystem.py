@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import BinaryIO, Literal
 
 from .._files import operations
-from .._files.generated import GeneratedHandler
 from .._files.ignore import Ignore
 from .._files.ingest import BATCH, Data, StagedChunks, ingest
 from .._files.paths import PathArg
 from .._files.stat import Stat
+from .._files.walk import GeneratedHandler
 from .._pull.results import Pull
 from .._store.edit import Edit
 from .._store.publish import Cause

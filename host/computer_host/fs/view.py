@@ -14,14 +14,12 @@ from computer_protocol.tree import Kind
 from .._common.durations import Duration, seconds
 from .._common.errors import StoreError
 from .._files import paths
-from .._files.generated import Generated, GeneratedHandler, report
 from .._files.globs import Glob, split_prefix
 from .._files.grep import Filter, Match, Search, name_filter
-from .._files.ignore import Ignore
 from .._files.ingest import BATCH
 from .._files.paths import PathArg
 from .._files.stat import Stat, stat_of
-from .._files.walk import Item, Selector, contents, walk
+from .._files.walk import GeneratedHandler, Item, Selector, contents, walk
 from .._store import chunks, revisions
 from .._store.store import Store
 from .._store.transaction import is_qualified
@@ -224,6 +222,7 @@ class FileView:
         Nothing is written through a symlink, and setuid and setgid bits are dropped. Unless
         `allow_outside_links`, a symlink that points outside the copy is skipped.
         """
+        from .._files.ignore import Ignore
         from .._pull.remember import remember
         from .._transfer.download import download
         from .._transfer.local_sink import LocalSink
@@ -245,6 +244,7 @@ class FileView:
         gitignore: bool = False,
     ) -> list[str]:
         """The local files whose own changes this `download` would overwrite."""
+        from .._files.ignore import Ignore
         from .._transfer.local_edits import local_edits
 
         async with self._held() as (store, revision):
@@ -264,6 +264,7 @@ class FileView:
 
         A name that ends in .gz, .tgz, .bz2 or .xz chooses that compression.
         """
+        from .._files.ignore import Ignore
         from .._transfer.download import download
         from .._transfer.tar_sink import TarSink
 
@@ -295,6 +296,8 @@ async def _search(
     generated: bool,
     on_generated: GeneratedHandler | None,
 ) -> AsyncIterator[list[Item]]:
+    from .._files.generated import Generated, report
+
     left_out: list[bytes] = []
     if not generated:
         start = b"".join(b"/" + name for name in top.names)
