@@ -242,3 +242,31 @@ def test_a_guest_uses_the_owners_allowlist_and_secret_and_the_log_shows_it(compu
         "    refused  elsewhere.test:443",
     ]
     assert "which is not set" in computer("exec", "--secret", "UNSET@a.test", "true", code=2).output
+
+
+def test_exec_on_a_machine_leaves_the_store_to_its_owner(computer):
+    computer("exec", "true")
+    computer("branch", "try")
+    computer("-b", "try", "up")
+    try:
+        env = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+        code, _, imports = computer.pipe("-b", "try", "exec", "touch new; exit 3", env=env)
+    finally:
+        computer("-b", "try", "down")
+    assert code == 3
+    assert b"computer_host._machine.guest" in imports
+    assert b"computer_host._store.store" not in imports
+    assert json.loads(computer("-b", "try", "log", "--json").stdout)[0]["exit_code"] == 3
+    assert computer("ls").stdout == ""
+
+
+def test_exec_on_a_machine_tells_of_conflicts(computer, tmp_path):
+    computer("exec", "echo first >f")
+    computer("up")
+    (tmp_path / "local").write_text("host\n")
+    script = "exec 3>f; echo command >&3; echo open; read; echo more >&3"
+    with computer.start("exec", script) as call:
+        assert call.stdout.readline() == b"open\n"
+        computer("put", "local", "f")
+        errors = call.communicate(b"\n", timeout=100)[1]
+    assert b"/workspace/f was also changed elsewhere" in errors

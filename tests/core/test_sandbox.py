@@ -168,7 +168,7 @@ async def test_nothing_is_left_on_the_hosts_disk(tmp_path, mount, monkeypatch):
         await run(ws, "mkdir -p /tmp/a/b; chmod 0 /tmp/a; sleep 300 >/dev/null &")
         await eventually(lambda: not abandoned.exists())
         assert len(list(abandoned.parent.iterdir())) == 1
-    assert list(abandoned.parent.iterdir()) == []
+    await eventually(lambda: not any(abandoned.parent.iterdir()))
 
 
 @pytest.mark.parametrize("wrapper", ['exec "$real" "$@"', WITHOUT_CAPABILITIES], ids=["", "bare"])

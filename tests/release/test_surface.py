@@ -1,6 +1,8 @@
 """Nothing that a release offered goes away. Each release's facts are in a file named after it."""
 
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 from tests.release.surface import broken, surface
@@ -24,3 +26,14 @@ def test_a_removal_or_a_new_requirement_is_a_break_and_an_addition_is_not():
         "new: f needs b",
     ]
     assert broken(released, released | {"m.C needs size"}) == ["new: m.C needs size"]
+
+
+def test_the_package_alone_reaches_what_it_loads_lazily():
+    script = """
+import computer_host
+for package in computer_host, computer_host.fs, computer_host.backends:
+    assert set(package.__all__) <= set(dir(package))
+    print(*(getattr(package, name).__name__ for name in package.__all__))
+"""
+    found = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert {"Workspace", "Match", "SandboxBackend"} <= set(found)

@@ -5,7 +5,9 @@ import contextlib
 import os
 import signal
 import socket
+import weakref
 from collections.abc import Sequence
+from importlib import import_module
 from secrets import token_urlsafe
 
 from .._common.errors import BackendError
@@ -14,7 +16,7 @@ from .._store.store import Store
 from .._sync.link import Transport
 from .._sync.session import Daemon
 from ._sandbox import bubblewrap, enforcement, failures, furnish, installed, python
-from ._sandbox.binds import Binds, parse_binds
+from ._sandbox.binds import Bind, Binds, parse_binds
 from ._sandbox.cgroups import ControlGroup
 from .access import Access, Network, Secrets
 from .daemon import DaemonBackend, Env, Mount
@@ -23,6 +25,8 @@ from .log_tail import LogTail
 from .scratch import Scratch
 
 _GRACE, _EXIT_WAIT = 1.0, 10.0
+
+_launching = weakref.WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock]()
 
 
 class SandboxBackend(DaemonBackend):
@@ -66,20 +70,13 @@ class SandboxBackend(DaemonBackend):
         )
 
     async def _launch(self, store: Store) -> Daemon:
-        program = bubblewrap.find()
-        await asyncio.to_thread(python.cache_bytecode)
-        scratch = await asyncio.to_thread(Scratch)
-        secret = token_urlsafe(32)
-        ours, theirs = socket.socketpair()
-        group = None
-        try:
-            group = await asyncio.to_thread(ControlGroup, self._limits)
-            limits = enforcement.daemon_settings(self._limits, group)
-            root, interpreter, system = (
-                scratch.path,
-                python.find(),
-                installed.binds(self._shares_network),
-            )
+        # Starting a process blocks the loop, and a crowd's starts would add up to one long stall.
+        async with _launching.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
+            return await self._start(store)
+
+    async def _start(self, store: Store) -> Daemon:
+        def prepare() -> tuple[python.Python, list[Bind], list[str]]:
+            interpreter, system = python.find(), installed.binds(self._shares_network)
             furnish.for_daemon(root)
             arguments = bubblewrap.arguments(
                 program,
@@ -92,6 +89,18 @@ class SandboxBackend(DaemonBackend):
                 self.mount,
                 self.keep_home,
             )
+            return interpreter, system, arguments
+
+        program = bubblewrap.find()
+        await asyncio.to_thread(python.cache_bytecode)
+        scratch = await asyncio.to_thread(Scratch)
+        root, secret = scratch.path, token_urlsafe(32)
+        ours, theirs = socket.socketpair()
+        group = None
+        try:
+            group = await asyncio.to_thread(ControlGroup, self._limits)
+            limits = enforcement.daemon_settings(self._limits, group)
+            interpreter, system, arguments = await asyncio.to_thread(prepare)
             variables = {f"COMPUTER_VAR_{k}": v for k, v in furnish.environment().items()} | {
                 "PATH": bubblewrap.PATH,
                 "LANG": "C.UTF-8",
@@ -156,7 +165,9 @@ class _Sandbox(Daemon):
         self._log = LogTail(process.stderr)
 
     async def connect(self) -> Transport:
-        from .._sync.websocket import dial  # Imported while the daemon starts.
+        # This is slow to import, so it is done while the daemon starts, and off the loop.
+        await asyncio.to_thread(import_module, ".._sync.websocket", __package__)
+        from .._sync.websocket import dial
 
         ours, theirs = socket.socketpair()
         try:

@@ -11,6 +11,8 @@ import threading
 from .._common.errors import BackendError
 
 _PREFIX = "computerd-sandbox-"
+# rm, unlike shutil.rmtree, copes with any depth. Neither it nor chmod follows a link.
+_REMOVE = 'rm -rf -- "$1" || { chmod -R u+rwx -- "$1"; rm -rf -- "$1"; }'
 
 
 class Scratch:
@@ -31,10 +33,14 @@ class Scratch:
             raise BackendError(f"cannot create a scratch folder; set TMPDIR: {error}") from error
 
     def remove(self) -> None:
+        """Returns at once, as a copy of a large workspace takes seconds to delete."""
         lock, self._lock = self._lock, -1
         if lock >= 0:
-            _remove(self._outer)
-            os.close(lock)
+            try:
+                remover = _start_removing(self._outer, lock)
+            finally:
+                os.close(lock)
+            threading.Thread(target=remover.wait, daemon=True).start()
 
 
 def _remove_abandoned(parent: str) -> None:
@@ -50,17 +56,19 @@ def _remove_abandoned(parent: str) -> None:
                 if status.st_uid == os.getuid() and stat.S_IMODE(status.st_mode) == 0o700:
                     os.lstat("root", dir_fd=lock)
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    _remove(path)
+                    _start_removing(path, lock).wait()
             finally:
                 os.close(lock)
 
 
-def _remove(path: str) -> None:
-    """rm, unlike shutil.rmtree, copes with any depth. Neither it nor chmod follows a link."""
-
-    def run(*command: str) -> bool:
-        return subprocess.run([*command, path], stderr=subprocess.DEVNULL).returncode == 0
-
-    if not run("rm", "-rf", "--"):
-        run("chmod", "-R", "u+rwx", "--")
-        run("rm", "-rf", "--")
+def _start_removing(path: str, lock: int) -> "subprocess.Popen[bytes]":
+    """The remover holds the lock, and outlives this process if it has to."""
+    return subprocess.Popen(
+        ["sh", "-c", _REMOVE, "sh", path],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        cwd="/",
+        pass_fds=[lock],
+        start_new_session=True,
+    )
