@@ -65,7 +65,7 @@ async def many_files(folder, table, rounds):
         with scratch() as place:
             async with Workspace(Path(place, "ws.db"), backends=[]) as ws:
                 os.sync()
-                return await timed(ws.fs.upload(folder / name))
+                return await timed(ws.fs.upload(folder / name, "."))
 
     make_tree(folder / "few", 30_000)
     make_tree(folder / "many", 300_000)

@@ -29,10 +29,13 @@ class StagedChunks(contextlib.AsyncExitStack):
         self._size = 0
         self._lease: Lease | None = None
 
-    async def add(self, new: Iterable[Chunk]) -> None:
+    async def make_room(self) -> None:
         if self._size >= BATCH:
             batch, self.held, self._size = list(self.held.values()), {}, 0
             await self.store(batch)
+
+    async def add(self, new: Iterable[Chunk]) -> None:
+        await self.make_room()
         for chunk in new:
             self.held[chunk.hash] = chunk
             self._size += len(chunk.data)
@@ -57,8 +60,12 @@ async def ingest(data: Data, staging: StagedChunks, path: PathArg) -> bytes:
     async for block, last in _blocks(data):
         size += len(block)
         check_size(size, path)
-        small = size <= limits.MIN_CHUNK
-        sealed = seal(block, last) if small else await asyncio.to_thread(seal, block, last)
+        if size <= limits.MIN_CHUNK:
+            sealed = seal(block, last)
+        else:  # This block is hashed while the one before it is stored.
+            sealing = asyncio.get_running_loop().run_in_executor(None, seal, block, last)
+            await staging.make_room()
+            sealed = await sealing
         extents += [(chunk.hash, chunk.size) for chunk in sealed]
         await staging.add(sealed)
     return content.pack(extents)

@@ -10,6 +10,7 @@ The checkpoint that SQLite runs at close is safe, as it runs only when no other 
 import contextlib
 import os
 import sqlite3
+import sys
 import time
 
 from .space import pragma
@@ -17,6 +18,8 @@ from .space import pragma
 # SQLite cuts the log back to this size when it restarts it, so a larger file is a full log.
 _LOG_LIMIT = 32 << 20
 _BRIEFLY = 0.1
+_WORTH_WRITING_EARLY = 1 << 20
+_SYNC_FILE_RANGE_WRITE = 2
 
 
 class Checkpointer:
@@ -30,7 +33,9 @@ class Checkpointer:
         db.execute(f"PRAGMA journal_size_limit = {_LOG_LIMIT}")
         lock.execute(f"PRAGMA busy_timeout = {_BRIEFLY * 1000:.0f}")
 
-    def after_commit(self) -> None:
+    def after_commit(self, growth: int) -> None:
+        if growth >= _WORTH_WRITING_EARLY:
+            _start_writing(self._log)
         if os.fstat(self._log).st_size > _LOG_LIMIT:
             with contextlib.suppress(sqlite3.Error):  # The commit stands, and the next tries again.
                 self.run(0)
@@ -66,3 +71,11 @@ class Checkpointer:
             return bool(not busy and pages == copied)
         finally:
             self._lock.rollback()
+
+
+def _start_writing(descriptor: int) -> None:
+    """Have the disk work during the next commit, so the checkpoint's fsync has less to wait for."""
+    if sys.platform == "linux":
+        from ctypes import CDLL, c_int64
+
+        CDLL(None).sync_file_range(descriptor, c_int64(0), c_int64(0), _SYNC_FILE_RANGE_WRITE)

@@ -3,6 +3,7 @@
 import errno
 import os
 import secrets
+from bisect import bisect
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -22,6 +23,9 @@ from .._store.view import View
 from .common import Names, ProgressHandler, Tally, Transfer, worker
 
 _BATCH_FILES = 2000
+# Hashes are random, so each commit rewrites pages from all over their index. As that grows, so
+# do the batches: by their first size after each of these counts of files.
+_GROW_AFTER = (20_000, 40_000, 80_000)
 
 
 class Arrival(NamedTuple):
@@ -95,7 +99,8 @@ async def upload(
 
 def _batches(arrivals: Iterator[Arrival]) -> Generator[_Batch, None, None]:
     batch = _Batch()
-    for arrival in arrivals:
+    for count, arrival in enumerate(arrivals):
+        scale = 1 + bisect(_GROW_AFTER, count)
         data = arrival.data
         if isinstance(data, bytes) and (arrival.kind is not Kind.FILE or not data):
             packed, size = data, len(data)
@@ -111,7 +116,7 @@ def _batches(arrivals: Iterator[Arrival]) -> Generator[_Batch, None, None]:
                 extents.append(extent)
                 size += extent[1]
                 batch.bytes_seen += extent[1]
-                if batch.weight >= BATCH:
+                if batch.weight >= BATCH * scale:
                     check_size(size, b"/".join(arrival.names))  # It may be growing.
                     yield batch
                     batch = _Batch()
@@ -120,7 +125,7 @@ def _batches(arrivals: Iterator[Arrival]) -> Generator[_Batch, None, None]:
                 batch.chunks[chunk.hash] = chunk
             batch.ahead.clear()
         batch.arrivals.append((arrival, packed, size))
-        if len(batch.arrivals) >= _BATCH_FILES:
+        if len(batch.arrivals) >= _BATCH_FILES * scale:
             yield batch
             batch = _Batch()
     yield batch
