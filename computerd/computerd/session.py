@@ -68,7 +68,7 @@ class Sessions:
             with trio.CancelScope() as self._current:
                 async with self._serving:
                     resumes = await self._greet(socket, hello, version)
-                    await self._converse(socket, *resumes, hello.frame_size)
+                    await self._converse(socket, *resumes, hello.frame_size, version)
             # The newer hello may be a late one, from a connection that its host has given up.
             with trio.move_on_after(_FAREWELL_WAIT):
                 await self._sync.uplink.connected()
@@ -144,11 +144,16 @@ class Sessions:
             return _resume_in(codec.decode_from_host(await socket.recv())), for_home
 
     async def _converse(
-        self, socket: Socket, resume: m.Resume, for_home: m.Resume | None, frame_size: int
+        self,
+        socket: Socket,
+        resume: m.Resume,
+        for_home: m.Resume | None,
+        frame_size: int,
+        version: int,
     ) -> None:
         try:
             with contextlib.ExitStack() as connections:
-                peer = connections.enter_context(self._sync.connection(resume, frame_size))
+                peer = connections.enter_context(self._sync.connection(resume, frame_size, version))
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(peer.write_forever, socket.send)
                     home = None
@@ -156,7 +161,9 @@ class Sessions:
                         sync = self._home.open()
                         home = (
                             sync,
-                            connections.enter_context(sync.connection(for_home, frame_size)),
+                            connections.enter_context(
+                                sync.connection(for_home, frame_size, version)
+                            ),
                         )
                         nursery.start_soon(home[1].write_forever, partial(_send_wrapped, peer))
                     await self._read(socket, peer, home, nursery)
@@ -206,7 +213,7 @@ def _resume_in(message: m.FromHost) -> m.Resume:
 
 async def _deliver(sync: Sync, peer: Peer, message: m.FromHost) -> None:
     match message:
-        case m.Changes() | m.Advance() | m.Rejection():
+        case m.Changes() | m.Partial() | m.Advance() | m.Rejection():
             sync.receive(peer, message)
         case m.Chunks():
             await sync.fetcher.receive(peer, message)

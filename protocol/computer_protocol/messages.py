@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from . import limits
 from .chunking import Chunk, Hash
-from .tree import Count, Entry, EntryChange, Id, Node, NodeChange, Record
+from .tree import Count, Entry, EntryChange, Id, Node, NodeChange, Record, check_name
 
 _FRAME = Meta(max_length=limits.MAX_FRAME_ITEMS)
 
@@ -111,6 +111,23 @@ class List(Message, frozen=True):
     likely: Annotated[list[Id], Meta(max_length=limits.MAX_HASHES)]
     extra_entries: Count
     extra_bytes: Count
+
+
+class Lookup(List, frozen=True):
+    """A List that settles for one name in a directory of more than `most_entries`. Version 2."""
+
+    name: bytes
+    most_entries: Count
+
+    def __post_init__(self) -> None:
+        check_name(self.name)
+
+
+class Partial(Message, frozen=True):
+    """In an update: the directory is watched, and of its names only this was sent. Version 2."""
+
+    directory: Id
+    name: bytes
 
 
 # Content, either way.
@@ -304,9 +321,9 @@ class Home(Message, frozen=True):
 
 FromHost: TypeAlias = (
     Hello | Resume | Refusal | Ping | Changes | Advance | Chunks | Wanted | Rejection | Barrier
-    | Start | Attach | Input | Credit | Signal | Resize | Shutdown | Home | Listen
+    | Start | Attach | Input | Credit | Signal | Resize | Shutdown | Home | Listen | Partial
 )  # fmt: skip
 FromDaemon: TypeAlias = (
     Welcome | Refusal | Pong | List | Fetch | Chunks | Offer | Proposal | Commit | Synced
-    | Started | Failed | Output | Credit | Exited | Home | Opened
+    | Started | Failed | Output | Credit | Exited | Home | Opened | Lookup
 )  # fmt: skip

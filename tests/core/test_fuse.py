@@ -6,6 +6,9 @@ import os
 import pytest
 
 from computer_host import Workspace
+from computer_host._store.view import View
+from computer_host._sync.feed import Feed
+from computer_host.backends import SandboxBackend
 from tests.faults.daemons import Standalone, remote, wait_for
 from tests.faults.proxy import Proxy
 from tests.support import eventually, run
@@ -117,3 +120,43 @@ async def test_pages_given_at_open_follow_later_changes(tree):
     assert await run(ws, "cat f") == "123\0\0x"
     await ws.fs.write_text("f", "host")
     assert await run(ws, "cat f") == "host"
+
+
+async def test_a_huge_directory_is_used_name_by_name_and_stays_current(tmp_path, monkeypatch):
+    listed, listing = [], View.listing
+    monkeypatch.setattr(View, "listing", lambda *call: listed.append(call[1]) or listing(*call))
+    (tmp_path / "huge").mkdir()
+    for number in range(20_000):
+        (tmp_path / f"huge/{number}").touch()
+    async with Workspace(tmp_path / "ws.db", backends=[SandboxBackend(mount="fuse")]) as ws:
+        await ws.fs.upload(tmp_path / "huge", "huge")
+        await ws.fs.write_text("huge/1", "one")
+        await ws.ready()
+        listed.clear()
+        script = "cat 1; test ! -e late; echo new >new; rm 2; mv 3 4; ! mkdir 5 2>/dev/null"
+        assert await run(ws, f"set -e; cd huge; {script}") == "one"
+
+        await ws.fs.write_text("huge/late", "late")
+        await ws.fs.write_text("huge/6", "six")
+        await ws.fs.remove("huge/1")
+        await ws.fs.remove("huge/7")
+        script = "cat late 6 new; for name in 1 2 3 7; do test ! -e $name; done"
+        assert await run(ws, f"set -e; cd huge; {script}") == "latesixnew\n"
+        assert not listed
+
+        assert "not empty" in (await ws.exec("rmdir huge")).stderr
+        names = sorted((await run(ws, "ls huge")).split())
+        assert names == sorted(await ws.fs.listdir("huge"))
+        assert len(names) == 20_000 + 2 - 4
+
+
+async def test_a_huge_directory_is_listed_once_lookups_have_cost_as_much(tmp_path, monkeypatch):
+    asked, add_name = [], Feed._add_name
+    monkeypatch.setattr(Feed, "_add_name", lambda *call: asked.append(call) or add_name(*call))
+    (tmp_path / "huge").mkdir()
+    for number in range(5000):
+        (tmp_path / f"huge/{number}").touch()
+    async with Workspace(tmp_path / "ws.db", backends=[SandboxBackend(mount="fuse")]) as ws:
+        await ws.fs.upload(tmp_path / "huge", "huge")
+        await run(ws, "cat $(seq -f huge/%g 0 4999)")
+        assert 0 < len(asked) < 5000

@@ -53,6 +53,8 @@ MESSAGES = [
     m.Home(b"\x92\xa4ping\x01"),
     m.Listen(b"PEM", b";"),
     m.Opened("f6"),
+    m.Lookup([2], [3], 16, 4096, b"caf\xe9", 2048),
+    m.Partial(2, b"caf\xe9"),
 ]
 
 

@@ -52,7 +52,8 @@ def check_current(daemon):
         if node.loaded:
             synced = {name: child for name, child in node.children.items() if child.id}
             names = {name: child.id for name, child in synced.items()}
-            assert names == view.children(node.id), f"diverged: directory {node.id} differs"
+            known = {name: key for name, key in view.children(node.id).items() if node.knows(name)}
+            assert names == known, f"diverged: directory {node.id} differs"
             todo += synced.values()
 
 

@@ -96,12 +96,15 @@ class Daemon:
             if isinstance(message, m.Advance) and message.ack:
                 self.sent_words = set()
             self.machine.receive(message)
-            if not isinstance(message, m.Changes):
+            if not isinstance(message, m.Changes | m.Partial):
                 return
 
-    def ask_for(self, directories, extra, likely=()):
+    def ask_for(self, directories, extra, likely=(), name=None):
+        """With a name, every directory that is not empty counts as huge."""
         for directory in directories if self.connected else ():
-            for request in self.machine.ask_for(directory, list(likely), extra, 0):
+            fields = [directory], list(likely), extra, 0
+            asked = m.Lookup(*fields, name, 0) if name else m.List(*fields)
+            for request in self.machine.ask_for(asked):
                 self.stream.connection.send_to_host(request)
 
     def report_floor(self):

@@ -49,7 +49,7 @@ class Kernel:
         )
 
     def ls(self, pick):
-        self._load(pick([node for node in self._known(Kind.DIRECTORY) if not node.loaded]), pick)
+        self._load(pick([node for node in self._known(Kind.DIRECTORY) if not node.is_whole]), pick)
 
     def create(self, pick):
         node = self._make(pick, stat.S_IFREG | 0o644)
@@ -180,27 +180,34 @@ class Kernel:
         node.opens += 1
         self.handles.append(node.ino)
 
-    def _load(self, directory, pick):
+    def _load(self, directory, pick, name=None):
+        def is_missing():
+            known = directory.knows(name) if name else directory.is_whole
+            return directory.links and directory.id and not known
+
         self._remember(directory)
-        if directory.links and directory.id and not directory.loaded:
+        if is_missing():
             if self.daemon.machine.is_current:
                 nodes = self.daemon.tree.nodes.values()
                 likely = [n.id for n in nodes if n.kind is Kind.DIRECTORY and not n.loaded]
-                self.daemon.ask_for([directory.id], pick((0, 0, 3, 100)), likely)
+                extra, sought = pick((0, 0, 3, 100)), name and pick((name, name, None))
+                self.daemon.ask_for([directory.id], extra, likely, sought)
                 if pick(range(4)):
                     self._wait_for_host()
-            if directory.links and directory.id and not directory.loaded:
+            if is_missing():
                 raise NothingToDoError
         return directory
 
     def _place(self, pick):
-        return self._load(pick(self._known(Kind.DIRECTORY)), pick), pick(NAMES)
+        parent, name = pick(self._known(Kind.DIRECTORY)), pick(NAMES)
+        return self._load(parent, pick, name), name
 
     def _free_place(self, pick):
-        parent = self._load(pick(self._known(Kind.DIRECTORY)), pick)
-        if not parent.links:
+        parent = pick(self._known(Kind.DIRECTORY))
+        name = pick([name for name in NAMES if name not in parent.children])
+        if not self._load(parent, pick, name).links or name in parent.children:
             raise NothingToDoError
-        return parent, pick([name for name in NAMES if name not in parent.children])
+        return parent, name
 
     def _taken_place(self, pick):
         directories = self._known(Kind.DIRECTORY)

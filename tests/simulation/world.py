@@ -121,7 +121,7 @@ class World:
         while unlisted := [
             node.id
             for node in daemon.tree.nodes.values()
-            if node.kind is Kind.DIRECTORY and not node.loaded and node not in daemon.tree.floors
+            if node.kind is Kind.DIRECTORY and not node.is_whole and node not in daemon.tree.floors
         ]:
             daemon.ask_for(unlisted, 100)
             self.commit(daemon)

@@ -50,8 +50,8 @@ def attributes_of(node: Inode, reply: pyfuse3.EntryAttributes = _reply) -> pyfus
     if kind is DIRECTORY:
         # The host tells us nothing about a directory that we have not listed. With its attributes
         # expired, nobody can watch it without a `getattr`, which is our chance to list it.
-        node.watchable = node.loaded
-        if not node.loaded:
+        node.watchable = node.is_whole
+        if not node.watchable:
             reply = _unlisted_reply if reply is _reply else reply
             reply.attr_timeout = 0
     reply.st_ino = node.ino

@@ -27,9 +27,9 @@ class Misses:
         self._timeout = timeout
         self._prefetcher = prefetcher
 
-    async def load(self, directory: Inode) -> None:
+    async def load(self, directory: Inode, name: bytes | None = None) -> None:
         with self._waiting():
-            await self._prefetcher.load(directory)
+            await self._prefetcher.load(directory, name)
 
     async def chunks(self, node: Inode, hashes: Collection[bytes]) -> dict[bytes, Slice]:
         self._prefetcher.missed(node)

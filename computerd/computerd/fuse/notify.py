@@ -92,7 +92,7 @@ class Notifier:
         if thread == self.replay.thread:
             self.replay.asked.add(key)
             node = self.replay.shown[key]
-        elif parent.loaded:
+        elif parent.knows(name):
             node, parent.seen = parent.children.get(name), True
         else:
             return None

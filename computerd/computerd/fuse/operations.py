@@ -90,13 +90,13 @@ class Operations(pyfuse3.Operations):
         parent = self._nodes[parent_inode]
         if self._notifier.replay and (entry := self._notifier.lookup(parent, name, ctx.pid)):
             return entry
-        if not parent.loaded:
-            await self._misses.load(parent)
+        if len(name) > limits.MAX_NAME:
+            raise FUSEError(errno.ENAMETOOLONG)
+        if not parent.knows(name):
+            await self._misses.load(parent, name)
         parent.seen = True
         if node := parent.children.get(name):
             return self._entry(node)
-        if len(name) > limits.MAX_NAME:
-            raise FUSEError(errno.ENAMETOOLONG)
         return ABSENT
 
     @_answering
@@ -107,7 +107,7 @@ class Operations(pyfuse3.Operations):
     @_answering
     async def getattr(self, inode: int, ctx: RequestContext) -> EntryAttributes:
         node = self._nodes[inode]
-        if node.kind is DIRECTORY and not node.loaded and may_watch(ctx.pid):
+        if node.kind is DIRECTORY and not node.is_whole and may_watch(ctx.pid):
             with contextlib.suppress(OSError):
                 await self._misses.load(node)
         return attributes_of(node)
@@ -147,7 +147,7 @@ class Operations(pyfuse3.Operations):
     async def create(
         self, parent_inode: int, name: bytes, mode: int, flags: int, ctx: RequestContext
     ) -> tuple[FileInfo, EntryAttributes]:
-        parent = await self._writable(parent_inode)
+        parent = await self._writable(parent_inode, name)
         if name in parent.children and not flags & os.O_EXCL:
             raise FUSEError(errno.ESTALE)  # The host has just made it. The kernel looks again.
         node = self._rules.create(parent, name, mode, ctx.uid, ctx.gid)
@@ -162,14 +162,16 @@ class Operations(pyfuse3.Operations):
     async def mkdir(
         self, parent_inode: int, name: bytes, mode: int, ctx: RequestContext
     ) -> EntryAttributes:
-        parent = await self._writable(parent_inode)
+        parent = await self._writable(parent_inode, name)
         return self._entry(self._rules.create(parent, name, mode, ctx.uid, ctx.gid))
 
     @_answering
     async def mknod(
         self, parent_inode: int, name: bytes, mode: int, rdev: int, ctx: RequestContext
     ) -> EntryAttributes:
-        node = self._rules.create(await self._writable(parent_inode), name, mode, ctx.uid, ctx.gid)
+        node = self._rules.create(
+            await self._writable(parent_inode, name), name, mode, ctx.uid, ctx.gid
+        )
         node.rdev = rdev
         return self._entry(node)
 
@@ -177,14 +179,14 @@ class Operations(pyfuse3.Operations):
     async def symlink(
         self, parent_inode: int, name: bytes, target: bytes, ctx: RequestContext
     ) -> EntryAttributes:
-        parent, mode = await self._writable(parent_inode), stat.S_IFLNK | 0o777
+        parent, mode = await self._writable(parent_inode, name), stat.S_IFLNK | 0o777
         return self._entry(self._rules.create(parent, name, mode, ctx.uid, ctx.gid, target))
 
     @_answering
     async def link(
         self, inode: int, new_parent_inode: int, new_name: bytes, ctx: RequestContext
     ) -> EntryAttributes:
-        parent = await self._writable(new_parent_inode)
+        parent = await self._writable(new_parent_inode, new_name)
         self._rules.link(node := self._nodes[inode], parent, new_name)
         return self._entry(node)
 
@@ -192,13 +194,15 @@ class Operations(pyfuse3.Operations):
     async def unlink(self, parent_inode: int, name: bytes, ctx: RequestContext) -> None:
         if self._notifier.is_replay(ctx.pid):
             return
-        self._rules.remove(await self._writable(parent_inode, growing=False), name, directory=False)
+        self._rules.remove(
+            await self._writable(parent_inode, name, growing=False), name, directory=False
+        )
 
     @_answering
     async def rmdir(self, parent_inode: int, name: bytes, ctx: RequestContext) -> None:
         if self._notifier.is_replay(ctx.pid):
             return
-        parent = await self._writable(parent_inode, growing=False)
+        parent = await self._writable(parent_inode, name, growing=False)
         await self._load_child(parent, name)
         self._rules.remove(parent, name, directory=True)
 
@@ -214,7 +218,8 @@ class Operations(pyfuse3.Operations):
     ) -> None:
         if self._notifier.is_replay(ctx.pid):
             return
-        old_parent, new_parent = await self._writable(old_inode), await self._writable(new_inode)
+        old_parent = await self._writable(old_inode, old_name)
+        new_parent = await self._writable(new_inode, new_name)
         if not flags & RENAME_EXCHANGE:
             await self._load_child(new_parent, new_name)
         self._rules.rename(old_parent, old_name, new_parent, new_name, flags)
@@ -270,7 +275,7 @@ class Operations(pyfuse3.Operations):
     @_answering
     async def readdir(self, fh: int, start_id: int, token: pyfuse3.ReaddirToken) -> None:
         directory, names = self._cursors[fh]
-        if not directory.loaded:
+        if not directory.is_whole:
             await self._misses.load(directory)
         directory.seen = True
         if start_id == 0 or not names:  # Positions index this copy, so they survive deletions.
@@ -366,18 +371,18 @@ class Operations(pyfuse3.Operations):
             raise FUSEError(errno.ESTALE)
         return node
 
-    async def _writable(self, inode: int, growing: bool = True) -> Inode:
+    async def _writable(self, inode: int, name: bytes, growing: bool = True) -> Inode:
         directory = self._nodes[inode]
         if growing and self._misses.is_busy():
             await self._misses.slow_down()
-        if not directory.loaded:
-            await self._misses.load(directory)
+        if not directory.knows(name):
+            await self._misses.load(directory, name)
         directory.seen = True
         return directory
 
     async def _load_child(self, parent: Inode, name: bytes) -> None:
         """A directory that was never listed is not known to be empty."""
-        while (node := parent.children.get(name)) and node.kind is DIRECTORY and not node.loaded:
+        while (node := parent.children.get(name)) and node.kind is DIRECTORY and not node.is_whole:
             if not node.links:
                 return
             await self._misses.load(node)  # Meanwhile, another may take its name.

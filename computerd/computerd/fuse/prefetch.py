@@ -13,7 +13,7 @@ import trio
 
 from computer_protocol import limits
 from computer_protocol.content import HOLE, Layout, extents
-from computer_protocol.messages import List
+from computer_protocol.messages import List, Lookup
 from computer_protocol.tree import Kind
 
 from ..peer import Bell, LinkDownError, Peer
@@ -27,6 +27,8 @@ _FEWEST_BYTES, _MOST_BYTES = 64 * limits.KIB, 32 * limits.MIB
 _HEAD = 4 * limits.MIB  # The rest of a larger file is asked for only as it is read.
 _FILE_COST, _ENTRY_COST = 2 * limits.KIB, 256
 _REWARD = 16
+_LISTED_AT_ONCE = 2048  # In a directory with more entries, names are looked up one by one.
+_ENTRY_TIME = 12e-6  # About what it takes to list one.
 
 
 class Prefetcher:
@@ -41,6 +43,7 @@ class Prefetcher:
         self._entries = 0
         self._last_listing = self._last_file = -_STREAK
         self._bell = Bell()
+        self._waited: dict[int, tuple[float, int]] = {}  # See `_most_entries`.
 
     async def run(self) -> None:
         while True:
@@ -49,18 +52,28 @@ class Prefetcher:
                 with contextlib.suppress(LinkDownError):
                     await self._guess_at(directory)
 
-    async def load(self, directory: Inode) -> None:
-        """List a directory, and with it some that follow. Waits for as long as the link is down."""
+    async def load(self, directory: Inode, name: bytes | None = None) -> None:
+        """List a directory, and with it some that follow. Waits for as long as the link is down.
+
+        If only one name is needed, a huge directory may be left with only that.
+        """
         sync, now = self._sync, trio.current_time()
         in_streak, self._last_listing = now - self._last_listing < _STREAK, now
         walking = self._asked > _HEAD and now - self._last_file < _STREAK
         entries = min(_MOST_ENTRIES, self._entries * 4) if in_streak else _FEWEST_ENTRIES
         entries = self._entries = _MOST_ENTRIES if walking else entries
-        while self._is_unlisted(directory):
+        while self._is_held(directory) and not (
+            directory.knows(name) if name else directory.is_whole
+        ):
             with contextlib.suppress(LinkDownError):
                 peer = await self._current_peer()
                 likely = self._unlisted(_after(directory)) if entries > _FEWEST_ENTRIES else []
-                await sync.fetch_listing(peer, directory.id, likely, entries, entries * _ENTRY_COST)
+                fields = [directory.id], likely, entries, entries * _ENTRY_COST
+                if name and peer.version >= 2:
+                    with self._most_entries(directory) as most:
+                        await sync.fetch_listing(peer, Lookup(*fields, name, most))
+                else:
+                    await sync.fetch_listing(peer, List(*fields))
 
     def missed(self, node: Inode) -> None:
         """A read has to wait. If no guess foresaw that, the walk begins again from this file."""
@@ -95,9 +108,25 @@ class Prefetcher:
         await peer.until(lambda: self._sync.machine.is_current)
         return peer
 
+    @contextlib.contextmanager
+    def _most_entries(self, directory: Inode) -> Iterator[int]:
+        """How many entries are worth listing: as many as would take the time already spent waiting.
+
+        The host has to count them, so the offer is repeated only once it has doubled.
+        """
+        waited, offered = self._waited.pop(directory.id, (0.0, 0))
+        most, start = _LISTED_AT_ONCE + int(waited / _ENTRY_TIME), trio.current_time()
+        if is_due := most >= 2 * offered or not directory.loaded:
+            offered = most
+        yield most if is_due else 0
+        if directory.looked_up:
+            self._waited[directory.id] = waited + trio.current_time() - start, offered
+
+    def _is_held(self, node: Inode) -> bool:
+        return self._sync.replica.tree.nodes.get(node.id) is node and node.links > 0
+
     def _is_unlisted(self, node: Inode) -> bool:
-        in_tree = self._sync.replica.tree.nodes.get(node.id) is node
-        return node.kind is DIRECTORY and in_tree and node.links > 0 and not node.loaded
+        return node.kind is DIRECTORY and not node.loaded and self._is_held(node)
 
     def _unlisted(self, nodes: Iterable[Inode]) -> list[int]:
         return [node.id for node in islice(filter(self._is_unlisted, nodes), limits.MAX_HASHES)]

@@ -70,11 +70,17 @@ class Backlog(Generic[N]):
     def add_listing(self, directory: int) -> None:
         """All of a directory's entries follow, so any other name in it is gone."""
         if node := self._tree.nodes.get(directory):
-            node.loaded = True
+            node.loaded, node.looked_up = True, None
             self.entries[directory] = {name: 0 for name, child in node.children.items() if child.id}
         else:
             self.listed.add(directory)
             self.entries[directory] = {}
+
+    def add_name(self, directory: int, name: bytes) -> None:
+        """One of a directory's entries follows, and from now on so does every change to it."""
+        if (node := self._tree.nodes.get(directory)) and not node.is_whole:
+            node.loaded, node.looked_up = True, node.looked_up or set()
+            node.looked_up.add(name)
 
     def add_entries(self, entries: Iterable[wire.Entry]) -> None:
         for entry in entries:

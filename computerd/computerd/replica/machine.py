@@ -77,7 +77,7 @@ class Change(NamedTuple):
 T = TypeVar("T")
 Action: TypeAlias = Wait | Send | Capture | Seal | Change
 Actions: TypeAlias = Generator[Action, Any, T]
-Streamed: TypeAlias = m.Changes | m.Advance | m.Rejection
+Streamed: TypeAlias = m.Changes | m.Partial | m.Advance | m.Rejection
 
 
 class ConnectionLostError(Exception):
@@ -99,6 +99,7 @@ class _Connection:
     frame_size: int
     up: bool = True
     changes: list[m.Changes] = field(default_factory=list)  # Of the update that is arriving.
+    partial: list[m.Partial] = field(default_factory=list)
     asked: set[int] = field(default_factory=set)  # Directories whose listings are on their way.
     rejection: m.Rejection | None = None
 
@@ -137,7 +138,7 @@ class SyncMachine:
 
     def watched(self) -> list[int]:
         """The directories that a new connection must go on telling us about."""
-        arriving = (item.advance.listed for item in self.inbox if isinstance(item, Update))
+        arriving = (item.directories() for item in self.inbox if isinstance(item, Update))
         return list(self.replica.watched.union(*arriving))
 
     def is_behind(self) -> bool:
@@ -163,12 +164,14 @@ class SyncMachine:
         match message:
             case m.Changes():
                 connection.changes.append(message)
+            case m.Partial():
+                connection.partial.append(message)
             case m.Rejection():
                 connection.rejection = message
             case m.Advance():
-                self.inbox.append(Update(connection.changes, message))
-                connection.changes = []
-                connection.asked.difference_update(message.listed)
+                self.inbox.append(update := Update(connection.changes, connection.partial, message))
+                connection.changes, connection.partial = [], []
+                connection.asked.difference_update(update.directories())
                 self.position = message.revision, message.nonce
                 if message.ack:
                     self._acknowledged = message.ack.sequence
@@ -184,13 +187,14 @@ class SyncMachine:
         """Commit within `delay`, or after a rejection, at the next retry."""
         self.due = min(self.due, self._clock() + max(delay, self._retry))
 
-    def ask_for(self, directory: int, likely: list[int], entries: int, size: int) -> list[m.List]:
-        """What to send for a listing: nothing, if one is on its way."""
+    def ask_for(self, request: m.List) -> list[m.List]:
+        """What to send for a request of one directory: nothing, if an answer is on its way."""
+        [directory] = request.directories
         if self.is_listing(directory):
             return []
         self._connection.asked.add(directory)
         self.replica.forgotten.discard(directory)
-        return [m.List([directory], likely, entries, size)]
+        return [request]
 
     def run(self, author: Callable[[], str]) -> Actions[None]:
         """Yield actions for ever. `author` names the command that a commit is credited to."""
@@ -262,7 +266,7 @@ class SyncMachine:
 
     def _list(self, connection: _Connection, directory: int, *likely: int) -> Actions[None]:
         _check(connection)
-        yield Send(self.ask_for(directory, list(likely), _EAGER_ENTRIES, _EAGER_BYTES))
+        yield Send(self.ask_for(m.List([directory], list(likely), _EAGER_ENTRIES, _EAGER_BYTES)))
         yield from _until(connection, lambda: directory not in connection.asked)
 
     def _unlisted(self) -> list[int]:

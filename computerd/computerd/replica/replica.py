@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Generic
 
 from computer_protocol.errors import ProtocolError
-from computer_protocol.messages import Ack, Advance, Changes, Commit, Resume, Room
+from computer_protocol.messages import Ack, Advance, Changes, Commit, Partial, Resume, Room
 from computer_protocol.tree import NEW
 
 from .backlog import Backlog, Surface
@@ -18,7 +18,12 @@ from .tree import PLACED, N, Tree
 @dataclass(frozen=True)
 class Update:
     changes: list[Changes]
+    partial: list[Partial]
     advance: Advance
+
+    def directories(self) -> list[int]:
+        """Those that are watched from this update on."""
+        return [*self.advance.listed, *(each.directory for each in self.partial)]
 
 
 class Replica(Generic[N]):
@@ -89,8 +94,10 @@ class Replica(Generic[N]):
         """Take an update into the backlog. `apply` then shows it."""
         advance, backlog = update.advance, self.backlog
         renamed = self._acknowledge(advance.ack) if advance.ack else set()
-        self.watched.update(advance.listed)
-        self.forgotten.difference_update(advance.listed)
+        self.watched.update(directories := update.directories())
+        self.forgotten.difference_update(directories)
+        for partial in update.partial:
+            backlog.add_name(partial.directory, partial.name)
         for directory in advance.listed:
             backlog.add_listing(directory)
         for changes in update.changes:
@@ -164,7 +171,7 @@ class Replica(Generic[N]):
     def _empty(self, directory: N) -> list[N]:
         """Unload a directory, and return the children that nothing needs any more."""
         if directory.loaded:
-            directory.loaded = False
+            directory.loaded, directory.looked_up = False, None
             self.backlog.entries.pop(directory.id, None)
             self.backlog.listed.discard(directory.id)  # Or it would come back as listed and empty.
             self._forget(directory.id)

@@ -95,10 +95,10 @@ class Sync:
         return bool(tree.dirty or tree.sent or self._files.unstored)
 
     @contextlib.contextmanager
-    def connection(self, resume: m.Resume, frame_size: int) -> Iterator[Peer]:
+    def connection(self, resume: m.Resume, frame_size: int, version: int) -> Iterator[Peer]:
         """Sync over a new connection, for as long as the block runs."""
         self.machine.connect(resume, frame_size)
-        self.uplink.set_peer(peer := Peer(self.uplink.bell, frame_size))
+        self.uplink.set_peer(peer := Peer(self.uplink.bell, frame_size, version))
         self._wake.ring()
         try:
             yield peer
@@ -121,14 +121,13 @@ class Sync:
         self.machine.commit_soon(delay)
         self._timer.deadline = self.machine.due
 
-    async def fetch_listing(
-        self, peer: Peer, directory: int, likely: list[int], entries: int, size: int
-    ) -> None:
-        """Wait for a directory, with some entries and small files below it and in `likely` ones."""
+    async def fetch_listing(self, peer: Peer, request: m.List) -> None:
+        """Wait for the next answer about the request's one directory."""
         if peer.closed:
             raise LinkDownError
-        for request in self.machine.ask_for(directory, likely, entries, size):
-            peer.send(request)
+        for message in self.machine.ask_for(request):
+            peer.send(message)
+        [directory] = request.directories
         await peer.until(lambda: not (peer.closed or self.machine.is_listing(directory)))
 
     async def flush(self) -> m.Outcome:

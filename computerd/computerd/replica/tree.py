@@ -38,11 +38,14 @@ class Node:
 
     `places` are its names here. `links` also counts those in directories that are not held here.
     A stray's `token` names its conflict, so that each commit of it replaces the one before.
+
+    The host tells us of every change to a `loaded` directory. A huge one may be held only in part:
+    `looked_up` then has the names that are known to be absent unless they are in `children`.
     """
 
     __slots__ = (
         *("id", "kind", "mode", "mtime_ns", "size", "content", "links"),
-        *("places", "children", "loaded", "unsaved", "life", "token"),
+        *("places", "children", "loaded", "looked_up", "unsaved", "life", "token"),
     )
 
     def __init__(self, state: wire.Node) -> None:
@@ -56,9 +59,20 @@ class Node:
         self.places: tuple[tuple[Self, bytes], ...] = ()
         self.children: dict[bytes, Self] = {} if state.kind is DIRECTORY else _NO_CHILDREN
         self.loaded = False
+        self.looked_up: set[bytes] | None = None
         self.unsaved: Unsaved | None = None
         self.life = _NAMED if state.id else Life.LOCAL
         self.token = b""
+
+    @property
+    def is_whole(self) -> bool:
+        return self.loaded and self.looked_up is None
+
+    def knows(self, name: bytes) -> bool:
+        """Whether `children` says what has this name, if anything does."""
+        return self.loaded and (
+            self.looked_up is None or name in self.looked_up or name in self.children
+        )
 
     def state(self) -> wire.Node:
         return wire.Node(
@@ -176,6 +190,8 @@ class Tree(Generic[N]):
 
     def detach(self, parent: N, name: bytes) -> N:
         node = parent.children.pop(name)
+        if parent.looked_up is not None:
+            parent.looked_up.add(name)
         if len(node.places) == 1:
             node.places = ()
             _advance(node, Event.UNLINKED)

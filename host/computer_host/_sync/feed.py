@@ -10,7 +10,17 @@ from computer_protocol import limits
 from computer_protocol.codec import batches
 from computer_protocol.content import chunks_of, digest
 from computer_protocol.errors import ProtocolError
-from computer_protocol.messages import Ack, Advance, Changes, Chunks, List, Message, Room
+from computer_protocol.messages import (
+    Ack,
+    Advance,
+    Changes,
+    Chunks,
+    List,
+    Lookup,
+    Message,
+    Partial,
+    Room,
+)
 from computer_protocol.tree import CONTENT, NEW, ROOT, STRAY, Entry, Kind, Node, NodeChange, Place
 
 from .._store import chunks
@@ -30,6 +40,7 @@ class _Update:
         self.entries: dict[Place, int] = {}
         self.nodes: dict[int, Node | None] = {}
         self.listed: list[int] = []
+        self.partial: list[Partial] = []
 
 
 class Feed:
@@ -82,6 +93,7 @@ class Feed:
         return [
             *self._small_files(db, update, budget),
             *self._frames(update),
+            *update.partial,
             Advance(head.revision, head.nonce, update.listed, self.room, answer and answer[1]),
         ]
 
@@ -127,13 +139,21 @@ class Feed:
                 if not _agrees(node, change):
                     update.nodes[node_id] = node
 
-    def _add_listing(self, view: View, update: _Update, directory: int) -> list[int]:
-        """Returns the directories in it."""
+    def _add_directory(self, view: View, update: _Update, directory: int) -> None:
         self._watch([directory])
         self._just_listed.add(directory)
-        update.listed.append(directory)
         if directory not in update.nodes:
             update.nodes[directory] = view.node(directory)
+
+    def _add_name(self, view: View, update: _Update, directory: int, name: bytes) -> None:
+        self._add_directory(view, update, directory)
+        update.partial.append(Partial(directory, name))
+        update.entries[directory, name] = view.child(directory, name)
+
+    def _add_listing(self, view: View, update: _Update, directory: int) -> list[int]:
+        """Returns the directories in it."""
+        self._add_directory(view, update, directory)
+        update.listed.append(directory)
         below = []
         for name, node in view.listing(directory):
             update.entries[directory, name] = node.id
@@ -146,7 +166,10 @@ class Feed:
         """The extras go depth first, as a command that walks the tree does."""
         todo = []
         for directory in dict.fromkeys(request.directories):
-            todo += self._add_listing(view, update, directory)
+            if isinstance(request, Lookup) and _has_more(view, directory, request.most_entries):
+                self._add_name(view, update, directory, request.name)
+            else:
+                todo += self._add_listing(view, update, directory)
         todo = [*todo, *request.likely][::-1]
         extra = min(request.extra_entries, _MOST_EXTRA_ENTRIES)
         # The replica does not hold what it names, though it may not yet have said so in a commit.
@@ -178,6 +201,10 @@ class Feed:
                 [item for item in batch if isinstance(item, Node)],
                 [item for item in batch if isinstance(item, int)],
             )
+
+
+def _has_more(view: View, directory: int, most: int) -> bool:
+    return view.count_children(directory, min(most, limits.MAX_ID // 2) + 1) > most
 
 
 def _agrees(node: Node | None, belief: NodeChange) -> bool:
