@@ -7,8 +7,9 @@ import pytest
 
 from computer_host import Workspace
 from computer_host._store.view import View
-from computer_host._sync.feed import Feed
+from computer_host._sync import feed
 from computer_host.backends import SandboxBackend
+from computer_protocol.messages import Partial
 from tests.faults.daemons import Standalone, remote, wait_for
 from tests.faults.proxy import Proxy
 from tests.support import eventually, run
@@ -131,7 +132,7 @@ async def test_a_huge_directory_is_used_name_by_name_and_stays_current(tmp_path,
     async with Workspace(tmp_path / "ws.db", backends=[SandboxBackend(mount="fuse")]) as ws:
         await ws.fs.upload(tmp_path / "huge", "huge")
         await ws.fs.write_text("huge/1", "one")
-        await ws.ready()
+        await run(ws, "true")
         listed.clear()
         script = "cat 1; test ! -e late; echo new >new; rm 2; mv 3 4; ! mkdir 5 2>/dev/null"
         assert await run(ws, f"set -e; cd huge; {script}") == "one"
@@ -151,8 +152,8 @@ async def test_a_huge_directory_is_used_name_by_name_and_stays_current(tmp_path,
 
 
 async def test_a_huge_directory_is_listed_once_lookups_have_cost_as_much(tmp_path, monkeypatch):
-    asked, add_name = [], Feed._add_name
-    monkeypatch.setattr(Feed, "_add_name", lambda *call: asked.append(call) or add_name(*call))
+    asked = []
+    monkeypatch.setattr(feed, "Partial", lambda *fields: asked.append(fields) or Partial(*fields))
     (tmp_path / "huge").mkdir()
     for number in range(5000):
         (tmp_path / f"huge/{number}").touch()
