@@ -217,6 +217,8 @@ async def _deliver(sync: Sync, peer: Peer, message: m.FromHost) -> None:
             sync.receive(peer, message)
         case m.Chunks():
             await sync.fetcher.receive(peer, message)
+        case m.Trail():
+            sync.trail.resume(peer, message.nodes)
         case m.Wanted():
             peer.answers.append(message.hashes)
         case _:

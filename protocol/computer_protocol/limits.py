@@ -25,6 +25,7 @@ DEFAULT_FRAME_SIZE = 1 * MIB
 MAX_FRAME = 20 * MIB
 MAX_FRAME_ITEMS = 16_384
 MAX_HASHES = 4096
+MAX_TRAIL = 8192
 MAX_WATCHED = 2_000_000
 # What the chunks in one of a daemon's frames may expand to.
 MAX_FRAME_CONTENT = 32 * MIB

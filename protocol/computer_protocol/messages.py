@@ -130,6 +130,12 @@ class Partial(Message, frozen=True):
     name: bytes
 
 
+class Trail(Message, frozen=True):
+    """The nodes that commands have read, in order, for later daemons to prefetch. Version 2."""
+
+    nodes: Annotated[list[Id], Meta(max_length=limits.MAX_TRAIL)]
+
+
 # Content, either way.
 
 
@@ -322,8 +328,9 @@ class Home(Message, frozen=True):
 FromHost: TypeAlias = (
     Hello | Resume | Refusal | Ping | Changes | Advance | Chunks | Wanted | Rejection | Barrier
     | Start | Attach | Input | Credit | Signal | Resize | Shutdown | Home | Listen | Partial
+    | Trail
 )  # fmt: skip
 FromDaemon: TypeAlias = (
     Welcome | Refusal | Pong | List | Fetch | Chunks | Offer | Proposal | Commit | Synced
-    | Started | Failed | Output | Credit | Exited | Home | Opened | Lookup
+    | Started | Failed | Output | Credit | Exited | Home | Opened | Lookup | Trail
 )  # fmt: skip

@@ -6,9 +6,11 @@ import os
 import pytest
 
 from computer_host import Workspace
+from computer_host._store import chunks
 from computer_host._store.view import View
 from computer_host._sync import feed
 from computer_host.backends import SandboxBackend
+from computer_protocol.chunking import hash_of
 from computer_protocol.messages import Partial
 from tests.faults.daemons import Standalone, remote, wait_for
 from tests.faults.proxy import Proxy
@@ -161,3 +163,28 @@ async def test_a_huge_directory_is_listed_once_lookups_have_cost_as_much(tmp_pat
         await ws.fs.upload(tmp_path / "huge", "huge")
         await run(ws, "cat $(seq -f huge/%g 0 4999)")
         assert 0 < len(asked) < 5000
+
+
+async def test_a_new_sandbox_on_any_branch_fetches_ahead_what_the_last_one_read(
+    tmp_path, monkeypatch
+):
+    fetched, get = [], chunks.get
+    monkeypatch.setattr(chunks, "get", lambda db, key: fetched.append(key) or get(db, key))
+    contents = {f"{number % 7}/{number}": os.urandom(10_000) for number in range(700)}
+    read = [f"{number % 7}/{number}" for number in range(699, 0, -13)]
+    options = {"path": tmp_path / "ws.db", "backends": [SandboxBackend(mount="fuse")]}
+    async with Workspace(**options) as ws:
+        await asyncio.gather(*(ws.fs.write_bytes(*each) for each in contents.items()))
+        await run(ws, ["sha1sum", *read])
+        await ws.branch("attempt")
+        await ws.fs.remove(read[5])
+
+    async with Workspace(**options, branch="attempt") as ws:
+        await ws.fs.write_text(read[3], "changed")
+        await ws.fs.remove(read[4])
+        fetched.clear()
+        await run(ws, ["sha1sum", read[0]])
+        wanted = {hash_of(contents[path]) for path in read[5:]}
+        await eventually(lambda: wanted <= set(fetched))
+        assert len(fetched) <= len(read)
+        assert await run(ws, ["cat", read[3]]) == "changed"

@@ -55,6 +55,7 @@ MESSAGES = [
     m.Opened("f6"),
     m.Lookup([2], [3], 16, 4096, b"caf\xe9", 2048),
     m.Partial(2, b"caf\xe9"),
+    m.Trail([2, 3]),
 ]
 
 

@@ -75,6 +75,7 @@ class Operations(pyfuse3.Operations):
         self._prefetcher = prefetcher
         self._misses = Misses(sync, prefetcher, config.miss_timeout)
         self._replica = replica
+        self._note_read = sync.trail.note
         self._inodes = inodes
         self._notifier = notifier
         self._nodes = inodes.by_number
@@ -94,7 +95,9 @@ class Operations(pyfuse3.Operations):
             raise FUSEError(errno.ENAMETOOLONG)
         if not parent.knows(name):
             await self._misses.load(parent, name)
-        parent.seen = True
+        if not parent.seen:
+            parent.seen = True
+            self._note_read(parent)
         if node := parent.children.get(name):
             return self._entry(node)
         return ABSENT
@@ -234,6 +237,7 @@ class Operations(pyfuse3.Operations):
         if node in self._prefetcher.planned:
             self._prefetcher.opened(node)
         if not (node.paged or node.opens or flags & os.O_ACCMODE):
+            self._note_read(node)
             self._fill_pages(node)
         return self._open(node)
 
@@ -250,7 +254,7 @@ class Operations(pyfuse3.Operations):
             missing = self._find(spans, chunks)
             # Each MiB of a file asks for what follows, after what is needed now.
             if node.size > off + size and (missing or off % limits.MIB < size):
-                self._prefetcher.read_ahead(node.extents(), off)
+                self._prefetcher.read_ahead(node, off)
             if not missing:
                 return b"".join([_read(span, chunks) for span in spans])
             chunks |= await self._misses.chunks(node, missing)
@@ -277,7 +281,9 @@ class Operations(pyfuse3.Operations):
         directory, names = self._cursors[fh]
         if not directory.is_whole:
             await self._misses.load(directory)
-        directory.seen = True
+        if not directory.seen:
+            directory.seen = True
+            self._note_read(directory)
         if start_id == 0 or not names:  # Positions index this copy, so they survive deletions.
             names[:] = [b".", b"..", *directory.children]
         reply: Callable[..., bool] = pyfuse3.readdir_reply

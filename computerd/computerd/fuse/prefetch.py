@@ -1,6 +1,7 @@
 """Asks the host for what a command is likely to want next.
 
-The guess is a walk of the tree, depth first and in listing order, as `grep -r` and `tar` go.
+The guess is a walk: along the trail that earlier daemons left, from a file or directory that is on
+it, and otherwise through the tree, depth first and in listing order, as `grep -r` and `tar` go.
 Each file that a command does read earns the right to ask for more, so one that reads a single
 file pays for little else, and one that reads a tree soon stops waiting for the link.
 """
@@ -12,7 +13,7 @@ from itertools import chain, islice
 import trio
 
 from computer_protocol import limits
-from computer_protocol.content import HOLE, Layout, extents
+from computer_protocol.content import HOLE, extents
 from computer_protocol.messages import List, Lookup
 from computer_protocol.tree import Kind
 
@@ -25,8 +26,11 @@ _STREAK = 1.0  # After a longer pause, guessing starts small again.
 _FEWEST_ENTRIES, _MOST_ENTRIES = 16, 16_384
 _FEWEST_BYTES, _MOST_BYTES = 64 * limits.KIB, 32 * limits.MIB
 _HEAD = 4 * limits.MIB  # The rest of a larger file is asked for only as it is read.
-_FILE_COST, _ENTRY_COST = 2 * limits.KIB, 256
+_FILE_COST, _ENTRY_COST, _DIRECTORY_COST = 2 * limits.KIB, 256, 32 * limits.KIB
 _REWARD = 16
+_TRAIL_BYTES = limits.MIB  # The credit that a walk along the trail starts with.
+_TRAIL_AHEAD = 512
+_MOST_READERS = 64
 _LISTED_AT_ONCE = 2048  # In a directory with more entries, names are looked up one by one.
 _ENTRY_TIME = 12e-6  # About what it takes to list one.
 
@@ -40,6 +44,8 @@ class Prefetcher:
         self._most = min(_MOST_BYTES, sync.fetcher.cache.capacity // 4)
         self._walk: Iterator[Inode] | None = None
         self._asked = self._reached = self._credit = 0
+        self._on_trail = False
+        self._runs: dict[Inode, tuple[int, int]] = {}  # Where a file is being read in order.
         self._entries = 0
         self._last_listing = self._last_file = -_STREAK
         self._bell = Bell()
@@ -50,7 +56,7 @@ class Prefetcher:
             await self._bell.until(self._is_due)
             if directory := self._advance():
                 with contextlib.suppress(LinkDownError):
-                    await self._guess_at(directory)
+                    await (self._list_trail if self._on_trail else self._guess_at)(directory)
 
     async def load(self, directory: Inode, name: bytes | None = None) -> None:
         """List a directory, and with it some that follow. Waits for as long as the link is down.
@@ -59,9 +65,13 @@ class Prefetcher:
         """
         sync, now = self._sync, trio.current_time()
         in_streak, self._last_listing = now - self._last_listing < _STREAK, now
-        walking = self._asked > _HEAD and now - self._last_file < _STREAK
+        walking = self._asked > _HEAD and now - self._last_file < _STREAK and not self._on_trail
         entries = min(_MOST_ENTRIES, self._entries * 4) if in_streak else _FEWEST_ENTRIES
         entries = self._entries = _MOST_ENTRIES if walking else entries
+        if directory.id in sync.trail.positions and not (
+            walking or (self._on_trail and self._walk)
+        ):
+            self._begin(directory)
         while self._is_held(directory) and not (
             directory.knows(name) if name else directory.is_whole
         ):
@@ -78,20 +88,58 @@ class Prefetcher:
     def missed(self, node: Inode) -> None:
         """A read has to wait. If no guess foresaw that, the walk begins again from this file."""
         if node not in self.planned:
-            self._walk, self.planned = _walk_from(node), {node: 0}
-            self._asked = self._reached = 0
-            self._earn(node)
-            self._credit = max(self._credit, _FEWEST_BYTES)
+            self._begin(node)
 
     def opened(self, node: Inode) -> None:
         """Call for a file that is in `planned`."""
         if (end := self.planned[node]) > self._reached:
-            self._reached = end
-            self._earn(node)
+            # A file that is found by passing over many others says little for the guess.
+            size, advance, self._reached = min(node.size, _HEAD), end - self._reached, end
+            self._earn(size if advance < 4 * (size + _FEWEST_BYTES) or self._on_trail else 0)
 
-    def read_ahead(self, layout: Layout, offset: int) -> None:
-        ahead = layout.cover(offset, offset + min(self._most // 2, max(4 * offset, limits.MIB)))
+    def read_ahead(self, node: Inode, offset: int) -> None:
+        """The longer a file has been read in order, the further. A mapped library seldom is."""
+        start, last = self._runs.pop(node, (offset, offset))
+        if not -limits.MIB <= offset - last <= 2 * limits.MIB:
+            start = offset
+        if len(self._runs) >= _MOST_READERS:
+            self._runs.clear()
+        self._runs[node] = start, offset
+        length = min(self._most // 2, max(4 * (offset - start), limits.MIB // 2))
+        ahead = node.extents().cover(offset, offset + length)
         self._sync.fetcher.prefetch(each for each, _, _ in ahead if each != HOLE)
+
+    def _begin(self, node: Inode) -> None:
+        position = self._sync.trail.positions.get(node.id)
+        self._on_trail = position is not None
+        self._walk = _walk_from(node) if position is None else self._along_trail(position)
+        self.planned, self._asked, self._reached = {node: 0}, 0, 0
+        self._credit //= 4  # The last guess was wrong.
+        self._earn(min(node.size, _FEWEST_BYTES))
+        self._credit = max(self._credit, _TRAIL_BYTES if self._on_trail else _FEWEST_BYTES)
+        self._bell.ring()
+
+    def _along_trail(self, start: int) -> Iterator[Inode]:
+        """As `_walk_from`. The tree is asked for each node only once those before it are listed."""
+        nodes = self._sync.replica.tree.nodes
+        for node_id in self._sync.trail.earlier[start:]:
+            if (node := nodes.get(node_id)) and (
+                self._is_unlisted(node) or (node.kind is Kind.FILE and node.size)
+            ):
+                yield node
+
+    async def _list_trail(self, directory: Inode) -> None:
+        """List it, with the directories that come soon after it on the trail."""
+        peer = await self._current_peer()
+        trail, nodes = self._sync.trail, self._sync.replica.tree.nodes
+        start = trail.positions.get(directory.id, 0)
+        ahead = filter(None, map(nodes.get, trail.earlier[start : start + _TRAIL_AHEAD]))
+        wanted = self._unlisted(ahead)[: max(1, self._credit // _DIRECTORY_COST)]
+        if directory.id in wanted:
+            held = len(nodes)
+            peer.send(List(wanted, [], 0, 0))
+            await peer.until(lambda: not self._is_unlisted(directory))
+            self._credit -= max(0, len(nodes) - held) * _ENTRY_COST
 
     async def _guess_at(self, directory: Inode) -> None:
         """Ask for it only as a likely one, so that the host leaves it out if it is too large."""
@@ -131,9 +179,9 @@ class Prefetcher:
     def _unlisted(self, nodes: Iterable[Inode]) -> list[int]:
         return [node.id for node in islice(filter(self._is_unlisted, nodes), limits.MAX_HASHES)]
 
-    def _earn(self, node: Inode) -> None:
+    def _earn(self, size: int) -> None:
         now = trio.current_time()
-        earned = self._credit + _REWARD * (_FILE_COST + min(node.size, _HEAD))
+        earned = self._credit + _REWARD * (_FILE_COST + size)
         self._credit = min(self._most, earned) if now - self._last_file < _STREAK else _FEWEST_BYTES
         self._last_file = now
         if self._is_due():

@@ -28,6 +28,7 @@ from .machine import (
 )
 from .pending import PendingCommit
 from .replica import Replica
+from .trail import Trail
 from .upload import Frozen, Upload
 
 log = logging.getLogger("computerd")
@@ -72,6 +73,7 @@ class Sync:
         self.replica = replica
         self.fetcher = fetcher
         self.uplink = fetcher.uplink
+        self.trail = Trail()
         self.machine = SyncMachine(replica, files.lazy, trio.current_time)
         self._files = files
         self._wake = Bell()
@@ -135,6 +137,7 @@ class Sync:
 
         That is its `error` if the host rejected the commit, and otherwise its `skipped` paths.
         """
+        self.trail.report()
         machine = self.machine
         if machine.in_round or self.has_unsaved:
             error = await self._request(flush=True)

@@ -4,7 +4,7 @@ from typing import Any
 
 from .transaction import MAIN, Transaction
 
-_WHOLE_FILE = ("id_ranges", "retention", "max_history")
+_WHOLE_FILE = ("id_ranges", "retention", "max_history", "trail")
 
 
 def get(db: Transaction, key: str, default: Any = None) -> Any:
@@ -13,7 +13,7 @@ def get(db: Transaction, key: str, default: Any = None) -> Any:
     return row[0] if row else default
 
 
-def put(db: Transaction, key: str, value: float | str) -> None:
+def put(db: Transaction, key: str, value: float | str | bytes) -> None:
     db.execute("INSERT OR REPLACE INTO meta VALUES (?, ?, ?)", (_owner(db, key), key, value))
 
 

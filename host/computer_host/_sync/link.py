@@ -100,6 +100,8 @@ class Link:
             second = replace(second, incarnation=f"{welcome.incarnation} home")
             await home.drive(home.machine.open(second, lease_lifetime))
         await self._tree.drive(self._tree.machine.open(welcome, lease_lifetime))
+        if welcome.version >= 2 and welcome.projection == "fuse":  # The shim fetches everything.
+            await self._tree.drive(self._tree.machine.offer_trail())
 
     async def run(self, stall_timeout: float) -> None:
         """Serve the connection until it fails, and raise why."""

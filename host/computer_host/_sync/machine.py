@@ -10,6 +10,7 @@ stream.py is the driver for asyncio and the real store, and the simulation is th
     Offer, Chunks      Gathers a commit's content. A large commit's is staged in the store.
     Proposal           Gathers a commit's changes.
     Commit             Stores what was gathered and answers, or rejects it. Then it gathers anew.
+    Trail              Keeps it, to offer to the next daemon.
 
 A daemon sends a whole commit without waiting. So if something fails on the way, as on a full disk,
 the machine notes why, ignores the rest of the content, and rejects the commit when it ends.
@@ -27,7 +28,7 @@ from computer_protocol.tree import ROOT
 
 from .._common.errors import StoreError
 from .._common.tracing import span
-from .._store import chunks
+from .._store import chunks, trail
 from .._store.publish import Cause
 from .._store.store import Lease, Quota
 from .._store.view import Transaction
@@ -61,7 +62,7 @@ class Send(NamedTuple):
 T = TypeVar("T")
 Action: TypeAlias = Read | Write | Compute | Send
 Actions: TypeAlias = Generator[Action, Any, None]
-Ordered: TypeAlias = m.List | m.Offer | m.Chunks | m.Proposal | m.Commit
+Ordered: TypeAlias = m.List | m.Offer | m.Chunks | m.Proposal | m.Commit | m.Trail
 
 
 class SyncMachine:
@@ -104,6 +105,9 @@ class SyncMachine:
             self._feed.resume(welcome.revision, welcome.watched)
         yield Send(resume)
 
+    def offer_trail(self) -> Actions:
+        yield Send(m.Trail((yield Read(trail.read))))
+
     def push(
         self, request: m.List | None = None, answer: tuple[Proposed, m.Ack] | None = None
     ) -> Actions:
@@ -125,6 +129,9 @@ class SyncMachine:
                 self._add_changes(message, size)
             case m.Commit():
                 yield from self._commit(message)
+            case m.Trail():
+                with contextlib.suppress(StoreError):
+                    yield Write(lambda db: trail.write(db, message.nodes))
 
     def discard_staged(self) -> Actions:
         """Let go of the chunks of a commit that will not be stored."""
