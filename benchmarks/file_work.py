@@ -26,6 +26,7 @@ WORK = {
     "commit": ("`git init`, `add`, `commit`", 2, 1.3),
     "status": ("`git status`, warm", 3, 1.3),
     "grep": ("`grep -r`, warm", 2.5, 1.3),
+    "find": ("`find`, warm", 3, 1.3),
     "pip": ("`pip install`", None, None),
     "npm": ("`npm install`", None, None),
 }

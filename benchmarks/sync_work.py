@@ -19,7 +19,7 @@ TARGETS = {
     '`exec("true")`': "2",
     "host writes 1 KiB, then `cat`": "3",
     "upload 10,000 files, then a first command": "4",
-    "a command makes them, and the host has them": "8",
+    "a command makes them, and the host has them": "4 / 3",
     'the next `exec("true")`, against one after the native command': "1",
     "`mv` the tree, against one file": "2",
     "bytes sent for that `mv`": "10 KiB",

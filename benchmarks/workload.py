@@ -7,7 +7,7 @@ import sys
 import time
 
 FILES = [f"small/{number}" for number in range(5000)]
-REPEATS = {"read": 5, "status": 9, "grep": 3}  # Short, and leave all as they found it.
+REPEATS = {"read": 5, "status": 9, "grep": 3, "find": 9}  # Short, and leave all as they found it.
 GIT = "git -c user.name=bench -c user.email=bench@example.invalid -c gc.auto=0"
 
 
@@ -46,6 +46,7 @@ def shell(command):
 name, inputs = sys.argv[1:]
 grep = shell("grep -rc needle_in_no_file tree --exclude-dir=.git; test $? = 1")
 status = shell("git -C tree status")
+find = shell("find tree -path tree/.git -prune -o -name '*.py' -print")
 # Name: (untimed steps that come first, the timed step).
 before, work = {
     "create": ([lambda: os.mkdir("small")], create),
@@ -57,6 +58,7 @@ before, work = {
     "commit": ([], shell(f"cd tree && git init -q && git add . && {GIT} commit -qm tree")),
     "status": ([status, status], status),
     "grep": ([grep], grep),
+    "find": ([find], find),
     "grep once": ([], grep),
     "pip": ([], shell(f"{sys.executable} -m pip install -q --no-index -t site {inputs}/*.whl")),
     "npm": ([], shell(f"npm install --offline --no-audit --prefix app {inputs}/package.tgz")),

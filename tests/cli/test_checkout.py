@@ -47,3 +47,20 @@ def test_get_asks_before_it_replaces_local_work(computer, tmp_path, answer, code
     assert (project / "both").read_text() == kept
     computer("get", "proj")  # A script is not asked.
     assert (project / "both").read_text() == "theirs"
+
+
+def test_put_names_the_workspaces_changes_that_it_replaces(computer, tmp_path):
+    project = put(tmp_path / "proj", {"theirs": "old\n", "mine": "old\n"})
+    computer("put", "proj")
+    computer("exec", "-n", "echo agent >>proj/theirs; echo agent >proj/new")
+    (project / "mine").write_text("edited\n")
+
+    said = computer("put", "proj", "-q").stderr.splitlines()
+    assert said[:-1] == [
+        "computer: replaced 1 file that had changed in the workspace:",
+        "  /workspace/proj/theirs",
+    ]
+    (project / "mine").write_text("edited again\n")
+    assert computer("put", "proj", "-q").stderr == ""
+    computer(*said[-1].split()[-2:], code=1)
+    assert computer("cat", "proj/theirs").stdout == "old\nagent\n"

@@ -14,8 +14,8 @@ _WHAT_HAPPENED = {
     "name": "both sides took the name; the {size}-byte version that lost is kept",
     "directory": "a directory lost the name, and stands at {other}",
     "move": "its move to {other} could not be made",
-    "removal": "an undo would have removed it, but it has changed since",
-    "repository": "an undo left its refs and index alone, as they have changed since",
+    "removal": "an undo or merge would have removed it, but it has changed since",
+    "repository": "an undo or merge left its refs and index alone, as they have changed since",
 }
 
 

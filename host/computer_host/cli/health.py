@@ -103,6 +103,7 @@ async def _try_fuse(path: str, has_sandbox: bool) -> _Finding:
     if not (problem := await _run_trial(path, "fuse")):
         return _Finding("fuse", True, False, "ran a command on a kernel FUSE mount")
     if importlib.util.find_spec("pyfuse3") is None:
+        problem = "the [fuse] extra is not installed"
         remedy = (
             "sudo apt install fuse3 libfuse3-dev pkg-config gcc python3-dev, "
             "then reinstall computerd with its [fuse] extra"

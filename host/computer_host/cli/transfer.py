@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from .. import Workspace
+from .. import RevisionError, Workspace
 from ..fs import FileView, Progress, Transfer
 from .common import (
     at_option,
@@ -20,12 +20,14 @@ from .common import (
     failure,
     human_size,
     printable,
+    program,
     stdin_blocks,
     warn,
     with_workspace,
 )
 
 _MOST_NAMED = 10
+_MOST_STEPS = 1000
 _BAR_AFTER = 0.5
 _BAR_WIDTH = 24
 _FILE_WEIGHT = 32 << 10  # A file takes about as long as this many bytes do.
@@ -92,7 +94,12 @@ def put_command(
                 return None
             inside = bool(path) and not os.path.isdir(local) and await ws.fs.exists(f"{path}/")
             target = _destination(local, path, inside)
-            return await ws.fs.upload(local, target, progress=progress, **rules)
+            before = await ws.revision()
+            done = await ws.fs.upload(local, target, progress=progress, **rules)
+        if done.files:
+            with contextlib.suppress(RevisionError):  # That far back, history is not kept.
+                await _tell_of_replaced_work(ws, target, before)
+        return done
 
     _summarise(with_workspace(work, create=True), quiet)
 
@@ -159,6 +166,32 @@ def get_command(
     _summarise(with_workspace(work), quiet)
 
 
+async def _tell_of_replaced_work(ws: Workspace, target: str, before: int) -> None:
+    """Name the files that this put replaced and that had changed since the last one."""
+    since = before
+    for step in await ws.log(before=before + 1, path=target, limit=_MOST_STEPS):
+        if step.kind == "write" and step.summary.startswith("upload "):
+            if step.summary.endswith(f" {target}"):
+                break
+        elif step.revision_before is not None:
+            since = step.revision_before
+    if since == before:
+        return
+    theirs = {each.path for each in await ws.diff(since, before, path=target)}
+    ours = await ws.diff(before, after := await ws.revision(), path=target)
+    if paths := [each.path for each in ours if each.kind == "modified" and each.path in theirs]:
+        replaced = f"replaced {counted(len(paths), 'file')} that had changed in the workspace:"
+        advice = f"If those changes were not pulled, run: {program()} undo {after}"
+        click.echo("\n".join([f"computer: {replaced}", *_some_of(paths), advice]), err=True)
+
+
+def _some_of(paths: list[str]) -> Iterator[str]:
+    named = sorted(paths, key=lambda name: "/.git/" in name)[:_MOST_NAMED]
+    yield from (f"  {printable(name)}" for name in named)
+    if len(paths) > len(named):
+        yield f"  and {len(paths) - len(named):,} more"
+
+
 def _can_ask() -> bool:
     return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
 
@@ -166,11 +199,8 @@ def _can_ask() -> bool:
 def _confirm_replacing(path: str, target: str, edits: list[str]) -> None:
     if not edits:
         return
-    named = sorted(edits, key=lambda name: "/.git/" in name)[:_MOST_NAMED]
     lines = [f"This would overwrite your own changes to {counted(len(edits), 'file')}:"]
-    lines += [f"  {printable(name)}" for name in named]
-    if len(edits) > len(named):
-        lines.append(f"  and {len(edits) - len(named):,} more")
+    lines += _some_of(edits)
     if os.path.isdir(target):
         pull = printable(shlex.join(["computer", "pull", path, target]))
         lines.append(f"To merge the workspace's changes with yours, run: {pull}")
