@@ -100,7 +100,7 @@ def test_windows_is_told_to_use_wsl2():
     assert done.stderr == f"{last}\n"
 
 
-@pytest.mark.parametrize("module", ["computer_host._workspace", "click", "computer_host.cli.files"])
+@pytest.mark.parametrize("module", ["computer_host.fs.view", "click", "computer_host.cli.files"])
 def test_ctrl_c_during_start_up_is_quiet(module):
     interrupt = f"""
 import signal, sys

@@ -94,9 +94,9 @@ def put_command(
                 return None
             inside = bool(path) and not os.path.isdir(local) and await ws.fs.exists(f"{path}/")
             target = _destination(local, path, inside)
-            before = await ws.revision()
+            before, existed = await ws.revision(), await ws.fs.exists(target)
             done = await ws.fs.upload(local, target, progress=progress, **rules)
-        if done.files:
+        if existed and done.files:
             with contextlib.suppress(RevisionError):  # That far back, history is not kept.
                 await _tell_of_replaced_work(ws, target, before)
         return done
@@ -169,15 +169,14 @@ def get_command(
 async def _tell_of_replaced_work(ws: Workspace, target: str, before: int) -> None:
     """Name the files that this put replaced and that had changed since the last one."""
     since = before
-    for step in await ws.log(before=before + 1, path=target, limit=_MOST_STEPS):
+    for step in await ws.log(before=before + 1, limit=_MOST_STEPS):
         if step.kind == "write" and step.summary.startswith("upload "):
             if step.summary.endswith(f" {target}"):
                 break
         elif step.revision_before is not None:
             since = step.revision_before
-    if since == before:
+    if not (theirs := {each.path for each in await ws.diff(since, before, path=target)}):
         return
-    theirs = {each.path for each in await ws.diff(since, before, path=target)}
     ours = await ws.diff(before, after := await ws.revision(), path=target)
     if paths := [each.path for each in ours if each.kind == "modified" and each.path in theirs]:
         replaced = f"replaced {counted(len(paths), 'file')} that had changed in the workspace:"
