@@ -131,6 +131,9 @@ class Workspace(History):
         Returns a workspace on it, with this one's settings, to use with `async with`.
         """
         await self._create_branch(name, at)
+        return self._on_branch(name)
+
+    def _on_branch(self, name: str) -> "Workspace":
         return Workspace(
             self.path,
             branch=name,

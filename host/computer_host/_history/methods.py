@@ -10,20 +10,20 @@ from itertools import islice
 from typing import Literal
 
 from computer_protocol.content import Layout
-from computer_protocol.tree import Kind, Node
+from computer_protocol.tree import Kind
 
 from .._common.durations import Duration, seconds
 from .._common.errors import StoreError, StoreFullError
+from .._common.options import typed
 from .._common.results import Conflict, Skipped
-from .._files import paths
 from .._files.generated import GeneratedHandler, report, source_only
 from .._files.paths import PathArg
-from .._store import ancestry, branches, checkouts, chunks, conflicts, path_log, snapshots, steps
+from .._store import branches, checkouts, chunks, conflicts, path_log, snapshots, steps
 from .._store.branches import Branch
 from .._store.check import check
 from .._store.collect import read_retention
 from .._store.collector import Collected
-from .._store.diff import Change, Span, changes_in
+from .._store.diff import Change, changes_in
 from .._store.publish import Cause
 from .._store.revisions import Ref, Snapshot, resolve_anywhere, resolve_or_head
 from .._store.steps import Step
@@ -31,7 +31,8 @@ from .._store.store import Store
 from .._store.view import HEAD, Transaction, View, read_head
 from .merge import Merge, merge
 from .resolve import take_other
-from .restore import restore
+from .restore import restore_head
+from .subjects import from_root, spans_of
 from .undo import Undo, undo
 
 
@@ -74,21 +75,26 @@ class History(ABC):
         await self._open_store().write(lambda db: snapshots.delete(db, name))
 
     async def log(
-        self, *, limit: int | None = None, before: int | None = None, path: PathArg | None = None
+        self,
+        *,
+        limit: int | None = None,
+        before: int | None = None,
+        path: PathArg | None = None,
+        search: str = "",
     ) -> list[Step]:
         """What made the kept revisions, newest first.
 
         For the next page, pass the last step's `revision` as `before`. With `path`, only the steps
-        that changed that file or directory, under this name or an earlier one.
+        that changed that file or directory, under this name or an earlier one. With `search`, only
+        those whose summary or servers hold each of its words, in any case.
         """
-        for name, value in (("limit", limit), ("before", before)):
-            if value is not None and not (isinstance(value, int) and 0 <= value <= HEAD):
-                raise ValueError(f"{name} must be a whole number, zero or more, not {value!r}")
+        _check_counts(limit=limit, before=before)
+        typed(search, "search", str, "a string")
         end = HEAD if before is None else before
         store = self._open_store()
-        if spelled := _spelled(path):
-            return await store.read(lambda db: path_log.steps_of(db, spelled, end, limit))
-        return await store.read(lambda db: list(islice(steps.newest_first(db, end), limit)))
+        if spelled := from_root(path):
+            return await store.read(lambda db: path_log.steps_of(db, spelled, end, limit, search))
+        return await store.read(lambda db: list(islice(steps.newest_first(db, end, search), limit)))
 
     async def step(self, revision: Ref | None = None) -> Step:
         """The step that made a revision, by default the newest."""
@@ -111,12 +117,12 @@ class History(ABC):
         With `generated=False`, changes to generated files are left out. For each, `on_generated`
         is called with the path of the file, or of the generated folder that it is in.
         """
-        under = _spelled(path)
+        under = from_root(path)
         store = await self._store_for(since.revision if isinstance(since, Step) else to)
         left_out: list[bytes] = []
 
         def read(db: Transaction) -> list[Change]:
-            if not (spans := _spans(db, since, to)):
+            if not (spans := spans_of(db, since, to)):
                 return []
             views = View(db, spans[0][0]), View(db, spans[-1][1])
             wanted = None if generated else source_only(*views, under, left_out)
@@ -144,11 +150,11 @@ class History(ABC):
         """
         from .patch import render  # Late, to keep importing the package quick.
 
-        under = _spelled(path)
+        under = from_root(path)
         store = await self._store_for(since.revision if isinstance(since, Step) else to)
         left_out: list[bytes] | None = None if generated else []
         parts = []
-        for span in await store.read(lambda db: _spans(db, since, to)):
+        for span in await store.read(lambda db: spans_of(db, since, to)):
             async with store.reading(span[0]) as before, store.reading(span[1]) as after:
                 parts.append(await render(store, before, after, under, brief, relative, left_out))
         report(left_out or [], on_generated)
@@ -160,17 +166,7 @@ class History(ABC):
         If nothing differs it makes none, and returns the newest.
         """
         store = await self._store_for(None)
-        subject = "" if path is None else f"{os.fsdecode(path)} from "
-        cause = Cause("restore", f"restore {subject}{to.name if isinstance(to, Snapshot) else to}")
-
-        def transaction(db: Transaction) -> int:
-            revision = resolve_anywhere(db, to)
-            after = store.apply(db, lambda edit: restore(db, edit, revision, path), cause)[1]
-            if path is None:
-                ancestry.note_restore(db, after, revision)
-            return after
-
-        head = await store.write(transaction)
+        head = await store.write(partial(restore_head, store, to, path))
         store.announce(head)
         return head
 
@@ -237,17 +233,23 @@ class History(ABC):
         """Every version that lost a merge and is not yet resolved, oldest first."""
         return await self._open_store().read(conflicts.between)
 
-    async def read_conflict(self, conflict: Conflict | int) -> bytes:
+    async def read_conflict(
+        self, conflict: Conflict | int, *, offset: int = 0, length: int | None = None
+    ) -> bytes:
         """The bytes that lost, or the target of the link that did. Takes a conflict or its id."""
+        _check_counts(offset=offset, length=length)
 
         def read(db: Transaction) -> bytes:
             found, lost = conflicts.find(db, conflict)
             if lost.kind is Kind.DIRECTORY:
                 where = found.other_path if found.kind == "directory" else found.path
                 raise StoreError(f"conflict {found.id} has no bytes: it is the directory {where}")
+            if isinstance(conflict, Conflict) and offset:  # Or the parts might be of two versions.
+                _check_unchanged(conflict, found)
+            end = lost.size if length is None else min(lost.size, offset + length)
             if lost.kind is Kind.SYMLINK:
-                return lost.content
-            return chunks.read_range(db, Layout(lost.content), 0, lost.size)
+                return lost.content[offset:end]
+            return chunks.read_range(db, Layout(lost.content), min(offset, end), end)
 
         return await self._open_store().read(read)
 
@@ -261,10 +263,8 @@ class History(ABC):
 
         def transaction(db: Transaction) -> int:
             found, lost = conflicts.find(db, conflict)
-            if isinstance(conflict, Conflict) and conflict.revision != found.revision:
-                raise StoreError(
-                    f"more was written to conflict {found.id} since it was listed: list it again"
-                )
+            if isinstance(conflict, Conflict):
+                _check_unchanged(conflict, found)
             if keep == "other":
                 cause = Cause("resolve", f"resolve {found.path}")
                 store.apply(db, lambda edit: take_other(edit, found, lost), cause)
@@ -292,28 +292,18 @@ class History(ABC):
         return self._open_store()
 
 
+def _check_counts(**given: int | None) -> None:
+    for name, value in given.items():
+        if value is not None and not (isinstance(value, int) and 0 <= value <= HEAD):
+            raise ValueError(f"{name} must be a whole number, zero or more, not {value!r}")
+
+
+def _check_unchanged(listed: Conflict, found: Conflict) -> None:
+    if listed.revision != found.revision:
+        raise StoreError(
+            f"more was written to conflict {found.id} since it was listed: list it again"
+        )
+
+
 def _release_checkouts(keep: float | None, db: Transaction) -> None:
     checkouts.release_history(db, read_retention(db) if keep is None else keep)
-
-
-def _spans(db: Transaction, since: Ref | Step, to: Ref | None) -> list[Span]:
-    if not isinstance(since, Step):
-        end = read_head(db).revision if to is None else resolve_anywhere(db, to)
-        return [(resolve_anywhere(db, since), end)]
-    if to is not None:
-        raise TypeError("a step is compared with nothing else: pass its `revision` instead")
-    return steps.spans(db, steps.find(db, since))
-
-
-class _EmptyTree:
-    def node(self, node_id: int) -> Node | None:
-        return None
-
-    def child(self, parent: int, name: bytes) -> int:
-        return 0
-
-
-def _spelled(path: PathArg | None) -> bytes:
-    """A path from the root, with no link in it followed."""
-    names = [] if path is None else paths.resolve(_EmptyTree(), path).names
-    return b"".join(b"/" + name for name in names)

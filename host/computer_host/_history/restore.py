@@ -4,15 +4,30 @@ A node comes back under its old id where that is free, so replicas see ordinary 
 """
 
 import errno
+import os
 
 from computer_protocol.tree import ROOT, ROOTS, Kind, Node, Place
 
 from .._files import paths
 from .._files.operations import remove_tree, touch
 from .._files.paths import PathArg
+from .._store import ancestry
 from .._store.diff import Side, differs
 from .._store.edit import Edit
+from .._store.publish import Cause
+from .._store.revisions import Ref, Snapshot, resolve_anywhere
+from .._store.store import Store
 from .._store.view import Transaction, read_head
+
+
+def restore_head(store: Store, to: Ref, path: PathArg | None, db: Transaction) -> int:
+    subject = "" if path is None else f"{os.fsdecode(path)} from "
+    cause = Cause("restore", f"restore {subject}{to.name if isinstance(to, Snapshot) else to}")
+    revision = resolve_anywhere(db, to)
+    after = store.apply(db, lambda edit: restore(db, edit, revision, path), cause)[1]
+    if path is None:
+        ancestry.note_restore(db, after, revision)
+    return after
 
 
 def restore(db: Transaction, edit: Edit, revision: int, path: PathArg | None) -> None:

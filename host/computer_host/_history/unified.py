@@ -14,6 +14,7 @@ from .._common.hunks import hunk_rows
 LARGEST_TEXT = 16 * MIB
 
 _ESCAPED = re.compile(rb'[^ -~]|["\\]')
+_QUOTING = re.compile(rb'["\\]')
 _LENGTH_LETTERS = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 
 
@@ -26,11 +27,14 @@ class Blob(NamedTuple):
 
 
 def section(old: Blob | None, new: Blob | None, *, edited: bool, binary: bool) -> bytes:
-    """`edited` says that the content differs, and `binary` to spell it out if it is not text."""
-    lines = list(_header(old, new))
+    """`edited` says that the content differs. Without `binary` the section is only for people: it
+    leaves out what is not text, and spells `café` as that.
+    """
+    brief = not binary
+    lines = list(_header(old, new, brief))
     if edited:
         before, after = old.data if old else b"", new.data if new else b""
-        names = [_name(b"a/", old), _name(b"b/", new)]
+        names = [_name(b"a/", old, brief), _name(b"b/", new, brief)]
         if before is None or after is None or not (is_text(before) and is_text(after)):
             if binary and before is not None and after is not None:
                 lines += [b"index %s..%s\n" % (_object_id(old), _object_id(new))]
@@ -50,10 +54,10 @@ def hunks(before: bytes, after: bytes) -> Iterator[bytes]:
         yield row.encode("latin-1") + b"\n"
 
 
-def _header(old: Blob | None, new: Blob | None) -> Iterator[bytes]:
+def _header(old: Blob | None, new: Blob | None, brief: bool) -> Iterator[bytes]:
     source, target = old or new, new or old
     assert source and target
-    yield b"diff --git %s %s\n" % (_name(b"a/", source), _name(b"b/", target))
+    yield b"diff --git %s %s\n" % (_name(b"a/", source, brief), _name(b"b/", target, brief))
     if old is None:
         yield b"new file mode %o\n" % target.mode
     elif new is None:
@@ -61,13 +65,16 @@ def _header(old: Blob | None, new: Blob | None) -> Iterator[bytes]:
     elif old.mode != new.mode:
         yield b"old mode %o\nnew mode %o\n" % (old.mode, new.mode)
     if source.path != target.path:
-        yield b"rename from %s\nrename to %s\n" % (_name(b"", source), _name(b"", target))
+        yield b"rename from %s\n" % _name(b"", source, brief)
+        yield b"rename to %s\n" % _name(b"", target, brief)
 
 
-def _name(prefix: bytes, blob: Blob | None) -> bytes:
+def _name(prefix: bytes, blob: Blob | None, brief: bool) -> bytes:
     if blob is None:
         return b"/dev/null"
-    escaped, count = _ESCAPED.subn(lambda match: b"\\%03o" % match[0][0], prefix + blob.path)
+    is_readable = brief and blob.path.decode(errors="surrogateescape").isprintable()
+    pattern = _QUOTING if is_readable else _ESCAPED
+    escaped, count = pattern.subn(lambda match: b"\\%03o" % match[0][0], prefix + blob.path)
     return b'"%s"' % escaped if count or escaped.endswith(b" ") else escaped
 
 

@@ -104,8 +104,11 @@ def changes_in(
     wanted: Callable[[Delta], bool] | None = None,
 ) -> list[Change]:
     """The net effect of some spans of revisions, without what was done between them."""
-    net = deltas(db, *spans[0]) if len(spans) == 1 else _net_deltas(db, spans)
-    return describe(filter(wanted, (each for each in net if _concerns(each, under))))
+    return describe(filter(wanted, (each for each in net(db, spans) if _concerns(each, under))))
+
+
+def net(db: Transaction, spans: list[Span]) -> Iterator[Delta]:
+    return deltas(db, *spans[0]) if len(spans) == 1 else _net_deltas(db, spans)
 
 
 def describe(differences: Iterable[Delta]) -> list[Change]:

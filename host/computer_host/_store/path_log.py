@@ -5,11 +5,13 @@ that of its own history. For a directory, every revision is looked at.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from computer_protocol.tree import ROOT, ROOTS, Kind, Node
 
 from . import steps
 from .diff import deltas, differs, is_within
+from .revisions import is_kept
 from .rows import ENTRIES_BY_NODE
 from .schema import LIVE
 from .steps import Step
@@ -18,14 +20,28 @@ from .view import HEAD, Transaction, View, read_head
 Names = tuple[bytes, ...]
 
 
-def steps_of(db: Transaction, path: bytes, before: int, limit: int | None) -> list[Step]:
+class _Touch(NamedTuple):
+    """A revision that may have changed a path, and the path as it was in the `kept` one before."""
+
+    revision: int
+    kept: int | None
+    names: Names
+    old_names: Names
+    node: Node | None
+    was: Node | None
+
+
+def steps_of(
+    db: Transaction, path: bytes, before: int, limit: int | None, search: str = ""
+) -> list[Step]:
     """The steps that changed what is at `path` now, and ended before a revision, newest first."""
     found: dict[int, Step] = {}
     floor = None
     for revision in _revisions(db, tuple(path.split(b"/")[1:])):
         if floor is not None and revision < floor:
             break
-        if (step := steps.containing(db, revision)).revision < before:
+        step = steps.containing(db, revision)
+        if step.revision < before and steps.mentions(step.summary, step.requests, search):
             found[step.revision] = step
         if floor is None and limit is not None and len(found) >= limit:
             # A long command may have changed the path earlier, and still have ended later.
@@ -33,7 +49,29 @@ def steps_of(db: Transaction, path: bytes, before: int, limit: int | None) -> li
     return [found[each] for each in sorted(found, reverse=True)][:limit]
 
 
+def path_at(db: Transaction, path: bytes, revision: int) -> bytes:
+    """What the thing that is at `path` now was called at an earlier revision."""
+    names = tuple(path.split(b"/")[1:])
+    for touch in _touches(db, names):
+        if touch.revision <= revision:
+            break
+        names = touch.old_names
+    return b"".join(b"/" + name for name in names)
+
+
 def _revisions(db: Transaction, names: Names) -> Iterator[int]:
+    for revision, kept, now_names, old_names, node, was in _touches(db, names):
+        is_directory = node is not None and node.kind is Kind.DIRECTORY
+        changed = differs(was, node) or old_names != now_names if was and node else was is not node
+        if is_directory and not changed and kept is not None:
+            changed = _holds_change(db, kept, revision, now_names)
+        # If earlier revisions were collected, one of those may have been what changed it.
+        is_certain = kept == revision - 1 or not is_directory
+        if changed and is_certain and revision > db.first_revision and is_kept(db, revision):
+            yield revision
+
+
+def _touches(db: Transaction, names: Names) -> Iterator[_Touch]:
     kept: int | None = read_head(db).revision
     while kept:
         view = View(db, kept)
@@ -41,20 +79,13 @@ def _revisions(db: Transaction, names: Names) -> Iterator[int]:
         node = _end(trail, names)
         is_directory = node is not None and node.kind is Kind.DIRECTORY
         revision = kept if is_directory else _last_touch(view, names, trail)
-        query = "SELECT max(revision) FROM revisions WHERE branch = @branch AND revision <"
-        (latest,) = db.execute(f"{query}= ?", (revision,)).fetchone()
-        (kept,) = db.execute(f"{query} ?", (revision,)).fetchone()
+        query = "SELECT max(revision) FROM revisions WHERE branch = @branch AND revision < ?"
+        (kept,) = db.execute(query, (revision,)).fetchone()
         old_names, was = names, None
         if kept is not None:
             old_names = _follow(View(db, kept), view, names, trail)
             was = _end(_trail(View(db, kept), old_names), old_names)
-        changed = differs(was, node) or old_names != names if was and node else was is not node
-        if node and is_directory and not changed and kept is not None:
-            changed = _holds_change(db, kept, revision, names)
-        # If earlier revisions were collected, one of those may have been what changed it.
-        is_certain = kept == revision - 1 or not is_directory
-        if changed and latest == revision > db.first_revision and is_certain:
-            yield revision
+        yield _Touch(revision, kept, names, old_names, node, was)
         names = old_names
 
 

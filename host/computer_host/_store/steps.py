@@ -1,9 +1,9 @@
 """The log: revisions, grouped into the steps that made them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any, Literal, TypeAlias
 
 from .._common.results import NetworkRequest
@@ -40,15 +40,26 @@ class Step:
     requests: tuple[NetworkRequest, ...] = ()
 
 
-def newest_first(db: Transaction, before: int) -> Iterator[Step]:
-    """The steps that ended before a revision."""
-    query = f"SELECT {_COLUMNS} {_WHERE} revision < ? ORDER BY revision DESC"
+def newest_first(db: Transaction, before: int, search: str = "") -> Iterator[Step]:
+    """The steps that ended before a revision, and that `mentions` finds `search` in."""
+    query = f"SELECT {_COLUMNS}, requests {_WHERE} revision < ? ORDER BY revision DESC"
     seen: set[int] = set()
     for _, run in groupby(db.execute(query, (before,)), _grouping):
-        step = containing(db, next(run)[0])
+        newest = next(run)
+        if search:  # Building a step takes several queries, so most are ruled out by their rows.
+            asked = requests.decode(row[5] for row in chain([newest], run) if row[5])
+            if not mentions(newest[3], asked, search):
+                continue
+        step = containing(db, newest[0])
         if step.revision < before and step.revision not in seen:  # Others may have interrupted it.
             seen.add(step.revision)
             yield step
+
+
+def mentions(summary: str, asked: Iterable[NetworkRequest], search: str) -> bool:
+    """Whether each word of `search` is in a summary or a server's name, whatever its case."""
+    text = " ".join([summary, *(each.host for each in asked)]).casefold()
+    return all(word in text for word in search.casefold().split())
 
 
 def containing(db: Transaction, revision: int) -> Step:
@@ -124,5 +135,5 @@ def _extent(db: Transaction, revision: int) -> tuple[str | None, int, int, int |
 
 
 def _grouping(row: Any) -> object:
-    revision, _, kind, summary, step = row
+    revision, _, kind, summary, step = row[:5]
     return step or ((kind, summary) if kind == "background" else revision)
