@@ -18,6 +18,10 @@ class StoreError(ComputerError):
     """The workspace file could not be opened, read or written."""
 
 
+class RefusedError(StoreError):
+    """The file is sound, but what it now holds rules the request out, as a name in use does."""
+
+
 class StoreFullError(StoreError, OSError):
     """The host's disk is full. It is an OSError too, with errno ENOSPC."""
 

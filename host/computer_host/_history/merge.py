@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, replace
 from functools import partial
 
-from .._common.errors import StoreError
+from .._common.errors import RefusedError
 from .._common.results import Conflict
 from .._merge import trees
 from .._merge.inputs import Descendant
@@ -42,7 +42,9 @@ def merge(store: Store, name: str, dry_run: bool, db: Transaction) -> Merge:
 
 def _merge(store: Store, name: str, db: Transaction) -> Merge:
     if (source := branches.find(db, name)) == db.branch:
-        raise StoreError(f"{name!r} cannot be merged into itself: open the branch to merge it into")
+        raise RefusedError(
+            f"{name!r} cannot be merged into itself: open the branch to merge it into"
+        )
     head, theirs = read_head(db).revision, db.qualify(source, read_head(db.on(source)).revision)
     base = ancestry.merge_base(db, head, theirs)
     contents = StoredContents(db)

@@ -13,7 +13,7 @@ from computer_protocol.content import Layout
 from computer_protocol.tree import Kind
 
 from .._common.durations import Duration, seconds
-from .._common.errors import StoreError, StoreFullError
+from .._common.errors import RefusedError, StoreFullError
 from .._common.options import typed
 from .._common.results import Conflict, Skipped
 from .._files.generated import GeneratedHandler, report, source_only
@@ -243,7 +243,7 @@ class History(ABC):
             found, lost = conflicts.find(db, conflict)
             if lost.kind is Kind.DIRECTORY:
                 where = found.other_path if found.kind == "directory" else found.path
-                raise StoreError(f"conflict {found.id} has no bytes: it is the directory {where}")
+                raise RefusedError(f"conflict {found.id} has no bytes: it is the directory {where}")
             if isinstance(conflict, Conflict) and offset:  # Or the parts might be of two versions.
                 _check_unchanged(conflict, found)
             end = lost.size if length is None else min(lost.size, offset + length)
@@ -300,7 +300,7 @@ def _check_counts(**given: int | None) -> None:
 
 def _check_unchanged(listed: Conflict, found: Conflict) -> None:
     if listed.revision != found.revision:
-        raise StoreError(
+        raise RefusedError(
             f"more was written to conflict {found.id} since it was listed: list it again"
         )
 

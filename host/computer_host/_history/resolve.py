@@ -5,7 +5,7 @@ import time
 
 from computer_protocol.tree import Kind, Node, Place
 
-from .._common.errors import StoreError
+from .._common.errors import RefusedError
 from .._common.results import Conflict
 from .._files import operations, paths
 from .._store.edit import Edit
@@ -13,7 +13,7 @@ from .._store.edit import Edit
 
 def take_other(edit: Edit, conflict: Conflict, lost: Node) -> None:
     if conflict.kind == "repository":
-        raise StoreError(
+        raise RefusedError(
             f"both sides have used {conflict.path}, so only git can combine them: use git revert, "
             "reset or merge, and keep the current side here"
         )

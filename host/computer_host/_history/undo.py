@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 from functools import partial
 
-from .._common.errors import StoreError
+from .._common.errors import RefusedError
 from .._common.results import Conflict
 from .._merge.inputs import Descendant, Touched
 from .._merge.trees import Overlap, merge
@@ -37,7 +37,7 @@ def undo(store: Store, which: Step | Ref | None, db: Transaction) -> Undo:
     head = read_head(db).revision
     if not (spans := steps.spans(db, step)):
         start = "where the branch starts" if db.origin else "the empty workspace"
-        raise StoreError(f"there is nothing to undo: revision {step.revision} is {start}")
+        raise RefusedError(f"there is nothing to undo: revision {step.revision} is {start}")
     contents = StoredContents(db)
 
     def ours_since(revision: int, edit: Edit) -> Touched:

@@ -7,7 +7,7 @@ import socket
 import time
 from dataclasses import dataclass
 
-from .._common.errors import StoreError
+from .._common.errors import RefusedError
 from . import chunks, conflicts, growth, leases, meta, space, versions
 from .revisions import RevisionError, branch_named
 from .transaction import MAIN, Transaction
@@ -67,13 +67,15 @@ def listing(db: Transaction) -> list[Branch]:
 def create(db: Transaction, name: str, revision: int) -> None:
     """Start a branch at a kept revision, of this branch or another."""
     if branch_named(db, name) is not None:
-        raise StoreError(f"there is already a branch {name!r}")
+        raise RefusedError(f"there is already a branch {name!r}")
     view: View | None = View(db, revision)
     parent, base = db.locate(revision)
     for _ in range(_DEEPEST):
         view = view and view.base
     if view:
-        raise StoreError(f"branches nest at most {_DEEPEST} deep: merge, and branch from higher up")
+        raise RefusedError(
+            f"branches nest at most {_DEEPEST} deep: merge, and branch from higher up"
+        )
     query = "INSERT INTO branches (name, parent, base) VALUES (?, @branch, ?)"
     new = db.on(parent.execute(query, (name, base)).lastrowid or 0)
     summary = f"branch from {name_of(parent)}"
@@ -104,15 +106,15 @@ def hold_open(db: Transaction, lifetime: float) -> int:
 def delete(db: Transaction, name: str) -> None:
     """Refuse if anything depends on it. `sweep` then deletes the bulk of its rows."""
     if (db := db.on(find(db, name))).branch == MAIN:
-        raise StoreError("the branch 'main' cannot be deleted")
+        raise RefusedError("the branch 'main' cannot be deleted")
     query = "SELECT name FROM branches WHERE parent = @branch AND +name NOT NULL ORDER BY id"
     if children := [repr(each) for (each,) in db.execute(f"{query} LIMIT {_NAMES_SHOWN}")]:
-        raise StoreError(f"{name!r} has branches of its own: first delete {', '.join(children)}")
+        raise RefusedError(f"{name!r} has branches of its own: first delete {', '.join(children)}")
     query = "SELECT holder FROM leases WHERE branch = @branch AND floor = ? AND expires_ns > ?"
     for (holder,) in db.execute(query, (HEAD, time.time_ns())).fetchall():
         pid, place = holder.split(" ", 1)
         if place != _place() or _is_running(int(pid)):
-            raise StoreError(f"{name!r} is open in process {pid} on {place.split()[0]}: close it")
+            raise RefusedError(f"{name!r} is open in process {pid} on {place.split()[0]}: close it")
     discard(db)
 
 

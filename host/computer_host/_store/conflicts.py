@@ -7,7 +7,7 @@ from computer_protocol.chunking import Chunk
 from computer_protocol.content import chunks_of
 from computer_protocol.tree import Kind, Node
 
-from .._common.errors import StoreError, damaged
+from .._common.errors import RefusedError, damaged
 from .._common.results import Conflict
 from .._common.root import spelled
 from . import chunks
@@ -74,7 +74,7 @@ def find(db: Transaction, conflict: Conflict | int) -> tuple[Conflict, Node]:
         " WHERE id = ? AND +branch = @branch"
     )
     if not 0 < number <= HEAD or not (row := db.execute(query, (number,)).fetchone()):
-        raise StoreError(f"there is no conflict {number}; it may have been resolved")
+        raise RefusedError(f"there is no conflict {number}; it may have been resolved")
     found, (kind, mode, mtime_ns, content) = _conflict(row), row[6:]
     return found, node_from((0, kind, mode, mtime_ns, found.size, content, 0))
 

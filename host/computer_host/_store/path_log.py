@@ -59,6 +59,11 @@ def path_at(db: Transaction, path: bytes, revision: int) -> bytes:
     return b"".join(b"/" + name for name in names)
 
 
+def node_at(view: View, path: bytes) -> Node | None:
+    names = tuple(path.split(b"/")[1:])
+    return _end(_trail(view, names), names)
+
+
 def _revisions(db: Transaction, names: Names) -> Iterator[int]:
     for revision, kept, now_names, old_names, node, was in _touches(db, names):
         is_directory = node is not None and node.kind is Kind.DIRECTORY

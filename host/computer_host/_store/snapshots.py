@@ -3,7 +3,7 @@
 import time
 from datetime import UTC, datetime
 
-from .._common.errors import StoreError
+from .._common.errors import RefusedError
 from .revisions import VISIBLE, Snapshot, is_number, of_snapshot
 from .transaction import Transaction
 
@@ -26,7 +26,7 @@ def take(db: Transaction, name: str, revision: int, replace: bool) -> Snapshot:
     query = "SELECT revision FROM snapshots WHERE branch = @branch AND name = ?"
     row = db.execute(query, (name,)).fetchone()
     if row and row[0] != revision and not replace:
-        raise StoreError(
+        raise RefusedError(
             f"the snapshot {name!r} already names revision {row[0]}: replace or delete it"
         )
     now = time.time_ns()

@@ -80,9 +80,12 @@ async def run_task(
         start, replies = len(messages), {call.id: _NOT_RUN for call in turn.tool_calls}
         messages[start:] = formats.openai_messages(list(replies.items()))
         for call in turn.tool_calls:
-            yield TaskEvent("tool_call", call.arguments, call.name)
-            reply = _INTERRUPTED
+            # A caller that saves the history at this event may be killed before the next one.
+            replies[call.id], reply = _INTERRUPTED, _NOT_RUN
+            messages[start:] = formats.openai_messages(list(replies.items()))
             try:
+                yield TaskEvent("tool_call", call.arguments, call.name)
+                reply = _INTERRUPTED
                 reply = await offered.execute(call.name, call.arguments)
             finally:
                 replies[call.id] = reply

@@ -3,6 +3,7 @@
 from .._common.extras import require
 
 require("fastapi", extra="console")
+require("markdown_it", extra="console")
 require("uvicorn", extra="console")
 
 from .server import serve  # noqa: E402

@@ -1,16 +1,25 @@
 """Running a command."""
 
+import asyncio
 import codecs
 import contextlib
+import signal
+from typing import Any
 
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
-from .. import ComputerError
+from .. import ComputerError, ExecResult, Process
 from .common import EVENTS, Events, Ws, event_stream
 from .responses import Stream
 
 router = APIRouter(tags=["commands"])
+
+_GRACE = 3.0
+_REPORTED = (
+    *("status", "exit_code", "revision_before", "revision_after", "conflicts", "skipped"),
+    *("restarted", "value", "requests"),
+)
 
 
 class Command(BaseModel, extra="forbid"):
@@ -20,11 +29,12 @@ class Command(BaseModel, extra="forbid"):
     stdin: str = ""
     timeout: float | None = Field(None, description="In seconds.")
     backend: str | None = None
+    input: Any = Field(None, description="For the JavaScript backend.")
 
 
 @router.post("/exec", response_class=Stream, status_code=200, responses=EVENTS)
 async def run_command(ws: Ws, body: Command) -> Stream:
-    """`started`, then `stdout` and `stderr` as they come, then `exit`. Hanging up kills it."""
+    """`started`, then `stdout` and `stderr` as they come, then `exit`. Hanging up stops it."""
 
     async def events() -> Events:
         process = await ws.spawn(**body.model_dump())
@@ -40,18 +50,23 @@ async def run_command(ws: Ws, body: Command) -> Stream:
             for stream, unfinished in decoders.items():
                 if text := unfinished.decode(b"", final=True):
                     yield {"type": stream, "text": text}
-            result = await process.wait()
-            yield {
-                "type": "exit",
-                "status": result.status,
-                "exit_code": result.exit_code,
-                "revision_before": result.revision_before,
-                "revision_after": result.revision_after,
-                "conflicts": result.conflicts,
-                "skipped": result.skipped,
-            }
+            yield exit_event(await process.wait())
         finally:
-            with contextlib.suppress(ComputerError):  # The backend has gone, and it with it.
-                await process.kill()
+            await stop(process, signal.SIGTERM)
 
     return event_stream(events())
+
+
+def exit_event(result: ExecResult) -> dict[str, Any]:
+    return {"type": "exit"} | {name: getattr(result, name) for name in _REPORTED}
+
+
+async def stop(process: Process, first: int) -> None:
+    """Give a command time to clean up, as git does its locks, and then kill it."""
+    with contextlib.suppress(ComputerError):  # The backend has gone, and it with it.
+        try:
+            await process.kill(first)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(process.wait(), _GRACE)
+        finally:
+            await process.kill()

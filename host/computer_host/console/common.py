@@ -1,4 +1,4 @@
-"""What the routes share: parameters, streams of events, and showing bytes as text."""
+"""What the routes share: parameters, streams, and showing bytes as text."""
 
 import contextlib
 from collections.abc import AsyncGenerator
@@ -7,9 +7,12 @@ from typing import Annotated, Any, TypeAlias
 from urllib.parse import parse_qsl
 
 from fastapi import Depends, Query, Request
+from starlette.requests import HTTPConnection
 
 from .. import Workspace
 from .._files.encoding import detect
+from ..assets.asset import describe
+from .branches import OpenBranch
 from .problems import EXPECTED, problem
 from .responses import Stream, encode
 
@@ -22,12 +25,25 @@ EVENTS: dict[int | str, dict[str, Any]] = {
     200: {"description": "One JSON object a line, as things happen", "content": {_LINES: {}}}
 }
 
+BYTES: dict[str, Any] = {"content": {"application/octet-stream": {}}}
+
 Events: TypeAlias = AsyncGenerator[dict[str, Any], None]
 
 
-async def _workspace(request: Request) -> Workspace:
-    ws: Workspace = request.app.state.workspace
-    return ws
+async def _branch(
+    connection: HTTPConnection,
+    branch: Annotated[str | None, Query(description="By default, the one that is served.")] = None,
+) -> OpenBranch:
+    """`Branches.around` has opened it."""
+    found: OpenBranch = connection.scope["branch"]
+    return found
+
+
+Open: TypeAlias = Annotated[OpenBranch, Depends(_branch)]
+
+
+async def _workspace(branch: Open) -> Workspace:
+    return branch.ws
 
 
 async def _path(request: Request, path: Annotated[str, Query(description=_PATH)]) -> str:
@@ -61,6 +77,18 @@ def event_stream(events: Events) -> Stream:
                 yield encode({"type": "error", "detail": problem(error)[1]}) + b"\n"
 
     return Stream(lines(), {"Content-Type": _LINES})
+
+
+def download_headers(name: str, head: bytes) -> dict[str, str]:
+    """As for a share link: what could run script is a download, and is sandboxed besides."""
+    headers = describe(name, head, prefix="", lifetime=0).headers
+    if headers["Content-Disposition"].startswith("attachment"):
+        headers["Content-Security-Policy"] = (
+            "sandbox; default-src 'none'; style-src 'unsafe-inline'"
+        )
+    else:  # A browser's own viewers do not work in a sandbox.
+        headers["Content-Security-Policy"] = "script-src 'none'; frame-ancestors 'none'"
+    return headers
 
 
 @dataclass(frozen=True)

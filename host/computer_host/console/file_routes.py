@@ -1,18 +1,17 @@
 """Files: list, read, write, share and watch them."""
 
-import asyncio
+import contextlib
 import posixpath
-import tempfile
-from collections.abc import AsyncGenerator
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 
 from .. import Stat, Workspace
-from ..assets.asset import describe
-from ..fs import FellBehindError, FileView
+from ..fs import FellBehindError, FileView, Transfer
+from . import archives
 from .common import (
+    BYTES,
     EVENTS,
     PREVIEW_SIZE,
     At,
@@ -21,15 +20,13 @@ from .common import (
     Path,
     Preview,
     Ws,
+    download_headers,
     event_stream,
     preview,
 )
 from .responses import Json, Stream
 
 router = APIRouter(tags=["files"])
-
-_BYTES: dict[str, Any] = {"content": {"application/octet-stream": {}}}
-_BLOCK = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -44,6 +41,17 @@ class Listing:
 @dataclass(frozen=True)
 class Link:
     url: str
+
+
+@dataclass(frozen=True)
+class Target:
+    target: str
+
+
+@dataclass(frozen=True)
+class Existing:
+    kind: str
+    mode: int
 
 
 @router.get("/files", response_model=Listing)
@@ -62,9 +70,27 @@ async def list_files(
 
 
 @router.get("/files/stat", response_model=Stat)
-async def stat_file(ws: Ws, path: Path, at: At = None) -> Json:
-    """What is at a path, with links followed."""
-    return Json(await _view(ws, at).stat(path))
+async def stat_file(ws: Ws, path: Path, at: At = None, follow: bool = True) -> Json:
+    """What is at a path. Without `follow`, a link is itself."""
+    return Json(await _view(ws, at).stat(path, follow))
+
+
+@router.get("/files/link", response_model=Target)
+async def read_link(ws: Ws, path: Path, at: At = None) -> Json:
+    """Where a symbolic link points."""
+    return Json(Target(await _view(ws, at).readlink(path)))
+
+
+@router.post("/files/existing", response_model=list[Existing | None])
+async def find_files(ws: Ws, paths: list[str]) -> Json:
+    """For each path, what is there, or null. An upload asks this before it replaces anything."""
+    view = await _fixed_view(ws, None)
+    found: list[Existing | None] = [None] * len(paths)
+    for index, path in enumerate(paths):
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            entry = await view.stat(path, follow_symlinks=False)
+            found[index] = Existing(entry.kind, entry.mode)
+    return Json(found)
 
 
 @router.get("/files/preview", response_model=Preview)
@@ -75,21 +101,29 @@ async def preview_file(ws: Ws, path: Path, at: At = None) -> Json:
     return Json(preview(data, (await view.stat(path)).size))
 
 
-@router.get("/files/content", response_class=Stream, status_code=200, responses={200: _BYTES})
-async def download(ws: Ws, path: Path, at: At = None) -> Stream:
-    """A file's bytes, or a folder as a tar archive."""
+@router.get("/files/content", response_class=Stream, status_code=200, responses={200: BYTES})
+async def download(ws: Ws, path: Path, at: At = None, enclose: bool = False) -> Stream:
+    """A file's bytes, or what is in a folder as a tar archive, with the folder if `enclose`."""
     view = await _fixed_view(ws, at)
     found = await view.stat(path)
     if found.kind == "directory":
-        return Stream(_archive(view, path), _headers(f"{found.name or 'workspace'}.tar", b""))
-    headers = _headers(posixpath.basename(path), await view.read_bytes(path, length=4096))
+        name = found.name or "workspace"
+        archive = archives.pack(view, path, name if enclose else None)
+        return Stream(archive, download_headers(f"{name}.tar", b""))
+    headers = download_headers(posixpath.basename(path), await view.read_bytes(path, length=4096))
     return Stream(view.read_stream(path), headers | {"Content-Length": str(found.size)})
 
 
-@router.put("/files/content", status_code=204, openapi_extra={"requestBody": _BYTES})
+@router.put("/files/content", status_code=204, openapi_extra={"requestBody": BYTES})
 async def upload(ws: Ws, path: Path, request: Request, replace: bool = True) -> None:
     """Write the body as a file, and make its parents. An upload that is cut changes nothing."""
     await ws.fs.write_bytes(path, request.stream(), exist_ok=replace)
+
+
+@router.put("/files/archive", response_model=Transfer, openapi_extra={"requestBody": BYTES})
+async def upload_archive(ws: Ws, path: Path, request: Request) -> Json:
+    """Unpack the body, a tar archive, into a folder. That is one step of the history."""
+    return Json(await archives.unpack(ws, request.stream(), path))
 
 
 @router.delete("/files", status_code=204)
@@ -129,23 +163,3 @@ def _view(ws: Workspace, at: str | None) -> FileView:
 async def _fixed_view(ws: Workspace, at: str | None) -> FileView:
     """One revision, so that a file's size and its bytes agree."""
     return ws.fs.at(await ws.revision() if at is None else at)
-
-
-def _headers(name: str, head: bytes) -> dict[str, str]:
-    """As for a share link: what could run script is a download, and is sandboxed besides."""
-    headers = describe(name, head, prefix="", lifetime=0).headers
-    if headers["Content-Disposition"].startswith("attachment"):
-        headers["Content-Security-Policy"] = (
-            "sandbox; default-src 'none'; style-src 'unsafe-inline'"
-        )
-    else:  # A browser's own viewers do not work in a sandbox.
-        headers["Content-Security-Policy"] = "script-src 'none'; frame-ancestors 'none'"
-    return headers
-
-
-async def _archive(view: FileView, path: str) -> AsyncGenerator[bytes, None]:
-    with tempfile.TemporaryFile() as spool:
-        await view.download_tar(path, spool)
-        spool.seek(0)
-        while block := await asyncio.to_thread(spool.read, _BLOCK):
-            yield block

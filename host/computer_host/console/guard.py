@@ -1,13 +1,16 @@
 """Decides who may ask, and tells browsers what they may do with the answer."""
 
 import secrets
+from pathlib import Path
 
 from starlette.datastructures import MutableHeaders
-from starlette.requests import Request
+from starlette.requests import HTTPConnection
+from starlette.responses import HTMLResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from .responses import Json
+from .responses import Json, refuse
 
+_REFUSED = Path(__file__).with_name("static") / "refused.html"
 _READS = ("GET", "HEAD")
 _POLICY = (
     "default-src 'none'; script-src {origin}/static/; style-src {origin}/static/; img-src 'self'; "
@@ -39,25 +42,26 @@ class Guard:
         self._hosts = (f"127.0.0.1{suffix}", f"localhost{suffix}")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request, path = Request(scope), scope["path"]
+        request, path = HTTPConnection(scope), scope["path"]
         host = request.headers.get("host", "").lower()
         if host not in self._hosts:
-            refusal = Json({"detail": f"The Host header must be {' or '.join(self._hosts)}."}, 403)
-            return await refusal(scope, receive, send)
-        if path.startswith("/shares/"):  # A link is its own credential, and has its own headers.
+            detail = f"The Host header must be {' or '.join(self._hosts)}."
+            return await refuse(Json({"detail": detail}, 403), scope, receive, send)
+        # A share link is its own credential, and has its own headers.
+        is_http = scope["type"] == "http"
+        if is_http and path.startswith("/shares/"):
             return await self._app(scope, receive, send)
 
-        app = self._app
+        refusal: Response | None = None
         added = _HEADERS | {"Content-Security-Policy": _POLICY.format(origin=f"http://{host}")}
         if _is_foreign(request, f"http://{host}"):
-            app = Json({"detail": "Requests from other origins are refused."}, 403)
+            refusal = Json({"detail": "Requests from other origins are refused."}, 403)
         elif self._has_token(request):
             if path == "/":
                 cookie = f"{self._cookie}={self._reading_key}"
                 added["Set-Cookie"] = f"{cookie}; HttpOnly; Path=/; SameSite=Strict"
-        elif not (path.startswith("/static/") or self._may_read(request)):
-            detail = "The token is missing or wrong. Use the address that `computer serve` printed."
-            app = Json({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
+        elif not (is_http and (path.startswith("/static/") or self._may_read(request))):
+            refusal = _unauthorized(request)
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -66,25 +70,36 @@ class Guard:
                     headers.setdefault(name, value)
             await send(message)
 
-        return await app(scope, receive, send_with_headers)
+        if refusal:
+            return await refuse(refusal, scope, receive, send_with_headers)
+        return await self._app(scope, receive, send_with_headers)
 
-    def _has_token(self, request: Request) -> bool:
+    def _has_token(self, request: HTTPConnection) -> bool:
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
         offered = (
             request.query_params.get("token"),
             bearer.strip() if scheme.lower() == "bearer" else None,
             request.cookies.get(self._cookie),
+            *request.scope.get("subprotocols", ()),  # A page can set no header on a WebSocket.
         )
         return any(_matches(each, self._token) for each in offered)
 
-    def _may_read(self, request: Request) -> bool:
+    def _may_read(self, request: HTTPConnection) -> bool:
         if "token" in request.query_params:  # The page would store it over the right one.
             return False
         key = request.cookies.get(self._cookie)
-        return request.method in _READS and _matches(key, self._reading_key)
+        return request.scope["method"] in _READS and _matches(key, self._reading_key)
 
 
-def _is_foreign(request: Request, origin: str) -> bool:
+def _unauthorized(request: HTTPConnection) -> Response:
+    headers = {"WWW-Authenticate": "Bearer"}
+    if "text/html" in request.headers.get("accept", ""):
+        return HTMLResponse(_REFUSED.read_bytes(), 401, headers)
+    detail = "The token is missing or wrong. Use the address that `computer serve` printed."
+    return Json({"detail": detail}, 401, headers)
+
+
+def _is_foreign(request: HTTPConnection, origin: str) -> bool:
     if request.headers.get("origin", origin) != origin:
         return True
     # Images, scripts and links carry no Origin. A link to the page is the one harmless case.

@@ -1,31 +1,31 @@
-"""The timeline, diffs, undoing, restoring, snapshots and conflicts."""
+"""The timeline, diffs, undoing, restoring and snapshots."""
 
-import asyncio
-import contextlib
-import difflib
 from dataclasses import dataclass
-from typing import Annotated, Literal
 
-from fastapi import APIRouter, HTTPException, Query
+from fastapi import APIRouter
 
-from .. import Change, Conflict, Snapshot, Step, Undo, Workspace
+from .. import Change, Snapshot, Step, Undo, Workspace
 from ..jobs import Jobs
-from .common import PREVIEW_SIZE, OptionalPath, Preview, Ws, preview
+from .common import PREVIEW_SIZE, OptionalPath, Ws
 from .responses import Json
 
 router = APIRouter(tags=["history"])
 
 _MOST_CHANGES = 500
-_MOST_LINES_COMPARED = 3000  # difflib's time grows with the square of this.
 
 
 @dataclass(frozen=True)
 class Overview:
+    """`terminal` says whether the first backend can give one."""
+
     name: str
     revision: int
     backends: list[str]
     conflicts: int
     running_jobs: int
+    branch: str
+    branches: list[str]
+    terminal: bool
 
 
 @dataclass(frozen=True)
@@ -49,29 +49,34 @@ class Restored:
     revision: int
 
 
-@dataclass(frozen=True)
-class Sides:
-    """A side is null if it is not a file. `patch` leads from `current` to `other`."""
-
-    conflict: Conflict
-    current: Preview | None
-    other: Preview | None
-    patch: str | None
-
-
 @router.get("/workspace", response_model=Overview)
 async def overview(ws: Ws) -> Json:
     """The workspace at a glance."""
     running = sum(job.status == "running" for job in await Jobs(ws).list())
     backends = [backend.id for backend in ws.backends]
     conflicts = len(await ws.conflicts())
-    return Json(Overview(ws.path.name, await ws.revision(), backends, conflicts, running))
+    branches = ws.branch_name, [each.name for each in await ws.branches()]
+    terminal = bool(ws.backends) and ws.backends[0].has_machine
+    revision = await ws.revision()
+    return Json(Overview(ws.path.name, revision, backends, conflicts, running, *branches, terminal))
 
 
 @router.get("/history", response_model=Timeline)
-async def history(ws: Ws, limit: int = 100, before: int | None = None) -> Json:
-    """Steps, newest first. For the next page, pass the last one's `revision` as `before`."""
-    return Json(Timeline(await ws.log(limit=limit, before=before), await ws.snapshots()))
+async def history(
+    ws: Ws, path: OptionalPath, limit: int = 100, before: int | None = None, search: str = ""
+) -> Json:
+    """Steps, newest first. For the next page, pass the last one's `revision` as `before`.
+
+    `path` keeps those that changed it, and `search` those whose summary or servers hold its words.
+    """
+    steps = await ws.log(limit=limit, before=before, path=path, search=search)
+    return Json(Timeline(steps, await ws.snapshots()))
+
+
+@router.get("/history/{revision}", response_model=Step)
+async def show_step(ws: Ws, revision: int) -> Json:
+    """The step that made a revision."""
+    return Json(await ws.step(revision))
 
 
 @router.get("/diff", response_model=Diff)
@@ -107,59 +112,19 @@ async def restore(ws: Ws, to: str, path: OptionalPath) -> Json:
     return Json(Restored(await ws.restore(to, path=path)))
 
 
+@router.get("/snapshots", response_model=list[Snapshot])
+async def list_snapshots(ws: Ws) -> Json:
+    """Every snapshot, in order of revision."""
+    return Json(await ws.snapshots())
+
+
 @router.post("/snapshots", response_model=Snapshot)
-async def snapshot(ws: Ws, name: str, at: str | None = None) -> Json:
-    """Name a revision, by default the newest, and keep it."""
-    return Json(await ws.snapshot(name, at=at))
+async def snapshot(ws: Ws, name: str, at: str | None = None, replace: bool = False) -> Json:
+    """Name a revision, by default the newest, and keep it. A name in use needs `replace`."""
+    return Json(await ws.snapshot(name, at=at, replace=replace))
 
 
-@router.get("/conflicts", response_model=list[Conflict])
-async def list_conflicts(ws: Ws) -> Json:
-    """The versions that lost a merge and are not yet resolved."""
-    return Json(await ws.conflicts())
-
-
-@router.get("/conflicts/{number}", response_model=Sides)
-async def show_conflict(ws: Ws, number: int) -> Json:
-    """Both sides of a conflict."""
-    conflict = await _conflict(ws, number)
-    current = other = None
-    if conflict.kind in ("content", "name"):
-        other = preview(await ws.read_conflict(conflict), conflict.size)
-        with contextlib.suppress(OSError):  # It may since have gone, or be a folder.
-            data = await ws.fs.read_bytes(conflict.path, length=PREVIEW_SIZE)
-            current = preview(data, (await ws.fs.stat(conflict.path)).size)
-    patch = await asyncio.to_thread(_compare, current, other)
-    return Json(Sides(conflict, current, other, patch))
-
-
-@router.post("/conflicts/{number}/resolve", status_code=204)
-async def resolve_conflict(
-    ws: Ws,
-    number: int,
-    keep: Literal["current", "other"],
-    revision: Annotated[int | None, Query(description="The conflict's, as you saw it.")] = None,
-) -> None:
-    """Leave the tree as it is and discard what lost, or put back what lost."""
-    conflict = await _conflict(ws, number)
-    if revision not in (None, conflict.revision):
-        raise HTTPException(409, f"More was written to conflict {number}: look at it again.")
-    await ws.resolve(conflict, keep)
-
-
-async def _conflict(ws: Workspace, number: int) -> Conflict:
-    for conflict in await ws.conflicts():
-        if conflict.id == number:
-            return conflict
-    raise HTTPException(404, f"There is no conflict {number}; it may have been resolved.")
-
-
-def _compare(current: Preview | None, other: Preview | None) -> str | None:
-    sides = []
-    for side in current, other:
-        if side is None or side.text is None or side.truncated:
-            return None
-        sides.append(side.text.split("\n"))
-    if max(map(len, sides)) > _MOST_LINES_COMPARED:
-        return None
-    return "\n".join(difflib.unified_diff(sides[0], sides[1], "current", "other", lineterm=""))
+@router.delete("/snapshots", status_code=204)
+async def delete_snapshot(ws: Ws, name: str) -> None:
+    """Forget a snapshot's name."""
+    await ws.delete_snapshot(name)

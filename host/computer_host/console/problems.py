@@ -10,6 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.requests import ClientDisconnect
 
 from .. import BackendError, ComputerError, RevisionError
+from .._common.errors import RefusedError
 from ..agent import ModelError
 from .responses import Json
 
@@ -21,6 +22,7 @@ _BY_ERRNO: dict[int | None, int] = {
     errno.EPERM: 403,
     errno.EEXIST: 409,
     errno.ENOTEMPTY: 409,
+    errno.ESTALE: 409,
     errno.EFBIG: 413,
     errno.ENOSPC: 507,
 }
@@ -51,6 +53,8 @@ def problem(error: Exception) -> tuple[int, str]:
             return 422, "; ".join(causes)
         case ClientDisconnect():
             return 400, "The request was cut short."
+        case RefusedError():
+            return 409, str(error)
         case OSError():
             where = f": {os.fsdecode(error.filename)}" if error.filename else ""
             return _BY_ERRNO.get(error.errno, 400), f"{error.strerror or error}{where}"

@@ -26,6 +26,13 @@ class Json(JSONResponse):
         return encode(content)
 
 
+async def refuse(response: Response, scope: Scope, receive: Receive, send: Send) -> None:
+    """A WebSocket that is closed before it is accepted gets 403."""
+    if scope["type"] == "websocket":
+        return await send({"type": "websocket.close", "code": 1008})
+    return await response(scope, receive, send)
+
+
 class Stream(Response):
     """Nothing is sent before the first piece, so an error until then gets its own status.
 

@@ -18,12 +18,27 @@ from fastapi.staticfiles import StaticFiles
 
 from .. import Workspace
 from ..assets import LocalAssets
-from ..skills import Skills
-from . import agent_routes, command_routes, file_routes, history_routes, problems
+from . import (
+    agent_routes,
+    branch_routes,
+    chat_routes,
+    command_routes,
+    conflict_routes,
+    file_routes,
+    history_routes,
+    problems,
+    review_routes,
+    terminal,
+)
+from .branches import Branches
 from .guard import Guard
 
 _STATIC = Path(__file__).with_name("static")
-_GRACE = 2
+_GRACE = 5  # Longer than a command is given to stop.
+_ROUTES = (
+    *(file_routes, history_routes, review_routes, branch_routes, conflict_routes),
+    *(command_routes, chat_routes, agent_routes),
+)
 
 
 @contextlib.asynccontextmanager
@@ -31,26 +46,29 @@ async def serve(ws: Workspace, *, port: int = 0) -> AsyncIterator[str]:
     """Serve an open workspace inside this block, which is given the page's address and token."""
     with _listen(port) as listener, contextlib.ExitStack() as stack:
         port, token = listener.getsockname()[1], secrets.token_urlsafe(24)
-        app = _create_app(ws)
+        branches = Branches(ws)
+        app = _create_app(branches)
         if isinstance(store := ws.assets.store, LocalAssets):
             app.mount("/shares", store.app)
             stack.enter_context(store.announce(f"http://127.0.0.1:{port}/shares"))
         config = uvicorn.Config(
-            Guard(app, token=token, port=port),
+            Guard(branches.around(app), token=token, port=port),
             log_config=None,
             access_log=False,  # Addresses may hold the token.
-            ws="none",
+            ws="websockets-sansio",
+            ws_per_message_deflate=False,
             lifespan="off",
             proxy_headers=False,
             timeout_graceful_shutdown=_GRACE,
         )
         server = _Server(config)
-        serving = asyncio.create_task(server.serve([listener]))
-        try:
-            yield f"http://127.0.0.1:{port}/?token={token}"
-        finally:
-            server.should_exit = True
-            await serving
+        async with branches.running():
+            serving = asyncio.create_task(server.serve([listener]))
+            try:
+                yield f"http://127.0.0.1:{port}/?token={token}"
+            finally:
+                server.should_exit = True
+                await serving
 
 
 class _Server(uvicorn.Server):
@@ -77,7 +95,7 @@ def _listen(port: int) -> socket.socket:
     return listener
 
 
-def _create_app(ws: Workspace) -> FastAPI:
+def _create_app(branches: Branches) -> FastAPI:
     app = FastAPI(
         title="computerd console",
         version=importlib.metadata.version("computerd"),
@@ -85,15 +103,14 @@ def _create_app(ws: Workspace) -> FastAPI:
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.workspace = ws
-    app.state.conversation = agent_routes.Conversation()
-    app.state.skills = Skills(ws)
+    app.state.branches = branches
     problems.install(app)
     bearer = Depends(HTTPBearer(auto_error=False))  # For the schema: Guard does the checking.
-    for module in file_routes, history_routes, command_routes, agent_routes:
+    for module in _ROUTES:
         app.include_router(
             module.router, prefix="/api", dependencies=[bearer], responses=problems.RESPONSES
         )
+    app.include_router(terminal.router, prefix="/api")
     app.mount("/static", StaticFiles(directory=_STATIC))
 
     @app.get("/", include_in_schema=False)

@@ -33,6 +33,7 @@ class Skills:
     def __init__(self, ws: Workspace) -> None:
         self._ws = ws
         self._known: dict[str, tuple[Stat, Skill | None]] = {}
+        self._faults: dict[str, str] = {}
 
     async def list(self) -> builtins.list[Skill]:
         """The usable skills, by name. Each of the others is logged once, with the reason."""
@@ -49,6 +50,11 @@ class Skills:
                 known[entry.name] = await self._load(entry)
         self._known = known
         return [skill for _, skill in known.values() if skill]
+
+    async def faults(self) -> dict[str, str]:
+        """Why each folder that `list` leaves out is not a usable skill, by the folder's name."""
+        await self.list()
+        return {name: self._faults[name] for name, (_, skill) in self._known.items() if not skill}
 
     async def prompt(self) -> str:
         """Names and descriptions, for the system prompt of each turn. Empty if there are none."""
@@ -142,6 +148,7 @@ class Skills:
             stamp = await self._manifest(folder)
             skill = await self._read(stamp, folder)
         except (OSError, ValueError) as error:
+            self._faults[entry.name] = str(error)
             if earlier != (stamp, None):
                 log.warning("skipped the skill in %s: %s", folder, error)
             return stamp, None

@@ -1,0 +1,158 @@
+"""The conversation with the task agent, which is kept in the workspace file as it goes."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import secrets
+import time
+from collections.abc import AsyncGenerator
+from typing import Any, TypeAlias
+
+from fastapi import HTTPException
+
+from .. import ComputerError, Workspace
+from ..agent import ChatModel, run_task
+from ..tools import Tools, create_tools
+
+log = logging.getLogger("computer_host")
+
+Event: TypeAlias = dict[str, Any]
+
+_MOST_TURNS = 30
+_LAST = ("answer", "limit", "error", "stopped")
+_CUT_OFF = "The console stopped before the agent had finished. Send a message to go on."
+_OVERTAKEN = "Another console has changed this chat."
+
+
+class Conversation:
+    """`events` is what the page shows, and `_history` what the model is sent.
+
+    Each has a record for every item. The record `stamp` changes with any of them, which is how two
+    consoles on one workspace notice each other.
+    """
+
+    def __init__(self, ws: Workspace) -> None:
+        self.events: list[Event] = []
+        self.tools: Tools | None = None  # They hold its jobs, and its Python process.
+        self._ws = ws
+        self._records = ws.records("console chat")
+        self._history: list[dict[str, Any]] = []
+        self._saved: dict[str, object] = {}
+        self._stamp: bytes | None = None
+        self._work: asyncio.Task[None] | None = None
+        self._turn = asyncio.Lock()
+        self._changed = asyncio.Event()
+
+    @property
+    def busy(self) -> bool:
+        return self._work is not None and not self._work.done()
+
+    async def refresh(self) -> None:
+        async with self._turn:
+            await self._load()
+
+    async def send(self, model: ChatModel, text: str) -> int:
+        """Start the agent on a message, and return the index of that message's event."""
+        async with self._turn:
+            await self._require_idle()
+            start = len(self.events)
+            self._add(type="user", text=text)
+            self._work = asyncio.create_task(self._answer(model, text))
+            await asyncio.sleep(0)  # A task that is cancelled before it starts cannot clean up.
+            return start
+
+    async def follow(self, index: int) -> AsyncGenerator[Event, None]:
+        """The events from `index` to the end of that message's work."""
+        work = self._work
+        while work:
+            if index >= len(self.events):
+                await self._changed.wait()
+                continue
+            event = self.events[index]
+            if event["type"] in _LAST:
+                await asyncio.wait([work])  # So that the next message is not refused.
+                work = None
+            yield event
+            index += 1
+
+    async def stop(self) -> None:
+        if work := self._work:
+            if not work.cancelling():  # A second cancellation would cut its cleaning up short.
+                work.cancel()
+            await asyncio.wait([work])
+
+    async def clear(self) -> None:
+        async with self._turn:
+            await self._require_idle()
+            self.events, self._history, self.tools = [], [], None
+            await self._save()
+
+    async def _require_idle(self) -> None:
+        if self.busy:
+            raise HTTPException(409, "The agent is still working on the last message.")
+        await self._load()
+
+    async def _answer(self, model: ChatModel, text: str) -> None:
+        try:
+            self.tools = self.tools or create_tools(self._ws)
+            await self._save()
+            options: dict[str, Any] = {"history": self._history, "tools": self.tools}
+            task = run_task(self._ws, model, text, max_turns=_MOST_TURNS, **options)
+            async with contextlib.aclosing(task):
+                async for each in task:
+                    self._add(
+                        type=each.kind, text=each.text, tool=each.tool, is_error=each.is_error
+                    )
+                    await self._save()
+            return
+        except asyncio.CancelledError:
+            ending = {"type": "stopped"}
+        except Exception as error:
+            if not isinstance(error, ComputerError | OSError):
+                log.exception("the agent failed")
+            ending = {"type": "error", "detail": str(error) or type(error).__name__}
+        self._add(**ending)
+        with contextlib.suppress(ComputerError):  # It may be what failed.
+            await self._save()
+
+    def _add(self, **event: Any) -> None:
+        self.events.append(event | {"time": time.time()})
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    def _items(self) -> dict[str, object]:
+        lists = {"event": self.events, "message": self._history}
+        return {f"{kind}/{n:08}": each for kind in lists for n, each in enumerate(lists[kind])}
+
+    async def _load(self) -> None:
+        if self.busy or await self._records.get("stamp") == self._stamp:
+            return
+        stored = dict(await self._records.items())
+        self._stamp = stored.pop("stamp", None)
+        self.events = [json.loads(stored[key]) for key in stored if key.startswith("event/")]
+        self._history = [json.loads(stored[key]) for key in stored if key.startswith("message/")]
+        self._saved = self._items()
+        if self.events and (last := self.events[-1])["type"] not in _LAST:
+            self.events.append({"type": "error", "detail": _CUT_OFF, "time": last["time"]})
+
+    async def _save(self) -> None:
+        """Write what is new. The task loop replaces a message, and never changes one in place."""
+        items, stamp = self._items(), secrets.token_bytes(8)
+        changes: dict[str, bytes | None] = dict.fromkeys(self._saved.keys() - items.keys())
+        for key, item in items.items():
+            if self._saved.get(key) is not item:
+                changes[key] = json.dumps(item).encode()
+
+        async def write() -> None:
+            expected = {"stamp": self._stamp}
+            if not await self._records.update(changes | {"stamp": stamp}, expect=expected):
+                raise ComputerError(_OVERTAKEN)
+            self._saved, self._stamp = items, stamp
+
+        writing = asyncio.create_task(write())
+        try:
+            await asyncio.shield(writing)
+        except asyncio.CancelledError:
+            await writing  # It may land, and the next write must know.
+            raise
