@@ -1,12 +1,17 @@
 import contextlib
 import gc
+import shutil
 
 import httpx
 import pytest
+from playwright.async_api import async_playwright, expect
 
 from computer_host import Workspace
 from computer_host.console import serve
 from tests.scripted_model import ScriptedModel
+from tests.support import need
+
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(autouse=True)
@@ -50,6 +55,23 @@ async def api(url):
     async with _client(url) as client:
         client.headers["Authorization"] = f"Bearer {httpx.URL(url).params['token']}"
         yield client
+
+
+@pytest.fixture
+async def page(url):
+    """Chromium, which must meet no script error, load nothing foreign, and run no user's text."""
+    need(shutil.which("chromium"), "chromium")
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = await browser.new_page(viewport={"width": 1280, "height": 800})
+        problems, origin = [], "http://127.0.0.1:"
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("console", lambda m: "Content Security" in m.text and problems.append(m.text))
+        page.on("request", lambda r: r.url.startswith(origin) or problems.append(r.url))
+        yield page
+        assert await page.evaluate("[window.ran, localStorage.ran]") == [None, None]
+        await browser.close()
+        assert problems == []
 
 
 def _client(url):

@@ -1,78 +1,47 @@
 """The page, in Chromium. Each test is a whole tour, as starting the browser costs the most."""
 
-import shutil
+import io
+import tarfile
+import threading
 
-import pytest
-from playwright.async_api import async_playwright, expect
+import httpx
+from playwright.async_api import expect
 
+from computer_host.console import serve
 from computer_host.jobs import Jobs
-from tests.history.conflicting import rewrite
-from tests.scripted_model import call
-from tests.support import need
+from tests.console.browsing import MARKUP, confirm, downloaded, drop, follow, press
+from tests.scripted_model import Raw, call
+from tests.support import eventually
 
-MARKUP = "<img src=x onerror=window.ran=1>"
 SVG = """<svg xmlns="http://www.w3.org/2000/svg" width="40" height="40">
 <script>localStorage.ran = 1</script><rect width="40" height="40"/></svg>"""
 
-expect.set_options(timeout=30_000)
 
-
-@pytest.fixture
-async def page(url):
-    need(shutil.which("chromium"), "chromium")
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = await browser.new_page(viewport={"width": 1360, "height": 800})
-        problems, origin = [], url.partition("?")[0]
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("console", lambda m: "Content Security" in m.text and problems.append(m.text))
-        page.on("request", lambda r: r.url.startswith(origin) or problems.append(r.url))
-        yield page
-        assert await page.evaluate("[window.ran, localStorage.ran]") == [None, None]
-        await browser.close()
-        assert problems == []
-
-
-async def press(scope, name):
-    await scope.get_by_role("button", name=name, exact=True).click()
-
-
-async def confirm(page, name):
-    await press(page.get_by_role("dialog"), name)
-    await expect(page.get_by_role("dialog")).to_have_count(0)
-
-
-async def test_files_history_and_conflicts(page, url, workspace, stranger, tmp_path):
+async def test_files(page, url, workspace, stranger, tmp_path):
     fs, rows, detail = workspace.fs, page.locator("#list"), page.locator("#detail")
+    await page.goto(url.partition("=")[0] + "=old")
+    await expect(page.locator("body")).to_contain_text("Open the address that computer serve")
     await page.goto(url)
     await expect(rows).to_contain_text("This folder is empty")
     await expect(page.locator("#messages")).to_contain_text("OPENAI_BASE_URL")
     assert "token" not in page.url
 
-    odd = MARKUP.encode() + b" 100%#\xe9.html"
+    odd = MARKUP.encode() + b" 100%#?&=\xe9.html"
     await fs.write_text(odd, f"<script>localStorage.ran = 1</script>{MARKUP}")
-    await rows.get_by_text(MARKUP + r" 100%#\xe9.html").click()
+    await rows.get_by_text(MARKUP + r" 100%#?&=\xe9.html").click()
     await expect(detail).to_contain_text(f"</script>{MARKUP}")
     await page.reload()
-    async with page.expect_download() as download:
-        await detail.get_by_role("link", name="Download").click()
-    assert (await (await download.value).path()).read_bytes() == await fs.read_bytes(odd)
+    link = detail.get_by_role("link", name="Download")
+    assert await downloaded(page, link) == await fs.read_bytes(odd)
+    await follow(detail, "History")
+    await expect(detail.locator(".line.added")).to_contain_text(MARKUP)
 
+    await follow(page, "Files")
     await fs.write_text("logo.svg", SVG)
     await rows.get_by_text("logo.svg").click()
     await expect(detail.locator("img")).to_have_js_property("naturalWidth", 40)
     async with page.expect_download():  # Opened by itself, it is not shown on this origin.
         await page.evaluate("location = document.querySelector('#detail img').src")
-
-    (tmp_path / "dropped/deep").mkdir(parents=True)
-    (tmp_path / "dropped/deep/a.txt").write_text("dropped")
-    data = {"items": [], "files": [str(tmp_path / "dropped")], "dragOperationsMask": 1}
-    devtools = await page.context.new_cdp_session(page)
-    for kind in "dragEnter", "dragOver", "drop":
-        event = {"type": kind, "x": 700, "y": 500, "data": data}
-        await devtools.send("Input.dispatchDragEvent", event)
-    await expect(rows).to_contain_text("dropped")
-    assert await fs.read_text("dropped/deep/a.txt") == "dropped"
 
     file = {"name": "notes.txt", "mimeType": "text/plain"}
     await page.set_input_files("#picker", file | {"buffer": b"one\n"})
@@ -85,47 +54,53 @@ async def test_files_history_and_conflicts(page, url, workspace, stranger, tmp_p
     assert (await stranger.get(await page.get_by_label("Link").input_value())).text == "two\n"
     await confirm(page, "Done")
 
-    await page.get_by_role("link", name="History").click()
-    await expect(detail.locator(".patch .added")).to_have_text("+two")
-    await press(page, "Restore before")
-    await confirm(page, "Restore")
-    assert await fs.read_text("notes.txt") == "one\n"
+    local, deep = tmp_path / "dropped", f"dropped/{'é' * 100}/a.txt"
+    (local / "empty").mkdir(parents=True)
+    (tmp_path / deep).parent.mkdir()
+    for path in [tmp_path / deep, *(local / f"{n}.sh" for n in range(129))]:
+        path.write_text("first")
+    await page.route("**/files/archive*", lambda route: route.abort(), times=1)
+    await drop(page, local)
+    await expect(page.get_by_role("dialog")).to_contain_text("Missing, or not replaced: 133")
+    await confirm(page, "Try again")
+    await expect(rows).to_contain_text("dropped")
+    assert (await fs.read_text(deep), await fs.listdir("dropped/empty")) == ("first", [])
+    await fs.chmod("dropped/7.sh", 0o755)
+    (local / "7.sh").write_text("second")
+    steps = len(await workspace.log())
+    await drop(page, local)
+    await expect(page.get_by_role("dialog")).to_contain_text("Already here: 130")
+    await confirm(page, "Replace")
 
-    await rewrite(workspace, "notes.txt", b"stale\n")
-    await page.get_by_role("link", name="Conflicts 1").click()
-    await expect(detail).to_contain_text("Other, which lost")
-    await press(page, "Keep other")
-    await confirm(page, "Resolve")
-    await expect(detail).to_contain_text("No conflicts")
-    assert await fs.read_text("notes.txt") == "one\n"
+    async def is_replaced():
+        return await fs.read_text("dropped/7.sh") == "second"
 
-    await fs.rename("notes.txt", "moved.txt")
-    await page.evaluate(f"location.hash = 'history/{await workspace.revision()}'")
-    await expect(detail.locator("h2")).to_contain_text("rename")
-    await fs.write_text("moved.txt", "later\n")
-    await press(page, "Revert")
-    await confirm(page, "Revert")
-    assert await fs.read_text("notes.txt") == "later\n"
+    await eventually(is_replaced)
+    assert (len(await workspace.log()), (await fs.stat("dropped/7.sh")).mode) == (steps + 1, 0o755)
 
-    for number in range(100):  # The chosen step is then past the end of the timeline.
-        await fs.write_text("count", str(number))
-    await page.evaluate("location.hash = 'history/2'")
-    await expect(detail.locator("h2")).to_contain_text("Revision 2 ·")
+    await fs.symlink("dropped", "shortcut")
+    await rows.get_by_text("shortcut").click()
+    await expect(detail).to_contain_text("A link to dropped")
+    await press(detail, "Delete")
+    await confirm(page, "Delete")
+    assert (await fs.exists("shortcut"), await fs.exists(deep)) == (False, True)
+
+    await rows.get_by_text("dropped").click()
+    await expect(page.locator("#toolbar")).to_contain_text("dropped")
+    archive = await downloaded(page, page.get_by_role("link", name="Download folder"))
+    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+        assert {name.split("/")[0] for name in tar.getnames()} == {"dropped"}
+        assert tar.extractfile(deep).read() == b"first"
 
 
-async def test_commands_skills_chat_and_jobs(page, url, workspace, model):
-    output, detail = page.locator("#output"), page.locator("#detail")
-    await page.goto(url)
-    await page.fill("#command", f"seq 200000; echo '{MARKUP}' | tee made.txt; sleep 600")
-    await press(page, "Run")
-    await expect(output).to_contain_text(f"200000\n{MARKUP}")
-    await expect(page.locator("#list")).to_contain_text("made.txt")
-    assert len(await output.text_content()) < 500_000
-    await press(page, "Stop")
-    await page.fill("#command", "exit 3")
-    await press(page, "Run")
-    await expect(output.locator(".failure")).to_have_text("exit 3")
-
+async def test_skills_and_jobs(page, url, workspace):
+    detail = page.locator("#detail")
+    await workspace.fs.write_text(".agents/skills/draft/SKILL.md", "Not finished")
+    await page.goto(url + "#skills")
+    await expect(detail.locator(".problem")).to_contain_text("does not start with YAML")
+    await press(page, "Delete")
+    await confirm(page, "Delete")
+    await expect(detail).to_contain_text("No skills yet")
     await press(page, "Add skill")
     for label, text in {"Name": "Bad name", "Description": MARKUP, "Instructions": "Go."}.items():
         await page.get_by_label(label).fill(text)
@@ -133,24 +108,66 @@ async def test_commands_skills_chat_and_jobs(page, url, workspace, model):
     await expect(page.locator("dialog .problem")).to_contain_text("Bad name")
     await page.get_by_label("Name").fill("haiku")
     await confirm(page, "Add")
-    await expect(page.locator("#skills")).to_contain_text(MARKUP)
+    await expect(detail).to_contain_text(MARKUP)
 
-    model.script += [call("write", path="poem.txt", content="leaves"), MARKUP]
-    await page.fill("#message", "Write a haiku")
-    await page.keyboard.press("Enter")
-    await expect(page.locator(".message.answer")).to_have_text(MARKUP)
-    await expect(page.locator("#list")).to_contain_text("poem.txt")
-    assert "<name>haiku</name>" in model.requests[0]["messages"][0]["content"]
-    await expect(page.locator("#message")).to_have_value("")
-    await press(page, "Delete haiku")
-    await confirm(page, "Delete")
-    await expect(page.locator("#skills")).to_contain_text("None yet")
-
-    await page.get_by_role("link", name="Jobs").click()
+    await follow(page, "Jobs")
     await workspace.fs.write_bytes("shot.jpg", await page.screenshot(type="jpeg"))
     async with Jobs(workspace).start("Find the price", kind="browser") as job:
         await job.log(MARKUP, screenshot="/workspace/shot.jpg")
-        await expect(detail.locator(".steps img")).to_have_js_property("naturalWidth", 1360)
+        await expect(detail.locator(".steps img")).to_have_js_property("naturalWidth", 1280)
         await expect(detail.locator(".steps")).to_contain_text(MARKUP)
         job.result = "$84 a month"
+    async with Jobs(workspace).start("Another"):
+        await expect(page.locator("#list")).to_contain_text("Another")
     await expect(detail.locator(".result")).to_have_text("$84 a month")
+
+
+async def test_chat(model, page, workspace):
+    messages, activity = page.locator("#messages"), page.locator("#activity")
+    badges, answered = messages.locator(".badge"), threading.Event()
+    answer = (
+        f"**Done**: `a<b`\n\n- {MARKUP}\n- [run](javascript:window.ran=1) "
+        "![plot](https://images.test/leak.png)\n\n| k |\n|---|\n| v |"
+    )
+    calls = [call("read", path="nowhere"), call("exec", command="echo broke; exit 3")]
+    model.script += [lambda _: answered.wait(60) and [*calls, call("ls")], answer]
+
+    async with serve(workspace) as first:
+        await page.goto(first)
+        await page.fill("#message", "Fix it")
+        await page.locator("#send").dblclick()
+        await expect(activity).to_contain_text("Waiting for the model")
+        await page.reload()  # The agent works on.
+        await expect(activity).to_contain_text("Waiting for the model")
+        answered.set()
+        await expect(messages.locator(".answer strong")).to_have_text("Done")
+        await expect(badges).to_have_text(["failed", "exit 3", "done"])
+        await expect(messages.locator(".reply").first).to_be_visible()
+        await expect(messages.locator(".answer li").first).to_have_text(MARKUP)
+        await expect(messages.locator(".answer td")).to_have_text("v")
+        await expect(messages.locator("a")).to_have_text(["plot"])
+        await expect(messages.locator(".user")).to_have_count(1)
+
+        model.script += [Raw(404, "no such model"), call("exec", command="sleep 600")]
+        for text, outcome in ("Again", "no such model"), ("Wait", "running"):
+            await expect(page.locator("#send")).to_be_enabled()
+            await page.fill("#message", text)
+            await page.keyboard.press("Enter")
+            await expect(messages).to_contain_text(outcome)
+        await expect(activity).to_contain_text("Running exec")
+    await expect(activity).to_contain_text("may be out of date")
+
+    async with serve(workspace, port=httpx.URL(first).port) as second:
+        await expect(page.locator("#banner")).to_contain_text("has restarted")
+        await page.goto(second)
+        await expect(badges).to_have_text(["failed", "exit 3", "done", "stopped"])
+        model.script += [call("exec", command="sleep 600")]
+        await page.fill("#message", "Go on")
+        await page.keyboard.press("Enter")
+        await expect(activity).to_contain_text("Running exec")
+        assert model.requests[-1]["messages"][1]["content"] == "Fix it"
+        await press(activity, "Stop")
+        await expect(activity).to_be_hidden()
+        await press(page, "New chat")
+        await confirm(page, "New chat")
+        await expect(badges).to_have_count(0)

@@ -4,7 +4,7 @@ import heapq
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from computer_protocol.tree import Kind
@@ -21,7 +21,7 @@ _GRAVITY = ("removed", "modified", "renamed", "added")
 
 @dataclass(frozen=True)
 class Row:
-    """A changed file, or a folder that holds `count` changes.
+    """A changed file, or a folder that holds `count` changes, of which `removed` are removals.
 
     `kind` is null for a folder that only holds them. `name` has slashes where folders hold nothing
     but the next. `rows` is null until the folder is asked for, if it holds many.
@@ -32,7 +32,9 @@ class Row:
     file_kind: FileKind
     kind: ChangeKind | None
     old_path: str | None
+    mode_only: bool = False
     count: int = 0
+    removed: int = 0
     rows: "list[Row] | None" = None
 
 
@@ -42,6 +44,7 @@ class Folder:
     files: dict[bytes, list[Delta]] = field(default_factory=dict)
     folders: dict[bytes, "Folder"] = field(default_factory=dict)
     count: int = 0
+    removed: int = 0
 
     @cached_property
     def file_names(self) -> list[bytes]:
@@ -65,8 +68,11 @@ class ChangeTree:
         for path, folder in reversed(self._folders.items()):  # Each before its parent.
             self.counts.update(each.kind for each in folder.counted)
             folder.count += len(folder.counted)
+            folder.removed += sum(each.new is None for each in folder.counted)
             if path:
-                self._folders[path.rpartition(b"/")[0]].count += folder.count
+                parent = self._folders[path.rpartition(b"/")[0]]
+                parent.count += folder.count
+                parent.removed += folder.removed
 
     @property
     def total(self) -> int:
@@ -114,11 +120,11 @@ class ChangeTree:
             ((inner, folder),) = folder.folders.items()
             name += b"/" + inner
         path = parent + b"/" + name
-        own = folder.own[0] if folder.own else None
         is_leaf = not (folder.files or folder.folders)
         rows = self.page(path, 0)[0] if is_unfolded or is_leaf else None
-        kind, old_path = (own.kind, _old_path(own)) if own else (None, None)
-        return Row(os.fsdecode(name), shown(path), "directory", kind, old_path, folder.count, rows)
+        row = Row(os.fsdecode(name), shown(path), "directory", None, None)
+        row = _row(name, path, folder.own[0]) if folder.own else row
+        return replace(row, count=folder.count, removed=folder.removed, rows=rows)
 
     def _add(self, delta: Delta) -> None:
         subject = delta.new or delta.old
@@ -136,6 +142,7 @@ class ChangeTree:
         known.append(delta)
         if is_file:
             folder.count += 1
+            folder.removed += delta.new is None
             self.counts[delta.kind] += 1
 
     def _create(self, path: bytes) -> Folder:
@@ -158,7 +165,9 @@ def _row(name: bytes, path: bytes, delta: Delta) -> Row:
     subject = delta.new or delta.old
     assert subject
     file_kind = KIND_NAMES[subject.node.kind]
-    return Row(os.fsdecode(name), shown(path), file_kind, delta.kind, _old_path(delta))
+    contents = {(each.node.kind, each.node.content) for each in (delta.old, delta.new) if each}
+    mode_only = delta.kind == "modified" and len(contents) == 1
+    return Row(os.fsdecode(name), shown(path), file_kind, delta.kind, _old_path(delta), mode_only)
 
 
 def _old_path(delta: Delta) -> str | None:

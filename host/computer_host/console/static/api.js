@@ -1,10 +1,15 @@
 // Talking to the server.
 
+import { branch, pageOf } from "./route.js";
+
+const NO_ANSWER = "No answer. Is `computer serve` still running?";
+const OLD_TOKEN = "The console has restarted. Open the address that `computer serve` printed last.";
+
 // Unlike a cookie, storage belongs to one port.
 const given = new URLSearchParams(location.search).get("token");
 if (given) {
   localStorage.setItem("token", given);
-  history.replaceState(null, "", `/${location.hash}`);
+  history.replaceState(null, "", pageOf(branch) + location.hash);
 }
 
 // A byte of a name that is not UTF-8 arrives as a lone surrogate, and goes back as that byte.
@@ -17,9 +22,11 @@ export function encode(text) {
 }
 
 export function address(route, query = {}) {
-  const pairs = Object.entries(query).filter(([, value]) => value != null);
+  const pairs = Object.entries({ ...query, branch }).filter(([, value]) => value != null);
   return `/api/${route}?${pairs.map(([name, value]) => `${name}=${encode(value)}`).join("&")}`;
 }
+
+const lost = (message) => Object.assign(new Error(message), { isLost: true });
 
 export async function request(method, route, { query, json, body, signal } = {}) {
   const headers = { Authorization: `Bearer ${localStorage.getItem("token")}` };
@@ -29,10 +36,11 @@ export async function request(method, route, { query, json, body, signal } = {})
   }
   const response = await fetch(address(route, query), { method, headers, body, signal }).catch(
     (error) => {
-      throw signal?.aborted ? error : new Error("No answer. Is `computer serve` still running?");
+      throw signal?.aborted ? error : lost(NO_ANSWER);
     },
   );
   if (response.ok) return response;
+  if (response.status === 401) throw lost(OLD_TOKEN);
   const problem = await response.json().catch(() => ({}));
   const detail = problem.detail ?? `The server failed (${response.status}): see its output.`;
   throw Object.assign(new Error(detail), { status: response.status });
@@ -40,6 +48,19 @@ export async function request(method, route, { query, json, body, signal } = {})
 
 export async function get(route, query) {
   return (await request("GET", route, { query })).json();
+}
+
+export async function post(route, query, json) {
+  const response = await request("POST", route, { query, json });
+  return response.status === 204 ? null : response.json();
+}
+
+// A page can set no header on a WebSocket, and an address may be logged, so the token goes as a
+// second protocol.
+export function connect(route, query) {
+  const url = `ws://${location.host}${address(route, query)}`;
+  const socket = new WebSocket(url, [route, localStorage.getItem("token")].filter(Boolean));
+  return Object.assign(socket, { binaryType: "arraybuffer" });
 }
 
 export async function* events(method, route, options) {

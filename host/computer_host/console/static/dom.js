@@ -4,7 +4,7 @@ import { refresh } from "./route.js";
 
 export const $ = (id) => document.getElementById(id);
 
-const present = (children) => children.flat().filter((child) => child || child === 0);
+const present = (children) => children.flat(2).filter((child) => child || child === 0);
 
 // `selector` is a tag and its classes, as in "span.badge.warn".
 export function h(selector, properties = {}, ...children) {
@@ -19,6 +19,33 @@ export const empty = (text) => h("p.empty", {}, text);
 
 export const button = (label, action, selector = "button") =>
   h(selector, { type: "button", onclick: reporting(action) }, label);
+
+// Leads from a detail to its list, on a page too narrow for both.
+export const back = (action) => Object.assign(button("‹", action, "button.back"), { ariaLabel: "Back" });
+
+export const card = (title, facts, ...actions) =>
+  h("header.card", {}, h("div", {}, h("h2", {}, title), h("small", {}, facts)), actions);
+
+// An element whose children come when `load` has them.
+export function later(load, selector = "div") {
+  const element = h(selector, { ariaBusy: "true" }, h("p.note.loading", {}, "Loading…"));
+  Promise.resolve()
+    .then(load)
+    .catch((error) => h("p.note.problem", {}, visible(error.message)))
+    .then((children) => {
+      element.replaceChildren(...present([children]));
+      element.ariaBusy = null;
+    });
+  return element;
+}
+
+export function submitOnEnter(textarea) {
+  textarea.onkeydown = (event) => {
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    textarea.form.requestSubmit();
+  };
+}
 
 export function row(selected, onclick, ...children) {
   return h("button.row", { onclick, ariaCurrent: selected ? "true" : null }, ...children);
@@ -59,22 +86,31 @@ export function reporting(action) {
   };
 }
 
-// Resolves when it closes. It stays open, and says why, if `submit` fails.
+// Resolves when it closes. It stays open, and says why, if `submit` fails. If `content` is a
+// function, nothing can be confirmed until that has given what is to be confirmed.
 export function dialog(title, content, label, submit) {
   const problem = h("p.problem", { role: "alert" });
+  const confirm = h("button.primary", { disabled: typeof content === "function" }, label);
   const onsubmit = async (event) => {
     event.preventDefault();
+    confirm.disabled = true; // A double click is one request.
     try {
       await submit?.(Object.fromEntries(new FormData(event.target)));
       element.close();
       refresh();
     } catch (error) {
       problem.textContent = visible(error.message);
+      confirm.disabled = false;
     }
   };
-  const cancel = submit && button("Cancel", () => element.close());
-  const buttons = h("footer", {}, cancel, h("button.primary", {}, label));
-  const form = h("form", { onsubmit }, h("h2", {}, title), content, problem, buttons);
+  const load = async () => {
+    const loaded = await content();
+    confirm.disabled = false;
+    return loaded;
+  };
+  const body = confirm.disabled ? later(load) : content;
+  const buttons = h("footer", {}, submit && button("Cancel", () => element.close()), confirm);
+  const form = h("form", { onsubmit }, h("h2", {}, title), body, problem, buttons);
   const element = document.body.appendChild(h("dialog", {}, form));
   element.showModal();
   return new Promise((resolve) => (element.onclose = () => resolve(element.remove())));
@@ -97,6 +133,14 @@ export const visible = (text) =>
 export const name = (text) => visible(text.replace(/[\t\n\r]/g, escaped));
 
 export const relative = (path) => name(path.replace(/^\/workspace\//, ""));
+
+// The file's name comes first, so that it is never what is cut off.
+export function pathLabel(path) {
+  const [, folder, file] = relative(path).match(/^(.*\/)?(.*)$/s);
+  return h("span", { title: relative(path) }, h("span.title", {}, file), folder && h("small.name", {}, folder));
+}
+
+export const plural = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
 
 export function size(bytes) {
   const power = Math.min(3, Math.floor(Math.log2(bytes || 1) / 10));

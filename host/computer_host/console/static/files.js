@@ -1,15 +1,15 @@
 // Browsing, previewing, uploading and sharing files.
 
-import { address, get, request } from "./api.js";
+import { address, get, post, request } from "./api.js";
 import {
-  $, button, dialog, empty, h, name, notify, relative, reporting, row, size, visible, when,
+  $, back, button, dialog, empty, h, name, relative, reporting, row, size, visible, when,
 } from "./dom.js";
+import { isImage, picture, showPreview } from "./preview.js";
 import { go, link, refresh } from "./route.js";
-import { showPreview } from "./text.js";
+import { uploadDropped, uploadPicked } from "./upload.js";
 
 const ROOT = "/workspace";
 const PAGE = 500;
-const IMAGE = /\.(png|jpe?g|gif|webp|avif|bmp|ico|svg)$/i;
 const OPENS = /\.(pdf|mp3|wav|mp4|webm)$/i;
 
 let folder = ROOT;
@@ -19,16 +19,18 @@ const parent = (path) => path.slice(0, path.lastIndexOf("/"));
 
 export async function filesView(item) {
   const path = item || ROOT;
-  const found = await get("files/stat", { path }).catch((error) => error);
+  const found = await get("files/stat", { path, follow: false }).catch((error) => error);
+  if (found.isLost) throw found;
   const isFolder = found.kind === "directory";
   const listing = await nearestListing(isFolder ? path : parent(path));
   folder = listing.path;
   return {
+    isDetail: !isFolder,
     toolbar: [folder, toolbar],
     list: [[listing, path], () => entries(listing, path)],
     detail: isFolder
       ? [null, () => empty("Choose a file to see it, or drop files here to upload them.")]
-      : await detail(path, found, listing),
+      : await detail(path, found),
   };
 }
 
@@ -48,6 +50,7 @@ function toolbar() {
   return [
     h("h1.crumbs", {}, names.map(crumb)),
     folder !== ROOT && button("Delete folder", () => remove(folder)),
+    folder !== ROOT && past(folder),
     download("Download folder", folder),
     button("Upload", () => $("picker").click(), "button.primary"),
   ];
@@ -58,7 +61,7 @@ function entries({ path, entries, total }, selected) {
     row(
       each.path === selected,
       () => go("files", each.path),
-      h(`span.name.${each.kind}`, { title: name(each.name) }, name(each.name)),
+      h(`span.entry.${each.kind}`, {}, name(each.name)),
       h("small", {}, { file: size(each.size), symlink: "link" }[each.kind]),
     );
   const more = () => {
@@ -66,42 +69,61 @@ function entries({ path, entries, total }, selected) {
     refresh();
   };
   return [
-    path !== ROOT && row(false, () => go("files", parent(path)), h("span.name.directory", {}, "..")),
+    path !== ROOT && row(false, () => go("files", parent(path)), h("span.entry.directory", {}, "..")),
     ...entries.map(entry),
     !total && empty("This folder is empty."),
     total > entries.length && button(`Show more of ${total.toLocaleString()}`, more, "button.more"),
   ];
 }
 
-async function detail(path, found, listing) {
+const heading = (path, facts, ...actions) =>
+  h(
+    "header",
+    {},
+    back(() => go("files", parent(path))),
+    h("h2", {}, name(path.split("/").pop()), h("small", {}, facts)),
+    actions,
+    past(path),
+  );
+
+async function detail(path, found) {
   if (found instanceof Error) {
-    const isLink = listing.entries.some((each) => each.path === path); // One that leads nowhere.
-    const removal = isLink && h("header", {}, h("h2", {}, relative(path)), deleting(path));
-    const problem = h("p.empty.problem", {}, visible(found.message));
-    return [[found.message, isLink], () => [removal, problem]];
+    return [[path, found.message], () => [heading(path), h("p.empty.problem", {}, visible(found.message))]];
   }
-  const preview = IMAGE.test(path) ? null : await get("files/preview", { path });
+  if (found.kind === "symlink") return linkDetail(path);
+  const preview = isImage(path) ? null : await get("files/preview", { path });
   const facts = [size(found.size), preview?.encoding, when(found.mtime_ns / 1e6)];
   // The version makes a changed image load again.
   const src = address("files/content", { path, version: `${found.mtime_ns}-${found.size}` });
-  const onerror = ({ target }) => target.replaceWith(empty("This image cannot be shown."));
   const render = () => [
-    h(
-      "header",
-      {},
-      h("h2", {}, name(path.split("/").pop()), h("small", {}, facts.filter(Boolean).join(" · "))),
+    heading(
+      path,
+      facts.filter(Boolean).join(" · "),
       OPENS.test(path) && h("a.button", { href: src, target: "_blank" }, "Open"),
       download("Download", path),
       button("Share", () => share(path)),
       deleting(path),
     ),
-    preview ? showPreview(preview) : h("img.preview", { src, alt: relative(path), onerror }),
+    preview ? showPreview(preview) : picture(src, path),
   ];
   return [[path, found, preview], render];
 }
 
+// A link is shown as itself, so that Delete means the link and not what it leads to.
+async function linkDetail(path) {
+  const { target } = await get("files/link", { path });
+  const end = await get("files/stat", { path }).catch((error) => ({ problem: error.message }));
+  const render = () => [
+    heading(path, `A link to ${name(target)}`, deleting(path)),
+    empty(end.path ? h("a.link", { href: link("files", end.path) }, `Open ${relative(end.path)}`) : visible(end.problem)),
+  ];
+  return [[path, target, end.path], render];
+}
+
 const download = (label, path) =>
-  h("a.button", { href: address("files/content", { path }), download: "" }, label);
+  h("a.button", { href: address("files/content", { path, enclose: true }), download: "" }, label);
+
+const past = (path) => h("a.button", { href: link("history", null, { path }) }, "History");
 
 const deleting = (path) => button("Delete", () => remove(path));
 
@@ -114,7 +136,7 @@ function remove(path) {
 }
 
 async function share(path) {
-  const { url } = await (await request("POST", "shares", { query: { path } })).json();
+  const { url } = await post("shares", { path });
   const onfocus = ({ target }) => target.select();
   const content = [
     h("p", {}, `This gives a copy of ${relative(path)} as it is now, for a day, with no token.`),
@@ -123,43 +145,19 @@ async function share(path) {
   await dialog("Share link", content, "Done");
 }
 
-async function upload(file, path) {
-  const put = (replace) => request("PUT", "files/content", { query: { path, replace }, body: file });
-  const notice = notify(`Uploading ${relative(path)}…`, "div.notice", Infinity);
-  try {
-    await put(false);
-  } catch (error) {
-    if (error.status !== 409) throw error;
-    const content = h("p", {}, `${relative(path)} exists. History keeps the old version.`);
-    await dialog("Replace this file?", content, "Replace", () => put(true));
-  } finally {
-    notice.remove();
-  }
-}
-
-async function uploadDropped(entry, into) {
-  const path = `${into}/${entry.name}`;
-  if (entry.isFile) return upload(await new Promise((...ends) => entry.file(...ends)), path);
-  const reader = entry.createReader();
-  for (let batch; (batch = await new Promise((...ends) => reader.readEntries(...ends))).length; ) {
-    for (const child of batch) await uploadDropped(child, path);
-  }
-}
-
-$("picker").onchange = async ({ target }) => {
-  const [files, into] = [[...target.files], folder];
+$("picker").onchange = reporting(({ target }) => {
+  const files = [...target.files];
   target.value = "";
-  for (const file of files) await reporting(upload)(file, `${into}/${file.name}`);
-};
+  return uploadPicked(files, folder);
+});
 
 const carriesFiles = (event) => event.dataTransfer.types.includes("Files");
 
 addEventListener("dragover", (event) => carriesFiles(event) && event.preventDefault());
-addEventListener("drop", async (event) => {
+addEventListener("drop", (event) => {
   if (!carriesFiles(event)) return;
   event.preventDefault();
   const dropped = Array.from(event.dataTransfer.items, (item) => item.webkitGetAsEntry());
-  const into = folder;
-  go("files", into);
-  for (const entry of dropped.filter(Boolean)) await reporting(uploadDropped)(entry, into);
+  go("files", folder);
+  reporting(uploadDropped)(dropped.filter(Boolean), folder);
 });

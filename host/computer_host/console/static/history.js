@@ -1,52 +1,73 @@
-// The timeline: what each step changed, and going back to it.
+// The timeline: what each step changed and asked for, and going back to it.
 
-import { get, request } from "./api.js";
-import { button, dialog, empty, field, h, name, notify, relative, row, when } from "./dom.js";
-import { go, refresh } from "./route.js";
-import { showPatch } from "./text.js";
+import { get } from "./api.js";
+import { changes, tally } from "./changes.js";
+import { back, button, empty, h, name, plural, relative, row, visible, when } from "./dom.js";
+import { restore, revert } from "./plans.js";
+import { current, go, link, narrow, refresh, replace } from "./route.js";
+import { takeSnapshot } from "./snapshots.js";
+import { shortTitle, stamp, title } from "./steps.js";
 
 const PAGE = 100;
+const MOST_REQUESTS_UNFOLDED = 8;
 
 let limit = PAGE;
-let lastDiff = {};
 
-const title = (step) =>
-  ({ command: `$ ${step.summary}`, create: "New workspace" })[step.kind] ??
-  (step.summary.replaceAll("/workspace/", "") || "Background changes");
-
-export async function historyView(item) {
-  const { steps, snapshots } = await get("history", { limit });
-  const step = (item && (await stepOf(Number(item), steps))) || steps[0];
+export async function historyView(item, { path, search }) {
+  const options = { path, search };
+  const { steps, snapshots } = await get("history", { limit, ...options });
+  const step = item ? await stepOf(Number(item), steps) : !narrow.matches && steps[0];
+  if (searchBox !== document.activeElement) searchBox.value = search ?? "";
   return {
-    toolbar: [null, () => h("h1", {}, "History")],
-    list: [[steps, snapshots, step], () => timeline(steps, snapshots, step)],
-    detail: await detail(step),
+    chosen: item ? null : step?.revision,
+    toolbar: [path, () => toolbar(path)],
+    list: [[steps, snapshots, step, options], () => timeline(steps, snapshots, step, options)],
+    detail: step ? [[step, path], () => detail(step, path)] : undefined,
   };
 }
 
 // A running command's step grows, so a step is known by any revision in it.
-async function stepOf(revision, steps) {
-  const listed = steps.findLast((each) => each.revision >= revision);
-  const isOlder = steps.length === limit && revision <= steps.at(-1).revision_before;
-  if (!isOlder) return listed;
-  // Newer steps have pushed it off the timeline.
-  return (await get("history", { limit: 1, before: revision + 1 })).steps[0] ?? listed;
+const stepOf = (revision, steps) =>
+  steps.find((each) => each.revision === revision) ?? get(`history/${revision}`);
+
+const searchBox = h("input.search", {
+  type: "search",
+  ariaLabel: "Search steps",
+  placeholder: "Search steps",
+  oninput() {
+    replace("history", null, { ...current().options, search: searchBox.value.trim() });
+    refresh();
+  },
+});
+
+function toolbar(path) {
+  const onchange = ({ target }) => go("history", null, { path: target.value.trim() });
+  const properties = { type: "search", ariaLabel: "Path", placeholder: "One file or folder" };
+  return [
+    h("h1", {}, path ? `History of ${relative(path)}` : "History"),
+    path ? h("a.button", { href: link("history") }, "All steps") : h("input.search", { ...properties, onchange }),
+    searchBox,
+  ];
 }
 
-function timeline(steps, snapshots, selected) {
-  const entry = (step) => {
-    const first = (step.revision_before ?? step.revision - 1) + 1;
-    const names = snapshots.filter((s) => s.revision >= first && s.revision <= step.revision);
+function timeline(steps, snapshots, selected, options) {
+  const entry = (step, index) => {
+    const isAt = ({ revision }) =>
+      revision === step.revision ||
+      (revision < step.revision && revision > (steps[index + 1]?.revision ?? Infinity) && revision > step.revision_before);
+    const refused = step.requests.filter((each) => !each.allowed).length;
     return row(
-      step === selected,
-      () => go("history", step.revision),
+      step.revision === selected?.revision,
+      () => go("history", step.revision, options),
       h(
         `span.step.${step.kind}`,
         {},
-        h("span.name", {}, name(title(step))),
-        h("small", {}, `Revision ${step.revision} · ${when(step.time)}`),
-        names.map((each) => h("span.badge", {}, name(each.name))),
+        h("span.title", {}, shortTitle(step)),
+        h("small", {}, `#${step.revision} · ${when(step.time)}`, step.revision_before !== null && !options.path && tally(step)),
+        snapshots.filter(isAt).map((each) => h("span.badge", {}, name(each.name))),
         Boolean(step.exit_code) && h("span.badge.failed", {}, `exit ${step.exit_code}`),
+        step.requests.length > refused && h("span.badge", {}, plural(step.requests.length - refused, "host")),
+        refused > 0 && h("span.badge.warn", {}, `${refused} refused`),
       ),
     );
   };
@@ -55,69 +76,46 @@ function timeline(steps, snapshots, selected) {
     refresh();
   };
   const more = steps.length === limit && button("Show older", older, "button.more");
-  return [...steps.map(entry), more];
+  return [...steps.map(entry), more, !steps.length && empty("No step matches.")];
 }
 
-async function detail(step) {
-  const { revision: to, revision_before: since } = step;
-  if (lastDiff.to !== to || lastDiff.since !== since) {
-    lastDiff = { to, since, diff: since === null ? null : await get(`steps/${to}`) };
-  }
-  const { diff } = lastDiff;
-  const render = () => [
+function detail(step, path) {
+  const { revision, revision_before: before, exit_code } = step;
+  const facts = [stamp(step), exit_code !== null && `exit ${exit_code}`].filter(Boolean);
+  const whole = h("a.link", { href: link("history", revision) }, "See the whole step");
+  return [
     h(
       "header",
       {},
-      h("h2", {}, name(title(step)), h("small", {}, `Revision ${to} · ${when(step.time)}`)),
-      button("Snapshot", () => snapshot(to)),
-      since !== null && button("Revert", () => revert(step)),
-      since !== null && button("Restore before", () => restore(since)),
-      button("Restore after", () => restore(to)),
+      back(() => go("history", null, current().options)),
+      h("h2", {}, h(step.kind === "command" ? "span.command.mono" : "span.command", {}, visible(title(step))), h("small", {}, facts.join(" · "))),
+      button("Snapshot", () => takeSnapshot(revision)),
+      h("a.button", { href: link("compare", null, { since: revision }) }, "Changes since"),
+      before !== null && button("Revert", () => revert(step)),
+      before !== null && button("Restore before", () => restore(before)),
+      button("Restore after", () => restore(revision)),
     ),
-    ...(diff ? changes(diff, since, to) : [empty("No earlier revision is kept to compare with.")]),
+    step.requests.length > 0 && requests(step.requests),
+    path && h("p.note", {}, `Only ${relative(path)} is shown. `, whole),
+    before === null
+      ? empty(step.kind === "create" ? "History starts here." : "No earlier revision is kept.")
+      : changes({ step: revision }, { id: `step ${before} ${step.id}`, only: path }),
   ];
-  return [step, render];
 }
 
-function changes({ changes, total, patch, truncated }, since, to) {
-  const change = ({ kind, path, old_path }) =>
+function requests(asked) {
+  const entry = ({ host, port, allowed, reason }) =>
     h(
       "li",
       {},
-      h(`span.badge.${kind}`, {}, kind),
-      h("span.name", {}, [old_path, path].filter(Boolean).map(relative).join(" → ")),
+      h(`span.badge.${allowed ? "added" : "failed"}`, {}, allowed ? "reached" : "refused"),
+      h("code", {}, `${name(host)}:${port}`),
+      h("small", {}, visible(reason)),
     );
-  return [
-    total ? h("ul.changes", {}, changes.map(change)) : empty("No content changed."),
-    patch && showPatch(patch),
-    truncated && empty(`Too much to show. For all of it, run: computer diff ${since} ${to}`),
-  ];
-}
-
-function revert(step) {
-  const text = "What this step changed is reversed, and later work is kept. You can undo this too.";
-  return dialog(`Revert revision ${step.revision}?`, h("p", {}, text), "Revert", async () => {
-    const query = { step: step.revision };
-    const done = await (await request("POST", "undo", { query })).json();
-    const kept = done.conflicts.map(({ path }) => relative(path));
-    if (kept.length) notify(`Later work overlaps it, so this stays as it is: ${kept.join(", ")}`);
-    else if (done.revision === done.revision_before) notify("Nothing of this step is left.");
-    else notify(`Reverted. The workspace is at revision ${done.revision}.`);
-    go(kept.length ? "conflicts" : "history");
-  });
-}
-
-function restore(to) {
-  const text = `Every file goes back to how it was at revision ${to}. You can undo this from History.`;
-  return dialog(`Restore revision ${to}?`, h("p", {}, text), "Restore", async () => {
-    const { revision } = await (await request("POST", "restore", { query: { to } })).json();
-    notify(`Restored. The workspace is at revision ${revision}.`);
-    go("history");
-  });
-}
-
-function snapshot(at) {
-  return dialog(`Keep revision ${at}`, field("Name", "name"), "Save", (values) =>
-    request("POST", "snapshots", { query: { ...values, at } }),
+  return h(
+    "details.requests",
+    { open: asked.length <= MOST_REQUESTS_UNFOLDED },
+    h("summary", {}, `Network: ${plural(asked.length, "server")}`),
+    h("ul", {}, asked.toSorted((a, b) => a.allowed - b.allowed).map(entry)),
   );
 }

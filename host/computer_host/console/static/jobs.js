@@ -1,7 +1,7 @@
 // Jobs, step by step.
 
 import { address, get, request } from "./api.js";
-import { button, dialog, empty, h, row, visible, when } from "./dom.js";
+import { back, button, dialog, empty, h, row, visible, when } from "./dom.js";
 import { go, link } from "./route.js";
 
 const badge = ({ status }) => h(`span.badge.${status}`, {}, status);
@@ -10,8 +10,8 @@ const label = (job) => h("small", {}, `${job.kind} · ${when(job.started * 1000)
 export async function jobsView(item) {
   const jobs = await get("jobs");
   const toolbar = [null, () => h("h1", {}, "Jobs")];
-  const selected = jobs.find(({ id }) => id === item) ?? jobs[0];
-  if (!selected) {
+  const selected = item ? jobs.find(({ id }) => id === item) : jobs[0];
+  if (!jobs.length) {
     const text = "No jobs yet. A browser agent's jobs show here, with a screenshot of each step.";
     return { toolbar, detail: [null, () => empty(text)] };
   }
@@ -19,13 +19,15 @@ export async function jobsView(item) {
     row(
       job === selected,
       () => go("jobs", job.id),
-      h("span", {}, h("span.name", {}, visible(job.title)), label(job), badge(job)),
+      h("span", {}, h("span.title", {}, visible(job.title)), label(job), badge(job)),
     );
-  const log = await get(`jobs/${selected.id}`);
+  const log = selected && (await get(`jobs/${selected.id}`));
   return {
+    chosen: selected?.id,
+    isDetail: Boolean(item && log),
     toolbar,
     list: [[jobs, selected], () => jobs.map(entry)],
-    detail: [log, () => detail(log)],
+    detail: [log, () => (log ? detail(log) : empty("This job has been removed."))],
   };
 }
 
@@ -42,6 +44,7 @@ function detail({ job, steps }) {
     h(
       "header",
       {},
+      back(() => go("jobs")),
       h("h2", {}, visible(job.title), label(job)),
       badge(job),
       job.status !== "running" && button("Remove", () => remove(job)),
@@ -60,5 +63,8 @@ function picture(path) {
 
 function remove({ id }) {
   const content = h("p", {}, "Its log is discarded. Its screenshots stay in the workspace.");
-  return dialog("Remove this job?", content, "Remove", () => request("DELETE", `jobs/${id}`));
+  return dialog("Remove this job?", content, "Remove", async () => {
+    await request("DELETE", `jobs/${id}`);
+    go("jobs");
+  });
 }

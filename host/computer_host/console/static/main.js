@@ -1,43 +1,61 @@
 // Starts the page, and keeps it up to date.
 
 import { events, get } from "./api.js";
-import { startChat } from "./chat.js";
+import { branchesView, drawSwitch } from "./branches.js";
+import { drawChat } from "./chat.js";
+import { compareView } from "./compare.js";
 import { conflictsView } from "./conflicts.js";
-import { $, draw, h, name, reporting, visible } from "./dom.js";
+import { $, draw, h, name, visible } from "./dom.js";
 import { filesView } from "./files.js";
 import { historyView } from "./history.js";
 import { jobsView } from "./jobs.js";
-import { current } from "./route.js";
-import { drawSkills } from "./skills.js";
-import "./terminal.js";
+import { showMain } from "./panels.js";
+import { branch, current, narrow, pageOf, replace } from "./route.js";
+import { skillsView } from "./skills.js";
+import { snapshotsView } from "./snapshots.js";
+import { offerTerminal } from "./terminal/panel.js";
 
-// A view takes the chosen item, and gives [data, render] for the toolbar, the list and the detail.
-const VIEWS = { files: filesView, history: historyView, conflicts: conflictsView, jobs: jobsView };
+// A view takes the address's item and options, and gives [data, render] for each of its panes.
+// With `chosen`, it says which item it showed when the address had none.
+const VIEWS = {
+  files: filesView,
+  history: historyView,
+  compare: compareView,
+  snapshots: snapshotsView,
+  branches: branchesView,
+  conflicts: conflictsView,
+  jobs: jobsView,
+  skills: skillsView,
+};
 const PANES = ["toolbar", "list", "detail"];
+// These can change with no change to a file.
+const POLLED = ["history", "compare", "snapshots", "branches", "jobs"];
 
 const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
-function chosen() {
-  const { view, item } = current();
-  return { view: Object.hasOwn(VIEWS, view) ? view : "files", item };
+function route() {
+  const found = current();
+  return Object.hasOwn(VIEWS, found.view) ? found : { ...found, view: "files" };
 }
 
+let [asked, shown] = [0, 0];
 async function drawView() {
-  const { hash } = location;
-  const { view, item } = chosen();
-  const panes = await VIEWS[view](item).catch((error) => ({
-    detail: [error.message, () => h("p.empty.problem", {}, visible(error.message))],
-  }));
-  if (hash !== location.hash) return;
+  const [{ hash }, turn] = [location, ++asked];
+  const { view, item, options } = route();
+  const panes = await VIEWS[view](item, options).catch((error) => {
+    if (error.isLost && shown) return null; // The banner says why. What is shown stays.
+    return { detail: [error.message, () => h("p.empty.problem", {}, visible(error.message))] };
+  });
+  if (!panes || hash !== location.hash || turn < shown) return;
+  shown = turn;
+  // The address keeps the choice, or the next arrival would take the reader's place.
+  if (panes.chosen != null && !narrow.matches) replace(view, panes.chosen, options);
+  $("view").className = panes.list && !(panes.isDetail ?? item) ? "listing" : "";
   for (const each in VIEWS) $(`nav-${each}`).ariaCurrent = each === view ? "page" : null;
   for (const pane of PANES) {
     const [data, render] = panes[pane] ?? [null, () => []];
     draw($(pane), [view, data], render);
   }
-}
-
-function showStatus(text, live) {
-  Object.assign($("status"), { textContent: text, className: live ? "live" : "problem" });
 }
 
 let seen;
@@ -46,12 +64,16 @@ async function drawOverview() {
     const overview = await get("workspace");
     document.title = `${name(overview.name)} · computerd`;
     $("workspace").textContent = name(overview.name);
+    $("status").textContent = `Revision ${overview.revision}`;
     $("conflict-count").textContent = overview.conflicts || "";
     $("job-count").textContent = overview.running_jobs || "";
-    showStatus(`Revision ${overview.revision}`, true);
+    draw($("banner"), null, () => []);
+    drawSwitch(overview);
+    offerTerminal(overview.terminal);
     return JSON.stringify(overview);
   } catch (error) {
-    showStatus(error.message, false);
+    const wayOut = branch && !error.isLost && h("a", { href: pageOf() }, "Leave this branch");
+    draw($("banner"), error.message, () => [visible(error.message), " ", wayOut]);
     return null;
   }
 }
@@ -65,7 +87,7 @@ async function refresh() {
   refreshing = true;
   while (stale) {
     stale = false;
-    [seen] = await Promise.all([drawOverview(), drawView(), drawSkills()]);
+    [seen] = await Promise.all([drawOverview(), drawView()]);
     await sleep(150);
   }
   refreshing = false;
@@ -81,29 +103,30 @@ async function watch() {
     try {
       for await (const _ of events("GET", "events", { signal })) refresh();
     } catch {
-      // The status line says why.
+      // The banner says why.
     }
     await sleep(2000);
   }
 }
 
-// Jobs, snapshots, conflicts and exit codes can change with no change to a file.
 async function poll() {
   for (;;) {
+    drawChat();
     await sleep(1500);
-    if (document.hidden || refreshing) continue;
+    while (document.hidden) await sleep(300);
+    if (refreshing) continue;
     if ((await drawOverview()) !== seen) refresh();
-    else if (seen && ["history", "jobs"].includes(chosen().view)) await drawView();
+    else if (seen && POLLED.includes(route().view)) await drawView();
   }
 }
 
 addEventListener("stale", refresh);
 addEventListener("hashchange", () => {
   $("detail").scrollTop = 0;
-  refresh();
+  showMain();
+  drawView();
 });
 document.addEventListener("visibilitychange", watch);
 refresh();
 watch();
 poll();
-reporting(startChat)();

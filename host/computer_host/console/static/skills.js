@@ -1,26 +1,25 @@
-// The sidebar's list of skills.
+// The workspace's skills, and the folders that fail to be one.
 
 import { encode, get, request } from "./api.js";
-import { $, dialog, draw, field, h, name, visible } from "./dom.js";
+import { button, card, dialog, empty, field, h, name, visible } from "./dom.js";
 import { link } from "./route.js";
 
-export async function drawSkills() {
-  const skills = await get("skills").catch((error) => error.message);
-  draw($("skills"), skills, () => {
-    if (Array.isArray(skills) && skills.length) return skills.map(entry);
-    const text = Array.isArray(skills) ? "None yet. A skill teaches the agent a task." : skills;
-    return h("li", {}, h("small", {}, text));
-  });
+export async function skillsView() {
+  const skills = (await Promise.all([get("skills/faults"), get("skills")])).flat();
+  const none = "No skills yet. A skill teaches the agent a task.";
+  return {
+    toolbar: [null, () => [h("h1", {}, "Skills"), button("Add skill", add, "button.primary")]],
+    detail: [skills, () => (skills.length ? skills.map(entry) : empty(none))],
+  };
 }
 
 function entry(skill) {
-  const ariaLabel = `Delete ${name(skill.name)}`;
-  return h(
-    "li",
-    {},
-    h("a.name", { href: link("files", `${skill.path}/SKILL.md`) }, name(skill.name)),
-    h("button.quiet", { ariaLabel, title: ariaLabel, onclick: () => remove(skill) }, "×"),
-    h("small", {}, visible(skill.description)),
+  const fault = skill.fault && h("span.problem", {}, `The agent is not offered it: ${visible(skill.fault)}`);
+  return card(
+    name(skill.name),
+    fault ?? visible(skill.description),
+    h("a.button", { href: link("files", fault ? skill.path : `${skill.path}/SKILL.md`) }, "Open"),
+    button("Delete", () => remove(skill)),
   );
 }
 
@@ -31,11 +30,11 @@ function remove(skill) {
   );
 }
 
-$("add-skill").onclick = () => {
+function add() {
   const fields = [
     field("Name", "name", "input", { placeholder: "release-notes" }),
     field("Description", "description", "input", { placeholder: "What it does, and when to use it" }),
     field("Instructions", "instructions", "textarea", { rows: 8 }),
   ];
-  dialog("Add a skill", fields, "Add", (json) => request("POST", "skills", { json }));
-};
+  return dialog("Add a skill", fields, "Add", (json) => request("POST", "skills", { json }));
+}

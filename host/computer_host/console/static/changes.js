@@ -1,0 +1,134 @@
+// Changes as a tree of files. A folder's rows and a file's diff are fetched when it is opened.
+
+import { get } from "./api.js";
+import { fileDiff, layoutSwitch } from "./diff.js";
+import { button, empty, h, later, name, plural, relative } from "./dom.js";
+import { link } from "./route.js";
+
+const MOST_DIFFS_UNFOLDED = 5;
+
+// What the reader has opened or closed, which a redraw of the same tree keeps.
+let last = { id: null };
+
+// `points` is {step} or {since, to}. `only` is a path, as it is now, to show alone.
+export function changes(points, { id, only, sides }) {
+  const height = last.id === id ? last.element.offsetHeight : 0;
+  const choices = last.id === id ? last.choices : new Map();
+  const element = later(async () => {
+    const found = await (only ? get("changes/of", { ...points, path: only }) : get("changes", points));
+    const tree = { points, choices, sides, unfold: found.total <= MOST_DIFFS_UNFOLDED };
+    return [
+      found.total ? summary(found) : !found.generated && empty("No content changed."),
+      ...rows(tree, null, found),
+      found.generated > 0 && !only && generated(tree, found),
+    ];
+  }, "div.changes");
+  // The diffs load one by one, and the pane must not scroll away meanwhile.
+  element.style.minHeight = `${height}px`;
+  setTimeout(() => (element.style.minHeight = ""), 2000);
+  last = { id, element, choices };
+  return element;
+}
+
+function summary({ total, counts }) {
+  const kinds = ["removed", "modified", "renamed", "added"].filter((kind) => counts[kind]);
+  const count = (kind) => h(`span.badge.${kind}`, {}, `${counts[kind].toLocaleString()} ${kind}`);
+  const left = h("span.counts", {}, h("b", {}, plural(total, "change")), kinds.map(count));
+  return h("header", {}, left, layoutSwitch());
+}
+
+function generated(tree, found) {
+  const inner = { ...tree, generated: true, unfold: false };
+  const label = h("span.name", {}, plural(found.generated, "generated change"), h("small", {}, name(found.generated_names)));
+  return fold(inner, "details.generated", "", false, [label], () => fetched(inner, null, 0));
+}
+
+async function fetched(tree, path, offset) {
+  const { points, generated } = tree;
+  return rows(tree, path, await get("changes", { ...points, generated, path, offset }));
+}
+
+function rows(tree, path, { rows: found, next_offset }) {
+  const more = button("Show more", () => more.replaceWith(later(() => fetched(tree, path, next_offset))), "button.more");
+  const one = (each) => (each.file_kind === "directory" ? folder : file)(tree, each);
+  return [...found.map(one), next_offset != null && more];
+}
+
+function folder(tree, row) {
+  const count = h("small", {}, row.rows?.length === 0 ? "" : row.count.toLocaleString());
+  const removals = !row.rows && row.kind !== "removed" && row.removed > 0 && h("span.badge.removed", {}, `${row.removed.toLocaleString()} removed`);
+  const content = () =>
+    row.rows ? rows(tree, row.path, { rows: row.rows }) : fetched(tree, row.path, 0);
+  const selector = row.rows?.length === 0 ? "details.folder.leaf" : "details.folder";
+  const isOpen = Boolean(row.rows) && !tree.generated;
+  return fold(tree, selector, row.path, isOpen, [...label(row, "/"), count, removals], content);
+}
+
+function file(tree, row) {
+  const past = h("a.link", { href: link("history", null, { path: row.path }) }, "History");
+  const content = async () => {
+    const diffs = await get("changes/file", { ...tree.points, path: row.path });
+    const note = diffs.length > 1 && h("p.note", {}, "Others changed this file between these edits.");
+    return [note, ...diffs.map((each) => fileDiff(each, tree.sides))];
+  };
+  return fold(tree, "details.file", row.path, tree.unfold, [...label(row, ""), past], content);
+}
+
+const label = (row, suffix) => [
+  h(
+    "span.name",
+    {},
+    name(row.name) + suffix,
+    row.old_path && h("small", {}, `from ${relative(row.old_path)}`),
+  ),
+  row.kind && h(`span.badge.${row.kind}`, {}, row.mode_only ? "mode" : row.kind),
+];
+
+// `content` is called when it is first opened.
+function fold(tree, selector, path, isOpen, heading, content) {
+  const key = `${selector} ${tree.generated} ${path}`;
+  const open = tree.choices.get(key) ?? isOpen;
+  const element = h(selector, { open }, h("summary", {}, heading));
+  const fill = () => element.open && element.childElementCount === 1 && element.append(later(content));
+  element.ontoggle = () => {
+    tree.choices.set(key, element.open);
+    fill();
+  };
+  fill();
+  return element;
+}
+
+// A step's count, for the timeline. It is fetched once its row is in sight, one step at a time.
+// The server keeps what it worked out, so the step then opens at once, however large it is.
+const tallies = new Map();
+const waiting = new Map();
+let isCounting = false;
+
+const sight = new IntersectionObserver((entries) => {
+  for (const { target, isIntersecting } of entries) {
+    if (isIntersecting) waiting.set(target, Number(target.dataset.step));
+    else waiting.delete(target);
+    if (!target.isConnected) sight.unobserve(target);
+  }
+  if (!isCounting) count();
+});
+
+async function count() {
+  isCounting = true;
+  for (const [element, step] of waiting) {
+    waiting.delete(element);
+    if (!element.isConnected) continue;
+    sight.unobserve(element);
+    const found = !tallies.has(step) && (await get("changes", { step }).catch(() => null));
+    if (found) tallies.set(step, found.total ? ` · ${plural(found.total, "change")}` : found.generated ? " · generated" : "");
+    element.textContent = tallies.get(step);
+  }
+  isCounting = false;
+}
+
+export function tally({ revision }) {
+  const element = h("span.tally", {}, tallies.get(revision));
+  element.dataset.step = revision;
+  if (!tallies.has(revision)) sight.observe(element);
+  return element;
+}

@@ -1,0 +1,45 @@
+// Named revisions.
+
+import { get, post, request } from "./api.js";
+import { button, card, dialog, empty, field, h, name, when } from "./dom.js";
+import { restore } from "./plans.js";
+import { link } from "./route.js";
+
+export async function snapshotsView() {
+  const snapshots = (await get("snapshots")).reverse();
+  const none = "No snapshots. A snapshot names a revision, and keeps it for as long as it lasts.";
+  return {
+    toolbar: [null, () => [h("h1", {}, "Snapshots"), button("New snapshot", () => takeSnapshot(), "button.primary")]],
+    detail: [snapshots, () => (snapshots.length ? snapshots.map(entry) : empty(none))],
+  };
+}
+
+function entry(snapshot) {
+  const { revision, time } = snapshot;
+  return card(
+    name(snapshot.name),
+    [h("a.link", { href: link("history", revision) }, `Revision ${revision}`), ` · ${when(time)}`],
+    h("a.button", { href: link("compare", null, { since: snapshot.name }) }, "Changes since"),
+    button("Restore", () => restore(revision, name(snapshot.name))),
+    button("Delete", () => remove(snapshot)),
+  );
+}
+
+export function takeSnapshot(at) {
+  const title = at === undefined ? "Keep the newest revision" : `Keep revision ${at}`;
+  return dialog(title, field("Name", "name"), "Save", async (values) => {
+    const query = { name: values.name.trim(), at };
+    await post("snapshots", query).catch((error) => {
+      if (error.status !== 409) throw error;
+      const text = h("p", {}, `${name(error.message).replace(/^t/, "T")}.`);
+      dialog("Replace this snapshot?", text, "Replace", () => post("snapshots", { ...query, replace: true }));
+    });
+  });
+}
+
+function remove(snapshot) {
+  const text = `No file changes. Revision ${snapshot.revision} may then be collected like any other.`;
+  return dialog(`Delete ${name(snapshot.name)}?`, h("p", {}, text), "Delete", () =>
+    request("DELETE", "snapshots", { query: { name: snapshot.name } }),
+  );
+}

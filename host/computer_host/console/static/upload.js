@@ -1,0 +1,103 @@
+// Uploading files and folders: one question, one request and one step, however many there are.
+
+import { post, request } from "./api.js";
+import { button, dialog, h, name, notify, plural, visible } from "./dom.js";
+import { tar } from "./tar.js";
+
+const MOST_NAMED = 200;
+
+export const uploadPicked = (files, into) =>
+  upload(files.map((file) => ({ path: file.name, file })), into);
+
+export async function uploadDropped(entries, into) {
+  const members = [];
+  const promised = (call) => new Promise(call);
+  async function visit(entry, path) {
+    try {
+      if (entry.isFile) {
+        const file = await promised((...ends) => entry.file(...ends));
+        await file.slice(0, 1).arrayBuffer(); // One that cannot be read would fail the request.
+        return members.push({ path, file });
+      }
+      members.push({ path });
+      const reader = entry.createReader();
+      for (let batch; (batch = await promised((...ends) => reader.readEntries(...ends))).length; ) {
+        await Promise.all(batch.map((child) => visit(child, `${path}/${child.name}`)));
+      }
+    } catch {
+      members.push({ path, isUnreadable: true });
+    }
+  }
+  for (const entry of entries) await visit(entry, entry.name);
+  await upload(members, into);
+}
+
+async function upload(members, into) {
+  const unreadable = members.filter((each) => each.isUnreadable);
+  const readable = members.filter((each) => !each.isUnreadable);
+  const chosen = await settleClashes(await withExisting(readable, into));
+  if (!chosen) return;
+  const notice = notify(`Uploading ${plural(chosen.length, "item")}…`, "div.notice", Infinity);
+  const failure = await send(chosen, into).catch((error) => error);
+  notice.remove();
+  if (failure) {
+    // A large upload is stored in parts, so some of it may have come.
+    const now = await withExisting(chosen, into).catch(() => chosen);
+    const missing = now.filter((each, index) => !each.existing || clashes(chosen[index]));
+    const content = [h("p.problem", {}, visible(failure.message)), ...listing("Missing, or not replaced", [...missing, ...unreadable])];
+    const retry = () => void upload(members, into);
+    await dialog("The upload failed", content, "Try again", retry);
+  } else if (unreadable.length) {
+    await dialog("The rest is uploaded", listing("The browser could not read", unreadable), "Done");
+  }
+}
+
+async function withExisting(members, into) {
+  const found = await post("files/existing", {}, members.map(({ path }) => `${into}/${path}`));
+  return members.map((each, index) => ({ ...each, existing: found[index] }));
+}
+
+const clashes = ({ file, existing }) => existing && (file || existing.kind !== "directory");
+
+// The members to send, or null if the user cancels.
+async function settleClashes(members) {
+  const taken = members.filter(clashes);
+  if (!taken.length) return members;
+  let chosen = null;
+  const isSpared = ({ path }) => taken.some((each) => !each.file && path.startsWith(`${each.path}/`));
+  const rest = members.filter((each) => !clashes(each) && !isSpared(each));
+  const skip = button("Skip these, and upload the rest", () => {
+    chosen = rest;
+    skip.closest("dialog").close();
+  });
+  const content = [
+    ...listing("Already here", taken),
+    h("p", {}, "History keeps the old versions."),
+    rest.some((each) => !each.existing) && skip,
+  ];
+  await dialog("Replace what is here?", content, "Replace", () => (chosen = members));
+  return chosen;
+}
+
+async function send(members, into) {
+  if (members.length === 1 && members[0].file) {
+    const [{ path, file }] = members; // Sent so, the step has the file's name.
+    await request("PUT", "files/content", { query: { path: `${into}/${path}` }, body: file });
+  } else if (members.length) {
+    // A browser does not say what is executable, so what is replaced keeps its mode.
+    const modeOf = ({ file, existing }) =>
+      existing?.kind === (file ? "file" : "directory") ? existing.mode : file ? 0o644 : 0o755;
+    const body = tar(members.map((each) => ({ ...each, mode: modeOf(each) })));
+    await request("PUT", "files/archive", { query: { path: into }, body });
+  }
+}
+
+function listing(heading, members) {
+  const paths = members.map(({ path }) => name(path)).sort();
+  const more = paths.length - MOST_NAMED;
+  const entries = paths.slice(0, MOST_NAMED).map((path) => h("li", {}, h("code", {}, path)));
+  return [
+    h("b", {}, `${heading}: ${paths.length.toLocaleString()}`),
+    h("ul.plan", {}, entries, more > 0 && h("li", {}, `and ${more.toLocaleString()} more`)),
+  ];
+}
