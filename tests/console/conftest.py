@@ -1,13 +1,12 @@
-import contextlib
 import gc
 import shutil
 
-import httpx
 import pytest
 from playwright.async_api import async_playwright, expect
 
 from computer_host import Workspace
 from computer_host.console import serve
+from tests.console.clients import anonymous, authorized
 from tests.scripted_model import ScriptedModel
 from tests.support import need
 
@@ -46,14 +45,13 @@ async def url(workspace, caplog):
 @pytest.fixture
 async def stranger(url):
     """A client with no token."""
-    async with _client(url) as client:
+    async with anonymous(url) as client:
         yield client
 
 
 @pytest.fixture
 async def api(url):
-    async with _client(url) as client:
-        client.headers["Authorization"] = f"Bearer {httpx.URL(url).params['token']}"
+    async with authorized(url) as client:
         yield client
 
 
@@ -72,9 +70,3 @@ async def page(url):
         assert await page.evaluate("[window.ran, localStorage.ran]") == [None, None]
         await browser.close()
         assert problems == []
-
-
-def _client(url):
-    base_url = url.partition("/?")[0]
-    client = httpx.AsyncClient(base_url=base_url, timeout=60, trust_env=False, verify=False)
-    return contextlib.aclosing(client)

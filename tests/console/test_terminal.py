@@ -1,6 +1,7 @@
 """The terminal: its socket, the page's use of it, and what it draws."""
 
 import json
+import re
 
 import httpx
 import pytest
@@ -108,8 +109,11 @@ async def test_typing_in_the_page(page, url, workspace):
     await enter("clear; echo narrow=$(($(tput cols) < 50))")
     await expect(screen).to_contain_text("narrow=1")
     await enter("seq 1000000000")
-    await expect(page.locator("#scrollback > div")).to_have_count(5000)
+    await expect(page.locator("#rows")).to_contain_text(re.compile(r"\d{30}"))
     await press(page, "Ctrl-C")
+    await enter("seq 6000")
+    await expect(page.locator("#rows")).to_contain_text("6000ready2>")
+    await expect(page.locator("#scrollback > div")).to_have_count(5000)
     await enter("exit 3")
     await press(page, "New shell")
     await press(page, "End shell")

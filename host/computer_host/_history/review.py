@@ -16,7 +16,8 @@ from .._common.left_out import name_some
 from .._common.results import Conflict
 from .._files import paths
 from .._files.generated import source_only
-from .._store import branches, conflicts, path_log
+from .._store import branches, conflicts, path_log, steps
+from .._store.changed import writes_more_than
 from .._store.diff import Delta, Span, Version, differs, net
 from .._store.revisions import Ref
 from .._store.steps import Step
@@ -83,6 +84,15 @@ class Review:
         if spans not in self._working:
             self._working[spans] = asyncio.create_task(self._work_out(spans))
         return await asyncio.shield(self._working[spans])
+
+    async def is_huge(self, step: Step) -> bool:
+        """Whether comparing it would take too long, and too much memory, to do unasked."""
+
+        def read(db: Transaction) -> bool:
+            spans = steps.spans(db, step)
+            return any(writes_more_than(db, *span, _MOST_KEPT // 2) for span in spans)
+
+        return await self._store.read(read)
 
     async def of_path(self, step: Step, path: str) -> Comparison:
         """What a step did to the thing that is now at `path`, whatever its name was then."""

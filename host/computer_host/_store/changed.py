@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache
+from itertools import islice
 
 from computer_protocol.tree import Kind, Node, Place
 
@@ -72,6 +73,12 @@ def touched(db: Transaction, one: int, other: int) -> tuple[set[int], set[Place]
             nodes.update(changed.node_ids())
             places.update((parent, name) for parent, name, _ in changed.entries())
     return nodes, places
+
+
+def writes_more_than(db: Transaction, before: int, after: int, most: int) -> bool:
+    """Whether more than `most` nodes came, or went, between two of a branch's revisions."""
+    sides = Changed(db, after, before), Changed(db, before, after)
+    return any(any(True for _ in islice(side.node_ids(), most, None)) for side in sides)
 
 
 def _line(view: View) -> dict[int, int]:

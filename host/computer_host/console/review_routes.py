@@ -25,7 +25,7 @@ class Changes:
     """One folder's `rows`, from `offset` to `next_offset`, which is null after the last.
 
     `total` and `counts` are of the whole tree. `generated` more changes are left out of them, to
-    what `generated_names` says. `version` changes when the things that are compared do.
+    what `generated_names` says.
     """
 
     rows: list[Row]
@@ -34,7 +34,12 @@ class Changes:
     counts: dict[str, int]
     generated: int
     generated_names: str
-    version: str
+
+
+@dataclass(frozen=True)
+class Count:
+    total: int | None
+    generated: int | None
 
 
 @dataclass(frozen=True)
@@ -107,6 +112,16 @@ async def list_changes(
     return Json(_page(await points.compare(branch), generated, from_root(path), offset))
 
 
+@router.get("/changes/count", response_model=Count)
+async def count_changes(branch: Open, step: int) -> Json:
+    """How much a step changed. Both are null if that is over 100,000 files: ask for `changes`."""
+    found = await branch.ws.step(step)
+    if await branch.review.is_huge(found):
+        return Json(Count(None, None))
+    comparison = await branch.review.compare(found, None)
+    return Json(Count(comparison.source.total, comparison.generated.total))
+
+
 @router.get("/changes/of", response_model=Changes)
 async def changes_of_path(branch: Open, step: int, path: Path) -> Json:
     """What a step did to the file or folder that is now at `path`, under the name it had then."""
@@ -144,9 +159,8 @@ async def preview_merge(branch: Open, name: str) -> Json:
 def _page(found: Comparison, generated: bool, path: bytes, offset: int) -> Changes:
     tree = found.generated if generated else found.source
     left_out = (0, "") if generated else (found.generated.total, found.generated_names)
-    version = f"{found.spans[0][0]}-{found.spans[-1][1]}" if found.spans else ""
     counts = {str(kind): count for kind, count in tree.counts.items()}
-    return Changes(*tree.page(path, offset), tree.total, counts, *left_out, version)
+    return Changes(*tree.page(path, offset), tree.total, counts, *left_out)
 
 
 async def _version(

@@ -2,32 +2,45 @@
 
 import { get } from "./api.js";
 import { fileDiff, layoutSwitch } from "./diff.js";
-import { button, empty, h, later, name, plural, relative } from "./dom.js";
+import { button, empty, h, later, name, plural, relative, sleep } from "./dom.js";
 import { link } from "./route.js";
 
 const MOST_DIFFS_UNFOLDED = 5;
 
-// What the reader has opened or closed, which a redraw of the same tree keeps.
 let last = { id: null };
 
 // `points` is {step} or {since, to}. `only` is a path, as it is now, to show alone.
+// The same `id` says that this is the tree that is shown, and that it may have grown.
 export function changes(points, { id, only, sides }) {
-  const height = last.id === id ? last.element.offsetHeight : 0;
-  const choices = last.id === id ? last.choices : new Map();
-  const element = later(async () => {
-    const found = await (only ? get("changes/of", { ...points, path: only }) : get("changes", points));
-    const tree = { points, choices, sides, unfold: found.total <= MOST_DIFFS_UNFOLDED };
+  const tree = { points, sides, choices: last.id === id ? last.tree.choices : new Map() };
+  const load = async () => {
+    const found = await get(only ? "changes/of" : "changes", { ...points, path: only });
+    tree.unfold = found.total <= MOST_DIFFS_UNFOLDED;
     return [
       found.total ? summary(found) : !found.generated && empty("No content changed."),
       ...rows(tree, null, found),
       found.generated > 0 && !only && generated(tree, found),
     ];
-  }, "div.changes");
-  // The diffs load one by one, and the pane must not scroll away meanwhile.
-  element.style.minHeight = `${height}px`;
-  setTimeout(() => (element.style.minHeight = ""), 2000);
-  last = { id, element, choices };
-  return element;
+  };
+  const isShown = last.id === id && last.element.isConnected;
+  if (isShown) last.tree = tree;
+  else last = { id, tree, element: h("div.changes", {}, later(load)) };
+  if (isShown) reload(last, tree, load);
+  return last.element;
+}
+
+// The next version is built out of sight, so the reader's place stays. A running command's step
+// may grow faster than it can be read, so a version that is overtaken while it waits is skipped.
+async function reload(shown, tree, load) {
+  await settled(shown.next ?? shown.element);
+  if (shown.tree !== tree) return;
+  const next = (shown.next = later(load));
+  await settled(next);
+  shown.element.replaceChildren(next);
+}
+
+async function settled(element) {
+  while (element.ariaBusy || element.querySelector("[aria-busy]")) await sleep(50);
 }
 
 function summary({ total, counts }) {
@@ -84,7 +97,7 @@ const label = (row, suffix) => [
   row.kind && h(`span.badge.${row.kind}`, {}, row.mode_only ? "mode" : row.kind),
 ];
 
-// `content` is called when it is first opened.
+// `content` is called when it is first opened. A redraw keeps what the reader opened or closed.
 function fold(tree, selector, path, isOpen, heading, content) {
   const key = `${selector} ${tree.generated} ${path}`;
   const open = tree.choices.get(key) ?? isOpen;
@@ -95,40 +108,5 @@ function fold(tree, selector, path, isOpen, heading, content) {
     fill();
   };
   fill();
-  return element;
-}
-
-// A step's count, for the timeline. It is fetched once its row is in sight, one step at a time.
-// The server keeps what it worked out, so the step then opens at once, however large it is.
-const tallies = new Map();
-const waiting = new Map();
-let isCounting = false;
-
-const sight = new IntersectionObserver((entries) => {
-  for (const { target, isIntersecting } of entries) {
-    if (isIntersecting) waiting.set(target, Number(target.dataset.step));
-    else waiting.delete(target);
-    if (!target.isConnected) sight.unobserve(target);
-  }
-  if (!isCounting) count();
-});
-
-async function count() {
-  isCounting = true;
-  for (const [element, step] of waiting) {
-    waiting.delete(element);
-    if (!element.isConnected) continue;
-    sight.unobserve(element);
-    const found = !tallies.has(step) && (await get("changes", { step }).catch(() => null));
-    if (found) tallies.set(step, found.total ? ` · ${plural(found.total, "change")}` : found.generated ? " · generated" : "");
-    element.textContent = tallies.get(step);
-  }
-  isCounting = false;
-}
-
-export function tally({ revision }) {
-  const element = h("span.tally", {}, tallies.get(revision));
-  element.dataset.step = revision;
-  if (!tallies.has(revision)) sight.observe(element);
   return element;
 }

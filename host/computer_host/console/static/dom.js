@@ -4,6 +4,8 @@ import { refresh } from "./route.js";
 
 export const $ = (id) => document.getElementById(id);
 
+export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+
 const present = (children) => children.flat(2).filter((child) => child || child === 0);
 
 // `selector` is a tag and its classes, as in "span.badge.warn".

@@ -1,12 +1,13 @@
 // The timeline: what each step changed and asked for, and going back to it.
 
 import { get } from "./api.js";
-import { changes, tally } from "./changes.js";
+import { changes } from "./changes.js";
 import { back, button, empty, h, name, plural, relative, row, visible, when } from "./dom.js";
 import { restore, revert } from "./plans.js";
 import { current, go, link, narrow, refresh, replace } from "./route.js";
 import { takeSnapshot } from "./snapshots.js";
 import { shortTitle, stamp, title } from "./steps.js";
+import { forgetRows, tally } from "./tally.js";
 
 const PAGE = 100;
 const MOST_REQUESTS_UNFOLDED = 8;
@@ -51,10 +52,10 @@ function toolbar(path) {
 }
 
 function timeline(steps, snapshots, selected, options) {
-  const entry = (step, index) => {
-    const isAt = ({ revision }) =>
-      revision === step.revision ||
-      (revision < step.revision && revision > (steps[index + 1]?.revision ?? Infinity) && revision > step.revision_before);
+  forgetRows();
+  const entry = (step) => {
+    const first = (step.revision_before ?? step.revision - 1) + 1;
+    const isAt = ({ revision }) => revision >= first && revision <= step.revision;
     const refused = step.requests.filter((each) => !each.allowed).length;
     return row(
       step.revision === selected?.revision,
@@ -99,7 +100,7 @@ function detail(step, path) {
     path && h("p.note", {}, `Only ${relative(path)} is shown. `, whole),
     before === null
       ? empty(step.kind === "create" ? "History starts here." : "No earlier revision is kept.")
-      : changes({ step: revision }, { id: `step ${before} ${step.id}`, only: path }),
+      : changes({ step: revision }, { id: JSON.stringify([before, step.id, path]), only: path }),
   ];
 }
 

@@ -5,7 +5,7 @@ import { branchesView, drawSwitch } from "./branches.js";
 import { drawChat } from "./chat.js";
 import { compareView } from "./compare.js";
 import { conflictsView } from "./conflicts.js";
-import { $, draw, h, name, visible } from "./dom.js";
+import { $, draw, h, name, sleep, visible } from "./dom.js";
 import { filesView } from "./files.js";
 import { historyView } from "./history.js";
 import { jobsView } from "./jobs.js";
@@ -30,8 +30,6 @@ const VIEWS = {
 const PANES = ["toolbar", "list", "detail"];
 // These can change with no change to a file.
 const POLLED = ["history", "compare", "snapshots", "branches", "jobs"];
-
-const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
 function route() {
   const found = current();

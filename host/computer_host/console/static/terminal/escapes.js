@@ -24,7 +24,7 @@ const STYLES_ON = { 1: "bold", 2: "faint", 3: "italic", 4: "underline", 7: "inve
 export class Interpreter {
   #unfinished = "";
   #drawsLines = false;
-  #lastCharacter = " ";
+  #lastText = " ";
 
   // `reply` sends the program the answer to a question that it asked.
   constructor(screen, reply) {
@@ -34,7 +34,9 @@ export class Interpreter {
   write(output) {
     const tokens = (this.#unfinished + output).matchAll(TOKEN);
     this.#unfinished = "";
-    for (const [, text, prefix, parameters, suffix, final, unfinished, escape, control] of tokens) {
+    for (const token of tokens) {
+      const { 1: text, 2: prefix, 3: parameters, 4: suffix, 5: final } = token;
+      const { 6: unfinished, 7: escape, 8: control } = token;
       if (text) this.#print(text);
       else if (final) this.#sequence(prefix, parameters, suffix + final);
       else if (unfinished) this.#unfinished = unfinished.length < LONGEST_UNFINISHED ? unfinished : "";
@@ -46,7 +48,7 @@ export class Interpreter {
   #print(text) {
     const drawn = (letter) => LINE_DRAWING[letter.charCodeAt(0) - 0x60];
     const shown = this.#drawsLines ? text.replace(/[`-~]/g, drawn) : text;
-    this.#lastCharacter = Array.from(shown.slice(-2)).at(-1);
+    this.#lastText = shown;
     this.screen.print(shown);
   }
 
@@ -100,7 +102,7 @@ export class Interpreter {
       case "M": return screen.scroll(screen.y, count);
       case "S": return screen.scrollUp(count);
       case "T": return screen.scroll(screen.top, -count);
-      case "b": return screen.print(this.#lastCharacter.repeat(Math.min(count, screen.columns)));
+      case "b": return screen.print([...this.#lastText].pop().repeat(Math.min(count, screen.columns)));
       case "m": return (screen.style = styled(screen.style, parameters));
       case "r": return screen.setRegion(count - 1, (numbers[1] || screen.rows) - 1);
       case "s": return screen.save();

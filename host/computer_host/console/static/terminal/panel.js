@@ -64,10 +64,11 @@ function startShell() {
   let last = "The connection to the shell is lost.";
   socket.onmessage = ({ data }) => {
     if (typeof data === "string") return (last = ending(JSON.parse(data)));
-    $("terminal-status").textContent = "A shell on the workspace's machine";
     write(decoder.decode(data, { stream: true }));
     post(JSON.stringify({ drawn: data.byteLength }));
   };
+  const onOutput = () => ($("terminal-status").textContent = "A shell on the workspace's machine");
+  socket.addEventListener("message", onOutput, { once: true });
   socket.onclose = () => {
     note(last);
     setSession(null, "The shell has ended");

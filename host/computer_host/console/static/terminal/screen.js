@@ -87,6 +87,12 @@ export class Screen {
   }
 
   scrollUp(count) {
+    if (count === 1 && this.bottom - this.top === this.rows - 1) {
+      // A flood comes this way, and splicing would take most of its time.
+      const gone = this.lines.shift();
+      this.lines.push([]);
+      return this.hiddenLines || this.#keep(gone);
+    }
     const gone = this.scroll(this.top, count);
     if (this.top === 0 && !this.hiddenLines) for (const line of gone) this.#keep(line);
   }

@@ -5,10 +5,13 @@ import { MOST_SCROLLBACK, PLAIN } from "./screen.js";
 
 const FLAGS = ["bold", "faint", "italic", "underline", "hidden", "struck"];
 const PADDING = 10;
+const FLOOD = 200; // Lines in a frame. So many are left undrawn until the output pauses.
+const PAUSE = 200;
 
 const [frame, scrollback, rows] = [$("screen"), $("scrollback"), $("rows")];
 let drawn = []; // Each row's cells, and the cursor's column if it was there.
 let isScheduled = false;
+let afterFlood;
 
 // The rows and columns that fit.
 export function measure() {
@@ -25,8 +28,11 @@ export function paint(screen) {
   isScheduled = true;
   requestAnimationFrame(() => {
     isScheduled = false;
+    const catchUp = () => paintScrollback(screen.scrolledOff.splice(0));
+    clearTimeout(afterFlood);
     follow(frame, () => {
-      paintScrollback(screen.scrolledOff.splice(0));
+      if (screen.scrolledOff.length < FLOOD) catchUp();
+      else afterFlood = setTimeout(follow, PAUSE, frame, catchUp);
       paintRows(screen);
     });
   });

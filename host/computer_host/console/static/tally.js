@@ -1,0 +1,47 @@
+// A step's count of changes, for the timeline. It is fetched once its row is in sight, one step at
+// a time. The server keeps what it worked out, so the step then opens at once, however large.
+
+import { get } from "./api.js";
+import { h, plural } from "./dom.js";
+
+const tallies = new Map();
+const waiting = new Set();
+let isCounting = false;
+
+const sight = new IntersectionObserver((entries) => {
+  for (const { target, isIntersecting } of entries) {
+    waiting[isIntersecting ? "add" : "delete"](target);
+  }
+  if (!isCounting) countWaiting();
+});
+
+export function tally({ revision }) {
+  const element = h("span.tally", {}, tallies.get(revision));
+  element.dataset.step = revision;
+  if (!tallies.has(revision)) sight.observe(element);
+  return element;
+}
+
+// Call it before the timeline is drawn again.
+export function forgetRows() {
+  sight.disconnect();
+  waiting.clear();
+}
+
+async function countWaiting() {
+  isCounting = true;
+  for (const element of waiting) {
+    waiting.delete(element);
+    sight.unobserve(element);
+    const step = Number(element.dataset.step);
+    const found = !tallies.has(step) && (await get("changes/count", { step }).catch(() => null));
+    if (found) tallies.set(step, words(found));
+    element.textContent = tallies.get(step);
+  }
+  isCounting = false;
+}
+
+function words({ total, generated }) {
+  if (total === null) return " · very large";
+  return total ? ` · ${plural(total, "change")}` : generated ? " · generated" : "";
+}
