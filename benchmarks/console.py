@@ -39,18 +39,21 @@ async def _rewrite(ws, folder, size):
 
 
 async def _open(page, step, size):
-    row = page.locator("#list .row", has_text=f"#{step} ")
+    row = page.locator("#list .row", has_text=f"#{step} ·")
     return await row.evaluate(_CLICK, f"{size:,} changes")
 
 
 async def _first_look(ws, page, step, size):
-    """A link straight to the step, on a console that has just started."""
+    """A link straight to the step, on a console that has counted nothing."""
     async with serve(ws) as url:
+        await page.route("**/changes/count*", lambda route: route.abort())
         await page.goto(f"{url}#jobs")
         await expect(page.locator("#detail")).to_contain_text("No jobs")
         link = page.locator("#nav-history")
         await link.evaluate("(link, step) => (link.href = `#history/${step}`)", step)
-        return await link.evaluate(_CLICK, f"{size:,} changes")
+        milliseconds = await link.evaluate(_CLICK, f"{size:,} changes")
+        await page.unroute_all()
+        return milliseconds
 
 
 async def _from_the_timeline(ws, page, steps):

@@ -134,6 +134,8 @@ class Conversation:
         self._history = [json.loads(stored[key]) for key in stored if key.startswith("message/")]
         self._saved = self._items()
         if self.events and (last := self.events[-1])["type"] not in _LAST:
+            if last["type"] == "user":  # The task loop had not yet yielded the history with it.
+                self._history.append({"role": "user", "content": last["text"]})
             self.events.append({"type": "error", "detail": _CUT_OFF, "time": last["time"]})
 
     async def _save(self) -> None:

@@ -46,10 +46,14 @@ async def _workspace(branch: Open) -> Workspace:
     return branch.ws
 
 
-async def _path(request: Request, path: Annotated[str, Query(description=_PATH)]) -> str:
+def exact_query(request: Request) -> dict[str, str]:
     """The framework replaces bytes that are not UTF-8, so the query is read again."""
     query: str = request.scope["query_string"].decode(errors="surrogateescape")
-    return dict(parse_qsl(query, keep_blank_values=True, errors="surrogateescape"))["path"]
+    return dict(parse_qsl(query, keep_blank_values=True, errors="surrogateescape"))
+
+
+async def _path(request: Request, path: Annotated[str, Query(description=_PATH)]) -> str:
+    return exact_query(request)["path"]
 
 
 async def _optional_path(

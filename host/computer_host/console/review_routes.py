@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 from typing import Annotated, TypeAlias
 
-from fastapi import APIRouter, Depends, HTTPException, Query
+from fastapi import APIRouter, Depends, HTTPException, Query, Request
 
 from .. import Conflict, Workspace
 from .._common.results import FileKind
@@ -12,7 +12,7 @@ from .._history.change_tree import Row
 from .._history.review import Comparison, Located, Outcome
 from .._history.subjects import from_root
 from . import comparing
-from .common import Open, OptionalPath, Path
+from .common import Open, OptionalPath, Path, exact_query
 from .responses import Json
 
 router = APIRouter(tags=["review"])
@@ -104,12 +104,24 @@ Points: TypeAlias = Annotated[_Points, Depends()]
 async def list_changes(
     branch: Open,
     points: Points,
+    request: Request,
     path: OptionalPath,
+    only: Annotated[str | None, Query(description="A path, as it is named now.")] = None,
     generated: Annotated[bool, Query(description="List the generated changes instead.")] = False,
     offset: Annotated[int, Query(ge=0)] = 0,
 ) -> Json:
-    """What a step changed, or what differs between two points, in the folder `path`."""
-    return Json(_page(await points.compare(branch), generated, from_root(path), offset))
+    """What a step changed, or what differs between two points, in the folder `path`.
+
+    With `only`, it is what the step did to one file or folder, under the name that it had then.
+    """
+    if only is None:
+        found = await points.compare(branch)
+    elif points.step is None:
+        raise HTTPException(400, "`only` needs a `step`.")
+    else:
+        step = await branch.ws.step(points.step)
+        found = await branch.review.of_path(step, exact_query(request)["only"])
+    return Json(_page(found, generated, from_root(path), offset))
 
 
 @router.get("/changes/count", response_model=Count)
@@ -120,12 +132,6 @@ async def count_changes(branch: Open, step: int) -> Json:
         return Json(Count(None, None))
     comparison = await branch.review.compare(found, None)
     return Json(Count(comparison.source.total, comparison.generated.total))
-
-
-@router.get("/changes/of", response_model=Changes)
-async def changes_of_path(branch: Open, step: int, path: Path) -> Json:
-    """What a step did to the file or folder that is now at `path`, under the name it had then."""
-    return Json(_page(await branch.review.of_path(await branch.ws.step(step), path), False, b"", 0))
 
 
 @router.get("/changes/file", response_model=list[FileDiff])

@@ -21,13 +21,17 @@ $("branch").onchange = ({ target }) => switchTo(target.value);
 export async function branchesView() {
   const [{ branch: here }, branches] = await Promise.all([get("workspace"), get("branches")]);
   return {
-    toolbar: [null, () => [h("h1", {}, "Branches"), button("New branch", create, "button.primary")]],
+    toolbar: [
+      null,
+      () => [h("h1", {}, "Branches"), button("New branch", create, "button.primary")],
+    ],
     detail: [[here, branches], () => branches.map((each) => entry(each, here))],
   };
 }
 
 function entry({ name: branch, parent, revision, base }, here) {
-  const origin = parent && `${plural(revision - base, "revision")} since ${name(parent)} at ${base}`;
+  const origin =
+    parent && `${plural(revision - base, "revision")} since ${name(parent)} at ${base}`;
   const facts = origin ?? `Revision ${revision}`;
   if (branch === here) return card([name(branch), " ", h("span.badge", {}, "shown")], facts);
   // Against its base, the parent's later work does not read as the branch's.
@@ -44,7 +48,10 @@ function entry({ name: branch, parent, revision, base }, here) {
 }
 
 function create() {
-  const at = field("Start from", "at", "input", { required: false, placeholder: "Now, or a revision or snapshot" });
+  const at = field("Start from", "at", "input", {
+    required: false,
+    placeholder: "Now, or a revision or snapshot",
+  });
   return dialog("New branch", [field("Name", "name"), at], "Create", (values) =>
     post("branches", { name: values.name.trim(), at: values.at.trim() || null }),
   );

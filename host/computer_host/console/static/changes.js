@@ -12,14 +12,14 @@ let last = { id: null };
 // `points` is {step} or {since, to}. `only` is a path, as it is now, to show alone.
 // The same `id` says that this is the tree that is shown, and that it may have grown.
 export function changes(points, { id, only, sides }) {
-  const tree = { points, sides, choices: last.id === id ? last.tree.choices : new Map() };
+  const tree = { points, only, sides, choices: last.id === id ? last.tree.choices : new Map() };
   const load = async () => {
-    const found = await get(only ? "changes/of" : "changes", { ...points, path: only });
+    const found = await get("changes", { ...points, only });
     tree.unfold = found.total <= MOST_DIFFS_UNFOLDED;
     return [
       found.total ? summary(found) : !found.generated && empty("No content changed."),
       ...rows(tree, null, found),
-      found.generated > 0 && !only && generated(tree, found),
+      found.generated > 0 && generated(tree, found),
     ];
   };
   const isShown = last.id === id && last.element.isConnected;
@@ -52,24 +52,37 @@ function summary({ total, counts }) {
 
 function generated(tree, found) {
   const inner = { ...tree, generated: true, unfold: false };
-  const label = h("span.name", {}, plural(found.generated, "generated change"), h("small", {}, name(found.generated_names)));
+  const label = h(
+    "span.name",
+    {},
+    plural(found.generated, "generated change"),
+    h("small", {}, name(found.generated_names)),
+  );
   return fold(inner, "details.generated", "", false, [label], () => fetched(inner, null, 0));
 }
 
 async function fetched(tree, path, offset) {
-  const { points, generated } = tree;
-  return rows(tree, path, await get("changes", { ...points, generated, path, offset }));
+  const { points, only, generated } = tree;
+  return rows(tree, path, await get("changes", { ...points, only, generated, path, offset }));
 }
 
 function rows(tree, path, { rows: found, next_offset }) {
-  const more = button("Show more", () => more.replaceWith(later(() => fetched(tree, path, next_offset))), "button.more");
+  const more = button(
+    "Show more",
+    () => more.replaceWith(later(() => fetched(tree, path, next_offset))),
+    "button.more",
+  );
   const one = (each) => (each.file_kind === "directory" ? folder : file)(tree, each);
   return [...found.map(one), next_offset != null && more];
 }
 
 function folder(tree, row) {
   const count = h("small", {}, row.rows?.length === 0 ? "" : row.count.toLocaleString());
-  const removals = !row.rows && row.kind !== "removed" && row.removed > 0 && h("span.badge.removed", {}, `${row.removed.toLocaleString()} removed`);
+  const removals =
+    !row.rows &&
+    row.kind !== "removed" &&
+    row.removed > 0 &&
+    h("span.badge.removed", {}, `${row.removed.toLocaleString()} removed`);
   const content = () =>
     row.rows ? rows(tree, row.path, { rows: row.rows }) : fetched(tree, row.path, 0);
   const selector = row.rows?.length === 0 ? "details.folder.leaf" : "details.folder";
@@ -81,10 +94,17 @@ function file(tree, row) {
   const past = h("a.link", { href: link("history", null, { path: row.path }) }, "History");
   const content = async () => {
     const diffs = await get("changes/file", { ...tree.points, path: row.path });
-    const note = diffs.length > 1 && h("p.note", {}, "Others changed this file between these edits.");
+    const note =
+      diffs.length > 1 && h("p.note", {}, "Others changed this file between these edits.");
     return [note, ...diffs.map((each) => fileDiff(each, tree.sides))];
   };
   return fold(tree, "details.file", row.path, tree.unfold, [...label(row, ""), past], content);
+}
+
+// A rename within a folder needs no more than the name.
+function origin({ path, old_path }) {
+  const [folder] = path.match(/^.*\//s);
+  return old_path.startsWith(folder) ? name(old_path.slice(folder.length)) : relative(old_path);
 }
 
 const label = (row, suffix) => [
@@ -92,7 +112,7 @@ const label = (row, suffix) => [
     "span.name",
     {},
     name(row.name) + suffix,
-    row.old_path && h("small", {}, `from ${relative(row.old_path)}`),
+    row.old_path && h("small", {}, `from ${origin(row)}`),
   ),
   row.kind && h(`span.badge.${row.kind}`, {}, row.mode_only ? "mode" : row.kind),
 ];
@@ -102,7 +122,8 @@ function fold(tree, selector, path, isOpen, heading, content) {
   const key = `${selector} ${tree.generated} ${path}`;
   const open = tree.choices.get(key) ?? isOpen;
   const element = h(selector, { open }, h("summary", {}, heading));
-  const fill = () => element.open && element.childElementCount === 1 && element.append(later(content));
+  const fill = () =>
+    element.open && element.childElementCount === 1 && element.append(later(content));
   element.ontoggle = () => {
     tree.choices.set(key, element.open);
     fill();

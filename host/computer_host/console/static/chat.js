@@ -27,7 +27,9 @@ async function catchUp() {
   } else {
     if (shown.count) chat = await get("chat");
     shown = { started: chat.started, model: chat.model, count: 0, last: null };
-    messages.replaceChildren(empty(chat.model ? WELCOME : `${chat.problem} Then start the console again.`));
+    messages.replaceChildren(
+      empty(chat.model ? WELCOME : `${chat.problem} Then start the console again.`),
+    );
   }
   if (isFirst && chat.model && innerWidth >= 1200) setOpen("chat", true);
   follow(messages, () => {
@@ -73,7 +75,12 @@ function show(event) {
   const running = shown.last?.type === "tool_call" && messages.lastChild;
   if (running) finish(running, type === "tool_result" ? event : null);
   if (type === "tool_call") {
-    const label = h("span.name", {}, h("b", {}, visible(tool)), ` ${visible(subject(text).replace(/\s+/g, " "))}`);
+    const label = h(
+      "span.name",
+      {},
+      h("b", {}, visible(tool)),
+      ` ${visible(subject(text).replace(/\s+/g, " "))}`,
+    );
     const summary = h("summary", {}, label, h("span.badge.running", {}, "running"));
     messages.append(h("details.call", {}, summary, h("pre", {}, visible(text))));
   } else if (event.markdown) {

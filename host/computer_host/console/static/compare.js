@@ -14,7 +14,8 @@ export async function compareView(_, options) {
   const { to } = options;
   const names = [...snapshots, ...branches].map((each) => each.name);
   // Only a name can come to mean another revision.
-  const meaning = (point) => [...snapshots, ...branches].find((each) => each.name === point)?.revision;
+  const meaning = (point) =>
+    [...snapshots, ...branches].find((each) => each.name === point)?.revision;
   const label = (point) => (/^\d+$/.test(point) ? `Revision ${point}` : point);
   const sides = [label(since), label(to ?? "Now")];
   return {
@@ -41,7 +42,11 @@ function toolbar(since, to, names, here) {
     { onsubmit },
     point("From", "since", since, "Revision, snapshot or branch"),
     point("To", "to", to, "Now"),
-    h("datalist", { id: "points" }, names.map((value) => h("option", { value }))),
+    h(
+      "datalist",
+      { id: "points" },
+      names.map((value) => h("option", { value })),
+    ),
     h("button.primary", {}, "Compare"),
     button("Swap", () => go("compare", null, { since: to ?? here, to: since })),
   );

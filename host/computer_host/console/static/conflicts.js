@@ -31,22 +31,46 @@ export async function conflictsView(item) {
   }
   const selected = item ? conflicts.find(({ id }) => id === Number(item)) : conflicts[0];
   const entry = (each) =>
-    row(each === selected, () => go("conflicts", each.id), h("span", {}, pathLabel(each.path), label(each)));
+    row(
+      each === selected,
+      () => go("conflicts", each.id),
+      h("span", {}, pathLabel(each.path), label(each)),
+    );
   const list = [[conflicts, selected], () => conflicts.map(entry)];
   if (!selected) {
-    return { toolbar, list, isDetail: false, detail: [null, () => empty("This conflict has been settled.")] };
+    return {
+      toolbar,
+      list,
+      isDetail: false,
+      detail: [null, () => empty("This conflict has been settled.")],
+    };
   }
   const sides = await get(`conflicts/${selected.id}`);
   // `at` moves with any write, and a redraw would clear the reader's choices.
-  return { chosen: selected.id, toolbar, list, detail: [{ ...sides, at: null }, () => detail(sides)] };
+  return {
+    chosen: selected.id,
+    toolbar,
+    list,
+    detail: [{ ...sides, at: null }, () => detail(sides)],
+  };
 }
 
 function detail(sides) {
   const { conflict, current, other, patch, truncated, at } = sides;
   const { id, path, revision } = conflict;
   const versions = [
-    { heading: "Current", preview: current, step: sides.current_step, src: address("files/content", { path, at }) },
-    { heading: "Other, which lost", preview: other, step: sides.other_step, src: address(`conflicts/${id}/content`, { revision }) },
+    {
+      heading: "Current",
+      preview: current,
+      step: sides.current_step,
+      src: address("files/content", { path, at }),
+    },
+    {
+      heading: "Other, which lost",
+      preview: other,
+      step: sides.other_step,
+      src: address(`conflicts/${id}/content`, { revision }),
+    },
   ];
   const facts = ({ heading, preview, step, src }) =>
     h(
@@ -58,7 +82,11 @@ function detail(sides) {
       step && h("small", {}, stamp(step)),
     );
   const body = ({ preview, src }) =>
-    h("div", {}, !preview ? empty("No file.") : isImage(path) ? picture(src, path) : showPreview(preview));
+    h(
+      "div",
+      {},
+      !preview ? empty("No file.") : isImage(path) ? picture(src, path) : showPreview(preview),
+    );
   const showsWhole = (current || other) && (!patch || isImage(path));
   const keeps = conflict.kind === "repository" ? ["current"] : ["current", "other"];
   return [
@@ -90,7 +118,8 @@ function chooser({ id, revision }, patch, truncated, at) {
     return h("label", {}, h("input", { type: "checkbox", onchange }), "Take other");
   };
   const combine = () => {
-    const text = "The parts that you chose go into the current file. The rest of what lost is discarded.";
+    const text =
+      "The parts that you chose go into the current file. The rest of what lost is discarded.";
     return dialog("Combine the two versions?", h("p", {}, text), "Resolve", async () => {
       await post(`conflicts/${id}/combine`, { revision }, { hunks: [...taken], at });
       go("conflicts");
@@ -98,7 +127,10 @@ function chooser({ id, revision }, patch, truncated, at) {
   };
   const combining = Object.assign(button("Combine", combine), { disabled: true });
   const hint = h("small", {}, "Keep one side whole, or choose parts of the other to combine.");
-  return [h("header", {}, hint, layoutSwitch(), combining), showPatch(patch, { truncated, control })];
+  return [
+    h("header", {}, hint, layoutSwitch(), combining),
+    showPatch(patch, { truncated, control }),
+  ];
 }
 
 function resolve({ id, revision }, keep) {

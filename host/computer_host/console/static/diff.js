@@ -2,6 +2,7 @@
 
 import { address } from "./api.js";
 import { button, empty, h, name, size, visible } from "./dom.js";
+import { restoreFile } from "./plans.js";
 import { isImage, picture } from "./preview.js";
 
 const LINES_AT_ONCE = 1000;
@@ -29,12 +30,14 @@ export function fileDiff({ old, new: now, patch, truncated }, sides = ["Before",
       h("b", {}, name(sides[index])),
       version ? ` ${version.kind === "symlink" ? "link" : size(version.size)} ` : " no file",
       version?.kind === "file" && h("a.link", { href: source(version), download: "" }, "Download"),
+      version && button("Restore", () => restoreFile(version), "button.link"),
     );
   const versions = [old, now];
   const isPicture = versions.some((each) => each?.kind === "file" && isImage(each.path));
   const pictures = versions.map((each) => h("div", {}, each && picture(source(each), each.path)));
   const notes = old && now ? differences(old, now) : [];
-  if (patch === null && !isPicture) notes.push("It is binary or over 4 MiB, so no lines are compared.");
+  if (patch === null && !isPicture)
+    notes.push("It is binary or over 4 MiB, so no lines are compared.");
   if (patch === "") notes.push(old && now ? "The text is the same." : "It is empty.");
   return h(
     "div.diff",
@@ -64,7 +67,7 @@ export function showPatch(patch, { truncated, isOneSided, control }) {
   const more = button("Show more lines", () => extend(), "button.more");
   function extend() {
     more.remove();
-    for (let lines = 0; lines < LINES_AT_ONCE; ) {
+    for (let lines = 0; lines < LINES_AT_ONCE;) {
       const { value: block, done } = pending.next();
       if (done) return truncated && element.append(empty("Download the files to see the rest."));
       lines += block.querySelectorAll(".line").length;
@@ -79,7 +82,7 @@ export function showPatch(patch, { truncated, isOneSided, control }) {
 // Each block is a hunk's heading, or a run of lines with what replaced them.
 function* blocks(rows, control) {
   let [hunk, old, now] = [0, 0, 0];
-  for (let at = rows.findIndex((row) => row.startsWith("@@")); at >= 0 && at < rows.length; ) {
+  for (let at = rows.findIndex((row) => row.startsWith("@@")); at >= 0 && at < rows.length;) {
     if (rows[at].startsWith("@@")) {
       [old, now] = rows[at].match(/[-+]\d+/g)?.map((each) => Math.abs(each)) ?? [];
       yield h("div.hunk", {}, h("span", {}, rows[at++]), control?.(hunk++));
@@ -89,7 +92,8 @@ function* blocks(rows, control) {
     } else {
       const [removed, added] = [[], []];
       for (let side; at < rows.length && !/^[ @]/.test(rows[at]); at++) {
-        if (!rows[at].startsWith("\\")) (side = rows[at][0] === "-" ? removed : added).push(rows[at].slice(1));
+        if (!rows[at].startsWith("\\"))
+          (side = rows[at][0] === "-" ? removed : added).push(rows[at].slice(1));
         else if (side) side.endsBare = true;
       }
       yield* replacement(removed, added, old, now);
@@ -105,11 +109,15 @@ function* replacement(removed, added, old, now) {
       const counterpart = own.length === other.length ? other[index] : undefined;
       const element = line(kind, first + index, text, counterpart);
       element.style.setProperty("--row", offset + 1);
-      if (own.endsBare && index === own.length - 1) element.lastChild.append(h("small", {}, "No newline at the end"));
+      if (own.endsBare && index === own.length - 1)
+        element.lastChild.append(h("small", {}, "No newline at the end"));
       return element;
     });
   for (let start = 0; start < Math.max(removed.length, added.length); start += LINES_AT_ONCE) {
-    const sides = [lines("old.removed", removed, added, old, start), lines("new.added", added, removed, now, start)];
+    const sides = [
+      lines("old.removed", removed, added, old, start),
+      lines("new.added", added, removed, now, start),
+    ];
     yield h("div.pair", {}, ...sides);
   }
 }
@@ -130,7 +138,8 @@ function line(kind, number, text, counterpart) {
       cut(0, start),
       end > start && h("mark", {}, cut(start, end)),
       cut(Math.max(start, end), text.length),
-      text.length > from + LONGEST_LINE && h("small", {}, `… a line of ${text.length.toLocaleString()} characters`),
+      text.length > from + LONGEST_LINE &&
+        h("small", {}, `… a line of ${text.length.toLocaleString()} characters`),
     ),
   );
 }

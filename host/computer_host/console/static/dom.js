@@ -23,7 +23,8 @@ export const button = (label, action, selector = "button") =>
   h(selector, { type: "button", onclick: reporting(action) }, label);
 
 // Leads from a detail to its list, on a page too narrow for both.
-export const back = (action) => Object.assign(button("‹", action, "button.back"), { ariaLabel: "Back" });
+export const back = (action) =>
+  Object.assign(button("‹", action, "button.back"), { ariaLabel: "Back" });
 
 export const card = (title, facts, ...actions) =>
   h("header.card", {}, h("div", {}, h("h2", {}, title), h("small", {}, facts)), actions);
@@ -139,7 +140,12 @@ export const relative = (path) => name(path.replace(/^\/workspace\//, ""));
 // The file's name comes first, so that it is never what is cut off.
 export function pathLabel(path) {
   const [, folder, file] = relative(path).match(/^(.*\/)?(.*)$/s);
-  return h("span", { title: relative(path) }, h("span.title", {}, file), folder && h("small.name", {}, folder));
+  return h(
+    "span",
+    { title: relative(path) },
+    h("span.title", {}, file),
+    folder && h("small.name", {}, folder),
+  );
 }
 
 export const plural = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;

@@ -2,7 +2,19 @@
 
 import { address, get, post, request } from "./api.js";
 import {
-  $, back, button, dialog, empty, h, name, relative, reporting, row, size, visible, when,
+  $,
+  back,
+  button,
+  dialog,
+  empty,
+  h,
+  name,
+  relative,
+  reporting,
+  row,
+  size,
+  visible,
+  when,
 } from "./dom.js";
 import { isImage, picture, showPreview } from "./preview.js";
 import { go, link, refresh } from "./route.js";
@@ -69,7 +81,8 @@ function entries({ path, entries, total }, selected) {
     refresh();
   };
   return [
-    path !== ROOT && row(false, () => go("files", parent(path)), h("span.entry.directory", {}, "..")),
+    path !== ROOT &&
+      row(false, () => go("files", parent(path)), h("span.entry.directory", {}, "..")),
     ...entries.map(entry),
     !total && empty("This folder is empty."),
     total > entries.length && button(`Show more of ${total.toLocaleString()}`, more, "button.more"),
@@ -88,7 +101,10 @@ const heading = (path, facts, ...actions) =>
 
 async function detail(path, found) {
   if (found instanceof Error) {
-    return [[path, found.message], () => [heading(path), h("p.empty.problem", {}, visible(found.message))]];
+    return [
+      [path, found.message],
+      () => [heading(path), h("p.empty.problem", {}, visible(found.message))],
+    ];
   }
   if (found.kind === "symlink") return linkDetail(path);
   const preview = isImage(path) ? null : await get("files/preview", { path });
@@ -115,7 +131,11 @@ async function linkDetail(path) {
   const end = await get("files/stat", { path }).catch((error) => ({ problem: error.message }));
   const render = () => [
     heading(path, `A link to ${name(target)}`, deleting(path)),
-    empty(end.path ? h("a.link", { href: link("files", end.path) }, `Open ${relative(end.path)}`) : visible(end.problem)),
+    empty(
+      end.path
+        ? h("a.link", { href: link("files", end.path) }, `Open ${relative(end.path)}`)
+        : visible(end.problem),
+    ),
   ];
   return [[path, target, end.path], render];
 }

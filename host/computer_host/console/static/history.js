@@ -46,7 +46,9 @@ function toolbar(path) {
   const properties = { type: "search", ariaLabel: "Path", placeholder: "One file or folder" };
   return [
     h("h1", {}, path ? `History of ${relative(path)}` : "History"),
-    path ? h("a.button", { href: link("history") }, "All steps") : h("input.search", { ...properties, onchange }),
+    path
+      ? h("a.button", { href: link("history") }, "All steps")
+      : h("input.search", { ...properties, onchange }),
     searchBox,
   ];
 }
@@ -64,10 +66,16 @@ function timeline(steps, snapshots, selected, options) {
         `span.step.${step.kind}`,
         {},
         h("span.title", {}, shortTitle(step)),
-        h("small", {}, `#${step.revision} · ${when(step.time)}`, step.revision_before !== null && !options.path && tally(step)),
+        h(
+          "small",
+          {},
+          `#${step.revision} · ${when(step.time)}`,
+          step.revision_before !== null && !options.path && tally(step),
+        ),
         snapshots.filter(isAt).map((each) => h("span.badge", {}, name(each.name))),
         Boolean(step.exit_code) && h("span.badge.failed", {}, `exit ${step.exit_code}`),
-        step.requests.length > refused && h("span.badge", {}, plural(step.requests.length - refused, "host")),
+        step.requests.length > refused &&
+          h("span.badge", {}, plural(step.requests.length - refused, "host")),
         refused > 0 && h("span.badge.warn", {}, `${refused} refused`),
       ),
     );
@@ -89,12 +97,21 @@ function detail(step, path) {
       "header",
       {},
       back(() => go("history", null, current().options)),
-      h("h2", {}, h(step.kind === "command" ? "span.command.mono" : "span.command", {}, visible(title(step))), h("small", {}, facts.join(" · "))),
-      button("Snapshot", () => takeSnapshot(revision)),
-      h("a.button", { href: link("compare", null, { since: revision }) }, "Changes since"),
-      before !== null && button("Revert", () => revert(step)),
-      before !== null && button("Restore before", () => restore(before)),
-      button("Restore after", () => restore(revision)),
+      h(
+        "h2",
+        {},
+        h(step.kind === "command" ? "span.command.mono" : "span.command", {}, visible(title(step))),
+        h("small", {}, facts.join(" · ")),
+      ),
+      h(
+        "span.actions",
+        {},
+        button("Snapshot", () => takeSnapshot(revision)),
+        h("a.button", { href: link("compare", null, { since: revision }) }, "Changes since"),
+        before !== null && button("Revert", () => revert(step)),
+        before !== null && button("Restore before", () => restore(before)),
+        button("Restore after", () => restore(revision)),
+      ),
     ),
     step.requests.length > 0 && requests(step.requests),
     path && h("p.note", {}, `Only ${relative(path)} is shown. `, whole),

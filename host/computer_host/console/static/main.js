@@ -13,6 +13,7 @@ import { showMain } from "./panels.js";
 import { branch, current, narrow, pageOf, replace } from "./route.js";
 import { skillsView } from "./skills.js";
 import { snapshotsView } from "./snapshots.js";
+import { countNewest } from "./tally.js";
 import { offerTerminal } from "./terminal/panel.js";
 
 // A view takes the address's item and options, and gives [data, render] for each of its panes.
@@ -68,6 +69,8 @@ async function drawOverview() {
     draw($("banner"), null, () => []);
     drawSwitch(overview);
     offerTerminal(overview.terminal);
+    // While a command is writing, each count would be out of date before it was done.
+    if (!seen || seen === JSON.stringify(overview)) countNewest(overview.revision);
     return JSON.stringify(overview);
   } catch (error) {
     const wayOut = branch && !error.isLost && h("a", { href: pageOf() }, "Leave this branch");

@@ -2,9 +2,7 @@
 
 import { h, visible } from "./dom.js";
 
-const TAGS = new Set(
-  "p h1 h2 h3 h4 h5 h6 ul ol li blockquote pre code em strong s hr table thead tbody tr th td".split(" "),
-);
+const TAGS = /^(p|h[1-6r]|[uo]l|li|blockquote|pre|code|em|strong|s|table|thead|tbody|t[rhd])$/;
 
 export const markdown = (items) => items.map(build);
 
@@ -12,7 +10,11 @@ function build(item) {
   if (typeof item === "string") return visible(item);
   const { tag, href, start, children } = item;
   if (tag === "a" && /^(https?|mailto):/i.test(href)) {
-    return h("a.link", { href, title: href, target: "_blank", rel: "noreferrer" }, markdown(children));
+    return h(
+      "a.link",
+      { href, title: href, target: "_blank", rel: "noreferrer" },
+      markdown(children),
+    );
   }
-  return h(TAGS.has(tag) ? tag : "span", start ? { start } : {}, markdown(children));
+  return h(TAGS.test(tag) ? tag : "span", start ? { start } : {}, markdown(children));
 }

@@ -16,6 +16,11 @@ export function restore(to, label = `revision ${to}`) {
   return confirm("restore", { to }, "Restore", `Restore ${label}?`, text);
 }
 
+export function restoreFile({ at, path }) {
+  const text = `${relative(path)} goes back to this version, and no other file changes.`;
+  return confirm("restore", { to: at, path }, "Restore", "Restore this version?", text);
+}
+
 export function merge(source, target) {
   const text = `What ${name(source)} has changed comes into ${name(target)}.`;
   return confirm("merge", { name: source }, "Merge", `Merge ${name(source)}?`, text);
@@ -37,15 +42,34 @@ async function confirm(route, query, verb, question, text) {
 
 function describe({ changes, total, generated, generated_names, conflicts, total_conflicts }) {
   const entry = (kind, word, ...paths) =>
-    h("li", {}, h(`span.badge.${kind}`, {}, word), h("code", {}, paths.filter(Boolean).map(relative).join(" → ")));
+    h(
+      "li",
+      {},
+      h(`span.badge.${kind}`, {}, word),
+      h("code", {}, paths.filter(Boolean).map(relative).join(" → ")),
+    );
   const list = (entries, all) =>
-    h("ul.plan", {}, entries, all > entries.length && h("li", {}, `and ${(all - entries.length).toLocaleString()} more`));
+    h(
+      "ul.plan",
+      {},
+      entries,
+      all > entries.length && h("li", {}, `and ${(all - entries.length).toLocaleString()} more`),
+    );
   return [
     !(total || generated) && h("p", {}, h("b", {}, "No file will change.")),
     total > 0 && h("b", {}, plural(total, "change")),
-    total > 0 && list(changes.map(({ kind, old_path, path }) => entry(kind, VERBS[kind], old_path, path)), total),
-    generated > 0 && h("p", {}, `${plural(generated, "generated change")}: ${name(generated_names)}`),
-    total_conflicts > 0 && h("b", {}, `${plural(total_conflicts, "overlap")}, left as it is for you to settle`),
-    total_conflicts > 0 && list(conflicts.map(({ path }) => entry("warn", "conflict", path)), total_conflicts),
+    total > 0 &&
+      list(
+        changes.map(({ kind, old_path, path }) => entry(kind, VERBS[kind], old_path, path)),
+        total,
+      ),
+    generated > 0 &&
+      h("p", {}, `${plural(generated, "generated change")}: ${name(generated_names)}`),
+    total_conflicts > 0 && h("b", {}, `${plural(total_conflicts, "conflict")} for you to settle`),
+    total_conflicts > 0 &&
+      list(
+        conflicts.map(({ path }) => entry("warn", "conflict", path)),
+        total_conflicts,
+      ),
   ];
 }

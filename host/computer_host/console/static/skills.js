@@ -14,7 +14,8 @@ export async function skillsView() {
 }
 
 function entry(skill) {
-  const fault = skill.fault && h("span.problem", {}, `The agent is not offered it: ${visible(skill.fault)}`);
+  const fault =
+    skill.fault && h("span.problem", {}, `The agent is not offered it: ${visible(skill.fault)}`);
   return card(
     name(skill.name),
     fault ?? visible(skill.description),
@@ -33,7 +34,9 @@ function remove(skill) {
 function add() {
   const fields = [
     field("Name", "name", "input", { placeholder: "release-notes" }),
-    field("Description", "description", "input", { placeholder: "What it does, and when to use it" }),
+    field("Description", "description", "input", {
+      placeholder: "What it does, and when to use it",
+    }),
     field("Instructions", "instructions", "textarea", { rows: 8 }),
   ];
   return dialog("Add a skill", fields, "Add", (json) => request("POST", "skills", { json }));

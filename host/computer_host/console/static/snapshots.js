@@ -9,7 +9,13 @@ export async function snapshotsView() {
   const snapshots = (await get("snapshots")).reverse();
   const none = "No snapshots. A snapshot names a revision, and keeps it for as long as it lasts.";
   return {
-    toolbar: [null, () => [h("h1", {}, "Snapshots"), button("New snapshot", () => takeSnapshot(), "button.primary")]],
+    toolbar: [
+      null,
+      () => [
+        h("h1", {}, "Snapshots"),
+        button("New snapshot", () => takeSnapshot(), "button.primary"),
+      ],
+    ],
     detail: [snapshots, () => (snapshots.length ? snapshots.map(entry) : empty(none))],
   };
 }
@@ -32,7 +38,9 @@ export function takeSnapshot(at) {
     await post("snapshots", query).catch((error) => {
       if (error.status !== 409) throw error;
       const text = h("p", {}, `${name(error.message).replace(/^t/, "T")}.`);
-      dialog("Replace this snapshot?", text, "Replace", () => post("snapshots", { ...query, replace: true }));
+      dialog("Replace this snapshot?", text, "Replace", () =>
+        post("snapshots", { ...query, replace: true }),
+      );
     });
   });
 }

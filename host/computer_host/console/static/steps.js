@@ -11,9 +11,11 @@ export function title({ kind, summary, revision }) {
 
 // For a list. A long path loses its middle, and keeps its file's name.
 export const shortTitle = (step) =>
-  name(title(step).slice(0, 600).replace(/\s*\n\s*/g, " ⏎ ")).replace(/\S{29,}/g, (word) =>
-    word.replace(/^([^/]{0,16}\/)?.{4,}(\/[^/]+\/?)$/, "$1…$2"),
-  );
+  name(
+    title(step)
+      .slice(0, 600)
+      .replace(/\s*\n\s*/g, " ⏎ "),
+  ).replace(/\S{29,}/g, (word) => word.replace(/^([^/]{0,16}\/)?.{4,}(\/[^/]+\/?)$/, "$1…$2"));
 
 export const stamp = (step) => `Revision ${step.revision} · ${when(step.time)}`;
 

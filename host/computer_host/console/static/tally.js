@@ -4,6 +4,8 @@
 import { get } from "./api.js";
 import { h, plural } from "./dom.js";
 
+const NEWEST = 10;
+
 const tallies = new Map();
 const waiting = new Set();
 let isCounting = false;
@@ -34,11 +36,25 @@ async function countWaiting() {
     waiting.delete(element);
     sight.unobserve(element);
     const step = Number(element.dataset.step);
-    const found = !tallies.has(step) && (await get("changes/count", { step }).catch(() => null));
-    if (found) tallies.set(step, words(found));
-    element.textContent = tallies.get(step);
+    element.textContent = await count(step);
   }
   isCounting = false;
+}
+
+// The newest steps are what a reviewer opens first, so they are counted whatever view is shown.
+let counted;
+export async function countNewest(revision) {
+  if (isCounting || revision === counted) return;
+  [isCounting, counted] = [true, revision];
+  const { steps = [] } = await get("history", { limit: NEWEST }).catch(() => ({}));
+  for (const step of steps) if (step.revision_before !== null) await count(step.revision);
+  await countWaiting();
+}
+
+async function count(step) {
+  const found = !tallies.has(step) && (await get("changes/count", { step }).catch(() => null));
+  if (found) tallies.set(step, words(found));
+  return tallies.get(step);
 }
 
 function words({ total, generated }) {

@@ -34,6 +34,12 @@ function header(type, mode, size) {
   put(148, " ".repeat(8));
   put(156, type);
   put(257, "ustar\x0000");
-  put(148, `${octal(block.reduce((sum, byte) => sum + byte, 0), 6)}\0`);
+  put(
+    148,
+    `${octal(
+      block.reduce((sum, byte) => sum + byte, 0),
+      6,
+    )}\0`,
+  );
   return block;
 }

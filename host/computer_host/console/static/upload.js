@@ -7,7 +7,10 @@ import { tar } from "./tar.js";
 const MOST_NAMED = 200;
 
 export const uploadPicked = (files, into) =>
-  upload(files.map((file) => ({ path: file.name, file })), into);
+  upload(
+    files.map((file) => ({ path: file.name, file })),
+    into,
+  );
 
 export async function uploadDropped(entries, into) {
   const members = [];
@@ -21,7 +24,7 @@ export async function uploadDropped(entries, into) {
       }
       members.push({ path });
       const reader = entry.createReader();
-      for (let batch; (batch = await promised((...ends) => reader.readEntries(...ends))).length; ) {
+      for (let batch; (batch = await promised((...ends) => reader.readEntries(...ends))).length;) {
         await Promise.all(batch.map((child) => visit(child, `${path}/${child.name}`)));
       }
     } catch {
@@ -44,7 +47,10 @@ async function upload(members, into) {
     // A large upload is stored in parts, so some of it may have come.
     const now = await withExisting(chosen, into).catch(() => chosen);
     const missing = now.filter((each, index) => !each.existing || clashes(chosen[index]));
-    const content = [h("p.problem", {}, visible(failure.message)), ...listing("Missing, or not replaced", [...missing, ...unreadable])];
+    const content = [
+      h("p.problem", {}, visible(failure.message)),
+      ...listing("Missing, or not replaced", [...missing, ...unreadable]),
+    ];
     const retry = () => void upload(members, into);
     await dialog("The upload failed", content, "Try again", retry);
   } else if (unreadable.length) {
@@ -53,7 +59,11 @@ async function upload(members, into) {
 }
 
 async function withExisting(members, into) {
-  const found = await post("files/existing", {}, members.map(({ path }) => `${into}/${path}`));
+  const found = await post(
+    "files/existing",
+    {},
+    members.map(({ path }) => `${into}/${path}`),
+  );
   return members.map((each, index) => ({ ...each, existing: found[index] }));
 }
 
@@ -64,7 +74,8 @@ async function settleClashes(members) {
   const taken = members.filter(clashes);
   if (!taken.length) return members;
   let chosen = null;
-  const isSpared = ({ path }) => taken.some((each) => !each.file && path.startsWith(`${each.path}/`));
+  const isSpared = ({ path }) =>
+    taken.some((each) => !each.file && path.startsWith(`${each.path}/`));
   const rest = members.filter((each) => !clashes(each) && !isSpared(each));
   const skip = button("Skip these, and upload the rest", () => {
     chosen = rest;

@@ -18,8 +18,12 @@ const TOKEN = new RegExp(
 );
 const LONGEST_UNFINISHED = 1 << 16;
 const LINE_DRAWING = "◆▒␉␌␍␊°±␤␋┘┐┌└┼⎺⎻─⎼⎽├┤┴┬│≤≥π≠£·"; // For "`" to "~".
-const MODES = { 4: "insert", "?1": "applicationKeys", "?7": "wrap", "?25": "cursor", "?2004": "bracketedPaste" };
-const STYLES_ON = { 1: "bold", 2: "faint", 3: "italic", 4: "underline", 7: "inverse", 8: "hidden", 9: "struck" };
+const MODES = {
+  4: "insert", "?1": "applicationKeys", "?7": "wrap", "?25": "cursor", "?2004": "bracketedPaste",
+};
+const STYLES_ON = {
+  1: "bold", 2: "faint", 3: "italic", 4: "underline", 7: "inverse", 8: "hidden", 9: "struck",
+};
 
 export class Interpreter {
   #unfinished = "";
@@ -39,7 +43,7 @@ export class Interpreter {
       const { 6: unfinished, 7: escape, 8: control } = token;
       if (text) this.#print(text);
       else if (final) this.#sequence(prefix, parameters, suffix + final);
-      else if (unfinished) this.#unfinished = unfinished.length < LONGEST_UNFINISHED ? unfinished : "";
+      else if (unfinished?.length < LONGEST_UNFINISHED) this.#unfinished = unfinished;
       else if (escape) this.#escape(escape);
       else if (control) this.#control(control);
     }
@@ -102,14 +106,16 @@ export class Interpreter {
       case "M": return screen.scroll(screen.y, count);
       case "S": return screen.scrollUp(count);
       case "T": return screen.scroll(screen.top, -count);
-      case "b": return screen.print([...this.#lastText].pop().repeat(Math.min(count, screen.columns)));
+      case "b":
+        return screen.print([...this.#lastText].pop().repeat(Math.min(count, screen.columns)));
       case "m": return (screen.style = styled(screen.style, parameters));
       case "r": return screen.setRegion(count - 1, (numbers[1] || screen.rows) - 1);
       case "s": return screen.save();
       case "u": return screen.restore();
       case "!p": return screen.softReset();
       case "c": return this.reply("\x1b[?1;2c");
-      case "n": return this.reply(first === 6 ? `\x1b[${screen.y + 1};${screen.column + 1}R` : "\x1b[0n");
+      case "n":
+        return this.reply(first === 6 ? `\x1b[${screen.y + 1};${screen.column + 1}R` : "\x1b[0n");
     }
   }
 
@@ -148,7 +154,8 @@ function styled(before, parameters) {
     else if (code >= 30 && code < 50 && code % 10 < 8) style[layer] = indexed(code % 10);
     else if (code >= 90 && code < 110 && code % 10 < 8) style[layer] = indexed((code % 10) + 8);
     else if ([38, 48, 58].includes(code)) {
-      const [kind, ...values] = details.length ? details : pending.splice(0, pending[0] === "5" ? 2 : 4).map(Number);
+      const given = details.length ? details : pending.splice(0, pending[0] === "5" ? 2 : 4);
+      const [kind, ...values] = given.map(Number);
       if (code !== 58) style[layer] = kind === 5 ? indexed(values[0]) : `rgb(${values.slice(-3)})`;
     }
   }

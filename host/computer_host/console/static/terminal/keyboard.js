@@ -2,9 +2,27 @@
 
 import { $, button } from "../dom.js";
 
-const CURSOR = { ArrowUp: "A", ArrowDown: "B", ArrowRight: "C", ArrowLeft: "D", Home: "H", End: "F" };
+const CURSOR = {
+  ArrowUp: "A",
+  ArrowDown: "B",
+  ArrowRight: "C",
+  ArrowLeft: "D",
+  Home: "H",
+  End: "F",
+};
 const FUNCTION = { F1: "P", F2: "Q", F3: "R", F4: "S" };
-const NUMBERED = { Insert: 2, Delete: 3, PageUp: 5, PageDown: 6, F5: 15, F6: 17, F7: 18, F8: 19, F9: 20, F10: 21 };
+const NUMBERED = {
+  Insert: 2,
+  Delete: 3,
+  PageUp: 5,
+  PageDown: 6,
+  F5: 15,
+  F6: 17,
+  F7: 18,
+  F8: 19,
+  F9: 20,
+  F10: 21,
+};
 const SINGLE = { Enter: "\r", Tab: "\t", Backspace: "\x7f", Escape: "\x1b" };
 // For a phone's keyboard, which lacks them.
 const BUTTONS = {
@@ -20,7 +38,8 @@ function encode({ key, ctrlKey = false, altKey = false, shiftKey = false, metaKe
   const held = 1 + shiftKey + 2 * altKey + 4 * ctrlKey;
   const letter = CURSOR[key] ?? FUNCTION[key];
   // Shift-Tab is the way out for someone with no mouse, and the others paste.
-  if (metaKey || (shiftKey && ["Tab", "Insert"].includes(key)) || (ctrlKey && key === "v")) return null;
+  if (metaKey || (shiftKey && ["Tab", "Insert"].includes(key)) || (ctrlKey && key === "v"))
+    return null;
   if (letter && held > 1) return `\x1b[1;${held}${letter}`;
   if (letter) return `\x1b${key in FUNCTION || modes.applicationKeys ? "O" : "["}${letter}`;
   if (key in NUMBERED) return `\x1b[${NUMBERED[key]}${held > 1 ? `;${held}` : ""}~`;
@@ -60,7 +79,10 @@ export function listen(screen, send) {
   frame.onpaste = (event) => {
     event.preventDefault();
     // An escape in the text could end the brackets early, and run the rest.
-    const text = event.clipboardData.getData("text").replace(/\r?\n/g, "\r").replace(/(?![\t\r])\p{Cc}/gu, "");
+    const text = event.clipboardData
+      .getData("text")
+      .replace(/\r?\n/g, "\r")
+      .replace(/(?![\t\r])\p{Cc}/gu, "");
     type(screen.modes.bracketedPaste ? `\x1b[200~${text}\x1b[201~` : text);
     focus();
   };
@@ -68,6 +90,8 @@ export function listen(screen, send) {
     type(encode(key, screen.modes));
     focus();
   };
-  $("keys").append(...Object.entries(BUTTONS).map(([label, key]) => button(label, () => press(key))));
+  $("keys").append(
+    ...Object.entries(BUTTONS).map(([label, key]) => button(label, () => press(key))),
+  );
   return focus;
 }

@@ -59,7 +59,8 @@ function startShell() {
   hasStarted = true;
   const socket = connect("terminal", { rows: screen.rows, columns: screen.columns });
   const opened = new Promise((resolve) => (socket.onopen = resolve));
-  const post = (message) => opened.then(() => socket.readyState === WebSocket.OPEN && socket.send(message));
+  const post = (message) =>
+    opened.then(() => socket.readyState === WebSocket.OPEN && socket.send(message));
   const decoder = new TextDecoder();
   let last = "The connection to the shell is lost.";
   socket.onmessage = ({ data }) => {

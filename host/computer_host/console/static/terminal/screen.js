@@ -68,7 +68,10 @@ export class Screen {
 
   // It stops at the edge of the scrolling region, if it starts inside it.
   moveBy(right, down) {
-    const [least, most] = [this.y >= this.top ? this.top : 0, this.y <= this.bottom ? this.bottom : this.rows];
+    const [least, most] = [
+      this.y >= this.top ? this.top : 0,
+      this.y <= this.bottom ? this.bottom : this.rows,
+    ];
     this.moveTo(this.column + right, clamp(this.y + down, least, most));
   }
 
@@ -101,7 +104,8 @@ export class Screen {
   scroll(first, count) {
     if (first < this.top || first > this.bottom) return [];
     const size = Math.min(Math.abs(count), this.bottom - first + 1);
-    const [from, to] = count > 0 ? [first, this.bottom - size + 1] : [this.bottom - size + 1, first];
+    const [from, to] =
+      count > 0 ? [first, this.bottom - size + 1] : [this.bottom - size + 1, first];
     const gone = this.lines.splice(from, size);
     this.lines.splice(to, 0, ...this.#blankLines(size));
     return gone;
@@ -173,7 +177,8 @@ export class Screen {
   #combine(mark) {
     const line = this.lines[this.y];
     const x = line[this.x - 1]?.text === "" ? this.x - 2 : this.x - 1;
-    if (line[x]?.text.length < 16 && !REORDERS.test(mark)) line[x] = { ...line[x], text: line[x].text + mark };
+    if (line[x]?.text.length < 16 && !REORDERS.test(mark))
+      line[x] = { ...line[x], text: line[x].text + mark };
   }
 
   // Half of a wide character cannot stay.

@@ -16,7 +16,10 @@ let afterFlood;
 // The rows and columns that fit.
 export function measure() {
   const probe = rows.appendChild(h("div", {}, h("span", {}, "0".repeat(100))));
-  const [height, width] = [probe.offsetHeight, probe.firstChild.getBoundingClientRect().width / 100];
+  const [height, width] = [
+    probe.offsetHeight,
+    probe.firstChild.getBoundingClientRect().width / 100,
+  ];
   probe.remove();
   const fit = (room, each) => Math.max(2, Math.floor(room / each));
   return [fit(frame.clientHeight, height), fit(frame.clientWidth - 2 * PADDING, width)];
@@ -53,7 +56,10 @@ function paintRows(screen) {
     const cells = line.slice(0, screen.columns);
     const cursor = y === screen.y && screen.modes.cursor ? screen.column : -1;
     const [old, element] = [drawn[y], rows.children[y]];
-    const isSame = old?.cursor === cursor && old.cells.length === cells.length && cells.every((cell, x) => cell === old.cells[x]);
+    const isSame =
+      old?.cursor === cursor &&
+      old.cells.length === cells.length &&
+      cells.every((cell, x) => cell === old.cells[x]);
     if (!element) rows.append(build(cells, cursor));
     else if (!isSame) element.replaceWith(build(cells, cursor));
     return { cells, cursor };
@@ -79,9 +85,13 @@ function build(cells, cursor) {
 
 function span(style, classes) {
   const element = h("span");
-  element.className = [...classes, ...FLAGS.filter((flag) => style[flag])].filter(Boolean).join(" ");
+  element.className = [...classes, ...FLAGS.filter((flag) => style[flag])]
+    .filter(Boolean)
+    .join(" ");
   const { color = "", background = "" } = style;
   const swapped = [background || "var(--page)", color || "var(--text)"];
-  [element.style.color, element.style.backgroundColor] = style.inverse ? swapped : [color, background];
+  [element.style.color, element.style.backgroundColor] = style.inverse
+    ? swapped
+    : [color, background];
   return element;
 }
