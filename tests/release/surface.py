@@ -151,7 +151,8 @@ def help_facts(module):
 def schema_facts(name, schema, definitions, verb="takes", prefix=""):
     """The properties of a JSON Schema, however deep."""
     if "$ref" in schema:
-        schema = definitions[schema["$ref"].rpartition("/")[2]]
+        definitions = dict(definitions)  # Each is followed once, as a tree's row holds rows.
+        schema = definitions.pop(schema["$ref"].rpartition("/")[2], {})
     for inner in filter(None, [schema.get("items"), *schema.get("anyOf", ())]):
         yield from schema_facts(name, inner, definitions, verb, prefix)
     yield from (f"{name} {verb} {prefix[:-1]}={each}" for each in schema.get("enum", ()))

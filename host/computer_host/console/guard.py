@@ -80,7 +80,7 @@ class Guard:
             request.query_params.get("token"),
             bearer.strip() if scheme.lower() == "bearer" else None,
             request.cookies.get(self._cookie),
-            *request.scope.get("subprotocols", ()),  # A page can set no header on a WebSocket.
+            *offered_protocols(request),  # A page can set no header on a WebSocket.
         )
         return any(_matches(each, self._token) for each in offered)
 
@@ -89,6 +89,12 @@ class Guard:
             return False
         key = request.cookies.get(self._cookie)
         return request.scope["method"] in _READS and _matches(key, self._reading_key)
+
+
+def offered_protocols(request: HTTPConnection) -> list[str]:
+    """Older versions of uvicorn leave the header's list unsplit in the scope."""
+    offered = request.headers.get("sec-websocket-protocol", "")
+    return [each.strip() for each in offered.split(",")]
 
 
 def _unauthorized(request: HTTPConnection) -> Response:

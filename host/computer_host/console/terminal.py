@@ -15,13 +15,13 @@ from pydantic import BaseModel, Field, ValidationError
 from .. import Output, Process
 from .command_routes import exit_event, stop
 from .common import Ws
+from .guard import offered_protocols
 from .problems import EXPECTED, problem
 from .responses import encode
 
 router = APIRouter()
 
-PROTOCOL = "terminal"
-
+_PROTOCOL = "terminal"
 _SHELL = ("sh", "-c", "command -v bash >/dev/null && exec bash; exec sh")
 _ENVIRONMENT = {"TERM": "xterm-256color", "COLORTERM": "truecolor"}
 _WINDOW = 128 << 10  # Output that is not yet drawn. A flood waits, so that Ctrl-C acts at once.
@@ -39,7 +39,7 @@ class _Control(BaseModel, extra="forbid"):
 async def terminal(
     socket: WebSocket, ws: Ws, rows: int = 24, columns: int = 80, backend: str | None = None
 ) -> None:
-    await socket.accept(PROTOCOL if PROTOCOL in socket.scope["subprotocols"] else None)
+    await socket.accept(_PROTOCOL if _PROTOCOL in offered_protocols(socket) else None)
     link = _Link(socket)
     try:
         process = await ws.spawn(
