@@ -15,6 +15,7 @@ SUITES = (
     "scale",
     "branches",
     "network",
+    "console",
 )
 STANDALONE = ("history", "repl")
 

@@ -1,12 +1,16 @@
-import contextlib
 import gc
+import shutil
 
-import httpx
 import pytest
+from playwright.async_api import async_playwright, expect
 
 from computer_host import Workspace
 from computer_host.console import serve
+from tests.console.clients import anonymous, authorized
 from tests.scripted_model import ScriptedModel
+from tests.support import need
+
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(autouse=True)
@@ -41,18 +45,28 @@ async def url(workspace, caplog):
 @pytest.fixture
 async def stranger(url):
     """A client with no token."""
-    async with _client(url) as client:
+    async with anonymous(url) as client:
         yield client
 
 
 @pytest.fixture
 async def api(url):
-    async with _client(url) as client:
-        client.headers["Authorization"] = f"Bearer {httpx.URL(url).params['token']}"
+    async with authorized(url) as client:
         yield client
 
 
-def _client(url):
-    base_url = url.partition("/?")[0]
-    client = httpx.AsyncClient(base_url=base_url, timeout=60, trust_env=False, verify=False)
-    return contextlib.aclosing(client)
+@pytest.fixture
+async def page(url):
+    """Chromium, which must meet no script error, load nothing foreign, and run no user's text."""
+    need(shutil.which("chromium"), "chromium")
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = await browser.new_page(viewport={"width": 1280, "height": 800})
+        problems, origin = [], "http://127.0.0.1:"
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("console", lambda m: "Content Security" in m.text and problems.append(m.text))
+        page.on("request", lambda r: r.url.startswith(origin) or problems.append(r.url))
+        yield page
+        assert await page.evaluate("[window.ran, localStorage.ran]") == [None, None]
+        await browser.close()
+        assert problems == []

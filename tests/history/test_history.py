@@ -249,3 +249,10 @@ async def test_work_does_not_grow_with_the_tree(files):
         Cause("write", "fill"),
     )
     assert await instructions() < 2 * small
+
+
+@pytest.mark.parametrize("root", [".", "/workspace/"])
+async def test_the_root_as_a_path_means_everything(ws, root):
+    await ws.fs.write_text("d/f", "text")
+    assert await ws.diff(0, path=root) == await ws.diff(0) != []
+    assert await ws.log(path=root) == await ws.log()
