@@ -138,7 +138,7 @@ class Workspace(History):
         return Workspace(
             self.path,
             branch=name,
-            backends=self.backends,
+            backends=[each._for_branch() for each in self.backends],
             assets=self._asset_store,
             max_bytes=self._quota.bytes,
             max_files=self._quota.files,

@@ -61,6 +61,6 @@ def test_put_names_the_workspaces_changes_that_it_replaces(computer, tmp_path):
         "  /workspace/proj/theirs",
     ]
     (project / "mine").write_text("edited again\n")
-    assert computer("put", "proj", "-q").stderr == ""
+    assert computer("put", "proj/mine", "/workspace/proj/", "-q").stderr == ""
     computer(*said[-1].split()[-2:], code=1)
     assert computer("cat", "proj/theirs").stdout == "old\nagent\n"

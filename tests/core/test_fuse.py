@@ -188,3 +188,35 @@ async def test_a_new_sandbox_on_any_branch_fetches_ahead_what_the_last_one_read(
         await eventually(lambda: wanted <= set(fetched))
         assert len(fetched) <= len(read)
         assert await run(ws, ["cat", read[3]]) == "changed"
+
+
+async def test_a_name_fetched_from_a_huge_directory_is_as_good_as_a_listed_one(tmp_path):
+    for number in range(10_000):
+        (tmp_path / f"huge/{number}").mkdir(parents=True)
+    (tmp_path / "huge/a").write_text("linked")
+    os.link(tmp_path / "huge/a", tmp_path / "huge/b")
+    script = """if True:
+        import os, time
+        os.unlink("huge/a")
+        print(open("huge/b").read())
+        for number in range(5):
+            os.chdir(f"/workspace/huge/{number}")
+            time.sleep(0.05)
+            os.getcwd()  # It fails if the kernel was told to drop the name.
+    """
+    async with Workspace(tmp_path / "ws.db", backends=[SandboxBackend(mount="fuse")]) as ws:
+        await ws.fs.upload(tmp_path / "huge", "huge")
+        assert await run(ws, ["python3", "-c", script]) == "linked\n"
+
+
+async def test_the_trail_does_not_list_a_directory_that_has_grown_huge(tmp_path, monkeypatch):
+    options = {"path": tmp_path / "ws.db", "backends": [SandboxBackend(mount="fuse")]}
+    async with Workspace(**options) as ws:
+        await asyncio.gather(*(ws.fs.write_bytes(f"in/{n}", os.urandom(9000)) for n in range(50)))
+        await run(ws, "cat in/0 >/dev/null; mkdir out; touch out/{1..3000}; sha1sum in/*")
+    asked = []
+    monkeypatch.setattr(feed, "Partial", lambda *fields: asked.append(fields) or Partial(*fields))
+    async with Workspace(**options) as ws:
+        await run(ws, "sha1sum in/0")
+        await eventually(lambda: asked)
+        assert await run(ws, "ls out | wc -l") == "3000\n"

@@ -30,7 +30,7 @@ class Inode(Node):
     __slots__ = (
         *("ino", "lookups", "opens", "seen", "paged", "layout", "writes_clear_setid"),
         *("uid", "gid", "atime_ns", "ctime_ns", "special", "rdev", "xattrs"),
-        *("kept", "kept_at", "watchable"),
+        *("kept", "kept_at", "watchable", "answered"),
     )
     unsaved: WriteBuffer | None
     kept: "EntryAttributes"
@@ -39,6 +39,8 @@ class Inode(Node):
         Node.__init__(self, state)
         self.ino = self.lookups = self.opens = self.special = self.rdev = 0
         self.seen = False  # Whether the kernel may have cached a name, or its absence, in here.
+        # If it was first seen while held in part, the only names that the kernel can have cached.
+        self.answered: set[bytes] | None = None
         self.watchable = False  # Whether inotify may be watching this directory.
         self.paged = False  # Whether it has had a chance to cache the content.
         self.writes_clear_setid = False
@@ -47,6 +49,13 @@ class Inode(Node):
         self.atime_ns = self.ctime_ns = state.mtime_ns
         self.kept_at: int | None = None
         self.xattrs: dict[bytes, bytes] | None = None
+
+    def answer_for(self, name: bytes) -> None:
+        """The kernel is about to hear of this name in the directory, or of its absence."""
+        if self.answered is not None:
+            self.answered.add(name)
+        elif not self.seen:
+            self.seen, self.answered = True, None if self.looked_up is None else {name}
 
     def write_buffer(self) -> WriteBuffer:
         if self.unsaved is None:
@@ -121,6 +130,7 @@ class Inodes:
             return
         del self.by_number[node.ino]
         node.seen, node.paged, node.watchable, node.layout = False, False, False, None
+        node.answered = None
         if node.unsaved and not node.places and not self._tree.flags(node):
             node.unsaved = None  # An unlinked file's bytes should not wait for the next commit.
 
@@ -199,7 +209,7 @@ class Inodes:
 
     def _stale_name(self, parent: Inode, name: bytes) -> None:
         parent.kept_at = None
-        if parent.seen:
+        if parent.seen and (parent.answered is None or name in parent.answered):
             self.stale_entries.append((parent.ino, name))
         if (holder := parent.children.get(name)) and holder.lookups:  # Its link count may change.
             self.stale_inodes.append(holder.ino)

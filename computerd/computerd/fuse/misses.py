@@ -30,6 +30,10 @@ class Misses:
     async def load(self, directory: Inode, name: bytes | None = None) -> None:
         with self._waiting():
             await self._prefetcher.load(directory, name)
+            # Another name of a file that was just linked or unlinked here shows after a commit.
+            waiting = self._sync.replica.backlog.entries.get(directory.id, {})
+            if any(node and not self._tree.is_changed(directory, n) for n, node in waiting.items()):
+                await self._sync.flush()
 
     async def chunks(self, node: Inode, hashes: Collection[bytes]) -> dict[bytes, Slice]:
         self._prefetcher.missed(node)

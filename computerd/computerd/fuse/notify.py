@@ -93,7 +93,8 @@ class Notifier:
             self.replay.asked.add(key)
             node = self.replay.shown[key]
         elif parent.knows(name):
-            node, parent.seen = parent.children.get(name), True
+            node = parent.children.get(name)
+            parent.answer_for(name)
         else:
             return None
         if node:

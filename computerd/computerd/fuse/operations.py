@@ -96,8 +96,8 @@ class Operations(pyfuse3.Operations):
         if not parent.knows(name):
             await self._misses.load(parent, name)
         if not parent.seen:
-            parent.seen = True
             self._note_read(parent)
+        parent.answer_for(name)
         if node := parent.children.get(name):
             return self._entry(node)
         return ABSENT
@@ -282,8 +282,8 @@ class Operations(pyfuse3.Operations):
         if not directory.is_whole:
             await self._misses.load(directory)
         if not directory.seen:
-            directory.seen = True
             self._note_read(directory)
+        directory.seen, directory.answered = True, None
         if start_id == 0 or not names:  # Positions index this copy, so they survive deletions.
             names[:] = [b".", b"..", *directory.children]
         reply: Callable[..., bool] = pyfuse3.readdir_reply
@@ -383,7 +383,7 @@ class Operations(pyfuse3.Operations):
             await self._misses.slow_down()
         if not directory.knows(name):
             await self._misses.load(directory, name)
-        directory.seen = True
+        directory.answer_for(name)
         return directory
 
     async def _load_child(self, parent: Inode, name: bytes) -> None:

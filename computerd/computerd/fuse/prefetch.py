@@ -129,7 +129,7 @@ class Prefetcher:
                 yield node
 
     async def _list_trail(self, directory: Inode) -> None:
-        """List it, with the directories that come soon after it on the trail."""
+        """List it, with the directories that come soon after it on the trail, unless huge."""
         peer = await self._current_peer()
         trail, nodes = self._sync.trail, self._sync.replica.tree.nodes
         start = trail.positions.get(directory.id, 0)
@@ -137,7 +137,7 @@ class Prefetcher:
         wanted = self._unlisted(ahead)[: max(1, self._credit // _DIRECTORY_COST)]
         if directory.id in wanted:
             held = len(nodes)
-            peer.send(List(wanted, [], 0, 0))
+            peer.send(Lookup(wanted, [], 0, 0, b"-", _LISTED_AT_ONCE))  # Any name will do.
             await peer.until(lambda: not self._is_unlisted(directory))
             self._credit -= max(0, len(nodes) - held) * _ENTRY_COST
 

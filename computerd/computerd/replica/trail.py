@@ -29,11 +29,10 @@ class Trail:
         self.positions = {node_id: position for position, node_id in enumerate(nodes)}
 
     def note(self, node: Node) -> None:
-        """Add a node, after the directories above it. Those too large to list are left out."""
+        """Add a node, after the directories above it."""
         ours, new = self._ours, list[int]()
         while node.id not in ours and node.places and len(ours) + len(new) < limits.MAX_TRAIL:
-            if len(node.children) <= limits.MAX_HASHES and node.looked_up is None:
-                new.append(node.id)
+            new.append(node.id)
             node = node.places[0][0]
         ours.update(dict.fromkeys(reversed(new)))
         self._unreported += sum(each not in self.positions for each in new)

@@ -164,6 +164,10 @@ class Backend(ABC):
     def __repr__(self) -> str:
         return f"{type(self).__name__}(id={self.id!r})"
 
+    def _for_branch(self) -> "Backend":
+        """What a workspace gives to another branch that it opens."""
+        return self
+
     @abstractmethod
     def create_runner(self, store: "Store", fs: "FileSystem") -> Runner:
         """A workspace calls this as it opens. It starts nothing yet."""

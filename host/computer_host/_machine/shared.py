@@ -53,6 +53,12 @@ class SharedBackend(Backend):
         self.can_own = can_own
         self.warn = warn
 
+    def _for_branch(self) -> Backend:
+        """That one is closed when idle, so no other call may come to depend on its machine."""
+        return SharedBackend(
+            self.backend, self.options, name=self.name, can_own=False, warn=self.warn
+        )
+
     def create_runner(self, store: Store, fs: FileSystem) -> Runner:
         self.runner = SharedRunner(self, store, self.backend.create_runner(store, fs))
         return self.runner

@@ -40,7 +40,8 @@ class Scratch:
                 remover = _start_removing(self._outer, lock)
             finally:
                 os.close(lock)
-            threading.Thread(target=remover.wait, daemon=True).start()
+            with contextlib.suppress(RuntimeError):  # The interpreter is exiting.
+                threading.Thread(target=remover.wait, daemon=True).start()
 
 
 def _remove_abandoned(parent: str) -> None:

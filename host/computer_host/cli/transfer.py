@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from .. import RevisionError, Workspace
+from .. import RevisionError, Step, Workspace
 from ..fs import FileView, Progress, Transfer
 from .common import (
     at_option,
@@ -27,7 +27,7 @@ from .common import (
 )
 
 _MOST_NAMED = 10
-_MOST_STEPS = 1000
+_MOST_CHECKED = 1000
 _BAR_AFTER = 0.5
 _BAR_WIDTH = 24
 _FILE_WEIGHT = 32 << 10  # A file takes about as long as this many bytes do.
@@ -98,7 +98,7 @@ def put_command(
             done = await ws.fs.upload(local, target, progress=progress, **rules)
         if existed and done.files:
             with contextlib.suppress(RevisionError):  # That far back, history is not kept.
-                await _tell_of_replaced_work(ws, target, before)
+                await _tell_of_replaced_work(ws, before)
         return done
 
     _summarise(with_workspace(work, create=True), quiet)
@@ -166,26 +166,33 @@ def get_command(
     _summarise(with_workspace(work), quiet)
 
 
-async def _tell_of_replaced_work(ws: Workspace, target: str, before: int) -> None:
-    """Name the files that this put replaced and that had changed since the last one."""
-    since = before
-    for step in await ws.log(before=before + 1, limit=_MOST_STEPS):
-        if step.kind == "write" and step.summary.startswith("upload "):
-            if step.summary.endswith(f" {target}"):
-                break
-        elif step.revision_before is not None:
-            since = step.revision_before
-    if not (theirs := {each.path for each in await ws.diff(since, before, path=target)}):
+async def _tell_of_replaced_work(ws: Workspace, before: int) -> None:
+    """Name the files that this put replaced and that no put had been the last to write."""
+
+    def is_upload(step: Step) -> bool:
+        return step.kind == "write" and step.summary.startswith("upload ")
+
+    step = next(filter(is_upload, await ws.log(limit=_MOST_CHECKED)), None)
+    if step is None or step.revision <= before:
         return
-    ours = await ws.diff(before, after := await ws.revision(), path=target)
-    if paths := [each.path for each in ours if each.kind == "modified" and each.path in theirs]:
-        replaced = f"replaced {counted(len(paths), 'file')} that had changed in the workspace:"
-        advice = f"If those changes were not pulled, run: {program()} undo {after}"
-        click.echo("\n".join([f"computer: {replaced}", *_some_of(paths), advice]), err=True)
+    replaced = [each.path for each in await ws.diff(step) if each.kind == "modified"]
+    paths = [
+        path
+        for path in sorted(replaced, key=_is_gits)[:_MOST_CHECKED]
+        if not all(map(is_upload, await ws.log(path=path, before=before + 1, limit=1)))
+    ]
+    if paths:
+        heading = f"replaced {counted(len(paths), 'file')} that had changed in the workspace:"
+        advice = f"If those changes were not pulled, run: {program()} undo {step.revision}"
+        click.echo("\n".join([f"computer: {heading}", *_some_of(paths), advice]), err=True)
+
+
+def _is_gits(path: str) -> bool:
+    return "/.git/" in path
 
 
 def _some_of(paths: list[str]) -> Iterator[str]:
-    named = sorted(paths, key=lambda name: "/.git/" in name)[:_MOST_NAMED]
+    named = sorted(paths, key=_is_gits)[:_MOST_NAMED]
     yield from (f"  {printable(name)}" for name in named)
     if len(paths) > len(named):
         yield f"  and {len(paths) - len(named):,} more"

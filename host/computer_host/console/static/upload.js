@@ -92,8 +92,9 @@ async function settleClashes(members) {
 
 async function send(members, into) {
   if (members.length === 1 && members[0].file) {
-    const [{ path, file }] = members; // Sent so, the step has the file's name.
-    await request("PUT", "files/content", { query: { path: `${into}/${path}` }, body: file });
+    const [{ path, file, existing }] = members; // Sent so, the step has the file's name.
+    const query = { path: `${into}/${path}`, replace: existing ? "true" : "false" };
+    await request("PUT", "files/content", { query, body: file });
   } else if (members.length) {
     // A browser does not say what is executable, so what is replaced keeps its mode.
     const modeOf = ({ file, existing }) =>
