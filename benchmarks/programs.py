@@ -85,13 +85,13 @@ async def compare(folder, name, rounds, table):
     async with Workspace(path, backends=[]) as ws:
         await ws.fs.upload(project, ".")
     for number in range(rounds + 1):
-        native, native_warm = await natively()
-        table.add(row, "native", native_warm * 1000, " ms")
+        _, native = await natively()  # The kernel has its files cached even in a new sandbox.
+        table.add(row, "native", native * 1000, " ms")
         for mount in MOUNTS if number else ["fuse"]:
             first, warm = await first_and_warm(path, mount, command, **options)
             table.add(row, f"{mount}, first" if number else "fuse, first ever", first / native)
             if number:
-                table.add(row, f"{mount}, warm", warm / native_warm)
+                table.add(row, f"{mount}, warm", warm / native)
 
 
 async def closing(folder, rounds, table):

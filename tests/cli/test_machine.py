@@ -10,6 +10,7 @@ import time
 import urllib.request
 from pathlib import Path
 
+import httpx
 import pytest
 from mcp import Client, StdioServerParameters, stdio_client
 
@@ -270,3 +271,16 @@ def test_exec_on_a_machine_tells_of_conflicts(computer, tmp_path):
         computer("put", "local", "f")
         errors = call.communicate(b"\n", timeout=100)[1]
     assert b"/workspace/f was also changed elsewhere" in errors
+
+
+def test_nobody_joins_the_machine_of_a_branch_that_the_console_may_close(computer):
+    computer("exec", "-n", "true")
+    computer("branch", "try")
+    with computer.start("serve", "--port", "0") as server:
+        url = httpx.URL(server.stdout.readline().decode().strip())
+        api = url.copy_with(path="/api/exec").copy_add_param("branch", "try")
+        ran = httpx.post(api, json={"command": "echo ran"}, trust_env=False, timeout=60)
+        joined = computer("-b", "try", "exec", "-n", "true").stderr
+        server.terminate()
+    assert "ran" in ran.text
+    assert "has another sandbox" in joined
