@@ -13,7 +13,7 @@ import tarfile
 from collections import deque
 from pathlib import Path
 
-from .harness import MIB, MOUNTS, STDLIB, Table, peak_mib, run, scratch, workspace
+from .harness import MIB, MOUNTS, STDLIB, Table, peak_mib, run, scratch, tidied, workspace
 
 # Name: (row, targets on FUSE and on the shim). Each stands on those before it.
 WORK = {
@@ -116,5 +116,6 @@ async def main(rounds, only):
     with scratch() as folder:
         make_inputs(inputs := Path(folder, "inputs"), names)
         for number in range(rounds):
+            await tidied()
             await one_round(number, inputs, names, ratios, costs)
     return [ratios, costs]

@@ -23,6 +23,20 @@ def scratch():
     return tempfile.TemporaryDirectory(prefix="bench-", dir=os.environ.get("TMPDIR", "/var/tmp"))
 
 
+async def tidied():
+    """Wait until the files of closed sandboxes, which go in the background, have gone."""
+
+    def is_removing():
+        with contextlib.suppress(OSError):  # A thread or a process has just ended.
+            tasks = Path("/proc/self/task").iterdir()
+            children = [pid for task in tasks for pid in (task / "children").read_text().split()]
+            return any(b"rm -rf" in Path("/proc", pid, "cmdline").read_bytes() for pid in children)
+        return True
+
+    while is_removing():
+        await asyncio.sleep(0.1)
+
+
 def make_tree(top, files, per_directory=100):
     """Numbered directories of numbered files, each 1 KiB and unlike any other."""
     for number in range(files):

@@ -3,7 +3,6 @@
 Native is the same folder, bound into a sandbox. The packages come from PyPI and npm.
 """
 
-import asyncio
 import os
 import statistics
 import subprocess
@@ -13,7 +12,7 @@ from pathlib import Path
 from computer_host import Workspace
 
 from .file_work import sandbox_options
-from .harness import MOUNTS, Table, run, scratch, timed, workspace
+from .harness import MOUNTS, Table, run, scratch, tidied, timed, workspace
 
 PYTHON = "pandas matplotlib pytest fastapi httpx mcp networkx"
 NODE = "typescript@5 rxjs@7 tree-sitter@0.22"
@@ -63,6 +62,7 @@ def install(project):
 
 
 async def first_and_warm(path, mount, command, **options):
+    await tidied()
     async with workspace(path, mount, **options) as ws:
         await ws.ready()
         os.sync()
@@ -99,7 +99,7 @@ async def closing(folder, rounds, table):
         ws = await workspace(path, "shim").open()
         await run(ws, "true")
         seconds = await timed(ws.close())
-        await asyncio.sleep(3)  # Its files are removed meanwhile.
+        await tidied()
         return seconds
 
     async with Workspace(folder / "closing.db", backends=[]) as ws:

@@ -17,6 +17,7 @@ from .harness import (
     peak_mib,
     run,
     scratch,
+    tidied,
     timed,
     workspace,
 )
@@ -42,6 +43,7 @@ async def grow(path, files):
 async def against_empty(ws, folder, mount):
     async with workspace(folder / f"empty-{next(_counter)}.db", mount) as empty:
         await asyncio.gather(change_one_file(ws), change_one_file(empty))
+        await tidied()
         os.sync()
         await asyncio.sleep(1)
         return await ratio(lambda: change_one_file(ws), lambda: change_one_file(empty), 100)

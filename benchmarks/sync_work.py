@@ -5,7 +5,7 @@ import statistics
 import sys
 from pathlib import Path
 
-from .harness import MOUNTS, Table, native, peak_mib, run, scratch, timed, workspace
+from .harness import MOUNTS, Table, native, peak_mib, run, scratch, tidied, timed, workspace
 
 MAKE_TREE = """python -IS -c '
 import os
@@ -87,6 +87,7 @@ async def large_files(ws, folder, add):
 
 
 async def cold_start(path, mount):
+    await tidied()
     ws = workspace(path, mount)
     try:
         return await timed(ws.open(), run(ws, "true"))
@@ -110,6 +111,7 @@ async def main(rounds, only):
                     with scratch() as name:
                         async with workspace(Path(name, "ws.db"), mount) as ws:
                             await ws.ready()
+                            await tidied()
                             os.sync()
                             await part(ws, Path(name), add)
             if not only or "cold_start" in only:
