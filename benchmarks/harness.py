@@ -1,6 +1,7 @@
 """What the suites share: a metered sandbox, timing, and tables of ratios."""
 
 import asyncio
+import contextlib
 import os
 import statistics
 import sys
