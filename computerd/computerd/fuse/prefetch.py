@@ -29,7 +29,6 @@ _HEAD = 4 * limits.MIB  # The rest of a larger file is asked for only as it is r
 _FILE_COST, _ENTRY_COST, _DIRECTORY_COST = 2 * limits.KIB, 256, 32 * limits.KIB
 _REWARD = 16
 _TRAIL_BYTES = limits.MIB  # The credit that a walk along the trail starts with.
-_TRAIL_AHEAD = 512
 _MOST_READERS = 64
 _LISTED_AT_ONCE = 2048  # In a directory with more entries, names are looked up one by one.
 _ENTRY_TIME = 12e-6  # About what it takes to list one.
@@ -129,11 +128,11 @@ class Prefetcher:
                 yield node
 
     async def _list_trail(self, directory: Inode) -> None:
-        """List it, with the directories that come soon after it on the trail, unless huge."""
+        """List it, with the directories that come next on the trail, unless huge."""
         peer = await self._current_peer()
         trail, nodes = self._sync.trail, self._sync.replica.tree.nodes
         start = trail.positions.get(directory.id, 0)
-        ahead = filter(None, map(nodes.get, trail.earlier[start : start + _TRAIL_AHEAD]))
+        ahead = filter(None, map(nodes.get, trail.earlier[start:]))
         wanted = self._unlisted(ahead)[: max(1, self._credit // _DIRECTORY_COST)]
         if directory.id in wanted:
             held = len(nodes)
