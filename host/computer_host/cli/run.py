@@ -5,7 +5,8 @@ import contextlib
 import os
 import select
 import signal
-from typing import TYPE_CHECKING
+from collections.abc import Coroutine
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -101,13 +102,7 @@ class _Relay:
 
     async def follow(self, process: Process) -> ExecResult:
         jobs = [self._send_signals(process), *([] if self._no_stdin else [send_input(process)])]
-        tasks = [asyncio.create_task(job) for job in jobs]
-        try:
-            result = await process.wait()
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+        result = await wait_beside(process, *jobs)
         if self._failure:
             raise self._failure
         return result
@@ -140,6 +135,17 @@ class _Relay:
         finally:
             for each in _FORWARDED:
                 loop.remove_signal_handler(each)
+
+
+async def wait_beside(process: Process, *jobs: Coroutine[Any, Any, None]) -> ExecResult:
+    """Run the jobs until the process ends."""
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        return await process.wait()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 async def send_input(process: Process, step: str | None = None) -> None:

@@ -15,7 +15,7 @@ from .._machine.shared import outlast_dependants
 from ..backends import Backend
 from .backend_options import backend_options
 from .common import failure, warn, with_workspace
-from .run import LOST, send_input, write_all
+from .run import LOST, send_input, wait_beside, write_all
 
 _SHELL = ("sh", "-c", "command -v bash >/dev/null && exec bash; exec sh")
 
@@ -62,14 +62,7 @@ def shell_command(cwd: str | None, ports: list[tuple[int, int]], backend: Backen
         )
         with _raw_terminal() if is_interactive else contextlib.nullcontext():
             step = None if is_interactive else "(piped to a shell)"
-            jobs = send_input(process, step), _send_signals(process)
-            tasks = [asyncio.create_task(job) for job in jobs]
-            try:
-                result = await process.wait()
-            finally:
-                for task in tasks:
-                    task.cancel()
-                await asyncio.gather(*tasks, return_exceptions=True)
+            result = await wait_beside(process, send_input(process, step), _send_signals(process))
         await outlast_dependants(ws)
         return result
 
