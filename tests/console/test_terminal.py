@@ -131,7 +131,9 @@ async def test_a_backend_with_no_machine_runs_a_command_at_a_time(page, tmp_path
 
 
 async def test_a_command_that_is_hung_up_on_can_clean_up(api, workspace):
-    command = "trap 'rm index.lock; touch cleaned; exit' TERM; touch index.lock; echo up; sleep 600"
+    # The child says that it is up. One that bash is still forking would miss the signal.
+    wait = "sh -c 'echo up; exec sleep 600'"
+    command = f"trap 'rm index.lock; touch cleaned; exit' TERM; touch index.lock; {wait}"
     async with api.stream("POST", "/api/exec", json={"command": command}) as response:
         lines = response.aiter_lines()
         while "stdout" not in await anext(lines):
