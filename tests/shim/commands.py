@@ -200,7 +200,9 @@ class Commands:
             "write mapped": [write_mapped],
             "unmap": [lambda: mappings and mappings.pop(0).close()],
         }
-        name = rng.choice(list(operations))
+        # These hide a change only after a rare run of others, so they get more turns.
+        favoured = ["map", *["flip and append"] * 3, *["write mapped"] * 8 * bool(mappings)]
+        name = rng.choice([*operations, *favoured])
         paths = {"new": new, "file": file, "any": anything, "other": other, "folder": folder}
         self._log(
             name, {key: os.path.relpath(path, self._root) for key, path in paths.items()}, away[-1]
