@@ -6,6 +6,8 @@ VENV := .venv
 BIN := $(VENV)/bin
 # For pyfuse3, which is built from source. Debug information makes that much slower.
 export CFLAGS ?= -O2 -g0
+# Tests start thousands of processes, and with this set, each would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin
 
 .PHONY: demo setup test lint format bench soak simulate images test-docker test-kubernetes
