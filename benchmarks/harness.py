@@ -24,6 +24,16 @@ def scratch():
     return tempfile.TemporaryDirectory(prefix="bench-", dir=os.environ.get("TMPDIR", "/var/tmp"))
 
 
+async def measure_parts(title, parts, rounds, only):
+    """One table from the parts that `only` names, or all. Each gets a directory of its own."""
+    table = Table(title)
+    for part in parts:
+        if not only or part.__name__ in only:
+            with scratch() as folder:
+                await part(Path(folder), table, rounds)
+    return table
+
+
 async def tidied():
     """Wait until the files of closed sandboxes, which go in the background, have gone."""
 

@@ -10,9 +10,9 @@ from computer_host import Workspace
 
 from .harness import (
     MOUNTS,
-    Table,
     cpu_seconds,
     make_tree,
+    measure_parts,
     native,
     peak_mib,
     run,
@@ -124,9 +124,5 @@ async def many(folder, table, rounds):
 
 
 async def main(rounds, only):
-    table = Table("Scale")
-    for part in (huge_file, revisions, many, sizes, million):
-        if part.__name__ in (only or [part.__name__]):
-            with scratch() as folder:
-                await part(Path(folder), table, rounds)
-    return [table]
+    parts = huge_file, revisions, many, sizes, million
+    return [await measure_parts("Scale", parts, rounds, only)]

@@ -12,7 +12,17 @@ from subprocess import DEVNULL
 
 from computer_host import Workspace
 
-from .harness import MIB, MOUNTS, Table, make_tree, native, run, scratch, timed, workspace
+from .harness import (
+    MIB,
+    MOUNTS,
+    make_tree,
+    measure_parts,
+    native,
+    run,
+    scratch,
+    timed,
+    workspace,
+)
 
 
 async def command_line(folder, table, rounds):
@@ -110,9 +120,5 @@ async def crowd(folder, table, rounds):
 
 
 async def main(rounds, only):
-    table = Table("Other waits")
-    for part in (crowd, command_line, huge_directory, many_files, large_content):
-        if part.__name__ in (only or [part.__name__]):
-            with scratch() as folder:
-                await part(Path(folder), table, rounds)
-    return [table]
+    parts = crowd, command_line, huge_directory, many_files, large_content
+    return [await measure_parts("Other waits", parts, rounds, only)]
