@@ -100,14 +100,14 @@ async def _try_sandbox(path: str) -> _Finding:
 async def _try_fuse(path: str, has_sandbox: bool) -> _Finding:
     if not has_sandbox:
         return _Finding("fuse", False, False, "not tried, as it needs the sandbox")
-    if not (problem := await _run_trial(path, "fuse")):
-        return _Finding("fuse", True, False, "ran a command on a kernel FUSE mount")
     if importlib.util.find_spec("pyfuse3") is None:
         problem = "the [fuse] extra is not installed"
         remedy = (
             "sudo apt install fuse3 libfuse3-dev pkg-config gcc python3-dev, "
             "then reinstall computerd with its [fuse] extra"
         )
+    elif not (problem := await _run_trial(path, "fuse")):
+        return _Finding("fuse", True, False, "ran a command on a kernel FUSE mount")
     elif not os.path.exists("/dev/fuse"):
         remedy = "sudo modprobe fuse; in a container, pass it --device /dev/fuse"
     elif not os.access("/dev/fuse", os.R_OK | os.W_OK):
