@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from .._common.errors import RefusedError
 from . import chunks, conflicts, growth, leases, meta, space, versions
-from .revisions import RevisionError, branch_named
-from .transaction import MAIN, Transaction
+from .revisions import RevisionError
+from .transaction import MAIN, Transaction, branch_named
 from .view import HEAD, View, read_head
 
 MAIN_NAME = "main"

@@ -33,8 +33,8 @@ class Checkpointer:
         db.execute(f"PRAGMA journal_size_limit = {_LOG_LIMIT}")
         lock.execute(f"PRAGMA busy_timeout = {_BRIEFLY * 1000:.0f}")
 
-    def after_commit(self, growth: int) -> None:
-        if growth >= _WORTH_WRITING_EARLY:
+    def after_commit(self, unsynced: int) -> None:
+        if unsynced >= _WORTH_WRITING_EARLY:
             _start_writing(self._log)
         if os.fstat(self._log).st_size > _LOG_LIMIT:
             with contextlib.suppress(sqlite3.Error):  # The commit stands, and the next tries again.

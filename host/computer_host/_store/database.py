@@ -218,7 +218,7 @@ class Database:
             db.execute("COMMIT")
             self.used = after.used
             self._check_location(db)
-            self._checkpointer.after_commit(after.used - before.used)
+            self._checkpointer.after_commit(0 if durable else after.used - before.used)
             return True
         except Exception as error:
             for write in group:

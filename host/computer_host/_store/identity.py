@@ -5,7 +5,7 @@ import os
 import sqlite3
 
 from . import connections, location, meta
-from .transaction import Transaction
+from .transaction import Transaction, branch_named
 
 
 def id_while_open(path: str, branch: str) -> str | None:
@@ -17,6 +17,6 @@ def id_while_open(path: str, branch: str) -> str | None:
         location.opening(path),
         connections.connect_to_read(path) as db,
     ):
-        row = db.execute("SELECT id FROM branches WHERE name = ?", (branch,)).fetchone()
-        return str(meta.get(Transaction(db, row[0]), "workspace")) if row else None
+        if (found := branch_named(Transaction(db), branch)) is not None:
+            return str(meta.get(Transaction(db, found), "workspace"))
     return None

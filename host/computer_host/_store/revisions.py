@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import TypeAlias
 
 from .._common.errors import StoreError, damaged
-from .transaction import Transaction, is_qualified
+from .transaction import Transaction, branch_named, is_qualified
 from .view import read_head
 
 VISIBLE = "name >= '!'"  # Snapshots whose names start with a space belong to `checkouts`.
@@ -88,12 +88,6 @@ def is_pinned(first: str, last: str) -> str:
         OR EXISTS (SELECT 1 FROM merges WHERE source = @branch AND revision {span})
         OR EXISTS (SELECT 1 FROM branches WHERE parent = @branch AND base {span} AND +name NOT NULL)
         OR EXISTS (SELECT 1 FROM branches WHERE id = @branch AND id > 0 AND base {span}))"""
-
-
-def branch_named(db: Transaction, name: str) -> int | None:
-    query = "SELECT id FROM branches WHERE name = ?"
-    row = db.execute(query, (name,)).fetchone() if name.isprintable() else None
-    return row[0] if row else None
 
 
 def is_number(text: str) -> bool:

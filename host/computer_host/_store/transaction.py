@@ -79,6 +79,12 @@ class Transaction:
         return self.on(branch - 1), revision
 
 
+def branch_named(db: Transaction, name: str) -> int | None:
+    query = "SELECT id FROM branches WHERE name = ?"
+    row = db.execute(query, (name,)).fetchone() if name.isprintable() else None
+    return row[0] if row else None
+
+
 def is_qualified(revision: int) -> bool:
     return revision >> _REVISION_BITS > 0
 
