@@ -33,6 +33,32 @@ def test_branch_work_review_merge_and_delete(computer, monkeypatch):
     computer("branch", "-d", code=2)
 
 
+def test_generated_files_do_not_crowd_out_what_a_merge_or_an_undo_lists(computer):
+    computer("exec", "-n", "touch old")
+    computer("branch", "try")
+    install = "mkdir node_modules; for n in $(seq 150); do touch node_modules/$n; done"
+    computer("-b", "try", "exec", "-n", f"{install}; touch app.py; rm old")
+    generated = "    150 generated changes: node_modules/"
+    listed = ["    removed  /workspace/old", "    added    /workspace/app.py", generated]
+    assert computer("merge", "-n", "try").output.splitlines()[1:] == listed
+    assert len(json.loads(computer("merge", "-n", "try", "--json").output)["changes"]) == 153
+    assert computer("merge", "try").output.splitlines()[1:-1] == listed
+    logged = computer("log", "-n1", "--changes", "--no-generated").stdout.splitlines()[1:]
+    assert logged == [listed[1], listed[0], generated.replace("150", "151")]
+    undone = ["    removed  /workspace/app.py", "    added    /workspace/old", generated]
+    assert computer("undo").output.splitlines()[1:-1] == undone
+
+
+def test_undo_says_what_later_work_stood_in_its_way(computer):
+    for script in "echo 1 >a", "echo 2 >a; touch b", "echo 3 >a; touch c":
+        computer("exec", "-n", script)
+    first, removed, _, kept, *_ = computer("undo", "2", code=1).output.splitlines()
+    assert first.startswith("Partly undid 1..2") and removed == "    removed  /workspace/b"
+    assert kept.split() == ["1", "/workspace/a"] and computer("cat", "a").output == "3\n"
+    changes = json.loads(computer("undo", "--json").output)["changes"]
+    assert [(each["kind"], each["path"]) for each in changes] == [("added", "/workspace/b")]
+
+
 def test_each_branch_has_a_machine_of_its_own(computer):
     computer("exec", "-n", "true")
     computer("branch", "try")

@@ -6,9 +6,10 @@ from dataclasses import asdict
 
 import click
 
-from .. import Branch, Merge, Workspace
+from .. import Branch, Workspace
+from .._history.review import Outcome, Review
 from .common import json_option, print_json, printable, program, with_workspace
-from .rendering import colour_option, first_change_lines, wants_colour
+from .rendering import colour_option, outline, wants_colour
 
 
 @click.command("branch")
@@ -60,30 +61,43 @@ def merge_command(name: str, dry_run: bool, color: bool | None, as_json: bool) -
     and the exit code is 1.
     """
 
-    async def merge(ws: Workspace) -> tuple[Merge, str]:
-        return await ws.merge(name, dry_run=dry_run), ws.branch_name
+    async def merge(ws: Workspace) -> tuple[bool, list[str]]:
+        review, revision = Review(ws), None
+        if dry_run:
+            outcome = await review.if_merged(name)
+        else:
+            done = await ws.merge(name)
+            changes = await review.compare(done.revision_before, done.revision)
+            outcome = Outcome(changes, list(done.conflicts))
+            revision = done.revision if done.revision != done.revision_before else None
+        lines = _merge_lines(outcome, revision, printable(name), printable(ws.branch_name))
+        return bool(outcome.conflicts), list(lines)
 
-    done, into = with_workspace(merge)
     if as_json:
+        done = with_workspace(lambda ws: ws.merge(name, dry_run=dry_run))
         print_json(asdict(done))
+        has_conflicts = bool(done.conflicts)
     else:
-        lines = _merge_lines(done, printable(name), printable(into), dry_run)
+        has_conflicts, lines = with_workspace(merge)
         click.echo("\n".join(lines), color=wants_colour(color))
-    if done.conflicts:
+    if has_conflicts:
         raise click.exceptions.Exit(1)
 
 
-def _merge_lines(done: Merge, name: str, into: str, dry_run: bool) -> Iterator[str]:
-    if not (done.changes or done.conflicts or done.revision != done.revision_before):
+def _merge_lines(outcome: Outcome, revision: int | None, name: str, into: str) -> Iterator[str]:
+    """`revision` is the one that the merge made, if it made one."""
+    changes, conflicts = outline(outcome.changes), outcome.conflicts
+    if not (changes or conflicts or revision):
         yield f"{into} already has all of {name}'s changes"
         return
-    yield f"Would merge {name} into {into}" if dry_run else f"Merged {name} into {into}"
-    yield from (f"    {line}" for line in first_change_lines(list(done.changes)))
-    if done.conflicts:
+    yield f"Merged {name} into {into}" if revision else f"Would merge {name} into {into}"
+    yield from changes
+    if conflicts:
         yield "These are in conflict, and the other version of each is kept:"
-        yield from (f"{each.id or '':7}  {printable(each.path)}" for each in done.conflicts)
-    if done.conflicts and not dry_run:
+        for each in conflicts:
+            yield f"{each.id if revision else '':7}  {printable(each.path)}"
+    if conflicts and revision:
         yield f"To see it: {program()} conflicts show ID --diff"
         yield f"To choose one: {program()} conflicts resolve ID --keep current|other"
-    if not dry_run:
-        yield f"To take this back: {program()} undo {done.revision}"
+    if revision:
+        yield f"To take this back: {program()} undo {revision}"

@@ -11,6 +11,7 @@ import click
 from .. import Change, RevisionError, Snapshot, Step, Undo, Workspace
 from .._common.left_out import name_some
 from .._common.requests import request_lines
+from .._history.review import Review
 from .common import (
     counted,
     failure,
@@ -25,14 +26,21 @@ from .common import (
 from .rendering import (
     change_line,
     colour_option,
-    first_change_lines,
+    generated_line,
     local_time,
+    outline,
     patch_lines,
     relative_to,
     wants_colour,
 )
 
 _WIDEST_SUMMARY = 100
+
+_generated_option = click.option(
+    "--generated/--no-generated",
+    default=True,
+    help="Whether to show .git, virtualenvs, caches and what git ignores. By default, yes.",
+)
 
 
 @click.command("log")
@@ -42,6 +50,7 @@ _WIDEST_SUMMARY = 100
 )
 @click.option("--before", type=click.IntRange(0), help="Only steps before this revision.")
 @click.option("--changes", "with_changes", is_flag=True, help="List what each step changed.")
+@_generated_option
 @colour_option
 @json_option
 def log_command(
@@ -49,6 +58,7 @@ def log_command(
     limit: int,
     before: int | None,
     with_changes: bool,
+    generated: bool,
     color: bool | None,
     as_json: bool,
 ) -> None:
@@ -57,13 +67,15 @@ def log_command(
     Each starts with its revisions, BEFORE..AFTER. `computer undo AFTER` undoes it.
     """
     changes: dict[Step, list[Change]] = {}
+    left_out: dict[Step, list[str]] = {}
 
     async def read(ws: Workspace) -> tuple[list[Step], list[Snapshot]]:
         steps = await ws.log(limit=limit + 1 if limit else None, before=before, path=path)
         for step in steps[: limit or None] if with_changes else ():
             if step.revision_before is not None:
                 with contextlib.suppress(RevisionError):  # Part of it was collected.
-                    changes[step] = await ws.diff(step)
+                    note = left_out.setdefault(step, []).append
+                    changes[step] = await ws.diff(step, generated=generated, on_generated=note)
         return steps, await ws.snapshots()
 
     found, snapshots = with_workspace(read)
@@ -77,6 +89,8 @@ def log_command(
         for step in steps:
             names = [each.name for each in snapshots if each.revision == step.revision]
             lines = [_step_line(step, width, names), *map(change_line, changes.get(step, []))]
+            if roots := left_out.get(step):
+                lines.append(generated_line(len(roots), name_some(roots)))
             lines += request_lines(step.requests)
             click.echo("\n    ".join(lines), color=wants_colour(color))
         if path and not steps:
@@ -107,11 +121,7 @@ def _step_line(step: Step, width: int, snapshots: list[str]) -> str:
 @click.argument("to", required=False)
 @click.option("--path", metavar="PATH", help="Only this file or directory.")
 @click.option("--relative", is_flag=True, help="Start paths at PATH, as a checkout of it needs.")
-@click.option(
-    "--generated/--no-generated",
-    default=True,
-    help="Whether to show .git, virtualenvs, caches and what git ignores. By default, yes.",
-)
+@_generated_option
 @click.option("--summary", is_flag=True, help="Only list the changes.")
 @click.option("--patch", "as_patch", is_flag=True, help="Print a patch for `git apply`.")
 @colour_option
@@ -159,8 +169,7 @@ def diff_command(
         lines = [*map(change_line, changes), *([""] if patch else []), *patch_lines(patch)]
         click.echo("\n".join(lines), color=wants_colour(color))
     if left_out:
-        count = counted(len(left_out), "generated change")
-        click.echo(f"Left out {count}: {printable(name_some(left_out))}", err=True)
+        click.echo(f"Left out {generated_line(len(left_out), name_some(left_out))}", err=True)
 
 
 @click.command("undo")
@@ -175,28 +184,31 @@ def undo_command(revision: str | None, color: bool | None, as_json: bool) -> Non
     """
     span = re.fullmatch(r"(\d+)\.\.(\d+)", revision or "")
 
-    async def undo(ws: Workspace) -> tuple[Undo, list[Change]]:
+    async def undo(ws: Workspace) -> tuple[Undo, list[Change], list[str]]:
         step = await ws.step(span[2] if span else revision)
         if span and _span(step) != revision:
             raise failure(f"{revision} is not one step: {span[2]} is part of {_span(step)}")
         done = await ws.undo(step if revision else None)
-        return done, await ws.diff(done.revision_before, done.revision)
+        made = done.revision_before, done.revision
+        if as_json:
+            return done, await ws.diff(*made), []
+        return done, [], outline(await Review(ws).compare(*made))
 
-    done, changes = with_workspace(undo)
+    done, changes, lines = with_workspace(undo)
     if as_json:
         print_json(asdict(done) | {"changes": changes})
     else:
-        click.echo("\n".join(_undo_lines(done, changes)), color=wants_colour(color))
+        click.echo("\n".join(_undo_lines(done, lines)), color=wants_colour(color))
     if done.conflicts:
         raise click.exceptions.Exit(1)
 
 
-def _undo_lines(done: Undo, changes: list[Change]) -> Iterator[str]:
+def _undo_lines(done: Undo, changes: list[str]) -> Iterator[str]:
     verb = "Could not undo" if not changes else "Partly undid"
     if not done.conflicts:
         verb = "Undid" if changes else "Nothing is left to undo of"
     yield f"{verb} {_step_line(done.step, 0, [])}"
-    yield from (f"    {line}" for line in first_change_lines(changes))
+    yield from changes
     if done.conflicts:
         yield "Later work overlaps it here, so these were left as they are:"
         yield from (f"{each.id:7}  {printable(each.path)}" for each in done.conflicts)

@@ -65,7 +65,7 @@ def pull_command(
         }
         print_json(fields | {"patch": os.fsdecode(done.patch)})
     else:
-        lines = list(first_change_lines([relative_to(top, each) for each in done.changes]))
+        lines = first_change_lines([relative_to(top, each) for each in done.changes])
         lines += ["", *patch_lines(done.patch)] if done.patch else []
         if lines:
             click.echo("\n".join(lines), color=wants_colour(color))

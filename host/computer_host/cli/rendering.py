@@ -10,7 +10,8 @@ import click
 
 from .. import Change
 from .._common.root import ROOT_PATH
-from .common import printable
+from .._history.review import Comparison
+from .common import counted, printable
 
 _MOST_LISTED = 100
 _CHANGE_COLOURS = {"added": "green", "removed": "red", "modified": "yellow", "renamed": "cyan"}
@@ -31,10 +32,12 @@ def wants_colour(choice: bool | None) -> bool:
 
 def change_line(change: Change) -> str:
     slash = "/" if change.file_kind == "directory" else ""
-    names = (printable(path) + slash for path in (change.old_path, change.path) if path)
-    return (
-        f"{click.style(f'{change.kind:8}', fg=_CHANGE_COLOURS[change.kind])} {' -> '.join(names)}"
-    )
+    return _line(change.kind, change.path + slash, change.old_path and change.old_path + slash)
+
+
+def _line(kind: str, path: str, old_path: str | None) -> str:
+    names = " -> ".join(printable(each) for each in (old_path, path) if each)
+    return f"{click.style(f'{kind:8}', fg=_CHANGE_COLOURS[kind])} {names}"
 
 
 def relative_to(top: str, change: Change) -> Change:
@@ -48,11 +51,27 @@ def relative_to(top: str, change: Change) -> Change:
     return replace(change, path=shortened(change.path), old_path=old_path)
 
 
-def first_change_lines(changes: Sequence[Change]) -> Iterator[str]:
+def first_change_lines(changes: Sequence[Change]) -> list[str]:
     """A line for each change, until there are too many to read."""
-    yield from map(change_line, changes[:_MOST_LISTED])
-    if len(changes) > _MOST_LISTED:
-        yield f"... and {len(changes) - _MOST_LISTED:,} more; --json lists them all"
+    return _some([change_line(each) for each in changes[:_MOST_LISTED]], len(changes))
+
+
+def _some(lines: list[str], total: int) -> list[str]:
+    more = total - len(lines)
+    return [*lines, f"... and {more:,} more; --json lists them all"] if more else lines
+
+
+def outline(changes: Comparison) -> list[str]:
+    """As many changes as can be read, removals first. Generated ones would crowd them out."""
+    source = changes.source
+    lines = _some([_line(*each) for each in source.first(_MOST_LISTED)], source.total)
+    if total := changes.generated.total:
+        lines.append(generated_line(total, changes.generated_names))
+    return [f"    {line}" for line in lines]
+
+
+def generated_line(total: int, names: str) -> str:
+    return f"{counted(total, 'generated change')}: {printable(names)}"
 
 
 def patch_lines(patch: bytes) -> Iterator[str]:
