@@ -67,9 +67,14 @@ async def test_files(page, url, workspace, stranger, tmp_path):
     assert (await fs.read_text(deep), await fs.listdir("dropped/empty")) == ("first", [])
     await fs.chmod("dropped/7.sh", 0o755)
     (local / "7.sh").write_text("second")
-    steps = len(await workspace.log())
+    (local / "late").write_text("mine")
     await drop(page, local)
     await expect(page.get_by_role("dialog")).to_contain_text("Already here: 130")
+    await fs.write_text("dropped/late", "the agent's")
+    steps = len(await workspace.log())
+    await press(page.get_by_role("dialog"), "Replace")
+    await expect(page.get_by_text("Already here: 131")).to_be_visible()
+    assert await fs.read_text("dropped/late") == "the agent's"
     await confirm(page, "Replace")
 
     async def is_replaced():

@@ -38,7 +38,7 @@ export async function uploadDropped(entries, into) {
 async function upload(members, into) {
   const unreadable = members.filter((each) => each.isUnreadable);
   const readable = members.filter((each) => !each.isUnreadable);
-  const chosen = await settleClashes(await withExisting(readable, into));
+  const chosen = await settleClashes(await withExisting(readable, into), into);
   if (!chosen) return;
   const notice = notify(`Uploading ${plural(chosen.length, "item")}…`, "div.notice", Infinity);
   const failure = await send(chosen, into).catch((error) => error);
@@ -70,7 +70,7 @@ async function withExisting(members, into) {
 const clashes = ({ file, existing }) => existing && (file || existing.kind !== "directory");
 
 // The members to send, or null if the user cancels.
-async function settleClashes(members) {
+async function settleClashes(members, into) {
   const taken = members.filter(clashes);
   if (!taken.length) return members;
   let chosen = null;
@@ -87,7 +87,11 @@ async function settleClashes(members) {
     rest.some((each) => !each.existing) && skip,
   ];
   await dialog("Replace what is here?", content, "Replace", () => (chosen = members));
-  return chosen;
+  if (!chosen) return null;
+  // An agent may have made more of these names while the question was open.
+  const now = await withExisting(chosen, into);
+  const isNews = (each, index) => clashes(each) && !clashes(chosen[index]);
+  return now.some(isNews) ? settleClashes(now, into) : now;
 }
 
 async function send(members, into) {
