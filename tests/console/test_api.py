@@ -8,7 +8,7 @@ import pytest
 from computer_host.jobs import Jobs
 from tests.history.conflicting import cross_moves, rewrite
 from tests.scripted_model import Raw, call
-from tests.support import eventually, run
+from tests.support import eventually, run, running, until_none
 
 
 def events(response):
@@ -179,6 +179,16 @@ async def test_chat_takes_one_message_at_a_time_and_stops_on_hang_up(api, model)
 
     await eventually(cleared)
     assert (await api.get("/api/chat")).json()["events"] == []
+
+
+async def test_a_new_chat_ends_the_last_ones_jobs_and_no_others(api, workspace, model):
+    theirs = await workspace.spawn(["tail", "-f", "/dev/null"])
+    model.script += [call("exec", command="echo up; sleep 600", background=True), "It runs."]
+    assert events(await api.post("/api/chat", json={"text": "serve"}))[-1]["type"] == "answer"
+    await eventually(lambda: running(workspace, "sleep"))
+    assert (await api.delete("/api/chat")).status_code == 204
+    await until_none(workspace, "sleep")
+    assert theirs.running
 
 
 async def test_a_running_job_cannot_be_removed(api, workspace):

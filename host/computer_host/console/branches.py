@@ -46,7 +46,7 @@ class Branches:
         finally:
             async with self._changing, contextlib.AsyncExitStack() as stack:
                 tidying.cancel()
-                stack.push_async_callback(self._served.conversation.stop)
+                stack.push_async_callback(self._served.conversation.close)
                 for name in self._others:
                     stack.push_async_callback(self._close, name)
 

@@ -14,6 +14,7 @@ from fastapi import HTTPException
 from .. import ComputerError, Workspace
 from ..agent import ChatModel, run_task
 from ..tools import Tools, create_tools
+from ..tools.background import JobTool
 
 log = logging.getLogger("computer_host")
 
@@ -85,8 +86,19 @@ class Conversation:
     async def clear(self) -> None:
         async with self._turn:
             await self._require_idle()
-            self.events, self._history, self.tools = [], [], None
+            await self._drop_tools()
+            self.events, self._history = [], []
             await self._save()
+
+    async def close(self) -> None:
+        await self.stop()
+        await self._drop_tools()
+
+    async def _drop_tools(self) -> None:
+        tools, self.tools = self.tools, None
+        for tool in tools or ():
+            if isinstance(tool, JobTool):
+                await tool.stop_all()
 
     async def _require_idle(self) -> None:
         if self.busy:

@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import itertools
 from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 
 from .arguments import boolean, integer, object_schema, string
@@ -78,6 +80,13 @@ class Work(ABC):
                     await self.wait(_QUIET)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class JobTool(Addition):
+    """`stop_all` is for whoever discards the conversation in which the jobs have their numbers."""
+
+    stop_all: Callable[[], Awaitable[None]] = field(repr=False)
+
+
 class Background:
     def __init__(self) -> None:
         self._jobs: dict[int, Work] = {}
@@ -105,7 +114,7 @@ class Background:
         self._jobs[number := next(self._numbers)] = work
         return await self._report(number, f" Follow it with job(id={number}).")
 
-    def tool(self, *, open_world: bool) -> Addition:
+    def tool(self, *, open_world: bool) -> JobTool:
         description = (
             "Get a job's output since you last looked, and its result once it has ended. Send it "
             "input, wait for it, or stop it. With no id, list the jobs."
@@ -117,7 +126,7 @@ class Background:
             wait={"type": "number", "description": "Seconds to wait for its end.", "minimum": 0},
             kill=boolean("Stop it."),
         )
-        return Addition(
+        return JobTool(
             "job",
             description,
             schema,
@@ -125,7 +134,12 @@ class Background:
             needs="exec",
             destructive=True,
             open_world=open_world,
+            stop_all=self._stop_all,
         )
+
+    async def _stop_all(self) -> None:
+        running = [work for work in self._jobs.values() if not work.ended.done()]
+        await asyncio.gather(*(work.stop() for work in running))
 
     async def _job(
         self, id: int | None = None, input: str | None = None, wait: float = 0, kill: bool = False

@@ -123,7 +123,7 @@ submitOnEnter(input);
 $("stop-chat").onclick = reporting(() => post("chat/stop").then(drawChat));
 
 $("new-chat").onclick = () => {
-  const text = h("p", {}, "This conversation is discarded. The files stay as they are.");
+  const text = h("p", {}, "This conversation is discarded, and its jobs end. The files stay.");
   dialog("Start a new chat?", text, "New chat", () => request("DELETE", "chat").then(drawChat));
 };
 
