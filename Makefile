@@ -11,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin
 
 .PHONY: demo setup test lint format bench soak simulate images test-docker test-kubernetes
-.PHONY: test-newest-python test-bounds lock clean core-tools test-tools
+.PHONY: test-all test-newest-python test-bounds lock clean core-tools test-tools
 
 demo: $(VENV)/.core
 	$(BIN)/python examples/demo.py
@@ -19,6 +19,9 @@ demo: $(VENV)/.core
 setup: $(VENV)/.dev test-tools
 
 test: setup
+	$(BIN)/pytest -n $(WORKERS) --dist loadfile -m 'not long' $(ARGS)
+
+test-all: setup
 	$(BIN)/pytest -n $(WORKERS) --dist loadfile $(ARGS)
 
 lint: $(VENV)/.dev

@@ -1,4 +1,6 @@
+import gc
 import signal
+import zlib
 
 import pytest
 
@@ -8,8 +10,30 @@ from computer_host import Workspace
 # tests that press Ctrl-C would wait for ever. A handler, unlike ignoring, is not inherited.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+MOUNTS = ("fuse", "shim")
+FILESYSTEM_TESTS = ("core", "faults", "posix")
 
-@pytest.fixture(params=["fuse", "shim"])
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Above the filesystem, `make test` runs each test on one projection, chosen by its name."""
+    runs = {mount: [] for mount in MOUNTS}
+    for item in items:
+        mount = item.callspec.params.get("mount") if hasattr(item, "callspec") else None
+        if mount in runs and item.path.parent.name not in FILESYSTEM_TESTS:
+            runs[mount].append(item)
+    on_both = set.intersection(*({item.function for item in each} for each in runs.values()))
+    for turn, mount in enumerate(MOUNTS):
+        for item in runs[mount]:
+            if item.function in on_both and zlib.crc32(item.originalname.encode()) % 2 == turn:
+                item.add_marker("long")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # With every agent framework imported, a full collection would take a second.
+
+
+@pytest.fixture(params=MOUNTS)
 def mount(request):
     """Each projection in turn."""
     return request.param

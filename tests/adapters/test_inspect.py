@@ -5,10 +5,13 @@ import subprocess
 import sys
 
 import pytest
+import pytest_asyncio
 from inspect_ai.util._sandbox.self_check import *  # noqa: F403
 
 from computer_host import Workspace
 from computer_host.adapters.inspect_ai import ComputerConfig, ComputerSandboxEnvironment
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")  # The checks share one sandbox.
 
 NEED_OTHER_USERS = {"test_exec_as_user", "test_read_file_as_user", "test_write_file_as_user"}
 
@@ -40,15 +43,21 @@ print(log.status, log.error, *(sample.output.completion.strip() for sample in lo
 """
 
 
-@pytest.fixture
-async def sandbox_env(request):
-    if request.node.originalname in NEED_OTHER_USERS:
-        request.applymarker(pytest.mark.xfail(reason="commands have one user", strict=True))
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def shared():
     environments = await ComputerSandboxEnvironment.sample_init("checks", None, {})
     yield environments["default"]
     await ComputerSandboxEnvironment.sample_cleanup("checks", None, environments, False)
 
 
+@pytest.fixture
+def sandbox_env(request, shared):
+    if request.node.originalname in NEED_OTHER_USERS:
+        request.applymarker(pytest.mark.xfail(reason="commands have one user", strict=True))
+    return shared
+
+
+@pytest.mark.asyncio(loop_scope="function")
 async def test_each_sample_of_an_evaluation_has_a_branch(files, tmp_path):
     await files.fs.write_text("log", "prepared\n")
     done = await asyncio.to_thread(
@@ -64,6 +73,7 @@ async def test_each_sample_of_an_evaluation_has_a_branch(files, tmp_path):
     assert (await files.fs.listdir(), await files.fs.read_text("log")) == (["log"], "prepared\n")
 
 
+@pytest.mark.asyncio(loop_scope="function")
 async def test_a_kept_branch_can_be_reviewed_and_a_missing_file_is_not_created(files, tmp_path):
     config = ComputerConfig(workspace=str(files.path), keep=True)
     environments = await ComputerSandboxEnvironment.sample_init("task", config, {})

@@ -42,6 +42,7 @@ def test_a_wheel_installs_with_no_compiler_and_runs_on_the_shim(tmp_path):
     assert not run_main_job(tmp_path)
 
 
+@pytest.mark.long
 def test_a_git_url_with_the_fuse_extra_runs_on_fuse(tmp_path):
     source = tmp_path / "source"
     for name in sh("git", "ls-files", "-z", cwd=ROOT).split("\0"):

@@ -93,11 +93,12 @@ async def test_it_refuses_beside_an_older_program_and_then_waits_for_it(
     assert await looks == [seen] * 4
 
 
-async def test_a_kill_at_any_point_leaves_it_whole(older, tmp_path):
+@pytest.mark.parametrize("stride", [149, pytest.param(29, marks=pytest.mark.long)])
+async def test_a_kill_at_any_point_leaves_it_whole(older, tmp_path, stride):
     process, seen = older
     process.communicate("\n")
     kills = 0
-    for scores in range(0, 10_000, 29):
+    for scores in range(0, 10_000, stride):
         (folder := tmp_path / str(scores)).mkdir()
         for each in tmp_path.glob("ws.db*"):
             shutil.copy(each, folder)

@@ -29,6 +29,7 @@ BUGS = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("bug", BUGS)
 def test_a_planted_bug_is_noticed(monkeypatch, bug):
     monkeypatch.setattr(*BUGS[bug])

@@ -15,7 +15,9 @@ def test_every_history_converges_and_keeps_every_write(history):
     play(history)
 
 
-@pytest.mark.parametrize("first", range(0, 600, 100))
+@pytest.mark.parametrize(
+    "first", [0, 100, 200, *(pytest.param(n, marks=pytest.mark.long) for n in (300, 400, 500))]
+)
 def test_seeded_histories(first):
     for seed in range(first, first + 100):
         try:

@@ -137,6 +137,7 @@ def first_failure(complaint):
     return None
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("bug", BUGS)
 def test_a_planted_bug_is_caught(monkeypatch, bug):
     where, edit, complaint = BUGS[bug]
