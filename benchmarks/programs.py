@@ -92,6 +92,9 @@ async def compare(folder, name, rounds, table):
             table.add(row, f"{mount}, first" if number else "fuse, first ever", first / native)
             if number:
                 table.add(row, f"{mount}, warm", warm / native)
+        if not number:  # An agent also searches, and that must not undo what was learned.
+            async with workspace(path, "fuse", **options) as ws:
+                await run(ws, "grep -rl import . >/dev/null")
 
 
 async def closing(folder, rounds, table):

@@ -14,6 +14,7 @@ from computer_protocol.chunking import hash_of
 from computer_protocol.messages import Partial
 from tests.faults.daemons import Standalone, remote, wait_for
 from tests.faults.proxy import Proxy
+from tests.files.trees import write_files
 from tests.support import eventually, run
 
 
@@ -188,6 +189,26 @@ async def test_a_new_sandbox_on_any_branch_fetches_ahead_what_the_last_one_read(
         await eventually(lambda: wanted <= set(fetched))
         assert len(fetched) <= len(read)
         assert await run(ws, ["cat", read[3]]) == "changed"
+
+
+@pytest.mark.parametrize("commands", ["{walk}|{program}", "{program}|{walk}"])
+async def test_reading_the_whole_tree_does_not_spoil_the_trail(tmp_path, monkeypatch, commands):
+    fetched, get = [], chunks.get
+    monkeypatch.setattr(chunks, "get", lambda db, key: fetched.append(key) or get(db, key))
+    read = [f"{number % 90}/{number}" for number in range(1999, 0, -41)]
+    contents = {f"{number % 90}/{number}": str(number) for number in range(2000)}
+    write_files(tmp_path / "tree", contents | {path: path * 2000 for path in read})
+    options = {"path": tmp_path / "ws.db", "backends": [SandboxBackend(mount="fuse")]}
+    async with Workspace(**options) as ws:
+        await ws.fs.upload(tmp_path / "tree", ".")
+        for command in commands.split("|"):
+            await run(ws, command.format(walk="grep -rl / .", program=f"cat {' '.join(read)}"))
+    async with Workspace(**options) as ws:
+        fetched.clear()
+        await run(ws, ["cat", read[0]])
+        wanted = {hash_of(path.encode() * 2000) for path in read}
+        await eventually(lambda: wanted <= set(fetched))
+        assert len(fetched) <= len(read)
 
 
 async def test_a_name_fetched_from_a_huge_directory_is_as_good_as_a_listed_one(tmp_path):

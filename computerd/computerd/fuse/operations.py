@@ -236,9 +236,10 @@ class Operations(pyfuse3.Operations):
                 self._rules.clear_setid(node)
         if node in self._prefetcher.planned:
             self._prefetcher.opened(node)
-        if not (node.paged or node.opens or flags & os.O_ACCMODE):
+        if not flags & os.O_ACCMODE:
             self._note_read(node)
-            self._fill_pages(node)
+            if not (node.paged or node.opens):
+                self._fill_pages(node)
         return self._open(node)
 
     async def release(self, fh: int) -> None:

@@ -1,6 +1,6 @@
 """Asks the host for what a command is likely to want next.
 
-The guess is a walk: along the trail that earlier daemons left, from a file or directory that is on
+The guess is a walk: along the trail that earlier commands left, from a file or directory that is on
 it, and otherwise through the tree, depth first and in listing order, as `grep -r` and `tar` go.
 Each file that a command does read earns the right to ask for more, so one that reads a single
 file pays for little else, and one that reads a tree soon stops waiting for the link.
@@ -121,7 +121,7 @@ class Prefetcher:
     def _along_trail(self, start: int) -> Iterator[Inode]:
         """As `_walk_from`. The tree is asked for each node only once those before it are listed."""
         nodes = self._sync.replica.tree.nodes
-        for node_id in self._sync.trail.earlier[start:]:
+        for node_id in self._sync.trail.nodes[start:]:
             if (node := nodes.get(node_id)) and (
                 self._is_unlisted(node) or (node.kind is Kind.FILE and node.size)
             ):
@@ -132,7 +132,7 @@ class Prefetcher:
         peer = await self._current_peer()
         trail, nodes = self._sync.trail, self._sync.replica.tree.nodes
         start = trail.positions.get(directory.id, 0)
-        ahead = filter(None, map(nodes.get, trail.earlier[start:]))
+        ahead = filter(None, map(nodes.get, trail.nodes[start:]))
         wanted = self._unlisted(ahead)[: max(1, self._credit // _DIRECTORY_COST)]
         if directory.id in wanted:
             held = len(nodes)

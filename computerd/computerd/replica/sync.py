@@ -137,7 +137,6 @@ class Sync:
 
         That is its `error` if the host rejected the commit, and otherwise its `skipped` paths.
         """
-        self.trail.report()
         machine = self.machine
         if machine.in_round or self.has_unsaved:
             error = await self._request(flush=True)
@@ -155,6 +154,7 @@ class Sync:
 
     async def barrier(self) -> m.Outcome:
         """A flush whose outcome the host will be told, so that damage is reported just once."""
+        self.trail.report()
         outcome = await self.flush()
         for each in outcome.skipped:
             self._damaged.pop(each.path, None)
