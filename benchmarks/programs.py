@@ -121,4 +121,4 @@ async def main(rounds, only):
                 await compare(Path(name), program, rounds, table)
         if not only or "closing" in only:
             await closing(Path(name), rounds, closes)
-    return [table, closes]
+    return [each for each in (table, closes) if each.cells]
