@@ -78,7 +78,8 @@ def test_calls_share_locks_servers_and_tmp_until_down(computer, mount):
     look = "cat n /tmp/note; git rev-list --count HEAD; pgrep -cx sleep; git fsck"
     assert computer.pipe("exec", look)[1] == b"40\nkept\n2\n1\n"
 
-    computer.pipe("exec", "(trap 'echo bye >last; exit' TERM; sleep 300 & wait) &")
+    waiter = "trap 'echo bye >last; exit' TERM; : >/tmp/ready; while :; do sleep .05; done"
+    computer.pipe("exec", f"({waiter}) & until [ -e /tmp/ready ]; do sleep .02; done")
     assert computer("down").stdout == "The machine is down.\n"
     assert not os.path.exists("workspace.db-wal")
     assert computer("cat", "last").stdout == "bye\n"

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from computer_host import Workspace
+from computer_host import SyncError, Workspace
 from tests import internals
 from tests.faults.daemons import has_ended, kill, remote, sandbox_pid, wait_for
 from tests.faults.host import Host
@@ -27,6 +27,16 @@ async def test_a_dead_sandbox_is_replaced_and_the_caller_is_told(ws):
     os.kill(sandbox_pid(ws), signal.SIGKILL)
     await eventually(lambda: not internals.is_connected(ws))
     assert [(await ws.exec("true")).restarted for _ in range(2)] == [True, False]
+
+
+async def test_a_sync_that_meets_the_kill_says_so(ws):
+    await run(ws, "echo kept >f")
+    os.kill(sandbox_pid(ws), signal.SIGKILL)  # Not awaited, so the host has yet to notice.
+    with pytest.raises(SyncError, match="signal 9"):
+        await ws.sync()
+    assert await ws.sync() == ()
+    result = await ws.exec("cat f")
+    assert (result.stdout, result.restarted) == ("kept\n", True)
 
 
 async def test_a_kill_between_the_exit_and_the_commit_is_never_a_clean_result(far, daemon, proxy):

@@ -58,7 +58,7 @@ async def count_rows(ws, folder):
 
 @pytest.mark.parametrize("journal", ["wal", "delete"])
 async def test_a_busy_database_is_sound_after_a_kill(ws, tmp_path, journal):
-    await start(ws, DATABASE, journal)
+    writer = await start(ws, DATABASE, journal)
     await ws.sync()
     first = await ws.revision()
 
@@ -67,6 +67,7 @@ async def test_a_busy_database_is_sound_after_a_kill(ws, tmp_path, journal):
 
     await eventually(committed_unasked, 120)
     await kill(sandbox_pid(ws))
+    assert (await writer.wait()).status == "lost"
     assert await count_rows(ws, tmp_path / "copy") > 3500
 
 
