@@ -33,6 +33,14 @@ def pytest_collection_finish():
     gc.freeze()  # With every agent framework imported, a full collection would take a second.
 
 
+@pytest.fixture(autouse=True, scope="session")
+def state_folder(tmp_path_factory):
+    """Keeps the tests' signing key out of the developer's own state folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 @pytest.fixture(params=MOUNTS)
 def mount(request):
     """Each projection in turn."""

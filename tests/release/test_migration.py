@@ -12,7 +12,6 @@ from computer_host import StoreError, Workspace
 from computer_host._store import migrate
 from tests.history.test_format import build
 from tests.history.trees import sql
-from tests.release.test_old_daemon import source  # noqa: F401
 
 DESCRIBE = """
 async def describe(ws):
@@ -63,7 +62,7 @@ describe = namespace["describe"]
 
 
 @pytest.fixture
-def older(tmp_path, source):  # noqa: F811
+def older(tmp_path, source):
     """A released program that has stored a workspace and has it open, and what it saw there."""
     env = {**os.environ, "PYTHONPATH": f"{source}/host:{source}/protocol"}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}

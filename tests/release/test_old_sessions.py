@@ -8,7 +8,6 @@ import pytest
 
 from computer_host import Workspace
 from computer_host.repl import Repl
-from tests.release.test_old_daemon import source  # noqa: F401
 from tests.repl.support import pretend_upgrade, value
 
 STORE = """
@@ -28,7 +27,7 @@ asyncio.run(main())
 
 
 @pytest.mark.parametrize("new_engine", [False, True])
-async def test_a_released_session_opens(tmp_path, source, new_engine):  # noqa: F811
+async def test_a_released_session_opens(tmp_path, source, new_engine):
     path = tmp_path / "ws.db"
     environment = {**os.environ, "PYTHONPATH": f"{source}/host:{source}/protocol"}
     subprocess.run([sys.executable, "-c", STORE, path, source], env=environment, check=True)
