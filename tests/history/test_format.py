@@ -55,14 +55,6 @@ async def test_a_file_of_version_2_is_read_and_its_branches_merge(tmp_path):
         assert (await ws.fs.read_text("moved"), await ws.check()) == ("try", [])
 
 
-async def test_the_schema_changes_only_with_the_format_version(files, tmp_path):
-    def schema(path):
-        columns = "SELECT m.name, c.* FROM sqlite_master m, pragma_{}_xinfo(m.name) c ORDER BY 1, 2"
-        return [sql(path, columns.format(each)) for each in ("table", "index")]
-
-    assert schema(files.path) == schema(build(tmp_path, FORMAT_VERSION))
-
-
 async def test_a_newer_format_is_refused_untouched(tmp_path):
     path = build(tmp_path, 1)
     sql(path, f"PRAGMA user_version = {FORMAT_VERSION + 1}")

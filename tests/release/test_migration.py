@@ -9,36 +9,23 @@ import sys
 import pytest
 
 from computer_host import StoreError, Workspace
-from computer_host._store import migrate
+from computer_host._store import migrate, schema
+from computer_host.backends import SandboxBackend
+from computer_host.repl import Repl
 from tests.history.test_format import build
 from tests.history.trees import sql
+from tests.release import stored_by_release
+from tests.release.conftest import RELEASES
+from tests.release.stored_by_release import describe
+from tests.repl.support import value
+from tests.support import run
 
-DESCRIBE = """
-async def describe(ws):
-    revisions = range(await ws.revision() + 1)
-    fields = "revision revision_before time kind summary exit_code id".split()
-    steps = [[getattr(step, each) for each in fields] for step in await ws.log()]
-    return repr([
-        ws.id, await ws.check(), steps, await ws.snapshots(), await ws.conflicts(),
-        [await ws.patch(0, each) for each in revisions], await ws.records("app").items(),
-    ])
-"""
-STORE = f"""
-import asyncio, os, sys
-from computer_host import Workspace
-{DESCRIBE}
-async def main():
-    async with Workspace(sys.argv[1], backends=[]) as ws:
-        for number in range(30):
-            await ws.fs.write_text(f"d{{number % 3}}/f{{number % 7}}", f"{{number}}\\n" * 99)
-        await ws.snapshot("main")
-        await ws.fs.rename("d0", "moved")
-        await ws.records("app").update({{"key": b"value"}})
-        print(await describe(ws), flush=True)
-        input()
-        os._exit(0)  # All of it is still in the write-ahead log.
-
-asyncio.run(main())
+HOLD = """
+import sys
+from computer_host.blocking import Workspace
+with Workspace(sys.argv[1], backends=[]):
+    print("open", flush=True)
+    input()
 """
 # Dies at the Nth score of SQLite's instructions, or else says that it has finished.
 KILLED = """
@@ -56,31 +43,48 @@ migrate.connect = doomed
 migrate.upgrade(sys.argv[1])
 """
 
-namespace = {}
-exec(DESCRIBE, namespace)
-describe = namespace["describe"]
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory, release, source):
+    """The folder in which a release stored a workspace and was killed, and what it saw there."""
+    folder = tmp_path_factory.mktemp("stored")
+    command = [sys.executable, stored_by_release.__file__, folder, str(RELEASES[release])]
+    done = subprocess.run(command, env=running(source), stdout=subprocess.PIPE, timeout=120)
+    assert done.returncode == 0
+    return folder, done.stdout.decode().strip()
+
+
+def running(source):
+    return {**os.environ, "PYTHONPATH": f"{source}/host:{source}/protocol:{source}/computerd"}
+
+
+def copy(stored, folder):
+    folder.mkdir(exist_ok=True)
+    for each in stored[0].glob("ws.db*"):
+        shutil.copy(each, folder)
+    return folder / "ws.db"
 
 
 @pytest.fixture
-def older(tmp_path, source):
-    """A released program that has stored a workspace and has it open, and what it saw there."""
-    env = {**os.environ, "PYTHONPATH": f"{source}/host:{source}/protocol"}
+def older(tmp_path, stored, source):
+    """A released program that has the workspace open."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    command = [sys.executable, "-c", STORE, tmp_path / "ws.db"]
-    with subprocess.Popen(command, env=env, **pipes) as process:
-        yield process, process.stdout.readline().strip()
+    command = [sys.executable, "-c", HOLD, copy(stored, tmp_path)]
+    with subprocess.Popen(command, env=running(source), **pipes) as process:
+        assert process.stdout.readline() == "open\n"
+        yield process
         process.kill()
 
 
 async def test_it_refuses_beside_an_older_program_and_then_waits_for_it(
-    older, tmp_path, monkeypatch
+    older, stored, release, tmp_path, monkeypatch
 ):
-    (process, seen), path = older, tmp_path / "ws.db"
+    process, seen, path = older, stored[1], tmp_path / "ws.db"
     with monkeypatch.context() as patch:
         patch.setattr(migrate, "_WAIT", 0.3)
         with pytest.raises(StoreError, match="another program has it open"):
             await Workspace(path).open()
-    assert sql(path, "PRAGMA user_version") == [(1,)]
+    assert sql(path, "PRAGMA user_version") == [(RELEASES[release],)]
 
     async def look():
         async with Workspace(path) as ws:
@@ -92,42 +96,65 @@ async def test_it_refuses_beside_an_older_program_and_then_waits_for_it(
     assert await looks == [seen] * 4
 
 
-@pytest.mark.parametrize("stride", [149, pytest.param(29, marks=pytest.mark.long)])
-async def test_a_kill_at_any_point_leaves_it_whole(older, tmp_path, stride):
-    process, seen = older
-    process.communicate("\n")
+@pytest.mark.parametrize("growth", [3, pytest.param(1.1, marks=pytest.mark.long)])
+async def test_a_kill_at_any_point_leaves_it_whole(stored, tmp_path, growth):
     kills = 0
-    for scores in range(0, 10_000, stride):
-        (folder := tmp_path / str(scores)).mkdir()
-        for each in tmp_path.glob("ws.db*"):
-            shutil.copy(each, folder)
-        code = subprocess.run([sys.executable, "-c", KILLED, folder / "ws.db", str(scores)])
-        async with Workspace(folder / "ws.db") as ws:
-            assert await describe(ws) == seen
+    for scores in sorted({int(growth**power) for power in range(150)}):
+        path = copy(stored, tmp_path / str(scores))
+        code = subprocess.run([sys.executable, "-c", KILLED, path, str(scores)])
+        async with Workspace(path) as ws:
+            assert await describe(ws) == stored[1]
         if code.returncode != 9:
             break
         kills += 1
-    assert (code.returncode, kills > 3) == (0, True), kills
+    assert (code.returncode, kills >= 3) == (0, True), kills
 
 
-async def test_leases_and_ids_carry_over_and_the_schema_is_a_new_files(tmp_path, files):
-    path = build(tmp_path, 1)
-    before = (
-        sql(path, "SELECT * FROM leases"),
-        sql(path, "SELECT * FROM sqlite_sequence ORDER BY 1"),
-    )
+async def test_the_schema_becomes_a_new_files_and_content_is_not_copied(stored, tmp_path, files):
+    path = copy(stored, tmp_path)
+    chunks = "SELECT rootpage FROM sqlite_master WHERE name = 'chunks'"
+    before = sql(path, chunks)
     migrate.upgrade(str(path))
-    leases = [row[1:] for row in sql(path, "SELECT * FROM leases")]
-    assert (leases, sql(path, "SELECT * FROM sqlite_sequence ORDER BY 1")[1:]) == before
-    schema = "SELECT name, sql FROM sqlite_master ORDER BY 1"
-    assert sql(path, schema) == sql(files.path, schema)
+    tables = "SELECT name, sql FROM sqlite_master ORDER BY 1"
+    assert (sql(path, tables), sql(path, chunks)) == (sql(files.path, tables), before)
 
 
-async def test_a_read_only_file_is_read_as_it_is(tmp_path, monkeypatch):
-    before = (path := build(tmp_path, 1)).read_bytes()
+def test_leases_and_ids_carry_over(tmp_path):
+    path = build(tmp_path, 1)
+    leases = "SELECT id, floor, expires_ns, incarnation, holder, first_id, sequence FROM leases"
+    counters = "SELECT * FROM sqlite_sequence"
+    before = sql(path, leases), set(sql(path, counters))
+    migrate.upgrade(str(path))
+    assert sql(path, leases) == before[0] != []
+    assert set(sql(path, counters)) >= before[1] != set()
+
+
+@pytest.mark.parametrize("release", ["d99b920"], indirect=True)
+async def test_branches_homes_pulls_and_sessions_go_on(stored, tmp_path):
+    path = copy(stored, tmp_path)
+    async with Workspace(path, branch="try", backends=[SandboxBackend(keep_home=True)]) as ws:
+        assert await run(ws, "cat ~/rc") == "main\ntry\n"
+        async with Repl(ws) as repl:
+            assert await value(repl, "next()") == 42
+    async with Workspace(path, backends=[]) as ws:
+        (conflict,) = await ws.conflicts()
+        await ws.resolve(conflict, keep="other")
+        assert await ws.fs.read_text("contested") == "try"
+        await ws.gc(keep=0)
+        # Main has taken back a line that it merged. From too early a base, that would return.
+        assert (await ws.merge("nested")).conflicts == ()
+        assert await ws.fs.read_text("project/list") == "1\n2\n3\n4\nfive\n"
+        (local := stored[0] / "project" / "list").write_text("1\n2\nlocal\n4\n5\n")
+        await ws.fs.pull("project", local.parent)
+        assert (local.read_text(), await ws.check()) == ("1\n2\nlocal\n4\nfive\n", [])
+
+
+@pytest.mark.parametrize("version", [1, 2])
+async def test_a_read_only_file_is_read_as_it_is(tmp_path, monkeypatch, version):
+    before = (path := build(tmp_path, version)).read_bytes()
     monkeypatch.setattr("computer_host._store.location.is_writable", lambda path: False)
     async with Workspace(path, backends=[]) as ws:
         assert (await ws.fs.read_text("contested"), await ws.check()) == ("replica", [])
         await ws.fork(tmp_path / "writable.db")
     assert path.read_bytes() == before
-    assert sql(tmp_path / "writable.db", "PRAGMA user_version") == [(2,)]
+    assert sql(tmp_path / "writable.db", "PRAGMA user_version") == [(schema.FORMAT_VERSION,)]

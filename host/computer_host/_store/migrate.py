@@ -1,6 +1,10 @@
-"""Brings a file of format 1 to format 2, which gives most tables a `branch` column.
+"""Brings a file of an earlier format to the present one, by a chain of steps.
 
 It is one transaction, so a kill at any point leaves the old file or the new. Content is not copied.
+
+A step need only give the next one the columns that it reads. The last step calls `_reshape`, which
+makes the tables exactly those of schema.py. So a new table or index needs nothing here, and nor
+does a new column that may be NULL or has a default. Other values are filled in after `_reshape`.
 """
 
 import contextlib
@@ -18,10 +22,6 @@ from .connections import connect, connect_to_read
 from .space import pragma
 
 _WAIT = 10.0
-_REBUILT = (
-    *("meta", "revisions", "gaps", "nodes", "entries"),
-    *("leases", "aliases", "conflicts", "snapshots", "records"),
-)
 
 
 def upgrade(path: str) -> None:
@@ -52,27 +52,70 @@ def upgraded_copy(path: str, copy: str) -> None:
 
 
 def _migrate(db: sqlite3.Connection) -> None:
-    if pragma(db, "user_version") != 1:  # Another program has done it.
+    if pragma(db, "user_version") not in _STEPS:  # Another program has done it.
         return
     db.execute("PRAGMA locking_mode = EXCLUSIVE")  # It is refused while any connection is open.
     db.execute("PRAGMA synchronous = FULL")
     db.execute("PRAGMA fullfsync = ON")
     db.execute("BEGIN EXCLUSIVE")
-    if pragma(db, "user_version") != 1:
-        return
+    while (version := pragma(db, "user_version")) in _STEPS:
+        _STEPS[version](db)
+        db.execute(f"PRAGMA user_version = {version + 1}")
+    db.execute("COMMIT")
+
+
+def _from_1(db: sqlite3.Connection) -> None:
+    """Format 2 has branches, and a second root for the home. What was there is main's."""
+    for table in (
+        *("meta", "revisions", "gaps", "nodes", "entries"),
+        *("leases", "aliases", "conflicts", "snapshots", "records"),
+    ):
+        db.execute(f"ALTER TABLE {table} ADD COLUMN branch INTEGER NOT NULL DEFAULT 0")
+    db.execute("ALTER TABLE revisions ADD COLUMN requests TEXT")
+    db.execute("CREATE TABLE branches (id, name, parent, base)")
+    db.execute("INSERT INTO branches VALUES (0, 'main', NULL, 0)")
+    db.execute("CREATE TABLE merges (branch, source, died, born, revision)")
+    schema.add_root(db, HOME)
+
+
+def _from_2(db: sqlite3.Connection) -> None:
+    _reshape(db)
+
+
+_STEPS = {1: _from_1, 2: _from_2}
+
+
+def _reshape(db: sqlite3.Connection) -> None:
+    """Rebuild each table and index that differs from the schema's, and create those it adds.
+
+    A table that the schema no longer has is left, for the step to read and drop.
+    """
+    with contextlib.closing(sqlite3.connect(":memory:")) as model:
+        schema.create_tables(model)
+        wanted = _definitions(model, "table") | _definitions(model, "index")
+    tables = _definitions(db, "table")
+    stale = [name for name, sql in tables.items() if wanted.get(name, sql) != sql]
     counters = db.execute("SELECT name, seq FROM sqlite_sequence").fetchall()
-    indexes = "SELECT name FROM sqlite_master WHERE type = 'index' AND tbl_name = ? AND sql > ''"
-    for table in _REBUILT:
-        for (index,) in db.execute(indexes, (table,)).fetchall():
-            db.execute(f"DROP INDEX {index}")
+    for table in stale:
         db.execute(f"ALTER TABLE {table} RENAME TO old_{table}")
+    # A renamed table's indexes now name `old_`, so they differ too, and give up their names.
+    for index, sql in _definitions(db, "index").items():
+        if wanted.get(index) != sql:
+            db.execute(f"DROP INDEX {index}")
     schema.create_tables(db)
-    for table in _REBUILT:
-        added = ", NULL" if table == "revisions" else ""
-        db.execute(f"INSERT INTO {table} SELECT 0, *{added} FROM old_{table}")
+    for table in stale:
+        shared = ", ".join(sorted(_columns(db, table) & _columns(db, f"old_{table}")))
+        db.execute(f"INSERT INTO {table} ({shared}) SELECT {shared} FROM old_{table}")
         db.execute(f"DROP TABLE old_{table}")
     # The id of a lease that has ended, or of a conflict that is resolved, is never given again.
     db.executemany("DELETE FROM sqlite_sequence WHERE name = ?", [row[:1] for row in counters])
     db.executemany("INSERT INTO sqlite_sequence VALUES (?, ?)", counters)
-    schema.add_root(db, HOME)
-    db.execute("COMMIT")
+
+
+def _definitions(db: sqlite3.Connection, kind: str) -> dict[str, str]:
+    query = "SELECT name, sql FROM sqlite_master WHERE type = ? AND sql NOT NULL"
+    return dict(db.execute(query, (kind,)).fetchall())
+
+
+def _columns(db: sqlite3.Connection, table: str) -> set[str]:
+    return {name for (name,) in db.execute("SELECT name FROM pragma_table_info(?)", (table,))}

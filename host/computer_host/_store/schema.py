@@ -2,7 +2,7 @@
 
 A row of `nodes` or `entries` is true from revision `born` until just before revision `died`.
 A branch has rows only for what it has changed: see view.py.
-A change to anything here needs a new FORMAT_VERSION and a migration from the one before.
+Once a format is released, a change here needs a new FORMAT_VERSION and a step in migrate.py.
 """
 
 import os
@@ -16,7 +16,7 @@ from computer_protocol.tree import HOME, ROOT, Kind
 from .._common.errors import StoreError
 
 APPLICATION_ID: Final = int.from_bytes(b"cmpd")
-FORMAT_VERSION: Final = 2
+FORMAT_VERSION: Final = 3
 LIVE: Final = (1 << 47) - 1  # `died`, for a row that has not.
 
 _TABLES = f"""
@@ -167,7 +167,7 @@ def is_blank(db: sqlite3.Connection, path: str) -> bool:
         return True
     if application != APPLICATION_ID:
         raise StoreError(f"{path} is not a workspace file: it is another program's database")
-    if version == 1:
+    if 1 <= version < FORMAT_VERSION:
         raise OldFormatError
     if version != FORMAT_VERSION:
         raise StoreError(
@@ -178,17 +178,16 @@ def is_blank(db: sqlite3.Connection, path: str) -> bool:
 
 
 def create_tables(db: sqlite3.Connection) -> None:
-    """Those that are not there. Main's row and the format's version come with them."""
+    """Those that are not there, and their indexes."""
     for statement in _TABLES.split(";\n"):  # executescript() would end the transaction.
         db.execute(re.sub("(CREATE (UNIQUE INDEX|INDEX|TABLE))", r"\1 IF NOT EXISTS", statement))
-    db.execute("INSERT INTO branches VALUES (0, 'main', NULL, 0)")
-    db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
 
 def add_root(db: sqlite3.Connection, root: int) -> None:
     """Unless it is there. It is empty in every earlier revision."""
     db.execute(
-        f"INSERT OR IGNORE INTO nodes VALUES (0, ?, 0, {LIVE}, ?, ?, ?, 0, 2, x'')",
+        "INSERT OR IGNORE INTO nodes (branch, id, born, died, kind, mode, mtime_ns, size, links,"
+        f" content) VALUES (0, ?, 0, {LIVE}, ?, ?, ?, 0, 2, x'')",
         (root, Kind.DIRECTORY, 0o755, time.time_ns()),
     )
 
@@ -196,6 +195,8 @@ def add_root(db: sqlite3.Connection, root: int) -> None:
 def _create(db: sqlite3.Connection) -> None:
     create_tables(db)
     db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+    db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+    db.execute("INSERT INTO branches (id, name, base) VALUES (0, 'main', 0)")
     db.executemany(
         "INSERT INTO meta VALUES (0, ?, ?)",
         [("workspace", os.urandom(16).hex()), ("id_ranges", 1)],
