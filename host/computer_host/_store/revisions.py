@@ -14,6 +14,7 @@ from .view import read_head
 
 VISIBLE = "name >= '!'"  # Snapshots whose names start with a space belong to `checkouts`.
 _SNAPSHOTS_SHOWN = 10
+_BRANCH = "branch:"
 
 
 @dataclass(frozen=True)
@@ -40,13 +41,19 @@ def resolve(db: Transaction, ref: Ref) -> int:
 
 
 def resolve_anywhere(db: Transaction, ref: Ref) -> int:
-    """As `resolve`, but a name that no snapshot has may be a branch's, for its newest revision."""
+    """As `resolve`, but a name that no snapshot has may be a branch's, for its newest revision.
+
+    `branch:NAME` is the branch even if a snapshot has its name.
+    """
     if isinstance(ref, Snapshot):
         ref = ref.revision
     if isinstance(ref, bool) or not isinstance(ref, int | str):
         raise TypeError(f"expected a revision's number or a snapshot's name, not {ref!r}")
     if isinstance(ref, str) and not is_number(ref):
-        if _snapshot(db, ref) is None and (branch := branch_named(db, ref)) is not None:
+        branch = branch_named(db, ref.removeprefix(_BRANCH)) if ref.startswith(_BRANCH) else None
+        if branch is None and _snapshot(db, ref) is None:
+            branch = branch_named(db, ref)
+        if branch is not None:
             return db.qualify(branch, read_head(db.on(branch)).revision)
         return of_snapshot(db, ref)
     revision, first, head = int(ref), db.first_revision, read_head(db).revision
