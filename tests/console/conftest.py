@@ -61,7 +61,8 @@ async def page(url):
     need(shutil.which("chromium"), "chromium")
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = await browser.new_page(viewport={"width": 1280, "height": 800})
+        context = await browser.new_context(viewport={"width": 1280, "height": 800})
+        page = await context.new_page()
         problems, origin = [], "http://127.0.0.1:"
         page.on("pageerror", lambda error: problems.append(error))
         page.on("console", lambda m: "Content Security" in m.text and problems.append(m.text))

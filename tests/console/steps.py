@@ -3,6 +3,13 @@
 import io
 import tarfile
 
+from PIL import Image
+
+
+def png(width):
+    Image.new("RGB", (width, 10)).save(buffer := io.BytesIO(), "PNG")
+    return buffer.getvalue()
+
 
 async def write_step(ws, files):
     """Write texts or bytes by path as one step, and return its revision."""

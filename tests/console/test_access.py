@@ -1,6 +1,7 @@
 """Who may ask, and the `computer serve` process."""
 
 import asyncio
+import contextlib
 import re
 import signal
 import socket
@@ -9,17 +10,20 @@ from pathlib import Path
 
 import httpx
 import pytest
+from playwright.async_api import expect
 
 from computer_host import Workspace
 from computer_host.console import serve
 from computer_host.console.server import _listen
+from tests.console.browsing import downloaded, follow
+from tests.console.steps import png, write_step
 
 
 async def test_every_route_needs_the_token(api, stranger):
     paths = (await api.get("/openapi.json")).json()["paths"]
     routes = [(method, re.sub("{.*}", "1", path)) for path in paths for method in paths[path]]
     assert ("get", "/api/files") in routes
-    for method, path in [*routes, ("get", "/"), ("get", "/openapi.json")]:
+    for method, path in [*routes, ("get", "/openapi.json")]:
         for params in {}, {"token": "wröng"}, {"token": ""}:
             response = await stranger.request(method, path, params=params)
             assert response.status_code == 401, (method, path)
@@ -27,24 +31,90 @@ async def test_every_route_needs_the_token(api, stranger):
     assert (await api.get("/docs")).status_code == 404
 
 
-async def test_token_by_query_header_or_cookie(url, stranger):
+async def test_token_by_query_or_header_and_never_by_cookie(url, stranger):
     token, port = httpx.URL(url).params["token"], httpx.URL(url).port
-    for options in (
-        {"params": {"token": token}},
-        {"headers": {"Authorization": f"Bearer {token}"}},
-        {"headers": {"Cookie": f"computer_token_{port}={token}"}},
-    ):
+    for options in {"params": {"token": token}}, {"headers": {"Authorization": f"Bearer {token}"}}:
         assert (await stranger.get("/api/files", **options)).json()["path"] == "/workspace"
+    cookie = {"Cookie": f"computer_token_{port}={token}"}
+    assert (await stranger.get("/api/files", headers=cookie)).status_code == 401
 
 
-async def test_the_cookie_that_other_ports_see_only_reads(url, stranger):
+async def test_the_page_holds_nothing_and_sets_no_cookie(url, stranger):
     page = await stranger.get(url)
     assert "default-src 'none'" in page.headers["content-security-policy"]
-    assert httpx.URL(url).params["token"] not in page.headers["set-cookie"] + page.text
-    assert (await stranger.get("/api/files")).status_code == 200
-    assert (await stranger.post("/api/exec", json={"command": "true"})).status_code == 401
+    assert "set-cookie" not in page.headers
+    assert (await stranger.get("/")).text == page.text
+    assert (await stranger.get("/api/files")).status_code == 401
     # The page would keep an earlier start's token in place of the right one, for every tab.
     assert (await stranger.get("/?token=stale")).status_code == 401
+
+
+@pytest.fixture
+async def neighbour():
+    """Another server on this host: its address, and the requests that it got."""
+    heard = []
+
+    async def answer(reader, writer):
+        with contextlib.closing(writer), contextlib.suppress(asyncio.IncompleteReadError):
+            heard.append((await reader.readuntil(b"\r\n\r\n")).decode())
+            writer.write(b"HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n\r\n<p>Next door")
+
+    server = await asyncio.start_server(answer, "127.0.0.1", 0)
+    with contextlib.closing(server):
+        yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", heard
+
+
+async def test_a_browser_gives_another_port_nothing(neighbour, page, url, workspace, stranger):
+    (next_door, heard), home = neighbour, url.partition("/?")[0]
+    name, detail = "it's 100%.png", page.locator("#detail")
+    await write_step(workspace, {name: png(7), "secret": "canary", "song.wav": ""})
+    await page.goto(home)
+    await expect(page.locator("#banner")).to_contain_text("has no token")
+    await page.goto(url)
+    await page.get_by_text(name).click()
+    await page.reload()
+    second = await page.context.new_page()
+    await second.goto(page.url)
+    for tab in page, second:
+        await expect(tab.locator("#detail img")).to_have_js_property("naturalWidth", 7)
+        assert await downloaded(tab, tab.locator("#detail").get_by_text("Download")) == png(7)
+    signed = await detail.locator("img").get_attribute("src")
+    await page.get_by_text("song.wav").click()
+    async with page.context.expect_page() as opened:
+        await follow(detail, "Open")
+    await expect((await opened.value).locator("video")).to_be_attached()
+
+    for tab in second, await opened.value:
+        await tab.evaluate("address => { location = address }", f"{next_door}/api/files/content")
+        await expect(tab.locator("p")).to_have_text("Next door")
+    assert await page.context.cookies() == []
+    visits = [each for each in heard if each.startswith("GET /api/")]
+    assert len(visits) == 2
+    assert not re.search(r"(?im)^(cookie|referer|authorization):|token|signature", "".join(visits))
+
+    # Even an address that leaks gives no other file, no other branch, and no way to write.
+    assert (await stranger.get(signed)).content == png(7)
+    signature = signed[signed.index("&signature=") :]
+    for method, address in (
+        ("PUT", signed),
+        ("GET", f"{signed}&path=secret"),
+        ("GET", signed.replace(signature, f"&branch=main{signature}")),
+        ("GET", signed.replace("files/content", "history")),
+        ("GET", f"/api/files/content?path=secret{signature}"),
+    ):
+        assert (await stranger.request(method, address)).status_code == 401, (method, address)
+
+
+async def test_a_tab_that_was_left_open_takes_the_next_token(page, workspace):
+    await workspace.fs.write_text("a", "text")
+    async with serve(workspace) as first:
+        await page.goto(f"{first}#files//workspace/a")
+        link = page.locator("#detail").get_by_role("link", name="Download")
+        stale = await link.get_attribute("href")
+    async with serve(workspace, port=httpx.URL(first).port) as second:
+        await (await page.context.new_page()).goto(second)
+        await expect(link).not_to_have_attribute("href", stale)
+        assert await downloaded(page, link) == b"text"
 
 
 async def test_other_origins_and_hosts_are_refused(url, api):

@@ -1,8 +1,5 @@
 """A reviewer's job in Chromium: on 60 steps over 5,000 files, and on branches."""
 
-import io
-
-from PIL import Image
 from playwright.async_api import expect
 
 from computer_host import NetworkRequest, Workspace
@@ -10,7 +7,7 @@ from computer_host._store import requests
 from computer_host._store.publish import Cause
 from tests import internals
 from tests.console.browsing import MARKUP, confirm, downloaded, follow, press
-from tests.console.steps import write_step
+from tests.console.steps import png, write_step
 
 LONG = "src/main/java/com/example/billing/internal/adapters/persistence/InvoiceRepository.java"
 
@@ -111,11 +108,6 @@ async def test_reviewing_a_long_history(page, url, workspace):
     assert await page.evaluate("document.documentElement.scrollWidth") == 375
     await press(detail, "Back")
     await expect(detail).to_be_hidden()
-
-
-def png(width):
-    Image.new("RGB", (width, 10)).save(buffer := io.BytesIO(), "PNG")
-    return buffer.getvalue()
 
 
 async def test_comparing_merging_and_settling_branches(page, url, workspace):

@@ -37,14 +37,13 @@ async def last_event(terminal):
     return json.loads([message async for message in terminal][-1])
 
 
-async def test_the_socket_is_guarded_as_the_routes_are(url, stranger):
+async def test_the_socket_is_guarded_as_the_routes_are(url):
     port, protocols = httpx.URL(url).port, ["terminal", token(url)]
-    reading = (await stranger.get(url)).headers["set-cookie"].partition(";")[0]
     for query, options in (
         ("", {}),
         ("token=old", {}),
         ("", {"subprotocols": ["terminal", "old"]}),
-        ("", {"additional_headers": {"Cookie": reading}}),
+        ("", {"additional_headers": {"Cookie": f"computer_token_{port}={token(url)}"}}),
         ("", {"subprotocols": protocols, "origin": f"http://127.0.0.1:{port + 1}"}),
         ("branch=nowhere", {"subprotocols": protocols}),
     ):

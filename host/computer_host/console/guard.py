@@ -1,5 +1,6 @@
 """Decides who may ask, and tells browsers what they may do with the answer."""
 
+import hmac
 import secrets
 from pathlib import Path
 
@@ -27,17 +28,17 @@ _HEADERS = {
 
 
 class Guard:
-    """Everything needs the token, except the page's own scripts and styles, and share links.
+    """Everything needs the token, except share links and the page itself, which holds no data.
 
-    A browser sends a cookie to every port of a host. So the cookie that is set here holds not the
-    token but a second key, which only reads, for the page's images and downloads.
+    No cookie is set or read, because a browser sends a host's cookies to all of its ports. The page
+    keeps the token in its storage, which belongs to one port, and sends it as a header. An image or
+    a download can carry no header, so the page signs its address with the token. A signed address
+    that leaks, as a PDF's script can leak its own, gives only what that address does.
     """
 
     def __init__(self, app: ASGIApp, *, token: str, port: int) -> None:
         self._app = app
         self._token = token
-        self._reading_key = secrets.token_urlsafe(24)
-        self._cookie = f"computer_token_{port}"
         suffix = "" if port == 80 else f":{port}"
         self._hosts = (f"127.0.0.1{suffix}", f"localhost{suffix}")
 
@@ -56,11 +57,7 @@ class Guard:
         added = _HEADERS | {"Content-Security-Policy": _POLICY.format(origin=f"http://{host}")}
         if _is_foreign(request, f"http://{host}"):
             refusal = Json({"detail": "Requests from other origins are refused."}, 403)
-        elif self._has_token(request):
-            if path == "/":
-                cookie = f"{self._cookie}={self._reading_key}"
-                added["Set-Cookie"] = f"{cookie}; HttpOnly; Path=/; SameSite=Strict"
-        elif not (is_http and (path.startswith("/static/") or self._may_read(request))):
+        elif not (self._has_token(request) or self._is_signed(request) or _is_public(request)):
             refusal = _unauthorized(request)
 
         async def send_with_headers(message: Message) -> None:
@@ -79,16 +76,23 @@ class Guard:
         offered = (
             request.query_params.get("token"),
             bearer.strip() if scheme.lower() == "bearer" else None,
-            request.cookies.get(self._cookie),
             *offered_protocols(request),  # A page can set no header on a WebSocket.
         )
         return any(_matches(each, self._token) for each in offered)
 
-    def _may_read(self, request: HTTPConnection) -> bool:
-        if "token" in request.query_params:  # The page would store it over the right one.
-            return False
-        key = request.cookies.get(self._cookie)
-        return request.scope["method"] in _READS and _matches(key, self._reading_key)
+    def _is_signed(self, request: HTTPConnection) -> bool:
+        scope = request.scope
+        query, _, signature = scope["query_string"].rpartition(b"&signature=")
+        expected = hmac.digest(self._token.encode(), scope["raw_path"] + b"?" + query, "sha256")
+        is_read = scope.get("method") in _READS
+        return is_read and secrets.compare_digest(signature, expected.hex().encode())
+
+
+def _is_public(request: HTTPConnection) -> bool:
+    path: str = request.scope["path"]
+    # Given a wrong token, the page would store it over the right one.
+    is_page = path == "/" and "token" not in request.query_params
+    return request.scope["type"] == "http" and (is_page or path.startswith("/static/"))
 
 
 def offered_protocols(request: HTTPConnection) -> list[str]:

@@ -3,6 +3,7 @@
 import { branch, pageOf } from "./route.js";
 
 const NO_ANSWER = "No answer. Is `computer serve` still running?";
+const NO_TOKEN = "This address has no token. Open the one that `computer serve` printed.";
 const OLD_TOKEN = "The console has restarted. Open the address that `computer serve` printed last.";
 
 // Unlike a cookie, storage belongs to one port.
@@ -21,15 +22,41 @@ export function encode(text) {
   return Array.from(String(text), one).join("");
 }
 
+const token = () => localStorage.getItem("token");
+
 export function address(route, query = {}) {
   const pairs = Object.entries({ ...query, branch }).filter(([, value]) => value != null);
   return `/api/${route}?${pairs.map(([name, value]) => `${name}=${encode(value)}`).join("&")}`;
 }
 
+// Points an image or a link at an address. Neither can send a header, so the address is signed with
+// the token, and the signature opens no other.
+export function pointAt(element, target) {
+  element.dataset.target = target;
+  sign(target).then((signed) => (element[element.tagName === "IMG" ? "src" : "href"] = signed));
+  return element;
+}
+
+async function sign(target) {
+  const { pathname, search } = new URL(target, location); // As the browser will send it.
+  const bytes = (text) => new TextEncoder().encode(text);
+  const algorithm = { name: "HMAC", hash: "SHA-256" };
+  const key = await crypto.subtle.importKey("raw", bytes(token()), algorithm, false, ["sign"]);
+  const signature = new Uint8Array(await crypto.subtle.sign("HMAC", key, bytes(pathname + search)));
+  const digits = Array.from(signature, (byte) => byte.toString(16).padStart(2, "0"));
+  return `${pathname}${search}&signature=${digits.join("")}`;
+}
+
+// Another tab has been given the token of a console that restarted.
+addEventListener("storage", ({ key }) => {
+  if (key !== "token") return;
+  for (const each of document.querySelectorAll("[data-target]")) pointAt(each, each.dataset.target);
+});
+
 const lost = (message) => Object.assign(new Error(message), { isLost: true });
 
 export async function request(method, route, { query, json, body, signal } = {}) {
-  const headers = { Authorization: `Bearer ${localStorage.getItem("token")}` };
+  const headers = { Authorization: `Bearer ${token()}` };
   if (json) {
     headers["Content-Type"] = "application/json";
     body = JSON.stringify(json);
@@ -40,7 +67,7 @@ export async function request(method, route, { query, json, body, signal } = {})
     },
   );
   if (response.ok) return response;
-  if (response.status === 401) throw lost(OLD_TOKEN);
+  if (response.status === 401) throw lost(token() ? OLD_TOKEN : NO_TOKEN);
   const problem = await response.json().catch(() => ({}));
   const detail = problem.detail ?? `The server failed (${response.status}): see its output.`;
   throw Object.assign(new Error(detail), { status: response.status });
@@ -59,7 +86,7 @@ export async function post(route, query, json) {
 // second protocol.
 export function connect(route, query) {
   const url = `ws://${location.host}${address(route, query)}`;
-  const socket = new WebSocket(url, [route, localStorage.getItem("token")].filter(Boolean));
+  const socket = new WebSocket(url, [route, token()].filter(Boolean));
   return Object.assign(socket, { binaryType: "arraybuffer" });
 }
 

@@ -3,7 +3,7 @@
 import { address, get, post } from "./api.js";
 import { layoutSwitch, showPatch } from "./diff.js";
 import { back, button, dialog, empty, h, pathLabel, relative, row, size } from "./dom.js";
-import { isImage, picture, showPreview } from "./preview.js";
+import { downloadLink, isImage, picture, showPreview } from "./preview.js";
 import { go } from "./route.js";
 import { stamp, stepLink } from "./steps.js";
 
@@ -77,7 +77,7 @@ function detail(sides) {
       "div",
       {},
       h("b", {}, heading),
-      preview && [` ${size(preview.size)} `, h("a.link", { href: src, download: "" }, "Download")],
+      preview && [` ${size(preview.size)} `, downloadLink(src)],
       step && h("small", {}, stepLink(step)),
       step && h("small", {}, stamp(step)),
     );

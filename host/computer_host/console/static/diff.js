@@ -3,7 +3,7 @@
 import { address } from "./api.js";
 import { button, empty, h, name, size, visible } from "./dom.js";
 import { restoreFile } from "./plans.js";
-import { isImage, picture } from "./preview.js";
+import { downloadLink, isImage, picture } from "./preview.js";
 
 const LINES_AT_ONCE = 1000;
 const LONGEST_LINE = 5000;
@@ -29,7 +29,7 @@ export function fileDiff({ old, new: now, patch, truncated }, sides = ["Before",
       {},
       h("b", {}, name(sides[index])),
       version ? ` ${version.kind === "symlink" ? "link" : size(version.size)} ` : " no file",
-      version?.kind === "file" && h("a.link", { href: source(version), download: "" }, "Download"),
+      version?.kind === "file" && downloadLink(source(version)),
       version && button("Restore", () => restoreFile(version), "button.link"),
     );
   const versions = [old, now];

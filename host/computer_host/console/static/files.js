@@ -1,6 +1,6 @@
 // Browsing, previewing, uploading and sharing files.
 
-import { address, get, post, request } from "./api.js";
+import { address, get, pointAt, post, request } from "./api.js";
 import {
   $,
   back,
@@ -16,7 +16,7 @@ import {
   visible,
   when,
 } from "./dom.js";
-import { isImage, picture, showPreview } from "./preview.js";
+import { downloadLink, isImage, picture, showPreview } from "./preview.js";
 import { go, link, refresh } from "./route.js";
 import { uploadDropped, uploadPicked } from "./upload.js";
 
@@ -115,7 +115,7 @@ async function detail(path, found) {
     heading(
       path,
       facts.filter(Boolean).join(" · "),
-      OPENS.test(path) && h("a.button", { href: src, target: "_blank" }, "Open"),
+      OPENS.test(path) && pointAt(h("a.button", { target: "_blank" }, "Open"), src),
       download("Download", path),
       button("Share", () => share(path)),
       deleting(path),
@@ -141,7 +141,7 @@ async function linkDetail(path) {
 }
 
 const download = (label, path) =>
-  h("a.button", { href: address("files/content", { path, enclose: true }), download: "" }, label);
+  downloadLink(address("files/content", { path, enclose: true }), label, "a.button");
 
 const past = (path) => h("a.button", { href: link("history", null, { path }) }, "History");
 

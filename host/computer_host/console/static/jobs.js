@@ -1,6 +1,6 @@
 // Jobs, step by step.
 
-import { address, get, request } from "./api.js";
+import { address, get, pointAt, request } from "./api.js";
 import { back, button, dialog, empty, h, row, visible, when } from "./dom.js";
 import { go, link } from "./route.js";
 
@@ -56,7 +56,8 @@ function detail({ job, steps }) {
 
 function picture(path) {
   const onerror = () => anchor.replaceWith(h("small", {}, "Its screenshot is gone."));
-  const image = h("img", { src: address("files/content", { path }), alt: "Screenshot", onerror });
+  const image = h("img", { alt: "Screenshot", onerror });
+  pointAt(image, address("files/content", { path }));
   const anchor = h("a", { href: link("files", path) }, image);
   return anchor;
 }

@@ -1,13 +1,17 @@
 // Showing one version of a file.
 
+import { pointAt } from "./api.js";
 import { empty, h, relative, size, visible } from "./dom.js";
 
 export const isImage = (path) => /\.(png|jpe?g|gif|webp|avif|bmp|ico|svg)$/i.test(path);
 
 export function picture(src, path) {
   const onerror = ({ target }) => target.replaceWith(empty("This image cannot be shown."));
-  return h("img.preview", { src, alt: relative(path), onerror });
+  return pointAt(h("img.preview", { alt: relative(path), onerror }), src);
 }
+
+export const downloadLink = (src, label = "Download", selector = "a.link") =>
+  pointAt(h(selector, { download: "" }, label), src);
 
 export function showPreview({ text, size: bytes, truncated }) {
   if (text === null) return empty(`A binary file of ${size(bytes)}.`);
