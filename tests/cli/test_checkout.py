@@ -1,9 +1,6 @@
 """`put`, `diff` and `get` on a git checkout."""
 
 import os
-import pty
-
-import pytest
 
 from tests.files.checkouts import git, put, repository
 
@@ -27,25 +24,18 @@ def test_diff_leaves_out_generated_files_and_counts_them(computer, tmp_path):
     assert "+++ b/proj/a.log" in computer("diff", "before", "--patch").stdout
 
 
-@pytest.mark.parametrize(("answer", "code", "kept"), [(b"\n", 1, "mine"), (b"y\n", 0, "theirs")])
-def test_get_asks_before_it_replaces_local_work(computer, tmp_path, answer, code, kept):
+def test_get_refuses_to_replace_local_work(computer, tmp_path):
     project = put(tmp_path / "proj", {"both": "first", "local": "one", "remote": "two", "same": ""})
     computer("put", "proj")
     put(project, {"both": "mine", "local": "mine too", "same": ""})
     os.utime(project / "both", (1, 1))  # The workspace's edit is the later one.
     computer("put", put(tmp_path / "work", {"both": "theirs", "remote": "theirs"}), "proj")
 
-    ours, theirs = pty.openpty()
-    with open(ours, "r+b", 0) as terminal, open(theirs, "r+b", 0) as its:
-        terminal.write(answer)
-        assert computer.pipe("get", "proj", input=None, stdin=its, stderr=its)[0] == code
-        shown = ""
-        while "Overwrite?" not in shown:
-            shown += terminal.read(4096).decode()
-    assert "changes to 2 files:\r\n  proj/both\r\n  proj/local\r\n" in shown
+    shown = computer("get", "proj", code=1).stderr
+    assert "changes to 2 files:\n  proj/both\n  proj/local\n" in shown
     assert "computer pull proj proj" in shown
-    assert (project / "both").read_text() == kept
-    computer("get", "proj")  # A script is not asked.
+    assert [(project / name).read_text() for name in ("both", "remote")] == ["mine", "two"]
+    computer("get", "proj", "--force")
     assert (project / "both").read_text() == "theirs"
 
 

@@ -97,7 +97,8 @@ async def test_files_can_be_rescued_from_a_full_disk(small_disk, tmp_path):
 async def test_a_download_onto_a_full_disk_keeps_the_old_file(files, small_disk):
     (small_disk / "f").write_text("old")
     await files.fs.write_bytes("f", os.urandom(4 << 20))
-    for attempt in files.fs.download(".", small_disk), files.fs.download_tar(".", small_disk / "f"):
+    plain = files.fs.download(".", small_disk, force=True)
+    for attempt in plain, files.fs.download_tar(".", small_disk / "f"):
         with pytest.raises(OSError, match="No space left") as raised:
             await attempt
         assert raised.value.filename == str(small_disk / "f")

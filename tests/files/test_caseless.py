@@ -78,7 +78,9 @@ async def test_a_later_download_replaces_only_the_name_that_is_there(files, disk
         await files.fs.write_text(path, path)
     assert skipped(await files.fs.download(".", disk)) == {"xt_MARK.h", "NOTES"}
     assert sorted(contents(disk).values()) == [COMPOSED, "the user's own", "xt_mark.h"]
-    await files.fs.download("NOTES", disk / "NOTES")  # Named outright, it is replaced, as by cp.
+    with pytest.raises(FileExistsError):
+        await files.fs.download("NOTES", disk / "NOTES")
+    await files.fs.download("NOTES", disk / "NOTES", force=True)
     assert (disk / "notes").read_text() == "NOTES"
 
 

@@ -78,7 +78,29 @@ async def test_holes_stay_holes_and_zeros_stay_data(files, tmp_path):
     with open(tmp_path / "out", "r+b") as file:
         file.write(b"in the hole")
     os.utime(tmp_path / "out", ns=(0, status.st_mtime_ns))
-    assert (await files.fs.download("f", tmp_path / "out")).files == 1
+    assert (await files.fs.download("f", tmp_path / "out", force=True)).files == 1
+
+
+@pytest.mark.parametrize("edit", ["mine", "", "other"])
+async def test_a_download_replaces_kept_versions_and_no_local_edit(files, tmp_path, edit):
+    out = tmp_path / "out"
+    for name, text in ("f", "one"), ("g", "other"):
+        await files.fs.write_text(f"d/{name}", text)
+    first = await files.revision()
+    await files.fs.download("d", out)
+    await files.fs.write_text("d/f", "two")
+    await files.fs.download("d", out)
+    await files.fs.at(first).download("d", out)  # The local file is the newer, and is no edit.
+    assert (out / "f").read_text() == "one"
+
+    await files.fs.write_text("d/a", "new")
+    (out / "f").write_text(edit)
+    os.utime(out / "f", (4e9, 4e9))
+    with pytest.raises(FileExistsError, match=r"local edits to .*out/f"):
+        await files.fs.download("d", out)
+    assert ((out / "f").read_text(), (out / "a").exists()) == (edit, False)
+    await files.fs.download("d", out, force=True)
+    assert (out / "f").read_text() == "two"
 
 
 async def test_many_batches_are_one_step_with_progress(files, tmp_path):
@@ -182,7 +204,7 @@ async def test_download_writes_through_no_symlink(files, tmp_path):
     for path, local in ("d", out / "d"), ("f", out / "f"):
         with pytest.raises(OSError, match="is a symlink"):
             await files.fs.download(path, local)
-    await files.fs.download(".", out)
+    await files.fs.download(".", out, force=True)
     assert (outside / "f").read_text() == "precious"
     assert picture(outside).keys() == before.keys()
     assert [(out / path).read_text() for path in ("d/f", "f", "hard")] == ["new"] * 3

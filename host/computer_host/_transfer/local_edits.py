@@ -1,70 +1,106 @@
 """Finds the local work that a download would overwrite."""
 
 import asyncio
+import errno
 import os
 import stat
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 
 from computer_protocol.chunking import cut, hash_of
 from computer_protocol.local_files import has_content, read_blocks
-from computer_protocol.tree import Kind
+from computer_protocol.tree import Kind, Node
 
 from .._files.ignore import Ignore
 from .._files.paths import PathArg
 from .._files.walk import Item
-from .._store import chunks
+from .._store import chunks, path_log
 from .._store.store import Store
-from .._store.view import Transaction
-from .common import OwnFiles
+from .._store.view import HEAD, Transaction, View
+from .common import OwnFiles, worker
 from .download import chosen
+from .local_sink import spellings
+
+_MOST_NAMED = 10
+_MOST_STEPS = 100  # How far back a file's history is searched for the local version.
 
 
 async def local_edits(
     store: Store, revision: int, path: PathArg, local: PathArg, ignore: Ignore
 ) -> list[str]:
-    """The local files that differ, and are newer or hold what the workspace has never had.
-
-    Times alone would miss a file that was edited here first and in the workspace afterwards.
-    """
+    """The local files that hold neither the version to download nor another that is kept."""
     top, batches = await chosen(store, revision, path, ignore)
-    differing = partial(_differing, os.fsencode(local), len(top.names), OwnFiles())
+    if not await asyncio.to_thread(os.path.lexists, local):
+        return []
+    edited = partial(_edited, os.fsencode(local), len(top.names), OwnFiles())
     found = []
-    async for items in batches():
-        for name, hashes in await asyncio.to_thread(list, differing(items)):
-            if hashes is None or not await store.read(partial(_are_stored, hashes)):
-                found.append(name)
+    async with worker(lambda: None) as start:
+        async for items in batches():
+            found += await start(store.database.read_blocking, partial(edited, items))
     return found
 
 
-def _differing(
-    local: bytes, depth: int, own: OwnFiles, items: list[Item]
-) -> Iterator[tuple[str, list[bytes] | None]]:
-    """Each file with the hashes of its chunks, or with None if it is the newer."""
+def refusal(edits: list[str]) -> FileExistsError:
+    named = ", ".join(edits[:_MOST_NAMED])
+    if len(edits) > _MOST_NAMED:
+        named += f" and {len(edits) - _MOST_NAMED:,} more"
+    advice = "Pull to merge with them, or force the download"
+    return FileExistsError(errno.EEXIST, f"This would overwrite local edits to {named}. {advice}")
+
+
+def _edited(
+    local: bytes, depth: int, own: OwnFiles, items: list[Item], db: Transaction
+) -> list[str]:
+    names_in = cache(lambda directory: set(os.listdir(directory)))
+
+    def is_listed(path: bytes) -> bool:
+        """A disk that ignores case also finds other spellings, which a download skips."""
+        directory, name = os.path.split(path)
+        return not names_in(directory).isdisjoint(spellings(name))
+
+    found = []
     for item in items:
-        name, node = os.path.join(local, *item.names[depth:]), item.node
+        name = os.path.join(local, *item.names[depth:])
         try:
             status = os.lstat(name)
-            if node.kind is Kind.DIRECTORY or not stat.S_ISREG(status.st_mode) or status in own:
+            if item.node.kind is Kind.DIRECTORY or not stat.S_ISREG(status.st_mode):
+                continue
+            if status in own:
                 continue
             descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         except (FileNotFoundError, NotADirectoryError):
             continue
         except PermissionError:
-            yield os.fsdecode(name), None
+            found.append(os.fsdecode(name))
             continue
         try:
-            is_alike = node.kind is Kind.FILE and status.st_size == node.size
-            if is_alike and has_content(descriptor, node.content):
-                continue
-            if status.st_mtime_ns > node.mtime_ns:
-                yield os.fsdecode(name), None
-            else:
-                pieces = cut(read_blocks(descriptor, 0, status.st_size))
-                yield os.fsdecode(name), [hash_of(p) for p in pieces if not isinstance(p, int)]
+            is_named = len(item.names) == depth
+            if not _is_kept(db, item, descriptor, status) and (is_named or is_listed(name)):
+                found.append(os.fsdecode(name))
         finally:
             os.close(descriptor)
+    return found
 
 
-def _are_stored(hashes: list[bytes], db: Transaction) -> bool:
-    return all(chunks.get(db, each) for each in hashes)
+def _is_kept(db: Transaction, item: Item, descriptor: int, status: os.stat_result) -> bool:
+    def holds(node: Node | None) -> bool:
+        if node is None or (node.kind, node.size) != (Kind.FILE, status.st_size):
+            return False
+        return has_content(descriptor, node.content)
+
+    if holds(item.node):
+        return True
+    # The usual case is a copy that is merely out of date, and its chunks tell that quickly.
+    if status.st_size and status.st_mtime_ns <= item.node.mtime_ns:
+        pieces = cut(read_blocks(descriptor, 0, status.st_size))
+        if all(isinstance(each, int) or chunks.get(db, hash_of(each)) for each in pieces):
+            return True
+    return any(map(holds, _versions(db, b"".join(b"/" + name for name in item.names))))
+
+
+def _versions(db: Transaction, path: bytes) -> Iterator[Node | None]:
+    yield path_log.node_at(View(db), path)
+    for step in path_log.steps_of(db, path, HEAD, _MOST_STEPS):
+        for revision in step.revision, step.revision_before:
+            if revision is not None:
+                yield path_log.node_at(View(db, revision), path)

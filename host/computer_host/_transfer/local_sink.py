@@ -38,9 +38,9 @@ class _Directory(NamedTuple):
         """Whether what the disk finds under `name` really has that name, and may be replaced.
 
         A disk that ignores case finds `a.h` when asked for `A.h`. Disks differ in which names
-        they confuse, so we go by the listing. HFS+ lists every name with its accents decomposed.
+        they confuse, so we go by the listing.
         """
-        for spelling in name, os.fsencode(unicodedata.normalize("NFD", os.fsdecode(name))):
+        for spelling in spellings(name):
             if spelling in self.replaceable:
                 self.replaceable.remove(spelling)
                 return True
@@ -183,6 +183,11 @@ class LocalSink:
         except OSError as error:
             path = os.path.join(self._local, *map(os.fsdecode, self._names))
             raise OSError(error.errno, error.strerror, path) from None
+
+
+def spellings(name: bytes) -> tuple[bytes, bytes]:
+    """How a disk may list a name: HFS+ decomposes accents."""
+    return name, os.fsencode(unicodedata.normalize("NFD", os.fsdecode(name)))
 
 
 def _status(name: str | bytes, parent: int | None) -> os.stat_result | None:

@@ -113,7 +113,7 @@ def put_command(
     is_flag=True,
     help="Also copy symlinks that point outside the copy.",
 )
-@click.option("-f", "--force", is_flag=True, help="Replace newer local files without asking.")
+@click.option("-f", "--force", is_flag=True, help="Replace files that were edited locally.")
 @at_option
 @_transfer_options
 def get_command(
@@ -129,8 +129,8 @@ def get_command(
 
     LOCAL is the copy's own name, by default that of PATH. If LOCAL ends in a slash, or PATH is a
     file and LOCAL a directory, the copy goes inside it. Only what has changed is written, and
-    nothing is deleted. LOCAL may be - for standard output. To bring an agent's changes into a
-    checkout, use `computer pull`, which keeps your own.
+    nothing is deleted. LOCAL may be - for standard output. It refuses to overwrite your own edits:
+    `computer pull` merges with them.
 
     \b
     computer get project/out ./out
@@ -143,15 +143,6 @@ def get_command(
         inside = os.path.isdir(local or "") and (await files.stat(path)).kind == "file"
         return _destination(path, local, inside)
 
-    async def edits(ws: Workspace) -> tuple[str, list[str]]:
-        files = ws.fs if at is None else ws.fs.at(at)
-        target = await target_in(files)
-        rules = {name: options[name] for name in ("ignore", "gitignore")}
-        return target, await files.local_edits(path, target, **rules)
-
-    if not (force or tar or local == "-") and _can_ask():
-        _confirm_replacing(path, *with_workspace(edits))
-
     async def work(ws: Workspace) -> Transfer | None:
         files = ws.fs if at is None else ws.fs.at(at)
         with _progress_bar(quiet) as progress:
@@ -161,7 +152,11 @@ def get_command(
             if local == "-":
                 await copy_to_stdout(files.read_stream(path))
                 return None
-            return await files.download(path, await target_in(files), progress=progress, **options)
+            target = await target_in(files)
+            rules = {name: options[name] for name in ("ignore", "gitignore")}
+            if not force and (edits := await files.local_edits(path, target, **rules)):
+                raise _refusal(path, target, edits)
+            return await files.download(path, target, force=True, progress=progress, **options)
 
     _summarise(with_workspace(work), quiet)
 
@@ -198,20 +193,14 @@ def _some_of(paths: list[str]) -> Iterator[str]:
         yield f"  and {len(paths) - len(named):,} more"
 
 
-def _can_ask() -> bool:
-    return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
-
-
-def _confirm_replacing(path: str, target: str, edits: list[str]) -> None:
-    if not edits:
-        return
-    lines = [f"This would overwrite your own changes to {counted(len(edits), 'file')}:"]
+def _refusal(path: str, target: str, edits: list[str]) -> click.ClickException:
+    count = counted(len(edits), "file")
+    lines = [f"nothing was copied, as it would overwrite your own changes to {count}:"]
     lines += _some_of(edits)
     if os.path.isdir(target):
-        pull = printable(shlex.join(["computer", "pull", path, target]))
-        lines.append(f"To merge the workspace's changes with yours, run: {pull}")
-    click.echo("\n".join(lines), err=True)
-    click.confirm("Overwrite?", abort=True, err=True)
+        pull = printable(shlex.join(["pull", path, target]))
+        lines.append(f"To merge the workspace's changes with yours, run: {program()} {pull}")
+    return click.ClickException("\n".join([*lines, "To overwrite yours, add --force."]))
 
 
 def _destination(source: str, given: str | None, inside: bool) -> str:

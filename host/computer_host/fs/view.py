@@ -215,20 +215,25 @@ class FileView:
         ignore: str | Sequence[str] = (),
         gitignore: bool = False,
         allow_outside_links: bool = True,
+        force: bool = False,
         progress: ProgressHandler | None = None,
     ) -> Transfer:
         """Copy a file or tree to `local`, which is the copy's own name. See `upload`.
 
+        If that would overwrite local edits, it raises FileExistsError first, unless `force`.
         Nothing is written through a symlink, and setuid and setgid bits are dropped. Unless
         `allow_outside_links`, a symlink that points outside the copy is skipped.
         """
         from .._files.ignore import Ignore
         from .._pull.remember import remember
         from .._transfer.download import download
+        from .._transfer.local_edits import local_edits, refusal
         from .._transfer.local_sink import LocalSink
 
         rules = Ignore.of(ignore, gitignore)
         async with self._held() as (store, revision):
+            if not force and (edits := await local_edits(store, revision, path, local, rules)):
+                raise refusal(edits)
             sink = LocalSink(local, OwnFiles())
             done = await download(store, revision, path, sink, rules, allow_outside_links, progress)
             if not is_qualified(revision):  # A pull follows this branch, and no other.
