@@ -4,12 +4,11 @@ import os
 import shutil
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 
 from computer_host import BackendError, Workspace
-from computer_host.backends import ContainerBackend, container
+from computer_host.backends import ContainerBackend
 from scripts.test_images import ROOT
 from tests import internals
 from tests.backends.machines import COMPUTER, as_on_macos
@@ -122,7 +121,7 @@ async def test_a_container_that_is_stopped_stores_its_changes(workspace, engine)
 
 
 @pytest.mark.parametrize("engine", chosen("podman"), indirect=True)
-async def test_an_image_of_the_first_release_still_works(workspace, tmp_path, mount, monkeypatch):
+async def test_an_image_of_the_first_release_is_refused(workspace, tmp_path):
     """That release's source, in the image that has its dependencies. Packing it would be slow."""
     archive = subprocess.run(["git", "archive", "9b0b41e"], cwd=ROOT, capture_output=True)
     need(archive.returncode == 0, "a clone whose history has 9b0b41e")
@@ -133,14 +132,7 @@ async def test_an_image_of_the_first_release_still_works(workspace, tmp_path, mo
     )
     (tmp_path / "start").chmod(0o755)
     volumes = [f"--volume={tmp_path}:/old", f"--volume={tmp_path}/start:/usr/local/bin/computerd"]
-    async with workspace("localhost/test-toolchain", run_args=volumes, mount=mount) as ws:
-        process = await ws.spawn("read word; echo $word >f; touch /run/computerd/x")
-        internals.cut_link(ws)
-        await process.write("redialled\n")
-        assert "Read-only" in (await process.wait()).stderr
-        assert await ws.fs.read_text("f") == "redialled\n"
-    monkeypatch.setattr(container, "sys", SimpleNamespace(platform="darwin"))
-    async with workspace("localhost/test-toolchain", run_args=volumes, mount=mount) as ws:
+    async with workspace("localhost/test-toolchain", run_args=volumes) as ws:
         with pytest.raises(BackendError, match=r"old computerd.*`computer image`"):
             await ws.ready()
 

@@ -34,5 +34,9 @@ class SyncError(ComputerError):
         self.result = result
 
 
+class LinkDownError(ConnectionError):
+    """The connection is gone. Another may work."""
+
+
 def damaged(problem: str) -> StoreError:
     return StoreError(f"the workspace is damaged: {problem}")

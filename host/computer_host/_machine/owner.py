@@ -13,9 +13,9 @@ from .._common.frames import Message
 from .._common.results import Stream
 from .._exec.backend import Backend, MachineExecution, Request
 from .._exec.commands import settle
+from .._exec.daemon_runner import DaemonRunner
 from .._exec.process import OutputLog
 from .._store.store import Store
-from ..backends.daemon import DaemonRunner
 from .channel import UP, VERSION, Channel, Machine, Options
 from .rendezvous import Rendezvous
 

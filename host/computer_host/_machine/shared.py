@@ -15,10 +15,11 @@ from typing import TypeVar
 from .._common.errors import BackendError
 from .._common.results import Skipped
 from .._exec.backend import Backend, MachineExecution, MachineRunner, Request, Runner
+from .._exec.daemon_runner import DaemonRunner
 from .._exec.process import OutputLog
 from .._store.store import Store
 from .._workspace import Workspace
-from ..backends.daemon import DaemonBackend, DaemonRunner
+from ..backends.daemon import DaemonBackend
 from ..fs.filesystem import FileSystem
 from .channel import Options, process_name
 from .guest import Guest, NoOwnerError, find_machine

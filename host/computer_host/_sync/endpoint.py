@@ -11,7 +11,8 @@ from websockets.http11 import Request, Response
 
 from computer_protocol.handshake import is_authorized
 
-from .link import LinkDownError, Transport
+from .._common.errors import LinkDownError
+from .link import Transport
 from .websocket import SETTINGS, WebSocket
 
 Event: TypeAlias = MutableMapping[str, Any]

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from itertools import count
 from typing import Any, Protocol, TypeAlias
 
@@ -14,7 +14,7 @@ from computer_protocol.errors import ProtocolError
 from computer_protocol.handshake import VERSIONS, choose_version
 from computer_protocol.tree import HOME, ROOT
 
-from .._common.errors import BackendError
+from .._common.errors import BackendError, LinkDownError
 from .._store.publish import Cause
 from .._store.store import Lease, Store
 from .machine import Ordered
@@ -25,10 +25,6 @@ AboutCommand: TypeAlias = m.Started | m.Failed | m.Output | m.Credit | m.Exited
 _MESSAGES_PER_YIELD = 256
 _SILENT_PINGS = 4
 _CLOSE_WAIT = 2.0
-
-
-class LinkDownError(ConnectionError):
-    """The connection is gone. Another may work."""
 
 
 class Transport(Protocol):
@@ -78,17 +74,11 @@ class Link:
     def leases(self) -> list[Lease]:
         return [stream.machine.lease for stream in self._streams]
 
-    async def greet(self, lease_lifetime: float, needs: Mapping[str, int]) -> None:
+    async def greet(self, lease_lifetime: float) -> None:
         hello = m.Hello(list(VERSIONS), self._store.workspace_id, self._frame_size)
         await self.send(hello)
         welcome = _welcome_in((await self._receive())[0])
         choose_version([welcome.version])
-        if lacking := [option for option, since in needs.items() if since > welcome.version]:
-            raise BackendError(
-                f"this daemon is too old for {' and '.join(lacking)}: it speaks version "
-                f"{welcome.version} of the protocol.\nFix: rebuild its image with "
-                "`computer image BASE`, or upgrade computerd where it runs"
-            )
         self.welcome = welcome
         if home := self._home:
             await self._send_home(hello)
@@ -100,7 +90,7 @@ class Link:
             second = replace(second, incarnation=f"{welcome.incarnation} home")
             await home.drive(home.machine.open(second, lease_lifetime))
         await self._tree.drive(self._tree.machine.open(welcome, lease_lifetime))
-        if welcome.version >= 2 and welcome.projection == "fuse":  # The shim fetches everything.
+        if welcome.projection == "fuse":  # The shim fetches everything.
             await self._tree.drive(self._tree.machine.offer_trail())
 
     async def run(self, stall_timeout: float) -> None:

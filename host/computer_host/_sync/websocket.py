@@ -15,8 +15,7 @@ from computer_protocol import limits
 from computer_protocol.errors import ProtocolError
 from computer_protocol.handshake import authorization
 
-from .._common.errors import BackendError
-from .link import LinkDownError
+from .._common.errors import BackendError, LinkDownError
 from .pings import PingGuard
 
 # A link has pings of its own, and chunks are compressed already.

@@ -24,11 +24,10 @@ class Access:
         self.hosts = () if isinstance(network, bool) else checked_hosts(network, "network")
         self.secrets = checked_secrets(secrets)
         self.env = {name: placeholder(name) for name in self.secrets}
-        self.needs = {"network": 2} if self.hosts else {}
-        self.needs |= {"secrets": 2} if self.secrets else {}
-        self.is_offline = not (self.is_open or self.needs)
+        self.has_proxy = bool(self.hosts or self.secrets)
+        self.is_offline = not (self.is_open or self.has_proxy)
         private = checked_hosts(private_networks, "private_networks")
-        if self.needs:
+        if self.has_proxy:
             for module in "httpx", "cryptography":
                 require(module, extra="network", error=BackendError)
             from .._network.policy import Policy
@@ -48,7 +47,7 @@ class Access:
 
     def create_proxy(self) -> "Proxy | None":
         """It blocks."""
-        if not self.needs:
+        if not self.has_proxy:
             return None
         from .._network.proxy import Proxy
 

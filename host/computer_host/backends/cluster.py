@@ -12,8 +12,7 @@ import httpx
 import kr8s
 import kr8s.asyncio
 
-from .._common.errors import BackendError
-from .._sync.link import LinkDownError
+from .._common.errors import BackendError, LinkDownError
 from .pods import Json
 
 log = logging.getLogger("computer_host")

@@ -8,20 +8,18 @@ removes the container. So the container needs no network, and shares nothing wit
 import asyncio
 import contextlib
 import os
-import sys
-from asyncio.subprocess import DEVNULL, PIPE
+from asyncio.subprocess import PIPE
 from collections.abc import Iterable, Mapping, Sequence
 from secrets import token_hex, token_urlsafe
 
 from .._common.durations import Duration, seconds
-from .._common.errors import BackendError
+from .._common.errors import BackendError, LinkDownError
 from .._common.options import one_of, typed
 from .._common.root import ROOT_PATH
+from .._exec.daemon import Daemon
 from .._store.store import Store
-from .._sync.link import LinkDownError, Transport
-from .._sync.session import Daemon
+from .._sync.link import Transport
 from ._container.engine import Image, ask, find_image
-from ._container.socket_link import REBUILD, SocketLink
 from ._container.stdio_link import BLOCK, StdioLink
 from .access import Access, Network, Secrets
 from .daemon import NO_COMPUTERD, DaemonBackend, Env, Mount, check_image
@@ -140,14 +138,14 @@ class _Container(Daemon):
         self._attempts = attempts
         self._scratch = scratch
         self._secret = token_urlsafe(32)
-        self._link: StdioLink | SocketLink = StdioLink(self._secret)
+        self._link = StdioLink(self._secret)
         self._cleanup = contextlib.AsyncExitStack()
         self._cleanup.push_async_callback(asyncio.to_thread, scratch.remove)
         self._has_connected = False
 
     async def start(self) -> None:
         await self._run()
-        self._cleanup.push_async_callback(lambda: self._link.close())
+        self._cleanup.push_async_callback(self._link.close)
         self._cleanup.push_async_callback(self._remove)
 
     async def connect(self) -> Transport:
@@ -166,9 +164,7 @@ class _Container(Daemon):
         if len(self._attempts) > 1 and await self._never_ran():
             del self._attempts[0]
             await self._run()
-        elif self._is_too_old():
-            await self._use_socket()
-        raise LinkDownError(self._log.after(self._link.silence))
+        raise LinkDownError(self._log.after("it does not answer on its standard output"))
 
     async def exit_report(self) -> str | None:
         if not self._log.reading.done():
@@ -177,6 +173,8 @@ class _Container(Daemon):
         if await self._never_ran():
             cause = f"{engine} could not start a container of {self._image.name!r}"
             cause += f". {NO_COMPUTERD}" if code == _NOT_FOUND else ""
+        elif any("unrecognized arguments: --stdio" in line for line in self._log.lines):
+            return f"{self._image.name!r} has an old computerd: rebuild it with `computer image`"
         elif code == _KILLED:
             cause = (
                 f"the container was killed: {self._limits.out_of_memory()}, or by `{engine} kill`"
@@ -195,10 +193,10 @@ class _Container(Daemon):
         try:
             self._client = await asyncio.create_subprocess_exec(
                 *(self._image.engine, "run", "--rm", "--interactive", "--pull=never"),
-                *(f"--name={self.name}", *self._link.run_options, *self._attempts[0]),
-                *(self._image.name, *self._link.daemon_arguments),
+                *(f"--name={self.name}", *self._attempts[0]),
+                *(self._image.name, "--stdio=1"),
                 stdin=PIPE,
-                stdout=PIPE if isinstance(self._link, StdioLink) else DEVNULL,
+                stdout=PIPE,
                 stderr=PIPE,
                 limit=BLOCK,
                 # On an out-of-memory kill, Podman leaves a file where it was started.
@@ -207,26 +205,10 @@ class _Container(Daemon):
             )
         except OSError as error:
             raise BackendError(f"could not start the container: {error}") from error
-        assert self._client.stdin and self._client.stderr
+        assert self._client.stdin and self._client.stdout and self._client.stderr
         self._client.stdin.write(f"{self._secret}\n".encode())
         self._log = LogTail(self._client.stderr)
-        if isinstance(self._link, StdioLink) and self._client.stdout:
-            self._link.attach(self._client.stdout, self._client.stdin)
-
-    def _is_too_old(self) -> bool:
-        refused = any("unrecognized arguments: --stdio" in line for line in self._log.lines)
-        return refused and self._log.reading.done() and not self._has_connected
-
-    async def _use_socket(self) -> None:
-        if sys.platform != "linux":
-            raise BackendError(REBUILD)
-        await self._client.wait()
-        await self._link.close()
-        try:
-            self._link = SocketLink(self._secret, self._scratch.path)
-        except OSError as error:
-            raise BackendError(f"could not start the container: {error}") from error
-        await self._run()
+        self._link.attach(self._client.stdout, self._client.stdin)
 
     async def _never_ran(self) -> bool:
         if self._has_connected or not self._log.reading.done():

@@ -11,13 +11,13 @@ from secrets import token_hex, token_urlsafe
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from .._common.durations import Duration, seconds
-from .._common.errors import BackendError
+from .._common.errors import BackendError, LinkDownError
 from .._common.extras import require
 from .._common.options import one_of, typed
+from .._exec.daemon import Daemon, Tuning
 from .._files.paths import PathArg
 from .._store.store import Store
-from .._sync.link import LinkDownError, Transport
-from .._sync.session import Daemon, Tuning
+from .._sync.link import Transport
 from .._sync.websocket import dial
 from . import pods
 from .access import Network, Secrets, uncontrolled_access
@@ -67,7 +67,7 @@ class KubernetesBackend(DaemonBackend):
     ) -> None:
         access = uncontrolled_access(network, secrets, private_networks)
         usual = f"bash in a Linux container of the image {image}"
-        usual += f", {access}" if access.needs else ""
+        usual += f", {access}" if access.has_proxy else ""
         tuning = Tuning(start_timeout=seconds(start_timeout, "start_timeout"))
         idle = None if idle_timeout is None else seconds(idle_timeout, "idle_timeout")
         super().__init__(

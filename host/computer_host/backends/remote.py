@@ -12,12 +12,12 @@ from websockets.asyncio.server import Server
 from computer_protocol.handshake import check_secret
 
 from .._common.durations import Duration, seconds
-from .._common.errors import BackendError
+from .._common.errors import BackendError, LinkDownError
 from .._common.options import typed
+from .._exec.daemon import Daemon, Tuning
 from .._store.store import Store
 from .._sync.endpoint import Endpoint
-from .._sync.link import LinkDownError, Transport
-from .._sync.session import Daemon, Tuning
+from .._sync.link import Transport
 from .._sync.websocket import dial
 from .access import Network, Secrets, uncontrolled_access
 from .daemon import DaemonBackend, Env
@@ -55,7 +55,7 @@ class RemoteBackend(DaemonBackend):
     ) -> None:
         access = uncontrolled_access(network, secrets, private_networks)
         usual = "bash on a remote Linux machine"
-        usual += f", {access}" if access.needs else ""
+        usual += f", {access}" if access.has_proxy else ""
         wait = seconds(connect_timeout, "connect_timeout")
         tuning = Tuning(start_timeout=wait, reconnect_timeout=wait)
         super().__init__(

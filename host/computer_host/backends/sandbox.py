@@ -12,9 +12,9 @@ from secrets import token_urlsafe
 
 from .._common.errors import BackendError
 from .._common.options import one_of
+from .._exec.daemon import Daemon
 from .._store.store import Store
 from .._sync.link import Transport
-from .._sync.session import Daemon
 from ._sandbox import bubblewrap, enforcement, failures, furnish, installed, python
 from ._sandbox.binds import Bind, Binds, parse_binds
 from ._sandbox.cgroups import ControlGroup

@@ -11,17 +11,14 @@ import socket
 from computer_protocol import limits
 from computer_protocol.stdio import GREETING, HEADER, segment
 
-from ..._sync.link import LinkDownError, Transport
+from ..._common.errors import LinkDownError
+from ..._sync.link import Transport
 from ..._sync.websocket import dial
 
 BLOCK = limits.DEFAULT_FRAME_SIZE
 
 
 class StdioLink:
-    run_options = ()
-    daemon_arguments = ("--stdio=1",)
-    silence = "it does not answer on its standard output"
-
     def __init__(self, secret: str) -> None:
         self._secret = secret
         self._greeted = asyncio.Event()

@@ -11,11 +11,11 @@ from computer_protocol.messages import Listen
 
 from .._common.errors import ComputerError, StoreError
 from .._common.results import NetworkRequest, Output
-from .._exec.process import OutputLog
 from .._store import requests
 from .._store.publish import Cause
 from .._store.store import Store
 from .command import RemoteCommand
+from .process import OutputLog
 
 if TYPE_CHECKING:
     from .._network.proxy import Proxy

@@ -1,59 +1,51 @@
-"""A command that runs in a daemon, followed across reconnections."""
+"""A command's input, output and end, as they cross a connection that may be cut and made again.
+
+Every byte has an offset, so nothing is lost or repeated. Each side sends only a window's worth
+beyond what the other has credited, so a slow reader slows its own command and no other.
+"""
 
 import asyncio
 import contextlib
-import secrets
 from collections import deque
-from dataclasses import replace
+from typing import Protocol
 
 from computer_protocol import limits
 from computer_protocol import messages as m
 from computer_protocol.errors import ProtocolError
 
-from .._common.results import NetworkRequest, Skipped
-from .._common.root import spelled
-from .._exec.backend import Ending, MachineExecution
-from .._exec.process import SIGKILL, OutputLog
-from .._store.publish import Cause
-from .link import AboutCommand, Link, LinkDownError
-
-LOST = Ending("lost", None)
+from .._common.errors import LinkDownError
+from .backend import MachineExecution
+from .process import SIGKILL, OutputLog
 
 # Attaching opens a new window, so it waits while more than this is still to be read.
 _MOST_UNREAD = 2 * limits.STREAM_WINDOW
-_MOST_REQUESTS, _MOST_TOLD = 1024, 8
 _MOST_PIECES = 262_144
 _SMALL_PIECE = 4 * limits.KIB
-_STEP_WAIT = 2.0  # The longest that input waits for earlier changes to be stored.
 # A lost kill or size matters and a repeated one does not. Other signals go at most once.
 _REPEATABLE = (SIGKILL, "size")
 
 
-def skipped_in(outcome: m.Outcome) -> tuple[Skipped, ...]:
-    return tuple(Skipped(str(spelled(each.path)), each.reason) for each in outcome.skipped)
+class Sender(Protocol):
+    async def send(self, message: m.Message) -> None:
+        """Raises LinkDownError once the connection has gone."""
 
 
-class RemoteCommand(MachineExecution):
-    """`start` is None for a command that some earlier host started."""
+class Channel(MachineExecution):
+    """`start` is None for a command that was started over some earlier connection."""
 
-    def __init__(
-        self, exec_id: str, start: m.Start | None, summary: str, output: OutputLog
-    ) -> None:
+    def __init__(self, exec_id: str, start: m.Start | None, output: OutputLog) -> None:
         self.id = exec_id
-        self.cause = Cause("command", summary, exec_id)  # How the log describes its next commit.
         self.revision_before = 0
-        self.requests: dict[NetworkRequest, None] = {}
         self.failure: m.Failed | None = None
         self.answered = asyncio.Event()
         self.ending = asyncio.Event()
         self.starts_anew = start is not None
         self._start = start
         self._output = output
-        self._link: Link | None = None
+        self._link: Sender | None = None
         self._inbox: deque[m.Output] = deque()
         self._inbox_moved = asyncio.Event()
         self._exited: m.Exited | None = None
-        self._skipped: dict[Skipped, None] = {}  # By earlier steps. Some are reported only once.
         self._inbox_bytes = 0
         self._received = self._logged = self._credited = 0
         self._unconfirmed: deque[m.Input] = deque()
@@ -70,7 +62,7 @@ class RemoteCommand(MachineExecution):
     def ended(self) -> bool:
         return self.ending.is_set()
 
-    async def resume(self, link: Link) -> None:
+    async def resume(self, link: Sender) -> None:
         """Start or reattach over a new link. The daemon runs an id only once."""
         async with self._sending:  # New input must not overtake what is sent again.
             self._link, self._credited = link, self._received
@@ -90,7 +82,7 @@ class RemoteCommand(MachineExecution):
         if not (self.ended or self._discarding):
             self._discarding = asyncio.create_task(self._discard())
 
-    def hear(self, message: AboutCommand) -> None:
+    def hear(self, message: m.Message) -> None:
         match message:
             case m.Started() if not self.answered.is_set():
                 self.revision_before = message.revision
@@ -109,19 +101,11 @@ class RemoteCommand(MachineExecution):
             case m.Exited():
                 self._end(message)
 
-    async def note(self, request: NetworkRequest) -> None:
-        """Many clients say only "403" of a refusal, so the first few are told on stderr too."""
-        if request in self.requests or len(self.requests) >= _MOST_REQUESTS:
-            return
-        self.requests[request] = None
-        if not request.allowed and sum(not each.allowed for each in self.requests) <= _MOST_TOLD:
-            end = "\r\n" if self._start and self._start.terminal else "\n"
-            await self._output.add("stderr", f"computer: {request.reason}{end}".encode())
-
     def lose(self) -> None:
         self._end(None)
 
-    async def wait(self) -> Ending:
+    async def drain(self) -> m.Exited | None:
+        """Log all the output, and return how the command ended, or None if it was lost."""
         while output := await self._next_output():
             try:
                 await self._log(output)
@@ -129,18 +113,9 @@ class RemoteCommand(MachineExecution):
                 self._inbox.appendleft(output)
                 self.abandon()
                 raise
-        if (message := self._exited) is None:
-            return replace(LOST, requests=tuple(self.requests))
-        if message.output_size > self._logged:
-            self._output.skip(message.output_size - self._logged)
-        return Ending(
-            message.status,
-            message.exit_code,
-            skipped=tuple(self._skipped | dict.fromkeys(skipped_in(message.outcome))),
-            unsaved=message.outcome.error,
-            restarted=self.restarted,
-            requests=tuple(self.requests),
-        )
+        if self._exited and self._exited.output_size > self._logged:
+            self._output.skip(self._exited.output_size - self._logged)
+        return self._exited
 
     async def write(self, data: bytes, last: bool) -> None:
         async with self._writing:
@@ -161,14 +136,6 @@ class RemoteCommand(MachineExecution):
         if self._start and not self._start.terminal:
             raise ValueError("the command has no terminal: start it with pty=True")
         await self._control("size", m.Resize(self.id, m.Terminal(rows, columns)))
-
-    async def begin_step(self, summary: str) -> None:
-        # The daemon holds changes for a moment, and those belong to the step that is ending.
-        if self._link and not self.ended:
-            with contextlib.suppress(LinkDownError, TimeoutError):
-                async with asyncio.timeout(_STEP_WAIT):
-                    self._skipped |= dict.fromkeys(skipped_in(await self._link.barrier()))
-        self.cause = Cause("command", summary, f"{self.id}/{secrets.token_hex(4)}")
 
     async def _control(self, key: object, message: m.Signal | m.Resize) -> None:
         if key in _REPEATABLE:

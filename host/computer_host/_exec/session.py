@@ -5,22 +5,20 @@ import contextlib
 import logging
 import random
 import time
-from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
-from computer_protocol import limits
 from computer_protocol import messages as m
 from computer_protocol.errors import ProtocolError
 
-from .._common.errors import BackendError, ComputerError, StoreError
+from .._common.errors import BackendError, ComputerError, LinkDownError, StoreError
 from .._store.publish import Cause
 from .._store.store import LEASE_LIFETIME, Lease, Store
+from .._sync.ledger import SupersededError
+from .._sync.link import AboutCommand, Link
 from .command import RemoteCommand
+from .daemon import Daemon, Tuning
 from .gateway import Gateway
-from .ledger import SupersededError
-from .link import AboutCommand, Link, LinkDownError, Transport
 
 if TYPE_CHECKING:
     from .._network.proxy import Proxy
@@ -33,34 +31,6 @@ log = logging.getLogger("computer_host")
 _ABSENT_HOST_LIFETIME = 7 * 24 * 3600.0
 _FIRST_DELAY, _LONGEST_DELAY = 0.02, 2.0
 _STEADY = 1.0  # A link that ends sooner, having done nothing, counts as a failed try.
-
-
-class Daemon(ABC):
-    """A daemon that a backend has started (`owned`) or can reach."""
-
-    owned = True
-
-    @abstractmethod
-    async def connect(self) -> Transport:
-        """Raise an OSError if trying again may help, and a BackendError if it cannot."""
-
-    @abstractmethod
-    async def exit_report(self) -> str | None:
-        """How it died, with its last log lines. None if it is, or may be, alive."""
-
-    @abstractmethod
-    async def stop(self) -> None:
-        """Remove it if it is owned, and let go of it either way."""
-
-
-@dataclass(frozen=True)
-class Tuning:
-    """How long to try to connect at first and after a cut, and to bear a silent link."""
-
-    start_timeout: float = 60.0
-    reconnect_timeout: float = 30.0
-    stall_timeout: float = 20.0
-    frame_size: int = limits.DEFAULT_FRAME_SIZE
 
 
 class _Tries:
@@ -83,14 +53,12 @@ class _Tries:
 
 
 class Session:
-    """`needs` maps each option in use to the protocol version that brought it."""
-
     def __init__(
         self,
         daemon: Daemon,
         store: Store,
         tuning: Tuning,
-        needs: Mapping[str, int],
+        keep_home: bool,
         proxy: "Proxy | None" = None,
     ) -> None:
         self.daemon = daemon
@@ -100,7 +68,7 @@ class Session:
         self.commands: dict[str, RemoteCommand] = {}
         self._store = store
         self._tuning = tuning
-        self._needs = needs
+        self._keep_home = keep_home
         self._gateway = proxy and Gateway(proxy, store, self.commands, self._attach, self.cause_of)
         self._link: Link | None = None
         self._leases: list[Lease] = []
@@ -221,12 +189,12 @@ class Session:
             await tries.failed(trouble)
 
     async def _greet(self) -> Link:
-        transport, keep_home = await self.daemon.connect(), "keep_home" in self._needs
-        link = Link(transport, self._store, self, self._tuning.frame_size, keep_home)
+        transport = await self.daemon.connect()
+        link = Link(transport, self._store, self, self._tuning.frame_size, self._keep_home)
         lifetime = LEASE_LIFETIME if self.daemon.owned else _ABSENT_HOST_LIFETIME
         try:
             async with asyncio.timeout(self._tuning.stall_timeout):
-                await link.greet(lifetime, self._needs)
+                await link.greet(lifetime)
         except BaseException as error:
             await link.close(str(error) if isinstance(error, ProtocolError) else "")
             raise

@@ -1,0 +1,64 @@
+"""A command that runs in a daemon: its step in the log, and the servers that it asks for."""
+
+import asyncio
+import contextlib
+import secrets
+
+from computer_protocol import messages as m
+
+from .._common.errors import LinkDownError
+from .._common.results import NetworkRequest, Skipped
+from .._common.root import spelled
+from .._store.publish import Cause
+from .._sync.link import Link
+from .backend import Ending
+from .channel import Channel
+from .process import OutputLog
+
+_MOST_REQUESTS, _MOST_TOLD = 1024, 8
+_STEP_WAIT = 2.0  # The longest that input waits for earlier changes to be stored.
+
+
+def skipped_in(outcome: m.Outcome) -> tuple[Skipped, ...]:
+    return tuple(Skipped(str(spelled(each.path)), each.reason) for each in outcome.skipped)
+
+
+class RemoteCommand(Channel):
+    _link: Link | None
+
+    def __init__(
+        self, exec_id: str, start: m.Start | None, summary: str, output: OutputLog
+    ) -> None:
+        super().__init__(exec_id, start, output)
+        self.cause = Cause("command", summary, exec_id)  # How the log describes its next commit.
+        self.requests: dict[NetworkRequest, None] = {}
+        self._skipped: dict[Skipped, None] = {}  # By earlier steps. Some are reported only once.
+
+    async def note(self, request: NetworkRequest) -> None:
+        """Many clients say only "403" of a refusal, so the first few are told on stderr too."""
+        if request in self.requests or len(self.requests) >= _MOST_REQUESTS:
+            return
+        self.requests[request] = None
+        if not request.allowed and sum(not each.allowed for each in self.requests) <= _MOST_TOLD:
+            end = "\r\n" if self._start and self._start.terminal else "\n"
+            await self._output.add("stderr", f"computer: {request.reason}{end}".encode())
+
+    async def wait(self) -> Ending:
+        if (message := await self.drain()) is None:
+            return Ending("lost", None, requests=tuple(self.requests))
+        return Ending(
+            message.status,
+            message.exit_code,
+            skipped=tuple(self._skipped | dict.fromkeys(skipped_in(message.outcome))),
+            unsaved=message.outcome.error,
+            restarted=self.restarted,
+            requests=tuple(self.requests),
+        )
+
+    async def begin_step(self, summary: str) -> None:
+        # The daemon holds changes for a moment, and those belong to the step that is ending.
+        if self._link and not self.ended:
+            with contextlib.suppress(LinkDownError, TimeoutError):
+                async with asyncio.timeout(_STEP_WAIT):
+                    self._skipped |= dict.fromkeys(skipped_in(await self._link.barrier()))
+        self.cause = Cause("command", summary, f"{self.id}/{secrets.token_hex(4)}")

@@ -1,0 +1,53 @@
+"""What a backend that runs computerd gives to its runner."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from computer_protocol import limits
+
+if TYPE_CHECKING:
+    from .._network.proxy import Proxy
+    from .._store.store import Store
+    from .._sync.link import Transport
+
+
+class Daemon(ABC):
+    """A daemon that a backend has started (`owned`) or can reach."""
+
+    owned = True
+
+    @abstractmethod
+    async def connect(self) -> "Transport":
+        """Raise an OSError if trying again may help, and a BackendError if it cannot."""
+
+    @abstractmethod
+    async def exit_report(self) -> str | None:
+        """How it died, with its last log lines. None if it is, or may be, alive."""
+
+    @abstractmethod
+    async def stop(self) -> None:
+        """Remove it if it is owned, and let go of it either way."""
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """How long to try to connect at first and after a cut, and to bear a silent link."""
+
+    start_timeout: float = 60.0
+    reconnect_timeout: float = 30.0
+    stall_timeout: float = 20.0
+    frame_size: int = limits.DEFAULT_FRAME_SIZE
+
+
+@dataclass(frozen=True)
+class DaemonSettings:
+    id: str
+    launch: Callable[["Store"], Awaitable[Daemon]]
+    env: Mapping[str, str]  # For every command.
+    create_proxy: Callable[[], "Proxy | None"]
+    idle_timeout: float | None = None  # With no work for this long, the daemon is stopped.
+    tuning: Tuning = field(default_factory=Tuning)
+    outlives_host: bool = False
+    keep_home: bool = False

@@ -1,0 +1,227 @@
+"""Runs commands on a daemon that this process talks to: it starts one, and replaces a dead one."""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+from collections.abc import Iterator
+
+from computer_protocol import messages as m
+
+from .._common.errors import BackendError, ComputerError, SyncError
+from .._common.linux_numbers import DIRECTORY_ERRORS
+from .._common.results import Skipped
+from .._store.store import Store
+from .._sync.link import Link
+from .backend import Ending, Execution, MachineExecution, MachineRunner, Request
+from .command import RemoteCommand, skipped_in
+from .daemon import DaemonSettings
+from .process import OutputLog
+from .request import start_message
+from .session import Session
+
+log = logging.getLogger("computer_host")
+
+_SHUTDOWN_WAIT = 60.0
+
+
+class _Command(RemoteCommand):
+    """A command that says on its stderr why it was lost."""
+
+    session: Session | None = None
+
+    async def wait(self) -> Ending:
+        ending = await super().wait()
+        if ending.status == "lost" and self.session and self.session.error:
+            notice = f"computer: the command was lost, as {self.session.error}\n"
+            await self._output.add("stderr", notice.encode(errors="replace"))
+        return ending
+
+
+class DaemonRunner(MachineRunner):
+    def __init__(self, settings: DaemonSettings, store: Store) -> None:
+        super().__init__()
+        self.session: Session | None = None
+        self._settings = settings
+        self._store = store
+        self._starting = asyncio.Lock()
+        self._restarted = False
+        self._given_up: m.Welcome | None = None  # Of a remote daemon that could not be reached.
+        self._closed = False
+        self._callers = 0
+        self._used = False
+        self._idling: asyncio.Task[None] | None = None
+
+    @property
+    def incarnation(self) -> str:
+        return self.session.welcome.incarnation if self.session and self.session.welcome else ""
+
+    async def ready(self) -> None:
+        with self._in_use():
+            await self._session()
+
+    async def start(self, request: Request, output: OutputLog) -> MachineExecution:
+        if request.input is not None:
+            raise ValueError("input= is for the JavaScript backend: use stdin= for a command")
+        start = start_message(request, self._settings.env)
+        command = _Command(request.id, start, request.summary, output)
+        command.session = await self._follow(command)
+        if failure := command.failure:
+            if code := DIRECTORY_ERRORS.get(failure.errno):
+                raise OSError(code, failure.reason, request.cwd)
+            raise BackendError(f"could not start the command: {failure.reason}")
+        return command
+
+    async def connect(self, port: int, output: OutputLog) -> MachineExecution:
+        start = m.Start(secrets.token_hex(12), [], b"", {}, True, None, None, port)
+        tunnel = RemoteCommand(start.id, start, f"a connection to port {port}", output)
+        await self._follow(tunnel, barrier=False)
+        if tunnel.failure:
+            raise BackendError(tunnel.failure.reason)
+        return tunnel
+
+    async def _follow(self, command: RemoteCommand, *, barrier: bool = True) -> Session:
+        """Hand a command to the daemon: with `barrier`, once it has been sent every change."""
+
+        async def begin(link: Link) -> None:
+            if barrier:
+                command.revision_before = await link.catch_up()
+                command.restarted = self._restarted or session.restarts > 0
+            await session.follow(command, link)
+            if barrier:
+                self._restarted, session.restarts = False, 0
+
+        with self._in_use():
+            session = await self._session()
+            try:
+                await session.over_link(begin)
+            except BackendError:  # It was dead already, and so never heard of the command.
+                if not session.daemon.owned:
+                    raise
+                session = await self._session()
+                await session.over_link(begin)
+        return session
+
+    async def attach(self, exec_id: str, output: OutputLog) -> Execution | None:
+        if self.session is None and not self._settings.outlives_host:
+            return None
+        command = _Command(exec_id[:128], None, "an attached command", output)
+        command.session = await self._follow(command)
+        return None if command.failure else command
+
+    async def sync(self) -> tuple[Skipped, ...]:
+        await self._rejoin()
+        return await self._sync(self.session)
+
+    async def _rejoin(self) -> None:
+        """A daemon that is not ours may have run on, and have changes, since it was given up."""
+        if self._given_up or (self.session and self.session.error and self._settings.outlives_host):
+            try:
+                await self._session()
+            except BackendError as error:
+                raise SyncError(f"could not sync with {self._settings.id!r}: {error}") from error
+
+    async def _sync(self, session: Session | None) -> tuple[Skipped, ...]:
+        if session is None or session.error or session.welcome is None:
+            return ()
+
+        async def barrier(link: Link) -> m.Outcome:
+            await link.catch_up()
+            return await link.barrier()
+
+        try:
+            outcome = await session.over_link(barrier)
+        except BackendError as error:
+            raise SyncError(f"could not sync with {self._settings.id!r}: {error}") from error
+        if outcome.error:
+            raise SyncError(f"changes in {self._settings.id!r} are not stored: {outcome.error}")
+        return skipped_in(outcome)
+
+    async def close(self) -> None:
+        try:
+            await self.close_forwards()
+            await self._rejoin()
+        except SyncError as error:
+            log.warning("%s", error)  # What it has is stored when a host next reaches it.
+        finally:
+            self._closed = True
+            try:
+                await self.stop()
+            finally:
+                if self._idling:
+                    self._idling.cancel()
+
+    async def stop(self) -> None:
+        """Sync and let go of the daemon. The next command gets another."""
+        async with self._starting:
+            if (session := self.session) is None:
+                return
+            try:
+                for each in await self._sync(session):
+                    log.warning("%s was not stored: %s", each.path, each.reason)
+            except SyncError as error:
+                if not session.error:
+                    raise
+                log.warning("%s", error)  # It has gone, so there is nothing left to save.
+            finally:
+                self.session = None
+                try:
+                    if session.daemon.owned:
+                        await session.shut_down(_SHUTDOWN_WAIT)
+                finally:
+                    await session.close()
+
+    async def _session(self) -> Session:
+        """A session that has connected, with a new daemon if the last one died."""
+        async with self._starting:
+            if self._closed:
+                raise BackendError("the workspace is closed")
+            if (dead := self.session) and dead.error:
+                log.warning("replacing the daemon of %r: %s", self._settings.id, dead.error)
+                self.session = None
+                self._restarted |= dead.daemon.owned or dead.restarts > 0
+                self._given_up = None if dead.daemon.owned else dead.welcome
+                await dead.close()
+            if self.session is None:
+                settings = self._settings
+                proxy = await asyncio.to_thread(settings.create_proxy)
+                daemon = await settings.launch(self._store)
+                session = Session(daemon, self._store, settings.tuning, settings.keep_home, proxy)
+                try:
+                    await session.link()
+                except BaseException:
+                    await session.close()
+                    raise
+                if self._given_up and session.welcome:
+                    self._restarted |= self._given_up.incarnation != session.welcome.incarnation
+                self.session, self._given_up = session, None
+                if (idle := self._settings.idle_timeout) is not None and not self._idling:
+                    self._idling = asyncio.create_task(self._stop_if_idle(idle))
+            return self.session
+
+    @contextlib.contextmanager
+    def _in_use(self) -> Iterator[None]:
+        self._callers += 1
+        try:
+            yield
+        finally:
+            self._callers, self._used = self._callers - 1, True
+
+    async def _stop_if_idle(self, timeout: float) -> None:
+        loop = asyncio.get_running_loop()
+        last_used, was_busy = loop.time(), False
+        while True:
+            await asyncio.sleep(max(0.05, timeout / 10))
+            session = self.session
+            is_busy = bool(not session or session.commands or self._callers or self.forwards)
+            if is_busy or was_busy or self._used:
+                last_used, was_busy, self._used = loop.time(), is_busy, False
+            elif loop.time() - last_used >= timeout:
+                try:
+                    await self.sync()  # If this fails, the daemon has the only copy of something.
+                    if not (self._callers or self._used):
+                        self._restarted = True
+                        await self.stop()
+                except ComputerError as error:
+                    log.warning("could not stop %r, which is idle: %s", self._settings.id, error)
+                    last_used = loop.time()
