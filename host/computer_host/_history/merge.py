@@ -9,12 +9,13 @@ from .._common.results import Conflict
 from .._merge import trees
 from .._merge.inputs import Descendant
 from .._store import ancestry, branches, conflicts
-from .._store.diff import Change, changes
+from .._store.diff import Change
 from .._store.edit import Edit
 from .._store.publish import Cause
 from .._store.store import Store
 from .._store.view import Transaction, View, read_head
 from .overlaps import keep_as_conflicts
+from .renames import changes, source_files
 from .stored import StoredContents, touched_between
 
 
@@ -50,8 +51,12 @@ def _merge(store: Store, name: str, db: Transaction) -> Merge:
     contents = StoredContents(db)
 
     def combine(edit: Edit) -> None:
-        ours = Descendant(edit, partial(touched_between, db, base, head))
-        other = Descendant(Edit(View(db, theirs)), partial(touched_between, db, base, theirs))
+        ours = Descendant(edit, partial(touched_between, db, base, head), source_files(db, head))
+        other = Descendant(
+            Edit(View(db, theirs)),
+            partial(touched_between, db, base, theirs),
+            source_files(db, theirs),
+        )
         found = trees.merge(Edit(View(db, base)), ours, other, edit, contents, time.time_ns())
         keep_as_conflicts(edit, found)
         # Its own open conflicts come along, or merging and deleting it would decide them unseen.

@@ -19,18 +19,20 @@ from .._common.results import Conflict, Skipped
 from .._files.generated import report, source_only
 from .._files.paths import PathArg
 from .._files.walk import GeneratedHandler
-from .._store import branches, checkouts, chunks, conflicts, path_log, snapshots, steps
+from .._store import branches, checkouts, chunks, conflicts, snapshots, steps
 from .._store.branches import Branch
 from .._store.check import check
 from .._store.collect import read_retention
 from .._store.collector import Collected
-from .._store.diff import Change, changes_in
+from .._store.diff import Change
 from .._store.publish import Cause
 from .._store.revisions import Ref, Snapshot, resolve_anywhere, resolve_or_head
 from .._store.steps import Step
 from .._store.store import Store
 from .._store.view import HEAD, Transaction, View, read_head
+from . import path_log
 from .merge import Merge, merge
+from .renames import changes_in
 from .resolve import take_other
 from .restore import restore_head
 from .subjects import from_root, spans_of
@@ -86,7 +88,7 @@ class History(ABC):
         """What made the kept revisions, newest first.
 
         For the next page, pass the last step's `revision` as `before`. With `path`, only the steps
-        that changed that file or directory, under this name or an earlier one. With `search`, only
+        that changed that file or directory, under any of its names. With `search`, only
         those whose summary or servers hold each of its words, in any case.
         """
         _check_counts(limit=limit, before=before)

@@ -14,10 +14,11 @@ from .._files import paths
 from .._files.generated import Generated
 from .._store import chunks
 from .._store.changed import check_changes
-from .._store.diff import Version, deltas, is_within
+from .._store.diff import Span, Version, is_within
 from .._store.store import Store
 from .._store.view import Transaction, View
 from . import unified
+from .renames import net
 
 LARGEST_FILE = 256 * MIB
 
@@ -35,7 +36,7 @@ async def render(
 ) -> bytes:
     """The caller keeps both revisions readable. Generated files go to `left_out`, if given."""
     await store.read(lambda db: check_changes(db, before, after))
-    pairs = await store.read(lambda db: _pairs(db, before, after, under, brief, left_out))
+    pairs = await store.read(partial(_pairs, (before, after), under, brief, relative, left_out))
     for version in (each for pair in pairs if _is_edited(pair) for each in pair if each):
         if version.node.size > LARGEST_FILE and not brief:
             message = f"A patch holds files of at most {LARGEST_FILE // MIB} MiB"
@@ -52,21 +53,25 @@ async def render(
 
 
 def _pairs(
-    db: Transaction,
-    before: int,
-    after: int,
+    span: Span,
     under: bytes,
     brief: bool,
+    relative: bool,
     left_out: list[bytes] | None,
+    db: Transaction,
 ) -> list[Pair]:
+    before, after = span
     old: dict[bytes, Version] = {}
     new: dict[bytes, Version] = {}
     origins: dict[bytes, bytes] = {}
-    for kind, was, now in deltas(db, before, after):
+    for kind, was, now in net(db, [span]):
+        # A reader is shown both ends of a rename. A patch to apply must stay inside its path.
+        is_whole = brief and not relative and was and now and _is_either_in(was, now, under)
+        top = b"" if is_whole else under
         for side, version, revision in ((old, was, before), (new, now, after)):
             if version and (kind == "renamed" or version.node.kind is not Kind.DIRECTORY):
                 files = [version] if brief else _files(View(db, revision), version)
-                side.update((each.path, each) for each in files if _is_wanted(each, under))
+                side.update((each.path, each) for each in files if _is_wanted(each, top))
         if was and now:
             origins[now.path] = was.path
     if left_out is not None:
@@ -116,6 +121,10 @@ def _is_wanted(version: Version, under: bytes) -> bool:
         and is_within(version.path, under)
         and b".git" not in version.path.lower().split(b"/")  # git refuses to write there.
     )
+
+
+def _is_either_in(was: Version, now: Version, under: bytes) -> bool:
+    return is_within(was.path, under) or is_within(now.path, under)
 
 
 def _origin(path: bytes, origins: dict[bytes, bytes]) -> bytes:

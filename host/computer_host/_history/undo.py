@@ -16,6 +16,7 @@ from .._store.steps import Step
 from .._store.store import Store
 from .._store.view import HEAD, Transaction, View, read_head
 from .overlaps import keep_as_conflicts
+from .renames import source_files
 from .stored import StoredContents, touched_between
 
 
@@ -50,8 +51,12 @@ def undo(store: Store, which: Step | Ref | None, db: Transaction) -> Undo:
         overlaps: dict[bytes, Overlap] = {}
         # Other writers' revisions lie between the spans, and are later work like any other.
         for before, after in reversed(spans):
-            ours = Descendant(edit, partial(ours_since, after, edit))
-            theirs = Descendant(Edit(View(db, before)), partial(touched_between, db, before, after))
+            ours = Descendant(edit, partial(ours_since, after, edit), source_files(db, head))
+            theirs = Descendant(
+                Edit(View(db, before)),
+                partial(touched_between, db, before, after),
+                source_files(db, before),
+            )
             found = merge(Edit(View(db, after)), ours, theirs, edit, contents, time.time_ns())
             overlaps.update((each.path, each) for each in found)
         keep_as_conflicts(edit, overlaps.values())

@@ -25,10 +25,14 @@ class Touched(NamedTuple):
 
 
 class Descendant(NamedTuple):
-    """A tree that was derived from the base. `touched` is called only if the merge needs it."""
+    """A tree that was derived from the base. `touched` is called only if the merge needs it.
+
+    `is_source` tells the paths that content alone may show to be renamed: see `likeness.py`.
+    """
 
     tree: Tree
     touched: Callable[[], Touched]
+    is_source: Callable[[bytes], bool] = lambda path: True
 
 
 class Contents(ABC):

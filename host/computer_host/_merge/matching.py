@@ -5,17 +5,15 @@ they edit: `sed -i`, `git checkout` and most editors put a new node under the ol
 node that takes a lost one's name stands in for it. Content decides the cases that are left.
 """
 
+from collections.abc import Iterable
 from functools import cached_property
-from heapq import nsmallest
 from typing import NamedTuple
 
-from computer_protocol.tree import ROOTS, Kind, Node, Place
+from computer_protocol.tree import ROOT, ROOTS, Kind, Node, Place
 
-from .inputs import Contents, Descendant, Tree
-from .text import similarity
-
-_SIMILAR = 0.5
-_MOST_COMPARED = 20  # For each file that may have been renamed.
+from .._store.diff import Version
+from .inputs import Contents, Descendant, Tree, ancestry
+from .likeness import ALIKE, likeness, renames
 
 
 class Named(NamedTuple):
@@ -36,6 +34,7 @@ class Matching:
     def __init__(self, base: Tree, side: Descendant, contents: Contents) -> None:
         self.base, self.tree = base, side.tree
         self._touched = side.touched
+        self._is_source = side.is_source
         self._contents = contents
         self._directories = {root: root for root in ROOTS}
         self._origins: dict[int, int] = {}  # The side's directory -> the base's that it replaced.
@@ -73,23 +72,8 @@ class Matching:
         return self._found[old.place]
 
     def find_renamed(self, old: Named) -> Named | None:
-        """The new file that most resembles a lost one, as after `mv a b; sed -i ... b`."""
-        if not (data := self._contents.text(old.node)):
-            return None
-
-        def unlikeliness(new: Named) -> tuple[bool, int, Place]:
-            return new.place[1] != old.place[1], abs(new.node.size - len(data)), new.place
-
-        best, best_score = None, _SIMILAR
-        unclaimed = (new for new in self._added_files if new.place not in self._claimed)
-        for new in nsmallest(_MOST_COMPARED, unclaimed, key=unlikeliness):
-            if _SIMILAR < new.node.size / len(data) < 1 / _SIMILAR:
-                score = similarity(data, self._contents.text(new.node) or b"")
-                if score > best_score:
-                    best, best_score = new, score
-        if best:
-            self._claimed.add(best.place)
-        return best
+        """The new file that a lost one has become, as after `cp a b; rm a`, with edits or none."""
+        return self._renamed.get(old.place) if old.node.size else None
 
     def has_moved(self, old: Named, new: Named) -> bool:
         """Whether it has a new name or parent. Moving a directory does not move what is in it."""
@@ -116,9 +100,22 @@ class Matching:
         return pairs
 
     @cached_property
-    def _added_files(self) -> list[Named]:
-        added = (new for old, new in self.pairs if new and not old)
-        return [new for new in added if new.node.kind is Kind.FILE and new.node.links < 2]
+    def _renamed(self) -> dict[Place, Named]:
+        lost = self._sources(self.base, (old for old, new in self.pairs if old and not new))
+        added = (new for old, new in self.pairs if lost and new and not old and new.node.links < 2)
+        new = self._sources(self.tree, added)
+        found = renames(list(lost), list(new), self._contents.text)
+        return {lost[was].place: new[now] for was, now in found.items()}
+
+    def _sources(self, tree: Tree, candidates: Iterable[Named]) -> dict[Version, Named]:
+        """The files and links among these that are in the project and not generated, by path."""
+        found = {}
+        for each in candidates:
+            if each.node.size and (places := ancestry(tree, each.place))[0][0] == ROOT:
+                path = b"".join(b"/" + name for _, name in places)
+                if self._is_source(path):
+                    found[Version(path, each.node)] = each
+        return found
 
     def _search(self, old: Named) -> Named | None:
         if old.node.kind is Kind.DIRECTORY:
@@ -145,7 +142,7 @@ class Matching:
             return None if old_moved_away else new
         # `sed -i.bak f` and `mv f g; echo new > f` look alike, and only the first is an edit of f.
         was, now = self._contents.text(old.node), self._contents.text(new.node)
-        return new if was and now and similarity(was, now) > _SIMILAR else None
+        return new if was and now and likeness(was, now) > ALIKE else None
 
     def _new_places(self, node_id: int) -> list[Place]:
         if not (places := self.tree.places(node_id)):

@@ -2,7 +2,6 @@
 
 import codecs
 import re
-from collections import Counter
 from typing import Final, Literal, TypeAlias
 
 from computer_protocol.limits import MIB
@@ -68,12 +67,6 @@ def split_lines(data: bytes) -> list[bytes] | None:
     except UnicodeDecodeError:
         return None
     return None if "\0" in text else [line.encode(encoding) for line in _LINE.findall(text)]
-
-
-def similarity(one: bytes, other: bytes) -> float:
-    """The share of the longer version's bytes that is in lines which both have."""
-    shared = Counter(one.splitlines(keepends=True)) & Counter(other.splitlines(keepends=True))
-    return sum(len(line) * count for line, count in shared.items()) / max(len(one), len(other), 1)
 
 
 def _wide_encoding(data: bytes) -> str | None:

@@ -126,7 +126,7 @@ class _Planner:
         pairs, needed, contested = git.select(self._ours, self._theirs, self._contents)
         renamed = set()
         for (old, new), rule in pairs:
-            if old and not new and rule is Rule.BY_LINE and self._we_changed(old):
+            if old and not new and rule is Rule.BY_LINE and self._may_clash(old):
                 new = self._theirs.find_renamed(old)
                 renamed.add(new)
             if old and new:
@@ -152,6 +152,10 @@ class _Planner:
         # Directories that move get their names first, or a new directory could take one.
         plan.arrivals.sort(key=lambda each: (len(each.target.names), not each.moved))
         return plan
+
+    def _may_clash(self, old: Named) -> bool:
+        """Whether it matters if they renamed or removed it. Finding out means reading files."""
+        return self._we_changed(old) or not self._ours.find(old)
 
     def _we_changed(self, old: Named) -> bool:
         if old.node.kind is Kind.DIRECTORY or not (mine := self._ours.find(old)):

@@ -3,10 +3,12 @@
 A directory is followed by its identity, so moving one is a single rename. A file is followed by
 its name, as git does: whatever takes a file's name has modified it, and a file is renamed only
 from a name that is left free to one that was free. Times and link counts are not changes.
+
+No file is read here. `_history/renames.py` adds the renames that only content shows.
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -92,22 +94,8 @@ class Side:
         return sorted(found, key=lambda pair: pair[1].path)
 
 
-def changes(db: Transaction, before: int, after: int, under: bytes = b"") -> list[Change]:
-    """What turns one kept revision into another, earlier or later, in order of path."""
-    return changes_in(db, [(before, after)], under)
-
-
-def changes_in(
-    db: Transaction,
-    spans: list[Span],
-    under: bytes = b"",
-    wanted: Callable[[Delta], bool] | None = None,
-) -> list[Change]:
-    """The net effect of some spans of revisions, without what was done between them."""
-    return describe(filter(wanted, (each for each in net(db, spans) if _concerns(each, under))))
-
-
 def net(db: Transaction, spans: list[Span]) -> Iterator[Delta]:
+    """The net effect of some spans of revisions, without what was done between them."""
     return deltas(db, *spans[0]) if len(spans) == 1 else _net_deltas(db, spans)
 
 
@@ -217,7 +205,7 @@ def is_within(path: bytes, top: bytes) -> bool:
     return path == top or path.startswith(top + b"/")
 
 
-def _concerns(delta: Delta, path: bytes) -> bool:
+def concerns(delta: Delta, path: bytes) -> bool:
     return any(
         is_within(each.path, path) or (delta.kind == "renamed" and is_within(path, each.path))
         for each in (delta.old, delta.new)

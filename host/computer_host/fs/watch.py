@@ -14,7 +14,7 @@ from typing import Self
 from .._common.errors import StoreError
 from .._files.paths import PathArg, resolve, shown
 from .._store import revisions
-from .._store.diff import Change, changes
+from .._store.diff import Change, deltas, describe
 from .._store.store import Store
 from .._store.view import Transaction, View, read_head
 
@@ -123,7 +123,7 @@ class Watch:
                 return head, head, None
             found += [
                 WatchedChange(**vars(change), revision=reached)
-                for change in changes(db, reached - 1, reached)
+                for change in describe(deltas(db, reached - 1, reached))
                 if self._concerns(change)
             ]
         return head, reached, found

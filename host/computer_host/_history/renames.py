@@ -1,0 +1,69 @@
+"""Changes as people read them: a file that is gone and a new one like it are one rename.
+
+The store knows only the renames that kept a node. Generated files take no part in the rest, or a
+stale copy under `build/` would pass for the new name of its source.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+
+from computer_protocol.tree import Kind
+
+from .._files.generated import Generated
+from .._merge import likeness
+from .._store.diff import Change, Delta, Span, Version, concerns, describe, differs
+from .._store.diff import net as net_by_identity
+from .._store.view import Transaction, View
+from .stored import StoredContents
+
+
+def changes(db: Transaction, before: int, after: int) -> list[Change]:
+    """What turns one kept revision into another, earlier or later, in order of path."""
+    return changes_in(db, [(before, after)])
+
+
+def changes_in(
+    db: Transaction,
+    spans: list[Span],
+    under: bytes = b"",
+    wanted: Callable[[Delta], bool] | None = None,
+) -> list[Change]:
+    """The net effect of some spans of revisions, without what was done between them."""
+    return describe(filter(wanted, (each for each in net(db, spans) if concerns(each, under))))
+
+
+def net(db: Transaction, spans: list[Span]) -> Iterator[Delta]:
+    """A file that was renamed and edited has two deltas, one straight after the other."""
+    lost: list[Version] = []
+    new: list[Version] = []
+    for delta in net_by_identity(db, spans):
+        if delta.old and delta.new:
+            yield delta
+        elif delta.old:
+            lost.append(delta.old)
+        elif delta.new:
+            new.append(delta.new)
+    renamed: dict[Version, Version] = {}
+    if lost and new:
+        sources = _sources(db, spans[0][0], lost)
+        targets = _sources(db, spans[-1][1], new) if sources else []
+        renamed = likeness.renames(sources, targets, StoredContents(db).text)
+    for was, now in renamed.items():
+        if was.path != now.path:  # Its folder may have been moved away, and then made again.
+            yield Delta("renamed", was, now)
+        if differs(was.node, now.node):
+            yield Delta("modified", was, now)
+    taken = set(renamed.values())
+    yield from (Delta("added", None, now) for now in new if now not in taken)
+    yield from (Delta("removed", was, None) for was in lost if was not in renamed)
+
+
+def source_files(db: Transaction, revision: int) -> Callable[[bytes], bool]:
+    """Tells whether a file's path is in the project and not generated. Reads nothing till asked."""
+    rule = cache(lambda: Generated(View(db, revision)))
+    return lambda path: path.startswith(b"/") and rule().root_of(path, False) is None
+
+
+def _sources(db: Transaction, revision: int, versions: Iterable[Version]) -> list[Version]:
+    is_source = source_files(db, revision)
+    return [it for it in versions if it.node.kind is not Kind.DIRECTORY and is_source(it.path)]
