@@ -137,7 +137,7 @@ async def test_restoring_a_path_brings_back_its_parents_and_nothing_else(files):
     await files.snapshot("s")
     was = await files.fs.stat("d/e/f")
     await files.fs.remove("d", recursive=True)
-    await write(files, "later")
+    await write(files, "later", text="unlike the rest")
     await files.restore("s", path="d/e/f")
     assert await files.fs.stat("d/e/f") == was
     assert await changed(files, "s") == ["removed d/e/other", "added later"]

@@ -11,8 +11,7 @@ from computer_protocol.tree import Kind
 
 from .._files.generated import Generated
 from .._merge import likeness
-from .._store.diff import Change, Delta, Span, Version, concerns, describe, differs
-from .._store.diff import net as net_by_identity
+from .._store.diff import Change, Delta, Span, Version, concerns, describe, differs, net_deltas
 from .._store.view import Transaction, View
 from .stored import StoredContents
 
@@ -36,7 +35,7 @@ def net(db: Transaction, spans: list[Span]) -> Iterator[Delta]:
     """A file that was renamed and edited has two deltas, one straight after the other."""
     lost: list[Version] = []
     new: list[Version] = []
-    for delta in net_by_identity(db, spans):
+    for delta in net_deltas(db, spans):
         if delta.old and delta.new:
             yield delta
         elif delta.old:

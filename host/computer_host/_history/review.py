@@ -16,16 +16,18 @@ from .._common.left_out import name_some
 from .._common.results import Conflict
 from .._files import paths
 from .._files.generated import source_only
-from .._store import branches, conflicts, path_log, steps
+from .._store import branches, conflicts, steps
 from .._store.changed import writes_more_than
-from .._store.diff import Delta, Span, Version, differs, net
+from .._store.diff import Delta, Span, Version, differs
 from .._store.revisions import Ref
 from .._store.steps import Step
 from .._store.store import Store
 from .._store.view import Transaction, View, read_head
+from . import path_log
 from .change_tree import ChangeTree, shown
 from .merge import merge
 from .methods import History
+from .renames import net
 from .restore import restore_head
 from .subjects import from_root, spans_of
 from .undo import undo

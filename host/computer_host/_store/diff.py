@@ -94,7 +94,7 @@ class Side:
         return sorted(found, key=lambda pair: pair[1].path)
 
 
-def net(db: Transaction, spans: list[Span]) -> Iterator[Delta]:
+def net_deltas(db: Transaction, spans: list[Span]) -> Iterator[Delta]:
     """The net effect of some spans of revisions, without what was done between them."""
     return deltas(db, *spans[0]) if len(spans) == 1 else _net_deltas(db, spans)
 
