@@ -79,8 +79,9 @@ def create(db: Transaction, name: str, revision: int) -> None:
     new = db.on(parent.execute(query, (name, base)).lastrowid or 0)
     summary = f"branch from {name_of(parent)}"
     parent.execute(
-        "INSERT INTO revisions SELECT ?, revision, ?, ?, 'create', ?, NULL, NULL, files, bytes, ?,"
-        " NULL FROM revisions WHERE branch = @branch AND revision = ?",
+        "INSERT INTO revisions (branch, revision, nonce, time_ns, kind, summary, files, bytes,"
+        " next_id) SELECT ?, revision, ?, ?, 'create', ?, files, bytes, ?"
+        " FROM revisions WHERE branch = @branch AND revision = ?",
         (
             new.branch,
             os.urandom(8),
