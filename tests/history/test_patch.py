@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import random
 import subprocess
 import tempfile
 from pathlib import Path
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 
 from computer_host import Workspace
 from computer_host._history import patch as patches
+from computer_host._history import unified
 from computer_protocol.tree import Kind
 from tests.history.trees import file_operations, paths_of, perform, tree
 
@@ -75,6 +77,7 @@ CONTENTS = [
     b"-- dashes\n++ pluses\n\\ slash\n\n",
     "wide\n".encode("utf-16"),
     bytes(range(256)) * 300,
+    b"a log line\n" * 20 + b"\0\n",
 ]
 
 
@@ -123,6 +126,35 @@ async def test_a_moved_directory_is_renames_and_carries_no_content(files):
         b"rename from src/edited.txt\nrename to lib/edited.txt\n"
         b"--- a/src/edited.txt\n+++ b/lib/edited.txt\n@@ -1,2 +1,2 @@\n one\n-two\n+2\n"
     )
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-32", "utf-8-sig", "cp1252"])
+@pytest.mark.parametrize("ending", ["\n", "\r"])
+async def test_text_in_any_encoding_is_read_as_lines_and_still_applies(files, encoding, ending):
+    for last in "two", "thé":
+        await files.fs.write_bytes("f", f"café{ending}{last}{ending}".encode(encoding))
+    assert (await files.patch(1, brief=True)).decode() == (
+        "diff --git a/f b/f\n--- a/f\n+++ b/f\n@@ -1,2 +1,2 @@\n café\n-two\n+thé\n"
+    )
+    await assert_applies(files, 1)
+
+
+async def test_a_change_of_encoding_is_named(files):
+    for encoding in "utf-16", "utf-8":
+        await files.fs.write_bytes("f", "café\n".encode(encoding))
+    assert await files.patch(1, brief=True) == (
+        b"diff --git a/f b/f\nold encoding utf-16-le with BOM\nnew encoding utf-8\n"
+    )
+
+
+async def test_a_small_edit_of_one_huge_line_makes_a_small_patch(files, monkeypatch):
+    monkeypatch.setattr(unified, "LARGEST_TEXT", 1 << 20)
+    line = random.Random(1).randbytes(3 << 20).hex().encode()
+    await files.fs.write_bytes("f", line)
+    await files.fs.write_bytes("f", b"start" + line[:3_000_000] + b"middle" + line[3_000_009:])
+    patch = await assert_applies(files, 1)
+    assert len(patch) < len(line) / 4
+    await assert_applies(files, 2, 1)
 
 
 async def test_a_file_that_is_slow_to_compare_still_gets_a_right_patch(files):

@@ -4,11 +4,9 @@ import codecs
 import random
 import shutil
 import subprocess
-from itertools import pairwise
 
 import pytest
 
-from computer_host._merge import lines
 from computer_host._merge.text import merge_text
 from tests.support import need
 
@@ -82,17 +80,6 @@ def edited(rng, rows, new_row):
     return rows
 
 
-def test_hunks_turn_any_old_version_into_the_new():
-    rng = random.Random(1)
-    for _ in range(2000):
-        old, new = (rng.choices(b"a b c d".split(), k=rng.randint(0, 14)) for _ in range(2))
-        found, patched = lines.hunks(old, new), list(old)
-        for hunk in reversed(found):
-            patched[hunk.start : hunk.end] = new[hunk.new_start : hunk.new_end]
-        assert patched == new
-        assert all(one.end < after.start for one, after in pairwise(found))
-
-
 @pytest.mark.parametrize("repeats", [False, True])
 def test_random_edits_merge_as_in_git(tmp_path, repeats):
     need(shutil.which("git"), "git")
@@ -116,23 +103,6 @@ def test_random_edits_merge_as_in_git(tmp_path, repeats):
             clean += 1
     assert clean > 50
     assert other_verdict <= (3 if repeats else 0)
-
-
-def test_large_files_cost_in_proportion_to_their_length():
-    compared = 0
-
-    class Line(bytes):
-        __hash__ = bytes.__hash__
-
-        def __eq__(self, other):
-            nonlocal compared
-            compared += 1
-            return bytes.__eq__(self, other)
-
-    rng = random.Random(3)
-    old, new = ([Line(rng.choice([b"a", b"b", b"c"])) for _ in range(20_000)] for _ in "ab")
-    assert lines.hunks(old, new)
-    assert compared < 3_000_000  # A full comparison takes about 100,000,000.
 
 
 def test_many_scattered_edits_of_a_large_file_merge():

@@ -37,7 +37,6 @@ def edited(files, tools):
         lambda c: f"{c}\né\n".encode("utf-8-sig"),
         lambda c: f"{c}\r\n😀\r\n".encode("utf-16"),
         lambda c: codecs.BOM_UTF16_BE + f"{c}\n\ud800".encode("utf-16-be", "surrogatepass"),
-        lambda c: f"a {c}\n".encode("utf-16-le"),
         lambda c: f"{c}\n".encode("utf-32"),
         lambda c: f"all:\n\tcc {c}.c  \n\n\n".encode(),
         lambda c: f"a\r{c}\rb".encode(),
@@ -89,7 +88,10 @@ async def test_a_forgiving_match_changes_nothing_else(edited, before, old, new, 
 
 async def test_text_as_shown_matches_in_other_encodings(edited):
     assert await edited(b"caf\xe9 \x99\n", ("café", "thé")) == b"th\xe9 \x99\n"
-    assert await edited("é ü ".encode() + b"a\xff", ("a\\xff", "b")) == "é ü b".encode()
+    stray = "é ü ".encode() + b"a\xff"
+    assert await edited(stray, ("a\\xff", "b"), encoding="utf-8") == "é ü b".encode()
+    wide = await edited("a x\n".encode("utf-16-le"), ("x", "é"), encoding="utf-16")
+    assert wide == "a é\n".encode("utf-16-le")
     japanese = "表示 = 1\n".encode("shift_jis")
     assert await edited(japanese, ("表示", "名前"), encoding="shift_jis") == "名前 = 1\n".encode(
         "shift_jis"
@@ -111,6 +113,7 @@ async def test_text_as_shown_matches_in_other_encodings(edited):
         (b"abc", [("b", "\ud83d")], "half of a character"),
         (b"all:\n\tcc main.c\n", [("    cc main.c", "x")], "nearest text is:\n2\t\tcc main.c"),
         (b"x\n\x99\n", [("x", "日")], "cp1252, cannot hold '日'"),
+        ("x é ".encode() + b"\xff", [("x", "ü")], "Pass its encoding"),
         ("x привет".encode("cp1251"), [("x", "é")], "Pass its encoding"),
         ("表示する".encode("shift_jis"), [("\\", "/")], "Pass its encoding"),
         ("x".encode("utf-16") + b"!", [("x", "y")], "not valid utf-16-le"),

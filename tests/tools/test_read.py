@@ -37,7 +37,6 @@ async def read_all(tools, path, **first):
         (TEXT.replace("\n", "\r").encode(), None),
         (TEXT.replace("\n", "\r\n").encode("utf-16"), "utf-16-le"),
         (codecs.BOM_UTF16_BE + TEXT.encode("utf-16-be"), "utf-16-be"),
-        (TEXT.encode("utf-16-le"), "utf-16-le"),
         (TEXT.encode("utf-32"), "utf-32-le"),
         (TEXT.encode("cp1252"), "cp1252"),
     ],
@@ -57,9 +56,36 @@ async def test_a_named_encoding(files, tools):
     assert "not an encoding" in await refused(tools, "read", path="f", encoding="base64")
 
 
-async def test_a_stray_byte_does_not_spoil_utf8(files, tools):
+async def test_utf16_with_no_bom_is_not_guessed(files, tools):
+    await files.fs.write_bytes("f", "twö\n".encode("utf-16-be"))
+    assert "UTF-16 with no BOM, pass encoding" in await refused(tools, "read", path="f")
+    assert (await ok(tools, "read", path="f", encoding="utf-16-be")).startswith("1\ttwö\n")
+
+
+async def test_utf8_with_a_stray_byte_says_how_to_read_it(files, tools):
     await files.fs.write_bytes("f", "é ü ".encode() + b"\xff")
-    assert await ok(tools, "read", path="f") == "1\té ü \\xff"
+    assert "such as utf-8" in await ok(tools, "read", path="f")
+    assert await ok(tools, "read", path="f", encoding="utf-8") == "1\té ü \\xff"
+    assert await ok(tools, "grep", pattern="é ü") == "f:1:é ü ÿ"
+
+
+@pytest.mark.parametrize(
+    ("data", "shown"),
+    [
+        (b"\xa35", "£5"),
+        (b"\x81 \x80", "\\x81 €"),
+        (b'<?xml version="1.0" encoding="koi8-r"?>\xe9\x81', "?>é"),
+        (codecs.BOM_UTF8 + b"\xff", "\\xff"),
+        (codecs.BOM_UTF8, "empty"),
+        (codecs.BOM_UTF16_LE, "empty"),
+        (b"x" + "é".encode() * 600_000, "xéé"),  # The sample ends inside a character.
+    ],
+    ids=range(7),
+)
+async def test_the_order_is_a_bom_then_utf8_then_cp1252(files, tools, caplog, data, shown):
+    await files.fs.write_bytes("f", data)
+    assert shown in await ok(tools, "read", path="f")
+    assert not caplog.records
 
 
 async def test_only_newlines_end_lines(files, tools):

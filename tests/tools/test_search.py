@@ -27,7 +27,7 @@ async def test_brackets_match_as_a_class_and_as_themselves(files, tools):
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 async def test_grep_sees_a_file_as_read_does(files, tools, ending, encoding):
     lines = ["one", "twö", "", "four", "five", "six", "twö", "twö"]
     await files.fs.write_bytes("f", ending.join([*lines, ""]).encode(encoding))

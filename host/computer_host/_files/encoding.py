@@ -1,22 +1,18 @@
-"""Works out how a text file was saved, so that it can be shown, and saved again the same way."""
+"""Whether a file is text and how it was saved, so that it can be shown, and saved the same way.
+
+Tools, searches, diffs, merges and the console all ask here. The order is a BOM, the encoding that
+the caller names, UTF-8, and then Windows-1252.
+"""
 
 import codecs
 import re
 from dataclasses import dataclass
 
 SAMPLE = 1 << 20
+NOT_TEXT = "is a binary file, not text. If it is UTF-16 with no BOM, pass encoding utf-16-le or -be"
 
-_BOMS = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF32_LE: "utf-32-le",  # Before UTF-16, whose mark it starts with.
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
-_CONTROLS = re.compile("[\x00-\x06\x0e-\x19\x1c-\x1f]")
-_STRAY = re.compile("[\udc80-\udcff]")
-_NOT_ASCII = re.compile("[^\x00-\x7f]")
-_HIGH_RUN = re.compile(rb"[\x80-\xff]{3}|(?:[\x80-\x9f][\x40-\x7e\x80-\xff]){2}")
+_START = 8192  # What decides whether a file is binary.
+_NOT_TEXT = re.compile("[\x00-\x06\x0e-\x19\x1c-\x1f\udc80-\udcff]")
 
 
 class EncodingError(ValueError):
@@ -25,23 +21,28 @@ class EncodingError(ValueError):
 
 @dataclass(frozen=True)
 class Encoding:
-    """`guessed` says that the bytes do not prove it, and `doubtful` that they speak against it."""
+    """`guessed` says that the bytes do not prove it."""
 
     codec: str
     bom: bytes = b""
     guessed: bool = False
-    doubtful: bool = False
+
+    @property
+    def is_wide(self) -> bool:
+        return self.codec.startswith(("utf-16", "utf-32"))
 
     @property
     def _errors(self) -> str:
         # Either way, what cannot be decoded is encoded back to the same bytes.
-        wide = self.codec.startswith(("utf-16", "utf-32"))
-        return "surrogatepass" if wide else "surrogateescape"
+        return "surrogatepass" if self.is_wide else "surrogateescape"
 
     def decoder(self) -> codecs.IncrementalDecoder:
         """For showing the bytes that follow the BOM."""
-        errors = "replace" if self._errors == "surrogatepass" else self._errors
-        return codecs.getincrementaldecoder(self.codec)(errors)
+        return codecs.getincrementaldecoder(self.codec)("replace" if self.is_wide else self._errors)
+
+    def text(self, data: bytes) -> str:
+        """A whole file, for showing."""
+        return self.decoder().decode(data[len(self.bom) :], final=True)
 
     def decode(self, data: bytes) -> str:
         """The text of a whole file, provided that `encode` would give the same bytes back."""
@@ -67,29 +68,30 @@ class Encoding:
         if self.guessed:
             return (
                 f"[The file is not UTF-8. It is shown as {self.codec}; if that looks wrong, pass "
-                "its encoding, such as cp1251, shift_jis or gbk.]"
+                "its encoding, such as utf-8, cp1251, shift_jis or gbk.]"
             )
         return "" if self.codec == "utf-8" else f"[The file's encoding is {self.codec}.]"
 
 
 def detect(data: bytes, named: str | None = None) -> Encoding | None:
     """The encoding of a file that starts with `data`, or None if it is not text."""
+    from bs4 import UnicodeDammit  # Late, as it is slow to import.
+
     sample = data[:SAMPLE]
-    for bom, codec in _BOMS.items():
-        if sample.startswith(bom):
-            return _if_text(sample, Encoding(codec, bom))
-    if named:
-        return _if_text(sample, Encoding(_codec(named)))
-    if b"\0" in sample and (wide := _unmarked_utf16(sample)):
-        return wide
-    text = Encoding("utf-8").decoder().decode(sample, final=len(sample) < SAMPLE)
-    if _is_binary(text):
-        return None
-    stray = len(_STRAY.findall(text))
-    if not stray or len(_NOT_ASCII.findall(text)) >= 2 * stray:
-        return Encoding("utf-8")
-    # Western text has accents here and there. Other scripts have runs of such bytes.
-    return Encoding("cp1252", guessed=True, doubtful=bool(_HIGH_RUN.search(sample)))
+    if len(sample) >= _START:  # It may have been cut from a longer file, in mid-character.
+        sample = sample[: codecs.utf_8_decode(sample, "ignore", False)[1]]
+    # Latin-1 stands for Windows-1252. Python refuses five bytes of that, and the library would then
+    # ask whichever statistical guesser is installed. The spaces are because it wants four bytes.
+    found = UnicodeDammit(sample + b"    ", user_encodings=["utf-8", "latin-1"])
+    if marked := found.detector.sniffed_encoding:
+        encoding = Encoding(_codec(marked), "\ufeff".encode(marked))
+    elif named:
+        encoding = Encoding(_codec(named))
+    elif found.original_encoding == "utf-8":
+        encoding = Encoding("utf-8")
+    else:
+        encoding = Encoding("cp1252", guessed=True)
+    return None if _is_binary(data[:_START], encoding) else encoding
 
 
 def uses_lone_cr(text: str) -> bool:
@@ -97,26 +99,10 @@ def uses_lone_cr(text: str) -> bool:
     return "\r" in text and "\n" not in text
 
 
-def _if_text(sample: bytes, encoding: Encoding) -> Encoding | None:
-    return None if _is_binary(encoding.decoder().decode(sample[len(encoding.bom) :])) else encoding
-
-
-def _is_binary(text: str) -> bool:
-    start = text[:8192]
-    controls = len(_CONTROLS.findall(start))
-    if "\0" in start:  # A log or an export may have the odd one.
-        return controls + len(_STRAY.findall(start)) > len(start) // 50
-    return controls > 4 + len(start) // 16
-
-
-def _unmarked_utf16(sample: bytes) -> Encoding | None:
-    even, odd = sample[0:8192:2].count(0), sample[1:8192:2].count(0)
-    codec = "utf-16-le" if odd > even else "utf-16-be"
-    text = sample[:8192].decode(codec, "replace")
-    mostly_latin = max(even, odd) * 2 > len(text) and min(even, odd) * 8 < len(text)
-    if len(sample) % 2 == 0 and len(text) > 1 and mostly_latin and not _CONTROLS.search(text):
-        return Encoding(codec)
-    return None
+def _is_binary(start: bytes, encoding: Encoding) -> bool:
+    """A NUL makes a file binary, as in git, unless it is a log or an export with the odd one."""
+    text = (Encoding("utf-8") if encoding.guessed else encoding).text(start)
+    return "\0" in text and len(_NOT_TEXT.findall(text)) > len(text) // 50
 
 
 def _codec(name: str) -> str:

@@ -20,12 +20,6 @@ _MOST_REPEATS = 200_000
 # or slow, for a pattern that may look or run past the end of a line.
 _LINE_BY_LINE = re.compile(r"\[\^|\[:|\\[ADGKPWXZpz]|\((\?[^:]|\*)|[+*?}]\+|\\s\\S|\\S\\s")
 _FALLBACK = "computer_host.cp1252"
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 @dataclass(frozen=True)
@@ -165,16 +159,11 @@ class Search:
 
 def _decoder_for(beginning: bytes | int) -> codecs.IncrementalDecoder | None:
     """None for a binary file."""
-    if isinstance(beginning, int):
+    if isinstance(beginning, int) or not (saved_as := detect(beginning[:_SNIFF])):
         return None
-    for mark, encoding in _BOMS:
-        if beginning.startswith(mark):
-            return codecs.getincrementaldecoder(encoding)("replace")
-    if 0 in beginning[:_SNIFF]:  # It may still be UTF-16, or a log with the odd NUL.
-        if (saved_as := detect(beginning[:_SNIFF])) is None:
-            return None
-        if saved_as.codec.startswith("utf-16"):
-            return saved_as.decoder()
+    if saved_as.is_wide:  # Without its byte order, the codec's name makes it skip the BOM.
+        return codecs.getincrementaldecoder(saved_as.codec[:-3])("replace")
+    # A search has no way to say that it guessed wrong, so each byte is read in whichever way fits.
     return codecs.getincrementaldecoder("utf-8-sig")(_FALLBACK)
 
 

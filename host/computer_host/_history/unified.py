@@ -1,21 +1,21 @@
 """One file's part of a patch, in git's format."""
 
-import base64
 import hashlib
+import io
 import re
-import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from computer_protocol.limits import MIB
 
-from .._common.hunks import hunk_rows
+from .._common.hunks import hunk_text
+from .._files.encoding import Encoding, detect, uses_lone_cr
+from .binary_patch import binary_hunk
 
 LARGEST_TEXT = 16 * MIB
 
 _ESCAPED = re.compile(rb'[^ -~]|["\\]')
 _QUOTING = re.compile(rb'["\\]')
-_LENGTH_LETTERS = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 
 
 class Blob(NamedTuple):
@@ -28,30 +28,77 @@ class Blob(NamedTuple):
 
 def section(old: Blob | None, new: Blob | None, *, edited: bool, binary: bool) -> bytes:
     """`edited` says that the content differs. Without `binary` the section is only for people: it
-    leaves out what is not text, and spells `café` as that.
+    leaves out what is not text, shows text in any encoding as UTF-8, and spells `café` as that.
     """
-    brief = not binary
-    lines = list(_header(old, new, brief))
+    written = io.BytesIO()
+    written.writelines(_header(old, new, not binary))
     if edited:
-        before, after = old.data if old else b"", new.data if new else b""
-        names = [_name(b"a/", old, brief), _name(b"b/", new, brief)]
-        if before is None or after is None or not (is_text(before) and is_text(after)):
-            if binary and before is not None and after is not None:
-                lines += [b"index %s..%s\n" % (_object_id(old), _object_id(new))]
-                lines += [b"GIT binary patch\n", *_literal(after), *_literal(before)]
-            else:
-                lines.append(b"Binary files %s and %s differ\n" % (*names,))
-        elif before or after:
-            for mark, name in zip((b"---", b"+++"), names, strict=True):
-                lines.append(b"%s %s%s\n" % (mark, name, b"\t" if b" " in name else b""))
-            lines += hunks(before, after)
-    return b"".join(lines)
+        written.writelines(_to_apply(old, new) if binary else _to_read(old, new))
+    return written.getvalue()
+
+
+def readable(before: bytes | None, after: bytes | None, names: tuple[bytes, bytes]) -> bytes:
+    """How two versions differ, for people, in UTF-8. A version that is None was too large."""
+    if before is not None and after is not None:
+        if before == after:
+            return b""
+        if max(len(before), len(after)) <= LARGEST_TEXT and (found := _lines(before, after, names)):
+            return found.encode(errors="surrogateescape")
+    return b"Binary files %s and %s differ\n" % names
+
+
+def _to_read(old: Blob | None, new: Blob | None) -> Iterator[bytes]:
+    names = _name(b"a/", old, True), _name(b"b/", new, True)
+    yield readable(old.data if old else b"", new.data if new else b"", names)
+
+
+def _lines(before: bytes, after: bytes, names: tuple[bytes, bytes]) -> str:
+    """Empty if a version is not text, or if they differ only in what cannot be decoded."""
+    was, now = detect(before), detect(after)
+    if not (was and now):
+        return ""
+    old, new = was.text(before), now.text(after)
+    if uses_lone_cr(old + new):
+        old, new = old.replace("\r", "\n"), new.replace("\r", "\n")
+    heading = ""
+    if before and after and was != now:
+        heading = f"old encoding {_label(was)}\nnew encoding {_label(now)}\n"
+    if old != new:
+        heading += _file_rows(names).decode(errors="surrogateescape")
+    return heading + "".join(hunk_text(old, new))
+
+
+def _label(encoding: Encoding) -> str:
+    return f"{encoding.codec} with BOM" if encoding.bom else encoding.codec
+
+
+def _to_apply(old: Blob | None, new: Blob | None) -> Iterator[bytes]:
+    before, after = old.data if old else b"", new.data if new else b""
+    assert before is not None and after is not None
+    # A patch's rows are the file's own bytes, and cannot hold a NUL. So UTF-16 goes as data too.
+    if any(len(data) > LARGEST_TEXT or 0 in data for data in (before, after)):
+        yield b"index %s..%s\nGIT binary patch\n" % (_object_id(old), _object_id(new))
+        yield from binary_hunk(before, after)
+        yield from binary_hunk(after, before)
+    elif before != after:
+        yield _file_rows((_name(b"a/", old, False), _name(b"b/", new, False)))
+        # Latin-1 maps each byte to one character and back, so any encoding passes through.
+        for rows in hunk_text(before.decode("latin-1"), after.decode("latin-1")):
+            yield rows.encode("latin-1")
+
+
+def _file_rows(names: tuple[bytes, bytes]) -> bytes:
+    old, new = (name + b"\t" if b" " in name else name for name in names)
+    return b"--- %s\n+++ %s\n" % (old, new)
+
+
+def is_text(data: bytes) -> bool:
+    return len(data) <= LARGEST_TEXT and 0 not in data
 
 
 def hunks(before: bytes, after: bytes) -> Iterator[bytes]:
-    # Latin-1 maps each byte to one character and back, so any encoding passes through unchanged.
-    for row in hunk_rows(before.decode("latin-1"), after.decode("latin-1")):
-        yield row.encode("latin-1") + b"\n"
+    for rows in hunk_text(before.decode("latin-1"), after.decode("latin-1")):
+        yield rows.encode("latin-1")
 
 
 def _header(old: Blob | None, new: Blob | None, brief: bool) -> Iterator[bytes]:
@@ -78,22 +125,9 @@ def _name(prefix: bytes, blob: Blob | None, brief: bool) -> bytes:
     return b'"%s"' % escaped if count or escaped.endswith(b" ") else escaped
 
 
-def is_text(data: bytes) -> bool:
-    return len(data) <= LARGEST_TEXT and 0 not in data
-
-
 def _object_id(blob: Blob | None) -> bytes:
     if blob is None or blob.data is None:
         return b"0" * 40
     digest = hashlib.sha1(b"blob %d\0" % len(blob.data), usedforsecurity=False)
     digest.update(blob.data)
     return digest.hexdigest().encode()
-
-
-def _literal(data: bytes) -> Iterator[bytes]:
-    packed, width = zlib.compress(data), len(_LENGTH_LETTERS)
-    yield b"literal %d\n" % len(data)
-    for start in range(0, len(packed), width):
-        row = packed[start : start + width]
-        yield b"%c%s\n" % (_LENGTH_LETTERS[len(row) - 1], base64.b85encode(row, pad=True))
-    yield b"\n"

@@ -1,41 +1,47 @@
 """Merges three versions of a text file by line. Every line of the result is one side's bytes."""
 
-import codecs
 import re
-from typing import Final, Literal, TypeAlias
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import AnyStr, Final, Generic, Literal, TypeAlias
 
 from computer_protocol.limits import MIB
 
-from .lines import hunks
+from .._common.line_diff import hunks
+from .._files.encoding import detect
 
 Side: TypeAlias = Literal["ours", "theirs"]
 
 LARGEST_TEXT: Final = 16 * MIB
 
-# In these encodings a line ending is several bytes wide. UTF-32's mark starts with UTF-16's.
-_WIDE = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 
 
-def merge_text(base: bytes, ours: bytes, theirs: bytes, prefer: Side | None = None) -> bytes | None:
-    """Both sides' edits, or None if they overlap or a version is not text.
+@dataclass(frozen=True)
+class Region(Generic[AnyStr]):
+    """Some lines of the base, and what each side has in their place."""
 
-    As in git, edits overlap if no unchanged line lies between them. With `prefer`, that side's
-    lines are taken wherever they do.
+    base: list[AnyStr]
+    ours: list[AnyStr]
+    theirs: list[AnyStr]
+
+    @property
+    def merged(self) -> list[AnyStr] | None:
+        """None if the sides changed these lines in different ways."""
+        if self.ours == self.base:
+            return self.theirs
+        return self.ours if self.theirs in (self.base, self.ours) else None
+
+
+def regions(
+    base: list[AnyStr], ours: list[AnyStr], theirs: list[AnyStr]
+) -> Iterator[Region[AnyStr]]:
+    """The whole of the three versions, in order, cut into what is changed and what is not.
+
+    As in git, edits fall in one region if no unchanged line lies between them.
     """
-    old, mine, other = map(split_lines, (base, ours, theirs))
-    if old is None or mine is None or other is None:
-        return None
-    if not _wide_encoding(base) == _wide_encoding(ours) == _wide_encoding(theirs):
-        return None
-    sides = (mine, other)
-    edits = sorted((hunk, side) for side in (0, 1) for hunk in hunks(old, sides[side]))
-    merged: list[bytes] = []
+    sides = (ours, theirs)
+    edits = sorted((hunk, side) for side in (0, 1) for hunk in hunks(base, sides[side]))
     growth = [0, 0]  # How many more lines each side has than the base, up to this point.
     done = index = 0
     while index < len(edits):
@@ -45,29 +51,43 @@ def merge_text(base: bytes, ours: bytes, theirs: bytes, prefer: Side | None = No
             hunk, side = edits[index]
             end, growth[side] = max(end, hunk.end), hunk.new_end - hunk.end
             index += 1
-        was = old[start:end]
+        if same := base[done:start]:
+            yield Region(same, same, same)
         left, right = (sides[side][starts[side] : end + growth[side]] for side in (0, 1))
-        if left == was or right in (was, left):
-            chosen = right if left == was else left
-        elif prefer:
-            chosen = left if prefer == "ours" else right
-        else:
-            return None
-        merged += old[done:start] + chosen
+        yield Region(base[start:end], left, right)
         done = end
-    return b"".join(merged + old[done:])
+    if same := base[done:]:
+        yield Region(same, same, same)
 
 
-def split_lines(data: bytes) -> list[bytes] | None:
-    """Lines with their endings, or None for binary data."""
-    if not (encoding := _wide_encoding(data)):
-        return None if 0 in data else data.splitlines(keepends=True)
+def merge_text(base: bytes, ours: bytes, theirs: bytes, prefer: Side | None = None) -> bytes | None:
+    """Both sides' edits, or None if they overlap or a version is not text.
+
+    With `prefer`, that side's lines are taken wherever they overlap.
+    """
+    if not (versions := _split(base, ours, theirs)):
+        return None
+    merged = bytearray()
+    for region in regions(*versions):
+        if (lines := region.merged) is None:
+            if not prefer:
+                return None
+            lines = region.ours if prefer == "ours" else region.theirs
+        for line in lines:
+            merged += line
+    return bytes(merged)
+
+
+def _split(*versions: bytes) -> list[list[bytes]] | None:
+    """Each one's lines with their endings, or None unless all are text whose lines can be mixed."""
+    encodings = [each for each in map(detect, versions) if each]
+    # In UTF-16 and UTF-32 a line ending is several bytes, and other characters hold those bytes.
+    wide = {each.codec if each.is_wide else None for each in encodings}
+    if len(encodings) < len(versions) or len(wide) > 1:
+        return None
+    if not (codec := wide.pop()):
+        return [data.splitlines(keepends=True) for data in versions]
     try:
-        text = data.decode(encoding)
+        return [[it.encode(codec) for it in _LINE.findall(data.decode(codec))] for data in versions]
     except UnicodeDecodeError:
         return None
-    return None if "\0" in text else [line.encode(encoding) for line in _LINE.findall(text)]
-
-
-def _wide_encoding(data: bytes) -> str | None:
-    return next((name for mark, name in _WIDE if data.startswith(mark)), None)

@@ -2,11 +2,12 @@
 
 import asyncio
 import errno
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from .. import Stat, Workspace
-from .._files.encoding import Encoding, EncodingError, detect, uses_lone_cr
+from .._files.encoding import NOT_TEXT, Encoding, EncodingError, detect, uses_lone_cr
 from .arguments import boolean, object_schema, string
 from .diffs import unified_diff
 from .display import count, shown
@@ -19,6 +20,10 @@ from .write_lock import write_lock
 
 _ATTEMPTS = 5
 _SAMPLE = 1 << 16
+# Western text has an accent here and there. Other scripts, and UTF-8, have runs of such bytes.
+_NOT_WESTERN = re.compile(
+    rb"[\x80-\xff]{3}|(?:[\x80-\x9f][\x40-\x7e\x80-\xff]){2}|[\xc2-\xc5][\x80-\xbf]"
+)
 _HINTS = {"destructive": True, "open_world": False}
 _PATH = string("Relative paths start at /workspace.")
 
@@ -146,10 +151,11 @@ def _edited(
 ) -> tuple[bytes, str]:
     encoding = detect(data, named)
     if encoding is None:
-        raise ToolError("It is a binary file, not text.")
+        raise ToolError(f"It {NOT_TEXT}.")
     document = Document(encoding.decode(data))
     splices = document.plan(replacements)
-    _check_guess(encoding, document.text, splices)
+    if encoding.guessed and _NOT_WESTERN.search(data):
+        _check_guess(encoding, document.text, splices)
     edited = encoding.encode(document.apply(splices))
     if edited == data:
         raise ToolError("new_text is the same as the text that it would replace.")
@@ -165,10 +171,8 @@ def _edited(
 
 def _check_guess(encoding: Encoding, text: str, splices: Sequence[Splice]) -> None:
     """In an unknown encoding only ASCII is safe, and not where it may be half of a character."""
-    if encoding.doubtful and not all(
-        (text[max(each.start - 1, 0) : each.end] + each.text).isascii() for each in splices
-    ):
+    if not all((text[max(each.start - 1, 0) : each.end] + each.text).isascii() for each in splices):
         raise ToolError(
             f"It is not UTF-8, and does not look like {encoding.codec}. Pass its encoding, "
-            "such as cp1251, shift_jis or gbk, to read and to edit."
+            "such as utf-8, cp1251, shift_jis or gbk, to read and to edit."
         )

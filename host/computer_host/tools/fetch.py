@@ -148,7 +148,7 @@ def _text(got: "Download") -> str | None:
         encoding = detect(got.body, got.charset or (declared[1].decode() if declared else None))
     except EncodingError:  # A charset that does not exist.
         encoding = detect(got.body)
-    return encoding.decoder().decode(got.body[len(encoding.bom) :], True) if encoding else None
+    return encoding.text(got.body) if encoding else None
 
 
 def _as_markdown(html: str) -> str:

@@ -1,11 +1,11 @@
 """Applies replacements to a file's text, changing nothing but what they name."""
 
-import difflib
 import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from .._common.line_diff import Hunk, hunks
 from .._files.encoding import uses_lone_cr
 from .matching import Matcher, Shortened, Span, occurrences
 from .reply import ToolError
@@ -131,14 +131,22 @@ class Document:
         texts, endings = found[::2], [*found[1::2], self._ending_near(span[1])]
         given = _LINE_END.split(new)
         lines, asked = given[::2], given[1::2]
-        rows = []
-        comparison = difflib.SequenceMatcher(None, old.split("\n"), lines)
-        for tag, old_start, old_end, new_start, new_end in comparison.get_opcodes():
+        quoted = old.split("\n")
+        rows: list[str] = []
+
+        def add(text: str, index: int, source: int) -> None:
+            rows.append(text)
+            if index < len(asked):
+                rows.append(asked[index] if asked[index] == "\r\n" else endings[source])
+
+        done = 0
+        last = Hunk(len(quoted), len(quoted), len(lines), len(lines))
+        for start, end, new_start, new_end in [*hunks(quoted, lines), last]:
+            for source in range(done, start):
+                add(texts[source], source + new_start - start, source)
             for step, index in enumerate(range(new_start, new_end)):
-                source = max(min(old_start + step, old_end - 1), 0)
-                rows.append(texts[source] if tag == "equal" else lines[index])
-                if index < len(asked):
-                    rows.append(asked[index] if asked[index] == "\r\n" else endings[source])
+                add(lines[index], index, max(min(start + step, end - 1), 0))
+            done = end
         return "".join(rows)
 
     def _ending_near(self, place: int) -> str:

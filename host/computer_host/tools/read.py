@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 
-from .._files.encoding import SAMPLE, Encoding, detect, uses_lone_cr
+from .._files.encoding import NOT_TEXT, SAMPLE, Encoding, detect, uses_lone_cr
 from . import media as media_files
 from .arguments import integer, object_schema, string
 from .display import LONGEST_LINE, count, shown
@@ -90,7 +90,7 @@ async def lines_at(sources: Sources, source: str | bytes, numbers: set[int]) -> 
 
 def _why_not(path: str, size: int, kind: str | None, media: bool) -> str:
     if kind is None:
-        reason = "is a binary file, not text"
+        reason = NOT_TEXT
     elif not media:
         reason = f"is a {kind} file, and only text can be shown"
     elif size > media_files.MAX_FILE:
