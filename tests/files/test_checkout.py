@@ -139,6 +139,20 @@ async def test_a_subfolder_obeys_its_repository_and_has_no_history(copied, main)
     assert "copy the whole repository" in result.notes[0]
 
 
+async def test_patterns_ignore_case_where_git_does(copied, main):
+    put(main, {"Prod.LOG": "", "Sample.LOG": "", "Build/x": ""})
+    git(main, "config", "core.ignoreCase", "true")
+    git(main, "add", "-f", "Sample.LOG")
+    assert files_in((await copied(main))[1]) == seen_by_git(main)
+
+
+async def test_a_database_is_ignored_whole_or_not_at_all(copied, main):
+    kept = ["kept.db", "kept.db-wal", "pg/PG_VERSION", "pg/build/1", "pg/a.log", "trip-journal"]
+    put(main, dict.fromkeys([*kept, "app.db", "app.db-wal", "app.db-shm", "trip"], "x"))
+    put(main, {".git/info/exclude": "app.db\ntrip\nkept.db-wal\n"})
+    assert files_in((await copied(main))[1]) == {*FILES, "new.py", *kept}
+
+
 async def test_naming_an_ignored_folder_copies_it(copied, main):
     _, copy = await copied(put(main / "build", {"out.log": "", ".gitignore": "x", "x": ""}))
     assert files_in(copy) == {".gitignore", "out.log"}

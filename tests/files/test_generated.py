@@ -63,8 +63,8 @@ async def test_a_virtualenv_in_the_top_of_a_checkout_does_not_hide_it(project):
 
 
 async def test_the_index_is_read_only_when_a_rule_matches(project, monkeypatch):
-    reads, read = [], repository_module.tracked_paths
-    monkeypatch.setattr(repository_module, "tracked_paths", lambda *a: reads.append(1) or read(*a))
+    reads, read = [], repository_module.read_index
+    monkeypatch.setattr(repository_module, "read_index", lambda *a: reads.append(1) or read(*a))
     assert await hits(project, "proj/vendor", include="/*.py", generated=False) == []
     assert not reads
     await hits(project, generated=False)

@@ -14,11 +14,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Final, NamedTuple
 
+from computer_protocol import units
+
 from .globs import Glob, anchored
 from .repository import GIT, Files, Repository
 
 GITIGNORE: Final = b".gitignore"
 
+_SQLITE = b"SQLite format 3\0"
 _UNPADDED = re.compile(r"(?:\\.|[^ ]| ++(?=.))*")
 
 
@@ -40,8 +43,9 @@ class Rules:
         return cls(filter(None, map(_parse, [patterns] if isinstance(patterns, str) else patterns)))
 
     @classmethod
-    def in_file(cls, text: bytes) -> "Rules":
+    def in_file(cls, text: bytes, lower_case: bool = False) -> "Rules":
         rules = []
+        text = text.lower() if lower_case else text
         for line in text.removeprefix(b"\xef\xbb\xbf").split(b"\n"):
             with contextlib.suppress(ValueError):  # To git, a bad pattern matches nothing.
                 rules.append(_parse(os.fsdecode(line.removesuffix(b"\r"))))
@@ -130,15 +134,23 @@ class Ignore:
         """Add the rules of the directory `path`. A repository starts afresh, as it does in git."""
         assert self.files
         found, only_tracked = self.found, self.only_tracked
+        texts: list[bytes] = []
         if repository := Repository.at(self.files, path):
-            found, only_tracked = tuple(map(Rules.in_file, repository.excludes())), False
-        if not only_tracked and (text := self.files.read(posixpath.join(path, GITIGNORE))):
-            found = (*found, Rules.in_file(text))
+            texts, found, only_tracked = repository.excludes(), (), False
         repository = repository or self.repository
+        if not only_tracked and (text := self.files.read(posixpath.join(path, GITIGNORE))):
+            texts.append(text)
+        lower_case = bool(repository and repository.ignores_case)
+        found = (*found, *(Rules.in_file(text, lower_case) for text in texts))
+        if found and self._is_database(path):  # It is all of a piece, whatever `*.log` says.
+            found = ()
         return type(self)(self.given, self.files, path, found, repository, only_tracked)
 
     def select(self, name: bytes, is_directory: bool) -> "tuple[bool, Ignore | None]":
+        judged = name if is_directory else self._main_file(name)
         refused, given = self.given.match(name, is_directory) if self.given else (None, self.given)
+        if refused is None and judged != name:
+            refused = self.given.match(judged, False)[0]
         if refused:
             return False, None
         if name == GIT:  # In there, a pattern such as `build/` or `*.idx` would do damage.
@@ -146,18 +158,42 @@ class Ignore:
         if self.files is None:
             return True, self if given is self.given else Ignore(given)
         ignored, found = self.only_tracked, []
+        spelling = judged.lower() if self.repository and self.repository.ignores_case else judged
         for rules in () if ignored else self.found:
-            verdict, inside = rules.match(name, is_directory)
+            verdict, inside = rules.match(spelling, is_directory)
             ignored = ignored if verdict is None else verdict
             found.append(inside)
         path = posixpath.join(self.path, name)
         ignored = refused is None and (ignored or (is_directory and self._disowns(path)))
-        if ignored and not (self.repository and self.repository.tracks(path, is_directory)):
+        if ignored and not (self.tracks(name, is_directory) or self._tracks_main(judged, name)):
             return False, None
         if not is_directory:
             return True, self
         kept = tuple(filter(None, found))
         return True, replace(self, given=given, found=kept, only_tracked=ignored).enter(path)
+
+    def tracks(self, name: bytes, is_directory: bool) -> bool:
+        path = posixpath.join(self.path, name)
+        return self.repository is not None and self.repository.tracks(path, is_directory)
+
+    def _tracks_main(self, main: bytes, name: bytes) -> bool:
+        return main != name and self.tracks(main, False)
+
+    def _main_file(self, name: bytes) -> bytes:
+        """A database's journal is ignored if and only if the database is."""
+        main = units.main_of(name)
+        if main == name or units.may_be_database(main, 1):
+            return main
+        start = self.files and self.files.read(posixpath.join(self.path, main), len(_SQLITE))
+        return main if start == _SQLITE else name
+
+    def _is_database(self, directory: bytes) -> bool:
+        def holds(name: bytes) -> bool:
+            assert self.files
+            inside = b".git/HEAD" if name == GIT else name
+            return self.files.read(posixpath.join(directory, inside), 0) is not None
+
+        return units.folder_kind(posixpath.basename(directory), holds) is units.POSTGRESQL
 
     def _disowns(self, directory: bytes) -> bool:
         """Whether a directory counts as ignored though no pattern matches it."""

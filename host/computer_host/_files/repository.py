@@ -6,12 +6,14 @@ from bisect import bisect_left
 from functools import cached_property
 from typing import Final, Protocol
 
-from .git_index import LARGEST_INDEX, tracked_paths
+from .git_index import LARGEST_INDEX, IndexEntry, digest, read_index
 
 GIT: Final = b".git"
 LARGEST_SETTINGS: Final = 1 << 20  # For a .gitignore, a config and the like.
 
 _SHA256 = re.compile(rb"^[ \t]*objectformat[ \t]*=[ \t]*sha256", re.I | re.M)
+_IGNORE_CASE = re.compile(rb"^[ \t]*ignorecase[ \t]*(?:=[ \t]*(?:true|yes|on|1))?\s*$", re.I | re.M)
+_MOST_SEARCHES = 100
 
 
 class Files(Protocol):
@@ -37,6 +39,7 @@ class Repository:
         self.top = top
         self.git_dir = git_dir
         self.common_dir = pointed_to(git_dir, files.read(git_dir + b"/commondir") or b".")
+        self._searches = 0
 
     @classmethod
     def at(cls, files: Files, top: bytes) -> "Repository | None":
@@ -61,9 +64,27 @@ class Repository:
     def config(self) -> bytes:
         return self._files.read(self.common_dir + b"/config") or b""
 
+    @cached_property
+    def hash_size(self) -> int:
+        return 32 if _SHA256.search(self.config()) else 20
+
+    @cached_property
+    def ignores_case(self) -> bool:
+        return bool(_IGNORE_CASE.search(self.config()))
+
+    def index(self) -> list[IndexEntry]:
+        """ValueError says what is wrong with it."""
+        return read_index(self._read, self.hash_size)
+
     def tracks(self, path: bytes, is_directory: bool) -> bool:
         """Whether git tracks this file or submodule, or anything in this directory."""
         name = path[len(self.top) :].lstrip(b"/")
+        if self.ignores_case:
+            name = name.lower()
+        # Most paths that are asked about are untracked, and a few searches cost less than parsing.
+        self._searches += 1
+        if self._searches <= _MOST_SEARCHES and self._plain_index and name not in self._plain_index:
+            return False
         if self._first_from(name) == name:
             return True
         return is_directory and self._first_from(name + b"/").startswith(name + b"/")
@@ -72,17 +93,27 @@ class Repository:
         position = bisect_left(self._tracked, name)
         return self._tracked[position] if position < len(self._tracked) else b""
 
+    def _read(self, name: bytes) -> bytes | None:
+        return self._files.read(self.git_dir + b"/" + name, LARGEST_INDEX)
+
+    @cached_property
+    def _plain_index(self) -> bytes:
+        """The index, if it is sound and spells out every path."""
+        data, size = self._read(b"index") or b"", self.hash_size
+        is_plain = data.startswith((b"DIRC\0\0\0\2", b"DIRC\0\0\0\3")) and b"link\0\0" not in data
+        if not is_plain or data[-size:] not in (bytes(size), digest(data[:-size], size)):
+            return b""
+        return data.lower() if self.ignores_case else data
+
     @cached_property
     def _tracked(self) -> list[bytes]:
         """This costs the size of the repository, so it waits until a rule matches a path."""
         try:
-            return tracked_paths(
-                lambda name: self._files.read(self.git_dir + b"/" + name, LARGEST_INDEX),
-                32 if _SHA256.search(self.config()) else 20,
-            )
+            paths = [entry.path for entry in self.index()]
         except ValueError as error:
             self._files.bad_index(self.git_dir + b"/index", str(error))
             return []
+        return sorted(map(bytes.lower, paths) if self.ignores_case else paths)
 
 
 def pointed_to(directory: bytes, text: bytes) -> bytes:

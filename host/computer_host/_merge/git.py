@@ -6,17 +6,16 @@ so when both sides have used the repository, none is removed. Its settings stand
 and merge file by file.
 """
 
-import hashlib
 import re
-import struct
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from computer_protocol.tree import ROOTS, Kind, Place
 
+from .._files.git_index import same_staged
 from .inputs import Contents, Tree
 from .matching import Matching, Named, Pair
 
@@ -60,7 +59,10 @@ def select(ours: Matching, theirs: Matching, contents: Contents) -> Selection:
     our_repositories = _sort(ours)[1] if repositories else {}
     for key, their in repositories.items():
         our = our_repositories.get(key, _Changes())
-        our_state, their_state = _real_state(our, contents), _real_state(their, contents)
+        our_state, their_state = (
+            _real_state(our, ours, contents),
+            _real_state(their, theirs, contents),
+        )
         whole = [*their.top, *their.state.values()]
         if not (our_state or our.objects or our.settings):
             whole += their.objects + their.settings
@@ -136,17 +138,26 @@ class _Locator:
         return name == b".git" or bool(self._tree.child(named.node.id, b"HEAD"))  # A bare one.
 
 
-def _real_state(changes: _Changes, contents: Contents) -> dict[bytes, Pair]:
+def _real_state(changes: _Changes, side: Matching, contents: Contents) -> dict[bytes, Pair]:
     """Without the changes that mean nothing, such as `git status` refreshing the index."""
 
+    def shared_index(old: Named, new: Named, name: bytes) -> bytes | None:
+        for tree, (directory, _) in (side.base, old.place), (side.tree, new.place):
+            node = tree.node(tree.child(directory, name))
+            if node and node.kind is Kind.FILE:
+                return b"".join(contents.blocks(node))
+        return None
+
     def matters(path: bytes, old: Named | None, new: Named | None) -> bool:
+        if path.rpartition(b"/")[2].startswith(b"sharedindex."):  # The index that uses it tells.
+            return False
         if not (old and new):
             return any(each and each.node.kind is not Kind.DIRECTORY for each in (old, new))
         if old.place[1] != new.place[1]:
             return True
         if path.rpartition(b"/")[2] == b"index" and old.node.kind is new.node.kind is Kind.FILE:
             was, now = (b"".join(contents.blocks(each.node)) for each in (old, new))
-            return list(_staged(was)) != list(_staged(now))
+            return not same_staged(was, now, partial(shared_index, old, new))
         return not contents.same(old.node, new.node)
 
     return {path: pair for path, pair in changes.state.items() if matters(path, *pair)}
@@ -156,20 +167,3 @@ def _agree(their: Pair, our: Pair | None, contents: Contents) -> bool:
     if our and our.new and their.new:
         return contents.same(our.new.node, their.new.node)
     return our is not None and our.new is their.new
-
-
-def _staged(index: bytes) -> Iterator[bytes]:
-    """An index's entries without their cached file times. Any other format is one opaque entry."""
-    is_sha1 = hashlib.sha1(index[:-20], usedforsecurity=False).digest() == index[-20:]
-    if not (is_sha1 and index.startswith((b"DIRC\0\0\0\2", b"DIRC\0\0\0\3"))):
-        yield index
-        return
-    start = 12
-    for _ in range(struct.unpack_from(">I", index, 8)[0]):
-        # 40 bytes of stat(2), with the mode at 24; the object's id; flags; the path; padding.
-        has_more_flags = int.from_bytes(index[start + 60 : start + 62]) & 0x4000
-        if (end := index.find(0, start + (64 if has_more_flags else 62))) < 0:
-            yield index
-            return
-        yield index[start + 24 : start + 28] + index[start + 40 : end]
-        start += (end - start + 8) & ~7

@@ -1,6 +1,5 @@
 """Finds the local work that a download would overwrite."""
 
-import asyncio
 import errno
 import os
 import stat
@@ -30,7 +29,7 @@ async def local_edits(
 ) -> list[str]:
     """The local files that hold neither the version to download nor another that is kept."""
     top, batches = await chosen(store, revision, path, ignore)
-    if not await asyncio.to_thread(os.path.lexists, local):
+    if os.path.islink(local) or not os.path.exists(local):  # A download refuses a link itself.
         return []
     edited = partial(_edited, os.fsencode(local), len(top.names), OwnFiles())
     found = []
