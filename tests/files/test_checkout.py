@@ -140,9 +140,9 @@ async def test_a_subfolder_obeys_its_repository_and_has_no_history(copied, main)
 
 
 async def test_patterns_ignore_case_where_git_does(copied, main):
-    put(main, {"Prod.LOG": "", "Sample.LOG": "", "Build/x": ""})
+    put(main, {"Prod.LOG": "", "Kept.LOG": "", "Build/x": ""})
     git(main, "config", "core.ignoreCase", "true")
-    git(main, "add", "-f", "Sample.LOG")
+    git(main, "add", "-f", "Kept.LOG")
     assert files_in((await copied(main))[1]) == seen_by_git(main)
 
 

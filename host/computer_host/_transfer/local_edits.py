@@ -13,7 +13,8 @@ from computer_protocol.tree import Kind, Node
 from .._files.ignore import Ignore
 from .._files.paths import PathArg
 from .._files.walk import Item
-from .._store import chunks, path_log
+from .._history import path_log
+from .._store import chunks
 from .._store.store import Store
 from .._store.view import HEAD, Transaction, View
 from .common import OwnFiles, worker
