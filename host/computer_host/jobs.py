@@ -76,7 +76,7 @@ class Jobs:
         """Run the block as a job, which fails if the block raises and otherwise completes."""
         job = Job(secrets.token_hex(8), kind, title, "running", time.time())
         running = RunningJob(self._ws, job.id)
-        with hold(self._lock_path(job.id)):
+        with hold(self._lock_path(job.id), mode=self._ws.path.stat().st_mode & 0o660):
             await self._jobs.update({job.id: _encode(job)})
             try:
                 yield running

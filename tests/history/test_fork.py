@@ -29,7 +29,7 @@ async def test_a_fork_is_one_whole_file_with_a_life_of_its_own(files, folder):
     path = folder / os.fsdecode(b"odd ?#%41 \xff.db")
     assert await files.fork(path) == 2
     assert list(folder.iterdir()) == [path]
-    assert path.stat().st_mode & 0o777 == 0o640
+    assert path.stat().st_mode & 0o777 == 0o600
     async with Workspace(path, backends=[]) as other:
         assert other.id != files.id
         assert await other.log() == await files.log()

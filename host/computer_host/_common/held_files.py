@@ -8,14 +8,14 @@ from pathlib import Path
 
 
 @contextlib.contextmanager
-def hold(path: Path, text: str = "") -> Iterator[None]:
+def hold(path: Path, text: str = "", *, mode: int = 0o600) -> Iterator[None]:
     """Keep a locked file with this text at `path` for the length of the block."""
     import tempfile
 
     descriptor, staged = tempfile.mkstemp(dir=path.parent, prefix=".held-")
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
-        os.fchmod(descriptor, 0o644)
+        os.fchmod(descriptor, mode)
         os.write(descriptor, text.encode())
         os.rename(staged, path)  # So no reader finds it unlocked or empty.
         yield

@@ -138,10 +138,13 @@ class Database:
     async def _open_to_write(self) -> None:
         with_writer = contextlib.ExitStack()  # What must be closed on the writer's thread.
 
-        def connect_writer() -> sqlite3.Connection:
+        def connect_writer(is_upgraded: bool = False) -> sqlite3.Connection:
             with location.opening(self.path), contextlib.ExitStack() as on_error:
+                location.create(self.path)
                 db = on_error.enter_context(contextlib.closing(connect(self.path, "rwc")))
+                is_new = is_upgraded or not os.path.getsize(self.path)
                 self._prepare(db)
+                location.make_private(self.path, keep_group=not is_new)
                 self._location = Location(self.path, writing=True)
                 on_error.pop_all()
                 return db
@@ -157,7 +160,7 @@ class Database:
             writer = await connections.start(connect_writer)
         except schema.OldFormatError:
             await asyncio.to_thread(migrate.upgrade, self.path)
-            writer = await connections.start(connect_writer)
+            writer = await connections.start(lambda: connect_writer(is_upgraded=True))
         self._writer = writer
         self._connections.callback(self._location.forget)
         self._connections.push_async_callback(writer.close)

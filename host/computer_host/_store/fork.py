@@ -15,6 +15,7 @@ from urllib.parse import quote
 from . import branches, chunks, collect, conflicts, leases, meta, versions
 from .connections import connect, explain
 from .database import Database
+from .location import PRIVATE
 from .revisions import require_kept
 from .schema import LIVE
 from .transaction import MAIN, Transaction
@@ -33,7 +34,6 @@ def fork(source: Database, target: str, revision: int | None, abandoned: threadi
         if os.path.lexists(taken):
             raise OSError(errno.EEXIST, "A fork never replaces a file, and this one exists", taken)
     reader = source.connect_to_read()
-    mode = os.stat(source.path).st_mode & 0o777 | 0o200
     folder = os.path.dirname(target)
     try:
         with tempfile.TemporaryDirectory(prefix=".fork-", dir=folder) as scratch:
@@ -44,7 +44,7 @@ def fork(source: Database, target: str, revision: int | None, abandoned: threadi
             with closing(connect(copy, "rw")) as db:
                 db.set_progress_handler(abandoned.is_set, 10_000)
                 head = _separate(Transaction(db, source.branch), revision)
-            os.chmod(copy, mode)
+            os.chmod(copy, PRIVATE)
             _flush(copy)
             if not abandoned.is_set():
                 _claim(copy, target)

@@ -9,15 +9,18 @@ import contextlib
 import fcntl
 import os
 import sqlite3
+import stat
 import threading
 import time
 import weakref
 from collections.abc import Iterator
-from typing import TypeAlias
+from typing import Final, TypeAlias
 
 from .._common.errors import StoreError
 
 Inode: TypeAlias = tuple[int, int]
+
+PRIVATE: Final = 0o600
 
 _SUFFIXES = ("", "-wal", "-shm")
 _SHARED_LOCK = (510, (1 << 30) + 2)  # The length and offset that each open connection locks.
@@ -105,6 +108,22 @@ def opening(path: str) -> Iterator[None]:
         f"cannot open the workspace {path}: it, or its -wal or -shm file, was moved, deleted or "
         "replaced under a program that still has it open. Close the workspace there first"
     )
+
+
+def create(path: str) -> None:
+    """Make a missing file before SQLite does, by the umask. Its log and index take its mode."""
+    with contextlib.suppress(OSError):  # It exists, or SQLite will say why it cannot.
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL, PRIVATE))
+        os.chmod(path, PRIVATE)
+
+
+def make_private(path: str, *, keep_group: bool) -> None:
+    """A file that only a group may use was shared on purpose. One that all may read was not."""
+    if keep_group and not os.stat(path).st_mode & stat.S_IRWXO:
+        return
+    for suffix in _SUFFIXES:
+        with contextlib.suppress(OSError):  # It is another user's, or its disk has no modes.
+            os.chmod(path + suffix, PRIVATE)
 
 
 def is_writable(path: str) -> bool:
