@@ -57,9 +57,9 @@ async def run(config: Config, projection: Projection) -> None:
 
     async with trio.open_nursery() as nursery:
         spawner = Spawner(init, projection.private_fds)
-        home = Home(config, projection, nursery, lambda: commands.to_credit())
+        home = Home(config, projection, nursery)
         replicas = Replicas(sync, home)
-        commands: Registry = Registry(replicas, spawner, nursery, config)
+        commands: Registry = Registry(replicas, spawner, projection.writers, nursery, config)
         evict = partial(kill_descendants, projection.helper_pids)
         sessions = Sessions(
             replicas, commands, projection.name, config.mount_point, stopping.set, evict
@@ -68,7 +68,7 @@ async def run(config: Config, projection: Projection) -> None:
         nursery.start_soon(show)
         if config.limits:
             nursery.start_soon(Guard(config, commands.commands, projection.helper_pids).run)
-        nursery.start_soon(sync.run, commands.to_credit)
+        nursery.start_soon(sync.run)
         nursery.start_soon(server.listen, config, sessions, info, stopping.set)
         await stopping.wait()
         await commands.stop(spared=projection.helper_pids)

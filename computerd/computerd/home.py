@@ -7,7 +7,7 @@ wrapped in `Home`. It is shown in a directory of ours, and never in the daemon's
 import contextlib
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import trio
@@ -18,22 +18,18 @@ from .config import Config
 from .projection import Projection
 from .replica.sync import Sync
 from .threads import run_in_thread
+from .writers import Writer
 
 if TYPE_CHECKING:
     from .shim.projection import HomeShim
 
 
 class Home:
-    """`author` names the command that a commit is credited to."""
-
-    def __init__(
-        self, config: Config, tree: Projection, nursery: trio.Nursery, author: Callable[[], str]
-    ) -> None:
+    def __init__(self, config: Config, tree: Projection, nursery: trio.Nursery) -> None:
         self.path = config.home
         self._config = config
         self._tree = tree
         self._nursery = nursery
-        self._author = author
         self._shim: HomeShim | None = None
         self._running, self._stopped = trio.CancelScope(), trio.Event()
         self._is_wanted = False  # By the latest host.
@@ -45,9 +41,7 @@ class Home:
             from .shim.projection import HomeShim
 
             os.makedirs(self.path, exist_ok=True)
-            self._shim = HomeShim(
-                self._config, self._tree.sync.fetcher.cache, self._tree.helper_pids
-            )
+            self._shim = HomeShim(self._config, self._tree.sync.fetcher.cache, self._tree)
             self._running, self._stopped = trio.CancelScope(), trio.Event()
             self._nursery.start_soon(self._run, self._shim)
         self._is_wanted = True
@@ -81,6 +75,7 @@ class Home:
         if self._shim and self._is_wanted:
             with self._while_wanted():
                 await self._shim.sync.visible()
+                await self._shim.sync.make_way()
             home = os.fsencode(self.path)
             if env.get(b"HOME") != home:
                 env[b"HOME"], env[b"NPM_CONFIG_PREFIX"] = home, home + b"/.local"
@@ -97,6 +92,12 @@ class Home:
                 return outcome
         return None
 
+    async def open_files(self) -> list[tuple[Writer, int]]:
+        if self._shim and self._is_wanted:
+            with self._while_wanted():
+                return await self._shim.sync.open_files()
+        return []
+
     @contextlib.contextmanager
     def _while_wanted(self) -> Iterator[None]:
         with trio.CancelScope() as wait:
@@ -110,7 +111,7 @@ class Home:
         with self._running:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(shim.serve)
-                await shim.sync.run(self._author)
+                await shim.sync.run()
         self._stopped.set()
 
 

@@ -38,9 +38,8 @@ class Bell:
 class Peer:
     """One connection. Sending never blocks, so it is safe anywhere, and keeps its order."""
 
-    def __init__(self, bell: Bell, frame_size: int, version: int = 1) -> None:
+    def __init__(self, bell: Bell, frame_size: int) -> None:
         self.frame_size = frame_size
-        self.version = version
         self.closed = False
         self.updates = 0  # How many of the host's updates have arrived.
         self.asked_chunks: set[bytes] = set()

@@ -81,6 +81,20 @@ async def kill_descendants(spared: Collection[int]) -> None:
             await trio.sleep(0.005)
 
 
+def sessions_and_groups() -> set[int]:
+    """Those that have a process."""
+    return {leader for each in _processes() for leader in (each.session, each.group)}
+
+
+def status_of(pid: int) -> dict[bytes, bytes]:
+    """The fields of its `status` in /proc, or none if it has gone."""
+    try:
+        with open(f"/proc/{pid}/status", "rb") as status:
+            return {key: value.strip() for key, _, value in (row.partition(b":") for row in status)}
+    except OSError:
+        return {}
+
+
 def _with_descendants(roots: Iterable[_Process], processes: list[_Process]) -> list[_Process]:
     children = defaultdict(list)
     for each in processes:

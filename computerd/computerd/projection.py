@@ -3,11 +3,13 @@
 from abc import abstractmethod
 
 from .replica.sync import Sync, WorkingTree
+from .writers import Writers
 
 
 class Projection(WorkingTree):
     name: str
     sync: Sync
+    writers: Writers
     # Descriptors that a starting command must close at once, and processes that are not commands.
     private_fds: tuple[int, ...] = ()
     helper_pids: tuple[int, ...] = ()

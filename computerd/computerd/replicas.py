@@ -7,6 +7,7 @@ from computer_protocol import messages as m
 
 from .home import Home
 from .replica.sync import Sync
+from .writers import Writer
 
 
 class Replicas:
@@ -18,6 +19,7 @@ class Replicas:
         """Show every update that has arrived, and return the environment for a command."""
         await self.home.prepare(prepared := dict(env))
         await self.tree.visible()
+        await self.tree.make_way()
         return prepared
 
     async def barrier(self) -> m.Outcome:
@@ -30,6 +32,9 @@ class Replicas:
         skipped = [m.Skipped((b"/" + s.path)[: limits.MAX_TEXT], s.reason) for s in home.skipped]
         skipped = (outcome.skipped + skipped)[: limits.MAX_SKIPPED]
         return m.Outcome(outcome.floor, skipped, outcome.error or home.error)
+
+    async def open_files(self) -> list[tuple[Writer, int]]:
+        return await self.tree.open_files() + await self.home.open_files()
 
     async def find_unsaved(self) -> bool:
         return await self.tree.find_unsaved() or await self.home.find_unsaved()

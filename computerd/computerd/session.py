@@ -68,7 +68,7 @@ class Sessions:
             with trio.CancelScope() as self._current:
                 async with self._serving:
                     resumes = await self._greet(socket, hello, version)
-                    await self._converse(socket, *resumes, hello.frame_size, version)
+                    await self._converse(socket, *resumes, hello.frame_size)
             # The newer hello may be a late one, from a connection that its host has given up.
             with trio.move_on_after(_FAREWELL_WAIT):
                 await self._sync.uplink.connected()
@@ -149,11 +149,10 @@ class Sessions:
         resume: m.Resume,
         for_home: m.Resume | None,
         frame_size: int,
-        version: int,
     ) -> None:
         try:
             with contextlib.ExitStack() as connections:
-                peer = connections.enter_context(self._sync.connection(resume, frame_size, version))
+                peer = connections.enter_context(self._sync.connection(resume, frame_size))
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(peer.write_forever, socket.send)
                     home = None
@@ -161,9 +160,7 @@ class Sessions:
                         sync = self._home.open()
                         home = (
                             sync,
-                            connections.enter_context(
-                                sync.connection(for_home, frame_size, version)
-                            ),
+                            connections.enter_context(sync.connection(for_home, frame_size)),
                         )
                         nursery.start_soon(home[1].write_forever, partial(_send_wrapped, peer))
                     await self._read(socket, peer, home, nursery)
@@ -186,6 +183,8 @@ class Sessions:
                         raise _RefusedError(f"cannot start the proxy: {error}") from None
                 case m.Barrier():
                     nursery.start_soon(self._barrier, peer, message.id)
+                case m.Survey():
+                    nursery.start_soon(self._survey, peer, message.id)
                 case m.Shutdown():
                     self._stop()
                 case m.Refusal():
@@ -201,6 +200,9 @@ class Sessions:
         outcome = await self._replicas.barrier()
         await self._sync.visible()
         peer.send(m.Synced(barrier_id, outcome))
+
+    async def _survey(self, peer: Peer, survey_id: int) -> None:
+        peer.send(m.Activity(survey_id, await self._commands.survey()))
 
 
 def _resume_in(message: m.FromHost) -> m.Resume:

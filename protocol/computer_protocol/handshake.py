@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from .errors import ProtocolError
 
-VERSIONS = (1, 2)
+VERSIONS = (3,)
 
 
 def authorization(secret: str) -> dict[str, str]:
@@ -29,5 +29,5 @@ def choose_version(offered: Iterable[int]) -> int:
         return max(common)
     raise ProtocolError(
         f"protocol version mismatch: the peer speaks {theirs} and this side {list(VERSIONS)}; "
-        "install the same release of computerd on the host and in the container"
+        "rebuild the image with `computer image BASE`, so that both sides are of one release"
     )

@@ -33,6 +33,8 @@ MAX_PINGS = 1000
 
 MAX_COMMIT_CHANGES = 2_500_000
 MAX_COMMIT_BYTES = 256 * MIB
+# Those named in one claim, and those whose changes in one commit are kept apart.
+MAX_WRITERS = 64
 # The look-ups that merging one commit may take.
 MERGE_STEPS = 2_000_000
 MERGE_STEPS_PER_CHANGE = 512

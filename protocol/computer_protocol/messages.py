@@ -114,7 +114,7 @@ class List(Message, frozen=True):
 
 
 class Lookup(List, frozen=True):
-    """A List that settles for one name in a directory of more than `most_entries`. Version 2."""
+    """A List that settles for one name in a directory of more than `most_entries`."""
 
     name: bytes
     most_entries: Count
@@ -124,14 +124,14 @@ class Lookup(List, frozen=True):
 
 
 class Partial(Message, frozen=True):
-    """In an update: the directory is watched, and of its names only this was sent. Version 2."""
+    """In an update: the directory is watched, and of its names only this was sent."""
 
     directory: Id
     name: bytes
 
 
 class Trail(Message, frozen=True):
-    """The nodes that commands have read, in order, for later daemons to prefetch. Version 2."""
+    """The nodes that commands have read, in order, for later daemons to prefetch."""
 
     nodes: Annotated[list[Id], Meta(max_length=limits.MAX_TRAIL)]
 
@@ -168,17 +168,29 @@ class Proposal(Message, frozen=True):
     entries: Annotated[list[EntryChange], _FRAME]
 
 
-class Commit(Message, frozen=True):
-    """Publishes the Proposals sent since the last Commit.
+class Writer(Record, frozen=True):
+    """A command by its id, or a program that runs on by itself. `title` names it to people."""
 
-    `floor` is the oldest revision that the replica needs once this is stored, and `command` the
-    one that it is credited to. A `yielding` commit loses every contest for a name.
-    `forgotten` names directories that the replica no longer holds.
+    id: Token
+    title: Text
+
+
+class Claim(Message, frozen=True):
+    """Who changed these nodes. Several writers all did, or one of them: the likeliest is first."""
+
+    writers: Annotated[list[Writer], Meta(max_length=limits.MAX_WRITERS)]
+    nodes: Annotated[list[Id], _FRAME]
+
+
+class Commit(Message, frozen=True):
+    """Publishes the Proposals sent since the last Commit, and credits them as the Claims say.
+
+    `floor` is the oldest revision that the replica needs once this is stored. A `yielding` commit
+    loses every contest for a name. `forgotten` names directories that the replica no longer holds.
     """
 
     sequence: Count
     floor: Count
-    command: Token
     yielding: bool
     forgotten: Annotated[list[Id], Meta(max_length=limits.MAX_WATCHED)]
 
@@ -212,6 +224,24 @@ class Synced(Message, frozen=True):
     outcome: Outcome
 
 
+class Survey(Message, frozen=True):
+    """Asks what is running, and which files it has open for writing."""
+
+    id: Count
+
+
+class Running(Record, frozen=True):
+    writer: Writer
+    files: Annotated[list[Id], _FRAME]
+
+
+class Activity(Message, frozen=True):
+    """Answers a Survey."""
+
+    id: Count
+    running: Annotated[list[Running], _FRAME]
+
+
 # Commands.
 
 
@@ -221,7 +251,10 @@ class Terminal(Record, frozen=True):
 
 
 class Start(Message, frozen=True):
-    """Runs `argv`, at most once for an id. With a `port`, connects to it on loopback instead."""
+    """Runs `argv`, at most once for an id. With a `port`, connects to it on loopback instead.
+
+    A `background` command is a server or the like, which nobody is waiting for.
+    """
 
     id: Token
     argv: list[bytes]
@@ -231,6 +264,7 @@ class Start(Message, frozen=True):
     terminal: Terminal | None
     timeout: Annotated[float, Meta(ge=0)] | None
     port: Annotated[int, Meta(ge=0, le=65_535)]
+    background: bool = False
 
 
 class Attach(Message, frozen=True):
@@ -304,7 +338,7 @@ class Shutdown(Message, frozen=True):
 
 
 class Listen(Message, frozen=True):
-    """Gives commands a proxy whose connections go to the host. Version 2.
+    """Gives commands a proxy whose connections go to the host.
 
     They are to trust `authorities`, and Node is to load `node_preload` first.
     """
@@ -314,13 +348,13 @@ class Listen(Message, frozen=True):
 
 
 class Opened(Message, frozen=True):
-    """A command has connected to the proxy. The host attaches to it by this id. Version 2."""
+    """A command has connected to the proxy. The host attaches to it by this id."""
 
     id: Token
 
 
 class Home(Message, frozen=True):
-    """A handshake or sync message, already encoded, for the replica of the home. Version 2."""
+    """A handshake or sync message, already encoded, for the replica of the home."""
 
     frame: bytes
 
@@ -328,9 +362,10 @@ class Home(Message, frozen=True):
 FromHost: TypeAlias = (
     Hello | Resume | Refusal | Ping | Changes | Advance | Chunks | Wanted | Rejection | Barrier
     | Start | Attach | Input | Credit | Signal | Resize | Shutdown | Home | Listen | Partial
-    | Trail
+    | Trail | Survey
 )  # fmt: skip
 FromDaemon: TypeAlias = (
     Welcome | Refusal | Pong | List | Fetch | Chunks | Offer | Proposal | Commit | Synced
-    | Started | Failed | Output | Credit | Exited | Home | Opened | Lookup | Trail
+    | Started | Failed | Output | Credit | Exited | Home | Opened | Lookup | Trail | Claim
+    | Activity
 )  # fmt: skip

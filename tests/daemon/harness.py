@@ -86,10 +86,10 @@ class Daemon:
         self.sync = Sync(replica, Files(), Fetcher(Uplink(), cache))
         self.misses = Misses(self.sync, Prefetcher(self.sync), MISS_TIMEOUT)
         commands = SimpleNamespace(forget_all=lambda: None, detach_all=lambda: None)
-        replicas = Replicas(self.sync, Home(SimpleNamespace(home=""), None, nursery, None))
+        replicas = Replicas(self.sync, Home(SimpleNamespace(home=""), None, nursery))
         self.sessions = Sessions(replicas, commands, "fuse", "/workspace", None, None)
         self._rules, self._nursery = Rules(replica, cache), nursery
-        nursery.start_soon(self.sync.run, lambda: "")
+        nursery.start_soon(self.sync.run)
 
     async def connect(self, stored=0):
         """`stored` is the sequence number of the last commit that the host has."""

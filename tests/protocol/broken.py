@@ -52,8 +52,8 @@ def unchecked_chunks():
 
 
 def no_base():
-    def begin_commit(self, command, real=Replica.begin_commit):
-        if begun := real(self, command):
+    def begin_commit(self, real=Replica.begin_commit):
+        if begun := real(self):
             changes = begun[0].changes
             changes.update({node: replace(each, base=b"") for node, each in changes.items()})
         return begun

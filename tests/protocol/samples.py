@@ -14,8 +14,8 @@ FIRST = 1 << 36
 TIME = 1_600_000_000_123_456_789
 
 MESSAGES = [
-    m.Hello([1], "a1b2", 1 << 20),
-    m.Welcome(1, "c3d4", "fuse", "/workspace", 7, NONCE, [1, 2]),
+    m.Hello([3], "a1b2", 1 << 20),
+    m.Welcome(3, "c3d4", "fuse", "/workspace", 7, NONCE, [1, 2]),
     m.Resume(True, 3, FIRST, 2 * FIRST - 1),
     m.Refusal("no"),
     m.Ping(1),
@@ -35,11 +35,11 @@ MESSAGES = [
         [NodeChange(3, Kind.FILE, CONTENT | MTIME, digest(b""), 0o644, -1, EXTENTS, 1)],
         [EntryChange(1, b"a", 3, 0), EntryChange(2, b"b", 0, 3)],
     ),
-    m.Commit(4, 7, "e5", False, [9]),
+    m.Commit(4, 7, False, [9]),
     m.Rejection(4, "the disk is full"),
     m.Barrier(2),
     m.Synced(2, m.Outcome(8, [m.Skipped(b"a/b", "it is too large")], "")),
-    m.Start("e5", [b"ls", b"-l"], b"src", {b"A": b"1"}, True, m.Terminal(24, 80), 1.5, 0),
+    m.Start("e5", [b"ls", b"-l"], b"src", {b"A": b"1"}, True, m.Terminal(24, 80), 1.5, 0, False),
     m.Attach("e5", 70_000),
     m.Started("e5", 8, 0),
     m.Failed("e5", 2, "No such file or directory"),
@@ -56,6 +56,9 @@ MESSAGES = [
     m.Lookup([2], [3], 16, 4096, b"caf\xe9", 2048),
     m.Partial(2, b"caf\xe9"),
     m.Trail([2, 3]),
+    m.Claim([m.Writer("e5", "ls -l"), m.Writer("", "postgres")], [3]),
+    m.Survey(3),
+    m.Activity(3, [m.Running(m.Writer("e5", "ls -l"), [3])]),
 ]
 
 

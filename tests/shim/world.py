@@ -28,6 +28,7 @@ from computerd.replica.cache import Cache
 from computerd.replica.machine import Capture, Captured, Change, Seal, SyncMachine
 from computerd.shim import build, capture, content, disk, inotify, links, scanner, spill, writer
 from computerd.shim.mirror import Mirror
+from computerd.writers import Writers
 from tests.simulation.daemon import Daemon
 from tests.simulation.host import new_host
 
@@ -59,7 +60,9 @@ class ShimDaemon(Daemon):
         chunks.expecting = lambda states: contextlib.nullcontext()
         cache = Cache(f"{folder}/cache", 16 * limits.MIB)
         commands = capture.Commands(self.commands.sample, self.commands.while_paused)
-        self.mirror = Mirror(f"{folder}/workspace", f"{folder}/cache", 1, cache, chunks, commands)
+        self.mirror = Mirror(
+            f"{folder}/workspace", f"{folder}/cache", 1, cache, chunks, commands, Writers()
+        )
         self.replica, self.tree = self.mirror.replica, self.mirror.replica.tree
         self.machine = SyncMachine(self.replica, False, lambda: self._now)
         self.expected = None  # The states that the commit in flight may lead to.

@@ -1,6 +1,7 @@
 """What must be true of a replica: at every step, whenever it is clean, and at the end."""
 
-from computer_host._store import chunks, conflicts
+from computer_host._store import chunks, conflicts, steps
+from computer_host._store.check import check_tree
 from computer_host._store.view import HEAD, View
 from computer_protocol.content import chunks_of, digest
 from computer_protocol.tree import NEW, Kind
@@ -76,6 +77,20 @@ def check_stored_exactly(host, proposed, revision_before):
     assert not conflicts.between(host.db, revision_before), "disobeyed: a needless conflict"
     for entry in proposed.entries:
         assert host.view.child(entry.parent, entry.name) == entry.new, "disobeyed: a name differs"
+
+
+def check_shares(host, revision_before):
+    """Each revision of a commit is sound, and brings only its own writer's words or says so."""
+    for revision in range(revision_before + 1, host.revision + 1):
+        if revision < host.revision:
+            assert not list(check_tree(host.db, revision)), "unsound: a writer's share is no tree"
+        step = steps.containing(host.db, revision)
+        others = steps.shared_revisions(host.db, revision - 1, revision).get(revision, [])
+        credited = {step.id, *(each.step for each in others)}
+        for word in words_shown(host, revision) & host.unstored.keys():
+            writer = host.unstored.pop(word)
+            # Nobody is credited with what a replica commits anew, having lost its place.
+            assert credited & {writer.id, None}, "miscredited: a step has another's write"
 
 
 def words_shown(host, revision=HEAD):

@@ -74,7 +74,7 @@ class Daemon:
             self.older_streams.append(self.stream)
         machine = self.machine
         standing = *machine.position, machine.watched()
-        welcome = m.Welcome(1, self.incarnation, "fuse", "/workspace", *standing)
+        welcome = m.Welcome(3, self.incarnation, "fuse", "/workspace", *standing)
         self.stream = Stream(self.host, Connection(machine.disconnect), welcome)
         if not self.stream.resume.continuous:
             assert not (self.has_lease and machine.has_joined), "continuity was lost for no reason"
@@ -125,7 +125,7 @@ class Daemon:
         next(self._task)
 
     def _drive(self):
-        action = next(actions := self.machine.run(lambda: ""))
+        action = next(actions := self.machine.run())
         while True:
             try:
                 action = actions.send((yield from self._perform(action, self.stream)))

@@ -20,10 +20,14 @@ from computer_protocol.chunking import compress, hash_of
 from computer_protocol.content import HOLE, extents, pack
 from computer_protocol.tree import ROOT, Kind
 
-from .checks import check_stored_exactly, has_current_base
+from .checks import check_shares, check_stored_exactly, has_current_base
 
 _LIFETIME = 1e6
 _CAUSE = Cause("background", "simulated")
+
+
+def _cause_of(command):
+    return Cause("command", command, command) if command else _CAUSE
 
 
 @functools.cache
@@ -56,6 +60,7 @@ class Host:
         # For the checks, which must see what collection has taken.
         self.every_chunk = {} if every_chunk is None else every_chunk
         self._supplied = {}
+        self.unstored = {}  # Who wrote each word that no commit has yet brought.
 
     def on(self, branch):
         return Host(self.db.on(branch), self.every_chunk)
@@ -119,7 +124,7 @@ class Stream:
         self.rejecting = False
         self.uncontested = None  # The sequence of a commit that is not stale, and its revision.
         self._host = host
-        self._machine = SyncMachine(Quota(), limits.MIN_FRAME_SIZE, lambda command: _CAUSE)
+        self._machine = SyncMachine(Quota(), limits.MIN_FRAME_SIZE, _cause_of)
         self._commit = None  # The one that is being handled, with its changes.
         self._answering = None
         for _ in self._drive(self._machine.open(welcome, _LIFETIME)):
@@ -180,6 +185,7 @@ class Stream:
             has_current_base(self._host, change) for change in proposed.nodes
         )
         ack = work(self._host.db)
+        check_shares(self._host, revision)
         if fresh:
             check_stored_exactly(self._host, proposed, revision)
         return ack

@@ -13,6 +13,7 @@ from computer_protocol.tree import Kind
 from computerd.fuse.rules import Rules
 from computerd.linux import RENAME_EXCHANGE
 from computerd.replica.life import STALE
+from computerd.writers import Writer
 
 from .writes import WORD_SIZE
 
@@ -32,8 +33,15 @@ class Kernel:
         self._rules = Rules(daemon.replica, daemon.cache)
         self._writes = writes
         self._wait_for_host = wait_for_host
+        self._writers = [Writer(name, name, background=False) for name in "xyz"]
+        self.take_turn(0)
         self._lookups = Counter()
         self._deleted = set()  # Inodes whose last name a program here removed.
+
+    def take_turn(self, number):
+        """One of three commands makes the calls that follow."""
+        self._writer = self._writers[number % len(self._writers)]
+        self._tree.writers = self._writer.alone
 
     def read(self, node):
         host = self.daemon.host
@@ -235,6 +243,7 @@ class Kernel:
 
     def _word(self):
         self.daemon.unsaved_words.add(word := self._writes.word())
+        self.daemon.host.unstored[word] = self._writer
         return word
 
     def _write(self, node, offset):

@@ -87,6 +87,7 @@ class World:
     def take(self, step):
         actor, method = step.action.split(".")
         kernel, pick = self.kernels[step.daemon % len(self.kernels)], _picker(step.salt)
+        kernel.take_turn(step.salt >> 32)
         with contextlib.suppress(NothingToDoError):
             if actor == "world":
                 getattr(self, method)(kernel.daemon, pick)

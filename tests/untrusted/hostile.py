@@ -52,7 +52,7 @@ class Peer:
     async def serve(self, on_ready):
         with contextlib.suppress(ConnectionClosed):
             await self.socket.recv()
-            await self.send(m.Welcome(1, "mock", "mock", "/workspace", *self.position, []))
+            await self.send(m.Welcome(3, "mock", "mock", "/workspace", *self.position, []))
             self.resume = codec.decode_from_host(await self.socket.recv())
             self.ids = itertools.count(self.resume.first_id)
             self.sequences = itertools.count(self.resume.sequence + 1)
@@ -90,7 +90,7 @@ class Peer:
         await self.send(m.Chunks(list(chunks), []))
         await self.send(*(m.Proposal(some, []) for some in codec.batches(nodes, lambda _: 0, 1)))
         await self.send(*(m.Proposal([], some) for some in codec.batches(entries, lambda _: 0, 1)))
-        await self.send(m.Commit(next(self.sequences), 0, "", False, []))
+        await self.send(m.Commit(next(self.sequences), 0, False, []))
         return await self.heard.get()
 
     async def refused(self):

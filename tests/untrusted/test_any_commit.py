@@ -7,12 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from computer_host._store import schema
-from computer_host._store.check import check
+from computer_host._store.check import check, check_tree
 from computer_host._store.publish import Cause
 from computer_host._store.store import Quota
 from computer_host._store.transaction import Transaction
+from computer_host._store.view import read_head
 from computer_host._sync.feed import Feed
 from computer_host._sync.ledger import Ledger, Proposed
+from computer_host._sync.shares import Claimed
 from computer_protocol import limits
 from computer_protocol import messages as m
 from computer_protocol.content import digest
@@ -50,7 +52,11 @@ def db(tmp_path_factory):
 
 
 @settings(max_examples=150, deadline=None, database=None)
-@given(st.lists(st.tuples(edits, entries, st.booleans()), min_size=1, max_size=5))
+@given(
+    st.lists(
+        st.tuples(edits, entries, st.booleans(), st.text("xyz", max_size=9)), min_size=1, max_size=5
+    )
+)
 def test_any_commits(db, commits):
     db.execute("BEGIN")
     try:
@@ -62,15 +68,22 @@ def test_any_commits(db, commits):
 
 def play(db, commits):
     ledger, feed = Ledger("mock", Quota(), 60), Feed(Quota(), limits.MIN_FRAME_SIZE)
-    first = ledger.resume(db, m.Welcome(1, "mock", "", "/", 0, b"", []))[0].first_id
+    first = ledger.resume(db, m.Welcome(3, "mock", "", "/", 0, b"", []))[0].first_id
     supplied = {each.hash: each for each in map(chunk, (b"one", b"two"))}
 
-    def store(sequence, nodes, entries, yielding):
+    def store(sequence, nodes, entries, yielding, writers=()):
         proposed, commit = (
             Proposed(nodes, entries, supplied),
-            m.Commit(sequence, 0, "", yielding, []),
+            m.Commit(sequence, 0, yielding, []),
         )
-        ack = ledger.store(db, commit, proposed, Cause("background", ""))
+        claims = [
+            Claimed((Cause("command", name, name),), [node_id])
+            for node_id, name in zip(ids, writers, strict=False)
+        ]
+        before = read_head(db).revision
+        ack = ledger.store(db, commit, proposed, claims)
+        for revision in range(before + 1, read_head(db).revision):
+            assert list(check_tree(db, revision)) == []
         feed.read(db, answer=(proposed, ack))
 
     ids = [ROOT, *range(first, first + 6)]
@@ -81,7 +94,7 @@ def play(db, commits):
         [entry(ids[at], name, each) for (at, name), each in zip(places, ids[1:], strict=True)],
         False,
     )
-    for sequence, (edits, entries, yielding) in enumerate(commits, 2):
+    for sequence, (edits, entries, yielding, writers) in enumerate(commits, 2):
         ids[7:] = first + 10 * sequence, first + 10 * sequence + 1
         named = {new for *_, new in entries}
         nodes = [make(ids[n]) for n, make in ((7, folder), (8, node)) if n in named]
@@ -95,6 +108,6 @@ def play(db, commits):
         ]
         db.execute("SAVEPOINT one")
         try:
-            store(sequence, nodes, changes, yielding)
+            store(sequence, nodes, changes, yielding, writers)
         except ProtocolError:
             db.execute("ROLLBACK TO one")

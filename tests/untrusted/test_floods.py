@@ -82,7 +82,7 @@ ENDURED = {
         m.Chunks([chunk(os.urandom(4)) for _ in range(limits.MAX_FRAME_ITEMS)], []),
         m.Chunks([chunk(bytes(limits.MAX_CHUNK))] * 64, []),
     ),
-    "commits": lambda: b"".join(frame(m.Commit(n, 0, "", False, [])) for n in range(1, 30_000)),
+    "commits": lambda: b"".join(frame(m.Commit(n, 0, False, [])) for n in range(1, 30_000)),
 }
 
 
@@ -90,7 +90,7 @@ async def test_few_of_the_largest_frames_are_held_at_once(flood):
     forgotten = [1 << 40] * limits.MAX_WATCHED
     sequences = itertools.count(1)
     growth, _ = await flood(
-        lambda: frame(m.Commit(next(sequences), 0, "", False, forgotten)), seconds=4
+        lambda: frame(m.Commit(next(sequences), 0, False, forgotten)), seconds=4
     )
     assert growth < 400
 
@@ -115,6 +115,7 @@ REFUSED = {
     ),
     "pings": (lambda: frame(bytes(125), Opcode.PING) * 10_000, 20),
     "wide text": (lambda: frame(m.Failed("x", 1, "x" * (limits.MAX_FRAME - 99) + "😀")), 250),
+    "claims": (lambda: many(m.Claim([m.Writer("a", "bc")] * limits.MAX_WRITERS, [9])), 320),
     "large proposals": (lambda: many(m.Proposal([node(9, content=bytes(limits.MIB))], [])), 320),
     "small proposals": (
         lambda: many(m.Proposal([], [entry(ROOT, b"a", 9)] * limits.MAX_FRAME_ITEMS)),

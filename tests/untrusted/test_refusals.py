@@ -171,7 +171,7 @@ async def test_a_sound_commit_is_stored_once_and_its_id_stays_taken(victim, peer
 async def test_an_old_sequence_is_refused(victim, peer):
     await peer.commit()
     await peer.commit()
-    await peer.send(m.Commit(1, 0, "", False, []))
+    await peer.send(m.Commit(1, 0, False, []))
     assert "comes after" in await peer.refused()
     await assert_unharmed(victim)
 

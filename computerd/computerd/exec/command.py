@@ -4,6 +4,7 @@ import contextlib
 import errno
 import fcntl
 import os
+import shlex
 import signal
 import struct
 import termios
@@ -17,6 +18,7 @@ from computer_protocol import messages as m
 
 from ..processes import Family
 from ..replicas import Replicas
+from ..writers import Writer, Writers
 from .channel import Channel
 from .memory import MemoryWatch
 from .spawn import Launch, ProgramError, Spawner
@@ -26,8 +28,10 @@ _END_OF_FILE = b"\x04"
 
 
 class Command:
-    def __init__(self, start: m.Start) -> None:
+    def __init__(self, start: m.Start, writers: Writers) -> None:
         self.channel = Channel(start.id)
+        self.writer = Writer(start.id, _title(start.argv), start.background)
+        self._writers = writers
         self.exited = trio.Event()
         self._start = start
         self.family: Family | None = None
@@ -51,6 +55,7 @@ class Command:
         start, channel = self._start, self.channel
         env = await replicas.prepare(env)
         revision = replicas.tree.machine.position[0]
+        self._writers.running[self.writer] = None
         try:
             await self._spawn(spawner, os.path.join(root, start.cwd) if start.cwd else root, env)
         except ProgramError as error:  # As a shell reports it.
@@ -60,6 +65,7 @@ class Command:
             channel.write(2, b"%s: %s\n" % (start.argv[0][:4096], reason.encode()))
             self._code = 127 if missing else 126
         except OSError as error:
+            del self._writers.running[self.writer]
             await channel.end(m.Failed(start.id, error.errno or errno.EIO, str(error.strerror)))
             return
         else:
@@ -69,7 +75,10 @@ class Command:
                 channel.write(2, notice)
         finally:
             self.exited.set()
+            self.writer.has_exited = True
         outcome = await replicas.barrier()
+        del self._writers.running[self.writer]
+        self.writer.background = True  # Whatever it has left running.
         await channel.end(m.Exited(start.id, self._status, self._code, channel.size, outcome))
 
     def signal(self, number: int) -> None:
@@ -100,6 +109,7 @@ class Command:
             launch = Launch(start.argv, cwd, env | start.env, stdio)
             pid = await spawner.spawn(launch, self._on_exit)
             self.family = Family(pid)
+            self._writers.adopt(pid, self.writer)
             self._memory.offer(pid)
         except OSError:
             for fd in {*self._outputs, self._input} - {-1}:
@@ -132,7 +142,14 @@ class Command:
         self._input = os.dup(master)
         os.set_blocking(master, False)
         _set_size(master, self._start.terminal)
+        self.writer.foreground = self._foreground
         return os.fsencode(os.ttyname(slave))
+
+    def _foreground(self) -> int:
+        for master in list(self._outputs):
+            with contextlib.suppress(OSError):
+                return os.tcgetpgrp(master)
+        return 0
 
     def _on_exit(self, status: int) -> None:
         code = os.waitstatus_to_exitcode(status)
@@ -183,6 +200,8 @@ class Command:
             return None
         except OSError:  # A terminal that nobody has open.
             return 0
+        # A terminal puts a carriage return before each newline.
+        self.writer.printed += len(data) - (data.count(b"\n") if self._start.terminal else 0)
         if data and not self._drained:
             self.channel.write(self._outputs[fd], data)
         return len(data)
@@ -217,6 +236,11 @@ class Command:
                 await trio.lowlevel.wait_writable(self._input)
                 with contextlib.suppress(BlockingIOError):
                     data = data[os.write(self._input, data) :]
+
+
+def _title(argv: list[bytes]) -> str:
+    words = [each[: limits.MAX_TEXT].decode(errors="replace") for each in argv[:100]]
+    return words[2] if len(words) == 3 and words[:2] == ["bash", "-c"] else shlex.join(words)
 
 
 def _set_size(fd: int, terminal: m.Terminal) -> None:

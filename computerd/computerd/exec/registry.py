@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+import time
 from collections.abc import Collection, Mapping
 from typing import TypeAlias
 
@@ -16,6 +17,7 @@ from ..config import Config
 from ..peer import Bell, Peer
 from ..processes import signal_descendants
 from ..replicas import Replicas
+from ..writers import Writer, Writers
 from .channel import Channel
 from .command import GRACE, Command
 from .proxy import ProxyPort
@@ -34,11 +36,13 @@ class Registry:
         self,
         replicas: Replicas,
         spawner: Spawner,
+        writers: Writers,
         nursery: trio.Nursery,
         config: Config,
     ) -> None:
         self._replicas = replicas
         self._spawner = spawner
+        self._writers = writers
         self._nursery = nursery
         self._root = os.fsencode(config.mount_point)
         self._env = config.command_env
@@ -54,13 +58,17 @@ class Registry:
     def running(self) -> int:
         return len(self._running)
 
-    def to_credit(self) -> str:
-        """The command that most likely made the changes now being committed.
-
-        That is one that has just ended, or else the last to have been started or given input.
-        """
-        exited = [key for key, command in self._running.items() if command.exited.is_set()]
-        return (exited or list(self._running) or [""])[-1]
+    async def survey(self) -> list[m.Running]:
+        """Every running command, and whatever else has files open for writing."""
+        held = await self._replicas.open_files()
+        files: dict[Writer, set[int]] = {each.writer: set() for each in self._running.values()}
+        for writer, node_id in held:
+            files.setdefault(writer.credited(), set()).add(node_id)
+        most = limits.MAX_FRAME_ITEMS
+        return [
+            m.Running(m.Writer(writer.id, writer.title), sorted(ids)[:most])
+            for writer, ids in files.items()
+        ][:most]
 
     def handle(self, peer: Peer, message: AboutCommand) -> None:
         if tunnel := self._tunnels.get(message.id):
@@ -82,7 +90,7 @@ class Registry:
                 self._nursery.start_soon(self._relay, tunnel)
             case m.Start():
                 _check(message)
-                command = self._running[message.id] = Command(message)
+                command = self._running[message.id] = Command(message, self._writers)
                 command.channel.attach(peer, 0)
                 env = {**self._env, **self.proxy.environment(peer, message.id)}
                 self._nursery.start_soon(self._run, command, env)
@@ -92,7 +100,7 @@ class Registry:
                 channel.credit(message.offset)
             case m.Input() if command:
                 command.channel.receive(message)
-                self._running[message.id] = self._running.pop(message.id)  # See `to_credit`.
+                command.writer.prompted_at = time.monotonic()
             case m.Signal() if command:
                 command.signal(message.number)
             case m.Resize() if command:

@@ -2,6 +2,9 @@
 
 State is read again after every await. `flush` and `access` are left unimplemented, so that the
 kernel stops sending them.
+
+A request names its process, so each change is credited as it is made. A write does not, as it may
+come from the page cache: it belongs to whoever opened its handle.
 """
 
 # pyfuse3 types its integers with NewType, which would cost a call on every request.
@@ -13,7 +16,7 @@ import functools
 import logging
 import os
 import stat
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from itertools import count
 from time import time_ns
 from typing import Any, TypeVar, cast
@@ -31,6 +34,7 @@ from ..replica.life import STALE
 from ..replica.sync import Sync
 from ..replica.tree import DIRECTORY
 from ..replica.write_buffer import Span
+from ..writers import Writer, Writers
 from .attributes import ABSENT, attributes_of, keep_attributes, statistics
 from .inodes import Inode, Inodes
 from .misses import Misses
@@ -45,6 +49,8 @@ log = logging.getLogger("computerd")
 
 # Before 6.11, the rest of a stored page may show old kernel memory (CVE-2024-44947).
 _FILLED_AT_OPEN = 256 * limits.KIB if kernel_version() >= (6, 11) else 0
+# A handle that can write has a number of its own, from here up. Any other is its inode's number.
+_FIRST_WRITING = 1 << 60
 
 
 def _answering(handler: Handler) -> Handler:
@@ -69,7 +75,13 @@ class Operations(pyfuse3.Operations):
     supports_dot_lookup = False
 
     def __init__(
-        self, sync: Sync, inodes: Inodes, notifier: Notifier, prefetcher: Prefetcher, config: Config
+        self,
+        sync: Sync,
+        inodes: Inodes,
+        notifier: Notifier,
+        prefetcher: Prefetcher,
+        writers: Writers,
+        config: Config,
     ) -> None:
         replica, cache = sync.replica, sync.fetcher.cache
         self._prefetcher = prefetcher
@@ -85,6 +97,15 @@ class Operations(pyfuse3.Operations):
         self._cursors: dict[int, tuple[Inode, list[bytes]]] = {}
         self._cursor_numbers = count(1)
         self._opened = FileInfo(keep_cache=True)
+        self._tree = replica.tree
+        self._writer_of = writers.of
+        self._writing: dict[int, tuple[int, Writer]] = {}  # Handle -> inode, and who opened it.
+        self._handles = count(_FIRST_WRITING)
+
+    def open_files(self) -> Iterator[tuple[Writer, int]]:
+        for inode, writer in self._writing.values():
+            if (node := self._nodes.get(inode)) and node.links:
+                yield writer, node.id
 
     @_answering
     async def lookup(self, parent_inode: int, name: bytes, ctx: RequestContext) -> EntryAttributes:
@@ -127,6 +148,7 @@ class Operations(pyfuse3.Operations):
         if self._notifier.is_replay(ctx.pid):
             return attributes_of(self._nodes[inode])
         node = self._nodes[inode] if fh is not None else self._by_name(inode)
+        self._credit(ctx)
         if fields.update_size:
             self._rules.truncate(node, attr.st_size)
         if fields.update_mode:
@@ -153,28 +175,30 @@ class Operations(pyfuse3.Operations):
         parent = await self._writable(parent_inode, name)
         if name in parent.children and not flags & os.O_EXCL:
             raise FUSEError(errno.ESTALE)  # The host has just made it. The kernel looks again.
+        writer = self._credit(ctx)
         node = self._rules.create(parent, name, mode, ctx.uid, ctx.gid)
         entry = self._entry(node)
         # A handle that cannot read or map has no use for the page cache. Passing it by saves a
         # copy, and the kernel then neither splits writes nor asks for an xattr before each.
         direct = flags & os.O_ACCMODE == os.O_WRONLY
         node.writes_clear_setid = direct and ctx.uid != 0
-        return self._open(node, direct), entry
+        return self._open(node, writer if flags & os.O_ACCMODE else None, direct), entry
 
     @_answering
     async def mkdir(
         self, parent_inode: int, name: bytes, mode: int, ctx: RequestContext
     ) -> EntryAttributes:
         parent = await self._writable(parent_inode, name)
+        self._credit(ctx)
         return self._entry(self._rules.create(parent, name, mode, ctx.uid, ctx.gid))
 
     @_answering
     async def mknod(
         self, parent_inode: int, name: bytes, mode: int, rdev: int, ctx: RequestContext
     ) -> EntryAttributes:
-        node = self._rules.create(
-            await self._writable(parent_inode, name), name, mode, ctx.uid, ctx.gid
-        )
+        parent = await self._writable(parent_inode, name)
+        self._credit(ctx)
+        node = self._rules.create(parent, name, mode, ctx.uid, ctx.gid)
         node.rdev = rdev
         return self._entry(node)
 
@@ -183,6 +207,7 @@ class Operations(pyfuse3.Operations):
         self, parent_inode: int, name: bytes, target: bytes, ctx: RequestContext
     ) -> EntryAttributes:
         parent, mode = await self._writable(parent_inode, name), stat.S_IFLNK | 0o777
+        self._credit(ctx)
         return self._entry(self._rules.create(parent, name, mode, ctx.uid, ctx.gid, target))
 
     @_answering
@@ -190,6 +215,7 @@ class Operations(pyfuse3.Operations):
         self, inode: int, new_parent_inode: int, new_name: bytes, ctx: RequestContext
     ) -> EntryAttributes:
         parent = await self._writable(new_parent_inode, new_name)
+        self._credit(ctx)
         self._rules.link(node := self._nodes[inode], parent, new_name)
         return self._entry(node)
 
@@ -197,9 +223,9 @@ class Operations(pyfuse3.Operations):
     async def unlink(self, parent_inode: int, name: bytes, ctx: RequestContext) -> None:
         if self._notifier.is_replay(ctx.pid):
             return
-        self._rules.remove(
-            await self._writable(parent_inode, name, growing=False), name, directory=False
-        )
+        parent = await self._writable(parent_inode, name, growing=False)
+        self._credit(ctx)
+        self._rules.remove(parent, name, directory=False)
 
     @_answering
     async def rmdir(self, parent_inode: int, name: bytes, ctx: RequestContext) -> None:
@@ -207,6 +233,7 @@ class Operations(pyfuse3.Operations):
             return
         parent = await self._writable(parent_inode, name, growing=False)
         await self._load_child(parent, name)
+        self._credit(ctx)
         self._rules.remove(parent, name, directory=True)
 
     @_answering
@@ -225,11 +252,13 @@ class Operations(pyfuse3.Operations):
         new_parent = await self._writable(new_inode, new_name)
         if not flags & RENAME_EXCHANGE:
             await self._load_child(new_parent, new_name)
+        self._credit(ctx)
         self._rules.rename(old_parent, old_name, new_parent, new_name, flags)
 
     @_answering
     async def open(self, inode: int, flags: int, ctx: RequestContext) -> FileInfo:
         node = self._by_name(inode)
+        writer = self._credit(ctx) if flags & (os.O_ACCMODE | os.O_TRUNC) else None
         if flags & os.O_TRUNC:
             self._rules.truncate(node, 0)
             if ctx.uid:
@@ -240,17 +269,18 @@ class Operations(pyfuse3.Operations):
             self._note_read(node)
             if not (node.paged or node.opens):
                 self._fill_pages(node)
-        return self._open(node)
+        return self._open(node, writer if flags & os.O_ACCMODE else None)
 
     async def release(self, fh: int) -> None:
-        if node := self._nodes.get(fh):
+        if node := self._nodes.get(fh if fh < _FIRST_WRITING else self._writing.pop(fh)[0]):
             node.opens -= 1
 
     @_answering
     async def read(self, fh: int, off: int, size: int) -> bytes:
         chunks: dict[bytes, Slice] = {}
+        inode = fh if fh < _FIRST_WRITING else self._writing[fh][0]
         while True:
-            node = self._nodes[fh]
+            node = self._nodes[inode]
             spans = node.spans(off, off + size)
             missing = self._find(spans, chunks)
             # Each MiB of a file asks for what follows, after what is needed now.
@@ -264,12 +294,14 @@ class Operations(pyfuse3.Operations):
     async def write(self, fh: int, off: int, buf: bytes) -> int:
         if self._misses.is_busy():
             await self._misses.slow_down()
-        self._rules.write(self._nodes[fh], off, buf)
+        inode, writer = self._writing[fh]
+        self._tree.writers = writer.alone
+        self._rules.write(self._nodes[inode], off, buf)
         return len(buf)
 
     @_answering
     async def fsync(self, fh: int, datasync: bool) -> None:
-        if self._replica.tree.flags(self._nodes[fh]):
+        if self._tree.flags(self._nodes[fh if fh < _FIRST_WRITING else self._writing[fh][0]]):
             await self._misses.flush()
 
     @_answering
@@ -312,7 +344,7 @@ class Operations(pyfuse3.Operations):
 
     @_answering
     async def fsyncdir(self, fh: int, datasync: bool) -> None:
-        if self._replica.tree.flags(self._cursors[fh][0]):
+        if self._tree.flags(self._cursors[fh][0]):
             await self._misses.flush()
 
     @_answering
@@ -366,9 +398,18 @@ class Operations(pyfuse3.Operations):
         self._inodes.remember(node)
         return attributes_of(node)
 
-    def _open(self, node: Inode, direct: bool = False) -> FileInfo:
+    def _credit(self, ctx: RequestContext) -> Writer:
+        """Credit the changes that follow, until the next await, to the request's process."""
+        writer = self._writer_of(ctx.pid)
+        self._tree.writers = writer.alone
+        return writer
+
+    def _open(self, node: Inode, writer: Writer | None, direct: bool = False) -> FileInfo:
         node.opens += 1
-        self._opened.fh, self._opened.direct_io = node.ino, direct
+        handle = node.ino
+        if writer:
+            self._writing[handle := next(self._handles)] = node.ino, writer
+        self._opened.fh, self._opened.direct_io = handle, direct
         return self._opened
 
     def _by_name(self, inode: int) -> Inode:

@@ -78,7 +78,7 @@ class Prefetcher:
                 peer = await self._current_peer()
                 likely = self._unlisted(_after(directory)) if entries > _FEWEST_ENTRIES else []
                 fields = [directory.id], likely, entries, entries * _ENTRY_COST
-                if name and peer.version >= 2:
+                if name:
                     with self._most_entries(directory) as most:
                         await sync.fetch_listing(peer, Lookup(*fields, name, most))
                 else:

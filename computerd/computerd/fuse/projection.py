@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import pyfuse3
@@ -18,6 +18,7 @@ from ..replica.replica import Replica
 from ..replica.sync import Sync
 from ..replica.tree import Tree
 from ..threads import run_in_thread
+from ..writers import Writer, Writers
 from . import loop
 from .inodes import Inode, Inodes
 from .mount import Mount
@@ -42,11 +43,14 @@ class FuseProjection(Projection):
         self._notifier = Notifier(self._inodes, config.mount_point)
         self._prefetcher = Prefetcher(self.sync)
         self._trimmer = Trimmer(replica, self._inodes, config.cache_mib)
-        operations = Operations(self.sync, self._inodes, self._notifier, self._prefetcher, config)
+        self.writers = Writers()
+        self._operations = Operations(
+            self.sync, self._inodes, self._notifier, self._prefetcher, self.writers, config
+        )
         self._bell = Bell()
         self._rounds_begun = self._rounds_done = 0
         hidden = os.listdir(config.mount_point)
-        self._mount = Mount(operations, config.mount_point)
+        self._mount = Mount(self._operations, config.mount_point)
         self.private_fds, self.helper_pids = (self._mount.fd,), (self._mount.watchdog,)
         if hidden:
             log.warning("the mount hides the files that were in %s", config.mount_point)
@@ -60,6 +64,9 @@ class FuseProjection(Projection):
             nursery.start_soon(self._prefetcher.run)
             await loop.serve(self._mount.fd)
             nursery.cancel_scope.cancel()
+
+    def open_files(self) -> Iterable[tuple[Writer, int]]:
+        return self._operations.open_files()
 
     async def change(self, work: Callable[[], None]) -> None:
         work()

@@ -196,8 +196,8 @@ class SyncMachine:
         self.replica.forgotten.discard(directory)
         return [request]
 
-    def run(self, author: Callable[[], str]) -> Actions[None]:
-        """Yield actions for ever. `author` names the command that a commit is credited to."""
+    def run(self) -> Actions[None]:
+        """Yield actions for ever."""
         while True:
             while not self._connection.up:
                 yield Wait()
@@ -206,7 +206,7 @@ class SyncMachine:
                 continue
             requests, self._requests, self.in_round = self._requests, [], True
             try:
-                yield from self._round(self._connection, requests, author)
+                yield from self._round(self._connection, requests)
             except ConnectionLostError:
                 self._requests[:0] = requests
                 self.due = 0.0
@@ -215,9 +215,7 @@ class SyncMachine:
                     request.done, request.error = True, self.error
             self.in_round = False
 
-    def _round(
-        self, connection: _Connection, requests: list[Request], author: Callable[[], str]
-    ) -> Actions[None]:
+    def _round(self, connection: _Connection, requests: list[Request]) -> Actions[None]:
         replica = self.replica
         yield from self._catch_up(connection)
         # What is left in the backlog collides with a local change, and only a commit clears it.
@@ -235,7 +233,7 @@ class SyncMachine:
             if captured is Captured.TORN:  # The projection says why, and asks for another try.
                 self.error = ""
                 return
-            self.error = yield from self._commit(connection, author())
+            self.error = yield from self._commit(connection)
             if self.error:
                 self._retry = min(_LONGEST_RETRY, self._retry * 2 or _FIRST_RETRY)
                 self.due = self._clock() + self._retry
@@ -281,9 +279,9 @@ class SyncMachine:
             moved = True
         return moved
 
-    def _commit(self, connection: _Connection, author: str) -> Actions[str]:
+    def _commit(self, connection: _Connection) -> Actions[str]:
         """Commit what is dirty. Returns why the host rejected it, if it did."""
-        begun = self.replica.begin_commit(author)
+        begun = self.replica.begin_commit()
         if begun is None:
             return ""
         pending, commit = begun

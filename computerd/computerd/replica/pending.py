@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from computer_protocol.codec import batches
 from computer_protocol.content import digest
-from computer_protocol.messages import Proposal
+from computer_protocol.messages import Claim, Proposal, Writer
 from computer_protocol.tree import CONTENT, MODE, MTIME, NEW, STRAY, EntryChange, NodeChange
 
+from ..writers import Credit, name_writers
 from .life import Life
 from .tree import Journal, N, Tree
 
@@ -30,6 +31,15 @@ class PendingCommit(Generic[N]):
             old_id, new_id = old.id if old else 0, new.id if new else 0
             if old_id != new_id:
                 self.entries.append(EntryChange(parent.id, name, old_id, new_id))
+        claimed: dict[Credit, list[int]] = {}
+        for node, credit in tree.sent.writers.items():
+            if node in self.changes:
+                claimed.setdefault(credit, []).append(node.id)
+        # If only a directory's time has changed, that was the last writer's doing.
+        self.claims: list[tuple[list[Writer], list[int]]] = [
+            (name_writers(credit), nodes)
+            for credit, nodes in (claimed or {tree.writers: []}).items()
+        ]
 
     def __bool__(self) -> bool:
         return bool(self.changes or self.entries)
@@ -38,11 +48,14 @@ class PendingCommit(Generic[N]):
         """Supply what sealing a frozen file gave."""
         self.changes[node] = replace(self.changes[node], content=content)
 
-    def proposals(self, frame_size: int) -> Iterator[Proposal]:
+    def proposals(self, frame_size: int) -> Iterator[Proposal | Claim]:
         for nodes in batches(self.changes.values(), lambda n: 64 + len(n.content), frame_size):
             yield Proposal(nodes, [])
         for entries in batches(self.entries, lambda entry: 32 + len(entry.name), frame_size):
             yield Proposal([], entries)
+        for writers, claimed in self.claims:
+            for ids in list(batches(claimed, lambda _: 9, frame_size)) or [[]]:
+                yield Claim(writers, ids)
 
     def acknowledge(self) -> None:
         for node in self.frozen:
@@ -63,6 +76,8 @@ class PendingCommit(Generic[N]):
             older.nodes[node] = older.nodes.get(node, 0) | flags
         for place, old in newer.entries.items():
             older.entries.setdefault(place, old)
+        newer.credit_first(older.writers)
+        older.writers = newer.writers
         older.bytes += newer.bytes
         older.files += newer.files
         tree.sent, tree.dirty = Journal(), older

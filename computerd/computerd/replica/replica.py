@@ -8,6 +8,7 @@ from computer_protocol.errors import ProtocolError
 from computer_protocol.messages import Ack, Advance, Changes, Commit, Partial, Resume, Room
 from computer_protocol.tree import NEW
 
+from ..writers import UNKNOWN
 from .backlog import Backlog, Surface
 from .life import Life
 from .pending import PendingCommit
@@ -68,7 +69,7 @@ class Replica(Generic[N]):
                 del tree.floors[node]  # Its content is the host's current one.
         return min([tree.floor, *tree.floors.values()])
 
-    def begin_commit(self, command: str) -> tuple[PendingCommit[N], Commit] | None:
+    def begin_commit(self) -> tuple[PendingCommit[N], Commit] | None:
         """Begin a commit of everything dirty, if anything is."""
         pending = PendingCommit(self.tree)
         if not pending:
@@ -83,7 +84,7 @@ class Replica(Generic[N]):
         floor = min([self._floor_after_commit, *self.tree.floors.values()])
         forgotten = list(self.forgotten | (self._forgotten_once - self.watched))
         self._forgotten_once, self.forgotten = self.forgotten, set()
-        return pending, Commit(self._sequence, floor, command, self.yielding, forgotten)
+        return pending, Commit(self._sequence, floor, self.yielding, forgotten)
 
     def abandon_commit(self) -> None:
         if self.in_flight is not None:
@@ -109,7 +110,10 @@ class Replica(Generic[N]):
     def apply(self) -> None:
         self.sweep()
         self._recall(self.backlog.ids())
+        # This may journal what was written to a deleted file, if the host has named it again.
+        writers, self.tree.writers = self.tree.writers, UNKNOWN.alone
         self.backlog.apply(self.surface)
+        self.tree.writers = writers
         self.sweep()
         self.floor()
 
@@ -136,6 +140,7 @@ class Replica(Generic[N]):
     def restart(self, resume: Resume) -> None:
         """Join a history that this replica has no place in. Its next commit yields to the host."""
         self.abandon_commit()
+        self.tree.writers = UNKNOWN.alone
         start_afresh(self.tree, self.surface, range(resume.first_id, resume.last_id + 1))
         self.backlog = Backlog(self.tree)
         self.watched, self.forgotten, self._forgotten_once = set(), set(), set()

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import trio
@@ -12,6 +12,7 @@ from computer_protocol import limits
 from computer_protocol import messages as m
 
 from ..peer import Bell, LinkDownError, Peer
+from ..writers import Writer
 from .fetch import Fetcher
 from .machine import (
     COMMIT_DELAY,
@@ -33,6 +34,8 @@ from .upload import Frozen, Upload
 
 log = logging.getLogger("computerd")
 
+_MAKE_WAY_WAIT = 0.25
+
 
 class WorkingTree(ABC):
     """The files as commands see them. `capture` and `change` never run at the same time."""
@@ -50,6 +53,15 @@ class WorkingTree(ABC):
     def unstored(self) -> bool:
         """Whether the last capture met a local change that it could not take."""
         return False
+
+    @property
+    def could_confuse_writers(self) -> bool:
+        """Whether changes that are yet to be captured could be taken for a new command's."""
+        return False
+
+    def open_files(self) -> Iterable[tuple[Writer, int]]:
+        """Who has which file open for writing, by its id, as of the last flush."""
+        return ()
 
     def is_captured(self) -> bool:
         """Whether every local change is already in the replica's journal."""
@@ -97,10 +109,10 @@ class Sync:
         return bool(tree.dirty or tree.sent or self._files.unstored)
 
     @contextlib.contextmanager
-    def connection(self, resume: m.Resume, frame_size: int, version: int) -> Iterator[Peer]:
+    def connection(self, resume: m.Resume, frame_size: int) -> Iterator[Peer]:
         """Sync over a new connection, for as long as the block runs."""
         self.machine.connect(resume, frame_size)
-        self.uplink.set_peer(peer := Peer(self.uplink.bell, frame_size, version))
+        self.uplink.set_peer(peer := Peer(self.uplink.bell, frame_size))
         self._wake.ring()
         try:
             yield peer
@@ -160,6 +172,16 @@ class Sync:
             self._damaged.pop(each.path, None)
         return outcome
 
+    async def make_way(self) -> None:
+        """A command is about to start, so credit what others have done, unless that is slow."""
+        if self._files.could_confuse_writers:
+            with trio.move_on_after(_MAKE_WAY_WAIT):
+                await self.flush()
+
+    async def open_files(self) -> list[tuple[Writer, int]]:
+        await self.flush()
+        return list(self._files.open_files())
+
     async def visible(self) -> None:
         """Return once commands can see every update that has arrived."""
         machine, replica = self.machine, self.replica
@@ -168,9 +190,8 @@ class Sync:
             await self._request(flush=False)
         await self._files.shown()
 
-    async def run(self, author: Callable[[], str]) -> None:
-        """`author` names the command that a commit is credited to."""
-        action = next(actions := self.machine.run(author))
+    async def run(self) -> None:
+        action = next(actions := self.machine.run())
         while True:
             try:
                 result = await self._perform(action)

@@ -7,17 +7,19 @@ Only `Tree` sets a node's `id`, `life`, `links` and `places`. life.py has the st
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Final, Generic, Protocol, Self, TypeVar
 
 from computer_protocol import tree as wire
-from computer_protocol.tree import CONTENT, NEW, ROOT, Kind
+from computer_protocol.tree import CONTENT, MTIME, NEW, ROOT, Kind
 
+from ..writers import NOBODY, Credit
 from .life import STALE, TRANSITIONS, Event, Life
 
 # Journal flags beyond the protocol's: the node's own names changed, or its subdirectories did.
 PLACED: Final = 32
 COUNTED: Final = 64
+_BY_CHILDREN: Final = MTIME | COUNTED  # What any work in a directory does to it.
 
 DIRECTORY: Final = Kind.DIRECTORY
 _NAMED: Final = Life.NAMED  # Looking up a member is slow, and every node needs this one.
@@ -97,16 +99,26 @@ N = TypeVar("N", bound=Node)
 
 
 class Journal(Generic[N]):
-    """Changed nodes with their flags, and changed entries with what each first held."""
+    """Changed nodes with their flags, and changed entries with what each first held.
+
+    `writers` says who changed each node, in the order that they came to it.
+    """
 
     def __init__(self) -> None:
         self.nodes: dict[N, int] = {}
         self.entries: dict[tuple[N, bytes], N | None] = {}
+        self.writers: dict[N, Credit] = {}
         self.bytes = 0  # Growth, as quotas count it.
         self.files = 0
 
     def __len__(self) -> int:
         return len(self.nodes) + len(self.entries)
+
+    def credit_first(self, earlier: Mapping[N, Credit]) -> None:
+        """Add the writers of changes that came before those that are credited here."""
+        later, self.writers = self.writers, dict(earlier)
+        for node, writers in later.items():
+            self.writers[node] = earlier[node] | writers if node in earlier else writers
 
 
 class Tree(Generic[N]):
@@ -123,6 +135,7 @@ class Tree(Generic[N]):
         self.dirty: Journal[N] = Journal()
         self.sent: Journal[N] = Journal()
         self.ids: Iterator[int] = iter(())
+        self.writers = NOBODY  # Who the changes that are now being made are credited to.
         # The oldest revision that may hold something which this tree refers to.
         self.floor = 0
         # The floor as it was when each node lost its last name here. The host says no more of such
@@ -147,6 +160,10 @@ class Tree(Generic[N]):
             if not nodes:
                 self._on_dirty()
             nodes[node] = nodes.get(node, 0) | flags
+            if node.kind is not DIRECTORY or flags & ~_BY_CHILDREN:
+                earlier = self.dirty.writers.setdefault(node, self.writers)
+                if earlier is not self.writers:
+                    self.dirty.writers[node] = earlier | self.writers
 
     def flags(self, node: N) -> int:
         """What about the node has changed here and is not yet acknowledged."""

@@ -24,8 +24,10 @@ from typing import NamedTuple
 from computer_protocol.limits import MIB
 
 from ..replica.tree import Tree
+from ..writers import NOBODY
 from . import threads
 from .content import Reader
+from .credit import Attribution
 from .disk import DiskNode
 from .inotify import Marks, Watcher
 from .links import UnseenLinks
@@ -72,6 +74,7 @@ class Capture:
         links: UnseenLinks,
         open_files: OpenFiles,
         commands: Commands,
+        attribution: Attribution,
     ) -> None:
         self.overhead = 0.0  # Seconds spent so far in pauses, or on unchanged files.
         self._tree = tree
@@ -82,18 +85,39 @@ class Capture:
         self._links = links
         self._open_files = open_files
         self._sample, self._while_paused = commands
+        self._attribution = attribution
         self._may_sweep = True
+        self._is_settled = False  # Whether the last round was undisturbed.
 
     def is_needed(self) -> bool:
         """Whether anything may have changed since the last."""
         unsure = self._marks or self._watcher.unwatched or self._scanner.failed
         if unsure or self._watcher.drain() or self._links.are_possible():
             return True
-        self._open_files.update(self._sample())
-        return bool(self._open_files.due) or self._open_files.hidden_process_ran
+        self._open_files.update(now := self._sample())
+        if self._open_files.due or self._open_files.hidden_process_ran:
+            return True
+        self._attribution.look(now)
+        if not self._watcher.drain():  # Otherwise someone wrote just before that look.
+            self._attribution.settle()
+        return False
 
     def run(self, urgent: bool) -> Result:
         """`urgent` says that someone is waiting."""
+        journal = self._tree.dirty
+        earlier, journal.writers, self._tree.writers = journal.writers, {}, NOBODY
+        try:
+            return self._find_changes(urgent)
+        finally:
+            if not self._is_settled:
+                self._open_files.update(now := self._sample())
+                self._attribution.look(now)
+            self._tree.writers = self._attribution.credit(journal, list(journal.writers))
+            journal.credit_first(earlier)
+            if self._is_settled:
+                self._attribution.settle()
+
+    def _find_changes(self, urgent: bool) -> Result:
         for attempts_left in reversed(range(_ATTEMPTS)):
             self._reader.may_defer, self._may_sweep = attempts_left > 0, True
             result = self._run_unpaused(urgent)
@@ -144,6 +168,7 @@ class Capture:
 
     def _round(self, stopped: set[int], unstoppable: set[int]) -> _Round:
         open_files, scanner = self._open_files, self._scanner
+        self._is_settled = False
         open_files.update(before := self._sample())
         scanner.mark_open_files(open_files.due)
         self._marks.unseen_links |= open_files.hidden_process_ran
@@ -159,8 +184,11 @@ class Capture:
         if active and not disturbed:
             open_files.update(after)
             disturbed = self._may_have_written(active, unstoppable)
+        if not disturbed:
+            self._attribution.look(after)
         if disturbed or self._watcher.drain() or self._marks:
             return _Round(Result.TORN, active)
+        self._is_settled = True
         return _Round(Result.INSTANT, active)
 
     def _sweep(self) -> bool:

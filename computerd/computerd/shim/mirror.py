@@ -13,8 +13,10 @@ from computer_protocol import tree as wire
 from ..replica.cache import Cache
 from ..replica.replica import Replica
 from ..replica.tree import DIRECTORY, Tree
+from ..writers import Writers
 from .capture import Capture, Commands, Result
 from .content import Reader
+from .credit import Attribution
 from .disk import Disk, DiskNode
 from .inotify import Marks, Watcher
 from .links import UnseenLinks
@@ -42,6 +44,7 @@ class Mirror:
         cache: Cache,
         chunks: ChunkReadahead,
         commands: Commands,
+        writers: Writers,
         root: int = wire.ROOT,
     ) -> None:
         self.held_back = False  # Whether the last capture must not be committed.
@@ -72,7 +75,10 @@ class Mirror:
         self.outside = Outside(path, [staging.path])
         links = UnseenLinks(tree, disk, spill, marks, scanner, self.outside)
         open_files = OpenFiles(path, disk.root_fd, times_follow_mappings(staging.fd), spill.knows)
-        self._capture = Capture(tree, marks, watcher, scanner, reader, links, open_files, commands)
+        self.attribution = Attribution(writers, open_files, spill)
+        self._capture = Capture(
+            tree, marks, watcher, scanner, reader, links, open_files, commands, self.attribution
+        )
 
     @property
     def overhead(self) -> float:

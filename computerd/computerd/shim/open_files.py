@@ -63,6 +63,10 @@ class OpenFiles:
         files = self._holdings[pid].files if pid in self._holdings else {}
         return [mapped for inode, mapped in files.items() if self._is_known(inode)]
 
+    def inodes_of(self, pid: int) -> list[int]:
+        files = self._holdings[pid].files if pid in self._holdings else {}
+        return list(filter(self._is_known, files))
+
     def _note(self, holdings: _Holdings) -> None:
         self.hidden_process_ran |= holdings.hidden
         for inode, mapped in holdings.files.items():

@@ -4,7 +4,7 @@ The loop waits for that thread, so the mirror needs no lock.
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TypeVar
 
@@ -21,6 +21,7 @@ from ..replica.fetch import Fetcher
 from ..replica.machine import COMMIT_DELAY
 from ..replica.sync import Sync
 from ..threads import run_in_thread
+from ..writers import Writer, Writers
 from . import pause, threads
 from .capture import Commands
 from .mirror import Mirror
@@ -40,8 +41,11 @@ class ShimProjection(Projection):
     lazy = False
 
     def __init__(
-        self, config: Config, cache: Cache, root: int = ROOT, helpers: tuple[int, ...] = ()
+        self, config: Config, cache: Cache, root: int = ROOT, beside: Projection | None = None
     ) -> None:
+        """One that is `beside` another has the same commands, and that one's helpers are none."""
+        self.writers = beside.writers if beside else Writers()
+        helpers = beside.helper_pids if beside else ()
         fetcher = Fetcher(Uplink(), cache)
         self._mirror = Mirror(
             config.mount_point if root == ROOT else config.home,
@@ -50,6 +54,7 @@ class ShimProjection(Projection):
             cache,
             ChunkReadahead(fetcher),
             Commands(lambda: threads.sample(descendants(helpers)), pause.while_paused),
+            self.writers,
             root,
         )
         self.replica = self._mirror.replica
@@ -74,6 +79,14 @@ class ShimProjection(Projection):
     @property
     def unstored(self) -> bool:
         return self._mirror.has_unreadable
+
+    @property
+    def could_confuse_writers(self) -> bool:
+        return self._mirror.attribution.has_suspects
+
+    def open_files(self) -> Iterable[tuple[Writer, int]]:
+        holders = self._mirror.attribution.latest.holders
+        return [(each, node.id) for node, writers in holders.items() for each in writers]
 
     def is_captured(self) -> bool:
         return not self._working and self._mirror.is_captured()
@@ -120,9 +133,8 @@ class ShimProjection(Projection):
 class HomeShim(ShimProjection):
     """The home is always on the shim, as pyfuse3 serves one mount in a process."""
 
-    def __init__(self, config: Config, cache: Cache, helpers: tuple[int, ...]) -> None:
-        """`helpers` are the other projection's processes, which are not commands."""
-        super().__init__(config, cache, HOME, helpers)
+    def __init__(self, config: Config, cache: Cache, tree: Projection) -> None:
+        super().__init__(config, cache, HOME, tree)
 
     def is_captured(self) -> bool:
         # Finding out means looking at commands' open files. Those may be on our own FUSE mount,

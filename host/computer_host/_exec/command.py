@@ -30,7 +30,10 @@ class RemoteCommand(Channel):
         self, exec_id: str, start: m.Start | None, summary: str, output: OutputLog
     ) -> None:
         super().__init__(exec_id, start, output)
-        self.cause = Cause("command", summary, exec_id)  # How the log describes its next commit.
+        # How the log describes its next changes.
+        self.cause = Cause(
+            "background" if start and start.background else "command", summary, exec_id
+        )
         self.requests: dict[NetworkRequest, None] = {}
         self._skipped: dict[Skipped, None] = {}  # By earlier steps. Some are reported only once.
 
@@ -61,4 +64,9 @@ class RemoteCommand(Channel):
             with contextlib.suppress(LinkDownError, TimeoutError):
                 async with asyncio.timeout(_STEP_WAIT):
                     self._skipped |= dict.fromkeys(skipped_in(await self._link.barrier()))
-        self.cause = Cause("command", summary, f"{self.id}/{secrets.token_hex(4)}")
+        key = f"{self.id}/{secrets.token_hex(4)}"
+        self.cause = (
+            Cause("command", summary, key)
+            if summary
+            else Cause("background", self.cause.summary, key)
+        )

@@ -1,5 +1,6 @@
 """The one write path: an Edit becomes the next revision."""
 
+import json
 import os
 import time
 from collections.abc import Mapping
@@ -21,11 +22,15 @@ _LONGEST_SUMMARY = 2000
 
 @dataclass(frozen=True)
 class Cause:
-    """What made a revision. Revisions that share a `step` read as one in the log."""
+    """What made a revision. Revisions that share a `step` read as one in the log.
+
+    `shared_with` are the other writers who changed the same files, or may have.
+    """
 
     kind: Literal["write", "command", "background", "restore", "resolve", "undo", "merge"]
     summary: str
     step: str | None = None
+    shared_with: "tuple[Cause, ...]" = ()
 
 
 def publish(db: Transaction, edit: Edit, cause: Cause, supplied: Mapping[bytes, Chunk]) -> Head:
@@ -58,13 +63,25 @@ def publish(db: Transaction, edit: Edit, cause: Cause, supplied: Mapping[bytes, 
 
 def add_revision(db: Transaction, totals: Head, cause: Cause) -> Head:
     new = totals._replace(nonce=os.urandom(8))
-    summary = cause.summary[:_LONGEST_SUMMARY].encode(errors="backslashreplace").decode()
+    others = [(each.kind, _stored(each.summary), each.step) for each in cause.shared_with]
     db.execute(
         "INSERT INTO revisions (branch, revision, nonce, files, bytes, next_id,"
-        " time_ns, kind, summary, step) VALUES (@branch, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        (*new, time.time_ns(), cause.kind, summary, cause.step),
+        " time_ns, kind, summary, step, shared_with)"
+        " VALUES (@branch, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        (
+            *new,
+            time.time_ns(),
+            cause.kind,
+            _stored(cause.summary),
+            cause.step,
+            json.dumps(others) if others else None,
+        ),
     )
     return new
+
+
+def _stored(summary: str) -> str:
+    return summary[:_LONGEST_SUMMARY].encode(errors="backslashreplace").decode()
 
 
 def record_exit(db: Transaction, step: str, since: int, exit_code: int) -> None:

@@ -51,6 +51,7 @@ CREATE TABLE revisions (
     bytes INTEGER NOT NULL,       -- the sum of their sizes
     next_id INTEGER NOT NULL,     -- the next node id that the host will mint
     requests TEXT,                -- JSON: the servers that its command asked for
+    shared_with TEXT,             -- JSON: other steps, whose changes may be in it too
     PRIMARY KEY (branch, revision)
 ) WITHOUT ROWID;
 CREATE INDEX revisions_step ON revisions (branch, step) WHERE step IS NOT NULL;

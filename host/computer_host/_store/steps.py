@@ -1,6 +1,7 @@
 """The log: revisions, grouped into the steps that made them."""
 
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import chain, groupby
@@ -8,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 from .._common.results import NetworkRequest
 from . import requests
+from .publish import Cause
 from .revisions import Ref, RevisionError, is_kept, resolve_or_head
 from .snapshots import as_time
 from .view import Transaction
@@ -27,7 +29,8 @@ class Step:
 
     `revision` is the last of them, made at `time`. `revision_before` is the one before the first,
     or None if that is not kept. A command has its result's `id` and, once it has ended, its
-    `exit_code`. `requests` are the servers that it asked the proxy for.
+    `exit_code`. `requests` are the servers that it asked the proxy for. `shared_with` has the
+    summaries of other commands that wrote some of its files at the same time, or may have.
     """
 
     revision: int
@@ -38,22 +41,46 @@ class Step:
     exit_code: int | None = None
     id: str | None = None
     requests: tuple[NetworkRequest, ...] = ()
+    shared_with: tuple[str, ...] = ()
 
 
 def newest_first(db: Transaction, before: int, search: str = "") -> Iterator[Step]:
     """The steps that ended before a revision, and that `mentions` finds `search` in."""
     query = f"SELECT {_COLUMNS}, requests {_WHERE} revision < ? ORDER BY revision DESC"
-    seen: set[int] = set()
+    seen: set[str] = set()  # Others may have interrupted a step, and many times.
     for _, run in groupby(db.execute(query, (before,)), _grouping):
         newest = next(run)
+        if newest[4] in seen:
+            continue
         if search:  # Building a step takes several queries, so most are ruled out by their rows.
             asked = requests.decode(row[5] for row in chain([newest], run) if row[5])
             if not mentions(newest[3], asked, search):
                 continue
-        step = containing(db, newest[0])
-        if step.revision < before and step.revision not in seen:  # Others may have interrupted it.
-            seen.add(step.revision)
+        if newest[4] is not None:
+            seen.add(newest[4])
+        if (step := containing(db, newest[0])).revision < before:
             yield step
+
+
+def in_foreground(db: Transaction, running: Collection[str], mark: str = "") -> Iterator[Step]:
+    """The steps that someone has waited for to their end, newest first.
+
+    Those of the `running` commands are left out, but for what was typed or sent to one, which has a
+    key of its own. With a `mark`, they are only that author's. A shared step counts if any of its
+    writers does.
+    """
+
+    def counts(kind: str, key: str | None) -> bool:
+        return kind != "background" and key not in running and (key or "").startswith(mark)
+
+    query = f"SELECT revision, kind, step, shared_with {_WHERE} kind != 'background'"
+    seen: set[str | None] = set()
+    for revision, kind, key, shared in db.execute(f"{query} ORDER BY revision DESC"):
+        if key is not None and key in seen:
+            continue
+        if counts(kind, key) or any(counts(each.kind, each.step) for each in _causes(shared)):
+            seen.add(key)
+            yield containing(db, revision)
 
 
 def mentions(summary: str, asked: Iterable[NetworkRequest], search: str) -> bool:
@@ -71,9 +98,12 @@ def containing(db: Transaction, revision: int) -> Step:
     # A command's later steps have its id, a slash and a suffix as their key.
     exec_id = key and key.partition("/")[0]
     own = f"{_BY_STEP} = ?1" if key else f"{_WHERE} +step IS ?1"
-    query = f"SELECT requests {own} AND revision BETWEEN ?2 AND ?3 AND requests NOT NULL"
-    asked = requests.decode(text for (text,) in db.execute(query, (key, first, last)))
-    return Step(last, before, as_time(time_ns), kind, summary, exit_code, exec_id, asked)
+    query = f"SELECT requests, shared_with {own} AND revision BETWEEN ?2 AND ?3"
+    noted = db.execute(f"{query} AND coalesce(requests, shared_with) NOT NULL", (key, first, last))
+    rows = noted.fetchall()
+    asked = requests.decode(text for text, _ in rows if text)
+    others = tuple(dict.fromkeys(each.summary for _, text in rows for each in _causes(text)))
+    return Step(last, before, as_time(time_ns), kind, summary, exit_code, exec_id, asked, others)
 
 
 def find(db: Transaction, step: Step | Ref | None) -> Step:
@@ -98,6 +128,13 @@ def spans(db: Transaction, step: Step) -> list[tuple[int, int]]:
                 f"revision {before}, which came before it, was collected"
             )
     return found
+
+
+def shared_revisions(db: Transaction, before: int, after: int) -> dict[int, list[Cause]]:
+    """The revisions of a span that may hold other writers' changes, and those writers."""
+    query = f"SELECT revision, shared_with {_WHERE} revision > ? AND revision <= ?"
+    rows = db.execute(f"{query} AND shared_with NOT NULL", (before, after))
+    return {revision: _causes(text) for revision, text in rows}
 
 
 def first_interruption(db: Transaction, key: str, start: int) -> int | None:
@@ -132,6 +169,10 @@ def _extent(db: Transaction, revision: int) -> tuple[str | None, int, int, int |
         rows.close()
         ends.append(end[0])
     return None, ends[0], ends[1], None
+
+
+def _causes(stored: str | None) -> list[Cause]:
+    return [Cause(*each) for each in json.loads(stored)] if stored else []
 
 
 def _grouping(row: Any) -> object:

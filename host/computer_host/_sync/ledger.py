@@ -8,7 +8,7 @@ import msgspec
 
 from computer_protocol.chunking import Chunk
 from computer_protocol.errors import ProtocolError
-from computer_protocol.messages import Ack, Commit, Resume, Room, Welcome
+from computer_protocol.messages import Ack, Claim, Commit, Resume, Room, Welcome
 from computer_protocol.tree import ROOT, EntryChange, NodeChange, Place
 
 from .._common.errors import ComputerError
@@ -22,6 +22,7 @@ from .._store.view import Head, Transaction, View, read_head
 from .admit import admit
 from .merge import merge, resolve_alias
 from .merge_budget import MeteredEdit
+from .shares import Claimed, shares
 
 
 class SupersededError(ComputerError):
@@ -35,8 +36,10 @@ class Proposed:
     nodes: list[NodeChange] = field(default_factory=list)
     entries: list[EntryChange] = field(default_factory=list)
     chunks: dict[bytes, Chunk] = field(default_factory=dict)  # Those that are not staged.
+    claims: list[Claim] = field(default_factory=list)
     chunk_bytes: int = 0
     change_bytes: int = 0
+    claim_items: int = 0
     failure: str = ""  # Why it cannot be stored.
 
 
@@ -89,9 +92,11 @@ class Ledger:
             max(self._allowed.bytes, room.bytes), max(self._allowed.files, room.files)
         )
 
-    def store(self, db: Transaction, commit: Commit, proposed: Proposed, cause: Cause) -> Ack:
+    def store(
+        self, db: Transaction, commit: Commit, proposed: Proposed, claims: list[Claimed]
+    ) -> Ack:
         try:
-            return self._store(db, commit, proposed, cause)
+            return self._store(db, commit, proposed, claims)
         except ProtocolError as error:
             # An honest replica may name what the bound on history took from under its lease.
             # It then reconnects and starts afresh, which keeps its unsaved files.
@@ -103,7 +108,9 @@ class Ledger:
         lease = leases.of_replica(db, self._incarnation)
         return lease is not None and leases.is_overrun(db, lease.floor)
 
-    def _store(self, db: Transaction, commit: Commit, proposed: Proposed, cause: Cause) -> Ack:
+    def _store(
+        self, db: Transaction, commit: Commit, proposed: Proposed, claims: list[Claimed]
+    ) -> Ack:
         lease = self.lease(db)
         if commit.sequence <= lease.sequence:
             raise ProtocolError(f"commit {commit.sequence} comes after commit {lease.sequence}")
@@ -117,7 +124,8 @@ class Ledger:
         # A winner may itself have been merged since, and the feed must list the one that is left.
         aliases = [(loser, resolve_alias(edit, loser)) for loser in edit.aliases]
         try:
-            after = publish(db, edit, cause, proposed.chunks)
+            for share, cause in shares(db, edit, claims):
+                after = publish(db, share, cause, proposed.chunks)
         except chunks.MissingChunkError as error:
             raise ProtocolError(str(error)) from None
         if set_aside:

@@ -146,6 +146,10 @@ class Link:
         synced: m.Synced = await self._ask(m.Barrier, m.Synced)
         return synced.outcome
 
+    async def survey(self) -> list[m.Running]:
+        activity: m.Activity = await self._ask(m.Survey, m.Activity)
+        return activity.running
+
     async def _ask(self, question: Callable[[int], m.Message], answer: type) -> Any:
         number, future = self._expect(answer)
         try:
@@ -190,7 +194,7 @@ class Link:
                     self._listener.hear(m.Started(message.id, revision, message.input_offset))
                 case m.Failed() | m.Output() | m.Credit() | m.Exited():
                     self._listener.hear(message)
-                case m.Pong() | m.Synced():
+                case m.Pong() | m.Synced() | m.Activity():
                     expected = self._expected.get(message.id) is type(message)
                     if expected and not self._waiting[message.id].done():
                         self._waiting[message.id].set_result(message)

@@ -8,7 +8,7 @@ stream.py is the driver for asyncio and the real store, and the simulation is th
     open               Takes up the replica's lease, and says whether the replica may resume.
     push, List         Sends what has changed, with any listing that was asked for.
     Offer, Chunks      Gathers a commit's content. A large commit's is staged in the store.
-    Proposal           Gathers a commit's changes.
+    Proposal, Claim    Gathers a commit's changes, and who made them.
     Commit             Stores what was gathered and answers, or rejects it. Then it gathers anew.
     Trail              Keeps it, to offer to the next daemon.
 
@@ -34,9 +34,11 @@ from .._store.store import Lease, Quota
 from .._store.view import Transaction
 from .feed import Feed
 from .ledger import Ledger, Proposed
+from .shares import BETWEEN_COMMANDS, Claimed
 
 _HELD_BYTES = 4 * limits.MIB  # Of chunks in memory. More are staged in the store.
 _CHUNK_OVERHEAD = 200
+_CLAIM_WEIGHT = 16  # The memory that a claim or a writer takes, against a node's id.
 _CHECKED_IN_LINE = 64 * limits.KIB
 
 
@@ -62,11 +64,11 @@ class Send(NamedTuple):
 T = TypeVar("T")
 Action: TypeAlias = Read | Write | Compute | Send
 Actions: TypeAlias = Generator[Action, Any, None]
-Ordered: TypeAlias = m.List | m.Offer | m.Chunks | m.Proposal | m.Commit | m.Trail
+Ordered: TypeAlias = m.List | m.Offer | m.Chunks | m.Proposal | m.Claim | m.Commit | m.Trail
 
 
 class SyncMachine:
-    """`cause_of` says how the log describes a commit, given the id of the command that made it."""
+    """`cause_of` says how the log describes a running command's changes, given its id."""
 
     lease: Lease  # These three are known once `open` has ended.
     _ledger: Ledger
@@ -125,7 +127,7 @@ class SyncMachine:
                 yield Send(m.Wanted(wanted or []))
             case m.Chunks():
                 yield from self._add_chunks(message.chunks)
-            case m.Proposal():
+            case m.Proposal() | m.Claim():
                 self._add_changes(message, size)
             case m.Commit():
                 yield from self._commit(message)
@@ -171,14 +173,19 @@ class SyncMachine:
             batch, proposed.chunks, proposed.chunk_bytes = list(proposed.chunks.values()), {}, 0
             yield from self._stage(chunks.stage, batch)
 
-    def _add_changes(self, proposal: m.Proposal, size: int) -> None:
+    def _add_changes(self, message: m.Proposal | m.Claim, size: int) -> None:
         proposed = self.proposed
-        proposed.nodes += proposal.nodes
-        proposed.entries += proposal.entries
+        if isinstance(message, m.Claim):
+            proposed.claims.append(message)
+            proposed.claim_items += _CLAIM_WEIGHT * (1 + len(message.writers)) + len(message.nodes)
+        else:
+            proposed.nodes += message.nodes
+            proposed.entries += message.entries
         proposed.change_bytes += size
         if (
             proposed.change_bytes > limits.MAX_COMMIT_BYTES
             or len(proposed.nodes) + len(proposed.entries) > limits.MAX_COMMIT_CHANGES
+            or proposed.claim_items > 2 * limits.MAX_COMMIT_CHANGES
         ):
             raise ProtocolError(
                 f"a commit may hold {limits.MAX_COMMIT_CHANGES} changes "
@@ -186,14 +193,18 @@ class SyncMachine:
             )
 
     def _commit(self, commit: m.Commit) -> Actions:
-        proposed, self.proposed, cause = self.proposed, Proposed(), self._cause_of(commit.command)
+        proposed, self.proposed = self.proposed, Proposed()
+        claims = [
+            Claimed(tuple(map(self._step_of, claim.writers)) or (BETWEEN_COMMANDS,), claim.nodes)
+            for claim in proposed.claims
+        ]
         self._feed.forget(commit.forgotten)
         ack = self._ledger.answered(commit.sequence)
         if not (ack or proposed.failure):
             try:
                 with span("computer.commit", {"computer.changed_nodes": len(proposed.nodes)}):
                     ack = yield Write(
-                        lambda db: self._ledger.store(db, commit, proposed, cause), durable=True
+                        lambda db: self._ledger.store(db, commit, proposed, claims), durable=True
                     )
             except (StoreError, OSError) as error:
                 proposed.failure = _reason(error)
@@ -205,6 +216,13 @@ class SyncMachine:
         else:
             yield from self.discard_staged()  # It may be what fills the disk.
             yield Send(m.Rejection(commit.sequence, proposed.failure[: limits.MAX_TEXT]))
+
+    def _step_of(self, writer: m.Writer) -> Cause:
+        """All that a command's processes change after it has ended is one more step."""
+        cause = self._cause_of(writer.id)
+        if writer.id and cause.step is None:
+            return Cause("background", writer.title, f"{writer.id}/after")
+        return cause
 
 
 def _verify(received: list[Chunk]) -> None:

@@ -155,6 +155,16 @@ class Host:
         await self.until(outcomes, "a Synced")
         return outcomes()[0]
 
+    async def survey(self) -> list[m.Running]:
+        number = next(self._numbers)
+        await self.wire.send(m.Survey(number))
+
+        def answers() -> list[m.Activity]:
+            return [e for e in self.heard if isinstance(e, m.Activity) and e.id == number]
+
+        await self.until(answers, "an Activity")
+        return answers()[0].running
+
     async def start(self, script: str = "", *, update: bool = True, **fields: Any) -> Run:
         """Start a shell script. `fields` are Start's."""
         defaults: dict[str, Any] = {
@@ -253,6 +263,8 @@ class Host:
             case m.Proposal():
                 self._proposed.nodes += message.nodes
                 self._proposed.entries += message.entries
+            case m.Claim():
+                self._proposed.claims.append(message)
             case m.Commit():
                 require(not self.held, "a second commit came while one was in flight")
                 require(message.floor <= self.position[0], "a commit's floor is in the future")

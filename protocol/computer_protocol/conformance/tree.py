@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from ..chunking import cut, hash_of
 from ..content import HOLE, chunks_of, extents, pack, size_of
-from ..messages import Commit
+from ..messages import Claim, Commit
 from ..tree import (
     CONTENT,
     MODE,
@@ -36,6 +36,7 @@ class Proposed:
 
     nodes: list[NodeChange] = field(default_factory=list)
     entries: list[EntryChange] = field(default_factory=list)
+    claims: list[Claim] = field(default_factory=list)
     commit: Commit | None = None
 
 

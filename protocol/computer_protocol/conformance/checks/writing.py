@@ -97,6 +97,35 @@ async def removal(host: Host) -> None:
         same({each.base for each in _changes_to(host, node.id)}, {digest(node.content)}, "the base")
 
 
+async def claims(host: Host) -> None:
+    """each changed file is claimed for the command that wrote it, though another is running"""
+    await host.connect()
+    first = await host.start("exec 3> held; echo open; read line; echo one >&3", stdin=True)
+    await host.said(first, b"open")
+    second = await host.start("echo two > other")
+    await host.exited(second)
+    await host.wire.send(m.Input(first.id, 0, b"\n", True))
+    await host.exited(first)
+    made = [claim for each in host.stored for claim in each.claims]
+    for name, run in ("held", first), ("other", second):
+        named = {w.id for each in made if host.tree[name].id in each.nodes for w in each.writers}
+        same(named, {run.id}, f"the writers of {name}")
+
+
+async def survey(host: Host) -> None:
+    """a Survey names each running command, with the files that it has open for writing"""
+    host.tree.write("read", b"")
+    host.tree.write("written", b"")
+    await host.connect()
+    run = await host.start("exec 3< read 4>> written; echo open; read line", stdin=True)
+    await host.said(run, b"open")
+    found = [(each.writer.id, each.files) for each in await host.survey()]
+    same(found, [(run.id, [host.tree["written"].id])], "what is running")
+    await host.wire.send(m.Input(run.id, 0, b"\n", True))
+    await host.exited(run)
+    same(await host.survey(), [], "what is running once the command has ended")
+
+
 async def unseen(host: Host) -> None:
     """a directory that was never listed is not taken for an empty one"""
     host.tree.write("a/b/c/file", b"kept")
