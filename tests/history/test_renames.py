@@ -217,3 +217,25 @@ async def test_past_the_limits_equal_files_and_namesakes_are_still_paired(files,
     monkeypatch.setattr(likeness, "MOST_FILES", 3)
     assert set(await renamed(files, since)) == {f"old/{n}" for n in (*range(10), 27, 28, 29)}
     assert len(read) == 6
+
+
+async def test_following_a_rename_costs_the_same_in_a_large_tree(files):
+    async def instructions(name):
+        """How many instructions SQLite runs to merge, compare and log a renamed file."""
+        await files.fs.write_text(name, source(name))
+        async with await files.branch(name) as side:
+            await by_copying(side, name, f"new {name}", source(name, line3="x"))
+        await files.fs.write_text(name, source(name, line30="y"))
+        ticks, store = [], internals.store(files)
+        for run in store.read, store.write:
+            await run(lambda db: db.connection.set_progress_handler(lambda: ticks.append(1), 1))
+        assert (await files.merge(name)).changes[0].kind == "renamed"
+        assert len(await files.log(path=name)) == 3
+        return len(ticks)
+
+    small = await instructions("a")
+    await files.fs.write_text("tree/0", source("b"))
+    for number in range(10):
+        await files.fs.copy("tree", "part")
+        await files.fs.rename("part", f"tree/part {number}")
+    assert await instructions("b") < 1.5 * small

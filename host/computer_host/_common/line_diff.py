@@ -18,7 +18,8 @@ from array import array
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
-from itertools import compress
+from itertools import compress, count, islice
+from operator import ne
 from typing import NamedTuple, TypeAlias
 
 Lines: TypeAlias = Sequence[Hashable]
@@ -61,12 +62,15 @@ def hunks(old: Lines, new: Lines) -> list[Hunk]:
 
 def _kept(old: Lines, new: Lines) -> _Kept:
     head = _shared(old, new, 0, 0)
-    old, new = old[head:][::-1], new[head:][::-1]
-    tail = _shared(old, new, 0, 0)
-    old, new = old[tail:][::-1], new[tail:][::-1]
-    in_both = set(old).intersection(new)
-    wanted = [bytearray(map(in_both.__contains__, side)) for side in (old, new)]
-    old, new = list(compress(old, wanted[0])), list(compress(new, wanted[1]))
+    most = min(len(old), len(new)) - head
+    tail = min(most, next(compress(count(), map(ne, reversed(old), reversed(new))), most))
+
+    def middle(lines: Lines) -> Iterator[Hashable]:
+        return islice(lines, head, len(lines) - tail)
+
+    in_both = set(middle(old)).intersection(middle(new))
+    wanted = [bytearray(map(in_both.__contains__, middle(side))) for side in (old, new)]
+    old, new = list(compress(middle(old), wanted[0])), list(compress(middle(new), wanted[1]))
     for flags, kept in zip(wanted, _by_myers(old, new) or _by_table(old, new), strict=True):
         answers = iter(kept)
         flags[:] = b"\1" * head + bytes(each and next(answers) for each in flags) + b"\1" * tail
@@ -76,14 +80,14 @@ def _kept(old: Lines, new: Lines) -> _Kept:
 def _shared(old: Lines, new: Lines, i: int, j: int) -> int:
     """How many lines are equal from these two on. Slices compare far quicker than a loop does."""
     most = min(len(old) - i, len(new) - j)
-    count, stride = 0, 1
-    while stride and count < most:
-        end = min(count + stride, most)
-        if old[i + count : i + end] == new[j + count : j + end]:
-            count, stride = end, min(2 * stride, 1024)
+    equal, stride = 0, 1
+    while stride and equal < most:
+        end = min(equal + stride, most)
+        if old[i + equal : i + end] == new[j + equal : j + end]:
+            equal, stride = end, min(2 * stride, 1024)
         else:
-            most, stride = end - 1, (end - count) // 2
-    return count
+            most, stride = end - 1, (end - equal) // 2
+    return equal
 
 
 def _by_myers(old: Lines, new: Lines) -> _Kept | None:
@@ -208,11 +212,11 @@ def _anchors(old: Lines, new: Lines, length: int) -> list[_Match]:
     ends: list[int] = []  # For each length of run, the lowest place in `new` that ends one.
     lengths = []
     for _, j in candidates:
-        lengths.append(count := bisect_left(ends, j))
-        ends[count : count + 1] = [j]
+        lengths.append(rank := bisect_left(ends, j))
+        ends[rank : rank + 1] = [j]
     run: list[_Match] = []
-    for match, count in zip(reversed(candidates), reversed(lengths), strict=True):
-        if count == len(ends) - 1 - len(run):
+    for match, rank in zip(reversed(candidates), reversed(lengths), strict=True):
+        if rank == len(ends) - 1 - len(run):
             run.append(match)
     return run[::-1]
 

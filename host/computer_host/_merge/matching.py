@@ -6,7 +6,7 @@ node that takes a lost one's name stands in for it. Content decides the cases th
 """
 
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from computer_protocol.tree import ROOT, ROOTS, Kind, Node, Place
@@ -109,12 +109,19 @@ class Matching:
 
     def _sources(self, tree: Tree, candidates: Iterable[Named]) -> dict[Version, Named]:
         """The files and links among these that are in the project and not generated, by path."""
+
+        @cache
+        def path_of(directory: int) -> bytes | None:
+            places = [] if directory in ROOTS else ancestry(tree, tree.places(directory)[0])
+            root = places[0][0] if places else directory
+            return b"".join(b"/" + name for _, name in places) if root == ROOT else None
+
         found = {}
         for each in candidates:
-            if each.node.size and (places := ancestry(tree, each.place))[0][0] == ROOT:
-                path = b"".join(b"/" + name for _, name in places)
-                if self._is_source(path):
-                    found[Version(path, each.node)] = each
+            parent, name = each.place
+            above = path_of(parent) if each.node.size else None
+            if above is not None and self._is_source(path := above + b"/" + name):
+                found[Version(path, each.node)] = each
         return found
 
     def _search(self, old: Named) -> Named | None:
