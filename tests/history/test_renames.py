@@ -239,3 +239,15 @@ async def test_following_a_rename_costs_the_same_in_a_large_tree(files):
         await files.fs.copy("tree", "part")
         await files.fs.rename("part", f"tree/part {number}")
     assert await instructions("b") < 1.5 * small
+
+
+@ways
+async def test_a_pull_shows_a_rename_and_only_the_edit(files, tmp_path, rename):
+    await files.fs.write_text("p/old", source("a"))
+    await files.fs.download("p", tmp_path / "p")
+    await rename(files, "p/old", "p/new", source("a", line3="x"))
+    preview = await files.fs.pull("p", tmp_path / "p", dry_run=True)
+    assert [each.kind for each in preview.changes] == ["renamed", "modified"]
+    assert preview.patch.count(b"a says") == 7
+    assert (await files.fs.pull("p", tmp_path / "p")).changes == preview.changes
+    assert os.listdir(tmp_path / "p") == ["new"]

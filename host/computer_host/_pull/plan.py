@@ -12,6 +12,7 @@ from .._common.root import ROOT_PATH
 from .._history import unified
 from .._history.patch import git_mode
 from .._merge.inputs import Descendant, Touched
+from .._merge.likeness import renames
 from .._merge.text import Side
 from .._merge.trees import Overlap, Reason, merge
 from .._store.checkouts import Base
@@ -68,7 +69,7 @@ class Plan:
         self._edit = edit = Edit(self.local, 1 << 60)
         touched = Touched(set(), base.entries.keys() | self._theirs.entries.keys())
         ours = Descendant(self.local, self.local.touched)
-        theirs = Descendant(self._theirs, lambda: touched)
+        theirs = Descendant(self._theirs, lambda: touched, lambda path: self._is_source(path[1:]))
         overlaps = merge(base, ours, theirs, edit, self.contents, time.time_ns(), _SIDES.get(keep))
         self.conflicts = [] if keep == "local" else list(self._settle(overlaps, keep))
         self.outcomes = self._outcomes()
@@ -177,6 +178,9 @@ class Plan:
                 outcomes[path] = outcome
         return dict(sorted(outcomes.items()))
 
+    def _is_source(self, path: bytes) -> bool:
+        return not self.differences.now.generated_root(path, False)
+
     def _pairs(self) -> list[tuple[Version | None, Version | None]]:
         """Each file before and after, across its move if it has one."""
         old = {
@@ -189,5 +193,12 @@ class Plan:
                 is_replaced = before and before.id not in staying and before.kind is after.kind
                 origin = before.id if before and is_replaced and after.id not in old else after.id
                 pairs.append((old.pop(origin, None), Version(path, after)))
-        pairs += [(each, None) for each in old.values()]
+        lost = [each for each in old.values() if self._is_source(each.path)]
+        added = [
+            new for was, new in pairs if lost and new and not was and self._is_source(new.path)
+        ]
+        copied = renames(lost, added, self.contents.text)
+        origins: dict[Version | None, Version] = {new: was for was, new in copied.items()}
+        pairs = [(was or origins.get(new), new) for was, new in pairs]
+        pairs += [(each, None) for each in old.values() if each not in copied]
         return sorted(pairs, key=lambda pair: [each.path for each in reversed(pair) if each])
