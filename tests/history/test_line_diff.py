@@ -74,11 +74,11 @@ def test_a_diff_of_repeated_lines_is_no_larger_than_gits(tmp_path, seed):
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
-def test_a_huge_diff_is_about_as_small_as_gits(tmp_path, seed):
+def test_a_huge_diff_is_no_larger_than_gits(tmp_path, seed):
     chance = random.Random(seed)
     old = repetitive(chance, 40_000)
     new = edited(chance, old, chance.choice([3, 100, 3000]))
-    assert size_of_diff(old, new) <= size_in_git(tmp_path, old, new) * 1.02
+    assert size_of_diff(old, new) <= size_in_git(tmp_path, old, new)
 
 
 def test_both_exact_methods_find_the_smallest_and_windows_a_right_one(monkeypatch):
@@ -86,6 +86,8 @@ def test_both_exact_methods_find_the_smallest_and_windows_a_right_one(monkeypatc
     pairs = [[chance.choices("abcd", k=chance.randint(0, 24)) for _ in "ab"] for _ in range(1000)]
     smallest = [size_of_diff(*pair) for pair in pairs]
     monkeypatch.setattr(line_diff, "_by_myers", lambda old, new: None)
+    assert [size_of_diff(*pair) for pair in pairs] == smallest
+    monkeypatch.setattr(line_diff, "_LARGEST_TABLE", 96)
     assert [size_of_diff(*pair) for pair in pairs] == smallest
     for name, value in ("_LARGEST_TABLE", 16), ("_WINDOW", 4), ("_PASSAGES", (1, 3)):
         monkeypatch.setattr(line_diff, name, value)
@@ -109,6 +111,7 @@ def test_an_edit_among_repeated_lines_is_shown_where_git_shows_it(tmp_path):
 def test_work_and_memory_grow_in_proportion_on_hostile_files(monkeypatch, shape):
     monkeypatch.setattr(line_diff, "_LARGEST_TABLE", 1 << 16)
     monkeypatch.setattr(line_diff, "_WINDOW", 128)
+    monkeypatch.setattr(line_diff, "_MOST_PARTS", 1)
     compared = 0
 
     class Line(str):

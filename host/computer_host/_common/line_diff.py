@@ -5,7 +5,7 @@ share are kept at once, and lines that only one side has are set aside. For the 
 
 1. Myers's algorithm is exact, and quick while there are few edits, however long the file is.
 2. If there are too many, the classic table is filled in, a row at a time as the bits of one
-   integer. That is exact too, however many edits there are, while the table fits in memory.
+   integer. That is exact too, however many edits there are, while the table is not too large.
 3. Past that, the table is filled in one window after another, which gives a diff that is nearly
    the smallest. Windows cannot see far, so anchors are tried too: passages that each side has once.
 
@@ -29,7 +29,8 @@ _Match: TypeAlias = tuple[int, int]  # A line's index in the old version, and in
 
 _STEPS_PER_LINE = 10  # For Myers's algorithm, which takes d * d / 2 steps to find d edits.
 _MOST_STEPS = 2_000_000
-_LARGEST_TABLE = 1 << 28  # In bits.
+_LARGEST_TABLE = 1 << 28  # The bits that are held at once.
+_MOST_PARTS = 32  # Of a larger table, which is filled in twice.
 _WINDOW = 8192
 _PASSAGES = (1, 32)  # Lengths of anchors. Among a few repeated lines, only a long one is unique.
 _MOST_LINES = 1_000_000  # On both sides together, for stages 2 and 3.
@@ -139,8 +140,12 @@ def _by_table(old: Lines, new: Lines) -> _Kept:
 
     if len(old) + len(new) > _MOST_LINES:
         return flags(iter(()))
+    width = min(len(old), len(new))
+    # Each distinct line takes a row's worth of memory too, so this suits repetitive files.
+    if max(len(old) * len(new) // _MOST_PARTS, len(set(old)) * width) <= _LARGEST_TABLE:
+        return flags(iter(_longest(old, new)))
     best = flags(_in_windows(old, new, 0, len(old), 0, len(new)))
-    for length in _PASSAGES if len(old) * len(new) > _LARGEST_TABLE else ():
+    for length in _PASSAGES:
         anchors = _anchors(old, new, length)
         if anchors and not all(best[0][i] and best[1][j] for i, j in anchors):
             best = max(best, flags(_between(old, new, anchors)), key=lambda it: it[0].count(1))
@@ -181,19 +186,34 @@ def _longest(old: Lines, new: Lines) -> list[_Match]:
     places: dict[Hashable, int] = {}
     for j, line in enumerate(new):
         places[line] = places.get(line, 0) | 1 << j
-    # Bit j of rows[i] is 1 if new[j] does not lengthen what new[:j] has in common with old[:i].
-    rows = [row := (full := (1 << len(new)) - 1)]
-    for line in old:
-        if matched := row & places.get(line, 0):
-            row = (row + matched | row ^ matched) & full
-        rows.append(row)
+    full = (1 << len(new)) - 1
+
+    def filled(row: int, lines: Lines) -> list[int]:
+        """Bit j of a row is 1 if new[j] adds nothing to the common subsequence so far."""
+        rows = [row]
+        for line in lines:
+            if matched := row & places.get(line, 0):
+                row = (row + matched | row ^ matched) & full
+            rows.append(row)
+        return rows
+
+    # Only the first row of each part is kept. The way back fills the others in again.
+    height = max(_LARGEST_TABLE // max(len(new), 1), 1)
+    parts = [(0, full)]
+    for top in range(height, len(old), height):
+        parts.append((top, filled(parts[-1][1], old[top - height : top])[-1]))
     matches = []
-    i, j = len(old), len(new)
-    while i and j:
-        if rows[i] >> j - 1 & 1:
-            j -= 1
-        elif rows[i := i - 1] >> j - 1 & 1:
-            matches.append((i, j := j - 1))
+    j = len(new)
+    for top, row in reversed(parts):
+        rows = filled(row, old[top : top + height])
+        while len(rows) > 1 and j:
+            if rows[-1] >> j - 1 & 1:
+                j -= 1
+                continue
+            rows.pop()
+            if rows[-1] >> j - 1 & 1:
+                j -= 1
+                matches.append((top + len(rows) - 1, j))
     return matches[::-1]
 
 
