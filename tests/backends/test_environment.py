@@ -7,17 +7,23 @@ import os
 import shutil
 import site
 import sys
+import sysconfig
 import zipfile
 from pathlib import Path
 
 import pytest
 
+import computer_host
+import computer_protocol
+import computerd
 from computer_host import Workspace
+from computer_host._common import trust
 from computer_host.backends import SandboxBackend
 from tests.backends.machines import with_files
 from tests.backends.places import output
 from tests.support import need, run
 
+OWN_PACKAGES = computer_host, computer_protocol, computerd
 EXEC = """
 import sys
 from computer_host.blocking import Workspace
@@ -157,3 +163,103 @@ def test_a_python_behind_links_with_packages_in_several_places(tmp_path):
     command = with_files(hidden, venv / "bin/python", "-c", EXEC, script)
     shown = output(*command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(second)})
     assert shown.split() == [f"{second}/blake3/__init__.py", "python3", "pip"]
+
+
+def environment_at(folder, python=sys.executable):
+    """A virtual environment that has our packages, and two programs that a package installed."""
+    output(python, "-m", "venv", "--without-pip", folder)
+    (packages,) = folder.glob("lib/python*/site-packages")
+    write(packages / "ours.pth", f"import site; site.addsitedir({site.getsitepackages()[0]!r})")
+    write(folder / "bin/native", "#!/bin/sh\necho native", 0o755)
+    write(folder / "bin/script", f"#!{folder}/bin/python\nprint('script')", 0o755)
+    write(packages / "p-1.dist-info/RECORD", "../../../bin/native,,\n../../../bin/script,,\n")
+    return folder / "bin/python"
+
+
+def plant_keys(prefix, *more):
+    names = (".env", "pip.conf", "bin/activate", "bin/.env", "lib/keys.py", "include/keys.h", *more)
+    for name in names:
+        write(prefix / name, "KEY=CANARY\n")
+    write(prefix / "bin/deploy", f"#!{prefix}/bin/python\n'CANARY'", 0o755)
+
+
+def search(*folders):
+    return f"grep -rlsI CANARY /etc/computerd {' '.join(map(str, folders))}"
+
+
+@pytest.mark.parametrize("place", [None, "/usr/src", "/usr/local/share"])
+def test_an_environment_at_a_projects_root_shows_none_of_the_project(tmp_path, place):
+    """Images keep one under /usr, which shows."""
+    python = environment_at(project := tmp_path / "outer/project")
+    (packages,) = project.glob("lib/python*/site-packages")
+    plant_keys(project, "src/settings.py", packages / ".env")
+    mounts = {}
+    if place:
+        mounts, project = {place: project.parent}, Path(place, "project")
+        write(python.with_name("script"), f"#!{project}/bin/python\nprint('script')", 0o755)
+    script = f"native; script; {project}/bin/python -c 'import trio; print(1)'; {search(project)}"
+    command = with_files(mounts, project / "bin/python", "-c", EXEC, script)
+    assert output(*command, cwd=tmp_path).split() == ["native", "script", "1"]
+
+
+@pytest.mark.parametrize("is_conda", [False, True])
+def test_a_python_installed_among_other_things_shows_only_itself(tmp_path, is_conda):
+    """As one built with --prefix=~/.local is. conda's packages bring many programs."""
+    prefix, real = tmp_path / ".local", Path(sysconfig.get_path("stdlib"))
+    (prefix / "lib" / real.name).mkdir(parents=True)
+    (prefix / "bin").mkdir()
+    python = shutil.copy(os.path.realpath(sys.executable), prefix / "bin/python")
+    for each in real.parent.glob("libpython*.so*"):
+        shutil.copy(each, prefix / "lib")
+    plant_keys(prefix, "share/keyrings/login", "etc/conda/activate.d/keys.sh", ".condarc")
+    if is_conda:
+        programs = [f"bin/tool{number}" for number in range(50)]
+        for name in programs:
+            write(prefix / name, "#!/bin/sh\necho tool", 0o755)
+        write(prefix / "conda-meta/p.json", json.dumps({"files": ["bin/activate", *programs]}))
+        write(prefix / "conda-meta/state", "CANARY")
+        for name in "lib/keys.py", "include/keys.h":  # These folders are conda's alone.
+            (prefix / name).unlink()
+    folders = [each for each in prefix.iterdir() if each.name != "lib"] + [prefix / "lib/keys.py"]
+    script = f"python -c 'import ssl, trio; print(1)'; {search(*folders)}; tool7 2>/dev/null"
+    ours = [site.getsitepackages()[0], *(Path(it.__file__).parents[1] for it in OWN_PACKAGES)]
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, ours))}
+    command = with_files({prefix / "lib" / real.name: real}, python, "-c", EXEC, script)
+    shown = output(*command, cwd=tmp_path, env=env)
+    assert shown.split() == (["1", "tool"] if is_conda else ["1"])
+
+
+def test_packages_installed_into_a_project_show_without_it(tmp_path):
+    """As `pip install --target .` leaves them."""
+    ours = Path(site.getsitepackages()[0])
+    shutil.copytree(ours / "blake3", (project := tmp_path / "project") / "blake3")
+    write(project / "greet.py", "print('greet')")
+    write(project / "greet-1.dist-info/RECORD", "greet.py,,\ngreet-1.dist-info/RECORD,,\n")
+    plant_keys(project, "handler.py")
+    script = f"python -c 'import greet, blake3; print(blake3.__file__)'; {search(project)}"
+    env = os.environ | {"PYTHONPATH": str(project)}
+    shown = output(sys.executable, "-c", EXEC, script, cwd=tmp_path, env=env)
+    assert shown.split() == ["greet", f"{project}/blake3/__init__.py"]
+
+
+def test_a_python_that_is_started_by_a_relative_path(tmp_path):
+    environment_at(tmp_path / "venv")
+    (folder := tmp_path / "project").mkdir()
+    shown = output("../venv/bin/python", "-c", EXEC, "native; script", cwd=folder)
+    assert shown.split() == ["native", "script"]
+
+
+async def test_a_bind_shows_neither_the_signing_key_nor_the_shares(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    write(tmp_path / "ws.db-shares/key", "")
+    (folder := Path(f"/tmp/computerd-{os.getuid()}")).mkdir(0o700, exist_ok=True)
+    sockets = write(folder / f"{tmp_path.name}-{os.getpid()}", "")
+    backend = SandboxBackend(binds={tmp_path: "/host", "/tmp": "/host-tmp"})
+    try:
+        async with Workspace(tmp_path / "ws.db", backends=[backend]) as ws:
+            await run(ws, "true")
+            trust.sign(b"The key is made while the sandbox runs.")
+            folders = f"/host/state/computerd /host/ws.db-shares /host-tmp/{folder.name}"
+            assert await run(ws, f"find {folders} -mindepth 1") == ""
+    finally:
+        sockets.unlink()

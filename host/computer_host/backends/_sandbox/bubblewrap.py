@@ -1,5 +1,6 @@
 """The sandbox's command line: an allowlist of what commands see of the host."""
 
+import contextlib
 import functools
 import os
 import shutil
@@ -9,10 +10,11 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from ..._common.errors import BackendError
+from ..._common.trust import state_folder
 from . import installed
 from .binds import Bind, in_place, is_shown, is_within
 from .furnish import HOME, USER_ID, WRITABLE
-from .python import Python, missing_link
+from .python import Python
 
 # The shim renames from here into the workspace, and `_above` may make /var a mount of its own.
 CACHE = "/.computerd-cache"
@@ -80,15 +82,30 @@ def arguments(
     for folder in sealed:
         command += ["--tmpfs", folder]
     for bind in [*system, *code]:
-        command += ["--ro-bind", bind.source, bind.target, *_hide_database(database, bind)]
-    for path in installed.private_files(system):
-        command += ["--tmpfs", path] if os.path.isdir(path) else ["--ro-bind", "/dev/null", path]
-    if link := missing_link([*system, *code, *binds]):
-        command += ["--symlink", os.path.realpath(link), link]
+        command += ["--ro-bind", bind.source, bind.target, *_hide_our_own(database, bind)]
+    emptied = sorted(filter(os.path.isdir, {*installed.EMPTIED, *python.emptied}))
+    emptied = [it for it in emptied if not any(is_within(it, up) for up in set(emptied) - {it})]
+    for folder in emptied:
+        command += ["--tmpfs", folder]
+    inner = in_place(path for path in python.paths if any(is_within(path, it) for it in emptied))
+    for bind in inner:
+        command += ["--ro-bind", bind.source, bind.target, *_hide_our_own(database, bind)]
+
+    def shows(path: str) -> bool:
+        is_emptied = any(is_within(path, folder) for folder in emptied)
+        # /bin and its like are links into /usr.
+        is_system = any(is_within(path, folder) for folder in installed.SYSTEM)
+        return is_shown(path, inner) if is_emptied else is_system or is_shown(path, system + code)
+
+    for path in sorted({*installed.private_files(system), *filter(shows, python.masked)}):
+        command += _mask(path, path)
+    for link in sorted(set(python.links)):
+        if not shows(link):
+            command += ["--symlink", python.program, link]
     for bind in binds:
         command += ["--bind" if bind.writable else "--ro-bind", bind.source, bind.target]
-        command += _hide_database(database, bind)
-    for folder in sealed:
+        command += _hide_our_own(database, bind)
+    for folder in *sealed, *emptied:
         if not is_shown(folder, binds):
             command += ["--remount-ro", folder]
     boot = f"import sys; sys.path += {python.import_path!a}; from computerd.main import main"
@@ -125,11 +142,22 @@ def _above(code: list[Bind]) -> tuple[list[str], list[str]]:
     return sorted(pinned), sorted(sealed)
 
 
-def _hide_database(database: str, bind: Bind) -> Iterator[str]:
-    for path in (database, f"{database}-wal", f"{database}-shm"):
-        if is_within(path, bind.source) and os.path.exists(path):
-            inside = bind.target + path[len(bind.source.rstrip("/")) :]
-            yield from ("--ro-bind", "/dev/null", inside)
+def _hide_our_own(database: str, bind: Bind) -> Iterator[str]:
+    """The workspace's files, the key that signs its settings, and the sockets of machines."""
+    folders = [os.path.realpath(it) for it in (state_folder(), f"/tmp/computerd-{os.getuid()}")]
+    for path in *folders, *(database + suffix for suffix in ("", "-wal", "-shm", "-shares")):
+        if is_within(path, bind.source):
+            if path in folders:  # If it were made later, it would show.
+                with contextlib.suppress(OSError):
+                    os.makedirs(path, 0o700)
+            if os.path.exists(path):
+                yield from _mask(path, bind.target + path[len(bind.source.rstrip("/")) :])
+
+
+def _mask(source: str, target: str) -> list[str]:
+    if os.path.isdir(source):
+        return ["--tmpfs", target, "--remount-ro", target]
+    return ["--ro-bind", "/dev/null", target]
 
 
 @functools.cache

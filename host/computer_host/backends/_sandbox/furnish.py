@@ -1,18 +1,16 @@
 """The sandbox's own files and variables: its /etc, and a home that programs can install into."""
 
-import contextlib
 import glob
 import importlib.util
 import os
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator
 
 from ..._common.root import ROOT_PATH
 from . import installed
 from .binds import Bind, is_shown
-from .python import Python
+from .python import Python, programs_folder
 
 USER_ID = 1000
 HOME = "/home/agent"
@@ -38,7 +36,7 @@ _PIP = "import sys\nfrom pip._internal.cli.main import main\nsys.exit(main())\n"
 def environment() -> dict[str, str]:
     """All that the environment of commands holds, besides the caller's variables."""
     own = [f"{HOME}/{name}" for name in (".local/bin", ".cargo/bin", "go/bin", ".gem/bin")]
-    folders = [*own, f"{HOME}/{_VENV}/bin", f"{_HOST_PYTHON}/bin", os.path.dirname(sys.executable)]
+    folders = [*own, f"{HOME}/{_VENV}/bin", f"{_HOST_PYTHON}/bin", programs_folder()]
     folders += ["/usr/local/bin", "/usr/bin", "/bin", "/usr/local/sbin", "/usr/sbin", "/sbin"]
     return {
         "PATH": ":".join(dict.fromkeys(folders)),
@@ -75,8 +73,10 @@ def _create_environment(python: Python, root: str) -> None:
     """
     inherited = site.getsitepackages([sys.base_prefix])
     lines = [f"import site; site.addsitedir({s!a})" for s in python.sites if s not in inherited]
-    lines += [] if importlib.util.find_spec("pip") else _bundled_pip()
-    scripts = dict(_scripts()) | {f"pip{name}": _PIP.encode() for name in ("", "3", _VERSION)}
+    pip = importlib.util.find_spec("pip")
+    lines += [] if pip and pip.origin else _bundled_pip()
+    # As they are, commands such as pytest would not find what is installed in the new one.
+    scripts = python.scripts | {f"pip{name}": _PIP.encode() for name in ("", "3", _VERSION)}
     settings = f"home = {os.path.dirname(python.program)}\ninclude-system-site-packages = true"
     own = root + _HOST_PYTHON
     _write(f"{own}/pyvenv.cfg", os.fsencode(f"{settings}\nversion = {_VERSION}\n"), 0o644)
@@ -99,20 +99,6 @@ def _bundled_pip() -> list[str]:
     bundled = os.path.join(sysconfig.get_path("stdlib"), "ensurepip", "_bundled")
     folder = sysconfig.get_config_var("WHEEL_PKG_DIR") or bundled
     return sorted(glob.glob(f"{glob.escape(folder)}/pip-*.whl"))[-1:]
-
-
-def _scripts() -> Iterator[tuple[str, bytes]]:
-    """This Python's commands, such as pytest, less their `#!` lines, to run in the new environment.
-
-    Left as they are, they would not find what is installed in it.
-    """
-    ours = os.fsencode(f"#!{os.path.dirname(sys.executable)}/python")
-    for path in glob.glob(f"{glob.escape(sysconfig.get_path('scripts'))}/*"):
-        with contextlib.suppress(OSError), open(path, "rb") as file:
-            name = os.path.basename(path)
-            is_script = not os.path.islink(path) and file.readline(4096).startswith(ours)
-            if is_script and not name.startswith("python"):
-                yield name, file.read()
 
 
 def _write(path: str, content: bytes, mode: int) -> None:

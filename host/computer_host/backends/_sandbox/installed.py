@@ -17,7 +17,9 @@ from collections.abc import Iterator
 from .binds import Bind, in_place
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
-PREFIX_PARTS = ("bin", "lib", "lib64", "include")  # Not etc, var, or what lies beside them.
+# No program needs this to run, and images keep an application here, with its .env file.
+EMPTIED = ("/usr/src",)
+_PREFIX_PARTS = ("bin", "lib", "lib64", "include")  # Not etc, var, or what lies beside them.
 
 _ETC = (
     *("alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "localtime", "timezone"),
@@ -95,6 +97,6 @@ def _in_opt() -> Iterator[str]:
                 yield program
                 prefix, name = os.path.split(parent := os.path.dirname(program))
                 if name == "bin":
-                    yield from (f"{prefix}/{part}" for part in (*PREFIX_PARTS, "libexec", "share"))
+                    yield from (f"{prefix}/{part}" for part in (*_PREFIX_PARTS, "libexec", "share"))
                 elif folder in _PACKAGED_LINKS and parent != "/opt":  # As Google Chrome is.
                     yield parent
