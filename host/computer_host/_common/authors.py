@@ -6,8 +6,12 @@ process runs it, and is stored with each of its revisions, so nothing else has t
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _ID_BYTES = 12
 
@@ -27,6 +31,13 @@ class Author:
         finally:
             _mark.reset(token)
 
+    def signing(self, work: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]]:
+        async def signed(*args: P.args, **kwargs: P.kwargs) -> T:
+            with self.at_work():
+                return await work(*args, **kwargs)
+
+        return signed
+
 
 def current_mark() -> str:
     """Empty unless an author is at work."""
@@ -36,3 +47,8 @@ def current_mark() -> str:
 def new_step_id() -> str:
     mark = _mark.get()
     return mark + os.urandom(_ID_BYTES).hex()[len(mark) :]
+
+
+def marked_step_id() -> str | None:
+    """For a step of one revision, which needs an id only to carry a mark."""
+    return new_step_id() if _mark.get() else None

@@ -83,10 +83,9 @@ def _steps_from(
 ) -> dict[int, Step]:
     found: dict[int, Step] = {}
     floor = None
-    for revision in _revisions(db, start):
+    for revision, step in steps.of_revisions(db, _revisions(db, start)):
         if floor is not None and revision < floor:
             break
-        step = steps.containing(db, revision)
         if step.revision < before and steps.mentions(step.summary, step.requests, search):
             found[step.revision] = step
         if floor is None and limit is not None and len(found) >= limit:

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias
 from .._common.results import NetworkRequest
 from . import requests
 from .publish import Cause
-from .revisions import Ref, RevisionError, is_kept, resolve_or_head
+from .revisions import Ref, RevisionError, is_kept, require_kept, resolve_or_head
 from .snapshots import as_time
 from .view import Transaction
 
@@ -62,25 +62,29 @@ def newest_first(db: Transaction, before: int, search: str = "") -> Iterator[Ste
             yield step
 
 
-def in_foreground(db: Transaction, running: Collection[str], mark: str = "") -> Iterator[Step]:
+def in_foreground(
+    db: Transaction, running: Collection[str], mark: str = ""
+) -> Iterator[tuple[Step, int | None]]:
     """The steps that someone has waited for to their end, newest first.
 
     Those of the `running` commands are left out, but for what was typed or sent to one, which has a
-    key of its own. With a `mark`, they are only that author's. A shared step counts if any of its
-    writers does.
+    key of its own. With a `mark`, they are only that author's. If such a step's changes went into a
+    shared revision of some other, that other is given, with the number of that revision.
     """
 
     def counts(kind: str, key: str | None) -> bool:
         return kind != "background" and key not in running and (key or "").startswith(mark)
 
     query = f"SELECT revision, kind, step, shared_with {_WHERE} kind != 'background'"
-    seen: set[str | None] = set()
+    seen: set[str] = set()
     for revision, kind, key, shared in db.execute(f"{query} ORDER BY revision DESC"):
-        if key is not None and key in seen:
-            continue
-        if counts(kind, key) or any(counts(each.kind, each.step) for each in _causes(shared)):
-            seen.add(key)
-            yield containing(db, revision)
+        if not counts(kind, key):
+            if any(counts(each.kind, each.step) for each in _causes(shared)):
+                yield containing(db, revision), require_kept(db, revision - 1) + 1
+        elif key not in seen:
+            if key is not None:
+                seen.add(key)
+            yield containing(db, revision), None
 
 
 def mentions(summary: str, asked: Iterable[NetworkRequest], search: str) -> bool:
@@ -104,6 +108,17 @@ def containing(db: Transaction, revision: int) -> Step:
     asked = requests.decode(text for text, _ in rows if text)
     others = tuple(dict.fromkeys(each.summary for _, text in rows for each in _causes(text)))
     return Step(last, before, as_time(time_ns), kind, summary, exit_code, exec_id, asked, others)
+
+
+def of_revisions(db: Transaction, revisions: Iterable[int]) -> Iterator[tuple[int, Step]]:
+    """Each revision with its step. One step may have made very many, and is worked out once."""
+    known: dict[str, Step] = {}
+    for revision in revisions:
+        (key,) = db.execute(f"SELECT step {_WHERE} revision = ?", (revision,)).fetchone()
+        step = known.get(key) or containing(db, revision)
+        if key is not None:
+            known[key] = step
+        yield revision, step
 
 
 def find(db: Transaction, step: Step | Ref | None) -> Step:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import BinaryIO, Literal
 
+from .._common.authors import marked_step_id
 from .._files import operations
 from .._files.ignore import Ignore
 from .._files.ingest import BATCH, Data, StagedChunks, ingest
@@ -167,7 +168,7 @@ class FileSystem(FileView):
         return Watch(self._store, path, since, backlog)
 
     def _cause_of(self, verb: str, subjects: list[PathArg]) -> Cause:
-        return Cause("write", " ".join([verb, *map(os.fsdecode, subjects)]))
+        return Cause("write", " ".join([verb, *map(os.fsdecode, subjects)]), marked_step_id())
 
     async def _edit(
         self,
