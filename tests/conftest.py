@@ -5,6 +5,7 @@ import zlib
 import pytest
 
 from computer_host import Workspace
+from tests import internals
 
 # A shell starts background jobs with SIGINT ignored, and every child would inherit that, so the
 # tests that press Ctrl-C would wait for ever. A handler, unlike ignoring, is not inherited.
@@ -71,11 +72,14 @@ async def files(tmp_path):
 
 
 @pytest.fixture
-async def ws(tmp_path, mount):
+async def ws(request, tmp_path, mount):
     """A workspace with a real sandbox, on each projection, checked when the test ends."""
     from computer_host.backends import SandboxBackend
 
-    async with Workspace(tmp_path / "ws.db", backends=[SandboxBackend(mount=mount)]) as workspace:
+    backend = SandboxBackend(mount=mount)
+    if "listings" in request.fixturenames or request.node.get_closest_marker("in_process"):
+        internals.in_process(backend)
+    async with Workspace(tmp_path / "ws.db", backends=[backend]) as workspace:
         yield workspace
         await workspace.sync()
         assert await workspace.check() == []

@@ -1,6 +1,13 @@
 """The one place where tests reach past the public SDK. Renaming a private part ends here."""
 
+import asyncio
 import dataclasses
+from concurrent.futures import ThreadPoolExecutor
+
+from computer_host._exec.machine import messages
+from computer_host._exec.machine.connection import ask_once
+from computer_host._exec.machine.guest import GuestRunner
+from computer_host._exec.machine.rendezvous import Address
 
 
 def store(ws):
@@ -11,14 +18,33 @@ def runner(ws, backend=None):
     return ws._commands.runner(backend)
 
 
+def in_process(backend):
+    """Give it a machine of its own, as another id would, where a test can reach its session."""
+    backend._is_shared = False
+    return backend
+
+
+def address(ws):
+    return Address(str(ws.path), ws.branch_name, ws.id)
+
+
+def machine(ws):
+    """What the branch's keeper says of its machine, or None if it has none."""
+    with ThreadPoolExecutor(1) as pool:
+        answer = pool.submit(asyncio.run, ask_once(address(ws), messages.Describe)).result(60)
+    return answer and answer.facts
+
+
 def session(ws, backend=None):
-    """The host's tie to a backend's running daemon."""
+    """The tie to the daemon of a backend that is `in_process`, or remote."""
     return runner(ws, backend).session
 
 
-def daemon_process(ws, backend=None):
-    """The host's child that runs the daemon: bubblewrap, or a container engine's client."""
-    return session(ws, backend).daemon.process
+def holder_pid(ws, backend=None):
+    """The process that holds the daemon: bubblewrap, or a container engine's client."""
+    if isinstance(runner(ws, backend), GuestRunner):
+        return machine(ws).sandbox_pid
+    return session(ws, backend).daemon.pid
 
 
 def daemon_secret(ws):
@@ -27,10 +53,12 @@ def daemon_secret(ws):
 
 def followed_commands(ws):
     """The commands that the host still keeps track of."""
-    return session(ws).commands
+    return machine(ws).commands if isinstance(runner(ws), GuestRunner) else session(ws).commands
 
 
 def is_connected(ws):
+    if isinstance(runner(ws), GuestRunner):
+        return bool(machine(ws).projection)
     return session(ws)._link is not None
 
 
@@ -47,7 +75,7 @@ def abandon_daemon(ws):
 
 def tune(backend, **tuning):
     """Set timeouts or sizes that no public option does."""
-    settings = backend._settings
+    settings = in_process(backend)._settings
     tuned = dataclasses.replace(settings.tuning, **tuning)
     backend._settings = dataclasses.replace(settings, tuning=tuned)
 

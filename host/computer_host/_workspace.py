@@ -9,13 +9,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from computer_protocol import limits
+from computer_protocol.messages import Running
 
 from ._common.durations import Duration, seconds
 from ._common.errors import BackendError, ComputerError, StoreError
 from ._common.results import ExecResult, Skipped
 from ._common.tracing import note_result, span
-from ._exec.backend import Backend, MachineRunner
+from ._exec.backend import Backend
 from ._exec.commands import Command, Commands
+from ._exec.machine_runner import MachineRunner
 from ._exec.process import DEFAULT_MAX_OUTPUT, OutputHandler, OutputLog, Process
 from ._exec.request import make_request
 from ._files.paths import PathArg
@@ -37,6 +39,7 @@ class Workspace(History):
     """A tree of files kept in one SQLite file, and the backends that run commands on it.
 
     Use it with `async with`, or call `open` and `close`. The file is made if it is missing.
+    With no `backends`, commands run as the file's saved settings say.
     `branch` names one that `Workspace.branch` has created.
     `max_bytes` and `max_files` are quotas on the tree. `max_output` bounds what is kept of
     each output stream of a command. `retention` is how long history is kept, and `max_history`
@@ -57,9 +60,9 @@ class Workspace(History):
         max_history: int | None = None,
     ) -> None:
         if backends is None:
-            from .backends.sandbox import SandboxBackend
+            from ._settings.backend import SavedBackend
 
-            backends = [SandboxBackend()]
+            backends = [SavedBackend()]
         self.path = Path(os.path.realpath(os.fsdecode(path)))
         check_name(branch, "branch")
         self.branch_name = branch
@@ -94,13 +97,19 @@ class Workspace(History):
                     retention=self._retention,
                     max_history=self._max_history,
                 )
-                commands = Commands(store, self.fs, self.backends)
                 await store.open()
+                try:
+                    for backend in self.backends:
+                        await backend._prepare(store)
+                    commands = Commands(store, self.fs, self.backends)
+                except BaseException:
+                    await store.close()
+                    raise
                 self._store, self._commands = store, commands
         return self
 
     async def close(self) -> None:
-        """Sync, stop the daemons that this workspace started, and close the file."""
+        """End its commands, sync, stop any machine that no other call uses, and close the file."""
         async with self._lifecycle:
             if self._store is None or self._commands is None:
                 return
@@ -197,6 +206,7 @@ class Workspace(History):
         *,
         pty: bool = False,
         size: tuple[int, int] = (24, 80),
+        background: bool = False,
         backend: str | None = None,
         cwd: PathArg | None = None,
         env: Mapping[str, str] | None = None,
@@ -208,7 +218,8 @@ class Workspace(History):
         """Start a command as `exec` does, and return at once.
 
         Its input stays open for `process.write`, unless `stdin` gives the whole of it. With
-        `pty` it runs on a terminal whose `size` is (rows, columns).
+        `pty` it runs on a terminal whose `size` is (rows, columns). A plain undo passes over the
+        steps of a `background` command, such as a server.
         """
         data = stdin.encode() if isinstance(stdin, str) else stdin
         request = make_request(
@@ -219,6 +230,7 @@ class Workspace(History):
             terminal=size if pty else None,
             timeout=timeout,
             input=input,
+            background=background,
         )
         output = OutputLog(self._max_output, on_output)
         return await self._open_commands().start(backend, request, output, data)
@@ -250,6 +262,9 @@ class Workspace(History):
         """
         with span("computer.sync"):
             return await self._open_commands().sync()
+
+    async def _activity(self) -> list[Running]:
+        return await self._open_commands().activity()
 
     def _open_store(self) -> Store:
         if self._store is None:

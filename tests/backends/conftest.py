@@ -1,3 +1,5 @@
+import os
+import signal
 import functools
 import json
 import os
@@ -112,7 +114,7 @@ def place(request, machine, options):
         backend = SandboxBackend(**options)
 
         def replace(ws):
-            internals.daemon_process(ws).kill()
+            os.kill(internals.holder_pid(ws), signal.SIGKILL)
 
     elif name == "kubernetes":
         backend = request.getfixturevalue(name)(**options)

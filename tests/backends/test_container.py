@@ -40,7 +40,7 @@ def workspace(tmp_path, engine, images):
 
 
 async def test_what_commands_can_and_cannot_do(workspace, engine, mount):
-    async with workspace(mount=mount, memory="300m", cpus=1.5, processes=200) as ws:
+    async with workspace(id="own", mount=mount, memory="300m", cpus=1.5, processes=200) as ws:
         assert engine.containers(workspace_id := ws.id) == []
         assert (await run(ws, FILE_SYSTEM) == "fuse.computerd\n") == (mount == "fuse")
         assert await run(ws, "cat /proc/1/comm; ls /sys/class/net") == "computerd\nlo\n"

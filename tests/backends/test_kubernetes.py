@@ -7,8 +7,8 @@ import ssl
 import pytest
 
 from computer_host import BackendError, Workspace
+from computer_host._exec.limits import Limits
 from computer_host.backends import KubernetesBackend, cluster, pods
-from computer_host.backends.limits import Limits
 from tests import internals
 from tests.backends import places
 from tests.backends.places import chosen, kubectl
@@ -58,7 +58,7 @@ async def test_a_pod_has_no_privileges_and_shows_no_secret(workspace):
         "metadata": {"labels": {"team": "a"}},
         "spec": {"securityContext": {"runAsUser": 7}},
     }
-    async with workspace(template=template, memory="200m", cpus=0.5) as ws:
+    async with workspace(id="own", template=template, memory="200m", cpus=0.5) as ws:
         assert await run(ws, "id -u | tee id; grep -c fuse /proc/mounts || true") == "7\n0\n"
         assert (await ws.exec("ls /var/run/secrets")).exit_code == 2
         pod = json.loads(manifest := kubectl("get", *places.pods(ws.id), "-o=json"))
@@ -114,7 +114,7 @@ async def test_running_out_of_memory_is_named(workspace):
 
 async def test_the_pod_of_a_host_that_crashed_is_cleared_away(workspace):
     hasty = container(env=[{"name": "COMPUTER_HOST_TIMEOUT", "value": "8"}])
-    async with workspace("crashed", template=hasty) as crashed, workspace() as ws:
+    async with workspace("crashed", id="own", template=hasty) as crashed, workspace() as ws:
         await run(crashed, "true")
         internals.abandon_daemon(crashed)
         stopped = ("wait", "--for=jsonpath={.status.phase}=Succeeded", *places.pods(crashed.id))
@@ -267,7 +267,9 @@ async def test_a_busy_cluster_is_waited_for(
         for method in ("do_POST", "do_DELETE"):
             monkeypatch.setattr(handler, method, handler.do_GET, raising=False)
         path = kubeconfig(tmp_path / "config", c=site.url)
-        backend = KubernetesBackend("registry.example/a:1", kubeconfig=path, connect="address")
+        backend = KubernetesBackend(
+            "registry.example/a:1", id="own", kubeconfig=path, connect="address"
+        )
         async with Workspace(tmp_path / "ws.db", backends=[backend]) as ws:
             if complaint:
                 with pytest.raises(BackendError, match=complaint):

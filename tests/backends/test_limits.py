@@ -8,12 +8,14 @@ from pathlib import Path
 import pytest
 
 from computer_host import BackendError, Workspace
+from computer_host._exec.limits import Limits
 from computer_host.backends import SandboxBackend
 from computer_host.backends._sandbox import cgroups
-from computer_host.backends.limits import Limits
+from tests import internals
 from tests.faults.daemons import sandbox_pid
 from tests.support import need, run, until_none
 
+REAL_ROOT = cgroups.ROOT
 HOG = "python3 -c 'import time; x = bytearray({} << 20); time.sleep({})'"
 
 
@@ -33,7 +35,10 @@ def with_group():
 
 @contextlib.asynccontextmanager
 async def limited(tmp_path, **options):
-    async with Workspace(tmp_path / "ws.db", backends=[SandboxBackend(**options)]) as ws:
+    backend = SandboxBackend(**options)
+    if cgroups.ROOT != REAL_ROOT:  # Only this process believes that.
+        internals.in_process(backend)
+    async with Workspace(tmp_path / "ws.db", backends=[backend]) as ws:
         bystander = await ws.spawn("read; echo still here >note")
         yield ws
         await bystander.write("\n")
@@ -115,7 +120,8 @@ async def test_scratch_disk(tmp_path, mount):
 async def test_a_limit_that_cannot_be_enforced_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(cgroups, "ROOT", str(tmp_path / "absent"))
     for name, value in {"cpus": 1, **({"processes": 64} if os.getuid() == 0 else {})}.items():
-        async with Workspace(tmp_path / "ws.db", backends=[SandboxBackend(**{name: value})]) as ws:
+        backend = SandboxBackend(id="own", **{name: value})
+        async with Workspace(tmp_path / "ws.db", backends=[backend]) as ws:
             with pytest.raises(BackendError, match=f"{name}= needs a control group"):
                 await ws.exec("touch ran")
     with pytest.raises(ValueError, match="disk must be"):

@@ -15,9 +15,9 @@ import pytest
 from mcp import Client, StdioServerParameters, stdio_client
 
 from computer_host import Workspace
-from computer_host._common.frames import frame
-from computer_host._machine.channel import VERSION
-from computer_host._machine.rendezvous import Rendezvous
+from computer_host._exec.machine import messages, wire
+from computer_protocol.messages import Hello
+from tests import internals
 from tests.faults.daemons import has_ended, kill
 from tests.network.sites import Site, serving
 
@@ -83,15 +83,33 @@ def test_calls_share_locks_servers_and_tmp_until_down(computer, mount):
     assert computer("down").stdout == "The machine is down.\n"
     assert not os.path.exists("workspace.db-wal")
     assert computer("cat", "last").stdout == "bye\n"
-    assert status(computer) == {"up": False, "other_sandboxes": []}
+    assert not status(computer)["up"]
     assert computer("down").stdout == "No machine is up.\n"
     computer("check")
 
 
-def test_without_a_machine_calls_that_overlap_are_warned(computer):
-    computer.pipe("exec", "true")
-    assert "`computer up`" in together(computer, "true", "true")
-    assert computer.pipe("exec", "true") == (0, b"", b"")
+def test_plain_calls_that_overlap_share_a_machine_that_ends_with_the_last(computer, mount):
+    computer("config", "--mount", mount)
+    computer.pipe("exec", "echo 0 >n; touch /tmp/earlier")
+    assert together(computer, f"{COUNT}; test ! -e /tmp/earlier", COUNT) == ""
+    assert not status(computer)["up"] and not os.path.exists("workspace.db-wal")
+    assert computer("cat", "n").stdout == "40\n"
+
+
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP])
+def test_a_command_outlives_the_call_that_started_the_machine(computer, fate):
+    with computer.start("exec", "touch /tmp/first; echo; exec yes", process_group=0) as first:
+        first.stdout.readline()
+        with computer.start("exec", "echo; read; ls /tmp; echo done >f") as second:
+            second.stdout.readline()
+            os.killpg(first.pid, fate)
+            if fate != signal.SIGSTOP:
+                first.communicate(timeout=60)
+                until(lambda: len(status(computer)["commands"]) == 1)
+            assert second.communicate(b"\n", 60) == (b"first\n", b"")
+        first.kill()
+    assert (second.returncode, computer("cat", "f").stdout) == (0, "done\n")
+    until(lambda: not status(computer)["up"])
 
 
 def test_a_joined_command_behaves_as_one_with_its_own_sandbox(computer):
@@ -120,17 +138,27 @@ def test_a_joined_command_behaves_as_one_with_its_own_sandbox(computer):
     assert computer.pipe("exec", "pgrep -x yes")[0] == 1
 
 
-def test_a_call_with_other_options_never_joins(computer):
+def test_a_person_is_told_what_a_machine_grants_and_another_shape_is_refused(computer):
     computer("up", "--mount", "shim", "--env", "TOKEN=hidden")
     assert "hidden" not in computer("status").stdout + computer("status", "--json").stdout
-    assert computer.pipe("exec", "echo $TOKEN; touch /tmp/up") == (0, b"hidden\n", b"")
-    for options in ["--mount", "shim"], ["--backend", "sandbox"]:
-        code, output, errors = computer.pipe("exec", *options, "echo $TOKEN; ls /tmp/up")
-        assert (code, output) == (2, b"\n") and b"not shared" in errors
+    for options in [], ["--mount", "shim"], ["--memory", "100t"]:
+        code, output, errors = computer.pipe("exec", *options, "echo $TOKEN")
+        assert (code, output) == (0, b"hidden\n")
+        assert errors.endswith(b"more than the saved settings: --env=TOKEN\n")
+    assert computer.pipe("exec", "-e", "TOKEN=mine", "echo $TOKEN") == (0, b"mine\n", b"")
+    for options, difference in [
+        (["--mount", "fuse"], "its mount is shim"),
+        (["--memory", "200m"], "not held to --memory=200m"),
+        (["--image", "any"], "--backend=container"),
+        (["--network"], "lacks --network"),
+    ]:
+        errors = computer("exec", *options, "touch ran", code=1).stderr
+        assert all(each in errors for each in (difference, "`computer up`", "`computer down`"))
+    assert computer("ls").stdout == ""
     assert "computer down" in computer("up", "--mount", "fuse", code=1).stderr
 
 
-def test_a_crashed_owner_blocks_nothing(computer):
+def test_a_crashed_keeper_blocks_nothing(computer):
     computer("up")
     owner = status(computer)["pid"]
     with computer.start("exec", "echo; sleep 300") as call:
@@ -139,7 +167,7 @@ def test_a_crashed_owner_blocks_nothing(computer):
         assert call.wait(60) == 125
         assert b"has gone" in call.stderr.read()
     until(lambda: has_ended(owner))
-    assert status(computer) == {"up": False, "other_sandboxes": []}
+    assert not status(computer)["up"]
     assert computer.pipe("exec", "echo alone") == (0, b"alone\n", b"")
     assert "is up" in computer("up").stdout
 
@@ -150,7 +178,7 @@ def test_up_says_why_it_failed_and_ends_when_its_file_goes(computer, monkeypatch
         patch.setenv("PATH", "/nowhere")
         assert "bubblewrap" in computer("up", code=1).stderr
     assert not status(computer)["up"]
-    computer("up")
+    computer.pipe("up")
     owner = status(computer)["pid"]
     os.remove("workspace.db")
     until(lambda: has_ended(owner))
@@ -167,14 +195,13 @@ def test_history_calls_store_the_machines_changes_first(computer, tmp_path):
     assert computer("cat", "--at", "now", "f").stdout == "late\n"
 
 
-def test_a_shell_that_owns_the_machine_serves_ports_and_waits_for_joined_commands(computer):
+def test_a_shells_server_is_reached_by_another_and_it_waits_for_nobody(computer):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     with computer.start("shell") as owner:
         owner.stdin.write(b"echo page >index.html; python3 -u -m http.server 8000 2>&1 &\n")
         owner.stdin.flush()
         owner.stdout.readline()
-        assert "stop that first" in computer("up", code=1).stderr
 
         with computer.start("shell", "-p", f"{port}:8000") as guest:
             guest.stderr.readline()
@@ -185,28 +212,28 @@ def test_a_shell_that_owns_the_machine_serves_ports_and_waits_for_joined_command
         with computer.start("exec", "echo; read line; echo $line") as call:
             call.stdout.readline()
             owner.stdin.close()
-            assert b"waiting for other calls" in owner.stderr.readline()
+            assert owner.wait(60) == 0
             assert call.communicate(b"done\n", 60) == (b"done\n", b"")
-        assert owner.wait(60) == 0
 
 
 async def test_mcp_servers_share_a_machine_hear_of_restarts_and_take_over(computer):
     async with contextlib.AsyncExitStack() as stack:
         first = await stack.enter_async_context(mcp("--env", "A=1"))
-        second = await stack.enter_async_context(mcp("--env", "A=1"))
+        second = await stack.enter_async_context(mcp("--env", "A=2"))
         await execute(first, "echo shared >/tmp/note")
         assert "shared" in await execute(second, "cat /tmp/note")
-        # Only `computer up` lends its options to a call that names none.
-        code, _, errors = computer.pipe("exec", "cat /tmp/note")
-        assert code == 1 and b"other options" in errors
+        assert "[2]" in await execute(second, "echo [$A]")
+        assert computer.pipe("exec", "cat /tmp/note; echo [$A]") == (0, b"shared\n[]\n", b"")
+        # A model must not gain a host because a person wanted one.
+        code, _, errors = computer.pipe("exec", "--allow", "a.test", "true")
+        assert code == 1 and b"`computer mcp` (process" in errors and b"--allow=a.test" in errors
 
-        owner = json.loads(computer.pipe("status", "--json")[1])["pid"]
         assert b"starts another" in computer.pipe("down")[1]
         for client in second, first:
             assert "restart" in await execute(client, "true")
             assert "restart" not in await execute(client, "true")
 
-        await kill(owner)
+        await kill(owner := json.loads(computer.pipe("status", "--json")[1])["pid"])
         assert "restart" in await execute(second, "echo mine >/tmp/note")
         assert json.loads(computer.pipe("status", "--json")[1])["pid"] not in (owner, None)
 
@@ -214,12 +241,15 @@ async def test_mcp_servers_share_a_machine_hear_of_restarts_and_take_over(comput
 async def test_the_socket_is_private_and_needs_the_workspaces_id(computer):
     computer.pipe("up")
     async with Workspace("workspace.db", backends=[]) as ws:
-        path = Rendezvous(str(ws.path), ws.id).file("socket")
+        path = Path(internals.address(ws).file("socket"))
     assert path.parent.stat().st_mode & 0o777 == 0o700
     with socket.socket(socket.AF_UNIX) as stranger:
         stranger.connect(str(path))
-        stranger.sendall(frame({"version": VERSION, "workspace": "guess", "call": "describe"}))
+        for message in Hello([messages.VERSION], "guess", 1024), messages.Stop(1, True):
+            frame = wire.encode(message)
+            stranger.sendall(len(frame).to_bytes(4) + frame)
         assert b"another workspace's machine" in stranger.recv(1000)
+    assert json.loads(computer.pipe("status", "--json")[1])["up"]
 
 
 def test_a_guest_uses_the_owners_allowlist_and_secret_and_the_log_shows_it(computer, monkeypatch):
@@ -232,7 +262,7 @@ def test_a_guest_uses_the_owners_allowlist_and_secret_and_the_log_shows_it(compu
             script = f"""curl -s --noproxy '' -H "Authorization: $TOKEN" {url}/echo >said
                 curl -s https://elsewhere.test"""
             code, _, errors = computer.pipe("exec", script)
-            assert code and b"--allow elsewhere.test" in errors
+            assert code and b"`computer config --allow elsewhere.test`" in errors
             assert "a value to keep" not in computer("status").output
         finally:
             computer("down")
@@ -246,7 +276,7 @@ def test_a_guest_uses_the_owners_allowlist_and_secret_and_the_log_shows_it(compu
     assert "which is not set" in computer("exec", "--secret", "UNSET@a.test", "true", code=2).output
 
 
-def test_exec_on_a_machine_leaves_the_store_to_its_owner(computer):
+def test_exec_on_a_machine_leaves_the_store_to_its_keeper(computer):
     computer("exec", "true")
     computer("branch", "try")
     computer("-b", "try", "up")
@@ -256,7 +286,7 @@ def test_exec_on_a_machine_leaves_the_store_to_its_owner(computer):
     finally:
         computer("-b", "try", "down")
     assert code == 3
-    assert b"computer_host._machine.guest" in imports
+    assert b"computer_host._exec.machine.guest" in imports
     assert b"computer_host._store.store" not in imports
     assert json.loads(computer("-b", "try", "log", "--json").stdout)[0]["exit_code"] == 3
     assert computer("ls").stdout == ""
@@ -274,14 +304,16 @@ def test_exec_on_a_machine_tells_of_conflicts(computer, tmp_path):
     assert b"/workspace/f was also changed elsewhere" in errors
 
 
-def test_nobody_joins_the_machine_of_a_branch_that_the_console_may_close(computer):
+def test_the_console_shares_the_machine_of_each_branch_that_it_opens(computer):
     computer("exec", "-n", "true")
     computer("branch", "try")
     with computer.start("serve", "--port", "0") as server:
         url = httpx.URL(server.stdout.readline().decode().strip())
+        assert [each["name"] for each in status(computer)["callers"]] == ["computer serve"]
         api = url.copy_with(path="/api/exec").copy_add_param("branch", "try")
-        ran = httpx.post(api, json={"command": "echo ran"}, trust_env=False, timeout=60)
-        joined = computer("-b", "try", "exec", "-n", "true").stderr
-        server.terminate()
-    assert "ran" in ran.text
-    assert "has another sandbox" in joined
+        httpx.post(api, json={"command": "echo ran >/tmp/f"}, trust_env=False, timeout=60)
+        with computer.start("-b", "try", "exec", "echo; read; cat /tmp/f") as call:
+            call.stdout.readline()
+            server.terminate()
+            server.wait(60)
+            assert call.communicate(b"\n", 60) == (b"ran\n", b"")

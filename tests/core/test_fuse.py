@@ -18,6 +18,11 @@ from tests.files.trees import write_files
 from tests.support import eventually, run
 
 
+def own_sandbox():
+    """Its host side is in this process, where the tests watch what it is asked for."""
+    return SandboxBackend(id="own", mount="fuse")
+
+
 async def test_directories_not_in_use_are_dropped_and_come_back_current(tmp_path):
     async with (
         Standalone("fuse", COMPUTER_CACHE_MIB=1) as daemon,
@@ -132,7 +137,7 @@ async def test_a_huge_directory_is_used_name_by_name_and_stays_current(tmp_path,
     (tmp_path / "huge").mkdir()
     for number in range(20_000):
         (tmp_path / f"huge/{number}").touch()
-    async with Workspace(tmp_path / "ws.db", backends=[SandboxBackend(mount="fuse")]) as ws:
+    async with Workspace(tmp_path / "ws.db", backends=[own_sandbox()]) as ws:
         await ws.fs.upload(tmp_path / "huge", "huge")
         await ws.fs.write_text("huge/1", "one")
         await run(ws, "true")
@@ -160,7 +165,7 @@ async def test_a_huge_directory_is_listed_once_lookups_have_cost_as_much(tmp_pat
     (tmp_path / "huge").mkdir()
     for number in range(5000):
         (tmp_path / f"huge/{number}").touch()
-    async with Workspace(tmp_path / "ws.db", backends=[SandboxBackend(mount="fuse")]) as ws:
+    async with Workspace(tmp_path / "ws.db", backends=[own_sandbox()]) as ws:
         await ws.fs.upload(tmp_path / "huge", "huge")
         await run(ws, "cat $(seq -f huge/%g 0 4999)")
         assert 0 < len(asked) < 5000
@@ -173,7 +178,7 @@ async def test_a_new_sandbox_on_any_branch_fetches_ahead_what_the_last_one_read(
     monkeypatch.setattr(chunks, "get", lambda db, key: fetched.append(key) or get(db, key))
     contents = {f"{number % 7}/{number}": os.urandom(10_000) for number in range(700)}
     read = [f"{number % 7}/{number}" for number in range(699, 0, -13)]
-    options = {"path": tmp_path / "ws.db", "backends": [SandboxBackend(mount="fuse")]}
+    options = {"path": tmp_path / "ws.db", "backends": [own_sandbox()]}
     async with Workspace(**options) as ws:
         await asyncio.gather(*(ws.fs.write_bytes(*each) for each in contents.items()))
         await run(ws, ["sha1sum", *read])
@@ -198,7 +203,7 @@ async def test_reading_the_whole_tree_does_not_spoil_the_trail(tmp_path, monkeyp
     read = [f"{number % 90}/{number}" for number in range(1999, 0, -41)]
     contents = {f"{number % 90}/{number}": str(number) for number in range(2000)}
     write_files(tmp_path / "tree", contents | {path: path * 2000 for path in read})
-    options = {"path": tmp_path / "ws.db", "backends": [SandboxBackend(mount="fuse")]}
+    options = {"path": tmp_path / "ws.db", "backends": [own_sandbox()]}
     async with Workspace(**options) as ws:
         await ws.fs.upload(tmp_path / "tree", ".")
         for command in commands.split("|"):
@@ -225,13 +230,13 @@ async def test_a_name_fetched_from_a_huge_directory_is_as_good_as_a_listed_one(t
             time.sleep(0.05)
             os.getcwd()  # It fails if the kernel was told to drop the name.
     """
-    async with Workspace(tmp_path / "ws.db", backends=[SandboxBackend(mount="fuse")]) as ws:
+    async with Workspace(tmp_path / "ws.db", backends=[own_sandbox()]) as ws:
         await ws.fs.upload(tmp_path / "huge", "huge")
         assert await run(ws, ["python3", "-c", script]) == "linked\n"
 
 
 async def test_the_trail_does_not_list_a_directory_that_has_grown_huge(tmp_path, monkeypatch):
-    options = {"path": tmp_path / "ws.db", "backends": [SandboxBackend(mount="fuse")]}
+    options = {"path": tmp_path / "ws.db", "backends": [own_sandbox()]}
     async with Workspace(**options) as ws:
         await asyncio.gather(*(ws.fs.write_bytes(f"in/{n}", os.urandom(9000)) for n in range(50)))
         await run(ws, "cat in/0 >/dev/null; mkdir out; touch out/{1..3000}; sha1sum in/*")

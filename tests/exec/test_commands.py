@@ -71,6 +71,7 @@ async def test_a_script_longer_than_the_kernel_takes_in_one_argument(ws):
         await ws.exec("#" * (3 << 20))
 
 
+@pytest.mark.in_process
 async def test_no_setting_of_the_daemon_shows(ws):
     result = await ws.exec("env; cat /proc/*/environ /proc/*/cmdline")
     secret = internals.daemon_secret(ws)

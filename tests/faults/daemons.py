@@ -58,7 +58,7 @@ def has_ended(pid):
 
 def sandbox_pid(ws, backend=None):
     """The daemon of a workspace's running sandbox."""
-    return child_of(internals.daemon_process(ws, backend).pid)
+    return child_of(internals.holder_pid(ws, backend))
 
 
 async def kill(pid, number=signal.SIGKILL):

@@ -29,6 +29,7 @@ async def test_a_dead_sandbox_is_replaced_and_the_caller_is_told(ws):
     assert [(await ws.exec("true")).restarted for _ in range(2)] == [True, False]
 
 
+@pytest.mark.in_process
 async def test_a_sync_that_meets_the_kill_says_so(ws):
     await run(ws, "echo kept >f")
     os.kill(sandbox_pid(ws), signal.SIGKILL)  # Not awaited, so the host has yet to notice.

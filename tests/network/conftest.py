@@ -11,6 +11,7 @@ from computer_host import Workspace
 from computer_host._network import upstream
 from computer_host.backends import SandboxBackend
 from computer_host.tools import download
+from tests import internals
 
 from .sites import Site, new_authority, serving
 
@@ -64,6 +65,7 @@ async def sandbox(tmp_path):
 
         async def start(**options):
             backend = SandboxBackend(**{"private_networks": LOOPBACK} | options)
+            internals.in_process(backend)  # Only this process knows the sites' names.
             return await stack.enter_async_context(
                 Workspace(tmp_path / "ws.db", backends=[backend])
             )

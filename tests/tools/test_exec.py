@@ -1,3 +1,5 @@
+import os
+import signal
 import asyncio
 import re
 
@@ -140,7 +142,7 @@ async def test_a_restart_is_reported_once_with_what_was_lost(ws):
     tools = create_tools(ws)
     await ok(tools, "python", code="x = 1")
     await ok(tools, "exec", command="sleep 300", background=True)
-    internals.daemon_process(ws).kill()
+    os.kill(internals.holder_pid(ws), signal.SIGKILL)
     assert "lost with its machine" in await refused(tools, "job", id=1, wait=30)
     text = await refused(tools, "python", code="x")
     assert "NameError" in text and "new Python process" in text and "/tmp" in text

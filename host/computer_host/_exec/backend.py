@@ -5,9 +5,10 @@ holds whatever is started for that workspace. A runner gets frozen settings, nev
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
+
+from computer_protocol import messages as m
 
 from .._common.errors import SyncError
 from .._common.options import typed
@@ -32,13 +33,14 @@ class Request:
     timeout: float | None
     input: Any
     summary: str
+    background: bool = False
 
 
 @dataclass(frozen=True)
 class Ending:
     """How a command ended. `unsaved` says why its writes are not stored, if they are not.
 
-    The last two fields are filled in by `commands.settle`, in whichever process has the store.
+    The last two fields are filled in by `settle`, in whichever process has the store.
     """
 
     status: Status
@@ -116,31 +118,9 @@ class Runner(ABC):
         """Store every change made so far, and show every stored one. Starts nothing."""
         return ()
 
-
-class MachineRunner(Runner):
-    """A runner whose commands share a Linux machine, which has processes that last, and ports.
-
-    `forwards` holds the way to close each forwarded port that is open.
-    """
-
-    def __init__(self) -> None:
-        self.forwards: set[Callable[[], Awaitable[None]]] = set()
-
-    @property
-    @abstractmethod
-    def incarnation(self) -> str:
-        """Names the daemon that took the last command. One that replaces it has another name."""
-
-    @abstractmethod
-    async def start(self, request: Request, output: OutputLog) -> MachineExecution: ...
-
-    @abstractmethod
-    async def connect(self, port: int, output: OutputLog) -> MachineExecution:
-        """Connect to a port on the machine's loopback. What it sends is the output."""
-
-    async def close_forwards(self) -> None:
-        for close in list(self.forwards):
-            await close()
+    async def activity(self) -> list[m.Running]:
+        """What is running, with the files that it holds open. Starts nothing."""
+        return []
 
 
 class Backend(ABC):
@@ -154,6 +134,7 @@ class Backend(ABC):
 
     has_machine = False
     is_offline = False
+    _is_shared = False  # It may be the branch's one machine.
 
     def __init__(self, *, id: str, description: str) -> None:
         if not typed(id, "id", str, "a string"):
@@ -167,6 +148,13 @@ class Backend(ABC):
     def _for_branch(self) -> "Backend":
         """What a workspace gives to another branch that it opens."""
         return self
+
+    async def _prepare(self, store: "Store") -> None:  # noqa: B027
+        """A workspace calls this once its file is open, before it asks for a runner."""
+
+    def _create_guest(self, store: "Store", fs: "FileSystem") -> Runner:
+        """In place of `create_runner`, for the one backend that joins the branch's machine."""
+        raise NotImplementedError
 
     @abstractmethod
     def create_runner(self, store: "Store", fs: "FileSystem") -> Runner:

@@ -1,25 +1,22 @@
 """Starts a command on a backend, and follows it to its result."""
 
 import asyncio
-import dataclasses
-import logging
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from .._common.errors import BackendError, StoreError
-from .._common.results import Conflict, ExecResult, Skipped
+from computer_protocol import messages as m
+
+from .._common.errors import BackendError
+from .._common.results import ExecResult, Skipped
 from .._files.paths import PathArg
-from .._store import conflicts
-from .._store.publish import record_exit
 from .._store.store import Store
-from .._store.view import Transaction, read_head
 from ..fs.filesystem import FileSystem
-from .backend import Backend, Ending, Execution, Request, Runner
+from .backend import Backend, Execution, Request, Runner
+from .machine.rendezvous import Address
 from .process import OutputLog, Process
+from .settle import settle
 
 Command: TypeAlias = str | Sequence[PathArg]
-
-log = logging.getLogger("computer_host")
 
 
 class Commands:
@@ -27,7 +24,15 @@ class Commands:
 
     def __init__(self, store: Store, fs: FileSystem, backends: Sequence[Backend]) -> None:
         self._store = store
-        self._runners = {backend.id: backend.create_runner(store, fs) for backend in backends}
+        shared = next((backend for backend in backends if backend._is_shared), None)
+        self._runners = {
+            each.id: each._create_guest(store, fs)
+            if each is shared
+            else each.create_runner(store, fs)
+            for each in backends
+        }
+        self._address = Address(store.path, store.branch, store.workspace_id)
+        self._is_guest = shared is not None
         self._running: dict[str, Process] = {}
         self._feeding: set[asyncio.Task[None]] = set()
 
@@ -63,12 +68,22 @@ class Commands:
         await _all([runner.ready() for runner in self._runners.values()])
 
     async def sync(self) -> tuple[Skipped, ...]:
-        runners = list(self._runners.values())
-        if len(runners) > 1:  # Each must store its changes before the others can be shown them.
-            await _all([runner.sync() for runner in runners])
-        return tuple(
-            each for skipped in await _all([r.sync() for r in runners]) for each in skipped
-        )
+        syncs = [runner.sync for runner in self._runners.values()]
+        if not self._is_guest and self._address.may_be_served():
+            from .machine.guest import sync_machine
+
+            syncs.append(lambda: sync_machine(self._address))
+        if len(syncs) > 1:  # Each must store its changes before the others can be shown them.
+            await _all([sync() for sync in syncs])
+        return tuple(each for skipped in await _all([sync() for sync in syncs]) for each in skipped)
+
+    async def activity(self) -> list[m.Running]:
+        surveys = [runner.activity() for runner in self._runners.values()]
+        if not self._is_guest and self._address.may_be_served():
+            from .machine.guest import survey_machine
+
+            surveys.append(survey_machine(self._address))
+        return [each for running in await _all(surveys) for each in running]
 
     async def close(self) -> None:
         try:
@@ -90,25 +105,6 @@ class Commands:
         finally:
             self._running.pop(exec_id, None)
         return execution.result(exec_id, ending, output)
-
-
-async def settle(store: Store, exec_id: str, execution: Execution, ending: Ending) -> Ending:
-    """Log a command's exit code, and add to its ending what only the store knows."""
-    before, code = execution.revision_before, ending.exit_code
-
-    def aftermath(db: Transaction) -> tuple[int, list[Conflict]]:
-        head = read_head(db).revision
-        return head, conflicts.between(db, before, head) if head > before else []
-
-    if ending.revision_after is not None:
-        return ending
-    after, arisen = await store.read(aftermath)
-    if after > before and code is not None:
-        try:
-            await store.write(lambda db: record_exit(db, exec_id, before, code), durable=False)
-        except StoreError as error:  # The log is the poorer, but the result stands.
-            log.warning("could not log a command's exit code: %s", error)
-    return dataclasses.replace(ending, revision_after=after, conflicts=tuple(arisen))
 
 
 async def _all(jobs: list[Any]) -> list[Any]:

@@ -1,15 +1,15 @@
 """What a backend that runs computerd gives to its runner."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from computer_protocol import limits
 
+from .spec import Spec
+
 if TYPE_CHECKING:
-    from .._network.proxy import Proxy
-    from .._store.store import Store
     from .._sync.link import Transport
 
 
@@ -17,6 +17,7 @@ class Daemon(ABC):
     """A daemon that a backend has started (`owned`) or can reach."""
 
     owned = True
+    pid: int | None = None  # Of the process on this machine that holds it, if there is one.
 
     @abstractmethod
     async def connect(self) -> "Transport":
@@ -41,13 +42,20 @@ class Tuning:
     frame_size: int = limits.DEFAULT_FRAME_SIZE
 
 
+class Site(Protocol):
+    """The workspace file, and the branch of it, that a daemon is started for."""
+
+    @property
+    def path(self) -> str: ...
+    @property
+    def workspace_id(self) -> str: ...
+
+
 @dataclass(frozen=True)
 class DaemonSettings:
     id: str
-    launch: Callable[["Store"], Awaitable[Daemon]]
-    env: Mapping[str, str]  # For every command.
-    create_proxy: Callable[[], "Proxy | None"]
+    launch: Callable[[Site], Awaitable[Daemon]]
+    spec: Spec
     idle_timeout: float | None = None  # With no work for this long, the daemon is stopped.
     tuning: Tuning = field(default_factory=Tuning)
     outlives_host: bool = False
-    keep_home: bool = False

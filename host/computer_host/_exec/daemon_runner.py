@@ -2,27 +2,29 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
-import secrets
 from collections.abc import Iterator
 
 from computer_protocol import messages as m
 
-from .._common.errors import BackendError, ComputerError, SyncError
+from .._common.errors import NO_ROOM, BackendError, ComputerError, SyncError
 from .._common.linux_numbers import DIRECTORY_ERRORS
 from .._common.results import Skipped
 from .._store.store import Store
 from .._sync.link import Link
-from .backend import Ending, Execution, MachineExecution, MachineRunner, Request
+from .backend import Ending, MachineExecution
 from .command import RemoteCommand, skipped_in
-from .daemon import DaemonSettings
+from .daemon import Daemon, DaemonSettings
+from .machine_runner import MachineRunner
 from .process import OutputLog
-from .request import start_message
+from .request import with_defaults
 from .session import Session
 
 log = logging.getLogger("computer_host")
 
 _SHUTDOWN_WAIT = 60.0
+_ROOM_WAIT = 2.0
 
 
 class _Command(RemoteCommand):
@@ -39,8 +41,14 @@ class _Command(RemoteCommand):
 
 
 class DaemonRunner(MachineRunner):
-    def __init__(self, settings: DaemonSettings, store: Store) -> None:
+    """`launched` is a daemon that is already starting, and that the first command is to use."""
+
+    def __init__(
+        self, settings: DaemonSettings, store: Store, launched: Daemon | None = None
+    ) -> None:
         super().__init__()
+        self.forwards_elsewhere: set[object] = set()  # The guests that have a port open.
+        self._launched = launched
         self.session: Session | None = None
         self._settings = settings
         self._store = store
@@ -56,29 +64,40 @@ class DaemonRunner(MachineRunner):
     def incarnation(self) -> str:
         return self.session.welcome.incarnation if self.session and self.session.welcome else ""
 
+    @property
+    def is_alive(self) -> bool:
+        return bool(self.session and not self.session.error)
+
+    @property
+    def projection(self) -> str:
+        welcome = self.session.welcome if self.session and self.is_alive else None
+        return welcome.projection if welcome else ""
+
+    async def amend(self, settings: DaemonSettings) -> None:
+        """Take on other hosts and secrets at once. The rest must be as it was."""
+        self._settings = settings
+        async with self._starting:
+            if self.session and not self.session.error:
+                await self.session.permit(settings.spec.access)
+
     async def ready(self) -> None:
         with self._in_use():
             await self._session()
 
-    async def start(self, request: Request, output: OutputLog) -> MachineExecution:
-        if request.input is not None:
-            raise ValueError("input= is for the JavaScript backend: use stdin= for a command")
-        start = start_message(request, self._settings.env)
-        command = _Command(request.id, start, request.summary, output)
+    async def run(self, start: m.Start, summary: str, output: OutputLog) -> MachineExecution:
+        if start.port:
+            tunnel = RemoteCommand(start.id, start, summary, output)
+            await self._follow(tunnel, barrier=False)
+            if tunnel.failure:
+                raise BackendError(tunnel.failure.reason)
+            return tunnel
+        command = _Command(start.id, with_defaults(start, self._settings.spec.env), summary, output)
         command.session = await self._follow(command)
         if failure := command.failure:
             if code := DIRECTORY_ERRORS.get(failure.errno):
-                raise OSError(code, failure.reason, request.cwd)
+                raise OSError(code, failure.reason, "")
             raise BackendError(f"could not start the command: {failure.reason}")
         return command
-
-    async def connect(self, port: int, output: OutputLog) -> MachineExecution:
-        start = m.Start(secrets.token_hex(12), [], b"", {}, True, None, None, port)
-        tunnel = RemoteCommand(start.id, start, f"a connection to port {port}", output)
-        await self._follow(tunnel, barrier=False)
-        if tunnel.failure:
-            raise BackendError(tunnel.failure.reason)
-        return tunnel
 
     async def _follow(self, command: RemoteCommand, *, barrier: bool = True) -> Session:
         """Hand a command to the daemon: with `barrier`, once it has been sent every change."""
@@ -102,7 +121,7 @@ class DaemonRunner(MachineRunner):
                 await session.over_link(begin)
         return session
 
-    async def attach(self, exec_id: str, output: OutputLog) -> Execution | None:
+    async def attach(self, exec_id: str, output: OutputLog) -> MachineExecution | None:
         if self.session is None and not self._settings.outlives_host:
             return None
         command = _Command(exec_id[:128], None, "an attached command", output)
@@ -112,6 +131,12 @@ class DaemonRunner(MachineRunner):
     async def sync(self) -> tuple[Skipped, ...]:
         await self._rejoin()
         return await self._sync(self.session)
+
+    async def activity(self) -> list[m.Running]:
+        if self.session and self.is_alive:
+            with contextlib.suppress(BackendError):  # It has gone, with all that it was running.
+                return await self.session.over_link(Link.survey)
+        return []
 
     async def _rejoin(self) -> None:
         """A daemon that is not ours may have run on, and have changes, since it was given up."""
@@ -137,7 +162,7 @@ class DaemonRunner(MachineRunner):
             raise SyncError(f"changes in {self._settings.id!r} are not stored: {outcome.error}")
         return skipped_in(outcome)
 
-    async def close(self) -> None:
+    async def close(self, *, wait_for_room: bool = True) -> None:
         try:
             await self.close_forwards()
             await self._rejoin()
@@ -146,30 +171,57 @@ class DaemonRunner(MachineRunner):
         finally:
             self._closed = True
             try:
-                await self.stop()
+                if wait_for_room:
+                    await self._stop_once_there_is_room()
             finally:
                 if self._idling:
                     self._idling.cancel()
+                await self.stop()
 
-    async def stop(self) -> None:
-        """Sync and let go of the daemon. The next command gets another."""
+    async def _stop_once_there_is_room(self) -> None:
+        """The daemon has the only copy of what a full disk refused, and would take it along."""
+        for attempt in itertools.count():
+            try:
+                return await self.stop(keep_unstored=True)
+            except SyncError as error:
+                if not (self.session and str(error).endswith(NO_ROOM)):
+                    raise
+                if not attempt:
+                    log.warning("%s. Closing waits until there is room for them", error)
+            await asyncio.sleep(_ROOM_WAIT)
+        return None
+
+    async def stop(self, *, keep_unstored: bool = False) -> None:
+        """Sync and let go of the daemon. The next command gets another.
+
+        If the sync fails, that is raised. With `keep_unstored`, our own daemon then runs on.
+        """
         async with self._starting:
+            if launched := self._launched:
+                self._launched = None
+                await launched.stop()
             if (session := self.session) is None:
                 return
+            is_kept = False
             try:
                 for each in await self._sync(session):
                     log.warning("%s was not stored: %s", each.path, each.reason)
             except SyncError as error:
                 if not session.error:
+                    is_kept = keep_unstored and session.daemon.owned
                     raise
                 log.warning("%s", error)  # It has gone, so there is nothing left to save.
             finally:
-                self.session = None
-                try:
-                    if session.daemon.owned:
-                        await session.shut_down(_SHUTDOWN_WAIT)
-                finally:
-                    await session.close()
+                if not is_kept:
+                    await self._let_go(session)
+
+    async def _let_go(self, session: Session) -> None:
+        self.session = None
+        try:
+            if session.daemon.owned:
+                await session.shut_down(_SHUTDOWN_WAIT)
+        finally:
+            await session.close()
 
     async def _session(self) -> Session:
         """A session that has connected, with a new daemon if the last one died."""
@@ -184,9 +236,9 @@ class DaemonRunner(MachineRunner):
                 await dead.close()
             if self.session is None:
                 settings = self._settings
-                proxy = await asyncio.to_thread(settings.create_proxy)
-                daemon = await settings.launch(self._store)
-                session = Session(daemon, self._store, settings.tuning, settings.keep_home, proxy)
+                launched, self._launched = self._launched, None
+                daemon = launched or await settings.launch(self._store)
+                session = Session(daemon, self._store, settings.tuning, settings.spec)
                 try:
                     await session.link()
                 except BaseException:
@@ -213,7 +265,8 @@ class DaemonRunner(MachineRunner):
         while True:
             await asyncio.sleep(max(0.05, timeout / 10))
             session = self.session
-            is_busy = bool(not session or session.commands or self._callers or self.forwards)
+            forwards = self.forwards or self.forwards_elsewhere
+            is_busy = bool(not session or session.commands or self._callers or forwards)
             if is_busy or was_busy or self._used:
                 last_used, was_busy, self._used = loop.time(), is_busy, False
             elif loop.time() - last_used >= timeout:

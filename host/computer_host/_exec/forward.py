@@ -12,7 +12,8 @@ from computer_protocol import limits
 
 from .._common.errors import ComputerError
 from .._common.results import Output
-from .backend import MachineExecution, MachineRunner
+from .backend import MachineExecution
+from .machine_runner import MachineRunner
 from .process import SIGKILL, OutputLog
 
 log = logging.getLogger("computer_host")
@@ -50,6 +51,7 @@ class Forward:
             )
             self.port = self._server.sockets[0].getsockname()[1]
             self._runner.forwards.add(self.close)
+            self._runner.forwards_changed()
         return self
 
     async def __aexit__(self, *exception: object) -> None:
@@ -64,6 +66,7 @@ class Forward:
         if server := self._server:
             self._server = None
             self._runner.forwards.discard(self.close)
+            self._runner.forwards_changed()
             server.close()
             for task in self._connections:
                 task.cancel()

@@ -75,7 +75,7 @@ class Gateway:
         cause_of: Callable[[str], Cause],
     ) -> None:
         self.listen = Listen(proxy.authority.bundle, proxy.node_preload)
-        self._proxy = proxy
+        self.proxy = proxy
         self._store = store
         self._commands = commands
         self._follow = follow
@@ -107,7 +107,7 @@ class Gateway:
         except ComputerError:
             return
         pumping = asyncio.create_task(client.pump())
-        serving = asyncio.create_task(self._proxy.serve(client, self._record))
+        serving = asyncio.create_task(self.proxy.serve(client, self._record))
         gone = asyncio.create_task(client.tunnel.ending.wait())
         try:
             await asyncio.wait([serving, gone], return_when=asyncio.FIRST_COMPLETED)

@@ -5,8 +5,11 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from computer_protocol import messages as m
 
+from .._common.authors import new_step_id
 from .._common.durations import Duration, seconds
 from .._common.errors import BackendError
 from .._common.options import checked_env
@@ -30,6 +33,7 @@ def make_request(
     terminal: tuple[int, int] | None,
     timeout: Duration | None,
     input: Any,
+    background: bool = False,
 ) -> Request:
     if isinstance(command, bytes) or not isinstance(command, Sequence):
         raise TypeError(f"command must be a str or a list of them, not {type(command).__name__}")
@@ -44,22 +48,41 @@ def make_request(
     if terminal:
         check_terminal_size(*terminal)
     limit = None if timeout is None else seconds(timeout, "timeout")
-    exec_id = os.urandom(12).hex()
-    return Request(exec_id, checked, directory, variables, stdin, terminal, limit, input, summary)
+    exec_id = new_step_id()
+    return Request(
+        exec_id, checked, directory, variables, stdin, terminal, limit, input, summary, background
+    )
 
 
-def start_message(request: Request, defaults: Mapping[str, str]) -> m.Start:
+def start_message(request: Request) -> m.Start:
+    if request.input is not None:
+        raise ValueError("input= is for the JavaScript backend: use stdin= for a command")
     argv = ("bash", "-c", request.command) if isinstance(request.command, str) else request.command
     cwd = request.cwd or ""
     if cwd == ROOT_PATH or cwd.startswith(f"{ROOT_PATH}/"):  # The mount point may be elsewhere.
         cwd = cwd.removeprefix(ROOT_PATH).lstrip("/")
-    env = {
-        os.fsencode(name): os.fsencode(value) for name, value in {**defaults, **request.env}.items()
-    }
-    arguments = [os.fsencode(argument) for argument in argv]
-    if sum(map(len, (*arguments, *env, *env.values()))) > _LARGEST_START:
-        raise BackendError("the command and its environment are over 2 MiB: pass the data as stdin")
+    arguments, env = [os.fsencode(argument) for argument in argv], _encoded(request.env)
     terminal = m.Terminal(*request.terminal) if request.terminal else None
     return m.Start(
-        request.id, arguments, os.fsencode(cwd), env, request.stdin, terminal, request.timeout, 0
+        request.id,
+        arguments,
+        os.fsencode(cwd),
+        env,
+        request.stdin,
+        terminal,
+        request.timeout,
+        0,
+        request.background,
     )
+
+
+def with_defaults(start: m.Start, variables: Mapping[str, str]) -> m.Start:
+    """With these variables too, unless it sets them itself."""
+    env = _encoded(variables) | start.env
+    if sum(map(len, (*start.argv, *env, *env.values()))) > _LARGEST_START:
+        raise BackendError("the command and its environment are over 2 MiB: pass the data as stdin")
+    return replace(start, env=env)
+
+
+def _encoded(env: Mapping[str, str]) -> dict[bytes, bytes]:
+    return {os.fsencode(name): os.fsencode(value) for name, value in env.items()}

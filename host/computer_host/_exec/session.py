@@ -6,12 +6,13 @@ import logging
 import random
 import time
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from computer_protocol import messages as m
 from computer_protocol.errors import ProtocolError
 
 from .._common.errors import BackendError, ComputerError, LinkDownError, StoreError
+from .._network.access import Access
 from .._store.publish import Cause
 from .._store.store import LEASE_LIFETIME, Lease, Store
 from .._sync.ledger import SupersededError
@@ -19,9 +20,7 @@ from .._sync.link import AboutCommand, Link
 from .command import RemoteCommand
 from .daemon import Daemon, Tuning
 from .gateway import Gateway
-
-if TYPE_CHECKING:
-    from .._network.proxy import Proxy
+from .spec import Spec
 
 T = TypeVar("T")
 
@@ -58,8 +57,7 @@ class Session:
         daemon: Daemon,
         store: Store,
         tuning: Tuning,
-        keep_home: bool,
-        proxy: "Proxy | None" = None,
+        spec: Spec,
     ) -> None:
         self.daemon = daemon
         self.welcome: m.Welcome | None = None
@@ -68,8 +66,8 @@ class Session:
         self.commands: dict[str, RemoteCommand] = {}
         self._store = store
         self._tuning = tuning
-        self._keep_home = keep_home
-        self._gateway = proxy and Gateway(proxy, store, self.commands, self._attach, self.cause_of)
+        self._spec = spec
+        self._gateway: Gateway | None = None
         self._link: Link | None = None
         self._leases: list[Lease] = []
         self._changed = asyncio.Event()
@@ -116,6 +114,20 @@ class Session:
             if command.ended:
                 del self.commands[command.id]
 
+    async def permit(self, access: Access) -> None:
+        """Let commands reach these hosts, and no others. A first proxy serves only new commands."""
+        if self._gateway:
+            self._gateway.proxy.adopt(access.policy())
+        elif gateway := await self._open_gateway(access):
+            with contextlib.suppress(BackendError):  # The next daemon gets one from its start.
+                await self.over_link(lambda link: link.send(gateway.listen))
+
+    async def _open_gateway(self, access: Access) -> Gateway | None:
+        if access.has_proxy:
+            proxy = await asyncio.to_thread(access.create_proxy)
+            self._gateway = Gateway(proxy, self._store, self.commands, self._attach, self.cause_of)
+        return self._gateway
+
     def accept(self, connection: str) -> None:
         if not self._gateway:
             raise ProtocolError("got a connection for a proxy that was not asked for")
@@ -156,6 +168,7 @@ class Session:
 
     async def _run(self) -> None:
         try:
+            await self._open_gateway(self._spec.access)
             tries = _Tries(self._tuning.start_timeout)
             while not self._stopping:
                 link = await self._connect(tries)
@@ -190,7 +203,7 @@ class Session:
 
     async def _greet(self) -> Link:
         transport = await self.daemon.connect()
-        link = Link(transport, self._store, self, self._tuning.frame_size, self._keep_home)
+        link = Link(transport, self._store, self, self._tuning.frame_size, self._spec.keep_home)
         lifetime = LEASE_LIFETIME if self.daemon.owned else _ABSENT_HOST_LIFETIME
         try:
             async with asyncio.timeout(self._tuning.stall_timeout):

@@ -1,5 +1,6 @@
 """Which servers commands may reach."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 
 import httpx
@@ -32,7 +33,7 @@ class Policy:
             entry = _entry_for(url)
             raise RefusedError(
                 f"{entry} is not on this sandbox's network allowlist. Its owner can allow it with "
-                f"--allow {entry}, or network=['{entry}']"
+                f"`computer config --allow {shlex.quote(entry)}`, or network=['{entry}']"
             )
 
     def check_address(self, url: httpx.URL, address: Address) -> None:
@@ -41,7 +42,8 @@ class Policy:
                 self._allowlist.check_address(url, address)
         except RefusedError as error:
             raise RefusedError(
-                f"{error} Its owner can allow that range with --allow-private, or private_networks="
+                f"{error} Its owner can allow that range with `computer config --allow-private "
+                "RANGE`, or private_networks="
             ) from None
 
     def tunnel_to(self, url: httpx.URL) -> httpx.URL:

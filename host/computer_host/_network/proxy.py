@@ -11,6 +11,7 @@ import ssl
 import zlib
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from importlib.resources import files
+from typing import Any
 
 import h11
 import httpx
@@ -41,17 +42,36 @@ class Proxy:
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
+        self._serving: dict[_Connection, asyncio.Task[Any] | None] = {}
         self.trust = host_trust()
         self.authority = Authority(self.trust)
         self.node_preload = files(__package__).joinpath("preload.js").read_bytes()
 
     async def serve(self, client: Pipe, record: Recorder) -> None:
         with contextlib.suppress(*_FAILURES), contextlib.closing(_Connection(self, record)) as each:
-            await each.serve(client)
+            self._serving[each] = asyncio.current_task()
+            try:
+                await each.serve(client)
+            finally:
+                del self._serving[each]
+
+    def adopt(self, policy: Policy) -> None:
+        """Obey another policy, and cut the connections that it would not have allowed."""
+        self.policy = policy
+        for connection, task in self._serving.items():
+            try:
+                if connection.route:
+                    policy.check_host(connection.route.url)
+                    for address in connection.route.addresses:
+                        policy.check_address(connection.route.url, address)
+            except RefusedError:
+                if task:
+                    task.cancel()
 
 
 class _Connection:
     def __init__(self, proxy: Proxy, record: Recorder) -> None:
+        self.route: Route | None = None  # The latest that was allowed.
         self._proxy = proxy
         self._record = record
         self._command = ""
@@ -101,7 +121,8 @@ class _Connection:
         """Decide, and put that on record before anything is sent."""
         refusal = ""
         try:
-            return await Route.find(url, self._proxy.policy)
+            self.route = await Route.find(url, self._proxy.policy)
+            return self.route
         except RefusedError as error:
             refusal = str(error)
             raise

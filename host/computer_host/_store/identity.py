@@ -1,22 +1,33 @@
-"""Reads a branch's id for a process that has no other use for the store."""
+"""Reads what a command needs of the file, for a process that has no other use for the store."""
 
 import contextlib
 import os
 import sqlite3
+from typing import NamedTuple
 
-from . import connections, location, meta
+from .._common.errors import StoreError
+from . import connections, location, meta, schema, settings
 from .transaction import Transaction, branch_named
 
 
-def id_while_open(path: str, branch: str) -> str | None:
-    """None unless some program has the workspace open. Opening it is what explains a fault."""
-    if not os.path.exists(f"{path}-shm"):
+class Identity(NamedTuple):
+    workspace_id: str
+    settings: str | None
+
+
+def peek(path: str, branch: str) -> Identity | None:
+    """None if anything is amiss. Opening the workspace is what creates, upgrades or explains."""
+    if not os.path.isfile(path):
         return None
     with (
-        contextlib.suppress(sqlite3.Error, OSError, UnicodeError),
+        contextlib.suppress(
+            sqlite3.Error, OSError, UnicodeError, StoreError, schema.OldFormatError
+        ),
         location.opening(path),
         connections.connect_to_read(path) as db,
     ):
-        if (found := branch_named(Transaction(db), branch)) is not None:
-            return str(meta.get(Transaction(db, found), "workspace"))
+        if schema.is_blank(db, path) or (found := branch_named(Transaction(db), branch)) is None:
+            return None
+        on_branch = Transaction(db, found)
+        return Identity(str(meta.get(on_branch, "workspace")), settings.read(on_branch))
     return None

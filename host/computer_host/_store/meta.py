@@ -4,7 +4,7 @@ from typing import Any
 
 from .transaction import MAIN, Transaction
 
-_WHOLE_FILE = ("id_ranges", "retention", "max_history", "trail")
+_WHOLE_FILE = ("id_ranges", "retention", "max_history", "trail", "settings", "quota")
 
 
 def get(db: Transaction, key: str, default: Any = None) -> Any:

@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import errno
+import fcntl
 import logging
 import os
+import struct
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
@@ -38,6 +40,14 @@ class Quota:
     bytes: int = limits.MAX_ID
     files: int = limits.MAX_ID
 
+    @classmethod
+    def of(cls, *most: int | None) -> "Quota":
+        """From bytes and files, where None is no limit."""
+        return cls(*(limits.MAX_ID if each is None else each for each in most))
+
+    def bounds(self) -> list[int | None]:
+        return [None if each == limits.MAX_ID else each for each in (self.bytes, self.files)]
+
     def room(self, head: Head) -> Room:
         return Room(max(0, self.bytes - head.bytes), max(0, self.files - head.files))
 
@@ -52,7 +62,12 @@ class Lease:
 
 
 class Store:
-    """`retention` and `max_history` are stored in the file, so every program keeps to them."""
+    """`retention` and `max_history` are stored in the file, so every program keeps to them.
+
+    So is the saved quota, which holds unless `quota` has a size of its own.
+    """
+
+    collector: Collector
 
     def __init__(
         self,
@@ -70,7 +85,8 @@ class Store:
         self.database = Database(path)
         self.read = self.database.read
         self.leases: dict[int, Lease] = {}
-        self.collector = Collector(self.database, quota.bytes, self.renew_leases)
+        self.listeners: list[Callable[[int], None]] = []  # Each hears of every newer revision.
+        self._claims = contextlib.ExitStack()
         self._settings = {"retention": retention, "max_history": max_history}
         self._revision = 0
         self._advanced = asyncio.Event()
@@ -82,8 +98,12 @@ class Store:
         if self.branch != branches.MAIN_NAME and not os.path.lexists(self.path):
             raise StoreError(f"there is no workspace at {self.path}, and so no {self.branch!r}")
         await self.database.open()
-        self.collector.start()
         try:
+            if self.quota.bytes == limits.MAX_ID:
+                saved = await self.read(lambda db: meta.get(db, "quota"))
+                self.quota = Quota.of(saved, self.quota.files)
+            self.collector = Collector(self.database, self.quota.bytes, self.renew_leases)
+            self.collector.start()
             if self.branch != branches.MAIN_NAME:
                 await self._enter_branch()
             self.workspace_id = await self.read(lambda db: meta.get(db, "workspace"))
@@ -108,7 +128,24 @@ class Store:
             await self.collector.before_close()
         finally:
             self._advanced.set()  # Followers wake, and find it closed.
-            await self.database.close()
+            with self._claims:
+                await self.database.close()
+
+    def claim_machine(self) -> bool:
+        """Be the one process that runs this branch's machine, until closed. False if another is.
+
+        The claim is on the file, so it holds between users and containers that share nothing else.
+        """
+        if self.database.read_only or not hasattr(fcntl, "F_OFD_SETLK"):
+            return True
+        # Closing the database or its index would drop SQLite's locks. It has none on its log.
+        log_file = self._claims.enter_context(open(f"{self.path}-wal", "r+b"))  # noqa: SIM115
+        one_byte = struct.pack("hhqqi", fcntl.F_WRLCK, os.SEEK_SET, self.database.branch, 1, 0)
+        try:
+            fcntl.fcntl(log_file, fcntl.F_OFD_SETLK, one_byte)
+        except BlockingIOError:
+            return False
+        return True
 
     async def write(self, work: Callable[[Transaction], T], *, durable: bool = True) -> T:
         """Run `work` atomically. Unless `durable`, a power cut may undo it."""
@@ -153,6 +190,8 @@ class Store:
             self._revision = revision
             self._advanced.set()
             self._advanced = asyncio.Event()
+            for listener in self.listeners:
+                listener(revision)
 
     async def wait_beyond(self, revision: int) -> int:
         """Wait until any process has made a later revision, and return the newest known."""

@@ -91,7 +91,7 @@ class _Server(Server[Any]):
 
 
 class _Listing:
-    """The list of tools, which changes with the workspace's skills."""
+    """The list of tools, which changes with the workspace's skills and its saved settings."""
 
     def __init__(self, tools: Tools, skills: Skills | None) -> None:
         self.bus = InMemorySubscriptionBus()
@@ -109,30 +109,27 @@ class _Listing:
             )
             self._for_skills = skills.tools() + lister
         self.callable = tools + self._for_skills
-        self._listed: str | None = None  # The skills that clients were last told of.
+        self._listed: object = None  # What clients were last told of.
         self._sessions: deque[ServerSession] = deque(maxlen=_MOST_SESSIONS)
 
     async def list_tools(
         self, context: ServerRequestContext[Any], params: object
     ) -> types.ListToolsResult:
         definitions = {tool.name: _definition(tool) for tool in self._tools}
-        if self._skills:
-            prompt = await self._check(self._skills)
-            self._sessions.append(context.session)
-            if prompt:
-                definitions = (
-                    definitions | await self._skill_tools(self._skills, prompt) | definitions
-                )
+        prompt = await self._check()
+        self._sessions.append(context.session)
+        if self._skills and prompt:
+            definitions = definitions | await self._skill_tools(self._skills, prompt) | definitions
         return types.ListToolsResult(tools=list(definitions.values()))
 
     @contextlib.asynccontextmanager
     async def watching(self, server: object) -> AsyncIterator[None]:
         async def watch() -> None:
-            while self._skills:
+            while True:
                 await asyncio.sleep(_SKILLS_CHECK_EVERY)
                 if self._listed is not None:
                     with contextlib.suppress(ComputerError):
-                        await self._check(self._skills)
+                        await self._check()
 
         task = asyncio.create_task(watch())
         try:
@@ -140,11 +137,11 @@ class _Listing:
         finally:
             task.cancel()
 
-    async def _check(self, skills: Skills) -> str:
-        """The skills' prompt. If it has changed, clients are told to list the tools again."""
-        prompt = await skills.prompt()
-        last, self._listed = self._listed, prompt
-        if last not in (None, prompt):
+    async def _check(self) -> str:
+        """The skills' prompt. If anything has changed, clients are told to list the tools again."""
+        prompt = await self._skills.prompt() if self._skills else ""
+        last, self._listed = self._listed, (prompt, [tool._live() for tool in self._tools])
+        if last not in (None, self._listed):
             await self.bus.publish(ToolsListChanged())
             while self._sessions:  # Older versions of the protocol have no subscriptions.
                 with contextlib.suppress(Exception):  # Its client may have gone.
@@ -212,6 +209,7 @@ def http_app(server: Server[Any], *, token: str, host: str = "127.0.0.1") -> ASG
 
 
 def _definition(tool: Tool) -> types.Tool:
+    tool = tool._now()
     hints = types.ToolAnnotations(
         read_only_hint=tool.readonly,
         destructive_hint=False if tool.readonly else tool.destructive,

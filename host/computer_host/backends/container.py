@@ -7,6 +7,7 @@ removes the container. So the container needs no network, and shares nothing wit
 
 import asyncio
 import contextlib
+import json
 import os
 from asyncio.subprocess import PIPE
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,14 +17,14 @@ from .._common.durations import Duration, seconds
 from .._common.errors import BackendError, LinkDownError
 from .._common.options import one_of, typed
 from .._common.root import ROOT_PATH
-from .._exec.daemon import Daemon
-from .._store.store import Store
+from .._exec.daemon import Daemon, Site
+from .._exec.limits import Limits, Processes, Size
+from .._exec.spec import Spec
+from .._network.access import Access, Network, Secrets
 from .._sync.link import Transport
 from ._container.engine import Image, ask, find_image
 from ._container.stdio_link import BLOCK, StdioLink
-from .access import Access, Network, Secrets
 from .daemon import NO_COMPUTERD, DaemonBackend, Env, Mount, check_image
-from .limits import Limits
 from .log_tail import LogTail
 from .scratch import Scratch
 
@@ -51,19 +52,18 @@ class ContainerBackend(DaemonBackend):
         network: Network = False,
         secrets: Secrets = None,
         private_networks: Sequence[str] = (),
-        memory: int | str | None = None,
+        memory: Size = "auto",
         cpus: float | None = None,
-        processes: int | None = 4096,
+        processes: Processes = "auto",
         idle_timeout: Duration | None = 900,
         run_args: Sequence[str] = (),
         keep_home: bool = False,
         env: Env = None,
         description: str | None = None,
     ) -> None:
-        access = Access(network, secrets, private_networks)
+        access = Access.parse(network, secrets, private_networks)
         usual = f"bash in a Linux container of the image {image}, {access}"
         idle = None if idle_timeout is None else seconds(idle_timeout, "idle_timeout")
-        super().__init__(id, description, usual, env, keep_home, access, idle_timeout=idle)
         if isinstance(run_args, str | bytes | Mapping) or not isinstance(run_args, Iterable):
             raise TypeError(f"run_args must be a list of arguments, not {run_args!r}")
         self.image = check_image(image)
@@ -77,10 +77,18 @@ class ContainerBackend(DaemonBackend):
             os.fspath(typed(each, "each of run_args", str | os.PathLike, "a string"))
             for each in run_args
         ]
+        place = {
+            "image": image,
+            "engine": self.engine and os.fspath(self.engine),
+            "run_args": self._run_args,
+            "idle_timeout": idle,
+        }
+        spec = Spec("container", place, mount, keep_home, access, limits=self._limits)
+        super().__init__(id, description, usual, env, spec, idle_timeout=idle)
 
-    async def _launch(self, store: Store) -> Daemon:
+    async def _launch(self, site: Site) -> Daemon:
         image = await find_image(self.image, self.engine)
-        common = [f"--label=computerd.workspace={store.workspace_id}", *self._options(image)]
+        common = [f"--label=computerd.workspace={site.workspace_id}", *self._options(image)]
         grant = ["--device=/dev/fuse", "--cap-add=SYS_ADMIN"]
         if self.mount == "fuse":  # The default profile forbids mounts, so "auto" gets the shim.
             attempts = [[*grant, "--security-opt=apparmor=unconfined"]]
@@ -107,7 +115,9 @@ class ContainerBackend(DaemonBackend):
             [] if any(a.startswith("--log-") for a in self._run_args) else ["--log-driver=none"]
         )
         limits = self._limits
-        if limits.memory:
+        # Not every engine can limit memory, so the daemon holds commands to the default.
+        guarded = {"memory": limits.memory} if "memory" in limits.defaults else {}
+        if limits.memory and not guarded:
             options += [f"--memory={limits.memory}", f"--memory-swap={limits.memory}"]
         options += [f"--cpus={limits.cpus}"] if limits.cpus else []
         options += [f"--pids-limit={limits.processes}"] if limits.processes else []
@@ -120,6 +130,7 @@ class ContainerBackend(DaemonBackend):
             "PORT": "",  # The image's is for its own server.
             "FUSE_MOUNT": self.mount,
             "MOUNT_POINT": ROOT_PATH,
+            "COMPUTER_LIMITS": json.dumps(guarded),
         }
         options += [f"--env={name}={value}" for name, value in variables.items()]
         return options + self._run_args
@@ -205,6 +216,7 @@ class _Container(Daemon):
             )
         except OSError as error:
             raise BackendError(f"could not start the container: {error}") from error
+        self.pid = self._client.pid
         assert self._client.stdin and self._client.stdout and self._client.stderr
         self._client.stdin.write(f"{self._secret}\n".encode())
         self._log = LogTail(self._client.stderr)

@@ -2,18 +2,17 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from .._common.options import checked_env, typed
-from .._exec.backend import Backend
-from .._exec.daemon import Daemon, DaemonSettings
-from .._exec.daemon_runner import DaemonRunner
-from .._store.store import Store
-from ..fs.filesystem import FileSystem
-from .access import Access
+from .._exec.backend import Backend, Runner
+from .._exec.daemon import Daemon, DaemonSettings, Site
+from .._exec.spec import Spec
 
 if TYPE_CHECKING:
-    pass
+    from .._store.store import Store
+    from ..fs.filesystem import FileSystem
 
 Mount: TypeAlias = Literal["auto", "fuse", "shim"]
 Env: TypeAlias = Mapping[str, str] | None
@@ -30,6 +29,8 @@ def check_image(image: str) -> str:
 
 
 class DaemonBackend(Backend):
+    """With its default id, it is the branch's one machine. With another, a machine of its own."""
+
     has_machine = True
 
     def __init__(
@@ -38,28 +39,34 @@ class DaemonBackend(Backend):
         description: str | None,
         usual: str,
         env: Env,
-        keep_home: bool,
-        access: Access,
+        spec: Spec,
         **settings: Any,
     ) -> None:
-        self.keep_home = typed(keep_home, "keep_home", bool, "True or False")
-        usual += ". Its home directory is kept too" * keep_home
+        self.keep_home = typed(spec.keep_home, "keep_home", bool, "True or False")
+        if self.keep_home:
+            usual += ". Its home directory is kept too"
         super().__init__(id=id, description=usual if description in (None, "") else description)
         self.env = checked_env(env)
-        if shared := self.env.keys() & access.env.keys():
+        if shared := self.env.keys() & spec.access.secrets.keys():
             raise ValueError(f"{min(shared)} is both a secret and a variable that commands can see")
-        self._settings = DaemonSettings(
-            id,
-            self._launch,
-            self.env | access.env,
-            access.create_proxy,
-            keep_home=keep_home,
-            **settings,
-        )
+        spec = replace(spec, variables=self.env)
+        self._settings = DaemonSettings(id, self._launch, spec, **settings)
+        self._is_shared = id == spec.kind and not self._settings.outlives_host
 
-    def create_runner(self, store: Store, fs: FileSystem) -> "DaemonRunner":
+    def create_runner(self, store: "Store", fs: "FileSystem") -> Runner:
+        from .._exec.daemon_runner import DaemonRunner
+
         return DaemonRunner(self._settings, store)
 
+    def _create_guest(self, store: "Store", fs: "FileSystem") -> Runner:
+        from .._exec.machine.guest import GuestRunner, Terms, address_of, this_program
+
+        async def terms() -> Terms:
+            spec = replace(self._settings.spec, variables={})
+            return Terms(address_of(store), this_program(), spec, self.env)
+
+        return GuestRunner(address_of(store), terms, store)
+
     @abstractmethod
-    async def _launch(self, store: Store) -> Daemon:
+    async def _launch(self, site: Site) -> Daemon:
         """Start a daemon for this workspace, or say how to reach one."""

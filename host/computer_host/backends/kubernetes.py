@@ -14,15 +14,15 @@ from .._common.durations import Duration, seconds
 from .._common.errors import BackendError, LinkDownError
 from .._common.extras import require
 from .._common.options import one_of, typed
-from .._exec.daemon import Daemon, Tuning
+from .._exec.daemon import Daemon, Site, Tuning
+from .._exec.limits import Limits, Size
+from .._exec.spec import Spec
 from .._files.paths import PathArg
-from .._store.store import Store
+from .._network.access import Network, Secrets, uncontrolled_access
 from .._sync.link import Transport
 from .._sync.websocket import dial
 from . import pods
-from .access import Network, Secrets, uncontrolled_access
 from .daemon import DaemonBackend, Env, Mount, check_image
-from .limits import Limits
 
 if TYPE_CHECKING:
     from .cluster import Cluster
@@ -52,7 +52,7 @@ class KubernetesBackend(DaemonBackend):
         mount: Mount = "auto",
         connect: Connect = "auto",
         template: Mapping[str, Any] | None = None,
-        memory: int | str | None = None,
+        memory: Size = None,
         cpus: float | None = None,
         start_timeout: Duration = 120,
         idle_timeout: Duration | None = 900,
@@ -70,9 +70,6 @@ class KubernetesBackend(DaemonBackend):
         usual += f", {access}" if access.has_proxy else ""
         tuning = Tuning(start_timeout=seconds(start_timeout, "start_timeout"))
         idle = None if idle_timeout is None else seconds(idle_timeout, "idle_timeout")
-        super().__init__(
-            id, description, usual, env, keep_home, access, idle_timeout=idle, tuning=tuning
-        )
         if set(typed(template, "template", Mapping | None, "a dict") or ()) - _TEMPLATE_KEYS:
             raise ValueError("template must be a pod's manifest: a dict with `metadata` and `spec`")
         self.image = check_image(image)
@@ -84,8 +81,20 @@ class KubernetesBackend(DaemonBackend):
         typed(kubeconfig, "kubeconfig", str | bytes | os.PathLike | None, "a path")
         self._kubeconfig = None if kubeconfig is None else os.fsdecode(kubeconfig)
         self._context = typed(context, "context", str | None, "a string")
+        place = {
+            "image": image,
+            "namespace": namespace,
+            "connect": connect,
+            "template": dict(self._template),
+            "kubeconfig": self._kubeconfig,
+            "context": context,
+            "start_timeout": tuning.start_timeout,
+            "idle_timeout": idle,
+        }
+        spec = Spec("kubernetes", place, mount, keep_home, access, limits=self._limits)
+        super().__init__(id, description, usual, env, spec, idle_timeout=idle, tuning=tuning)
 
-    async def _launch(self, store: Store) -> Daemon:
+    async def _launch(self, site: Site) -> Daemon:
         require("kr8s", extra="kubernetes", error=BackendError)
         from .cluster import Cluster
 
@@ -93,7 +102,7 @@ class KubernetesBackend(DaemonBackend):
         direct = cluster.is_inside if self.connect == "auto" else self.connect == "address"
         name = f"computerd-{token_hex(6)}"
         manifest = pods.manifest(
-            name, store.workspace_id, self.image, self.mount, self._limits, self._template
+            name, site.workspace_id, self.image, self.mount, self._limits, self._template
         )
         return _Pod(cluster, manifest, self._limits, direct)
 

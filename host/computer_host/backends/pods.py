@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from .._common.root import ROOT_PATH
+from .._exec.limits import Limits
 from .daemon import NO_COMPUTERD, Mount
-from .limits import Limits
 
 Json: TypeAlias = dict[str, Any]
 

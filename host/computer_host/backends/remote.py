@@ -14,12 +14,12 @@ from computer_protocol.handshake import check_secret
 from .._common.durations import Duration, seconds
 from .._common.errors import BackendError, LinkDownError
 from .._common.options import typed
-from .._exec.daemon import Daemon, Tuning
-from .._store.store import Store
+from .._exec.daemon import Daemon, Site, Tuning
+from .._exec.spec import Spec
+from .._network.access import Network, Secrets, uncontrolled_access
 from .._sync.endpoint import Endpoint
 from .._sync.link import Transport
 from .._sync.websocket import dial
-from .access import Network, Secrets, uncontrolled_access
 from .daemon import DaemonBackend, Env
 
 _SCHEMES = {"ws": "ws", "wss": "wss", "http": "ws", "https": "wss"}
@@ -58,9 +58,9 @@ class RemoteBackend(DaemonBackend):
         usual += f", {access}" if access.has_proxy else ""
         wait = seconds(connect_timeout, "connect_timeout")
         tuning = Tuning(start_timeout=wait, reconnect_timeout=wait)
-        super().__init__(
-            id, description, usual, env, keep_home, access, tuning=tuning, outlives_host=True
-        )
+        place = {"url": url, "listen": listen, "secret": secret}
+        spec = Spec("remote", place, keep_home=keep_home, access=access)
+        super().__init__(id, description, usual, env, spec, tuning=tuning, outlives_host=True)
         check_secret(typed(secret, "secret", str, "a string"))
         typed(url, "url", str | None, "a string")
         typed(listen, "listen", str | None, "a string")
@@ -86,7 +86,7 @@ class RemoteBackend(DaemonBackend):
             raise ValueError("a RemoteBackend with a url dials out, and has no endpoint")
         return self._endpoint
 
-    async def _launch(self, store: Store) -> Daemon:
+    async def _launch(self, site: Site) -> Daemon:
         if self._target:
             return _Dialled(self._target, self._secret, self._ssl)
         if not (address := self._address):

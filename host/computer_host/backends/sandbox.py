@@ -9,20 +9,23 @@ import weakref
 from collections.abc import Sequence
 from importlib import import_module
 from secrets import token_urlsafe
+from typing import TYPE_CHECKING
 
 from .._common.errors import BackendError
 from .._common.options import one_of
-from .._exec.daemon import Daemon
-from .._store.store import Store
-from .._sync.link import Transport
+from .._exec.daemon import Daemon, Site
+from .._exec.limits import Limits, Processes, Size
+from .._exec.spec import Spec
+from .._network.access import Access, Network, Secrets
 from ._sandbox import bubblewrap, enforcement, failures, furnish, installed, python
 from ._sandbox.binds import Bind, Binds, parse_binds
 from ._sandbox.cgroups import ControlGroup
-from .access import Access, Network, Secrets
 from .daemon import DaemonBackend, Env, Mount
-from .limits import Limits
 from .log_tail import LogTail
 from .scratch import Scratch
+
+if TYPE_CHECKING:
+    from .._sync.link import Transport
 
 _GRACE, _EXIT_WAIT = 1.0, 10.0
 
@@ -37,6 +40,7 @@ class SandboxBackend(DaemonBackend):
 
     `network` is True for the host's own, or a list of the hosts to allow. `memory`, `cpus` and
     `processes` limit all commands together, and `disk` what they keep outside /workspace.
+    "auto" is a limit that is sized from the host, and None is none.
     """
 
     def __init__(
@@ -49,17 +53,16 @@ class SandboxBackend(DaemonBackend):
         private_networks: Sequence[str] = (),
         binds: Binds = (),
         writable_binds: Binds = (),
-        memory: int | str | None = None,
+        memory: Size = "auto",
         cpus: float | None = None,
-        processes: int | None = None,
-        disk: int | str | None = None,
+        processes: Processes = "auto",
+        disk: Size = None,
         keep_home: bool = False,
         env: Env = None,
         description: str | None = None,
     ) -> None:
-        access = Access(network, secrets, private_networks)
+        access = Access.parse(network, secrets, private_networks)
         usual = f"bash on Linux with the host's installed programs, {access}"
-        super().__init__(id, description, usual, env, keep_home, access)
         self.mount = one_of(mount, "mount", Mount)
         self.network = network if isinstance(network, bool) else access.hosts
         self._shares_network = access.is_open
@@ -68,13 +71,17 @@ class SandboxBackend(DaemonBackend):
         self._binds = parse_binds(binds, writable=False) + parse_binds(
             writable_binds, writable=True
         )
+        spec = Spec(
+            "sandbox", {}, mount, keep_home, access, tuple(self._binds), limits=self._limits
+        )
+        super().__init__(id, description, usual, env, spec)
 
-    async def _launch(self, store: Store) -> Daemon:
+    async def _launch(self, site: Site) -> Daemon:
         # Starting a process blocks the loop, and a crowd's starts would add up to one long stall.
         async with _launching.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
-            return await self._start(store)
+            return await self._start(site)
 
-    async def _start(self, store: Store) -> Daemon:
+    async def _start(self, site: Site) -> Daemon:
         def prepare() -> tuple[python.Python, list[Bind], list[str]]:
             interpreter, system = python.find(), installed.binds(self._shares_network)
             furnish.for_daemon(root)
@@ -84,7 +91,7 @@ class SandboxBackend(DaemonBackend):
                 interpreter,
                 system,
                 self._binds,
-                store.path,
+                site.path,
                 self._shares_network,
                 self.mount,
                 self.keep_home,
@@ -155,7 +162,7 @@ class _Sandbox(Daemon):
         group: ControlGroup,
     ) -> None:
         self._group = group
-        self.process = process
+        self.process, self.pid = process, process.pid
         self._program = program
         self._door = door
         self._door.setblocking(False)
@@ -164,7 +171,7 @@ class _Sandbox(Daemon):
         assert process.stderr
         self._log = LogTail(process.stderr)
 
-    async def connect(self) -> Transport:
+    async def connect(self) -> "Transport":
         # This is slow to import, so it is done while the daemon starts, and off the loop.
         await asyncio.to_thread(import_module, ".._sync.websocket", __package__)
         from .._sync.websocket import dial

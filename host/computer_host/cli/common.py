@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import gc
 import json
+import logging
 import os
 import re
 import select
@@ -19,6 +20,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import click
 
 from .. import ComputerError
+from . import finding
 
 if TYPE_CHECKING:
     from .. import Workspace
@@ -37,30 +39,57 @@ at_option = click.option(
 )
 
 
-class Options(NamedTuple):
+class Chosen(NamedTuple):
+    """`checkout` is the folder that `init` was run for, and `subfolder` the part that we are in."""
+
     workspace: str
     branch: str
+    checkout: str | None = None
+    subfolder: str = ""
+
+    @classmethod
+    def at(cls, home: finding.Home, branch: str) -> "Chosen":
+        below = os.path.relpath(os.getcwd(), home.checkout)
+        is_inside = below.split("/")[0] not in (".", "..", ".git", ".computer")
+        return cls(home.workspace, branch, home.checkout, below if is_inside else "")
+
+    def path(self, given: str = "") -> str:
+        """A path of the workspace. One that is relative starts in the subfolder."""
+        return os.path.join(self.subfolder, given) if given else self.subfolder
 
 
-def chosen() -> Options:
-    options: Options = click.get_current_context().find_root().obj
-    return options
+def chosen() -> Chosen:
+    root = click.get_current_context().find_root()
+    if root.obj is None:
+        named, branch = root.params["workspace"], root.params["branch"]
+        try:
+            home = None if named or os.path.lexists(finding.NAME) else finding.find(os.getcwd())
+        except (ComputerError, OSError) as error:
+            raise failure(str(error)) from None
+        root.obj = Chosen.at(home, branch) if home else Chosen(named or finding.NAME, branch)
+    found: Chosen = root.obj
+    return found
+
+
+def _from_subfolder(given: str) -> str:
+    return chosen().path(given) if given else given
+
+
+# The type of an argument that names a path of the workspace.
+WORKSPACE_PATH = click.types.FuncParamType(_from_subfolder)
 
 
 def with_workspace(
     work: Callable[["Workspace"], Awaitable[T]],
     *,
     create: bool = False,
-    backends: "Sequence[Backend] | None" = None,
+    backends: "Sequence[Backend]" = (),
     **options: Any,
 ) -> T:
     """Run `work` on the chosen workspace."""
     from .. import Workspace
-    from .._machine.bystander import Bystander
 
-    path, branch = chosen()
-    if backends is None:
-        backends = [Bystander(warn)]
+    path, branch, *_ = chosen()
 
     async def run() -> T:
         async with Workspace(path, branch=branch, backends=backends, **options) as ws:
@@ -76,7 +105,7 @@ def with_files(at: str | None, work: Callable[["FileView"], Awaitable[T]]) -> T:
     from .._store.store import Quota, Store
     from ..fs import FileView
 
-    path, branch = chosen()
+    path, branch, *_ = chosen()
 
     async def run() -> T:
         store = Store(os.path.realpath(path), Quota(), branch=branch)
@@ -92,7 +121,9 @@ def with_files(at: str | None, work: Callable[["FileView"], Awaitable[T]]) -> T:
 
 def _require(path: str) -> None:
     if not os.path.lexists(path):
-        raise failure(f"there is no workspace at {path}; choose one with -w FILE")
+        raise failure(
+            f"there is no workspace at {path}: run `computer init`, or choose one with -w FILE"
+        )
 
 
 def run_to_end(work: Coroutine[Any, Any, T]) -> T:
@@ -100,6 +131,7 @@ def run_to_end(work: Coroutine[Any, Any, T]) -> T:
     if not gc.isenabled():  # `computer_cli` turned it off for the imports, which are now done.
         gc.freeze()
         gc.enable()
+    logging.getLogger("computer_host").addHandler(_WARNINGS)
     try:
         return asyncio.run(work)
     except BrokenPipeError:
@@ -107,15 +139,25 @@ def run_to_end(work: Coroutine[Any, Any, T]) -> T:
     except OSError as error:
         raise failure(describe(error)) from None
     except (ComputerError, ValueError) as error:
-        # A daemon that would not start brings its last log lines.
-        raise click.ClickException("\n".join(map(printable, str(error).split("\n")))) from None
+        raise explained(error) from None
     except KeyboardInterrupt:
         raise click.exceptions.Exit(128 + signal.SIGINT) from None
+    finally:
+        logging.getLogger("computer_host").removeHandler(_WARNINGS)
 
 
-def program() -> str:
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        for line in self.format(record).splitlines():
+            warn(line)
+
+
+_WARNINGS = _Warnings(logging.WARNING)
+
+
+def program(branch: str | None = None) -> str:
     """How a command that we suggest has to start, to reach the same branch."""
-    branch = chosen().branch
+    branch = branch or chosen().branch
     return "computer" if branch == "main" else printable(f"computer -b {shlex.quote(branch)}")
 
 
@@ -132,6 +174,11 @@ def parse_duration(
 
 def failure(message: str) -> click.ClickException:
     return click.ClickException(printable(message))
+
+
+def explained(error: Exception) -> click.ClickException:
+    """Its further lines may hold a fix, or a daemon's last log lines."""
+    return click.ClickException("\n".join(map(printable, str(error).split("\n"))))
 
 
 def describe(error: OSError) -> str:

@@ -10,6 +10,7 @@ import click
 
 from ..fs import FileView, Stat
 from .common import (
+    WORKSPACE_PATH,
     at_option,
     copy_to_stdout,
     describe,
@@ -25,7 +26,7 @@ _TYPE_BITS = {"file": stat.S_IFREG, "directory": stat.S_IFDIR, "symlink": stat.S
 
 
 @click.command("ls")
-@click.argument("path", default=".")
+@click.argument("path", default=".", type=WORKSPACE_PATH)
 @click.option("-l", "--long", is_flag=True, help="Show modes, sizes, times and link targets.")
 @click.option("-R", "--recursive", is_flag=True, help="List the whole tree.")
 @click.option("-a", "--all", is_flag=True, expose_value=False, hidden=True)  # It always does.
@@ -75,7 +76,7 @@ def _line(name: str, entry: Stat, target: str | None, long: bool) -> str:
 
 
 @click.command("cat")
-@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=WORKSPACE_PATH)
 @at_option
 def cat_command(paths: tuple[str, ...], at: str | None) -> None:
     """Print files, byte for byte."""
@@ -85,7 +86,7 @@ def cat_command(paths: tuple[str, ...], at: str | None) -> None:
 
 
 @click.command("rm")
-@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=WORKSPACE_PATH)
 @click.option("-r", "--recursive", is_flag=True, help="Remove directories with what is in them.")
 @click.option("-f", "--force", is_flag=True, help="Pass over paths that do not exist.")
 def rm_command(paths: tuple[str, ...], recursive: bool, force: bool) -> None:

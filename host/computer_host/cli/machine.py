@@ -1,79 +1,68 @@
-"""`computer up`, `status` and `down`: one machine that the workspace's other calls join."""
+"""`computer up`, `status` and `down`: keep, describe and stop the branch's machine."""
 
 import asyncio
 import contextlib
-import json
-import os
 import signal
-import sys
 import textwrap
+from collections.abc import Callable
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 import click
 
-from .. import Workspace
-from .._machine.channel import UP, Machine
-from .._machine.guest import Guest, find_machine
-from .._machine.rendezvous import Rendezvous
-from .._machine.shared import SharedBackend
-from ..backends import Backend
-from .backend_options import as_flags, backend_options
+from .._exec.machine import messages as k
+from .._exec.machine.connection import ask_once
+from .._exec.machine.rendezvous import Address
+from .._settings.options import Options
+from .backend_options import call_with, machine_options, with_call
 from .common import failure, json_option, print_json, printable, program, with_workspace
 
-# The arguments come on standard input, since any user can read a command line.
-_DETACHED = "import json, sys; from computer_host.cli import main; main(json.load(sys.stdin))"
-_LOOK_EVERY = 2.0
+if TYPE_CHECKING:
+    from .. import Workspace
+
+_LOOK_EVERY = 1.0
 
 
 @click.command("up")
 @click.option("--foreground", is_flag=True, help="Stay here until stopped, as for a service.")
-@backend_options
-def up_command(backend: Backend, foreground: bool) -> None:
-    """Start a machine that stays up until `computer down`.
+@machine_options
+def up_command(options: Options, foreground: bool) -> None:
+    """Start the branch's machine, and keep it up until `computer down`.
 
-    `exec`, `shell`, `mcp` and `serve` then run their commands on it, and share its servers, locks,
-    /tmp and warm cache, unless they are given other backend options.
+    Without this, a machine ends with the last call that uses it. With it, servers, /tmp and the
+    warm cache last from one call to the next.
     """
-    if not isinstance(backend, SharedBackend):
-        raise failure(f"the {backend.id} backend has no machine to keep up")
 
-    async def up(ws: Workspace) -> None:
-        if machine := await find_machine(_place(ws)):
-            _report_existing(machine, backend)
+    async def up(ws: "Workspace") -> None:
+        if not ws.backends[0].has_machine:
+            raise failure(f"the {ws.backends[0].id} backend has no machine to keep up")
+        before = await _describe(ws)
+        await ws.ready()
+        if before and before.is_up:
+            click.echo("The machine is already up.")
         else:
-            await (_own(ws, backend) if foreground else _detach(ws, backend))
+            click.echo(f"The machine is up. `{program()} down` stops it.")
+            if foreground:
+                await _stay(ws)
 
-    with_workspace(up, create=True, backends=[backend])
+    with_call(call_with(options, {}), up)
 
 
 @click.command("status")
 @json_option
 def status_command(as_json: bool) -> None:
-    """Say whether a machine is up, who owns it and what it is running."""
+    """Say where the workspace is, who uses its machine and what that is running."""
 
-    async def look(ws: Workspace) -> tuple[Machine | None, list[str]]:
-        return await find_machine(_place(ws)), _place(ws).sandboxes()
+    async def look(ws: "Workspace") -> tuple[str, k.Facts | None]:
+        return str(ws.path), await _describe(ws)
 
-    machine, sandboxes = with_workspace(look)
-    others = [each for each in sandboxes if not machine or each != machine.name]
-    facts = _facts(machine) if machine else {}
+    path, facts = with_workspace(look)
     if as_json:
-        print_json({"up": bool(machine), **facts, "other_sandboxes": others})
+        print_json({"workspace": path, "up": bool(facts), **(_as_json(facts) if facts else {})})
         return
-    if not machine:
-        lines = ["No machine is up. `computer up` starts one."]
-    else:
-        lines = [
-            f"The machine is up, since {facts['since']:%Y-%m-%d %H:%M}.",
-            f"  owner    {machine.name}",
-            f"  options  {' '.join(as_flags(machine.options, hide_values=True)) or 'none'}",
-            f"  mount    {machine.projection or 'none yet: the next command starts the sandbox'}",
-            *(
-                f"  running  {textwrap.shorten(each, 100, placeholder='...')}"
-                for each in machine.commands
-            ),
-        ]
-    for line in (*lines, *(f"{each} has a sandbox of its own." for each in others)):
+    lines = [f"The workspace is {path}"]
+    lines += _as_lines(facts) if facts else [f"No machine is up. `{program()} up` starts one."]
+    for line in lines:
         click.echo(printable(line))
 
 
@@ -82,83 +71,72 @@ def status_command(as_json: bool) -> None:
 def down_command(force: bool) -> None:
     """Store the machine's changes, and stop it with all that runs on it."""
 
-    async def down(ws: Workspace) -> str:
-        if not (machine := await find_machine(_place(ws))):
-            return "No machine is up."
-        await Guest(_place(ws), machine, dependant=False).stop_machine(force)
-        if machine.owner == UP:
-            return "The machine is down."
-        return f"The sandbox is stopped. {machine.name} starts another at its next command."
+    async def down(ws: "Workspace") -> list[str]:
+        if not (facts := await _describe(ws)):
+            return ["No machine is up."]
+        await _ask(ws, lambda number: k.Stop(number, force))
+        callers = [each for each in facts.callers if each.role != "up" and each.name != _EXEC]
+        return [
+            "The machine is down.",
+            *(f"{c} starts another at its next command." for c in callers),
+        ]
 
-    click.echo(with_workspace(down))
+    for line in with_workspace(down):
+        click.echo(printable(line))
 
 
-def _place(ws: Workspace) -> Rendezvous:
-    return Rendezvous(str(ws.path), ws.id)
+_EXEC = "`computer exec`"
 
 
-def _facts(machine: Machine) -> dict[str, object]:
+async def _ask(ws: "Workspace", question: Callable[[int], k.Question]) -> k.Answer | None:
+    return await ask_once(Address(str(ws.path), ws.branch_name, ws.id), question)
+
+
+async def _describe(ws: "Workspace") -> k.Facts | None:
+    return answer.facts if (answer := await _ask(ws, k.Describe)) else None
+
+
+async def _stay(ws: "Workspace") -> None:
+    signalled = asyncio.Event()
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+        asyncio.get_running_loop().add_signal_handler(number, signalled.set)
+    while not signalled.is_set():
+        if not ((facts := await _describe(ws)) and facts.is_up):
+            return
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(signalled.wait(), _LOOK_EVERY)
+    await _ask(ws, lambda number: k.Stop(number, False))
+
+
+def _since(facts: k.Facts) -> datetime:
+    return datetime.fromtimestamp(facts.since).astimezone()
+
+
+def _as_json(facts: k.Facts) -> dict[str, object]:
+    starter = facts.starter.name.removeprefix("`computer ").removesuffix("`")
     return {
-        "owner": machine.owner,
-        "pid": machine.pid,
-        "since": datetime.fromtimestamp(machine.since).astimezone(),
-        "options": as_flags(machine.options, hide_values=True),
-        "mount": machine.projection or None,
-        "commands": machine.commands,
+        "owner": "up" if facts.is_up else starter,
+        "pid": facts.pid,
+        "since": _since(facts),
+        "callers": [{"name": each.name.strip("`"), "pid": each.pid} for each in facts.callers],
+        "options": facts.flags,
+        "mount": facts.projection or None,
+        "commands": facts.commands,
+        "unstored": facts.holds_unstored,
     }
 
 
-def _report_existing(machine: Machine, backend: SharedBackend) -> None:
-    if machine.owner != UP:
-        raise failure(f"{machine.name} owns this workspace's machine: stop that first")
-    if not machine.admits(backend.options):
-        raise failure(f"a machine is up with other options: run `{program()} down` first")
-    click.echo("The machine is already up.")
-
-
-async def _own(ws: Workspace, backend: SharedBackend) -> None:
-    await backend.runner.choose()
-    if not (owner := backend.runner.owner):  # Another call was quicker.
-        if not (machine := await find_machine(_place(ws))):
-            raise failure("could not become the machine's owner")
-        _report_existing(machine, backend)
-        return
-    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
-        asyncio.get_running_loop().add_signal_handler(number, owner.dismissed.set)
-    opened = ws.path.stat()
-    await ws.ready()
-    click.echo(f"The machine is up. `{program()} down` stops it.")
-    # Once the file has been moved or removed, no call could find this machine to stop it.
-    while not owner.dismissed.is_set() and os.path.exists(ws.path):
-        if not os.path.samestat(opened, ws.path.stat()):
-            break
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(owner.dismissed.wait(), _LOOK_EVERY)
-
-
-async def _detach(ws: Workspace, backend: SharedBackend) -> None:
-    """Run `computer up --foreground` in a session of its own, and pass on how its start went."""
-    import subprocess
-
-    arguments = ["-w", str(ws.path), "-b", ws.branch_name, "up", "--foreground"]
-    arguments += as_flags(backend.options)
-    with _place(ws).file("log").open("a+", errors="replace") as log:
-        earlier = log.tell()
-        child = subprocess.Popen(
-            [sys.executable, "-P", "-c", _DETACHED],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            text=True,
-            start_new_session=True,
-        )
-        assert child.stdin and child.stdout
-        with child.stdin, child.stdout:
-            json.dump(arguments, child.stdin)
-            child.stdin.close()
-            news = await asyncio.to_thread(child.stdout.readline)
-        log.seek(earlier)
-        click.echo(log.read(), err=True, nl=False)
-    if not news:
-        raise click.exceptions.Exit(child.wait() or 1)
-    click.echo(news, nl=False)
+def _as_lines(facts: k.Facts) -> list[str]:
+    until = "its last caller ends"
+    if facts.is_up:
+        until = f"`{program()} down`"
+    elif facts.holds_unstored:
+        until = "it has stored its changes, for which it has had no room"
+    return [
+        f"The machine is up, since {_since(facts):%Y-%m-%d %H:%M}, until {until}.",
+        f"  keeper   process {facts.pid}",
+        *(f"  caller   {each}" for each in facts.callers),
+        f"  options  {' '.join(facts.flags) or 'none'}",
+        f"  mount    {facts.projection or 'none yet: the next command starts the sandbox'}",
+        *(f"  running  {textwrap.shorten(c, 100, placeholder='...')}" for c in facts.commands),
+    ]

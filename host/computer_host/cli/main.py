@@ -5,10 +5,10 @@ from importlib import import_module
 
 import click
 
-from .common import Options
-
 # Subcommand -> the module that defines it, as `<name>_command`.
 _MODULES = {
+    "init": "init",
+    "config": "config",
     "exec": "run",
     "shell": "shell",
     "up": "machine",
@@ -63,10 +63,8 @@ class _LazyGroup(click.Group):
     "--workspace",
     metavar="FILE",
     envvar="COMPUTER_WORKSPACE",
-    default="workspace.db",
-    show_default=True,
     show_envvar=True,
-    help="The workspace file.",
+    help="The workspace file. By default ./workspace.db, or else the nearest that `init` made.",
 )
 @click.option(
     "-b",
@@ -79,8 +77,7 @@ class _LazyGroup(click.Group):
     help="The branch to work on.",
 )
 @click.version_option(package_name="computerd")
-@click.pass_context
-def main(ctx: click.Context, workspace: str, branch: str) -> None:
+def main(workspace: str | None, branch: str) -> None:
     """Work with a workspace: files in one SQLite file, and Linux commands that run on them.
 
     \b
@@ -88,4 +85,3 @@ def main(ctx: click.Context, workspace: str, branch: str) -> None:
     computer exec -- make -C project  run a command in a sandbox
     computer get project/out ./out    copy its results out
     """
-    ctx.obj = Options(workspace, branch)

@@ -11,9 +11,9 @@ from typing import Any
 import click
 
 from .. import ComputerError, Workspace
-from .._machine.shared import join_or_own, outlast_dependants
-from ..backends import Backend
-from .backend_options import backend_options
+from .._settings.backend import attending
+from .._settings.terms import Call
+from .backend_options import backend_options, with_call
 from .common import parse_duration, with_workspace
 
 _TOKEN_VARIABLE = "COMPUTER_MCP_TOKEN"
@@ -47,7 +47,7 @@ _STOPS = (signal.SIGINT, signal.SIGTERM)
 )
 @backend_options
 def mcp_command(
-    backend: Backend,
+    call: Call,
     readonly: bool,
     no_exec: bool,
     urls: tuple[str, ...],
@@ -74,9 +74,11 @@ def mcp_command(
     if http and not given and host not in _LOOPBACK:
         raise click.ClickException(f"set ${_TOKEN_VARIABLE} to listen on {host}")
 
+    async def attend(ws: Workspace) -> None:
+        async with attending(ws.backends):
+            await serve(ws)
+
     async def serve(ws: Workspace) -> None:
-        if not readonly:
-            await join_or_own(ws)
         tools = create_tools(
             ws,
             readonly=readonly,
@@ -86,13 +88,8 @@ def mcp_command(
             exec_timeout=exec_timeout,
         )
         server = mcp.create_server(tools, skills=Skills(ws))
-
-        async def serve_stdio() -> None:
-            await mcp.serve_stdio(server)
-            await outlast_dependants(ws)
-
         if not http:
-            return await _until_signal(ws, serve_stdio())
+            return await _until_signal(ws, mcp.serve_stdio(server))
         token = given or secrets.token_urlsafe(24)
         app = mcp.http_app(server, token=token, host=host)
         ipv6 = ":" in host
@@ -105,7 +102,10 @@ def mcp_command(
                 click.echo(f"Send the header `Authorization: Bearer {token}`", err=True)
             return await _serve_http(app, listener)
 
-    with_workspace(serve, create=not readonly, backends=[] if no_exec else [backend])
+    if readonly or no_exec:
+        with_workspace(serve, create=not readonly, max_bytes=call.options.quota)
+    else:
+        with_call(call, attend)
 
 
 async def _until_signal(ws: Workspace, serve: Coroutine[Any, Any, None]) -> None:

@@ -11,11 +11,16 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from .. import ComputerError, ExecResult, Output, Process
+from .._exec.machine.guest import GuestRunner, Terms
+from .._exec.machine.rendezvous import Address
 from .._exec.process import OutputLog
 from .._exec.request import make_request
-from .._machine.visit import visit
-from .backend_options import Choice, backend_options
-from .common import chosen, run_to_end, stdin_blocks, warn, with_workspace
+from .._settings.options import LIGHT
+from .._settings.saved import Saved
+from .._settings.terms import Call
+from .._store.identity import peek
+from .backend_options import as_usage_error, backend_options, with_call
+from .common import chosen, run_to_end, stdin_blocks, warn
 
 if TYPE_CHECKING:
     from .. import Workspace
@@ -28,7 +33,7 @@ _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, required=True)
-@click.option("-C", "--cwd", metavar="PATH", help="Start in this directory, not /workspace.")
+@click.option("-C", "--cwd", metavar="PATH", help="Start in this directory of the workspace.")
 @click.option(
     "-t",
     "--timeout",
@@ -41,10 +46,9 @@ _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 def exec_command(
     command: tuple[str, ...],
     cwd: str | None,
-    env: dict[str, str],
     timeout: float | None,
     no_stdin: bool,
-    choice: Choice,
+    call: Call,
 ) -> None:
     """Run a command on the workspace, in a sandbox.
 
@@ -58,27 +62,57 @@ def exec_command(
 
     line = command[0] if len(command) == 1 else command
 
+    directory = chosen().path(cwd or "") or None
+    path, branch = os.path.realpath(chosen().workspace), chosen().branch
+
     async def run_as_guest() -> ExecResult | None:
+        """Opening the store takes longer than most commands, so it is left to the keeper."""
+
+        async def terms() -> Terms:
+            return await call.terms(address, saved)
+
+        async def follow() -> ExecResult:
+            return execution.result(request.id, await execution.wait(), output)
+
+        if not (identity := peek(path, branch)):
+            return None
+        address, saved = (
+            Address(path, branch, identity.workspace_id),
+            Saved.decode(identity.settings),
+        )
+        if call.options.over(saved.options).kind in LIGHT:
+            return None
         relay = _Relay(no_stdin)
         request = make_request(
-            line, cwd=cwd, env=env, stdin=not no_stdin, terminal=None, timeout=timeout, input=None
+            line,
+            cwd=directory,
+            env={},
+            stdin=not no_stdin,
+            terminal=None,
+            timeout=timeout,
+            input=None,
         )
-        output = OutputLog(_KEPT, relay.show)
-        async with visit(*chosen(), choice.options, request, output) as process:
-            return await relay.follow(process) if process else None
+        output, runner = (
+            OutputLog(_KEPT, relay.show),
+            GuestRunner(address, terms, None, call.on_beyond),
+        )
+        try:
+            with as_usage_error():
+                await runner.join(is_eager=True)
+            execution = await runner.start(request, output)
+            result = asyncio.create_task(follow())
+            return await relay.follow(Process(request.id, output, execution, result))
+        finally:
+            await runner.close()
 
     async def run(ws: "Workspace") -> ExecResult:
         relay = _Relay(no_stdin)
         stdin = b"" if no_stdin else None
         return await relay.follow(
-            await ws.spawn(
-                line, cwd=cwd, env=env, stdin=stdin, timeout=timeout, on_output=relay.show
-            )
+            await ws.spawn(line, cwd=directory, stdin=stdin, timeout=timeout, on_output=relay.show)
         )
 
-    result = run_to_end(run_as_guest()) or with_workspace(
-        run, create=True, backends=[choice.create()], max_output=_KEPT
-    )
+    result = run_to_end(run_as_guest()) or with_call(call, run, max_output=_KEPT)
     for skipped in result.skipped:
         warn(f"{skipped.path} was not stored: {skipped.reason}")
     for conflict in result.conflicts:

@@ -6,10 +6,9 @@ import signal
 import click
 
 from .. import ComputerError, Workspace
-from .._machine.shared import join_or_own
-from ..backends import Backend
-from .backend_options import backend_options
-from .common import with_workspace
+from .._settings.backend import attending
+from .._settings.terms import Call
+from .backend_options import backend_options, with_call
 
 
 @click.command("serve")
@@ -21,7 +20,7 @@ from .common import with_workspace
     help="The port on 127.0.0.1. 0 picks a free one.",
 )
 @backend_options
-def serve_command(backend: Backend, port: int) -> None:
+def serve_command(call: Call, port: int) -> None:
     """Serve a web console and an HTTP API for the workspace.
 
     Open the address that it prints. Whoever has the token in it can change files and run commands.
@@ -32,12 +31,11 @@ def serve_command(backend: Backend, port: int) -> None:
         raise click.ClickException(str(error)) from None
 
     async def until_stopped(ws: Workspace) -> None:
-        await join_or_own(ws)
         stopped = asyncio.Event()
         for number in signal.SIGINT, signal.SIGTERM:
             asyncio.get_running_loop().add_signal_handler(number, stopped.set)
-        async with serve(ws, port=port) as url:
+        async with attending(ws.backends), serve(ws, port=port) as url:
             click.echo(url)
             await stopped.wait()
 
-    with_workspace(until_stopped, create=True, backends=[backend])
+    with_call(call, until_stopped)

@@ -11,10 +11,9 @@ from collections.abc import Iterator
 import click
 
 from .. import ExecResult, Output, Process, Workspace
-from .._machine.shared import outlast_dependants
-from ..backends import Backend
-from .backend_options import backend_options
-from .common import failure, warn, with_workspace
+from .._settings.terms import Call
+from .backend_options import backend_options, with_call
+from .common import chosen, failure, warn
 from .run import LOST, send_input, wait_beside, write_all
 
 _SHELL = ("sh", "-c", "command -v bash >/dev/null && exec bash; exec sh")
@@ -28,7 +27,7 @@ def _ports(context: click.Context, option: click.Option, given: list[str]) -> li
 
 
 @click.command("shell")
-@click.option("-C", "--cwd", metavar="PATH", help="Start in this directory, not /workspace.")
+@click.option("-C", "--cwd", metavar="PATH", help="Start in this directory of the workspace.")
 @click.option(
     "-p",
     "--forward",
@@ -39,22 +38,22 @@ def _ports(context: click.Context, option: click.Option, given: list[str]) -> li
     help="Reach a server in the sandbox from this machine's loopback. May be repeated.",
 )
 @backend_options
-def shell_command(cwd: str | None, ports: list[tuple[int, int]], backend: Backend) -> None:
+def shell_command(cwd: str | None, ports: list[tuple[int, int]], call: Call) -> None:
     """Open an interactive shell on the workspace, and exit with its exit code."""
-    if backend.id in ("shell", "javascript"):
-        raise failure(f"the {backend.id} backend has no terminal: use `computer exec`")
     is_interactive = os.isatty(0) and os.isatty(1)
 
     async def show(output: Output) -> None:
         await asyncio.to_thread(write_all, 1 if output.stream == "stdout" else 2, output.data)
 
     async def run(ws: Workspace) -> ExecResult:
+        if not (backend := ws.backends[0]).has_machine:
+            raise failure(f"the {backend.id} backend has no terminal: use `computer exec`")
         for local_port, port in ports:
             forward = await ws.forward(port, local_port=local_port)
             warn(f"port {port} is at {forward.url}")
         process = await ws.spawn(
             _SHELL,
-            cwd=cwd,
+            cwd=chosen().path(cwd or "") or None,
             env={"TERM": os.environ["TERM"]} if os.environ.get("TERM") else None,
             pty=is_interactive,
             size=_size() if is_interactive else (24, 80),
@@ -62,11 +61,9 @@ def shell_command(cwd: str | None, ports: list[tuple[int, int]], backend: Backen
         )
         with _raw_terminal() if is_interactive else contextlib.nullcontext():
             step = None if is_interactive else "(piped to a shell)"
-            result = await wait_beside(process, send_input(process, step), _send_signals(process))
-        await outlast_dependants(ws)
-        return result
+            return await wait_beside(process, send_input(process, step), _send_signals(process))
 
-    result = with_workspace(run, create=True, backends=[backend], max_output=4096)
+    result = with_call(call, run, max_output=4096)
     for skipped in result.skipped:
         warn(f"{skipped.path} was not stored: {skipped.reason}")
     raise click.exceptions.Exit(LOST if result.exit_code is None else result.exit_code)

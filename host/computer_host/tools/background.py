@@ -114,7 +114,7 @@ class Background:
         self._jobs[number := next(self._numbers)] = work
         return await self._report(number, f" Follow it with job(id={number}).")
 
-    def tool(self, *, open_world: bool) -> JobTool:
+    def tool(self, reach: Callable[[], dict[str, Any]]) -> JobTool:
         description = (
             "Get a job's output since you last looked, and its result once it has ended. Send it "
             "input, wait for it, or stop it. With no id, list the jobs."
@@ -133,8 +133,9 @@ class Background:
             self._job,
             needs="exec",
             destructive=True,
-            open_world=open_world,
             stop_all=self._stop_all,
+            _live=reach,
+            **reach(),
         )
 
     async def _stop_all(self) -> None:

@@ -24,7 +24,7 @@ _SAMPLE = 1 << 16
 _NOT_WESTERN = re.compile(
     rb"[\x80-\xff]{3}|(?:[\x80-\x9f][\x40-\x7e\x80-\xff]){2}|[\xc2-\xc5][\x80-\xbf]"
 )
-_HINTS = {"destructive": True, "open_world": False}
+_HINTS: dict[str, Any] = {"destructive": True, "open_world": False}
 _PATH = string("Relative paths start at /workspace.")
 
 

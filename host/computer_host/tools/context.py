@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
+from typing import Any
 
 from .. import ComputerError, Workspace
 from .background import Background
@@ -41,3 +42,7 @@ class Context:
         except (ComputerError, ValueError) as error:  # The command's output still has to be given.
             rows = [f"not known: {error}"]
         return listed("Files changed", rows)
+
+    def reach(self) -> dict[str, Any]:
+        """The hint of a tool that runs commands."""
+        return {"open_world": not all(backend.is_offline for backend in self.ws.backends)}

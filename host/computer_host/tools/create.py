@@ -77,8 +77,7 @@ def create_tools(
     if ws.backends and not readonly:
         waited_for = _EXEC_TIMEOUT if longest is None else longest
         context = Context(ws, outputs, machines, Background(), waited_for, longest)
-        execute = exec_tool(context)
-        tools += [execute, context.background.tool(open_world=bool(execute.open_world))]
+        tools += [exec_tool(context), context.background.tool(context.reach)]
         if machines.ids:
             tools += [python_tool(context, media=media)] + [preview_tool(context)] * preview
     tools += [changes_tool(ws, outputs)] + [undo_tool(ws)] * (not readonly)

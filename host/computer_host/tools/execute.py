@@ -61,10 +61,7 @@ def exec_tool(context: Context) -> Tool:
             " /workspace is kept for good. Processes, and files elsewhere, last between calls "
             "until the machine restarts."
         )
-    if len(ws.backends) == 1:
-        description += f" Backend: {ws.backends[0].description}"
-    else:
-        description += " Backends:" + "".join(f"\n- {b.id}: {b.description}" for b in ws.backends)
+    if len(ws.backends) > 1:
         ids = [backend.id for backend in ws.backends]
         options["backend"] = string(f"Where to run it. Default {ids[0]}.", enum=ids)
     schema = object_schema(
@@ -82,8 +79,14 @@ def exec_tool(context: Context) -> Tool:
     arguments = list(schema["properties"])
     # A lone backend is not offered, but a caller that names it is understood.
     schema["additionalProperties"] = len(ws.backends) == 1
-    open_world = not all(backend.is_offline for backend in ws.backends)
-    return Tool("exec", description, schema, execute, destructive=True, open_world=open_world)
+
+    def live() -> dict[str, Any]:
+        about = f" Backend: {ws.backends[0].description}"
+        if len(ws.backends) > 1:
+            about = " Backends:" + "".join(f"\n- {b.id}: {b.description}" for b in ws.backends)
+        return {"description": description + about, **context.reach()}
+
+    return Tool("exec", schema=schema, function=execute, destructive=True, _live=live, **live())
 
 
 class _Command(Work):

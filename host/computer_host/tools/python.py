@@ -65,6 +65,7 @@ def python_tool(context: Context, *, media: bool) -> Addition:
         needs="exec",
         destructive=True,
         open_world=not backend.is_offline,
+        _live=lambda: {"open_world": not backend.is_offline},
     )
 
 

@@ -1,5 +1,6 @@
 """A tool, defined without reference to any agent framework."""
 
+import copy
 import logging
 import os
 import re
@@ -34,6 +35,8 @@ class Tool:
     readonly: bool = False
     destructive: bool | None = None
     open_world: bool | None = None
+    # Gives the fields that change with a backend's saved settings, as they now are.
+    _live: Callable[[], dict[str, Any]] = field(default=dict, repr=False)
     _checker: Checker = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -61,6 +64,12 @@ class Tool:
                 reply = Reply(self._explain(error), is_error=True)
             traced.set_attribute("computer.tool.is_error", reply.is_error)
             return reply
+
+    def _now(self) -> "Tool":
+        """What to describe to a model at this moment."""
+        current = copy.copy(self)
+        vars(current).update(self._live())
+        return current
 
     def _explain(self, error: Exception) -> str:
         if isinstance(error, OSError) and error.strerror:

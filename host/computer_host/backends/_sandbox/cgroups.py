@@ -7,6 +7,7 @@ the kernel's backstop for those, with room for the daemon, and the only means to
 import contextlib
 import glob
 import os
+import re
 import secrets
 import shutil
 import subprocess
@@ -14,7 +15,7 @@ import time
 
 from computer_protocol.limits import MIB
 
-from ..limits import Limits
+from ..._exec.limits import Limits
 
 ROOT = "/sys/fs/cgroup"
 SPARE_PROCESSES = 160  # The daemon's own threads.
@@ -40,7 +41,9 @@ class ControlGroup:
         quota = limits.cpus and round(limits.cpus * _PERIOD)
         wanted = {k: int(v) for k, v in (("memory", memory), ("cpu", quota), ("pids", pids)) if v}
         if wanted and os.path.exists(f"{ROOT}/cgroup.controllers"):
-            self._ask_systemd(wanted)
+            # Asking takes as long as the rest of a start, so not for what can be held without it.
+            if limits.chosen().keys() - {"disk"} or (pids and not has_own_process_limit()):
+                self._ask_systemd(wanted)
         elif wanted:
             self._create(wanted)
 
@@ -86,6 +89,15 @@ class ControlGroup:
                 if held := wanted.keys() & said.split():
                     self.wrapper, self.controllers = [*wrapper, *more, "--"], held
                     return
+
+
+def has_own_process_limit() -> bool:
+    """Whether RLIMIT_NPROC holds a sandbox.
+
+    Root is exempt from it, and before Linux 5.14 it counted the user's processes outside too.
+    """
+    kernel = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+    return os.getuid() != 0 and kernel >= (5, 14)
 
 
 def _remove_stale(parent: str) -> None:

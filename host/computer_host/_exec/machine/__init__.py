@@ -1,0 +1,16 @@
+"""The one machine of a branch, which every call on that branch joins.
+
+Locks and shared mappings work inside one kernel mount, and nowhere else. Two sandboxes that write
+one database would each believe that they had it alone. So callers share a machine.
+
+A daemon serves one host process, and that must not be a caller: any caller may end, crash or be
+suspended while others' commands run. It is a *keeper*, a detached process that has the workspace
+file open and runs a `DaemonRunner`. Callers are its *guests*, the first as much as the rest. Files
+never go through it, as each guest has the workspace file open itself.
+
+    rendezvous   where guests find the machine, and the lock that makes it the only one
+    guest        the runner in a caller's process; `connection` joins, and `orders` starts a keeper
+    messages     what the two say over the `wire`: a daemon's messages, and a few more
+    server       one machine in a keeper; `visit` is one guest there, and `relay` one command
+    admission    who may join a running machine
+"""

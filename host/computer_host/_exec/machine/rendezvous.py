@@ -1,0 +1,130 @@
+"""Where the calls on one branch find its machine: a socket in a folder that only their user opens.
+
+The right to serve that socket is a file lock, which the kernel drops however its process ends. So
+what a crash leaves behind blocks nobody.
+"""
+
+import contextlib
+import fcntl
+import os
+import socket
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from computer_protocol.chunking import hash_of
+
+from ..._common.errors import BackendError
+
+
+_LONGEST_SOCKET_PATH = 100
+
+
+def folder() -> str:
+    # $TMPDIR and $XDG_RUNTIME_DIR will not do: MCP clients start their servers without those.
+    parent = "/tmp" if os.access("/tmp", os.W_OK) else os.environ.get("TMPDIR", "/tmp")
+    path = os.path.join(os.path.abspath(parent), f"computerd-{os.getuid()}")
+    try:
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(path, 0o700)
+        status = os.lstat(path)
+    except OSError as error:
+        raise BackendError(f"calls find their machine in {path}: {error.strerror}") from None
+    if (status.st_uid, status.st_mode & 0o77) != (os.getuid(), 0) or stat.S_ISLNK(status.st_mode):
+        raise BackendError(f"calls find their machine in {path}, which must be yours alone")
+    return path
+
+
+@contextlib.contextmanager
+def _shortened(path: str) -> Iterator[str]:
+    """Another path to the same place, if this one is too long for a socket."""
+    if len(os.fsencode(path)) <= _LONGEST_SOCKET_PATH:
+        yield path
+        return
+    parent = os.open(os.path.dirname(path), os.O_RDONLY)
+    try:
+        yield f"/proc/self/fd/{parent}/{os.path.basename(path)}"
+    finally:
+        os.close(parent)
+
+
+@dataclass(frozen=True)
+class Address:
+    """A branch. `path` is the workspace file's real one, and `workspace_id` the branch's.
+
+    With a `remote`, it is the address of that daemon's machine, and not of the branch's own.
+    """
+
+    path: str
+    branch: str
+    workspace_id: str
+    remote: str = ""
+
+    def file(self, suffix: str) -> str:
+        key = hash_of(os.fsencode(f"{self.workspace_id}:{self.path}:{self.remote}")).hex()[:24]
+        return f"{folder()}/{key}.{suffix}"
+
+    def may_be_served(self) -> bool:
+        with contextlib.suppress(BackendError):
+            return os.path.exists(self.file("socket"))
+        return False
+
+    def connect(self) -> socket.socket | None:
+        """None if nobody listens. This does not wait for the machine to answer."""
+        with _shortened(self.file("socket")) as path:
+            sock = socket.socket(socket.AF_UNIX)
+            sock.setblocking(False)
+            if not sock.connect_ex(path):
+                return sock
+        sock.close()
+        return None
+
+    def claim(self) -> "Claim | None":
+        """None while another process has the claim."""
+        try:
+            with contextlib.ExitStack() as on_error:
+                lock = os.open(self.file("lock"), os.O_RDWR | os.O_CREAT, 0o600)
+                on_error.callback(os.close, lock)
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if not os.fstat(lock).st_nlink:  # Its last holder removed it as we opened it.
+                    return None
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(self.file("socket"))
+                listener = on_error.enter_context(socket.socket(socket.AF_UNIX))
+                with _shortened(self.file("socket")) as path:
+                    listener.bind(path)
+                listener.listen(socket.SOMAXCONN)
+                on_error.pop_all()
+        except BlockingIOError:
+            return None
+        except OSError as error:
+            raise BackendError(f"cannot serve a machine in {folder()}: {error.strerror}") from None
+        return Claim(self, lock, listener)
+
+
+@dataclass(frozen=True)
+class Claim:
+    """Calls can connect from the moment that it is made, and wait for a keeper to accept them."""
+
+    address: Address
+    lock: int
+    listener: socket.socket
+
+    def is_intact(self) -> bool:
+        """False once a cleaner of /tmp has removed its files."""
+        return self._has_lock() and os.path.exists(self.address.file("socket"))
+
+    def close(self) -> None:
+        """Let go of this process's copy."""
+        self.listener.close()
+        os.close(self.lock)
+
+    def release(self) -> None:
+        if self._has_lock():
+            for suffix in "socket", "lock":
+                with contextlib.suppress(OSError, BackendError):
+                    os.unlink(self.address.file(suffix))
+        self.close()
+
+    def _has_lock(self) -> bool:
+        return os.fstat(self.lock).st_nlink > 0

@@ -1,0 +1,79 @@
+"""A machine as plain data: enough to start one, and to tell whether a running one will do."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._network.access import Access
+from .limits import Limits, spelled
+
+# These options of a backend show the host to commands, so they are grants.
+_REACHING = ("run_args", "template")
+# These say only how long to wait, so two calls may differ in them.
+_TIMEOUTS = ("idle_timeout", "start_timeout")
+
+
+@dataclass(frozen=True)
+class Spec:
+    """`kind` is the backend's default id, and `place` the options that only that kind takes.
+
+    Each bind is a source, a target, and whether it is writable. `variables` are the machine's own,
+    which every caller's commands get.
+    """
+
+    kind: str
+    place: dict[str, Any] = field(default_factory=dict, repr=False)
+    mount: str = "auto"
+    keep_home: bool = False
+    access: Access = field(default_factory=Access)
+    binds: tuple[tuple[str, str, bool], ...] = ()
+    variables: dict[str, str] = field(default_factory=dict, repr=False)
+    limits: Limits = field(default_factory=Limits)
+    max_bytes: int | None = None
+    max_files: int | None = None
+
+    @property
+    def env(self) -> dict[str, str]:
+        return self.variables | self.access.placeholders
+
+    def grants(self) -> dict[str, str]:
+        """All that lets a command reach outside, as options, each with any value that is hidden."""
+        found = {"--network": ""} if self.access.is_open else {}
+        found |= self.access.grants()
+        for source, target, writable in self.binds:
+            found[f"--bind={source}:{target}:{'rw' if writable else 'ro'}"] = ""
+        found |= {f"--env={name}": value for name, value in self.variables.items()}
+        return found | {f"{k}=...": repr(v) for k, v in self.place.items() if v and k in _REACHING}
+
+    def location(self) -> dict[str, str]:
+        """What says where it runs, in the same form."""
+        found = {f"--backend={self.kind}": ""}
+        for name, value in self.place.items():
+            if name == "secret":
+                found["$RPC_CLIENT_SECRET"] = value
+            elif value and name not in (*_REACHING, *_TIMEOUTS):
+                found[f"--{'remote' if name == 'url' else name}={value}"] = ""
+        return found
+
+    def bounds(self, *, chosen: bool) -> dict[str, float]:
+        """Its limits and quotas, by their options' names: all, or only those that were `chosen`."""
+        found = self.limits.chosen()
+        if not chosen:
+            found |= {name: getattr(self.limits, name) for name in self.limits.defaults}
+        quotas = {"quota": self.max_bytes, "max_files": self.max_files}
+        return found | {name: value for name, value in quotas.items() if value is not None}
+
+    def flags(self) -> list[str]:
+        """The options that describe it, with no secret's or variable's value."""
+        flags = [each for each in self.location() if each != "--backend=sandbox"]
+        if self.mount != "auto":
+            flags.append(f"--mount={self.mount}")
+        if self.keep_home:
+            flags.append("--keep-home")
+        bounds = [bound_flag(*each) for each in self.bounds(chosen=False).items()]
+        return [*flags, *self.grants(), *bounds]
+
+
+def bound_flag(name: str, value: float) -> str:
+    if name == "max_files":
+        return f"{name}={value}"
+    return f"--{name}={spelled(int(value)) if name in ('memory', 'disk', 'quota') else value}"

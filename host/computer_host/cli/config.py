@@ -1,0 +1,166 @@
+"""`computer config`: settings that are saved in the workspace file."""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from .._common.errors import ComputerError
+from .._exec.machine import messages as k
+from .._exec.machine.connection import ask_once
+from .._exec.machine.rendezvous import Address
+from .._settings.options import NAMES, Option, Options, absolute, as_json, flag
+from .._settings.saved import Saved
+from .._store import settings
+from .._store.identity import peek
+from .._store.transaction import Transaction
+from .backend_options import as_usage_error, machine_options
+from .common import chosen, json_option, print_json, printable, program, warn, with_workspace
+
+if TYPE_CHECKING:
+    from .. import Workspace
+
+_LIVE = ("allow", "allow_private", "secret")  # A running machine takes these at once.
+
+
+@click.command("config")
+@click.option(
+    "--unset",
+    metavar="NAME[=VALUE]",
+    multiple=True,
+    help="Drop a setting, one entry of it, or `all`. May be repeated.",
+)
+@click.option("--trust", is_flag=True, help="Accept the settings that someone else has saved.")
+@json_option
+@machine_options
+def config_command(options: Options, unset: Sequence[str], trust: bool, as_json: bool) -> None:
+    """Show the saved settings, or save these options and keep the rest.
+
+    They hold for every branch, and for exec, shell, up, mcp, serve and programs. A secret is saved
+    by its variable's name, and never its value.
+
+    \b
+    computer config --allow packages.example.com --memory 8g
+    computer config --unset allow=packages.example.com
+    """
+    if options and not os.path.lexists(chosen().workspace):
+        with as_usage_error():
+            _check(options)
+
+    async def configure(ws: "Workspace") -> None:
+        if not (options or unset or trust):
+            return _show(Saved.decode(await ws._open_store().read(settings.read)), as_json)
+        before, after = await save(ws, options, unset, trust)
+        _show(after, as_json)
+        old, new = set(before.options), set(after.options)
+        for option in old - new:
+            if not (unset or any(each.subject == option.subject for each in new)):
+                warn(f"dropped {option}, which does not go with the new settings")
+        return await _tell_machines(ws, before, after)
+
+    with_workspace(configure, create=bool(options))
+
+
+async def save(
+    ws: "Workspace", given: Options, unset: Sequence[str] = (), trust: bool = False
+) -> tuple[Saved, Saved]:
+    """Returns the settings as they were, and as they are."""
+
+    def change(db: Transaction) -> tuple[Saved, Saved]:
+        text = settings.read(db)
+        try:
+            before = Saved.decode(text)
+        except ComputerError:
+            if "all" not in unset:
+                raise
+            before = Saved(Options())
+        with as_usage_error():
+            kept = Saved(_without(before.options, unset))
+        # Our signature covers all that is saved, so it must not be put on a stranger's grants.
+        may_sign = trust or before.is_trusted or not kept.grants()
+        if given and not may_sign:
+            before.require_trust()
+        with as_usage_error():
+            options = given.over(kept.options)
+            _check(options)
+        after = Saved(options, before.signatures if list(options) == list(before.options) else ())
+        after = after.signed() if may_sign else after
+        settings.write(db, after.encode(), options.quota)
+        return before, after
+
+    return await ws._open_store().write(change)
+
+
+def _check(options: Options) -> None:
+    """What was saved earlier may need a variable that this shell lacks. That is no fault here."""
+    from ..backends._from_spec import create_backend
+
+    if not any(each.absence() for each in options if each.name in ("remote", "listen")):
+        create_backend(_available(options).spec())
+
+
+def _available(options: Options) -> Options:
+    return Options(each for each in options if not each.absence())
+
+
+def _without(options: Options, unset: Sequence[str]) -> Options:
+    dropped: set[Option] = set()
+    for each in unset:
+        spelling, equals, value = each.partition("=")
+        if (name := spelling.lstrip("-").replace("-", "_")) not in (*NAMES, "all"):
+            known = ", ".join(sorted(flag(name)[2:] for name in NAMES))
+            raise ValueError(f"there is no setting {spelling!r}. They are: {known}")
+        named = [option for option in options if name in (option.name, "all")]
+        found = [option for option in named if not equals or _is_entry(option, value)]
+        if equals and not found:
+            saved = " ".join(map(str, named)) or "none"
+            raise ValueError(f"{flag(name)}={value} is not saved. Of those, there is: {saved}")
+        dropped.update(found)
+    return Options(option for option in options if option not in dropped)
+
+
+def _is_entry(option: Option, value: str) -> bool:
+    """An entry may be named in full, or by its variable or its folder."""
+    if option.name == "bind":
+        paths = absolute(Option("bind", value)).split(":")[0], option.subject[1]
+        return option.value.startswith(f"{paths[0]}:") or value == paths[1]
+    return value in (option.value, option.subject[1]) or (
+        option.name == "secret" and option.value.startswith(f"{value}@")
+    )
+
+
+def _show(saved: Saved, in_json: bool) -> None:
+    if in_json:
+        print_json({**as_json(saved.options), "trusted": saved.is_trusted})
+        return
+    for option in saved.options:
+        click.echo(printable(f"{flag(option.name)} {option.value}".rstrip()))
+    if not saved.options:
+        click.echo("Nothing is saved.")
+    for option in saved.options:
+        if absence := option.absence():
+            warn(f"{option} cannot be used from here: {absence}")
+    if not saved.is_trusted:
+        warn("you have not saved or trusted these. If they are safe, run `computer config --trust`")
+
+
+async def _tell_machines(ws: "Workspace", before: Saved, after: Saved) -> None:
+    old, new = set(before.options), set(after.options)
+    dropped = [str(each) for each in old - new]
+    access = _available(after.options if after.is_trusted else Options()).access()
+    for branch in await ws.branches():
+        if not (identity := peek(str(ws.path), branch.name)):
+            continue
+        address = Address(str(ws.path), branch.name, identity.workspace_id)
+        whose = "the running machine" if branch.name == "main" else f"{branch.name}'s machine"
+        restart = f"`{program(branch.name)} down` stops it, and the next has the new settings"
+        try:
+            answer = await ask_once(address, lambda number: k.Amend(number, access, dropped))
+        except (ComputerError, ValueError) as error:
+            warn(f"{whose} is unchanged, as {error}. {restart}")
+            continue
+        if answer and (later := {flag(o.name) for o in old ^ new if o.name not in _LIVE}):
+            warn(f"{whose} needs a restart for {', '.join(sorted(later))}: {restart}")
+        elif answer and old != new:
+            warn(f"{whose} has the new settings")
