@@ -5,7 +5,6 @@ the last of its machines have.
 """
 
 import asyncio
-import contextlib
 import contextvars
 import gc
 import logging
@@ -45,12 +44,7 @@ async def _keep(source: socket.socket) -> None:
         if not (taken := orders.take(source)):
             return take_no_more()
         order, claim, first = taken
-        if order.environment != os.environ:
-            os.environ.update(order.environment)
-            for name in os.environ.keys() - order.environment.keys():
-                del os.environ[name]
-        with contextlib.suppress(OSError):
-            os.chdir(order.directory)
+        order.enter()
         server = Server(claim, _settings_for)
         machines[task := asyncio.create_task(_serve(server, first))] = server
         task.add_done_callback(lambda _: changed.set())

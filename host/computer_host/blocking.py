@@ -230,7 +230,7 @@ class Workspace(_Twin):
         return self
 
     def close(self) -> None:
-        """Sync, stop the daemons that this workspace started, and close the file."""
+        """End its commands, sync, stop any machine that no other call uses, and close the file."""
         _close(self._target, self._loop)
 
 

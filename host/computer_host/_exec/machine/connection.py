@@ -32,6 +32,7 @@ class Connection:
 
     def __init__(self, hear: Callable[[k.Serving | k.Offering | k.Advanced], None]) -> None:
         self.is_open = True
+        self.has_served = False
         self.was_stopped = False
         self.wire = wire.Wire(_decode, self._receive)
         self.commands: dict[str, GuestCommand] = {}

@@ -142,9 +142,8 @@ class GuestRunner(MachineRunner):
         await self.close_forwards()
         async with self._joining:
             self._closed = True
-        if connection := self._connection:
-            with contextlib.closing(connection), contextlib.suppress(LinkDownError):
-                await connection.ask(k.Leave)
+        if self._connection:
+            await _leave(self._connection)
 
     def forwards_changed(self) -> None:
         if self._connection:
@@ -155,9 +154,17 @@ class GuestRunner(MachineRunner):
         while True:
             connection = await self.join(is_eager=True)
             try:
-                return await work(connection)
+                value = await work(connection)
+                connection.has_served = True
+                return value
             except LinkDownError:
                 connection.close()
+            except BackendError:
+                # It cannot start. Let go of it, so that the next try has the settings of its day.
+                if not (connection.has_served or connection.commands):
+                    self._connection = None
+                    await _leave(connection)
+                raise
 
     async def _follow(
         self,
@@ -198,6 +205,11 @@ class GuestRunner(MachineRunner):
     def _announce(self, revision: int) -> None:
         if self._connection and revision > self._heard:
             self._connection.wire.post(k.Advanced(revision))
+
+
+async def _leave(connection: Connection) -> None:
+    with contextlib.closing(connection), contextlib.suppress(LinkDownError):
+        await connection.ask(k.Leave)
 
 
 async def sync_machine(address: Address) -> tuple[Skipped, ...]:

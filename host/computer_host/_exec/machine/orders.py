@@ -32,6 +32,19 @@ class Order:
     address: Address
     environment: dict[str, str]
     directory: str
+    import_path: list[str]
+
+    def enter(self) -> None:
+        """Make this process like that caller."""
+        if self.environment != os.environ:
+            os.environ.update(self.environment)
+            for name in os.environ.keys() - self.environment.keys():
+                del os.environ[name]
+            if tempfile := sys.modules.get("tempfile"):
+                tempfile.tempdir = None  # type: ignore[attr-defined]
+        sys.path[:] = self.import_path
+        with contextlib.suppress(OSError):
+            os.chdir(self.directory)
 
 
 _keepers: dict[tuple[int, int], socket.socket] = {}  # By process and user, as both can change.
@@ -54,7 +67,7 @@ def place(claim: Claim) -> socket.socket:
     directory = "/"
     with contextlib.suppress(OSError):
         directory = os.getcwd()
-    order = wire.encode(Order(claim.address, dict(os.environ), directory))
+    order = wire.encode(Order(claim.address, dict(os.environ), directory, _import_path()))
     ours, theirs = socket.socketpair()
 
     def send(keeper: socket.socket) -> None:
@@ -88,17 +101,20 @@ def take(orders: socket.socket) -> tuple[Order, Claim, socket.socket] | None:
     return order, Claim(order.address, lock, listener), first
 
 
+def _import_path() -> list[str]:
+    """A keeper imports the same computerd as this program, and shows commands the same packages."""
+    return [os.path.abspath(each) for each in sys.path]
+
+
 def _spawn() -> socket.socket:
     ours, theirs = socket.socketpair()
-    # It must import the same computerd as this program, however this one came by it.
-    path = os.pathsep.join(map(os.path.abspath, sys.path))
     try:
         with theirs, open(log_path(), "ab") as log:
             if log.tell() > _LARGEST_LOG:
                 log.truncate(0)
             parent = subprocess.Popen(
                 [sys.executable, "-P", "-c", _BOOT],
-                env=os.environ | {"PYTHONPATH": path},
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(_import_path())},
                 stdin=theirs.fileno(),
                 stdout=log,
                 stderr=log,
