@@ -52,19 +52,21 @@ POSTGRESQL: Final = FolderKind(
     "database",
     # A project that builds PostgreSQL may keep a file of this name at the top of its checkout.
     lambda _, holds: holds(b"PG_VERSION") and (holds(b"global") or not holds(b".git")),
-    scratch=re.compile(rb"postmaster\.(?:pid|opts)"),
+    apart=re.compile(rb"(?:postgresql|pg_hba|pg_ident)\.conf|log(?:/.*)?", re.DOTALL),
+    scratch=re.compile(rb"postmaster\.pid"),
 )
+# Objects never change, and spare ones do no harm. Settings do not depend on the refs.
+_STORE: Final = rb"(?:modules/.*/|lfs/)?objects"
+GIT_OBJECTS: Final = re.compile(
+    _STORE + rb"(?:/[0-9a-f]{2}(?:/.*)?|/pack(?:/pack-.*)?)?", re.DOTALL
+)
+GIT_SETTINGS: Final = re.compile(rb"config|description|hooks(?:/.*)?|info(?:/exclude)?", re.DOTALL)
 GIT: Final = FolderKind(
     "repository",
     lambda name, holds: (
         name.lower() == b".git" or (name.lower().endswith(b".git") and holds(b"HEAD"))
     ),
-    # Objects never change, and spare ones do no harm. Settings do not depend on the refs.
-    apart=re.compile(
-        rb"(?:modules/.*/|lfs/)?objects(?:/[0-9a-f]{2}(?:/.*)?|/(?:pack|info)(?:/.*)?)?"
-        rb"|config|description|hooks(?:/.*)?|info(?:/exclude)?",
-        re.DOTALL,
-    ),
+    apart=re.compile(_STORE + rb"(?:/.*)?|" + GIT_SETTINGS.pattern, re.DOTALL),
     scratch=re.compile(rb".*\.lock", re.DOTALL),
 )
 

@@ -126,3 +126,11 @@ async def test_a_new_rule_does_not_hide_an_edit_to_what_was_source(files):
     await files.fs.write_text("app.py", "two")
     assert [c.path for c in await files.diff(before, generated=False)] == ["/workspace/app.py"]
     assert b"+two" in await files.patch(before, generated=False)
+
+
+async def test_a_conda_prefix_is_generated_and_a_journal_is_as_its_database_is(files):
+    await files.fs.write_text(".gitignore", "ignored.db\n*-wal\n")
+    for path in ("prefix/conda-meta/history", "prefix/lib/a.py", "ignored.db-shm", "kept.db-wal"):
+        await files.fs.write_text(path, "")
+    changes = await files.diff(1, generated=False)
+    assert [each.path for each in changes] == ["/workspace/kept.db-wal"]

@@ -2,6 +2,7 @@ import pytest
 
 from computer_host import ComputerError, Workspace
 from tests.history import conflicting
+from tests.history.databases import change
 from tests.history.trees import sql, tree
 
 
@@ -41,10 +42,11 @@ async def test_what_lost_comes_back_after_its_directory_is_gone(files, conflict)
 
 
 async def test_a_link_at_the_path_is_replaced_and_not_followed(files, conflict):
-    await files.fs.rename("d/f", "target")
+    await files.fs.write_text("target", "another")
+    await files.fs.remove("d/f")
     await files.fs.symlink("../target", "d/f")
     await files.resolve(conflict, keep="other")
-    assert [await files.fs.read_text(path) for path in ("d/f", "target")] == ["host", "replica"]
+    assert [await files.fs.read_text(path) for path in ("d/f", "target")] == ["host", "another"]
 
 
 async def test_a_resolution_that_fails_keeps_the_conflict(files, conflict):
@@ -111,3 +113,72 @@ async def test_a_fork_has_the_conflicts_of_its_history(files, conflict, tmp_path
     async with Workspace(tmp_path / "fork.db", backends=[]) as other:
         lost = [await other.read_conflict(each) for each in await other.conflicts()]
         assert (lost, await other.check()) == ([b"host"] * count, [])
+
+
+@pytest.fixture
+async def overlap(files):
+    """The conflict of a merge, in `d/f`."""
+    lines = "".join(f"line {n}\n" for n in range(10))
+    await files.fs.write_text("d/f", "base\n" + lines)
+    async with await files.branch("other") as other:
+        await other.fs.write_text("d/f", "theirs\n" + lines)
+    await files.fs.write_text("d/f", "ours\n" + lines)
+    (conflict,) = (await files.merge("other")).conflicts
+    return conflict
+
+
+async def test_a_conflict_keeps_its_base_until_it_is_resolved(files, overlap):
+    await files.delete_branch("other")
+    await files.gc(keep=0)
+    base = await files.read_conflict(overlap, side="base")
+    assert (base[:11], overlap.base_size) == (b"base\nline 0", len(base))
+    assert await files.read_conflict(overlap, side="base", offset=1, length=2) == b"as"
+    await files.resolve(overlap)
+    await files.gc(keep=0)
+    assert sql(files.path, "SELECT count(*) FROM chunks") == [(1,)]
+
+
+async def test_two_new_files_have_no_base(files):
+    await files.fs.write_text("f", "host")
+    conflict = await conflicting.take_name(files, "f", b"replica")
+    assert conflict.base_size is None
+    with pytest.raises(ComputerError, match="has no base"):
+        await files.read_conflict(conflict, side="base")
+    with pytest.raises(ValueError, match="side must be"):
+        await files.read_conflict(conflict, side="ours")
+
+
+@pytest.mark.parametrize("collected", [False, True])
+@pytest.mark.parametrize(("old", "new", "path"), [("d/f", "g", "g"), ("d", "e", "e/f")])
+async def test_a_conflict_follows_its_file(files, overlap, old, new, path, collected):
+    await files.fs.rename(old, new)
+    if collected:
+        await files.fs.write_text("unrelated", "")
+        await files.delete_branch("other")
+        await files.gc(keep=0)
+    assert [each.path for each in await files.conflicts()] == [f"/workspace/{path}"]
+    await files.resolve(overlap, "other")
+    assert (await files.fs.read_text(path)).startswith("theirs")
+    assert not await files.fs.exists("d/f")
+
+
+async def test_it_does_not_go_to_another_file_that_took_the_name(files, overlap):
+    await files.fs.rename("d/f", "g")
+    await files.fs.write_text("d/f", "another")
+    await files.resolve(overlap.id, "other")
+    assert [(await files.fs.read_text(each))[:6] for each in ("d/f", "g")] == ["anothe", "theirs"]
+
+
+async def test_the_conflicts_in_one_generated_folder_are_one(files):
+    names = [f"web/node_modules/p{n}/index.js" for n in range(300)]
+    gone, few = names[0], ["a/node_modules/x", "source.js"]
+    await change(files, dict.fromkeys(names + few, "base"))
+    async with await files.branch("other") as other:
+        await change(other, dict.fromkeys(names + few, "theirs") | {gone: None})
+    await change(files, dict.fromkeys(names + few, "ours"))
+    *singles, folded = (await files.merge("other")).conflicts
+    assert [each.path for each in singles] == [f"/workspace/{each}" for each in few]
+    assert (folded.kind, folded.path) == ("generated", "/workspace/web/node_modules")
+    await files.resolve(folded, "other")
+    assert {await files.fs.read_text(each) for each in names[1:]} == {"theirs"}
+    assert not await files.fs.exists(gone)

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from dataclasses import replace
 
 import pytest
 
@@ -139,7 +140,9 @@ async def test_restoring_a_path_brings_back_its_parents_and_nothing_else(files):
     await files.fs.remove("d", recursive=True)
     await write(files, "later", text="unlike the rest")
     await files.restore("s", path="d/e/f")
-    assert await files.fs.stat("d/e/f") == was
+    back = await files.fs.stat("d/e/f")
+    assert back.mtime_ns > was.mtime_ns
+    assert replace(back, mtime_ns=was.mtime_ns) == was
     assert await changed(files, "s") == ["removed d/e/other", "added later"]
     await files.restore("s", path="later")
     assert not await files.fs.exists("later")

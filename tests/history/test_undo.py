@@ -192,8 +192,10 @@ async def test_a_repository_stays_sound_whatever_is_undone(ws):
     assert (conflict.kind, conflict.path) == ("repository", "/workspace/.git")
     assert await subjects() == ["four", "three", "one"]
     assert await run(ws, "git status --short") == " D c\n"
-    with pytest.raises(StoreError, match="git revert"):
-        await ws.resolve(conflict, "other")
+    await ws.resolve(conflict, "other")
+    assert await subjects() == ["one"]
+    await ws.undo()
+    assert await subjects() == ["four", "three", "one"]
 
     # Objects that were pruned since come back with the branch that needs them.
     await run(ws, f"git checkout -qb side && echo 5 > e && {COMMIT} five && git checkout -q -")

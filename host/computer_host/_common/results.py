@@ -7,7 +7,9 @@ from typing import Any, Literal, TypeAlias
 Status: TypeAlias = Literal["completed", "timed_out", "killed", "lost"]
 Stream: TypeAlias = Literal["stdout", "stderr"]
 FileKind: TypeAlias = Literal["file", "directory", "symlink"]
-ConflictKind: TypeAlias = Literal["content", "name", "directory", "move", "removal", "repository"]
+ConflictKind: TypeAlias = Literal[
+    "content", "name", "directory", "move", "removal", "database", "repository", "generated"
+]
 
 
 @dataclass(frozen=True)
@@ -17,7 +19,12 @@ class Conflict:
     `kind` says how: both sides changed the file ("content"), both took the name ("name"), a
     directory lost its name and now stands at `other_path` ("directory"), or a move to
     `other_path` could not be made ("move"). An undo or merge may also have kept a file that it
-    would have removed ("removal"), or left a git repository's refs and index alone ("repository").
+    would have removed ("removal").
+
+    Three kinds hold many files, whose sizes `size` adds up: a whole "database", a "repository", and
+    all that lost in one "generated" folder.
+
+    `base_size` is that of the version which both sides started from, if that is known.
     """
 
     id: int
@@ -26,6 +33,7 @@ class Conflict:
     revision: int
     size: int
     other_path: str | None = None
+    base_size: int | None = None
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """The one rule for what is generated, and so not worth reading, diffing or pulling.
 
 Generated are `.git`, what git ignores, and folders that say so themselves: `node_modules`,
-`__pycache__` and any that holds a `pyvenv.cfg` or a `CACHEDIR.TAG`. What git tracks never is.
+`__pycache__` and any that holds a `pyvenv.cfg`, a `CACHEDIR.TAG` or a `conda-meta/history`. What
+git tracks never is, and a database's journal is generated if and only if the database is.
 The rule reads only the directories above the paths that it is asked about, and git's index only
 once one of those paths would otherwise be generated.
 """
@@ -24,7 +25,7 @@ from .repository import GIT, LARGEST_SETTINGS, Repository
 from .walk import GeneratedHandler, Selector
 
 _NAMES: Final = (b"node_modules", b"__pycache__")
-_MARKERS: Final = (b"pyvenv.cfg", b"CACHEDIR.TAG")
+_MARKERS: Final = (b"pyvenv.cfg", b"CACHEDIR.TAG", b"conda-meta/history")
 _ROOT: Final = os.fsencode(ROOT_PATH)
 _REMEMBERED = 256
 

@@ -14,6 +14,7 @@ from .._store.edit import Edit
 from .._store.publish import Cause
 from .._store.store import Store
 from .._store.view import Transaction, View, read_head
+from .conflicts import pending
 from .overlaps import keep_as_conflicts
 from .renames import changes, source_files
 from .stored import StoredContents, touched_between
@@ -60,8 +61,8 @@ def _merge(store: Store, name: str, db: Transaction) -> Merge:
         found = trees.merge(Edit(View(db, base)), ours, other, edit, contents, time.time_ns())
         keep_as_conflicts(edit, found)
         # Its own open conflicts come along, or merging and deleting it would decide them unseen.
-        known = conflicts.pending(db)
-        new = conflicts.pending(db.on(source), ancestry.held(db, head, source))
+        known = pending(db)
+        new = pending(db.on(source), ancestry.held(db, head, source))
         edit.conflicts += [each for each in new if each not in known]
 
     revision = store.apply(db, combine, Cause("merge", f"merge {name}"), contents.added)[1]

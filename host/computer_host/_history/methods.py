@@ -9,31 +9,27 @@ from functools import partial
 from itertools import islice
 from typing import Literal
 
-from computer_protocol.content import Layout
-from computer_protocol.tree import Kind
-
 from .._common.durations import Duration, seconds
-from .._common.errors import RefusedError, StoreFullError
+from .._common.errors import StoreFullError
 from .._common.options import typed
 from .._common.results import Conflict, Skipped
 from .._files.generated import report, source_only
 from .._files.paths import PathArg
 from .._files.walk import GeneratedHandler
-from .._store import branches, checkouts, chunks, conflicts, snapshots, steps
+from .._store import branches, checkouts, snapshots, steps
 from .._store.branches import Branch
 from .._store.check import check
 from .._store.collect import read_retention
 from .._store.collector import Collected
 from .._store.diff import Change
-from .._store.publish import Cause
 from .._store.revisions import Ref, Snapshot, resolve_anywhere, resolve_or_head
 from .._store.steps import Step
 from .._store.store import Store
 from .._store.view import HEAD, Transaction, View, read_head
-from . import path_log
+from . import conflicts, path_log
 from .merge import Merge, merge
 from .renames import changes_in
-from .resolve import take_other
+from .resolve import resolve
 from .restore import restore_head
 from .subjects import from_root, spans_of
 from .undo import Undo, undo
@@ -234,47 +230,43 @@ class History(ABC):
 
     async def conflicts(self) -> list[Conflict]:
         """Every version that lost a merge and is not yet resolved, oldest first."""
-        return await self._open_store().read(conflicts.between)
+        return await self._open_store().read(conflicts.listing)
 
     async def read_conflict(
-        self, conflict: Conflict | int, *, offset: int = 0, length: int | None = None
+        self,
+        conflict: Conflict | int,
+        *,
+        side: Literal["other", "base"] = "other",
+        offset: int = 0,
+        length: int | None = None,
     ) -> bytes:
-        """The bytes that lost, or the target of the link that did. Takes a conflict or its id."""
+        """The bytes that lost, or the target of the link that did. Takes a conflict or its id.
+
+        With `side="base"`, it is the version that both sides started from.
+        """
+        if side not in ("other", "base"):
+            raise ValueError(f'side must be "other" or "base", not {side!r}')
         _check_counts(offset=offset, length=length)
-
-        def read(db: Transaction) -> bytes:
-            found, lost = conflicts.find(db, conflict)
-            if lost.kind is Kind.DIRECTORY:
-                where = found.other_path if found.kind == "directory" else found.path
-                raise RefusedError(f"conflict {found.id} has no bytes: it is the directory {where}")
-            if isinstance(conflict, Conflict) and offset:  # Or the parts might be of two versions.
-                _check_unchanged(conflict, found)
-            end = lost.size if length is None else min(lost.size, offset + length)
-            if lost.kind is Kind.SYMLINK:
-                return lost.content[offset:end]
-            return chunks.read_range(db, Layout(lost.content), min(offset, end), end)
-
+        read = partial(conflicts.read, conflict, side, offset, length)
         return await self._open_store().read(read)
 
     async def resolve(
-        self, conflict: Conflict | int, keep: Literal["current", "other"] = "current"
+        self,
+        conflict: Conflict | int,
+        keep: Literal["current", "other"] = "current",
+        *,
+        to: PathArg | None = None,
     ) -> None:
-        """Settle a conflict: leave the tree as it is, or give the side that lost its way."""
+        """Settle a conflict: leave the tree as it is, or give the side that lost its way.
+
+        With `to`, the other side is put at that free path, and the current one stays too.
+        """
         if keep not in ("current", "other"):
             raise ValueError(f'keep must be "current" or "other", not {keep!r}')
+        if to is not None and keep != "other":
+            raise ValueError('`to` is where the other side goes, so it needs keep="other"')
         store = await self._store_for(None)
-
-        def transaction(db: Transaction) -> int:
-            found, lost = conflicts.find(db, conflict)
-            if isinstance(conflict, Conflict):
-                _check_unchanged(conflict, found)
-            if keep == "other":
-                cause = Cause("resolve", f"resolve {found.path}")
-                store.apply(db, lambda edit: take_other(edit, found, lost), cause)
-            conflicts.forget(db, found.id)
-            return read_head(db).revision
-
-        store.announce(await store.write(transaction))
+        store.announce(await store.write(partial(resolve, store, conflict, keep, to=to)))
 
     async def check(self) -> list[str]:
         """Read the whole file, and describe each problem in it. Empty when it is sound."""
@@ -299,13 +291,6 @@ def _check_counts(**given: int | None) -> None:
     for name, value in given.items():
         if value is not None and not (isinstance(value, int) and 0 <= value <= HEAD):
             raise ValueError(f"{name} must be a whole number, zero or more, not {value!r}")
-
-
-def _check_unchanged(listed: Conflict, found: Conflict) -> None:
-    if listed.revision != found.revision:
-        raise RefusedError(
-            f"more was written to conflict {found.id} since it was listed: list it again"
-        )
 
 
 def _release_checkouts(keep: float | None, db: Transaction) -> None:

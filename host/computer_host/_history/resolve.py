@@ -1,43 +1,142 @@
-"""Edits that give a conflict's path to the side that lost it."""
+"""Settles a conflict, by discarding the side that lost or by giving it its path."""
 
 import errno
+import os
 import time
+from collections.abc import Callable, Mapping
+from typing import Literal, TypeAlias
 
+from computer_protocol import units as rule
 from computer_protocol.tree import Kind, Node, Place
 
 from .._common.errors import RefusedError
 from .._common.results import Conflict
+from .._common.root import HomePath
 from .._files import operations, paths
+from .._files.paths import PathArg
+from .._merge import times, units
+from .._merge.units import TOP, Locator, Unit
+from .._store import conflicts
 from .._store.edit import Edit
+from .._store.publish import Cause
+from .._store.store import Store
+from .._store.view import Transaction, read_head
+from .conflicts import check_unchanged, find
+from .renames import source_files
+
+Keep: TypeAlias = Literal["current", "other"]
+_Members: TypeAlias = Mapping[bytes, Node | None]
 
 
-def take_other(edit: Edit, conflict: Conflict, lost: Node) -> None:
-    if conflict.kind == "repository":
+def resolve(
+    store: Store, conflict: Conflict | int, keep: Keep, db: Transaction, to: PathArg | None = None
+) -> int:
+    """Returns the newest revision. With `to`, the other side goes there, so both are kept."""
+    found, lost = find(db, conflict)
+    check_unchanged(conflict, found)
+    if keep == "other":
+        members = conflicts.members_of(db, found.id)
+        is_source = source_files(db, read_head(db).revision)
+
+        def take(edit: Edit) -> None:
+            if to is not None:
+                _check_can_go_to(edit, found, members, to)
+            _take_other(edit, found, lost, members, found.path if to is None else to)
+            _freshen(edit, is_source)
+
+        store.apply(db, take, Cause("resolve", f"resolve {found.path}"))
+    conflicts.forget(db, found.id)
+    return read_head(db).revision
+
+
+def _check_can_go_to(edit: Edit, conflict: Conflict, members: _Members, path: PathArg) -> None:
+    has_version = conflict.kind in ("content", "name") or any(members.values())
+    if not has_version:
+        raise RefusedError(f"conflict {conflict.id} keeps no version to put under another path")
+    if paths.resolve(edit, path, follow=False).node:
+        raise paths.fail(errno.EEXIST, path)
+
+
+def _take_other(
+    edit: Edit, conflict: Conflict, lost: Node, members: _Members, path: PathArg
+) -> None:
+    if conflict.kind == "generated":
+        for suffix, member in members.items():
+            inside = os.fsencode(path) + suffix
+            if member:
+                _put_version(edit, inside, member)
+            else:
+                operations.remove(edit, inside, recursive=False, missing_ok=True)
+    elif members:
+        _put_unit(edit, path, {key: node for key, node in members.items() if node})
+    elif conflict.kind == "repository":
         raise RefusedError(
-            f"both sides have used {conflict.path}, so only git can combine them: use git revert, "
+            f"an older release kept none of the other side of {conflict.path}: use git revert, "
             "reset or merge, and keep the current side here"
         )
-    if conflict.kind == "removal":
-        operations.remove(edit, conflict.path, recursive=False, missing_ok=True)
     elif conflict.other_path is not None and conflict.kind == "move":
         _make_move(edit, conflict.path, conflict.other_path)
-    elif conflict.other_path is None or lost.kind is not Kind.DIRECTORY:
-        _put_version(edit, conflict.path, lost)
-    else:
+    elif conflict.other_path is not None and lost.kind is Kind.DIRECTORY:
         _put_directory(edit, conflict.other_path, conflict.path)
+    elif _is_database(edit, path, lost):  # It had no journal, so the one that is there must go.
+        _put_unit(edit, path, {} if conflict.kind == "removal" else {b"": lost})
+    elif conflict.kind == "removal":
+        operations.remove(edit, path, recursive=False, missing_ok=True)
+    else:
+        _put_version(edit, path, lost)
 
 
-def _put_version(edit: Edit, path: str, lost: Node) -> None:
+def _freshen(edit: Edit, is_source: Callable[[bytes], bool]) -> None:
+    written = [
+        new.id
+        for old, new in edit.changed_nodes()
+        if new and new.kind is not Kind.DIRECTORY and not (old and old.content == new.content)
+    ]
+    times.freshen(edit, written, is_source, time.time_ns())
+
+
+def _is_database(edit: Edit, path: PathArg, lost: Node) -> bool:
+    """Whether one file that lost is a whole database. Raises if it is only a part of one."""
     found = paths.resolve(edit, path, follow=False)
-    now = time.time_ns()  # Build tools must see that it is newer than what it replaces.
-    if found.node and found.node.kind is lost.kind is Kind.FILE:
-        edit.update(
-            found.node.id, mode=lost.mode, mtime_ns=now, size=lost.size, content=lost.content
+    if not found.has_parent or lost.kind is not Kind.FILE:
+        return False
+    unit = Locator(edit).unit(found.place)
+    if unit and unit.kind is not rule.GIT and unit.place != found.place:
+        raise RefusedError(
+            f"{os.fsdecode(path)} is one part of a database, which another version of it would "
+            "damage: keep the current side, or put the other under another path"
         )
+    beside = units.members(edit, Unit(found.place))
+    return len(beside) > 1 and units.are_database(found.place[1], beside, {b"": lost})
+
+
+def _put_unit(edit: Edit, path: PathArg, members: units.Members) -> None:
+    found = paths.resolve(edit, path, follow=False)
+    top = members.get(b"") or found.node
+    if found.names and not found.has_parent:
+        if not members:
+            return
+        parent = paths.shown(found.names[:-1])
+        if isinstance(path, HomePath):
+            parent = HomePath(os.path.dirname(path))
+        operations.mkdir(edit, parent, parents=True, exist_ok=True)
+        found = paths.resolve(edit, path, follow=False)
+    kind = None
+    if top and top.kind is Kind.DIRECTORY:
+        # Under another path, its name may no longer say that it is a repository.
+        kind = rule.folder_kind(b"", lambda name: b"/" + name in members) or rule.GIT
+    units.put(edit, Unit(found.place if found.names else TOP, kind), members)
+
+
+def _put_version(edit: Edit, path: PathArg, lost: Node) -> None:
+    found = paths.resolve(edit, path, follow=False)
+    state = {name: getattr(lost, name) for name in ("mode", "mtime_ns", "size", "content")}
+    if found.node and found.node.kind is lost.kind is Kind.FILE:
+        edit.update(found.node.id, **state)
         return
     if found.node:
         operations.remove_tree(edit, *found.place)
-    operations.attach(edit, found, edit.create(lost.kind, lost.mode, now, lost.size, lost.content))
+    operations.attach(edit, found, edit.create(lost.kind, **state))
 
 
 def _make_move(edit: Edit, path: str, destination: str) -> None:

@@ -1,42 +1,127 @@
 """Edits that bring back an earlier revision, or one path of it.
 
 A node comes back under its old id where that is free, so replicas see ordinary changes.
+A whole revision comes back with its times, as its builds come with it. One path cannot.
 """
 
 import errno
 import os
+import time
 
+from computer_protocol import units as rule
 from computer_protocol.tree import ROOT, ROOTS, Kind, Node, Place
 
 from .._files import paths
-from .._files.operations import remove_tree, touch
+from .._files.operations import new_directory, remove_tree, touch
 from .._files.paths import PathArg
+from .._merge import times, units
+from .._merge.units import TOP, Locator, Unit
 from .._store import ancestry
 from .._store.diff import Side, differs
 from .._store.edit import Edit
 from .._store.publish import Cause
 from .._store.revisions import Ref, Snapshot, resolve_anywhere
 from .._store.store import Store
-from .._store.view import Transaction, read_head
+from .._store.view import Transaction, View, read_head
+from . import path_log
+from .renames import source_files
 
 
-def restore_head(store: Store, to: Ref, path: PathArg | None, db: Transaction) -> int:
+def restore_head(
+    store: Store, to: Ref, path: PathArg | None, db: Transaction, *, into: PathArg | None = None
+) -> int:
+    """With `into`, what was at `path` is put there: that is the name which it has now."""
     subject = "" if path is None else f"{os.fsdecode(path)} from "
     cause = Cause("restore", f"restore {subject}{to.name if isinstance(to, Snapshot) else to}")
     revision = resolve_anywhere(db, to)
-    after = store.apply(db, lambda edit: restore(db, edit, revision, path), cause)[1]
+    after = store.apply(db, lambda edit: restore(db, edit, revision, path, into), cause)[1]
     if path is None:
         ancestry.note_restore(db, after, revision)
     return after
 
 
-def restore(db: Transaction, edit: Edit, revision: int, path: PathArg | None) -> None:
+def restore(
+    db: Transaction, edit: Edit, revision: int, path: PathArg | None, into: PathArg | None = None
+) -> None:
     head = read_head(db).revision
     old, now = Side(db, revision, head), Side(db, head, revision)
-    if path is not None and (found := paths.resolve(old.view, path, follow=False)).names:
-        _PathRestore(edit, old, now).run(found, path)
-    else:
+    if path is None or not (found := paths.resolve(old.view, path, follow=False)).names:
         _whole_tree(edit, old, now)
+        return
+    target = found.names if into is None else paths.resolve(edit, into, follow=False).names
+    if not target:
+        raise paths.fail(errno.EBUSY, path, "The workspace root cannot be replaced")
+    if not (found.node or path_log.node_at(now.view, b"/" + b"/".join(target))):
+        raise paths.fail(errno.ENOENT, path, "No such file or directory, then or now")
+    if unit := _unit_of(old.view, found.names) or _unit_of(now.view, target):
+        key, kind = unit
+        if not all(b"/".join([b"", *each]).endswith(key) for each in (found.names, target)):
+            raise paths.fail(errno.EINVAL, path, "A part of a database cannot be put back alone")
+        was, whole = (_without(each, key) for each in (found.names, target))
+        place = _place(edit, old.view, whole, found, path) if whole else TOP
+        units.put(edit, Unit(place, kind), _members(old.view, was, kind))
+    else:
+        place = _place(edit, old.view, target, found, path)
+        _PathRestore(edit, old, now).run(place, found.node.id if found.node else 0)
+    _set_times(db, edit, revision, now.view)
+
+
+def _unit_of(view: View, names: list[bytes]) -> tuple[bytes, rule.FolderKind | None] | None:
+    """If a path is only a part of a unit, its key there and the unit's kind."""
+    trail = _places(view, names)
+    if folder := Locator(view).folder(trail[-1]):
+        (_, kind), key = folder
+        key += b"".join(b"/" + name for name in names[len(trail) :])
+        return (key, kind) if key and not units.is_apart(kind, key) else None
+    main = rule.main_of(names[-1])
+    members = _members(view, [*names[:-1], main], None)
+    node = members.get(b"")
+    if not (node and node.kind is Kind.FILE and rule.may_be_database(main, node.size)):
+        return None
+    return (names[-1][len(main) :], None) if len(members) > 1 or main != names[-1] else None
+
+
+def _without(names: list[bytes], key: bytes) -> list[bytes]:
+    return b"/".join([b"", *names]).removesuffix(key).split(b"/")[1:]
+
+
+def _places(view: View, names: list[bytes]) -> list[Place]:
+    """The places along a path, for as far as its directories exist. No link is followed."""
+    trail: list[Place] = [TOP]
+    for name in names:
+        if not ((node := units.node_at(view, trail[-1])) and node.kind is Kind.DIRECTORY):
+            break
+        trail.append((node.id, name))
+    return trail[1:] or trail
+
+
+def _members(view: View, names: list[bytes], kind: rule.FolderKind | None) -> units.Members:
+    trail = _places(view, names)
+    return (
+        units.members(view, Unit(trail[-1], kind), apart=True) if len(trail) >= len(names) else {}
+    )
+
+
+def _set_times(db: Transaction, edit: Edit, revision: int, now: View) -> None:
+    """Builds outside the path stay, so a source must not go back in time."""
+    was_source, is_source_now = (source_files(db, each) for each in (revision, now.ref))
+
+    def is_source(path: bytes) -> bool:
+        return was_source(path) and is_source_now(path)
+
+    written = {new.id for _, new in edit.changed_nodes() if new}
+    written.update(after for *_, after in edit.changed_entries() if after)
+    spelled, changed = times.Paths(edit), []
+    for node in (edit[each] for each in written):
+        if node.kind is Kind.DIRECTORY:
+            continue
+        path = spelled.of(edit.places(node.id)[0])
+        holder = path_log.node_at(now, path)
+        if not (holder and holder.content == node.content):
+            changed.append(node.id)
+        elif holder.mtime_ns > node.mtime_ns and is_source(path):
+            edit.update(node.id, mtime_ns=holder.mtime_ns)
+    times.freshen(edit, changed, is_source, time.time_ns())
 
 
 def _whole_tree(edit: Edit, old: Side, now: Side) -> None:
@@ -60,6 +145,24 @@ def _reset(edit: Edit, node: Node) -> None:
     )
 
 
+def _place(edit: Edit, old: View, names: list[bytes], found: paths.Found, path: PathArg) -> Place:
+    """Where these names lead now. Missing directories come back as they were above `found`."""
+    parent = ROOT
+    for depth, name in enumerate(names[:-1], 1):
+        child = edit.child(parent, name)
+        if child and edit[child].kind is not Kind.DIRECTORY:
+            blocker = paths.shown(names[:depth])
+            raise paths.fail(errno.ENOTDIR, path, f"{blocker} is not a directory now")
+        if not child:
+            is_old = names[:depth] == found.names[:depth] and depth < len(found.directories)
+            was = old.node(found.directories[depth]) if is_old else None
+            child = edit.bring_back(was) if was else new_directory(edit)
+            edit.link(parent, name, child)
+            touch(edit, parent)
+        parent = child
+    return parent, names[-1]
+
+
 class _PathRestore:
     """Nothing outside the path changes, so what has moved out of it comes back as a copy.
 
@@ -73,12 +176,9 @@ class _PathRestore:
         # Whether a directory is under the path, and has the same place there in both trees.
         self._unmoved = dict.fromkeys(ROOTS, False)
 
-    def run(self, found: paths.Found, path: PathArg) -> None:
+    def run(self, place: Place, wanted: int) -> None:
         edit = self._edit
-        place = (self._parent(found, path), found.names[-1])
-        wanted, present = found.node.id if found.node else 0, edit.child(*place)
-        if not wanted and not present:
-            raise paths.fail(errno.ENOENT, path, "No such file or directory, then or now")
+        present = edit.child(*place)
         if wanted == present and edit[present].kind is Kind.DIRECTORY:
             self._unmoved[present] = True
             stale = self._stale_places()
@@ -90,23 +190,6 @@ class _PathRestore:
         self._fill(stale)
         if edit.child(*place) != present:
             touch(edit, place[0])
-
-    def _parent(self, found: paths.Found, path: PathArg) -> int:
-        """The directory that now has the path's parent's name, brought back if it is missing."""
-        edit, parent = self._edit, ROOT
-        for depth, name in enumerate(found.names[:-1], 1):
-            child = edit.child(parent, name)
-            if child and edit[child].kind is not Kind.DIRECTORY:
-                blocker = paths.shown(found.names[:depth])
-                raise paths.fail(errno.ENOTDIR, path, f"{blocker} is not a directory now")
-            if not child:
-                if found.node is None:
-                    raise paths.fail(errno.ENOENT, path, "No such file or directory, then or now")
-                child = edit.bring_back(self._old.node(found.directories[depth]))
-                edit.link(parent, name, child)
-                touch(edit, parent)
-            parent = child
-        return parent
 
     def _stale_places(self) -> dict[Place, int]:
         """Reset the unmoved directories, and say what each place that differs in them held."""

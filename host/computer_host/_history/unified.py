@@ -92,15 +92,6 @@ def _file_rows(names: tuple[bytes, bytes]) -> bytes:
     return b"--- %s\n+++ %s\n" % (old, new)
 
 
-def is_text(data: bytes) -> bool:
-    return len(data) <= LARGEST_TEXT and 0 not in data
-
-
-def hunks(before: bytes, after: bytes) -> Iterator[bytes]:
-    for rows in hunk_text(before.decode("latin-1"), after.decode("latin-1")):
-        yield rows.encode("latin-1")
-
-
 def _header(old: Blob | None, new: Blob | None, brief: bool) -> Iterator[bytes]:
     source, target = old or new, new or old
     assert source and target

@@ -6,7 +6,6 @@ so when both sides have used the repository, none is removed. Its settings stand
 and merge file by file.
 """
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -14,13 +13,11 @@ from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from computer_protocol.tree import ROOTS, Kind, Place
+from computer_protocol.units import GIT, GIT_OBJECTS, GIT_SETTINGS
 
 from .._files.git_index import same_staged
 from .inputs import Contents, Tree
 from .matching import Matching, Named, Pair
-
-_OBJECT = re.compile(rb"(?:.*/)?objects(?:/[0-9a-f]{2}(?:/.*)?|/pack(?:/pack-.*)?)?", re.DOTALL)
-_SETTING = re.compile(rb"config|description|hooks(?:/.*)?|info(?:/exclude)?", re.DOTALL)
 
 # A repository is known by its directory's id in the base or, if it is new, by its place.
 _Key: TypeAlias = int | Place
@@ -99,9 +96,9 @@ def _sort(side: Matching) -> tuple[list[Pair], dict[_Key, _Changes]]:
         changes.where = Pair(top, None) if before else Pair(None, top)
         if not path:
             changes.top.append(pair)
-        elif _OBJECT.fullmatch(path):
+        elif GIT_OBJECTS.fullmatch(path):
             changes.objects.append(pair)
-        elif _SETTING.fullmatch(path):
+        elif GIT_SETTINGS.fullmatch(path):
             changes.settings.append(pair)
         else:
             changes.state[path] = pair
@@ -132,10 +129,9 @@ class _Locator:
         return located
 
     def _is_repository(self, named: Named) -> bool:
-        name = named.place[1].lower()
-        if named.node.kind is not Kind.DIRECTORY or not name.endswith(b".git"):
-            return False
-        return name == b".git" or bool(self._tree.child(named.node.id, b"HEAD"))  # A bare one.
+        (_, name), node = named
+        is_directory = node.kind is Kind.DIRECTORY
+        return is_directory and GIT.recognises(name, lambda at: bool(self._tree.child(node.id, at)))
 
 
 def _real_state(changes: _Changes, side: Matching, contents: Contents) -> dict[bytes, Pair]:

@@ -6,6 +6,8 @@ base is the last state that both sides shared, and ours is the local folder.
 What holds afterwards:
 - A change that only one side made is in the result.
 - Where changes cannot be combined, ours stays as it is, and theirs is returned as an `Overlap`.
+- A database or a repository is never part ours and part theirs: see whole.py and git.py.
+- No build from one side looks up to date with the other's sources: see times.py.
 - A directory is removed only if it ends up empty, and comes back if they put something in it.
 
 It costs what they changed. `_Planner` looks up each such thing in our tree and only reads. Then
@@ -13,21 +15,25 @@ It costs what they changed. `_Planner` looks up each such thing in our tree and 
 """
 
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Literal, NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
 from computer_protocol.tree import HOME, ROOT, ROOTS, Kind, Node, Place
+from computer_protocol.units import GIT, FolderKind
 
 from .._store.edit import Edit
-from . import git
+from . import git, times, units
 from .git import Rule
 from .inputs import Contents, Descendant, Tree, ancestry
-from .matching import Matching, Named
+from .matching import Matching, Named, Pair
 from .text import Side, merge_text
+from .units import MANY, TOP, Members, Unit
+from .whole import Databases
 
 Reason: TypeAlias = Literal[
-    "both changed", "both added", "we removed", "they removed", "move", "repository"
+    "both changed", "both added", "we removed", "they removed", "move", "database", "repository"
 ]
 
 
@@ -35,12 +41,17 @@ class Overlap(NamedTuple):
     """A change of theirs that was left out. Paths are in the result, with no leading slash.
 
     `node` is their version, or the base's if they removed it. A move's `target` is where to.
+    `base` is what both sides changed. Their version of a whole unit is in `members`, which is empty
+    if they removed it. If that unit is a folder, it has a `unit_kind`.
     """
 
     reason: Reason
     path: bytes
     node: Node
     target: bytes | None = None
+    base: Node | None = None
+    members: Members = MappingProxyType({})
+    unit_kind: FolderKind | None = None
 
 
 def merge(
@@ -57,7 +68,7 @@ def merge(
     `prefer` settles overlapping lines in text files, and no other kind of overlap.
     """
     planner = _Planner(
-        Matching(base, ours, contents), Matching(base, theirs, contents), contents, now_ns, prefer
+        Matching(base, ours, contents), Matching(base, theirs, contents), contents, prefer
     )
     plan = planner.plan()
     # A move that fails must keep its old name, which another may have taken by then. So moves are
@@ -71,9 +82,8 @@ def merge(
         plan.arrivals = [each for each in plan.arrivals if each not in failed]
     placer = _Placer(into, plan, contents, now_ns)
     blocked = placer.run()
-    overlaps = [
-        Overlap(reason, placer.path(where), node) for reason, where, node in plan.overlaps
-    ] + [Overlap("both added", placer.path(each.target), each.node) for each in blocked]
+    overlaps = [each._replace(path=placer.path(where)) for where, each in plan.overlaps]
+    overlaps += [Overlap("both added", placer.path(each.target), each.node) for each in blocked]
     for each in refused + plan.contested_moves:
         assert each.moved
         source, target = (
@@ -81,6 +91,8 @@ def merge(
             each.target,
         )
         overlaps.append(Overlap("move", source, each.node, placer.path(target)))
+    rivals = [each.path for each in overlaps if each.node.kind is Kind.FILE]
+    times.after_merge(into, placer.written, rivals, ours, theirs, now_ns)
     return sorted(overlaps, key=lambda overlap: overlap.path)
 
 
@@ -107,23 +119,33 @@ class _Plan:
     arrivals: list[_Arrival] = field(default_factory=list)
     # Files with several names that are the same node on both sides. New names link to ours.
     shared: set[int] = field(default_factory=set)
-    overlaps: list[tuple[Reason, _Target, Node]] = field(default_factory=list)
+    units: list[tuple[Unit, Members]] = field(default_factory=list)  # To replace ours whole.
+    overlaps: list[tuple[_Target, Overlap]] = field(default_factory=list)  # With no paths yet.
     contested_moves: list[_Arrival] = field(default_factory=list)
+
+    def leave_out(
+        self, reason: Reason, where: _Target, node: Node, base: Node | None = None
+    ) -> None:
+        self.overlaps.append((where, Overlap(reason, b"", node, base=base)))
+
+    def leave_out_unit(self, where: _Target, kind: FolderKind | None, theirs: Members) -> None:
+        reason = kind.label if kind else "database"
+        self.overlaps.append((where, Overlap(reason, b"", MANY, members=theirs, unit_kind=kind)))
 
 
 class _Planner:
     def __init__(
-        self, ours: Matching, theirs: Matching, contents: Contents, now_ns: int, prefer: Side | None
+        self, ours: Matching, theirs: Matching, contents: Contents, prefer: Side | None
     ) -> None:
         self._ours, self._theirs = ours, theirs
         self._contents = contents
-        self._now_ns = now_ns
         self._prefer = prefer
         self._plan = _Plan()
 
     def plan(self) -> _Plan:
         plan = self._plan
         pairs, needed, contested = git.select(self._ours, self._theirs, self._contents)
+        pairs = self._without_databases(pairs)
         renamed = set()
         for (old, new), rule in pairs:
             if old and not new and rule is Rule.BY_LINE and self._may_clash(old):
@@ -141,7 +163,10 @@ class _Planner:
         for old, new in contested:
             top = old or new
             assert top
-            plan.overlaps.append(("repository", self._target(top.place, bool(old)), top.node))
+            folder = self._theirs.directory(top.node.id) if old else top.node.id
+            theirs = Unit(self._theirs.tree.places(folder)[0], GIT) if folder else None
+            members = units.members(self._theirs.tree, theirs, apart=True) if theirs else {}
+            plan.leave_out_unit(self._target(top.place, bool(old)), GIT, members)
         was, now, mine = (
             t.node(ROOT) for t in (self._ours.base, self._theirs.tree, self._ours.tree)
         )
@@ -152,6 +177,22 @@ class _Planner:
         # Directories that move get their names first, or a new directory could take one.
         plan.arrivals.sort(key=lambda each: (len(each.target.names), not each.moved))
         return plan
+
+    def _without_databases(self, pairs: list[tuple[Pair, Rule]]) -> list[tuple[Pair, Rule]]:
+        """Plan for the databases that cannot be merged file by file, and return the rest."""
+        plan, databases = self._plan, Databases(self._ours, self._theirs, self._contents)
+        rest = [(left, rule) for pair, rule in pairs if (left := databases.admit(pair))]
+        plan.units = databases.taken
+        for (unit, in_base), place, theirs in databases.contested:
+            where = _at(place) if place else self._target(unit.place, in_base)
+            plan.leave_out_unit(where, unit.kind, theirs)
+        for (parent, name), destination, mine in databases.moved:
+            target = self._target(destination)
+            for suffix, node in mine.items():
+                names = (*target.names[:-1], target.names[-1] + suffix)
+                source = Named((parent, name + suffix), node)
+                plan.arrivals.append(_Arrival(target._replace(names=names), node, source))
+        return rest
 
     def _may_clash(self, old: Named) -> bool:
         """Whether it matters if they renamed or removed it. Finding out means reading files."""
@@ -188,7 +229,7 @@ class _Planner:
         if not (mine := self._ours.find(old)):
             return
         if rule is not Rule.TAKE_THEIRS and self._we_changed(old):
-            self._plan.overlaps.append(("they removed", _at(mine.place), old.node))
+            self._plan.leave_out("they removed", _at(mine.place), old.node, old.node)
         else:
             self._plan.removals.append(mine)
 
@@ -201,7 +242,7 @@ class _Planner:
             elif old.node.kind is not Kind.DIRECTORY and (
                 they_moved or not self._contents.same(old.node, new.node)
             ):
-                plan.overlaps.append(("we removed", target, new.node))
+                plan.leave_out("we removed", target, new.node, old.node)
             return
         if they_moved and target == _at(mine.place):
             they_moved = False  # We made the same move.
@@ -211,7 +252,7 @@ class _Planner:
             they_moved = False
         if not (result := self._combine(old.node, mine.node, new.node, rule)):
             # The file stays where it is too, so that it is left exactly as we have it.
-            plan.overlaps.append(("both changed", _at(mine.place), new.node))
+            plan.leave_out("both changed", _at(mine.place), new.node, old.node)
             return
         # Replacing one name of a hard-linked file must leave its other names as they are.
         relinked = new.node.id != old.node.id and max(mine.node.links, new.node.links) > 1
@@ -224,7 +265,7 @@ class _Planner:
             return
         if result != mine.node and plan.updates.setdefault(result.id, result) != result:
             # Two files of theirs stand for one of ours, which has both names.
-            plan.overlaps.append(("both changed", _at(mine.place), new.node))
+            plan.leave_out("both changed", _at(mine.place), new.node, old.node)
             return
         if they_moved:
             plan.arrivals.append(_Arrival(target, result, mine))
@@ -246,7 +287,7 @@ class _Planner:
             pass
         elif rule is Rule.TAKE_THEIRS or same(was, mine):
             if not same(mine, now):
-                result = self._rewritten(mine, now.kind, now.size, now.content)
+                result = replace(now, id=mine.id, mode=mine.mode, links=mine.links)
         else:
             texts = [self._contents.text(each) for each in (was, mine, now) if rule is Rule.BY_LINE]
             match texts:
@@ -255,15 +296,13 @@ class _Planner:
                         return None
                     if data != ours:
                         content = self._contents.add(data)
-                        result = self._rewritten(mine, Kind.FILE, len(data), content)
+                        older = min(mine.mtime_ns, now.mtime_ns)
+                        result = replace(mine, size=len(data), content=content, mtime_ns=older)
                 case _:
                     return None
         if was.kind is mine.kind is now.kind:
             return replace(result, mode=_merge_modes(was, mine, now))
         return result if result.kind is mine.kind else replace(result, mode=now.mode)
-
-    def _rewritten(self, mine: Node, kind: Kind, size: int, content: bytes) -> Node:
-        return replace(mine, kind=kind, size=size, content=content, mtime_ns=self._now_ns)
 
     def _target(self, place: Place, in_base: bool = False) -> _Target:
         """Where a place of theirs, or of the base, is in our tree."""
@@ -300,13 +339,18 @@ class _Placer:
         self._now_ns = now_ns
         self._hard_links = {each: each for each in plan.shared}  # Their id -> ours.
         self._vacated: dict[int, Place] = {}
+        self.written: set[int] = set()  # What has new content or a new name, and is no directory.
 
     def run(self) -> list[_Arrival]:
         """Carry out the plan, and return the arrivals that could not have their names."""
         edit, plan = self._edit, self._plan
         for node in plan.updates.values():
             fields = {name: getattr(node, name) for name in ("mode", "mtime_ns", "size", "content")}
+            if edit[node.id].content != node.content:
+                self.written.add(node.id)
             edit.update(node.id, **fields)
+        for unit, members in plan.units:
+            units.put(edit, unit, members)
         files = [each for each in plan.removals if each.node.kind is not Kind.DIRECTORY]
         directories = [each for each in plan.removals if each.node.kind is Kind.DIRECTORY]
         directories.sort(key=lambda each: -len(ancestry(edit, each.place)))
@@ -325,6 +369,8 @@ class _Placer:
         return failed
 
     def path(self, target: _Target) -> bytes:
+        if target == _at(TOP):
+            return b""
         directory, names = target.start, list(target.names)
         while directory not in ROOTS:
             directory, name = self._vacated.get(directory) or self._edit.places(directory)[0]
@@ -351,10 +397,13 @@ class _Placer:
         elif not (node_id := self._hard_links.get(node.id, 0)):
             node_id = self._hard_links[node.id] = self._create(node)
         self._link((parent, names[-1]), node_id)
+        if node.kind is not Kind.DIRECTORY:
+            self.written.add(node_id)
         return True
 
     def _create(self, node: Node) -> int:
-        return self._edit.bring_back(replace(node, mtime_ns=self._now_ns))
+        is_directory = node.kind is Kind.DIRECTORY
+        return self._edit.bring_back(replace(node, mtime_ns=self._now_ns) if is_directory else node)
 
     def _link(self, place: Place, node_id: int) -> None:
         self._edit.link(*place, node_id)

@@ -34,6 +34,7 @@ _REASONS: dict[Reason, str] = {
     "we removed": "it was changed in the workspace, and deleted or moved locally",
     "they removed": "it was deleted in the workspace, and changed locally",
     "move": "the workspace moved it to {target}, which is taken locally or is not where it went",
+    "database": "both sides changed this database",
     "repository": "both sides changed this git repository",
 }
 _IN_THE_WAY = "a local folder, link or file is in its way, and must be moved aside"

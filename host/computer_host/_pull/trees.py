@@ -68,6 +68,9 @@ class SparseTree:
     def child(self, parent: int, name: bytes) -> int:
         return self.entries.get((parent, name), 0)
 
+    def children(self, parent: int) -> dict[bytes, int]:
+        return {name: node_id for (at, name), node_id in self.entries.items() if at == parent}
+
     def places(self, node_id: int) -> list[Place]:
         return [self._ids.place(self.paths[node_id])] if node_id in self.paths else []
 

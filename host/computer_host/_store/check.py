@@ -64,6 +64,9 @@ _FILE_RULES = {
     "the parent of the branch {!r} is missing": f"""
         SELECT name FROM branches b WHERE id != {MAIN} AND name NOT NULL AND NOT EXISTS
         (SELECT 1 FROM branches WHERE id = b.parent AND id < b.id AND name NOT NULL)""",
+    "conflict {} is resolved, and still has parts": """
+        SELECT DISTINCT conflict FROM conflict_parts
+        WHERE conflict NOT IN (SELECT id FROM conflicts)""",
     "chunk {} is kept by nothing": """
         SELECT lower(hex(hash)) FROM chunks c
         WHERE NOT EXISTS (SELECT 1 FROM uses WHERE chunk = c.id)
@@ -164,6 +167,10 @@ def _contents(db: Transaction) -> Iterator[str]:
             " ORDER BY owner"
         ),
         db.execute(f"SELECT -id, 0, node_kind, size, {content} FROM conflicts ORDER BY id DESC"),
+        db.execute(
+            f"SELECT -id, 0, node_kind, size, {content} FROM conflict_parts"
+            " WHERE node_kind != 0 ORDER BY id DESC"
+        ),
         *(
             db.on(branch).execute(
                 f"SELECT id, branch, kind, size, {content} FROM nodes"

@@ -1,11 +1,15 @@
-"""Versions that lost a merge. Each keeps its chunks until it is resolved."""
+"""Versions that lost a merge. Each keeps its chunks until it is resolved.
+
+A conflict's row holds the version that lost. Its other versions are rows of `conflict_parts`: the
+base that both sides started from or, where many files lost as one, each of those members.
+"""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Final
 
 from computer_protocol.chunking import Chunk
 from computer_protocol.content import chunks_of
-from computer_protocol.tree import Kind, Node
+from computer_protocol.tree import HOME, ROOT, Kind, Node
 
 from .._common.errors import RefusedError, damaged
 from .._common.results import Conflict
@@ -14,22 +18,33 @@ from . import chunks
 from .edit import PendingConflict
 from .rows import HEAD, node_from
 from .transaction import Transaction
+from .view import View
 
-_COLUMNS = "id, path, kind, revision, size, other_path"
+# Conflicts and their parts both own chunks by their ids, so those of parts start far above.
+_FIRST_PART: Final = 1 << 48
+_ITS_PARTS = "FROM conflict_parts p WHERE conflict = c.id"
+_COLUMNS = f"""id, path, kind, revision,
+    coalesce((SELECT sum(p.size) {_ITS_PARTS} AND suffix NOT NULL), size), other_path,
+    (SELECT p.size {_ITS_PARTS} AND suffix IS NULL)"""
+_VERSION = "0, node_kind, mode, mtime_ns, size, content, 0"
 
 
 def record(
     db: Transaction, revision: int, lost: PendingConflict, supplied: Mapping[bytes, Chunk]
 ) -> None:
+    """Call once the revision's nodes and entries are written."""
     version = lost.version
-    query = "SELECT id, content FROM conflicts WHERE branch = @branch AND token = ?"
-    row = db.execute(query, (lost.token,)).fetchone()
-    conflict_id, replaced = row or (None, b"")
+    query = "SELECT id, content FROM conflicts WHERE branch = @branch AND token IN (?, ?)"
+    earlier = db.execute(f"{query} ORDER BY id", (lost.token, lost.replaces)).fetchall()
+    for twin, _ in earlier[1:]:
+        forget(db, twin)
+    conflict_id, replaced = earlier[0] if earlier else (None, b"")
     conflict_id = db.execute(
-        "INSERT OR REPLACE INTO conflicts VALUES (@branch, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT OR REPLACE INTO conflicts VALUES (@branch, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (
             *(conflict_id, revision, lost.kind, lost.path, lost.other_path, lost.token),
-            *(int(version.kind), version.mode, version.mtime_ns, version.size, version.content),
+            *_fields(version),
+            _holder(View(db), lost.path),
         ),
     ).lastrowid
     assert conflict_id
@@ -42,12 +57,18 @@ def record(
             if lost.token is not None:
                 raise
         chunks.release(db, -conflict_id, chunks_of(replaced).keys() - chunks_of(version.content))
+    old_parts = _part_ids(db, conflict_id)
+    if lost.base:
+        _add_part(db, conflict_id, None, lost.base, supplied)
+    for suffix, member in lost.members.items():
+        _add_part(db, conflict_id, suffix, member, supplied)
+    _drop_parts(db, old_parts)  # Last, as the new ones may need their chunks.
 
 
 def between(db: Transaction, after: int = -1, until: int = HEAD) -> list[Conflict]:
     """The unresolved conflicts that arose in a span of revisions, oldest first."""
     rows = db.execute(
-        f"SELECT {_COLUMNS} FROM conflicts "
+        f"SELECT {_COLUMNS} FROM conflicts c "
         "WHERE branch = @branch AND revision > ? AND revision <= ? ORDER BY revision, id",
         (after, until),
     )
@@ -57,11 +78,21 @@ def between(db: Transaction, after: int = -1, until: int = HEAD) -> list[Conflic
 def pending(db: Transaction, after: int = -1) -> list[PendingConflict]:
     """Those that arose after a revision, as another branch would record them."""
     rows = db.execute(
-        "SELECT kind, path, other_path, 0, node_kind, mode, mtime_ns, size, content, 0"
+        f"SELECT id, kind, path, other_path, {_VERSION}"
         " FROM conflicts WHERE branch = @branch AND revision > ? ORDER BY revision, id",
         (after,),
     )
-    return [PendingConflict(row[0], node_from(row[3:]), row[1], row[2]) for row in rows]
+    return [
+        PendingConflict(
+            kind,
+            node_from(version),
+            path,
+            other_path,
+            base=base_of(db, number),
+            members=members_of(db, number),
+        )
+        for number, kind, path, other_path, *version in rows.fetchall()
+    ]
 
 
 def find(db: Transaction, conflict: Conflict | int) -> tuple[Conflict, Node]:
@@ -69,31 +100,93 @@ def find(db: Transaction, conflict: Conflict | int) -> tuple[Conflict, Node]:
     number = conflict.id if isinstance(conflict, Conflict) else conflict
     if isinstance(number, bool) or not isinstance(number, int):
         raise TypeError(f"expected a Conflict or its id, not {conflict!r}")
-    query = (
-        f"SELECT {_COLUMNS}, node_kind, mode, mtime_ns, content FROM conflicts"
-        " WHERE id = ? AND +branch = @branch"
-    )
+    query = f"SELECT {_COLUMNS}, {_VERSION} FROM conflicts c WHERE id = ? AND +branch = @branch"
     if not 0 < number <= HEAD or not (row := db.execute(query, (number,)).fetchone()):
         raise RefusedError(f"there is no conflict {number}; it may have been resolved")
-    found, (kind, mode, mtime_ns, content) = _conflict(row), row[6:]
-    return found, node_from((0, kind, mode, mtime_ns, found.size, content, 0))
+    return _conflict(row), node_from(row[7:])
+
+
+def base_of(db: Transaction, conflict_id: int) -> Node | None:
+    """The version that both sides started from, if there was one and it is known."""
+    query = f"SELECT {_VERSION} FROM conflict_parts WHERE conflict = ? AND suffix IS NULL"
+    row = db.execute(query, (conflict_id,)).fetchone()
+    return node_from(row) if row else None
+
+
+def members_of(db: Transaction, conflict_id: int) -> dict[bytes, Node | None]:
+    """See `PendingConflict.members`."""
+    query = f"SELECT suffix, {_VERSION} FROM conflict_parts WHERE conflict = ? AND suffix NOT NULL"
+    rows = db.execute(f"{query} ORDER BY suffix", (conflict_id,))
+    return {row[0]: node_from(row[1:]) if row[2] else None for row in rows}
+
+
+def node_of(db: Transaction, conflict_id: int) -> int:
+    """What stood at a conflict's path when it arose, or 0."""
+    (node_id,) = db.execute("SELECT node FROM conflicts WHERE id = ?", (conflict_id,)).fetchone()
+    return int(node_id)
 
 
 def forget(db: Transaction, conflict_id: int) -> None:
     _, lost = find(db, conflict_id)
     if lost.kind is Kind.FILE:
         chunks.release(db, -conflict_id, chunks_of(lost.content))
+    _drop_parts(db, _part_ids(db, conflict_id))
     db.execute("DELETE FROM conflicts WHERE id = ?", (conflict_id,))
 
 
+def _holder(view: View, path: bytes) -> int:
+    node_id = HOME if path.startswith(b"/") else ROOT
+    for name in filter(None, path.split(b"/")):
+        node_id = node_id and view.child(node_id, name)
+    return node_id
+
+
+def _fields(version: Node | None) -> tuple[int, int, int, int, bytes]:
+    if version is None:
+        return 0, 0, 0, 0, b""
+    return int(version.kind), version.mode, version.mtime_ns, version.size, version.content
+
+
+def _add_part(
+    db: Transaction,
+    conflict_id: int,
+    suffix: bytes | None,
+    version: Node | None,
+    supplied: Mapping[bytes, Chunk],
+) -> None:
+    next_id = f"SELECT coalesce(max(id) + 1, {_FIRST_PART}) FROM conflict_parts"
+    part = db.execute(
+        f"INSERT INTO conflict_parts VALUES (({next_id}), ?, ?, ?, ?, ?, ?, ?)",
+        (conflict_id, suffix, *_fields(version)),
+    ).lastrowid
+    assert part
+    if version and version.kind is Kind.FILE:
+        try:
+            chunks.use(db, [(-part, b"", version.content)], supplied)
+        except chunks.MissingChunkError:
+            # The stored file is damaged. A base is only a help, and a member must not go unseen.
+            if suffix is None:
+                _drop_parts(db, [part])
+
+
+def _part_ids(db: Transaction, conflict_id: int) -> list[int]:
+    rows = db.execute("SELECT id FROM conflict_parts WHERE conflict = ?", (conflict_id,))
+    return [part for (part,) in rows]
+
+
+def _drop_parts(db: Transaction, parts: list[int]) -> None:
+    for part in parts:
+        query = "SELECT node_kind, content FROM conflict_parts WHERE id = ?"
+        kind, content = db.execute(query, (part,)).fetchone()
+        if kind == Kind.FILE:
+            chunks.release(db, -part, chunks_of(content))
+        db.execute("DELETE FROM conflict_parts WHERE id = ?", (part,))
+
+
 def _conflict(row: Any) -> Conflict:
-    number, path, kind, revision, size, other = row[:6]
-    if tuple(map(type, (path, kind, revision, size, other or b""))) != (
-        bytes,
-        str,
-        int,
-        int,
-        bytes,
-    ):
+    number, path, kind, revision, size, other, base_size = row[:7]
+    types = tuple(map(type, (path, kind, revision, size, other or b"", base_size or 0)))
+    if types != (bytes, str, int, int, bytes, int):
         raise damaged(f"conflict {number} cannot be read")
-    return Conflict(number, spelled(path), kind, revision, size, other and spelled(other))
+    other_path = other and spelled(other)
+    return Conflict(number, spelled(path), kind, revision, size, other_path, base_size)

@@ -4,8 +4,8 @@ Host writes, merges and restores all build one of these. It keeps link counts ri
 keeps the rest of the rules: link only to a free name, and drop what has lost its last name.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from msgspec.structs import replace
@@ -29,13 +29,20 @@ class Base(Protocol):
 
 @dataclass(frozen=True)
 class PendingConflict:
-    """A version to keep as a conflict. A later conflict with the same token replaces it."""
+    """A version to keep as a conflict. A later one that has or `replaces` its token replaces it.
+
+    `base` is what both sides started from. If many files lost as one, `members` has each by what
+    its path adds to `path`, with None for one that the side had removed.
+    """
 
     kind: ConflictKind
     version: Node
     path: bytes
     other_path: bytes | None = None
     token: bytes | None = None
+    replaces: bytes | None = None
+    base: Node | None = None
+    members: Mapping[bytes, Node | None] = field(default_factory=dict)
 
 
 class Edit:

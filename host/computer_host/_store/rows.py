@@ -32,7 +32,9 @@ _MAY_BE_BORN: Final = """(+e.born <= ?2 OR NOT EXISTS (SELECT 1 FROM entries IND
 _ENTRIES: Final = f"""SELECT name, node * (born <= ?2 AND {_IS_SOUND}) node
     FROM entries e WHERE branch = @branch AND parent = ?1 AND {_MAY_BE_BORN}"""
 _LIVE_CHILD: Final = f"{_ENTRIES} AND name = ?3 AND died = {LIVE}"
-_PAST_CHILD: Final = f"{_ENTRIES} AND name = ?3 AND died > ?2 AND +died < {LIVE}"
+# The bound keeps the search from reading all the live entries. As `< LIVE` it would lure SQLite to
+# the index of everything that has died.
+_PAST_CHILD: Final = f"{_ENTRIES} AND name = ?3 AND died > ?2 AND died <= {HEAD}"
 _NODE: Final = (
     f"SELECT {NODE_COLUMNS}, n.born FROM nodes n"
     " WHERE branch = @branch AND id = ? AND died > ? ORDER BY died LIMIT 1"

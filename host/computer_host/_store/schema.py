@@ -85,8 +85,8 @@ CREATE INDEX entries_died ON entries (branch, died, born) WHERE died < {LIVE};
 CREATE TABLE chunks (
     id INTEGER PRIMARY KEY, hash BLOB NOT NULL UNIQUE, size INTEGER NOT NULL, data BLOB NOT NULL
 );
--- An owner is a node, or a conflict's id negated. `runs` counts the unbroken runs of its versions
--- that use the chunk, on all branches, so adding or deleting one costs only what sets it apart.
+-- An owner is a node, or the negated id of a conflict or its part. `runs` counts the unbroken runs
+-- of its versions that use the chunk, on all branches, so a version costs only what sets it apart.
 CREATE TABLE uses (
     chunk INTEGER, owner INTEGER, runs INTEGER NOT NULL, PRIMARY KEY (chunk, owner)
 ) WITHOUT ROWID;
@@ -122,9 +122,18 @@ CREATE TABLE conflicts (
     token BLOB,
     node_kind INTEGER NOT NULL, mode INTEGER NOT NULL, mtime_ns INTEGER NOT NULL,
     size INTEGER NOT NULL, content BLOB NOT NULL,
+    node INTEGER NOT NULL DEFAULT 0,       -- what stood at `path` then
     UNIQUE (branch, token)
 );
 CREATE INDEX conflicts_revision ON conflicts (branch, revision);
+-- A file that lost along with others, by what its path adds to the conflict's. Kind 0 is a removal.
+-- With no suffix, it is the version that both sides started from.
+CREATE TABLE conflict_parts (
+    id INTEGER PRIMARY KEY, conflict INTEGER NOT NULL, suffix BLOB,
+    node_kind INTEGER NOT NULL, mode INTEGER NOT NULL, mtime_ns INTEGER NOT NULL,
+    size INTEGER NOT NULL, content BLOB NOT NULL
+);
+CREATE INDEX conflict_parts_conflict ON conflict_parts (conflict, suffix);
 
 CREATE TABLE snapshots (
     branch INTEGER NOT NULL, name TEXT, revision INTEGER NOT NULL, time_ns INTEGER NOT NULL,

@@ -112,10 +112,10 @@ class _Merger:
     def change_node(self, change: NodeChange) -> None:
         edit, changed = self.edit, change.changed
         if changed & STRAY:
-            self.lost.append(_Lost("content", _version(change), token=change.base))
+            self.lost.append(_Lost("content", version_of(change), token=change.base))
             return
         if changed & NEW:
-            edit.add(_version(change))
+            edit.add(version_of(change))
             self.new.add(change.id)
             self.maybe_unnamed.append(change.id)
             return
@@ -339,6 +339,6 @@ def _are_equal(one: Node, other: Node) -> bool:
     return one.kind is other.kind and one.content == other.content
 
 
-def _version(change: NodeChange) -> Node:
+def version_of(change: NodeChange) -> Node:
     size = size_of(change.content) if change.kind is Kind.FILE else len(change.content)
     return Node(change.id, change.kind, change.mode, change.mtime_ns, size, change.content, 0)

@@ -15,7 +15,9 @@ _WHAT_HAPPENED = {
     "directory": "a directory lost the name, and stands at {other}",
     "move": "its move to {other} could not be made",
     "removal": "an undo or merge would have removed it, but it has changed since",
-    "repository": "an undo or merge left its refs and index alone, as they have changed since",
+    "database": "both sides changed this database; all of the version that lost is kept",
+    "repository": "both sides used this repository; the refs and index that lost are kept",
+    "generated": "both sides changed many files in this generated folder; those that lost are kept",
 }
 
 
@@ -43,19 +45,19 @@ def list_conflicts(as_json: bool) -> None:
 @conflicts_command.command("show")
 @click.argument("number", metavar="ID", type=int)
 @click.option("--diff", "as_diff", is_flag=True, help="Show how it differs from the current file.")
+@click.option("--base", is_flag=True, help="Take the version that both sides started from.")
 @colour_option
-def show_conflict(number: int, as_diff: bool, color: bool | None) -> None:
+def show_conflict(number: int, as_diff: bool, base: bool, color: bool | None) -> None:
     """Print the version that lost."""
+    side: Literal["other", "base"] = "base" if base else "other"
 
     async def read(ws: Workspace) -> bytes:
-        lost = await ws.read_conflict(number)
+        lost = await ws.read_conflict(number, side=side)
         if not as_diff:
             return lost
         (conflict,) = await _chosen(ws, (number,))
         current = await ws.fs.read_bytes(conflict.path)
-        if not (unified.is_text(current) and unified.is_text(lost)):
-            return b"Binary files current and other differ\n" if current != lost else b""
-        return b"".join([b"--- current\n+++ other\n", *unified.hunks(current, lost)])
+        return unified.readable(current, lost, (b"current", side.encode()))
 
     data = with_workspace(read)
     if as_diff:
@@ -73,20 +75,28 @@ def show_conflict(number: int, as_diff: bool, color: bool | None) -> None:
     required=True,
     help="Leave the tree as it is and discard what lost, or put back what lost.",
 )
+@click.option("--to", metavar="PATH", help="With --keep other: put it here, and so keep both.")
 @json_option
 def resolve_conflicts(
-    numbers: tuple[int, ...], every: bool, keep: Literal["current", "other"], as_json: bool
+    numbers: tuple[int, ...],
+    every: bool,
+    keep: Literal["current", "other"],
+    to: str | None,
+    as_json: bool,
 ) -> None:
     """Settle conflicts, oldest first."""
     if every == bool(numbers):
         raise click.UsageError("give the conflicts' IDs, or --all")
+    if to is not None and (keep != "other" or len(numbers) != 1):
+        raise click.UsageError("--to takes one conflict's ID, and --keep other")
 
     async def resolve(ws: Workspace) -> list[Conflict]:
         chosen = await _chosen(ws, numbers)
         for each in chosen:
-            await ws.resolve(each, keep)
+            await ws.resolve(each, keep, to=to)
             if not as_json:
-                click.echo(f"Kept the {keep} version of {printable(each.path)}")
+                where = f" as {to}" if to else ""
+                click.echo(printable(f"Kept the {keep} version of {each.path}{where}"))
         return chosen
 
     resolved = with_workspace(resolve)

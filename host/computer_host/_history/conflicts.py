@@ -1,0 +1,106 @@
+"""Lists and reads conflicts. A conflict follows its file, so its path is where that is now."""
+
+import os
+from dataclasses import replace
+from typing import Literal, TypeAlias
+
+from computer_protocol.content import Layout
+from computer_protocol.tree import ROOT, Kind, Node
+
+from .._common.errors import RefusedError
+from .._common.results import Conflict
+from .._common.root import ROOT_PATH, HomePath
+from .._files import paths
+from .._merge import units
+from .._merge.inputs import ancestry
+from .._store import chunks, conflicts
+from .._store.edit import PendingConflict
+from .._store.revisions import is_kept
+from .._store.view import Transaction, View
+from . import path_log
+
+Side: TypeAlias = Literal["other", "base"]
+
+
+def listing(db: Transaction) -> list[Conflict]:
+    return [_followed(db, each) for each in conflicts.between(db)]
+
+
+def find(db: Transaction, conflict: Conflict | int) -> tuple[Conflict, Node]:
+    found, lost = conflicts.find(db, conflict)
+    return _followed(db, found), lost
+
+
+def pending(db: Transaction, after: int = -1) -> list[PendingConflict]:
+    """Those that arose after a revision, for another branch to record."""
+    carried = []
+    for listed, each in zip(
+        conflicts.between(db, after), conflicts.pending(db, after), strict=True
+    ):
+        now = _followed(db, listed)
+        carried.append(each if now == listed else replace(each, path=_from_root(now.path)[1:]))
+    return carried
+
+
+def check_unchanged(listed: Conflict | int, found: Conflict) -> None:
+    if isinstance(listed, Conflict) and listed.revision != found.revision:
+        raise RefusedError(
+            f"more was written to conflict {found.id} since it was listed: list it again"
+        )
+
+
+def read(
+    conflict: Conflict | int, side: Side, offset: int, length: int | None, db: Transaction
+) -> bytes:
+    found, lost = conflicts.find(db, conflict)
+    version = _other(db, found, lost) if side == "other" else conflicts.base_of(db, found.id)
+    if version is None:
+        raise RefusedError(
+            f"conflict {found.id} has no base: no version that both sides started from is known"
+        )
+    if offset:  # Or the parts might be of two versions.
+        check_unchanged(conflict, found)
+    end = version.size if length is None else min(version.size, offset + length)
+    if version.kind is Kind.SYMLINK:
+        return version.content[offset:end]
+    return chunks.read_range(db, Layout(version.content), min(offset, end), end)
+
+
+def _other(db: Transaction, conflict: Conflict, lost: Node) -> Node:
+    if lost.kind is not Kind.DIRECTORY:
+        return lost
+    members = conflicts.members_of(db, conflict.id)
+    present = {key: node for key, node in members.items() if node}
+    if (main := present.get(b"")) and main.kind is Kind.FILE:
+        if len(units.data(units.Unit(units.TOP), present)) == 1:
+            return main
+        why = "the database has a journal, so put both back under another path to read it"
+    elif members and not present:
+        why = f"the other side removed {conflict.path}"
+    else:
+        where = conflict.other_path if conflict.kind == "directory" else conflict.path
+        why = f"it is the directory {where}"
+    raise RefusedError(f"conflict {conflict.id} has no bytes: {why}")
+
+
+def _followed(db: Transaction, conflict: Conflict) -> Conflict:
+    if conflict.other_path or isinstance(conflict.path, HomePath):
+        return conflict
+    head, path = View(db), _from_root(conflict.path)
+    node_id, holder = conflicts.node_of(db, conflict.id), path_log.node_at(head, path)
+    if holder and holder.id == node_id:
+        return conflict
+    if is_kept(db, conflict.revision):
+        # Where nothing stood, as when we had removed the file, it goes with its folder.
+        then, above = View(db, conflict.revision), path
+        while above and not path_log.node_at(then, above):
+            above = above.rpartition(b"/")[0]
+        path = (above and path_log.path_now(db, above, conflict.revision)) + path[len(above) :]
+    elif not holder and node_id and head.node(node_id):
+        trail = ancestry(head, head.places(node_id)[0])
+        path = b"".join(b"/" + name for _, name in trail) if trail[0][0] == ROOT else path
+    return replace(conflict, path=paths.shown(path.split(b"/")[1:]))
+
+
+def _from_root(path: str) -> bytes:
+    return os.fsencode(path.removeprefix(ROOT_PATH)).rstrip(b"/")
