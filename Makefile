@@ -40,6 +40,7 @@ bench: $(VENV)/.dev
 
 soak: $(VENV)/.dev
 	$(BIN)/python -m tests.faults.soak --faults 2000
+	$(BIN)/python -m tests.faults.crowd --rounds 50
 
 simulate: $(VENV)/.dev
 	$(BIN)/python -m tests.simulation --histories 100000

@@ -67,7 +67,7 @@ async def run(config: Config, projection: Projection) -> None:
         nursery.start_soon(init.run, stopping.set, commands.signal_all)
         nursery.start_soon(show)
         if config.limits:
-            nursery.start_soon(Guard(config, commands.commands, projection.helper_pids).run)
+            nursery.start_soon(Guard(config, commands, projection.helper_pids).run)
         nursery.start_soon(sync.run)
         nursery.start_soon(server.listen, config, sessions, info, stopping.set)
         await stopping.wait()

@@ -67,7 +67,9 @@ def _start(config: Config) -> None:
 
         reserve_threads()
         if most := config.limits.get("rlimit"):
-            resource.setrlimit(resource.RLIMIT_NPROC, (most, most))
+            inherited = resource.getrlimit(resource.RLIMIT_NPROC)[1]
+            if inherited == resource.RLIM_INFINITY or most < inherited:
+                resource.setrlimit(resource.RLIMIT_NPROC, (most, most))
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)  # A large tree makes full collections slow.
     gc.enable()

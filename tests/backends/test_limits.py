@@ -2,12 +2,14 @@
 
 import contextlib
 import os
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
 from computer_host import BackendError, Workspace
+from computer_host._exec import limits
 from computer_host._exec.limits import Limits
 from computer_host.backends import SandboxBackend
 from computer_host.backends._sandbox import cgroups
@@ -69,6 +71,34 @@ async def test_memory(tmp_path, machine, mount):
         await until_none(ws, "hog")
 
 
+async def test_with_no_options_a_runaway_is_stopped_and_told_why(tmp_path, machine, monkeypatch):
+    """On a host that says it has 512 MiB and 2,000 process ids."""
+    monkeypatch.setattr(
+        limits, "_numbers", lambda *paths: [2000 if "pid" in paths[0] else 512 << 20]
+    )
+    for name in "default_memory", "default_processes":
+        monkeypatch.setattr(limits, name, getattr(limits, name).__wrapped__)
+    async with limited(tmp_path, id="own") as ws:
+        for command, why in [
+            (HOG.format(600, 60), "out of memory (the limit is 256 MiB)"),
+            ("while :; do sleep 60 & done", "too many processes and threads (the limit is 500)"),
+        ]:
+            result = await ws.exec(command, timeout=60)
+            assert (result.status, why in result.stderr) == ("killed", True), result
+    async with limited(tmp_path, id="own", memory="none", processes=None) as ws:
+        await run(ws, f"for i in $(seq 520); do sleep 60 & done; {HOG.format(300, 0.5)}")
+
+
+async def test_the_defaults_are_sized_from_this_host(tmp_path):
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    memory, processes = limits.default_memory(), limits.default_processes()
+    assert memory <= total // 2 and 1000 < processes < 1 << 20
+    async with Workspace(tmp_path / "ws.db") as ws:
+        await ws.ready()
+        flags = [f"--memory={limits.spelled(memory)}", f"--processes={processes}"]
+        assert internals.machine(ws).flags == flags
+
+
 async def test_node_and_the_jvm_live_with_a_limit_on_memory(tmp_path, machine):
     async with limited(tmp_path, memory="256m") as ws:
         need(shutil.which("node"), "node")
@@ -91,7 +121,9 @@ async def test_processors(tmp_path):
     with_group()
     async with limited(tmp_path, cpus=0.5) as ws:
         groups = Path(f"/proc/{sandbox_pid(ws)}/cgroup").read_text().split()
-        group = next(each for each in groups if "/computerd-" in each or "/run-" in each)
+        group = next(
+            each for each in groups if re.search(r"(:cpu\b.*|^0:):.*/(computerd|run)-", each)
+        )
         folder = Path(cgroups.ROOT, *group.split(":")[1:2], group.split(":")[2].lstrip("/"))
         await run(ws, "timeout 1 sh -c 'while :; do :; done'; true")
         throttled = dict(map(str.split, (folder / "cpu.stat").read_text().splitlines()))

@@ -58,7 +58,8 @@ def together(computer, *scripts):
 
 def mcp(*options):
     arguments = ["-w", os.path.abspath("workspace.db"), "mcp", *options]
-    return Client(stdio_client(StdioServerParameters(command=PROGRAM, args=arguments)))
+    env = {"XDG_STATE_HOME": os.environ["XDG_STATE_HOME"]}
+    return Client(stdio_client(StdioServerParameters(command=PROGRAM, args=arguments, env=env)))
 
 
 async def execute(client, command):

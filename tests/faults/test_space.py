@@ -9,13 +9,15 @@ import random
 import sqlite3
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from computer_host import StoreError, SyncError, Workspace
 from computer_host.backends import SandboxBackend
+from tests import internals
 from tests.faults import daemons
-from tests.support import run
+from tests.support import eventually, run
 
 
 @pytest.mark.parametrize(
@@ -61,8 +63,35 @@ async def fill_the_hosts_disk(folder, mount):
         assert await ws.check() == []
 
 
-def test_a_full_host_disk_is_reported_and_the_work_waits_in_the_container(tmp_path, mount):
-    command = [sys.executable, "-m", "tests.faults.test_space", tmp_path, mount]
+async def close_on_a_full_disk(folder, mount):
+    """The branch's machine stays until it has stored the work. For one's own, closing waits."""
+    path, ballast = f"{folder}/host/ws.db", Path(folder, "host/ballast")
+    for name in "sandbox", "own":
+        ws = await Workspace(path, backends=[SandboxBackend(id=name, mount=mount)]).open()
+        address = internals.address(ws)
+        await ws.ready()
+        room = os.statvfs(path)
+        ballast.write_bytes(bytes(room.f_bavail * room.f_frsize - (2 << 20)))
+        with pytest.raises(SyncError, match="No space") as caught:
+            await ws.exec(f"head -c 3M /dev/urandom | tee {name} | sha1sum")
+        closing = asyncio.create_task(ws.close())
+        if name == "sandbox":
+            with pytest.raises(SyncError, match="The machine keeps them"):
+                await closing
+        else:
+            assert not (await asyncio.wait([closing], timeout=1))[0]
+        ballast.unlink()
+        if name == "own":
+            await closing
+        await eventually(lambda at=address: not at.may_be_served())
+        async with Workspace(path, backends=[]) as ws:
+            stored = hashlib.sha1(await ws.fs.read_bytes(name)).hexdigest()
+            assert (stored, await ws.check()) == (caught.value.result.stdout[:40], [])
+
+
+@pytest.mark.parametrize("job", [fill_the_hosts_disk, close_on_a_full_disk])
+def test_a_full_host_disk_is_reported_and_the_work_waits_in_the_container(tmp_path, mount, job):
+    command = [sys.executable, "-m", "tests.faults.test_space", job.__name__, tmp_path, mount]
     isolated = daemons.nesting(tmp_path, {"host": 16 << 20}, command)
     subprocess.run(isolated, cwd=daemons.ROOT, check=True, timeout=100)
 
@@ -112,4 +141,4 @@ async def test_a_damaged_file_leaves_the_rest_of_a_new_directory_usable(ws):
 
 
 if __name__ == "__main__":
-    asyncio.run(fill_the_hosts_disk(*sys.argv[1:]))
+    asyncio.run(globals()[sys.argv[1]](*sys.argv[2:]))

@@ -11,7 +11,7 @@ import logging
 import os
 import signal
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import NamedTuple
 
 import trio
@@ -23,6 +23,7 @@ from ..processes import Family, descendants
 from ..threads import run_in_thread
 from . import usage
 from .command import Command
+from .registry import Registry
 
 log = logging.getLogger("computerd")
 
@@ -37,14 +38,13 @@ class _Excess(NamedTuple):
 
 
 class Guard:
-    def __init__(
-        self, config: Config, commands: Callable[[], list[Command]], helpers: Collection[int]
-    ) -> None:
+    def __init__(self, config: Config, registry: Registry, helpers: Collection[int]) -> None:
         self._limits = config.limits
         self._not_scratch = config.mount_point, config.cache_dir
-        self._commands = commands
+        self._registry = registry
         self._helpers = helpers
         self._room = 0  # The bytes left under the nearest limit.
+        self._saw_processes = True
         self._stored = 0  # In scratch files, at the last walk.
         self._walked, self._free = 0.0, 0  # When that was, and what the disks then had free.
         self._sizes: dict[usage.Inode, int] = {}
@@ -52,15 +52,24 @@ class Guard:
 
     async def run(self) -> None:
         while True:
+            # With no process, only a command can make one. An idle sandbox then costs nothing.
+            if not (self._registry.running() or self._saw_processes):
+                await self._registry.one_started.wait()
+                await trio.sleep(self._pause())
             started = time.monotonic()
+            self._saw_processes = bool(self._registry.running())
             if excess := await run_in_thread(self._look):
                 await self._stop(excess)
-            wait = min(max(self._room / _FASTEST, _SOONEST), _LATEST)
-            await trio.sleep(max(wait, 2 * (time.monotonic() - started)) if not excess else 0)
+            else:
+                await trio.sleep(max(self._pause(), 2 * (time.monotonic() - started)))
+
+    def _pause(self) -> float:
+        return min(max(self._room / _FASTEST, _SOONEST), _LATEST)
 
     def _look(self) -> _Excess | None:
         self._room = _FASTEST
         pids = descendants(self._helpers)
+        self._saw_processes |= bool(pids)
         return self._memory(pids) or self._processes(pids) or self._disk(pids)
 
     def _memory(self, pids: list[int]) -> _Excess | None:
@@ -107,7 +116,7 @@ class Guard:
     async def _stop(self, excess: _Excess) -> None:
         """The command that has the largest part, or what an earlier one has left running."""
         shares, parts = dict(excess.shares), dict[Command | int, int]()
-        for command in self._commands():
+        for command in self._registry.commands():
             if command.family and not command.exited.is_set():
                 parts[command] = sum(shares.pop(pid, 0) for pid in command.family.pids())
         for pid, share in shares.items():

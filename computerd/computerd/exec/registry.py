@@ -54,6 +54,7 @@ class Registry:
         self._output_kept = 0
         self._stopping = False
         self._one_finished = Bell()
+        self.one_started = Bell()
 
     def running(self) -> int:
         return len(self._running)
@@ -91,6 +92,7 @@ class Registry:
             case m.Start():
                 _check(message)
                 command = self._running[message.id] = Command(message, self._writers)
+                self.one_started.ring()
                 command.channel.attach(peer, 0)
                 env = {**self._env, **self.proxy.environment(peer, message.id)}
                 self._nursery.start_soon(self._run, command, env)

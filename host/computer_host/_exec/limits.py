@@ -5,6 +5,7 @@ import functools
 import math
 import os
 import re
+import sys
 from dataclasses import dataclass
 from typing import Literal, Self, TypeAlias
 
@@ -107,7 +108,7 @@ def spelled(size: int) -> str:
 
 def _numbers(*paths: str) -> list[int]:
     found = []
-    for path in paths:
+    for path in paths if sys.platform == "linux" else ():
         with contextlib.suppress(OSError, ValueError), open(path, "rb") as file:
             found.append(int(file.read()))
     return found

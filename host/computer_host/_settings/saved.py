@@ -73,7 +73,8 @@ class Saved:
                 "this workspace has settings that reach this machine, and you have not saved or "
                 f"trusted them: {' '.join(map(shown, self.grants()))}\n"
                 "Fix: read them with `computer config`, and accept them with `computer config "
-                f"--trust` or drop them with `--unset`. Your key is in {trust.state_folder()}"
+                f"--trust` or drop them with `--unset`. If you did save them, give this call the "
+                f"same $XDG_STATE_HOME: it looked for your key in {trust.state_folder()}"
             )
 
     def under(self, given: Options) -> Options:

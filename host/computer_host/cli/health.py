@@ -12,9 +12,10 @@ from typing import Any, Literal
 import click
 
 from .. import BackendError, ComputerError, Workspace, backends
+from .._exec.limits import default_memory, default_processes
 from .._store.connections import SQLITE_VERSION
 from ..backends._container.engine import find_engine
-from .common import counted, json_option, print_json, printable, with_workspace
+from .common import counted, human_size, json_option, print_json, printable, with_workspace
 
 _TRIAL_LIMIT = 60.0
 
@@ -122,12 +123,17 @@ async def _try_fuse(path: str, has_sandbox: bool) -> _Finding:
 
 async def _try_limits(path: str) -> list[_Finding]:
     """One sandbox with all of them, and if that is refused, one with each."""
+    memory = human_size(default_memory())
+    usual = f"By default: {memory} of memory, and {default_processes():,} processes"
     limits = {"memory": "1g", "cpus": 1, "processes": 256, "disk": "1g"}
     if not await _run_trial(path, "shim", **limits):
-        return [_Finding("limits", True, False, "memory, cpus, processes and disk can be enforced")]
-    findings = []
+        detail = f"memory, cpus, processes and disk can be enforced\n{usual}"
+        return [_Finding("limits", True, False, detail)]
+    findings = [_Finding("limits", True, False, usual)]
     for name, value in limits.items():
         detail, _, remedy = (await _run_trial(path, "shim", **{name: value})).partition("\nFix: ")
+        if detail and name == "processes":
+            detail += "\nThe default is only watched for, and a fork loop may outrun that."
         findings.append(_Finding(name, not detail, False, detail or "can be limited", remedy))
     return findings
 

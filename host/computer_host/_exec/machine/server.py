@@ -128,7 +128,7 @@ class Server:
     async def leave(self, visit: Visit) -> None:
         await visit.end_commands()
         async with self._changing:
-            was_caller, visit.caller, visit.is_leaving = visit.caller, None, True
+            was_caller, visit.caller = visit.caller, None
             if not self._runner:  # Its starter went away, or was refused, before it began.
                 await self._stop(force=True)
             if not (was_caller and self._runner) or self._stopped.is_set():
@@ -157,7 +157,7 @@ class Server:
         """Callers can do without this, and it must not pile up for one that is suspended."""
         for visit in self.visits:
             is_wanted = visit.is_traced or not isinstance(news, k.Traced)
-            if (visit.caller or visit.is_leaving) and is_wanted and not visit.wire.is_backed_up:
+            if visit.hears_news and is_wanted and not visit.wire.is_backed_up:
                 visit.wire.post(news)
 
     async def _running(self) -> "DaemonRunner":
@@ -175,6 +175,7 @@ class Server:
 
     async def _join(self, visit: Visit, join: k.Join) -> tuple[str, ...]:
         beyond: tuple[str, ...] = ()
+        visit.hears_news, visit.is_traced = True, join.is_traced
         if self._runner and join.spec.mount != "auto" and self._spec.mount == "auto":
             await (await self._running()).ready()  # Only the daemon knows what "auto" comes to.
         async with self._changing:
@@ -193,7 +194,7 @@ class Server:
                 raise
             finally:
                 self._first_has_asked.set()
-            visit.caller, visit.is_traced = join.caller, join.is_traced
+            visit.caller = join.caller
             await self._apply_terms()
             visit.wire.post(self._offering)
         return beyond

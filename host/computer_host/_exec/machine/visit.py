@@ -52,7 +52,7 @@ class Visit:
         self.caller: k.Caller | None = None
         self.loan = Access()
         self.is_traced = False
-        self.is_leaving = False
+        self.hears_news = False
         self.wire = wire.Wire(_decode, self._receive)
         self.relays: dict[str, Relay] = {}
         self.gone = asyncio.Event()
