@@ -36,3 +36,9 @@ async def paste(page, text):
     await page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     await page.evaluate("text => navigator.clipboard.writeText(text)", text)
     await page.keyboard.press("Control+v")
+
+
+async def visit(page, place, text):
+    """Go to a place in the page that is open, and wait until that shows `text`."""
+    await page.evaluate("place => { location.hash = place }", place)
+    await expect(page.locator("#detail")).to_contain_text(text)

@@ -84,8 +84,9 @@ async def test_a_diff_reads_any_encoding_and_name(api, workspace):
     await fs.write_text(name, "un café\r\n", encoding="utf-16")
     await fs.write_text(name, "un thé\n", encoding="cp1252")
     (diff,) = (await api.get("/api/changes/file?step=2&path=caf%E9.txt")).json()
-    assert diff["patch"] == "@@ -1,1 +1,1 @@\n-un café\r\n+un thé"
-    assert (diff["old"]["format"], diff["new"]["format"]) == ("utf-16-le with BOM, CRLF", "cp1252")
+    assert diff["patch"] == "@@ -1,1 +1,1 @@\n-un café\n+un thé"
+    formats = [diff[side]["format"] for side in ("old", "new")]
+    assert formats == ["utf-16-le with BOM, CRLF", "cp1252, LF"]
     await fs.write_text("café.txt", "a")
     assert "a/café.txt" in (await get(api, "steps/3"))["patch"]
     await fs.write_bytes("café.txt", b"a" * (5 << 20))
@@ -173,7 +174,8 @@ async def test_a_conflict_names_its_writers_and_is_read_in_parts(api, workspace,
         400,
         204,
     ]
-    assert await workspace.fs.read_bytes("a") == "thé\r\n".encode("utf-16")
+    # Only the other side changed the encoding, so that change is kept too.
+    assert await workspace.fs.read_bytes("a") == "thé\r\n".encode()
 
 
 async def test_an_enclosed_archive_keeps_links_and_odd_names(api, workspace):

@@ -145,9 +145,9 @@ async def test_comparing_merging_and_settling_branches(page, url, workspace):
     planned = ["createtheirs", "conflictbig.txt", "conflictlogo.png"]
     await expect(page.get_by_role("dialog").locator("li")).to_have_text(planned)
     await confirm(page, "Merge")
-    await expect(detail.locator(".line.added .text")).to_have_text(["theirs", "theirs"])
+    await expect(detail.locator(".line.other .text")).to_have_text(["theirs", "theirs"])
     await expect(detail.locator(".sides > div").last).to_contain_text(f"merge {name}")
-    await detail.get_by_label("Take other").last.check()
+    await detail.get_by_label("Other").last.check()
     await press(detail, "Combine")
     await confirm(page, "Resolve")
     expected = lines.replace("line 9\n", "ours\n").replace("line 3990\n", "theirs\n")

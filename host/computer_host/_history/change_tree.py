@@ -3,16 +3,17 @@
 import heapq
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 
 from computer_protocol.tree import Kind
 
 from .._common.results import FileKind
 from .._common.root import ROOT_PATH
 from .._files.stat import KIND_NAMES
-from .._store.diff import ChangeKind, Delta
+from .._store.diff import ChangeKind, Delta, is_within
 
 _PAGE = 200
 _MOST_UNFOLDED = 60
@@ -33,6 +34,7 @@ class Row:
     kind: ChangeKind | None
     old_path: str | None
     mode_only: bool = False
+    conflict: bool = False
     count: int = 0
     removed: int = 0
     rows: "list[Row] | None" = None
@@ -58,12 +60,17 @@ class Folder:
 
 
 class ChangeTree:
-    """What was both renamed and modified is one change here, a rename."""
+    """What was both renamed and modified is one change here, a rename.
 
-    def __init__(self, deltas: Iterable[Delta]) -> None:
+    `contested` are changes that a merge would leave out, as conflicts.
+    """
+
+    def __init__(self, deltas: Iterable[Delta], contested: Sequence[Delta] = ()) -> None:
+        self._contested = set(contested)
+        self._renames: list[Delta] = []
         self._folders = {b"": Folder()}
         self.counts: Counter[ChangeKind] = Counter()
-        for delta in deltas:
+        for delta in chain(deltas, contested):
             self._add(delta)
         for path, folder in reversed(self._folders.items()):  # Each before its parent.
             self.counts.update(each.kind for each in folder.counted)
@@ -83,7 +90,11 @@ class ChangeTree:
         return self._folders.get(parent, Folder()).files.get(name, [])
 
     def under(self, path: bytes) -> Iterator[Delta]:
-        """The changes at or under a path, in no order."""
+        """The changes at or under a path, and the renames that lead out of it, in no order."""
+        for each in self._renames:
+            assert each.old and each.new
+            if is_within(each.old.path, path) and not is_within(each.new.path, path):
+                yield each
         yield from self.of_file(path)
         pending = [self._folders.get(path, Folder())]
         for folder in pending:
@@ -105,13 +116,14 @@ class ChangeTree:
         folder = self._folders.get(path, Folder())
         inner, end = sorted(folder.folders), offset + _PAGE
         room = _MOST_UNFOLDED
-        rows = [_row(b".", path, each) for each in folder.own if not (path or offset)]
+        rows = [self._row(b".", path, each) for each in folder.own if not (path or offset)]
         for name in inner[offset:end]:
             is_unfolded = folder.folders[name].count <= room
-            room -= folder.folders[name].count * is_unfolded
+            if is_unfolded:
+                room -= folder.folders[name].count
             rows.append(self._folder_row(path, name, is_unfolded))
         for name in folder.file_names[max(0, offset - len(inner)) : max(0, end - len(inner))]:
-            rows += (_row(name, path + b"/" + name, each) for each in folder.files[name])
+            rows += (self._row(name, path + b"/" + name, each) for each in folder.files[name])
         return rows, end if end < len(inner) + len(folder.files) else None
 
     def _folder_row(self, parent: bytes, name: bytes, is_unfolded: bool) -> Row:
@@ -123,8 +135,17 @@ class ChangeTree:
         is_leaf = not (folder.files or folder.folders)
         rows = self.page(path, 0)[0] if is_unfolded or is_leaf else None
         row = Row(os.fsdecode(name), shown(path), "directory", None, None)
-        row = _row(name, path, folder.own[0]) if folder.own else row
+        row = self._row(name, path, folder.own[0]) if folder.own else row
         return replace(row, count=folder.count, removed=folder.removed, rows=rows)
+
+    def _row(self, name: bytes, path: bytes, delta: Delta) -> Row:
+        subject = delta.new or delta.old
+        assert subject
+        file_kind = KIND_NAMES[subject.node.kind]
+        contents = {(each.node.kind, each.node.content) for each in (delta.old, delta.new) if each}
+        mode_only = delta.kind == "modified" and len(contents) == 1
+        facts = file_kind, delta.kind, _old_path(delta), mode_only, delta in self._contested
+        return Row(os.fsdecode(name), shown(path), *facts)
 
     def _add(self, delta: Delta) -> None:
         subject = delta.new or delta.old
@@ -140,6 +161,8 @@ class ChangeTree:
         if known and known[-1][1:] == delta[1:]:
             return
         known.append(delta)
+        if delta.kind == "renamed":
+            self._renames.append(delta)
         if is_file:
             folder.count += 1
             folder.removed += delta.new is None
@@ -159,15 +182,6 @@ class ChangeTree:
 
 def shown(path: bytes) -> str:
     return ROOT_PATH + os.fsdecode(path)
-
-
-def _row(name: bytes, path: bytes, delta: Delta) -> Row:
-    subject = delta.new or delta.old
-    assert subject
-    file_kind = KIND_NAMES[subject.node.kind]
-    contents = {(each.node.kind, each.node.content) for each in (delta.old, delta.new) if each}
-    mode_only = delta.kind == "modified" and len(contents) == 1
-    return Row(os.fsdecode(name), shown(path), file_kind, delta.kind, _old_path(delta), mode_only)
 
 
 def _old_path(delta: Delta) -> str | None:

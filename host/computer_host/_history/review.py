@@ -1,36 +1,38 @@
-"""What a reviewer asks of the history: changes as trees, a file's versions, and what-ifs.
+"""What a reviewer asks of the history: changes as trees, and a file's versions.
 
 Revisions never change, so a comparison is worked out once and kept for the questions that follow.
 """
 
 import asyncio
 import errno
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
+from computer_protocol.content import Layout
 from computer_protocol.tree import Kind
 
 from .._common.left_out import name_some
-from .._common.results import Conflict
+from .._common.results import FileKind
 from .._files import paths
 from .._files.generated import source_only
-from .._store import branches, conflicts, steps
+from .._files.stat import KIND_NAMES
+from .._store import branches, chunks, conflicts, steps
 from .._store.changed import writes_more_than
 from .._store.diff import Delta, Span, Version, differs
-from .._store.revisions import Ref
+from .._store.edit import PendingConflict
+from .._store.revisions import Ref, resolve
 from .._store.steps import Step
 from .._store.store import Store
+from .._store.touches import kept_after
 from .._store.view import Transaction, View, read_head
 from . import path_log
 from .change_tree import ChangeTree, shown
 from .merge import merge
 from .methods import History
 from .renames import net
-from .restore import restore_head
 from .subjects import from_root, spans_of
-from .undo import undo
 
 _MOST_KEPT = 200_000  # Changes, in all kept comparisons. Each takes about a kilobyte.
 _MOST_COMPARISONS = 500
@@ -38,12 +40,18 @@ _MOST_COMPARISONS = 500
 
 @dataclass(frozen=True)
 class Comparison:
-    """`generated_names` says in a few words what the generated changes are to."""
+    """`generated_names` says in a few words what the generated changes are to.
+
+    `merging` names a branch if these are what merging it would bring. They then lead to no stored
+    revision, and the span ends at the branch's newest instead.
+    """
 
     spans: tuple[Span, ...]
     source: ChangeTree
     generated: ChangeTree
     generated_names: str = ""
+    home: tuple[str, ...] = ()
+    merging: str | None = None
 
     def within(self, path: bytes) -> "Comparison":
         """A generated path that is asked for by name is not folded away."""
@@ -52,26 +60,26 @@ class Comparison:
         return Comparison(self.spans, ChangeTree(trees[0]), ChangeTree(trees[1]))
 
 
-class Located(NamedTuple):
-    """Where a version can be read: `ws.fs.at(at)` has it at `path`."""
+class Shown(NamedTuple):
+    """A version, with its first bytes. `ws.fs.at(at)` has it at `path`, unless no revision does."""
 
-    at: str
+    at: str | None
     path: str
+    kind: FileKind
+    size: int
+    mode: int
+    data: bytes
 
 
-class Outcome(NamedTuple):
-    changes: Comparison
-    conflicts: list[Conflict]
-
-
-Pair: TypeAlias = tuple[Located | None, Located | None]
+Pair: TypeAlias = tuple[Shown | None, Shown | None]
+_Key: TypeAlias = tuple[str | None, tuple[Span, ...]]  # A comparison's `merging` and `spans`.
 
 
 class Review:
     def __init__(self, ws: History) -> None:
         self._ws = ws
-        self._kept: dict[tuple[Span, ...], Comparison] = {}  # The last is the last used.
-        self._working: dict[tuple[Span, ...], asyncio.Task[Comparison]] = {}
+        self._kept: dict[_Key, Comparison] = {}  # The last is the last used.
+        self._working: dict[_Key, asyncio.Task[Comparison]] = {}
 
     @property
     def _store(self) -> Store:
@@ -80,12 +88,31 @@ class Review:
     async def compare(self, since: Ref | Step, to: Ref | None) -> Comparison:
         """Takes what `ws.diff` does."""
         spans = tuple(await self._store.read(lambda db: spans_of(db, since, to)))
-        if kept := self._kept.pop(spans, None):
-            self._kept[spans] = kept
-            return kept
-        if spans not in self._working:
-            self._working[spans] = asyncio.create_task(self._work_out(spans))
-        return await asyncio.shield(self._working[spans])
+        # On a connection of its own, so that a large one holds up no other reader.
+        read = partial(self._store.database.read_blocking, partial(compare, spans))
+        return await self._once((None, spans), partial(asyncio.to_thread, read))
+
+    async def if_merged(self, name: str) -> Comparison:
+        """What merging a branch would bring. A file in conflict has the branch's own change."""
+        store = self._store
+        span = await store.read(partial(_heads, name))
+        trial = partial(store.write, partial(_try_merge, store, name), durable=False)
+        return await self._once((name, (span,)), trial)
+
+    async def ends(self, comparison: Comparison) -> tuple[str, str] | None:
+        """The revisions before and after, as a caller would name them."""
+        if comparison.merging or not (spans := comparison.spans):
+            return None
+        return await self._store.read(lambda db: (_ref(db, spans[0][0]), _ref(db, spans[-1][1])))
+
+    async def first_kept(self, revision: int) -> int:
+        """That revision or, if it was collected, the next that was not."""
+
+        def read(db: Transaction) -> int:
+            is_past = db.first_revision <= revision <= read_head(db).revision
+            return resolve(db, (kept_after(db, revision - 1) or 0) if is_past else revision)
+
+        return await self._store.read(read)
 
     async def is_huge(self, step: Step) -> bool:
         """Whether comparing it would take too long, and too much memory, to do unasked."""
@@ -102,45 +129,35 @@ class Review:
         then = await self._store.read(lambda db: path_log.path_at(db, now, step.revision))
         return (await self.compare(step, None)).within(then)
 
-    async def versions(self, comparison: Comparison, path: str) -> list[Pair]:
+    async def versions(self, comparison: Comparison, path: str, most: int) -> list[Pair]:
         """A changed file, before and after. There are more pairs if others wrote it in between."""
-        wanted = from_root(path)
+        store, wanted = self._store, from_root(path)
         deltas = comparison.source.of_file(wanted) + comparison.generated.of_file(wanted)
         if not deltas:
             raise paths.fail(errno.ENOENT, path, "No such file among these changes")
-        return await self._store.read(
-            lambda db: [pair for each in deltas for pair in _pairs(db, comparison.spans, each)]
+        if comparison.merging:
+            read = partial(_merged_pairs, store, comparison, deltas, most)
+            return await store.write(read, durable=False)
+        return await store.read(
+            lambda db: [
+                pair for each in deltas for pair in _pairs(db, comparison.spans, each, most)
+            ]
         )
 
-    async def if_undone(self, step: Ref | None) -> Outcome:
-        return await self._trial(partial(undo, self._store, step))
+    async def _once(self, key: _Key, work: Callable[[], Awaitable[Comparison]]) -> Comparison:
+        if kept := self._kept.pop(key, None):
+            self._kept[key] = kept
+            return kept
+        if key not in self._working:
+            self._working[key] = asyncio.create_task(self._work_out(key, work))
+        return await asyncio.shield(self._working[key])
 
-    async def if_restored(self, to: Ref, path: str | None) -> Outcome:
-        return await self._trial(partial(restore_head, self._store, to, path))
-
-    async def if_merged(self, name: str) -> Outcome:
-        return await self._trial(partial(merge, self._store, name, False))
-
-    async def _trial(self, action: Callable[[Transaction], object]) -> Outcome:
-        """Do the real thing, look at it, and roll it back."""
-
-        def transaction(db: Transaction) -> Outcome:
-            before = read_head(db).revision
-            with db.rolled_back():
-                action(db)
-                after = read_head(db).revision
-                changes = _compare(((before, after),), db)
-                return Outcome(changes, conflicts.between(db, before, after))
-
-        await self._ws.sync()
-        return await self._store.write(transaction, durable=False)
-
-    async def _work_out(self, spans: tuple[Span, ...]) -> Comparison:
-        try:  # On a connection of its own, so that a large one holds up no other reader.
-            read = self._store.database.read_blocking
-            self._kept[spans] = found = await asyncio.to_thread(read, partial(_compare, spans))
+    async def _work_out(self, key: _Key, work: Callable[[], Awaitable[Comparison]]) -> Comparison:
+        try:
+            found = await work()
         finally:
-            del self._working[spans]
+            del self._working[key]
+        self._kept[found.merging, found.spans] = found
         size = sum(map(_size, self._kept.values()))
         while len(self._kept) > (1 if size > _MOST_KEPT else _MOST_COMPARISONS):
             size -= _size(self._kept.pop(next(iter(self._kept))))
@@ -151,7 +168,9 @@ def _size(comparison: Comparison) -> int:
     return comparison.source.total + comparison.generated.total
 
 
-def _compare(spans: tuple[Span, ...], db: Transaction) -> Comparison:
+def compare(
+    spans: tuple[Span, ...], db: Transaction, contested: Sequence[Delta] = ()
+) -> Comparison:
     source: list[Delta] = []
     generated: list[Delta] = []
     roots: list[bytes] = []
@@ -160,14 +179,71 @@ def _compare(spans: tuple[Span, ...], db: Transaction) -> Comparison:
         for delta in net(db, list(spans)):
             (source if is_source(delta) else generated).append(delta)
     names = name_some(map(shown, roots))
-    return Comparison(spans, ChangeTree(source), ChangeTree(generated), names)
+    return Comparison(spans, ChangeTree(source, contested), ChangeTree(generated), names)
 
 
-def _pairs(db: Transaction, spans: tuple[Span, ...], delta: Delta) -> list[Pair]:
-    def located(revision: int, version: Version | None) -> Located | None:
-        branch, number = db.locate(revision)
-        at = str(number) if branch is db else branches.name_of(branch)
-        return Located(at, shown(version.path)) if version else None
+def _heads(name: str, db: Transaction) -> Span:
+    source = branches.find(db, name)
+    return read_head(db).revision, db.qualify(source, read_head(db.on(source)).revision)
+
+
+def _try_merge(store: Store, name: str, db: Transaction) -> Comparison:
+    ours, theirs = _heads(name, db)
+    with db.rolled_back():
+        merge(store, name, False, db)
+        lost = conflicts.pending(db, ours)
+        contested = [_as_delta(each) for each in lost if not each.path.startswith(b"/")]
+        found = compare(((ours, read_head(db).revision),), db, contested)
+    return replace(found, spans=((ours, theirs),), merging=name)
+
+
+def _as_delta(lost: PendingConflict) -> Delta:
+    """What the side that lost had done."""
+    version = Version(b"/" + lost.path, lost.version)
+    if lost.kind == "removal":
+        return Delta("removed", version, None)
+    if main := lost.members.get(b""):  # A database, which stands for its log too.
+        version = version._replace(node=main)
+    if lost.kind == "name":
+        return Delta("added", None, version)
+    return Delta("modified", version._replace(node=lost.base) if lost.base else None, version)
+
+
+def _merged_pairs(
+    store: Store, comparison: Comparison, deltas: list[Delta], most: int, db: Transaction
+) -> list[Pair]:
+    def holder(version: Version) -> int | None:
+        for revision in comparison.spans[0]:
+            node = path_log.node_at(View(db, revision), version.path)
+            if node and not differs(node, version.node):
+                return revision
+        return None
+
+    assert comparison.merging
+    holders = {each: holder(each) for delta in deltas for each in (delta.old, delta.new) if each}
+    with db.rolled_back():
+        if None in holders.values():  # Lines of both sides, which only the merge itself stores.
+            merge(store, comparison.merging, False, db)
+        read = {each: _shown(db, revision, each, most) for each, revision in holders.items()}
+    return [(read[old] if old else None, read[new] if new else None) for _, old, new in deltas]
+
+
+def _ref(db: Transaction, revision: int) -> str:
+    branch, number = db.locate(revision)
+    return str(number) if branch is db else f"branch:{branches.name_of(branch)}"
+
+
+def _shown(db: Transaction, revision: int | None, version: Version, most: int) -> Shown:
+    node, at = version.node, None if revision is None else _ref(db, revision)
+    data = node.content
+    if node.kind is Kind.FILE:
+        data = chunks.read_range(db, Layout(node.content), 0, min(most, node.size))
+    return Shown(at, shown(version.path), KIND_NAMES[node.kind], node.size, node.mode, data)
+
+
+def _pairs(db: Transaction, spans: tuple[Span, ...], delta: Delta, most: int) -> list[Pair]:
+    def read(revision: int, version: Version | None) -> Shown | None:
+        return _shown(db, revision, version, most) if version else None
 
     runs: list[tuple[int, Version | None, int, Version | None]] = []
     names = [each.path for each in (delta.new, delta.old) if each]
@@ -178,7 +254,7 @@ def _pairs(db: Transaction, spans: tuple[Span, ...], delta: Delta) -> list[Pair]
                 before, old, *_ = runs.pop()
             runs.append((before, old, after, new))
     runs = runs or [(spans[0][0], delta.old, spans[-1][1], delta.new)]
-    return [(located(before, old), located(after, new)) for before, old, after, new in runs]
+    return [(read(before, old), read(after, new)) for before, old, after, new in runs]
 
 
 def _file_at(view: View, candidates: Iterable[bytes]) -> Version | None:

@@ -4,7 +4,7 @@ import errno
 import os
 import secrets
 from bisect import bisect
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, Protocol
@@ -70,8 +70,10 @@ async def upload(
     path: PathArg,
     progress: ProgressHandler | None,
     step: str | None = None,
+    *,
+    check: Callable[[Edit], None] | None = None,
 ) -> Transfer:
-    """`step` is the key for the upload's revisions in the log."""
+    """`step` is the key for the upload's revisions in the log. `check` may refuse each of them."""
     tally = Tally(progress)
     cause = Cause(
         "write", f"upload {source.name} {os.fsdecode(path)}", step or secrets.token_hex(12)
@@ -84,7 +86,7 @@ async def upload(
             coming = start(next, batches, None)
             if batch.arrivals:
                 try:
-                    await store.edit(partial(_place, path, batch), cause, batch.chunks)
+                    await store.edit(partial(_place, path, batch, check), cause, batch.chunks)
                 except OSError as error:
                     error.filename = error.filename or os.fspath(path)
                     raise
@@ -131,7 +133,7 @@ def _batches(arrivals: Iterator[Arrival]) -> Generator[_Batch, None, None]:
     yield batch
 
 
-def _place(path: PathArg, batch: _Batch, edit: Edit) -> None:
+def _place(path: PathArg, batch: _Batch, check: Callable[[Edit], None] | None, edit: Edit) -> None:
     placer = _Placer(edit, path)
     batch.outcomes = []  # The store may run an edit twice.
     for arrival, packed, size in batch.arrivals:
@@ -140,6 +142,8 @@ def _place(path: PathArg, batch: _Batch, edit: Edit) -> None:
         copied = placer.place(arrival, packed, size)
         if arrival.kind is not Kind.DIRECTORY:
             batch.outcomes.append((size, copied))
+    if check:
+        check(edit)
 
 
 class _Placer:

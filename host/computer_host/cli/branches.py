@@ -6,8 +6,9 @@ from dataclasses import asdict
 
 import click
 
-from .. import Branch, Workspace
-from .._history.review import Outcome, Review
+from .. import Branch, Conflict, Workspace
+from .._history import actions
+from .._history.review import Review
 from .common import json_option, print_json, printable, program, with_workspace
 from .rendering import colour_option, outline, wants_colour
 
@@ -62,16 +63,16 @@ def merge_command(name: str, dry_run: bool, color: bool | None, as_json: bool) -
     """
 
     async def merge(ws: Workspace) -> tuple[bool, list[str]]:
-        review, revision = Review(ws), None
         if dry_run:
-            outcome = await review.if_merged(name)
+            plan, revision = await actions.merging(ws, name).preview(), None
+            changes, conflicts = plan.changes, plan.conflicts
         else:
             done = await ws.merge(name)
-            changes = await review.compare(done.revision_before, done.revision)
-            outcome = Outcome(changes, list(done.conflicts))
+            changes = await Review(ws).compare(done.revision_before, done.revision)
+            conflicts = list(done.conflicts)
             revision = done.revision if done.revision != done.revision_before else None
-        lines = _merge_lines(outcome, revision, printable(name), printable(ws.branch_name))
-        return bool(outcome.conflicts), list(lines)
+        names = printable(name), printable(ws.branch_name)
+        return bool(conflicts), list(_merge_lines(outline(changes), conflicts, revision, *names))
 
     if as_json:
         done = with_workspace(lambda ws: ws.merge(name, dry_run=dry_run))
@@ -84,9 +85,10 @@ def merge_command(name: str, dry_run: bool, color: bool | None, as_json: bool) -
         raise click.exceptions.Exit(1)
 
 
-def _merge_lines(outcome: Outcome, revision: int | None, name: str, into: str) -> Iterator[str]:
+def _merge_lines(
+    changes: list[str], conflicts: list[Conflict], revision: int | None, name: str, into: str
+) -> Iterator[str]:
     """`revision` is the one that the merge made, if it made one."""
-    changes, conflicts = outline(outcome.changes), outcome.conflicts
     if not (changes or conflicts or revision):
         yield f"{into} already has all of {name}'s changes"
         return

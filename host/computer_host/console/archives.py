@@ -4,9 +4,15 @@ import asyncio
 import tarfile
 import tempfile
 from collections.abc import AsyncGenerator, AsyncIterable, Iterator
+from functools import partial
 from typing import IO
 
 from .. import Workspace
+from .._files.ignore import Ignore
+from .._history.plans import check_unwritten
+from .._transfer.common import OwnFiles
+from .._transfer.tar_source import TarSource
+from .._transfer.upload import upload
 from ..fs import FileView, Transfer
 
 _BLOCK = 1 << 20
@@ -27,13 +33,17 @@ async def pack(view: FileView, path: str, top: str | None) -> AsyncGenerator[byt
             yield block
 
 
-async def unpack(ws: Workspace, body: AsyncIterable[bytes], path: str) -> Transfer:
-    """Nothing is stored until all of the archive has come."""
+async def unpack(
+    ws: Workspace, body: AsyncIterable[bytes], path: str, seen: int | None
+) -> Transfer:
+    """Nothing is stored until all of the archive has come. See `check_unwritten` for `seen`."""
     with tempfile.TemporaryFile() as spool:
         async for block in body:
             await asyncio.to_thread(spool.write, block)
         spool.seek(0)
-        return await ws.fs.upload_tar(spool, path)
+        source = TarSource(spool, Ignore.of((), False), OwnFiles(), False)
+        check = None if seen is None else partial(check_unwritten, seen)
+        return await upload(await ws._store_for(None), source, path, None, check=check)
 
 
 def _enclosed(archive: IO[bytes], folder: tarfile.TarInfo) -> Iterator[bytes]:

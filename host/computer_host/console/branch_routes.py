@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from fastapi import APIRouter, Request
 
 from .. import Branch, Conflict
-from .common import At, Ws
+from .._history import actions
+from . import plans
+from .common import At, Seen, Ws
+from .plans import Consent, Plan
 from .responses import Json
 
 router = APIRouter(tags=["branches"])
@@ -31,14 +34,20 @@ async def create_branch(ws: Ws, name: str, at: At = None) -> None:
 
 
 @router.delete("/branches", status_code=204)
-async def delete_branch(ws: Ws, name: str, request: Request) -> None:
-    """Delete a branch that nobody has open, with its history."""
+async def delete_branch(ws: Ws, name: str, request: Request, revision: Seen = None) -> None:
+    """Delete a branch that nobody has open, until it is restored or collected."""
     await request.app.state.branches.release(name)
-    await ws.delete_branch(name)
+    await actions.deleting_branch(ws, name, revision).run()
 
 
 @router.post("/merge", response_model=Merged)
-async def merge(ws: Ws, name: str) -> Json:
+async def merge(ws: Ws, consent: Consent, name: str) -> Json:
     """Bring the branch `name` into this one. Where they overlap, this one keeps its version."""
-    done = await ws.merge(name)
+    done = await consent.run(actions.merging(ws, name))
     return Json(Merged(done.revision, done.revision_before, done.conflicts))
+
+
+@router.post("/merge/preview", response_model=Plan)
+async def preview_merge(ws: Ws, name: str) -> Json:
+    """What `merge` would do now."""
+    return await plans.preview(actions.merging(ws, name))

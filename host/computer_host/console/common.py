@@ -66,6 +66,9 @@ Ws: TypeAlias = Annotated[Workspace, Depends(_workspace)]
 Path: TypeAlias = Annotated[str, Depends(_path)]
 OptionalPath: TypeAlias = Annotated[str | None, Depends(_optional_path)]
 At: TypeAlias = Annotated[str | None, Query(description="A revision or snapshot to read from.")]
+Seen: TypeAlias = Annotated[
+    int | None, Query(description="The revision that you saw it at. If it has changed since, 409.")
+]
 
 
 def event_stream(events: Events) -> Stream:

@@ -1,18 +1,16 @@
 """Two versions of a file, as facts about each and the lines that differ."""
 
-import re
-from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 from .._common.hunks import hunk_rows
-from .._files.encoding import detect, uses_lone_cr
-from ..fs import FileView
+from .._files.encoding import Encoding, detect, uses_lone_cr
 
 LARGEST_COMPARED = 4 << 20
+LONGEST_PATCH = 1 << 20
 
-_LONGEST_PATCH = 1 << 20
-_LINE = re.compile(r"[^\n]*\n|[^\n]+")
-_HUNK = re.compile(r"@@ -(\d+),(\d+) \+(\d+),(\d+) @@")
+_ENDING_NAMES = {"\n": "LF", "\r\n": "CRLF", "\r": "CR"}
 
 
 @dataclass(frozen=True)
@@ -22,52 +20,64 @@ class Content:
     data: bytes
     size: int
 
+    @cached_property
+    def encoding(self) -> Encoding | None:
+        return detect(self.data)
+
+    @cached_property
+    def _decoded(self) -> str:
+        return self.encoding.text(self.data) if self.encoding else ""
+
+    @property
     def text(self) -> str | None:
-        if self.size > LARGEST_COMPARED or (encoding := detect(self.data)) is None:
-            return None
-        text = encoding.decoder().decode(self.data[len(encoding.bom) :], final=True)
-        return text.replace("\r", "\n") if uses_lone_cr(text) else text
+        return None if self.size > LARGEST_COMPARED or not self.encoding else self._decoded
+
+    @cached_property
+    def endings(self) -> tuple[str, ...]:
+        """The kinds of line ending that it has."""
+        if uses_lone_cr(text := self._decoded):
+            return ("\r",)
+        crlf = text.count("\r\n")
+        counts = {"\n": text.count("\n") - crlf, "\r\n": crlf}
+        return tuple(ending for ending, count in counts.items() if count)
 
     def format(self) -> str | None:
         """What a diff of the text would not show, such as `utf-8 with BOM, CRLF`."""
-        if (encoding := detect(self.data)) is None:
+        if self.encoding is None:
             return None
-        text = encoding.decoder().decode(self.data)
-        ending = ", CRLF" if "\r\n" in text else ", CR" if uses_lone_cr(text) else ""
-        return encoding.codec + " with BOM" * bool(encoding.bom) + ending
+        codec = f"{self.encoding.codec} with BOM" if self.encoding.bom else self.encoding.codec
+        # With no ending at all, it is taken for LF, so that a second line is no change of format.
+        endings = " and ".join(_ENDING_NAMES[each] for each in self.endings) or "LF"
+        return f"{codec}, {endings}"
 
 
-NOTHING = Content(b"", 0)
+class Patch(NamedTuple):
+    """`hunks` is None if a side is binary or too large."""
+
+    hunks: str | None
+    truncated: bool = False
+    endings_only: bool = False
 
 
-async def read(view: FileView, path: str) -> Content:
-    """A file's bytes, or a link's target."""
-    found = await view.stat(path, follow_symlinks=False)
-    if found.kind == "symlink":
-        return Content((await view.readlink(path)).encode(errors="surrogateescape"), found.size)
-    return Content(await view.read_bytes(path, length=LARGEST_COMPARED), found.size)
+def patch(old: Content, new: Content) -> Patch:
+    if (texts := comparable(old, new)) is None:
+        return Patch(None)
+    hunks = "\n".join(hunk_rows(*texts))
+    before, after = (each.replace("\r\n", "\n") for each in texts)
+    endings_only = before == after and old.text != new.text
+    return Patch(hunks[:LONGEST_PATCH], len(hunks) > LONGEST_PATCH, endings_only)
 
 
-def patch(old: Content, new: Content) -> tuple[str | None, bool]:
-    """The hunks, or None if a side is binary or too large, and whether some were left out."""
-    before, after = old.text(), new.text()
-    if before is None or after is None:
-        return None, False
-    hunks = "\n".join(hunk_rows(before, after))
-    return hunks[:_LONGEST_PATCH], len(hunks) > _LONGEST_PATCH
+def comparable(*versions: Content) -> list[str] | None:
+    """Their texts, with LF endings unless one mixes two kinds.
 
-
-def combine(old: Content, new: Content, taken: Collection[int]) -> bytes:
-    """`old` in its own encoding, with some of the hunks of `patch` applied. They count from 0."""
-    before, after, encoding = old.text(), new.text(), detect(old.data)
-    if before is None or after is None or encoding is None or encoding.decode(old.data) != before:
-        raise ValueError("These versions cannot be combined by line: keep one of them.")
-    hunks = [found for row in hunk_rows(before, after) if (found := _HUNK.fullmatch(row))]
-    if unknown := set(taken).difference(range(len(hunks))):
-        raise ValueError(f"There is no hunk {min(unknown)}: the versions differ in {len(hunks)}.")
-    lines, others = _LINE.findall(before), _LINE.findall(after)
-    for index in sorted(set(taken), reverse=True):
-        start, count, other_start, other_count = map(int, hunks[index].groups())
-        start, other_start = start - bool(count), other_start - bool(other_count)
-        lines[start : start + count] = others[other_start : other_start + other_count]
-    return encoding.encode("".join(lines))
+    A file that was saved with other endings differs on every line, which would hide its edits.
+    """
+    is_mixed = any(len(each.endings) > 1 for each in versions)
+    texts = []
+    for each in versions:
+        if each.text is None:
+            return None
+        is_converted = each.endings == ("\r",) or (each.endings and not is_mixed)
+        texts.append(each.text.replace(each.endings[0], "\n") if is_converted else each.text)
+    return texts

@@ -2,39 +2,47 @@
 
 import asyncio
 import contextlib
+import os
 import posixpath
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
-from typing import Annotated, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
-from fastapi import APIRouter, HTTPException, Query
+from fastapi import APIRouter, HTTPException
 from pydantic import BaseModel, Field
 
 from .. import Conflict, RevisionError, Step, Workspace
 from .._common.errors import RefusedError
-from . import comparing
-from .common import BYTES, Preview, Ws, download_headers, preview
-from .comparing import Content
+from .._history import actions
+from . import plans
+from .combining import Combination, combine
+from .common import BYTES, Preview, Seen, Ws, download_headers, preview
+from .comparing import LARGEST_COMPARED, LONGEST_PATCH, Content
+from .plans import Consent, Plan
 from .responses import Json, Stream
 
 router = APIRouter(tags=["history"])
 
 _BLOCK = 1 << 20
 
-_Seen: TypeAlias = Annotated[int | None, Query(description="The conflict's, as you saw it.")]
+_Keep: TypeAlias = Literal["current", "other"]
 
 
 @dataclass(frozen=True)
 class Sides:
-    """A side is null if it is not a file. `patch` leads from `current` to `other`.
+    """A side is null if it is not a file, and `patch` is if the two cannot be combined by line.
 
-    Each side's step is the one that wrote it, if that is known. `current` was read `at` a revision.
+    `patch` has a hunk for each place where both changed the same lines, from `current` to `other`.
+    `bases` has what each was before, if that is known. `incoming` is a patch of what only the other
+    side changed. Each side's step is the one that wrote it. `current` was read `at` a revision.
     """
 
     conflict: Conflict
     current: Preview | None
     other: Preview | None
     patch: str | None
+    bases: list[str] | None
+    incoming: str | None
     truncated: bool
     current_step: Step | None
     other_step: Step | None
@@ -43,6 +51,7 @@ class Sides:
 
 class Choice(BaseModel, extra="forbid"):
     hunks: list[int] = Field(description="Those of `patch` to take from `other`, counted from 0.")
+    both: list[int] = Field([], description="Those in which `other`'s lines follow the current.")
     at: int = Field(description="As it came with the patch.")
 
 
@@ -57,12 +66,15 @@ async def show_conflict(ws: Ws, number: int) -> Json:
     """Both sides of a conflict."""
     conflict, at = await _conflict(ws, number), await ws.revision()
     current, other = await _contents(ws, conflict, at)
-    patch, truncated = None, False
-    if current and other:
-        patch, truncated = await asyncio.to_thread(comparing.patch, current, other)
+    patch, bases, incoming, truncated = None, None, None, False
+    if found := await _combination(ws, conflict, current, other):
+        patch, incoming = await asyncio.to_thread(lambda: (found.overlaps(), found.incoming()))
+        truncated = max(len(patch), len(incoming)) > LONGEST_PATCH
+        patch = patch and f"--- current\n+++ other\n{patch[:LONGEST_PATCH]}"
+        bases, incoming = found.bases, incoming[:LONGEST_PATCH]
     ours, theirs = [preview(each.data, each.size) if each else None for each in (current, other)]
-    patch = patch and f"--- current\n+++ other\n{patch}"
-    return Json(Sides(conflict, ours, theirs, patch, truncated, *await _writers(ws, conflict), at))
+    steps = await _writers(ws, conflict)
+    return Json(Sides(conflict, ours, theirs, patch, bases, incoming, truncated, *steps, at))
 
 
 @router.get(
@@ -84,23 +96,27 @@ async def download_conflict(ws: Ws, number: int) -> Stream:
 
 @router.post("/conflicts/{number}/resolve", status_code=204)
 async def resolve_conflict(
-    ws: Ws, number: int, keep: Literal["current", "other"], revision: _Seen = None
+    ws: Ws, consent: Consent, number: int, keep: _Keep, revision: Seen = None
 ) -> None:
     """Leave the tree as it is and discard what lost, or put back what lost."""
-    await ws.resolve(await _conflict(ws, number, revision), keep)
+    await consent.run(actions.resolving(ws, await _conflict(ws, number, revision), keep))
+
+
+@router.post("/conflicts/{number}/resolve/preview", response_model=Plan)
+async def preview_resolution(ws: Ws, number: int, keep: _Keep, revision: Seen = None) -> Json:
+    """What `resolve` would do now."""
+    return await plans.preview(actions.resolving(ws, await _conflict(ws, number, revision), keep))
 
 
 @router.post("/conflicts/{number}/combine", status_code=204)
-async def combine_conflict(ws: Ws, number: int, body: Choice, revision: _Seen = None) -> None:
-    """Take some of the other side's lines into the current file, and discard the rest."""
+async def combine_conflict(ws: Ws, number: int, body: Choice, revision: Seen = None) -> None:
+    """Give the file both sides' edits, with the chosen lines where they overlap."""
     conflict = await _conflict(ws, number, revision)
-    current, other = await _contents(ws, conflict, body.at)
-    seen = current and await ws.fs.at(body.at).stat(conflict.path, follow_symlinks=False)
-    if not (current and other and seen and seen.kind == "file"):
-        raise HTTPException(409, f"Conflict {number} is not between two files: keep one side.")
-    combined = await asyncio.to_thread(comparing.combine, current, other, body.hunks)
-    await ws.fs.write_bytes(conflict.path, combined, if_unchanged=seen)
-    await ws.resolve(conflict, "current")
+    found = await _combination(ws, conflict, *await _contents(ws, conflict, body.at))
+    if found is None:
+        raise HTTPException(409, f"Conflict {number} cannot be combined by line: keep one side.")
+    combined = await asyncio.to_thread(found.result, body.hunks, body.both)
+    await actions.combining(ws, conflict, body.at, combined).run()
 
 
 async def _conflict(ws: Workspace, number: int, seen: int | None = None) -> Conflict:
@@ -117,14 +133,32 @@ async def _contents(
     ws: Workspace, conflict: Conflict, at: int
 ) -> tuple[Content | None, Content | None]:
     current = other = None
-    if conflict.kind in ("content", "name"):
-        with contextlib.suppress(RefusedError):  # What lost may be a folder.
-            data = await ws.read_conflict(conflict, length=comparing.LARGEST_COMPARED)
+    if conflict.kind in ("content", "name", "database"):
+        with contextlib.suppress(RefusedError):  # What lost may be a folder, or several files.
+            data = await ws.read_conflict(conflict, length=LARGEST_COMPARED)
             other = Content(data, conflict.size)
-    if conflict.kind in ("content", "name", "removal"):
+    if conflict.kind in ("content", "name", "removal", "database"):
         with contextlib.suppress(OSError):  # It may since have gone, or be a folder.
-            current = await comparing.read(ws.fs.at(at), conflict.path)
+            view = ws.fs.at(at)
+            found = await view.stat(conflict.path, follow_symlinks=False)
+            if found.kind == "symlink":
+                data = os.fsencode(await view.readlink(conflict.path))
+            else:
+                data = await view.read_bytes(conflict.path, length=LARGEST_COMPARED)
+            current = Content(data, found.size)
     return current, other
+
+
+async def _combination(
+    ws: Workspace, conflict: Conflict, current: Content | None, other: Content | None
+) -> Combination | None:
+    if not (current and other and await actions.is_between_files(ws, conflict)):
+        return None
+    base = None
+    if conflict.base_size is not None:
+        data = await ws.read_conflict(conflict, side="base", length=LARGEST_COMPARED)
+        base = Content(data, conflict.base_size)
+    return await asyncio.to_thread(combine, base, current, other)
 
 
 async def _writers(ws: Workspace, conflict: Conflict) -> tuple[Step | None, Step | None]:

@@ -8,8 +8,9 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 
 from .. import Stat, Workspace
+from .._history import actions
 from ..fs import FellBehindError, FileView, Transfer
-from . import archives
+from . import archives, plans
 from .common import (
     BYTES,
     EVENTS,
@@ -19,11 +20,13 @@ from .common import (
     OptionalPath,
     Path,
     Preview,
+    Seen,
     Ws,
     download_headers,
     event_stream,
     preview,
 )
+from .plans import Consent, Plan
 from .responses import Json, Stream
 
 router = APIRouter(tags=["files"])
@@ -50,8 +53,11 @@ class Target:
 
 @dataclass(frozen=True)
 class Existing:
+    """`target` is null unless it is a link."""
+
     kind: str
     mode: int
+    target: str | None
 
 
 @router.get("/files", response_model=Listing)
@@ -82,14 +88,15 @@ async def read_link(ws: Ws, path: Path, at: At = None) -> Json:
 
 
 @router.post("/files/existing", response_model=list[Existing | None])
-async def find_files(ws: Ws, paths: list[str]) -> Json:
+async def find_files(ws: Ws, paths: list[str], at: At = None) -> Json:
     """For each path, what is there, or null. An upload asks this before it replaces anything."""
-    view = await _fixed_view(ws, None)
+    view = await _fixed_view(ws, at)
     found: list[Existing | None] = [None] * len(paths)
     for index, path in enumerate(paths):
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             entry = await view.stat(path, follow_symlinks=False)
-            found[index] = Existing(entry.kind, entry.mode)
+            target = await view.readlink(path) if entry.kind == "symlink" else None
+            found[index] = Existing(entry.kind, entry.mode, target)
     return Json(found)
 
 
@@ -115,21 +122,36 @@ async def download(ws: Ws, path: Path, at: At = None, enclose: bool = False) -> 
 
 
 @router.put("/files/content", status_code=204, openapi_extra={"requestBody": BYTES})
-async def upload(ws: Ws, path: Path, request: Request, replace: bool = True) -> None:
+async def upload(
+    ws: Ws, path: Path, request: Request, replace: bool = True, revision: Seen = None
+) -> None:
     """Write the body as a file, and make its parents. An upload that is cut changes nothing."""
-    await ws.fs.write_bytes(path, request.stream(), exist_ok=replace)
+    seen = None
+    if revision is not None:
+        await ws.sync()
+        try:
+            seen = await ws.fs.at(revision).stat(path)
+        except FileNotFoundError:
+            replace = False
+    await ws.fs.write_bytes(path, request.stream(), exist_ok=replace, if_unchanged=seen)
 
 
 @router.put("/files/archive", response_model=Transfer, openapi_extra={"requestBody": BYTES})
-async def upload_archive(ws: Ws, path: Path, request: Request) -> Json:
+async def upload_archive(ws: Ws, path: Path, request: Request, revision: Seen = None) -> Json:
     """Unpack the body, a tar archive, into a folder. That is one step of the history."""
-    return Json(await archives.unpack(ws, request.stream(), path))
+    return Json(await archives.unpack(ws, request.stream(), path, revision))
 
 
 @router.delete("/files", status_code=204)
-async def remove_file(ws: Ws, path: Path, recursive: bool = False) -> None:
+async def remove_file(ws: Ws, consent: Consent, path: Path, recursive: bool = False) -> None:
     """Remove a file, a link or a folder."""
-    await ws.fs.remove(path, recursive=recursive)
+    await consent.run(actions.removing(ws, path, recursive))
+
+
+@router.post("/files/remove/preview", response_model=Plan)
+async def preview_removal(ws: Ws, path: Path, recursive: bool = False) -> Json:
+    """What deleting it would do now."""
+    return await plans.preview(actions.removing(ws, path, recursive))
 
 
 @router.post("/shares", response_model=Link)

@@ -1,17 +1,26 @@
 """The timeline, diffs, undoing, restoring and snapshots."""
 
 from dataclasses import dataclass
+from typing import Annotated, TypeAlias
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 
 from .. import Change, Snapshot, Step, Undo, Workspace
+from .._history import actions
 from ..jobs import Jobs
-from .common import PREVIEW_SIZE, OptionalPath, Ws
+from . import plans
+from .common import PREVIEW_SIZE, OptionalPath, Seen, Ws
+from .plans import Consent, Plan
 from .responses import Json
 
 router = APIRouter(tags=["history"])
 
 _MOST_CHANGES = 500
+
+_NamedAt: TypeAlias = Annotated[
+    str | None,
+    Query(description="A revision that has `path`. The file is then followed through renames."),
+]
 
 
 @dataclass(frozen=True)
@@ -92,9 +101,15 @@ async def step_diff(ws: Ws, revision: int, path: OptionalPath) -> Json:
 
 
 @router.post("/undo", response_model=Undo)
-async def undo(ws: Ws, step: int | None = None) -> Json:
+async def undo(ws: Ws, consent: Consent, step: int | None = None) -> Json:
     """Reverse the step that made a revision, by default the latest, and keep later work."""
-    return Json(await ws.undo(step))
+    return Json(await consent.run(actions.undoing(ws, step)))
+
+
+@router.post("/undo/preview", response_model=Plan)
+async def preview_undo(ws: Ws, step: int | None = None) -> Json:
+    """What `undo` would do now."""
+    return await plans.preview(actions.undoing(ws, step))
 
 
 async def _diff(ws: Workspace, since: str | Step, to: str | None, path: str | None) -> Json:
@@ -107,9 +122,17 @@ async def _diff(ws: Workspace, since: str | Step, to: str | None, path: str | No
 
 
 @router.post("/restore", response_model=Restored)
-async def restore(ws: Ws, to: str, path: OptionalPath) -> Json:
+async def restore(
+    ws: Ws, consent: Consent, to: str, path: OptionalPath, named_at: _NamedAt = None
+) -> Json:
     """Put the tree, or one path, back as it was. This makes a revision, so it can be undone."""
-    return Json(Restored(await ws.restore(to, path=path)))
+    return Json(Restored(await consent.run(actions.restoring(ws, to, path, named_at))))
+
+
+@router.post("/restore/preview", response_model=Plan)
+async def preview_restore(ws: Ws, to: str, path: OptionalPath, named_at: _NamedAt = None) -> Json:
+    """What `restore` would do now."""
+    return await plans.preview(actions.restoring(ws, to, path, named_at))
 
 
 @router.get("/snapshots", response_model=list[Snapshot])
@@ -119,12 +142,16 @@ async def list_snapshots(ws: Ws) -> Json:
 
 
 @router.post("/snapshots", response_model=Snapshot)
-async def snapshot(ws: Ws, name: str, at: str | None = None, replace: bool = False) -> Json:
+async def snapshot(
+    ws: Ws, name: str, at: str | None = None, replace: bool = False, revision: Seen = None
+) -> Json:
     """Name a revision, by default the newest, and keep it. A name in use needs `replace`."""
+    if replace and revision is not None:
+        return Json(await actions.moving_snapshot(ws, name, revision, at).run())
     return Json(await ws.snapshot(name, at=at, replace=replace))
 
 
 @router.delete("/snapshots", status_code=204)
-async def delete_snapshot(ws: Ws, name: str) -> None:
+async def delete_snapshot(ws: Ws, name: str, revision: Seen = None) -> None:
     """Forget a snapshot's name."""
-    await ws.delete_snapshot(name)
+    await actions.deleting_snapshot(ws, name, revision).run()

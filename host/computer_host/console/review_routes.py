@@ -1,4 +1,4 @@
-"""Changes as a tree of files, each file's diff, and what an action would change."""
+"""Changes as a tree of files, and each file's diff."""
 
 import asyncio
 from dataclasses import dataclass
@@ -6,18 +6,17 @@ from typing import Annotated, TypeAlias
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request
 
-from .. import Conflict, Workspace
+from .._common.left_out import name_some
 from .._common.results import FileKind
 from .._history.change_tree import Row
-from .._history.review import Comparison, Located, Outcome
+from .._history.review import Comparison, Shown
 from .._history.subjects import from_root
 from . import comparing
 from .common import Open, OptionalPath, Path, exact_query
+from .comparing import Content
 from .responses import Json
 
 router = APIRouter(tags=["review"])
-
-_MOST_LISTED = 200
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,8 @@ class Changes:
     """One folder's `rows`, from `offset` to `next_offset`, which is null after the last.
 
     `total` and `counts` are of the whole tree. `generated` more changes are left out of them, to
-    what `generated_names` says.
+    what `generated_names` says, and `home` more, to `home_names`. They lead from `before` to
+    `after`, which are null for a merge that is not yet made.
     """
 
     rows: list[Row]
@@ -34,6 +34,10 @@ class Changes:
     counts: dict[str, int]
     generated: int
     generated_names: str
+    home: int
+    home_names: str
+    before: str | None
+    after: str | None
 
 
 @dataclass(frozen=True)
@@ -44,9 +48,9 @@ class Count:
 
 @dataclass(frozen=True)
 class FileVersion:
-    """`at` and `path` say where to download it. `format` is null if it is binary."""
+    """`at` and `path` say where to download it, if a revision has it. A binary has no `format`."""
 
-    at: str
+    at: str | None
     path: str
     kind: FileKind
     size: int
@@ -56,31 +60,16 @@ class FileVersion:
 
 @dataclass(frozen=True)
 class FileDiff:
-    """`patch` is hunks, or null if a side is binary or over 4 MiB."""
+    """`patch` is hunks, or null if a side is binary or over 4 MiB.
+
+    If each side ends all its lines one way, `format` has the difference, and `patch` does not.
+    """
 
     old: FileVersion | None
     new: FileVersion | None
     patch: str | None
     truncated: bool
-
-
-@dataclass(frozen=True)
-class Planned:
-    kind: str
-    path: str
-    old_path: str | None
-
-
-@dataclass(frozen=True)
-class Plan:
-    """Up to 200 of `total` changes, removals first, and up to 200 of `total_conflicts`."""
-
-    changes: list[Planned]
-    total: int
-    generated: int
-    generated_names: str
-    conflicts: list[Conflict]
-    total_conflicts: int
+    endings_only: bool
 
 
 @dataclass(frozen=True)
@@ -88,13 +77,17 @@ class _Points:
     step: Annotated[int | None, Query(description="Any revision that the step made.")] = None
     since: Annotated[str | None, Query(description="A revision, snapshot or branch.")] = None
     to: Annotated[str | None, Query(description="By default, the newest revision.")] = None
+    merge: Annotated[str | None, Query(description="A branch: what merging it would bring.")] = None
 
     async def compare(self, branch: Open) -> Comparison:
-        if self.step is not None and self.since is None and self.to is None:
-            return await branch.review.compare(await branch.ws.step(self.step), None)
-        if self.step is None and self.since is not None:
-            return await branch.review.compare(self.since, self.to)
-        raise HTTPException(400, "Give either `step`, or `since` with or without `to`.")
+        match self.step, self.since, self.to, self.merge:
+            case int(step), None, None, None:
+                return await branch.review.compare(await branch.ws.step(step), None)
+            case None, str(since), _, None:
+                return await branch.review.compare(since, self.to)
+            case None, None, None, str(name):
+                return await branch.review.if_merged(name)
+        raise HTTPException(400, "Give either `step`, `merge`, or `since` with or without `to`.")
 
 
 Points: TypeAlias = Annotated[_Points, Depends()]
@@ -121,7 +114,19 @@ async def list_changes(
     else:
         step = await branch.ws.step(points.step)
         found = await branch.review.of_path(step, exact_query(request)["only"])
-    return Json(_page(found, generated, from_root(path), offset))
+    tree = found.generated if generated else found.source
+    counts = {str(kind): count for kind, count in tree.counts.items()}
+    left_out = (0, "") if generated else (found.generated.total, found.generated_names)
+    home = len(found.home), name_some(found.home)
+    ends = await branch.review.ends(found) or (None, None)
+    page = tree.page(from_root(path), offset)
+    return Json(Changes(*page, tree.total, counts, *left_out, *home, *ends))
+
+
+@router.get("/kept", response_model=int)
+async def first_kept(branch: Open, revision: int) -> Json:
+    """That revision or, if it was collected, the next that is kept."""
+    return Json(await branch.review.first_kept(revision))
 
 
 @router.get("/changes/count", response_model=Count)
@@ -137,52 +142,18 @@ async def count_changes(branch: Open, step: int) -> Json:
 @router.get("/changes/file", response_model=list[FileDiff])
 async def file_diff(branch: Open, points: Points, path: Path) -> Json:
     """One changed file. A step has several diffs of it if others wrote it in between."""
-    diffs = []
-    for pair in await branch.review.versions(await points.compare(branch), path):
-        (old, before), (new, after) = [await _version(branch.ws, each) for each in pair]
-        diffs.append(FileDiff(old, new, *await asyncio.to_thread(comparing.patch, before, after)))
-    return Json(diffs)
+    found = await points.compare(branch)
+    pairs = await branch.review.versions(found, path, comparing.LARGEST_COMPARED)
+    return Json([await asyncio.to_thread(_file_diff, *pair) for pair in pairs])
 
 
-@router.post("/undo/preview", response_model=Plan)
-async def preview_undo(branch: Open, step: int | None = None) -> Json:
-    """What `undo` would do now."""
-    return Json(_plan(await branch.review.if_undone(step)))
+def _file_diff(old: Shown | None, new: Shown | None) -> FileDiff:
+    def version(of: Shown | None, content: Content) -> FileVersion | None:
+        if of is None:
+            return None
+        return FileVersion(of.at, of.path, of.kind, of.size, of.mode, content.format())
 
-
-@router.post("/restore/preview", response_model=Plan)
-async def preview_restore(branch: Open, to: str, path: OptionalPath) -> Json:
-    """What `restore` would do now."""
-    return Json(_plan(await branch.review.if_restored(to, path)))
-
-
-@router.post("/merge/preview", response_model=Plan)
-async def preview_merge(branch: Open, name: str) -> Json:
-    """What `merge` would do now."""
-    return Json(_plan(await branch.review.if_merged(name)))
-
-
-def _page(found: Comparison, generated: bool, path: bytes, offset: int) -> Changes:
-    tree = found.generated if generated else found.source
-    left_out = (0, "") if generated else (found.generated.total, found.generated_names)
-    counts = {str(kind): count for kind, count in tree.counts.items()}
-    return Changes(*tree.page(path, offset), tree.total, counts, *left_out)
-
-
-async def _version(
-    ws: Workspace, located: Located | None
-) -> tuple[FileVersion | None, comparing.Content]:
-    if located is None:
-        return None, comparing.NOTHING
-    view = ws.fs.at(located.at)
-    found = await view.stat(located.path, follow_symlinks=False)
-    content = await comparing.read(view, located.path)
-    text_format = await asyncio.to_thread(content.format)
-    return FileVersion(*located, found.kind, found.size, found.mode, text_format), content
-
-
-def _plan(outcome: Outcome) -> Plan:
-    found, conflicts = outcome
-    listed = [Planned(*each) for each in found.source.first(_MOST_LISTED)]
-    left_out = found.generated.total, found.generated_names
-    return Plan(listed, found.source.total, *left_out, conflicts[:_MOST_LISTED], len(conflicts))
+    before, after = (
+        Content(each.data, each.size) if each else Content(b"", 0) for each in (old, new)
+    )
+    return FileDiff(version(old, before), version(new, after), *comparing.patch(before, after))

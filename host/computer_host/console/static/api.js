@@ -14,7 +14,7 @@ if (given) {
 }
 
 // A byte of a name that is not UTF-8 arrives as a lone surrogate, and goes back as that byte.
-export function encode(text) {
+function encode(text) {
   const one = (character) =>
     /^[\udc80-\udcff]$/.test(character)
       ? `%${(character.charCodeAt(0) - 0xdc00).toString(16)}`

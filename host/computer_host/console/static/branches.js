@@ -1,9 +1,10 @@
 // Switching, comparing, merging, creating and deleting branches.
 
 import { get, post, request } from "./api.js";
+import { branchRef } from "./compare.js";
 import { $, button, card, dialog, draw, field, h, name, plural } from "./dom.js";
 import { merge } from "./plans.js";
-import { current, link, pageOf } from "./route.js";
+import { current, link, pageOf, refresh } from "./route.js";
 
 // Revisions and conflicts are numbered by branch, so only a file's path carries over.
 function switchTo(branch) {
@@ -19,32 +20,52 @@ export function drawSwitch({ branch, branches }) {
 $("branch").onchange = ({ target }) => switchTo(target.value);
 
 export async function branchesView() {
-  const [{ branch: here }, branches] = await Promise.all([get("workspace"), get("branches")]);
+  const [{ branch: here }, branches, deleted = []] = await Promise.all(
+    ["workspace", "branches"].map((route) => get(route)),
+  );
   return {
     toolbar: [
       null,
       () => [h("h1", {}, "Branches"), button("New branch", create, "button.primary")],
     ],
-    detail: [[here, branches], () => branches.map((each) => entry(each, here))],
+    detail: [
+      [here, branches, deleted],
+      () => [branches.map((each) => entry(each, here)), deleted.map(deletedEntry)],
+    ],
   };
 }
 
-function entry({ name: branch, parent, revision, base }, here) {
-  const origin =
-    parent && `${plural(revision - base, "revision")} since ${name(parent)} at ${base}`;
-  const facts = origin ?? `Revision ${revision}`;
-  if (branch === here) return card([name(branch), " ", h("span.badge", {}, "shown")], facts);
-  // Against its base, the parent's later work does not read as the branch's.
-  const own = link("compare", null, { since: base, to: branch });
+const facts = ({ parent, revision, base }) =>
+  parent
+    ? `${plural(revision - base, "revision")} since ${name(parent)} at ${base}`
+    : `Revision ${revision}`;
+
+const marked = (branch, mark, selector = "span.badge") =>
+  [name(branch.name), " ", mark && h(selector, {}, mark)];
+
+function entry(branch, here) {
+  if (branch.name === here) return card(marked(branch, "shown"), facts(branch));
+  const both = { since: branchRef(here), to: branchRef(branch.name) };
+  // One that has done nothing yet has nothing to merge either, but it is not finished with.
+  const isMerged = branch.merged && branch.parent && branch.revision > branch.base;
   return card(
-    name(branch),
-    facts,
-    button("Switch", () => switchTo(branch)),
-    parent === here && h("a.button", { href: own }, "Its changes"),
-    h("a.button", { href: link("compare", null, { since: here, to: branch }) }, "Compare"),
-    button("Merge", () => merge(branch, here)),
-    parent && button("Delete", () => remove(branch)),
+    marked(branch, isMerged && "merged", "span.badge.done"),
+    facts(branch),
+    button("Switch", () => switchTo(branch.name)),
+    h("a.button", { href: link("compare", null, { merge: branch.name }) }, "Its changes"),
+    h("a.button", { href: link("compare", null, both) }, "Compare"),
+    button("Merge", () => merge(branch.name, here)),
+    branch.parent && button("Delete", () => remove(branch.name, here)),
   );
+}
+
+function deletedEntry(branch) {
+  const restore = async () => {
+    await post("branches/restore", { name: branch.name });
+    refresh();
+  };
+  const title = marked(branch, "deleted", "span.badge.removed");
+  return card(title, facts(branch), button("Restore", restore));
 }
 
 function create() {
@@ -57,9 +78,14 @@ function create() {
   );
 }
 
-function remove(branch) {
-  const text = h("p", {}, "Its history, and whatever it has that is not merged, is gone for good.");
-  return dialog(`Delete ${name(branch)}?`, text, "Delete", () =>
-    request("DELETE", "branches", { query: { name: branch } }),
+function remove(branch, here) {
+  let shown;
+  const content = async () => {
+    shown = (await get("branches")).find((each) => each.name === branch);
+    if (!shown) throw new Error("It has already been deleted.");
+    return h("p", {}, "Its history, and whatever it has that is not merged, is gone for good.");
+  };
+  return dialog(`Delete ${name(branch)}?`, content, "Delete", () =>
+    request("DELETE", "branches", { query: { name: branch, revision: shown.revision } }),
   );
 }

@@ -3,23 +3,28 @@
 import { get } from "./api.js";
 import { fileDiff, layoutSwitch } from "./diff.js";
 import { button, empty, h, later, name, plural, relative, sleep } from "./dom.js";
+import { inHome, restorePath } from "./plans.js";
 import { link } from "./route.js";
 
 const MOST_DIFFS_UNFOLDED = 5;
 
 let last = { id: null };
 
-// `points` is {step} or {since, to}. `only` is a path, as it is now, to show alone.
+// `points` is {step}, {since, to} or {merge}. `only` is a path, as it is now, to show alone.
 // The same `id` says that this is the tree that is shown, and that it may have grown.
 export function changes(points, { id, only, sides }) {
   const tree = { points, only, sides, choices: last.id === id ? last.tree.choices : new Map() };
   const load = async () => {
     const found = await get("changes", { ...points, only });
     tree.unfold = found.total <= MOST_DIFFS_UNFOLDED;
+    Object.assign(tree, { before: found.before, after: found.after });
+    const isEmpty = !(found.generated || found.home);
+    const nothing = points.merge ? "Merging it would change no file." : "No content changed.";
     return [
-      found.total ? summary(found) : !found.generated && empty("No content changed."),
+      found.total ? summary(found) : isEmpty && empty(nothing),
       ...rows(tree, null, found),
       found.generated > 0 && generated(tree, found),
+      found.home > 0 && h("p.note", {}, inHome(found)),
     ];
   };
   const isShown = last.id === id && last.element.isConnected;
@@ -87,7 +92,21 @@ function folder(tree, row) {
     row.rows ? rows(tree, row.path, { rows: row.rows }) : fetched(tree, row.path, 0);
   const selector = row.rows?.length === 0 ? "details.folder.leaf" : "details.folder";
   const isOpen = Boolean(row.rows) && !tree.generated;
-  return fold(tree, selector, row.path, isOpen, [...label(row, "/"), count, removals], content);
+  const heading = [...label(row, "/"), count, removals, tree.after && folderActions(tree, row)];
+  return fold(tree, selector, row.path, isOpen, heading, content);
+}
+
+// A row has the folder's name from after the changes, unless they removed it.
+function folderActions({ before, after }, { path, kind }) {
+  const namedAt = kind === "removed" ? before : after;
+  const restoring = (label, to) =>
+    button(label, () => restorePath(to, path, namedAt), "button.link");
+  return h(
+    "span.actions",
+    {},
+    restoring("Restore before", before),
+    kind !== "removed" && restoring("Restore after", after),
+  );
 }
 
 function file(tree, row) {
@@ -96,7 +115,8 @@ function file(tree, row) {
     const diffs = await get("changes/file", { ...tree.points, path: row.path });
     const note =
       diffs.length > 1 && h("p.note", {}, "Others changed this file between these edits.");
-    return [note, ...diffs.map((each) => fileDiff(each, tree.sides))];
+    const sides = row.conflict ? ["What both started from", tree.points.merge] : tree.sides;
+    return [note, ...diffs.map((each) => fileDiff(each, sides))];
   };
   return fold(tree, "details.file", row.path, tree.unfold, [...label(row, ""), past], content);
 }
@@ -115,6 +135,7 @@ const label = (row, suffix) => [
     row.old_path && h("small", {}, `from ${origin(row)}`),
   ),
   row.kind && h(`span.badge.${row.kind}`, {}, row.mode_only ? "mode" : row.kind),
+  row.conflict && h("span.badge.failed", {}, "conflict"),
 ];
 
 // `content` is called when it is first opened. A redraw keeps what the reader opened or closed.

@@ -1,8 +1,9 @@
 // Versions that lost a merge: both sides, and the choice between them.
 
 import { address, get, post } from "./api.js";
-import { layoutSwitch, showPatch } from "./diff.js";
+import { chooser } from "./combine.js";
 import { back, button, dialog, empty, h, pathLabel, relative, row, size } from "./dom.js";
+import { confirmPlan } from "./plans.js";
 import { downloadLink, isImage, picture, showPreview } from "./preview.js";
 import { go } from "./route.js";
 import { stamp, stepLink } from "./steps.js";
@@ -13,11 +14,9 @@ const WHAT_HAPPENED = {
   directory: (other) => `A folder lost this name, and stands at ${relative(other)}`,
   move: (other) => `Its move to ${relative(other)} could not be made`,
   removal: () => "The other side removed this file, but it has changed here",
-  repository: () => "Both sides used this repository, so its refs and index were left alone",
-};
-const EFFECTS = {
-  current: "The files stay as they are. A version that lost is discarded for good.",
-  other: "What lost takes the place of what is there now. You can undo this from History.",
+  repository: () => "Both sides used this repository. Its refs and index are taken from one",
+  database: () => "Two writers changed this database. It is taken whole from one",
+  generated: () => "Both sides rebuilt this folder. What they disagree on is taken from one",
 };
 
 const label = ({ kind, other_path }) => h("small", {}, WHAT_HAPPENED[kind](other_path));
@@ -56,7 +55,7 @@ export async function conflictsView(item) {
 }
 
 function detail(sides) {
-  const { conflict, current, other, patch, truncated, at } = sides;
+  const { conflict, current, other, patch, at } = sides;
   const { id, path, revision } = conflict;
   const versions = [
     {
@@ -87,55 +86,40 @@ function detail(sides) {
       {},
       !preview ? empty("No file.") : isImage(path) ? picture(src, path) : showPreview(preview),
     );
-  const showsWhole = (current || other) && (!patch || isImage(path));
-  const keeps = conflict.kind === "repository" ? ["current"] : ["current", "other"];
+  const showsWhole = (current || other) && (patch === null || isImage(path));
   return [
     h(
       "header",
       {},
       back(() => go("conflicts")),
       h("h2", {}, relative(path), label(conflict)),
-      keeps.map((keep) => button(`Keep ${keep}`, () => resolve(conflict, keep))),
+      button("Keep current", () => keepCurrent(conflict)),
+      button("Keep other", () => keepOther(conflict)),
     ),
     h(
       "div.diff.conflict",
       {},
       h("div.sides", {}, versions.map(facts)),
       showsWhole && h("div.sides.pictures", {}, versions.map(body)),
-      patch && chooser(conflict, patch, truncated, at),
+      patch !== null && chooser(sides),
     ),
   ];
 }
 
-// The diff, with a box for each part of it that may be taken from the other side.
-function chooser({ id, revision }, patch, truncated, at) {
-  const taken = new Set();
-  const control = (index) => {
-    const onchange = ({ target }) => {
-      taken[target.checked ? "add" : "delete"](index);
-      combining.disabled = !taken.size;
-    };
-    return h("label", {}, h("input", { type: "checkbox", onchange }), "Take other");
-  };
-  const combine = () => {
-    const text =
-      "The parts that you chose go into the current file. The rest of what lost is discarded.";
-    return dialog("Combine the two versions?", h("p", {}, text), "Resolve", async () => {
-      await post(`conflicts/${id}/combine`, { revision }, { hunks: [...taken], at });
-      go("conflicts");
-    });
-  };
-  const combining = Object.assign(button("Combine", combine), { disabled: true });
-  const hint = h("small", {}, "Keep one side whole, or choose parts of the other to combine.");
-  return [
-    h("header", {}, hint, layoutSwitch(), combining),
-    showPatch(patch, { truncated, control }),
-  ];
-}
-
-function resolve({ id, revision }, keep) {
-  return dialog(`Keep the ${keep} version?`, h("p", {}, EFFECTS[keep]), "Resolve", async () => {
-    await post(`conflicts/${id}/resolve`, { keep, revision });
+function keepCurrent({ id, revision }) {
+  const text = "The files stay as they are. The version that lost is discarded for good.";
+  return dialog("Keep the current version?", h("p", {}, text), "Resolve", async () => {
+    await post(`conflicts/${id}/resolve`, { keep: "current", revision });
     go("conflicts");
   });
+}
+
+function keepOther({ id, revision }) {
+  const [route, query] = [`conflicts/${id}/resolve`, { keep: "other", revision }];
+  const text = "What lost takes the place of what is there now. You can undo this from History.";
+  const act = async (agreed) => {
+    await post(route, agreed);
+    go("conflicts");
+  };
+  return confirmPlan(`${route}/preview`, query, "Resolve", "Keep the other version?", text, act);
 }

@@ -2,7 +2,7 @@
 
 import { address } from "./api.js";
 import { button, empty, h, name, size, visible } from "./dom.js";
-import { restoreFile } from "./plans.js";
+import { restorePath } from "./plans.js";
 import { downloadLink, isImage, picture } from "./preview.js";
 
 const LINES_AT_ONCE = 1000;
@@ -21,7 +21,8 @@ export function layoutSwitch() {
 }
 
 // `sides` names the two versions.
-export function fileDiff({ old, new: now, patch, truncated }, sides = ["Before", "After"]) {
+export function fileDiff(diff, sides = ["Before", "After"]) {
+  const { old, new: now, patch, truncated, endings_only } = diff;
   const source = (version) => address("files/content", { path: version.path, at: version.at });
   const heading = (version, index) =>
     h(
@@ -29,16 +30,17 @@ export function fileDiff({ old, new: now, patch, truncated }, sides = ["Before",
       {},
       h("b", {}, name(sides[index])),
       version ? ` ${version.kind === "symlink" ? "link" : size(version.size)} ` : " no file",
-      version?.kind === "file" && downloadLink(source(version)),
-      version && button("Restore", () => restoreFile(version), "button.link"),
+      version?.at && version.kind === "file" && downloadLink(source(version)),
+      version?.at && button("Restore", () => restorePath(version.at, version.path), "button.link"),
     );
   const versions = [old, now];
   const isPicture = versions.some((each) => each?.kind === "file" && isImage(each.path));
-  const pictures = versions.map((each) => h("div", {}, each && picture(source(each), each.path)));
+  const pictures = versions.map((each) => h("div", {}, each?.at && picture(source(each), each.path)));
   const notes = old && now ? differences(old, now) : [];
   if (patch === null && !isPicture)
     notes.push("It is binary or over 4 MiB, so no lines are compared.");
-  if (patch === "") notes.push(old && now ? "The text is the same." : "It is empty.");
+  if (endings_only) notes.unshift("Only line endings changed.");
+  else if (patch === "") notes.push(old && now ? "The text is the same." : "It is empty.");
   return h(
     "div.diff",
     {},
@@ -60,10 +62,9 @@ function differences(old, now) {
     .map(([fact, of]) => `${fact} ${of(old)} → ${of(now)}.`);
 }
 
-// `control` is given a hunk's index, and makes something to put in its heading.
-export function showPatch(patch, { truncated, isOneSided, control }) {
+export function showPatch(patch, { truncated, isOneSided }) {
   const element = h(isOneSided ? "div.patch.one-sided" : "div.patch");
-  const pending = blocks(patch.split("\n"), control);
+  const pending = blocks(patch.split("\n"));
   const more = button("Show more lines", () => extend(), "button.more");
   function extend() {
     more.remove();
@@ -80,12 +81,12 @@ export function showPatch(patch, { truncated, isOneSided, control }) {
 }
 
 // Each block is a hunk's heading, or a run of lines with what replaced them.
-function* blocks(rows, control) {
-  let [hunk, old, now] = [0, 0, 0];
+function* blocks(rows) {
+  let [old, now] = [0, 0];
   for (let at = rows.findIndex((row) => row.startsWith("@@")); at >= 0 && at < rows.length;) {
     if (rows[at].startsWith("@@")) {
       [old, now] = rows[at].match(/[-+]\d+/g)?.map((each) => Math.abs(each)) ?? [];
-      yield h("div.hunk", {}, h("span", {}, rows[at++]), control?.(hunk++));
+      yield h("div.hunk", {}, rows[at++]);
     } else if (rows[at].startsWith(" ")) {
       const text = rows[at++].slice(1);
       yield h("div.pair.same", {}, line("old", old++, text), line("new", now++, text));
@@ -122,8 +123,10 @@ function* replacement(removed, added, old, now) {
   }
 }
 
-// The part of a line that its counterpart does not share is marked.
-function line(kind, number, text, counterpart) {
+// The part of a line that its counterpart does not share is marked. So is an ending that differs.
+export function line(kind, number, text, counterpart) {
+  const hasReturn = text.endsWith("\r");
+  const endsUnlike = counterpart !== undefined && hasReturn !== counterpart.endsWith("\r");
   const [start, end] = counterpart === undefined ? [0, 0] : unshared(text, counterpart);
   const from = text.length > LONGEST_LINE ? Math.max(0, start - 200) : 0;
   const cut = (a, b) => visible(text.slice(Math.max(a, from), Math.min(b, from + LONGEST_LINE)));
@@ -138,6 +141,7 @@ function line(kind, number, text, counterpart) {
       cut(0, start),
       end > start && h("mark", {}, cut(start, end)),
       cut(Math.max(start, end), text.length),
+      endsUnlike && h("mark.ending", {}, hasReturn ? "CRLF" : "LF"),
       text.length > from + LONGEST_LINE &&
         h("small", {}, `… a line of ${text.length.toLocaleString()} characters`),
     ),

@@ -90,28 +90,33 @@ export function reporting(action) {
 }
 
 // Resolves when it closes. It stays open, and says why, if `submit` fails. If `content` is a
-// function, nothing can be confirmed until that has given what is to be confirmed.
+// function, it is given the confirming button, which is off until there is something to confirm.
+// It is called again when the server refuses, as what it gave no longer holds.
 export function dialog(title, content, label, submit) {
+  const isLoaded = typeof content === "function";
   const problem = h("p.problem", { role: "alert" });
-  const confirm = h("button.primary", { disabled: typeof content === "function" }, label);
+  // The second half of a double click must not confirm a question that has only just been asked.
+  const onclick = (event) => event.detail < 2; // False cancels it.
+  const confirm = h("button.primary", { disabled: isLoaded, onclick }, label);
   const onsubmit = async (event) => {
     event.preventDefault();
-    confirm.disabled = true; // A double click is one request.
+    confirm.disabled = true;
     try {
       await submit?.(Object.fromEntries(new FormData(event.target)));
       element.close();
       refresh();
     } catch (error) {
       problem.textContent = visible(error.message);
-      confirm.disabled = false;
+      if (isLoaded && error.status === 409) body.replaceWith((body = later(load)));
+      else confirm.disabled = false;
     }
   };
   const load = async () => {
-    const loaded = await content();
+    const loaded = await content(confirm);
     confirm.disabled = false;
     return loaded;
   };
-  const body = confirm.disabled ? later(load) : content;
+  let body = isLoaded ? later(load) : content;
   const buttons = h("footer", {}, submit && button("Cancel", () => element.close()), confirm);
   const form = h("form", { onsubmit }, h("h2", {}, title), body, problem, buttons);
   const element = document.body.appendChild(h("dialog", {}, form));

@@ -1,6 +1,6 @@
 // Browsing, previewing, uploading and sharing files.
 
-import { address, get, pointAt, post, request } from "./api.js";
+import { address, get, pointAt, post } from "./api.js";
 import {
   $,
   back,
@@ -16,6 +16,7 @@ import {
   visible,
   when,
 } from "./dom.js";
+import { remove } from "./plans.js";
 import { downloadLink, isImage, picture, showPreview } from "./preview.js";
 import { go, link, refresh } from "./route.js";
 import { uploadDropped, uploadPicked } from "./upload.js";
@@ -61,7 +62,7 @@ function toolbar() {
     h("a", { href: link("files", `/${names.slice(0, index + 1).join("/")}`) }, name(each));
   return [
     h("h1.crumbs", {}, names.map(crumb)),
-    folder !== ROOT && button("Delete folder", () => remove(folder)),
+    folder !== ROOT && button("Delete folder", () => removeHere(folder)),
     folder !== ROOT && past(folder),
     download("Download folder", folder),
     button("Upload", () => $("picker").click(), "button.primary"),
@@ -145,15 +146,9 @@ const download = (label, path) =>
 
 const past = (path) => h("a.button", { href: link("history", null, { path }) }, "History");
 
-const deleting = (path) => button("Delete", () => remove(path));
+const deleting = (path) => button("Delete", () => removeHere(path));
 
-function remove(path) {
-  const content = h("p", {}, `${relative(path)} can be restored from History.`);
-  return dialog("Delete this?", content, "Delete", async () => {
-    await request("DELETE", "files", { query: { path, recursive: true } });
-    go("files", parent(path));
-  });
-}
+const removeHere = (path) => remove(path, "Delete this?", () => go("files", parent(path)));
 
 async function share(path) {
   const { url } = await post("shares", { path });

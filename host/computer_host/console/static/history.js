@@ -91,6 +91,7 @@ function timeline(steps, snapshots, selected, options) {
 function detail(step, path) {
   const { revision, revision_before: before, exit_code } = step;
   const facts = [stamp(step), exit_code !== null && `exit ${exit_code}`].filter(Boolean);
+  const all = path ? "all files " : ""; // Beside one path, it would read as that path's.
   const whole = h("a.link", { href: link("history", revision) }, "See the whole step");
   return [
     h(
@@ -109,8 +110,8 @@ function detail(step, path) {
         button("Snapshot", () => takeSnapshot(revision)),
         h("a.button", { href: link("compare", null, { since: revision }) }, "Changes since"),
         before !== null && button("Revert", () => revert(step)),
-        before !== null && button("Restore before", () => restore(before)),
-        button("Restore after", () => restore(revision)),
+        before !== null && button(`Restore ${all}before`, () => restore(before)),
+        button(`Restore ${all}after`, () => restore(revision)),
       ),
     ),
     step.requests.length > 0 && requests(step.requests),

@@ -1,7 +1,8 @@
 // The workspace's skills, and the folders that fail to be one.
 
-import { encode, get, request } from "./api.js";
+import { get, request } from "./api.js";
 import { button, card, dialog, empty, field, h, name, visible } from "./dom.js";
+import { remove } from "./plans.js";
 import { link } from "./route.js";
 
 export async function skillsView() {
@@ -20,14 +21,7 @@ function entry(skill) {
     name(skill.name),
     fault ?? visible(skill.description),
     h("a.button", { href: link("files", fault ? skill.path : `${skill.path}/SKILL.md`) }, "Open"),
-    button("Delete", () => remove(skill)),
-  );
-}
-
-function remove(skill) {
-  const content = h("p", {}, `The folder of ${name(skill.name)} can be restored from History.`);
-  return dialog("Delete this skill?", content, "Delete", () =>
-    request("DELETE", `skills/${encode(skill.name)}`),
+    button("Delete", () => remove(skill.path, "Delete this skill?")),
   );
 }
 

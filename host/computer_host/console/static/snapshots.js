@@ -37,17 +37,29 @@ export function takeSnapshot(at) {
     const query = { name: values.name.trim(), at };
     await post("snapshots", query).catch((error) => {
       if (error.status !== 409) throw error;
-      const text = h("p", {}, `${name(error.message).replace(/^t/, "T")}.`);
-      dialog("Replace this snapshot?", text, "Replace", () =>
-        post("snapshots", { ...query, replace: true }),
+      const text = ({ revision }) => `It names revision ${revision}, which may then be collected.`;
+      confirmOn(query.name, "Replace this snapshot?", text, "Replace", (revision) =>
+        post("snapshots", { ...query, replace: true, revision }),
       );
     });
   });
 }
 
 function remove(snapshot) {
-  const text = `No file changes. Revision ${snapshot.revision} may then be collected like any other.`;
-  return dialog(`Delete ${name(snapshot.name)}?`, h("p", {}, text), "Delete", () =>
-    request("DELETE", "snapshots", { query: { name: snapshot.name } }),
+  const text = ({ revision }) =>
+    `No file changes. Revision ${revision} may then be collected like any other.`;
+  return confirmOn(snapshot.name, `Delete ${name(snapshot.name)}?`, text, "Delete", (revision) =>
+    request("DELETE", "snapshots", { query: { name: snapshot.name, revision } }),
   );
+}
+
+// `act` is given the revision that the snapshot was said to name.
+function confirmOn(snapshot, question, text, verb, act) {
+  let shown;
+  const content = async () => {
+    shown = (await get("snapshots")).find((each) => each.name === snapshot);
+    if (!shown) throw new Error("It has been deleted.");
+    return h("p", {}, text(shown));
+  };
+  return dialog(question, content, verb, () => act(shown.revision));
 }

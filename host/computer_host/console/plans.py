@@ -1,0 +1,78 @@
+"""What the routes that can be previewed share: the plan, and how to hold an action to it."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeAlias, TypeVar
+
+from fastapi import Depends, Query
+
+from .. import Conflict
+from .._common.left_out import name_some
+from .._history.actions import Action
+from .responses import Json
+
+T = TypeVar("T")
+
+_MOST_LISTED = 200
+
+
+@dataclass(frozen=True)
+class Planned:
+    kind: str
+    path: str
+    old_path: str | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Up to 200 of `total` changes, removals first, and up to 200 of `total_conflicts`.
+
+    It was made at `revision`. Send `digest` with the action to have it do exactly this, or fail
+    with 409. `loose_digest` lets the listed files be written meanwhile. With `risks`, the action
+    needs `force`.
+    """
+
+    changes: list[Planned]
+    total: int
+    generated: int
+    generated_names: str
+    home: int
+    home_names: str
+    conflicts: list[Conflict]
+    total_conflicts: int
+    risks: list[str]
+    revision: int
+    digest: str
+    loose_digest: str
+
+
+@dataclass(frozen=True)
+class _Consent:
+    digest: Annotated[str | None, Query(description="From the preview, to do only that.")] = None
+    force: Annotated[bool, Query(description="Go on despite the preview's `risks`.")] = False
+
+    async def run(self, action: Action[T]) -> T:
+        return await action.run(self.digest)
+
+
+Consent: TypeAlias = Annotated[_Consent, Depends()]
+
+
+async def preview(action: Action[Any]) -> Json:
+    plan = await action.preview()
+    found = plan.changes
+    return Json(
+        Plan(
+            changes=[Planned(*each) for each in found.source.first(_MOST_LISTED)],
+            total=found.source.total,
+            generated=found.generated.total,
+            generated_names=found.generated_names,
+            home=len(found.home),
+            home_names=name_some(found.home),
+            conflicts=plan.conflicts[:_MOST_LISTED],
+            total_conflicts=len(plan.conflicts),
+            risks=[],
+            revision=plan.revision,
+            digest=plan.digests.exact,
+            loose_digest=plan.digests.loose,
+        )
+    )

@@ -1,0 +1,147 @@
+"""A confirmation does exactly what it showed, or asks again, whoever writes meanwhile."""
+
+import pytest
+from playwright.async_api import expect
+
+from computer_host import Workspace
+from computer_host._history import plans
+from tests import internals
+from tests.console.browsing import confirm, drop, follow, press, visit
+from tests.console.steps import write_step
+from tests.support import eventually
+
+STALE = "Nothing was done"
+
+
+@pytest.fixture
+async def agent(workspace):
+    """Another program, with a connection of its own to the file."""
+    async with Workspace(workspace.path, backends=[]) as ws:
+        yield ws
+
+
+async def test_restore_revert_and_merge_ask_again(page, url, workspace, agent):
+    fs, dialog = workspace.fs, page.get_by_role("dialog")
+    listed = dialog.locator("li")
+    start = await write_step(workspace, {"a": "1\n", "log": "1\n"})
+    await fs.write_text("log", "2\n")
+    await page.goto(f"{url}#history/{start}")
+    await press(page, "Restore after")
+    await expect(listed).to_have_text(["changelog"])
+    await agent.fs.write_text("precious", "")
+    await dialog.get_by_role("button", name="Restore").dblclick(delay=100)
+    await expect(listed).to_have_text(["deletepreciousnew", "changelog"])
+    await expect(dialog).to_contain_text(STALE)
+    assert await fs.exists("precious")
+
+    await agent.fs.write_text("log", "3\n")  # The list stays the same, but more would be lost.
+    await press(dialog, "Restore")
+    await dialog.get_by_label("written again").check()
+    await agent.fs.write_text("another", "")
+    await press(dialog, "Restore")
+    await expect(listed).to_have_count(3)
+    await agent.fs.write_text("log", "4\n")
+    await press(dialog, "Restore")
+    await dialog.get_by_label("written again").check()
+    await agent.fs.write_text("log", "5\n")
+    await confirm(page, "Restore")
+    assert (await fs.listdir("."), await fs.read_text("log")) == (["a", "log"], "1\n")
+
+    step = await write_step(workspace, {"a": "2\n", "b": "1\n"})
+    await visit(page, f"history/{step}", f"Revision {step} ·")
+    await press(page, "Revert")
+    await expect(listed).to_have_text(["deleteb", "changea"])
+    await agent.fs.rename("a", "moved")
+    await press(dialog, "Revert")
+    await expect(listed).to_have_text(["deleteb", "changemovednew"])
+    await agent.fs.write_text("log", "This has no bearing on it.\n")
+    await confirm(page, "Revert")
+    assert (await fs.listdir("."), await fs.read_text("moved")) == (["log", "moved"], "1\n")
+
+    async with await workspace.branch("try") as branch:
+        await branch.fs.write_text("reviewed", "")
+        await follow(page, "Branches")
+        await press(page, "Merge")
+        await expect(listed).to_have_text(["createreviewed"])
+        await branch.fs.remove("log")
+        await press(dialog, "Merge")
+        await expect(listed).to_have_text(["deletelognew", "createreviewed"])
+        assert await fs.listdir(".") == ["log", "moved"]
+        await confirm(page, "Merge")
+    assert await fs.listdir(".") == ["moved", "reviewed"]
+
+
+async def test_deleting_and_uploading_ask_again(page, url, workspace, agent, tmp_path):
+    fs, dialog = workspace.fs, page.get_by_role("dialog")
+    await write_step(workspace, {"old/a": "", "config": "real", "notes": "1", "data/x": "real"})
+    await workspace.snapshot("mark")
+    await page.goto(f"{url}#files//workspace/old")
+    await press(page, "Delete folder")
+    await expect(dialog.locator("li")).to_have_text(["deleteold/a"])
+    await agent.fs.write_text("old/b", "")
+    await press(dialog, "Delete")
+    await expect(dialog.locator("li")).to_have_text(["deleteold/a", "deleteold/bnew"])
+    await confirm(page, "Delete")
+    await expect(page.locator("#list .entry")).to_have_text(["data", "config", "notes"])
+
+    async def holds(path, text):
+        async def check():
+            return await fs.read_text(path) == text
+
+        await eventually(check)
+
+    def picked(*names):
+        return [{"name": name, "mimeType": "text/plain", "buffer": b"mine"} for name in names]
+
+    for names in ["notes"], ["notes", "more"]:  # One file is written, and several are unpacked.
+        await page.set_input_files("#picker", picked(*names))
+        await expect(dialog).to_contain_text("Already here: 1")
+        await agent.fs.write_text("notes", "the agent's")
+        async with page.expect_response(lambda answer: answer.request.method == "PUT") as sent:
+            await press(dialog, "Replace")
+        assert (await sent.value).status == 409
+        assert (await fs.read_text("notes"), await fs.exists("more")) == ("the agent's", False)
+        await confirm(page, "Replace")
+        await holds("notes", "mine")
+
+    await fs.symlink("config", "shortcut")
+    await page.set_input_files("#picker", picked("shortcut"))
+    await expect(dialog.locator("li")).to_have_text("shortcut, a link to config")
+    await confirm(page, "Replace")
+    await holds("shortcut", "mine")
+    await fs.symlink("data", "folder")
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "folder/x").write_text("mine")
+    await drop(page, tmp_path / "folder")
+    await expect(dialog.locator("li")).to_have_text("folder, a link to data")
+    await confirm(page, "Replace")
+    await holds("folder/x", "mine")
+    assert [await fs.read_text(each) for each in ("config", "data/x")] == ["real", "real"]
+
+    await follow(page, "Snapshots")
+    await press(page, "Delete")
+    await expect(dialog).to_contain_text("Revision 1 may")
+    moved = await agent.snapshot("mark", replace=True)
+    await press(dialog, "Delete")
+    await expect(dialog).to_contain_text(f"Revision {moved.revision} may")
+    await confirm(page, "Delete")
+    assert await workspace.snapshots() == []
+
+
+async def test_the_check_and_the_write_are_one_transaction(api, workspace, agent, monkeypatch):
+    start = await write_step(workspace, {"a": "1"})
+    await workspace.fs.write_text("a", "2")
+    digest = (await api.post(f"/api/restore/preview?to={start}")).json()["digest"]
+    store = internals.store(workspace)
+    write = store.write
+
+    async def overtaken(work, **options):
+        if getattr(work, "func", None) is plans.carry_out:  # The last moment that there is.
+            await agent.fs.write_text("b", "")
+        return await write(work, **options)
+
+    monkeypatch.setattr(store, "write", overtaken)
+    response = await api.post(f"/api/restore?to={start}&digest={digest}")
+    assert (response.status_code, STALE in response.text) == (409, True)
+    assert (await workspace.step()).summary == "write b"
+    assert (await workspace.fs.read_text("a"), await workspace.check()) == ("2", [])
