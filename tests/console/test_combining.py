@@ -1,6 +1,8 @@
 """Conflicts are combined from their base, so that only true overlaps are choices."""
 
+import contextlib
 import random
+import sqlite3
 import subprocess
 
 import pytest
@@ -71,6 +73,31 @@ async def test_settling_conflicts_in_the_page(page, url, workspace):
     await confirm(page, "Resolve")
     assert await fs.listdir(".") == ["c.txt", "d.txt", "moved.txt"]
     assert (await workspace.conflicts(), await workspace.check()) == ([], [])
+
+
+async def test_a_database_and_its_log_are_one_choice(page, url, workspace, tmp_path):
+    def files(name):
+        with contextlib.closing(sqlite3.connect(tmp_path / name)) as db:
+            db.executescript(f"PRAGMA journal_mode = WAL; CREATE TABLE {name} (x)")
+            return {
+                f"app.db{end}": (tmp_path / f"{name}{end}").read_bytes() for end in ("", "-wal")
+            }
+
+    theirs, detail = files("theirs"), page.locator("#detail")
+    await write_step(workspace, files("base"))
+    async with await workspace.branch("try") as branch:
+        await write_step(branch, theirs)
+    await write_step(workspace, files("ours"))
+    await page.goto(f"{url}#compare?merge=try")
+    await expect(detail.locator(".file > summary")).to_have_text("app.dbmodifiedconflictHistory")
+    await press(page, "Merge")
+    await confirm(page, "Merge")
+    await expect(detail).to_contain_text("all of them come from one side")
+    await expect(detail.get_by_role("button")).to_have_text(["Keep current", "Keep other"])
+    await expect(detail.get_by_text("Download")).to_have_count(0)  # Without its log, it lacks rows.
+    await press(detail, "Keep other")
+    await confirm(page, "Resolve")
+    assert {name: await workspace.fs.read_bytes(name) for name in theirs} == theirs
 
 
 def combination(*versions):

@@ -143,8 +143,9 @@ class ChangeTree:
         assert subject
         file_kind = KIND_NAMES[subject.node.kind]
         contents = {(each.node.kind, each.node.content) for each in (delta.old, delta.new) if each}
-        mode_only = delta.kind == "modified" and len(contents) == 1
-        facts = file_kind, delta.kind, _old_path(delta), mode_only, delta in self._contested
+        is_contested = delta in self._contested
+        mode_only = delta.kind == "modified" and len(contents) == 1 and not is_contested
+        facts = file_kind, delta.kind, _old_path(delta), mode_only, is_contested
         return Row(os.fsdecode(name), shown(path), *facts)
 
     def _add(self, delta: Delta) -> None:

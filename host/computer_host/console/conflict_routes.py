@@ -137,7 +137,7 @@ async def _contents(
         with contextlib.suppress(RefusedError):  # What lost may be a folder, or several files.
             data = await ws.read_conflict(conflict, length=LARGEST_COMPARED)
             other = Content(data, conflict.size)
-    if conflict.kind in ("content", "name", "removal", "database"):
+    if other or conflict.kind in ("content", "name", "removal"):
         with contextlib.suppress(OSError):  # It may since have gone, or be a folder.
             view = ws.fs.at(at)
             found = await view.stat(conflict.path, follow_symlinks=False)
@@ -169,6 +169,8 @@ async def _writers(ws: Workspace, conflict: Conflict) -> tuple[Step | None, Step
         until = await ws.log(path=conflict.path, limit=2, before=arose.revision + 1)
     except (OSError, RevisionError):  # It is in the home, or that history was collected.
         return None, None
+    if conflict.kind in ("database", "repository", "generated"):
+        return None, arose  # It is many files, which no one path's log speaks for.
     # If the command that met the conflict changed the file, it won, over the writer before it.
     won = arose.kind in ("command", "background") and until[:1] == [arose]
     return next(iter(latest), None), next(iter(until[1:]), None) if won else arose

@@ -29,7 +29,7 @@ export function changes(points, { id, only, sides }) {
   };
   const isShown = last.id === id && last.element.isConnected;
   if (isShown) last.tree = tree;
-  else last = { id, tree, element: h("div.changes", {}, later(load)) };
+  else last = { id, tree, restUntil: 0, element: h("div.changes", {}, later(load)) };
   if (isShown) reload(last, tree, load);
   return last.element;
 }
@@ -38,9 +38,12 @@ export function changes(points, { id, only, sides }) {
 // may grow faster than it can be read, so a version that is overtaken while it waits is skipped.
 async function reload(shown, tree, load) {
   await settled(shown.next ?? shown.element);
+  // A merge is tried out for real, and writers wait for that. They get most of the time.
+  if (tree.points.merge) await sleep(shown.restUntil - performance.now());
   if (shown.tree !== tree) return;
-  const next = (shown.next = later(load));
+  const [next, start] = [(shown.next = later(load)), performance.now()];
   await settled(next);
+  shown.restUntil = performance.now() + 4 * (performance.now() - start);
   shown.element.replaceChildren(next);
 }
 
@@ -113,8 +116,8 @@ function file(tree, row) {
   const past = h("a.link", { href: link("history", null, { path: row.path }) }, "History");
   const content = async () => {
     const diffs = await get("changes/file", { ...tree.points, path: row.path });
-    const note =
-      diffs.length > 1 && h("p.note", {}, "Others changed this file between these edits.");
+    const isInterrupted = diffs.length > 1 && !tree.points.merge;
+    const note = isInterrupted && h("p.note", {}, "Others changed this file between these edits.");
     const sides = row.conflict ? ["What both started from", tree.points.merge] : tree.sides;
     return [note, ...diffs.map((each) => fileDiff(each, sides))];
   };

@@ -14,9 +14,15 @@ const WHAT_HAPPENED = {
   directory: (other) => `A folder lost this name, and stands at ${relative(other)}`,
   move: (other) => `Its move to ${relative(other)} could not be made`,
   removal: () => "The other side removed this file, but it has changed here",
-  repository: () => "Both sides used this repository. Its refs and index are taken from one",
-  database: () => "Two writers changed this database. It is taken whole from one",
-  generated: () => "Both sides rebuilt this folder. What they disagree on is taken from one",
+  repository: () => "Both sides used this repository",
+  database: () => "Two writers changed this database",
+  generated: () => "Both sides rebuilt this folder",
+};
+
+const KEPT_WHOLE = {
+  repository: "Its refs, index and logs come from one side. The commits of both stay in it.",
+  database: "Its files mean something only together, so all of them come from one side.",
+  generated: "The files that the two builds disagree on all come from one side.",
 };
 
 const label = ({ kind, other_path }) => h("small", {}, WHAT_HAPPENED[kind](other_path));
@@ -100,6 +106,7 @@ function detail(sides) {
       "div.diff.conflict",
       {},
       h("div.sides", {}, versions.map(facts)),
+      KEPT_WHOLE[conflict.kind] && h("p.note", {}, KEPT_WHOLE[conflict.kind]),
       showsWhole && h("div.sides.pictures", {}, versions.map(body)),
       patch !== null && chooser(sides),
     ),

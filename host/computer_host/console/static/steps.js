@@ -20,4 +20,4 @@ export const shortTitle = (step) =>
 export const stamp = (step) => `Revision ${step.revision} · ${when(step.time)}`;
 
 export const stepLink = (step) =>
-  h("a.link", { href: link("history", step.revision) }, shortTitle(step));
+  h("a.link.title", { href: link("history", step.revision) }, shortTitle(step));
