@@ -13,7 +13,7 @@ import tarfile
 from collections import deque
 from pathlib import Path
 
-from .harness import MIB, MOUNTS, STDLIB, Table, peak_mib, run, scratch, tidied, workspace
+from .harness import MIB, MOUNTS, STDLIB, Table, metered, peak_mib, run, scratch, tidied
 
 # Name: (row, targets on FUSE and on the shim). Each stands on those before it.
 WORK = {
@@ -77,11 +77,9 @@ async def one_round(number, inputs, names, ratios, costs):
         folder = Path(stack.enter_context(scratch()))
         merged = stack.enter_context(overlay(folder))
         options = sandbox_options(inputs)
-        plain = workspace(
-            folder / "plain.db", "shim", writable_binds={merged: "/overlay"}, **options
-        )
+        plain = metered(folder / "plain.db", "shim", writable_binds={merged: "/overlay"}, **options)
         places = {"native": (plain, "/tmp"), "fuse-overlayfs": (plain, "/overlay")}
-        places |= {m: (workspace(folder / f"{m}.db", m, **options), None) for m in MOUNTS}
+        places |= {m: (metered(folder / f"{m}.db", m, **options), None) for m in MOUNTS}
         for ws in {ws for ws, _ in places.values()}:
             await (await stack.enter_async_context(ws)).ready()
         order = deque(places)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import re
 import statistics
 import sys
 import sysconfig
@@ -38,11 +39,11 @@ async def tidied():
     """Wait until the files of closed sandboxes, which go in the background, have gone."""
 
     def is_removing():
-        with contextlib.suppress(OSError):  # A thread or a process has just ended.
-            tasks = Path("/proc/self/task").iterdir()
-            children = [pid for task in tasks for pid in (task / "children").read_text().split()]
-            return any(b"rm -rf" in Path("/proc", pid, "cmdline").read_bytes() for pid in children)
-        return True
+        for path in Path("/proc").glob("[0-9]*/cmdline"):
+            with contextlib.suppress(OSError):  # It has just ended.
+                if re.match(rb"rm\0-rf\0.*/computerd-sandbox-", path.read_bytes()):
+                    return True
+        return False
 
     while is_removing():
         await asyncio.sleep(0.1)
@@ -59,12 +60,15 @@ def make_tree(top, files, per_directory=100):
 
 
 class Metered(SandboxBackend):
-    """A sandbox that counts the bytes of its frames, and knows its daemon's process."""
+    """A sandbox that counts the bytes of its frames, and knows its daemon's process.
+
+    For that it is a machine of its own, whose host side is in this process.
+    """
 
     sent = 0
 
-    async def _launch(self, store):
-        self.sandbox = daemon = await super()._launch(store)
+    async def _launch(self, site):
+        self.sandbox = daemon = await super()._launch(site)
         connect = daemon.connect
 
         async def metered_connect():
@@ -93,7 +97,11 @@ class Metered(SandboxBackend):
 
 
 def workspace(path, mount, **options):
-    return Workspace(path, backends=[Metered(mount=mount, **options)])
+    return Workspace(path, backends=[SandboxBackend(mount=mount, **options)])
+
+
+def metered(path, mount, **options):
+    return Workspace(path, backends=[Metered(id="metered", mount=mount, **options)])
 
 
 async def run(ws, command, **options):

@@ -13,13 +13,13 @@ from .harness import (
     cpu_seconds,
     make_tree,
     measure_parts,
+    metered,
     native,
     peak_mib,
     run,
     scratch,
     tidied,
     timed,
-    workspace,
 )
 from .sync_work import cold_start, ratio
 
@@ -41,7 +41,7 @@ async def grow(path, files):
 
 
 async def against_empty(ws, folder, mount):
-    async with workspace(folder / f"empty-{next(_counter)}.db", mount) as empty:
+    async with metered(folder / f"empty-{next(_counter)}.db", mount) as empty:
         await asyncio.gather(change_one_file(ws), change_one_file(empty))
         await tidied()
         os.sync()
@@ -54,7 +54,7 @@ async def sizes(folder, table, rounds, counts=(10_000, 100_000)):
     for files in counts:
         await grow(path, files)
         for mount in MOUNTS:
-            async with workspace(path, mount) as ws:
+            async with metered(path, mount) as ws:
                 row = f"an exec that changes one file of {files:,}, against an empty workspace"
                 for _ in range(rounds):
                     table.add(row, mount, await against_empty(ws, folder, mount))
@@ -75,7 +75,7 @@ async def million(folder, table, rounds):
 
 async def revisions(folder, table, rounds):
     for mount in MOUNTS:
-        async with workspace(folder / f"old-{mount}.db", mount) as ws:
+        async with metered(folder / f"old-{mount}.db", mount) as ws:
             await ws.ready()
             for number in range(10_000):
                 await ws.fs.write_text("changed", str(number))
@@ -90,7 +90,7 @@ async def huge_file(folder, table, rounds):
     (folder / "huge").unlink()
     for mount in MOUNTS:
         with scratch() as name:
-            async with workspace(Path(name, "huge.db"), mount) as ws:
+            async with metered(Path(name, "huge.db"), mount) as ws:
                 await ws.ready()
                 row = "write 4 GiB until the host has it, against native"
                 table.add(row, mount, await timed(run(ws, write)) / natively)
@@ -107,7 +107,7 @@ async def many(folder, table, rounds):
     for mount in MOUNTS:
         async with contextlib.AsyncExitStack() as stack:
             paths = [folder / f"many-{mount}-{number}.db" for number in range(20)]
-            group = [await stack.enter_async_context(workspace(path, mount)) for path in paths]
+            group = [await stack.enter_async_context(metered(path, mount)) for path in paths]
             await asyncio.gather(*map(change_one_file, group))
             for _ in range(rounds):
                 in_turn = await timed(*map(work, group))

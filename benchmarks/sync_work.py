@@ -5,7 +5,17 @@ import statistics
 import sys
 from pathlib import Path
 
-from .harness import MOUNTS, Table, native, peak_mib, run, scratch, tidied, timed, workspace
+from .harness import (
+    MOUNTS,
+    Table,
+    metered,
+    native,
+    peak_mib,
+    run,
+    scratch,
+    tidied,
+    timed,
+)
 
 MAKE_TREE = """python -IS -c '
 import os
@@ -88,7 +98,7 @@ async def large_files(ws, folder, add):
 
 async def cold_start(path, mount):
     await tidied()
-    ws = workspace(path, mount)
+    ws = metered(path, mount)
     try:
         return await timed(ws.open(), run(ws, "true"))
     finally:
@@ -109,7 +119,7 @@ async def main(rounds, only):
                     number and part is large_files
                 ):
                     with scratch() as name:
-                        async with workspace(Path(name, "ws.db"), mount) as ws:
+                        async with metered(Path(name, "ws.db"), mount) as ws:
                             await ws.ready()
                             await tidied()
                             os.sync()

@@ -17,6 +17,7 @@ from .harness import (
     MOUNTS,
     make_tree,
     measure_parts,
+    metered,
     native,
     run,
     scratch,
@@ -52,7 +53,31 @@ async def command_line(folder, table, rounds):
         await compare(row, "8", "exec", "true")
     finally:
         await call(computer, "down")
+    await compare("`computer exec true` with none up, against the same", "18", "exec", "true")
     await compare("`computer ls`, against the same", "10", "ls")
+
+
+async def joining(folder, table, rounds):
+    """The branch's machine, against one of its own, whose host side is in this process."""
+
+    async def started(ws):
+        async with ws:
+            return await timed(run(ws, "true"))
+
+    async def warm(ws):
+        return statistics.median([await timed(run(ws, "true")) for _ in range(100)])
+
+    table.targets[row := "`exec` on a joined machine, against one in this process"] = "1.5"
+    path = folder / "ws.db"
+    await started(workspace(path, "fuse"))  # Only a program's first machine starts a keeper.
+    for _ in range(rounds):
+        pairs = [
+            [await started(make(path, "fuse")) for make in (workspace, metered)] for _ in "abc"
+        ]
+        shared, own = map(statistics.median, zip(*pairs, strict=True))
+        table.add("a program's later sandbox, against the same", "result", shared / own)
+        async with workspace(path, "fuse") as shared, metered(path, "fuse") as own:
+            table.add(row, "result", await warm(shared) / await warm(own))
 
 
 async def huge_directory(folder, table, rounds):
@@ -120,5 +145,5 @@ async def crowd(folder, table, rounds):
 
 
 async def main(rounds, only):
-    parts = crowd, command_line, huge_directory, many_files, large_content
+    parts = crowd, command_line, joining, huge_directory, many_files, large_content
     return [await measure_parts("Other waits", parts, rounds, only)]
