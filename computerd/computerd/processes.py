@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import stat
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
@@ -86,6 +87,36 @@ def sessions_and_groups() -> set[int]:
     return {leader for each in _processes() for leader in (each.session, each.group)}
 
 
+def working_directories(top: str) -> list[bytes]:
+    """Those of all processes that lie at or under `top`, as paths from there."""
+    return _targets_under(top, (f"/proc/{pid}/cwd" for pid in _pids()))
+
+
+def files_open_for_writing(top: str) -> list[bytes]:
+    """Those of other processes that lie under `top`, as paths from there."""
+    links = []
+    for pid in set(_pids()) - {os.getpid()}:
+        with contextlib.suppress(OSError), os.scandir(f"/proc/{pid}/fd") as descriptors:
+            for each in descriptors:
+                with contextlib.suppress(OSError):  # A link's mode shows how its file was opened.
+                    if each.stat(follow_symlinks=False).st_mode & stat.S_IWUSR:
+                        links.append(each.path)
+    return _targets_under(top, links)
+
+
+def _targets_under(top: str, links: Iterable[str]) -> list[bytes]:
+    prefix, found = os.fsencode(top).rstrip(b"/") + b"/", []
+    for link in links:
+        with contextlib.suppress(OSError):
+            if (target := os.readlink(link.encode()) + b"/").startswith(prefix):
+                found.append(target[len(prefix) : -1])
+    return found
+
+
+def _pids() -> Iterable[int]:
+    return map(int, filter(str.isdigit, os.listdir("/proc")))
+
+
 def status_of(pid: int) -> dict[bytes, bytes]:
     """The fields of its `status` in /proc, or none if it has gone."""
     try:
@@ -107,7 +138,7 @@ def _with_descendants(roots: Iterable[_Process], processes: list[_Process]) -> l
 
 def _processes() -> list[_Process]:
     found = []
-    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+    for pid in _pids():
         # Not `stat`, which waits for a process that is in exec, and that may wait for the mount.
         with contextlib.suppress(OSError), open(f"/proc/{pid}/status", "rb", buffering=0) as status:
             if parent := status.read(512).partition(b"\nPPid:")[2].split():

@@ -26,6 +26,7 @@ MAX_FRAME = 20 * MIB
 MAX_FRAME_ITEMS = 16_384
 MAX_HASHES = 4096
 MAX_TRAIL = 8192
+MAX_BEHIND = 1024
 MAX_WATCHED = 2_000_000
 # What the chunks in one of a daemon's frames may expand to.
 MAX_FRAME_CONTENT = 32 * MIB

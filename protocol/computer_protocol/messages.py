@@ -5,7 +5,7 @@ docs/protocol.md gives the order in which they may be sent.
 
 from typing import Annotated, Literal, TypeAlias
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from . import limits
 from .chunking import Chunk, Hash
@@ -88,10 +88,14 @@ class Room(Record, frozen=True):
 
 
 class Ack(Record, frozen=True):
-    """A commit is durable. Each alias maps a node to the one that it was merged into."""
+    """A commit is durable. Each alias maps a node to the one that it was merged into.
+
+    At `revision`, each unit that the commit wrote to was exactly as the replica had it.
+    """
 
     sequence: Count
     aliases: list[tuple[Id, Id]]
+    revision: Count = 0
 
 
 class Advance(Message, frozen=True):
@@ -182,17 +186,30 @@ class Claim(Message, frozen=True):
     nodes: Annotated[list[Id], _FRAME]
 
 
+class Behind(Record, frozen=True):
+    """A name, or the unit that it names, which a replica still shows as it was at `revision`."""
+
+    directory: Id
+    name: Annotated[bytes, Meta(max_length=limits.MAX_NAME)]  # Empty for the root itself.
+    revision: Count
+
+
 class Commit(Message, frozen=True):
     """Publishes the Proposals sent since the last Commit, and credits them as the Claims say.
 
     `floor` is the oldest revision that the replica needs once this is stored. A `yielding` commit
     loses every contest for a name. `forgotten` names directories that the replica no longer holds.
+    The changes were made to the tree of `revision`, but for the parts that are `behind`.
     """
 
     sequence: Count
     floor: Count
     yielding: bool
     forgotten: Annotated[list[Id], Meta(max_length=limits.MAX_WATCHED)]
+    revision: Count | None = None
+    behind: Annotated[list[Behind], Meta(max_length=limits.MAX_BEHIND)] = field(
+        default_factory=list
+    )
 
 
 class Rejection(Message, frozen=True):

@@ -105,14 +105,5 @@ def check_link_target(target: bytes) -> None:
         raise ProtocolError(f"{target[:300]!r} is not a valid link target")
 
 
-def is_database_journal(name: bytes) -> bool:
-    """Whether SQLite or DuckDB would replay a file of this name onto the database beside it.
-
-    A write brings back any other file that another writer removed. But a journal is removed once
-    the database has moved on, and replaying it then would undo or corrupt the newer rows.
-    """
-    return name.endswith((b"-wal", b"-journal", b".wal"))
-
-
 def clamp_time(time_ns: int) -> int:
     return max(limits.MIN_TIME_NS, min(time_ns, limits.MAX_TIME_NS))

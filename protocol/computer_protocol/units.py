@@ -33,7 +33,8 @@ class FileKind:
 
 @dataclass(frozen=True)
 class FolderKind:
-    """`recognises` is given a folder's name. The patterns match whole paths inside the folder.
+    """`recognises` is given a folder's name, which for a root is empty. Patterns match whole paths
+    inside the folder.
 
     What is `apart` lies in the folder and is no part of the unit. A change to `scratch` files
     alone is no change to the data, so it contests nothing.
@@ -51,7 +52,9 @@ DUCKDB: Final = FileKind((b".duckdb", b".ddb"), (b".wal", b".wal.checkpoint", b"
 POSTGRESQL: Final = FolderKind(
     "database",
     # A project that builds PostgreSQL may keep a file of this name at the top of its checkout.
-    lambda _, holds: holds(b"PG_VERSION") and (holds(b"global") or not holds(b".git")),
+    lambda name, holds: (
+        holds(b"PG_VERSION") and (holds(b"global") or not (name == b"" or holds(b".git")))
+    ),
     apart=re.compile(rb"(?:postgresql|pg_hba|pg_ident)\.conf|log(?:/.*)?", re.DOTALL),
     scratch=re.compile(rb"postmaster\.pid"),
 )
@@ -91,6 +94,15 @@ def main_of(name: bytes) -> bytes:
 def companions(main: bytes) -> list[bytes]:
     """Every name that a companion of this file could have. Takes a path too."""
     return [main + suffix for suffix in _SUFFIXES]
+
+
+def is_companion(name: bytes) -> bool:
+    """Whether a file of this name belongs to another, and must not come back without it.
+
+    A write brings back any other file that another writer removed. But a journal is removed once
+    the database has moved on, and replaying it then would undo or corrupt the newer rows.
+    """
+    return main_of(name) != name
 
 
 def is_scratch(companion: bytes) -> bool:

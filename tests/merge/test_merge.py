@@ -99,7 +99,40 @@ CYCLES = [
     ("a/ b/", "mv a b/a", "mv b a/b; write a/b/f 2", "b/ b/a/ b/f=2", "move b/ -> b/a/b"),
     ("a/ b/", "mv a b/a", "mv b a/b; mv a c", "c/ c/b/", ""),
 ]
+PG = "p/ p/PG_VERSION=0 p/a=0 p/b=0"
+GIT = ".git/ .git/HEAD=0 .git/main=0 .git/objects/ .git/objects/aa/"
+UNITS = [
+    ("d.db=0", "write d.db 1", "write d.db-wal 2", "d.db=1", "database d.db[=0 -wal=2]"),
+    ("d.db=0", "write d.db-wal 1", "write d.db 2", "d.db=0 d.db-wal=1", "database d.db[=2]"),
+    ("d.db=0", "rm d.db", "write d.db-wal 2", "", "database d.db[=0 -wal=2]"),
+    ("d.db=0", "write d.db-wal 1", "rm d.db", "d.db=0 d.db-wal=1", "database d.db[]"),
+    ("d.db=0 d.db-wal=0", "write d.db 1; rm d.db-wal", "write d.db-wal 2",
+     "d.db=1", "database d.db[=0 -wal=2]"),
+    ("d.db=0", "write d.db-shm 1", "write d.db-wal 2", "d.db=0 d.db-wal=2", ""),
+    ("d.db=0", "write d.db-wal 1", "write d.db-shm 2", "d.db=0 d.db-wal=1", ""),
+    ("d.db=0", "write d.db-wal 1", "write d.db-wal 1", "d.db=0 d.db-wal=1", ""),
+    ("d.db=0 f=0", "write f 1", "write d.db-wal 2", "d.db=0 d.db-wal=2 f=1", ""),
+    ("a/ a/d.db=0", "mv a b", "write a/d.db-wal 2", "b/ b/d.db=0 b/d.db-wal=2", ""),
+    ("d.db=0 d.db-wal=0", "mv d.db e.db; mv d.db-wal e.db-wal", "write d.db 2; rm d.db-wal",
+     "e.db=0 e.db-wal=0", "database d.db[=2]"),
+    ("", "mkdir a; write a/d.db 1", "mkdir a; write a/d.db 2; write a/d.db-wal 3; write a/f 4",
+     "a/ a/d.db=1 a/f=4", "database a/d.db[=2 -wal=3]"),
+    (PG, "write p/a 1", "write p/b 2",
+     "p/ p/PG_VERSION=0 p/a=1 p/b=0", "database p[/PG_VERSION=0 /a=0 /b=2]"),
+    (PG, "write p/a 1", "rm p", "p/ p/PG_VERSION=0 p/a=1 p/b=0", "database p[]"),
+    (PG, "rm p", "write p/b 2", "", "database p[/PG_VERSION=0 /a=0 /b=2]"),
+    (PG, "mv p q", "write p/b 2", "q/ q/PG_VERSION=0 q/a=0 q/b=2", ""),
+    (PG, "write p/a 1", "mv p q", "q/ q/PG_VERSION=0 q/a=1 q/b=0", ""),
+    (PG, "write p/a 1", "write p/pg_hba.conf 2",
+     "p/ p/PG_VERSION=0 p/a=1 p/b=0 p/pg_hba.conf=2", ""),
+    (GIT, "write .git/main 1", "write .git/HEAD 2; write .git/objects/aa/b 2",
+     ".git/ .git/HEAD=0 .git/main=1 .git/objects/ .git/objects/aa/ .git/objects/aa/b=2",
+     "repository .git[/HEAD=2 /main=0 /objects/aa/b=2]"),
+    (GIT, "write .git/objects/aa/b 1", "write .git/main 2",
+     ".git/ .git/HEAD=0 .git/main=2 .git/objects/ .git/objects/aa/ .git/objects/aa/b=1", ""),
+]
 YIELDING = [
+    ("d.db=0", "write d.db 1", "write d.db-wal 2", "d.db=1", "database d.db[=1 -wal=2]"),
     ("", "write f 1", "write f 2", "f=1", "name f=2"),
     ("", "write f 1", "write f 1", "f=1", ""),
     ("", "mkdir d", "write d 2", "d/", "name d=2"),
@@ -123,6 +156,7 @@ def table(rows):
     + ONE_DIRECTORY
     + ONE_NODE_MOVED
     + CYCLES
+    + UNITS
 )
 def test_two_commits_from_one_base(base, earlier, later, tree, conflicts):
     assert merged(base, earlier, later) == Merged(tree, conflicts)
@@ -131,3 +165,9 @@ def test_two_commits_from_one_base(base, earlier, later, tree, conflicts):
 @table(YIELDING)
 def test_a_yielding_commit_loses_every_contest(base, earlier, later, tree, conflicts):
     assert merged(base, earlier, later, yielding=True) == Merged(tree, conflicts)
+
+
+@pytest.mark.parametrize("earlier", ["write f 1", "write new 1; mv new f"])
+@pytest.mark.parametrize("later", ["write f 2", "write new 2; mv new f"])
+def test_a_conflict_keeps_the_version_that_both_started_from(earlier, later):
+    assert merged("f=0", earlier, later).bases == [b"0"]

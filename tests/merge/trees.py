@@ -6,7 +6,7 @@ another name of `f`, and a word may end in a mode, as `f=x:600` does. A script i
 """
 
 import stat
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from computer_host._store import conflicts
 from computer_protocol.tree import ROOT, Kind
@@ -22,6 +22,7 @@ _USUAL_MODES = (0o644, 0o755, 0o777)
 class Merged:
     tree: str
     conflicts: str
+    bases: list[bytes] = field(default_factory=list, compare=False)
 
 
 def merged(base, earlier, later, *, yielding=False):
@@ -38,7 +39,9 @@ def merged(base, earlier, later, *, yielding=False):
         world.commit(first)
         second.run()  # It begins its commit before it hears of the other's commit.
         world.finish()
-        return Merged(show_tree(host), show_conflicts(host))
+        bases = filter(None, (conflicts.base_of(host.db, c.id) for c in conflicts.between(host.db)))
+        kept = [host.data(each.kind, each.content) for each in bases]
+        return Merged(show_tree(host), show_conflicts(host), kept)
 
 
 def run(daemon, script):
@@ -120,5 +123,9 @@ def show_conflicts(host):
     for conflict in conflicts.between(host.db):
         _, lost = conflicts.find(host.db, conflict)
         other = f" -> {conflict.other_path}" if conflict.other_path else ""
-        shown.append(f"{conflict.kind} {conflict.path}{_show_node(host, lost)}{other}")
+        version = _show_node(host, lost)
+        if members := conflicts.members_of(host.db, conflict.id):
+            files = {k: node for k, node in members.items() if node and node.kind is Kind.FILE}
+            version = f"[{' '.join(k.decode() + _show_node(host, n) for k, n in files.items())}]"
+        shown.append(f"{conflict.kind} {conflict.path}{version}{other}")
     return ", ".join(sorted(shown)).replace("/workspace/", "")

@@ -5,7 +5,7 @@ from computer_host._history.restore import restore
 from computer_host._store import conflicts, snapshots
 from computer_protocol.tree import Kind
 
-from .kernel import MODES, NAMES
+from .kernel import MODES
 
 
 class Agent:
@@ -58,7 +58,8 @@ class Agent:
     def discard_conflict(self, pick):
         db = self._host.db
         conflict, lost = conflicts.find(db, pick(conflicts.between(db)))
-        self._writes.overwritten(self._host.data(lost.kind, lost.content), b"")
+        for each in filter(None, [lost, *conflicts.members_of(db, conflict.id).values()]):
+            self._writes.overwritten(self._host.data(each.kind, each.content), b"")
         conflicts.forget(db, conflict.id)
 
     def _paths(self, *kinds):
@@ -66,7 +67,7 @@ class Agent:
 
     def _place(self, pick):
         directories = [b"", *(path + b"/" for path, _ in self._paths(Kind.DIRECTORY))]
-        return pick(directories) + pick(NAMES)
+        return pick(directories) + pick(self._writes.names)
 
     def _write(self, path, start):
         self._with_word(

@@ -99,5 +99,9 @@ def words_shown(host, revision=HEAD):
 
 
 def words_kept(host):
-    rows = host.db.execute("SELECT node_kind, content FROM conflicts WHERE branch = @branch")
+    rows = host.db.execute(
+        "SELECT node_kind, content FROM conflicts WHERE branch = @branch UNION ALL"
+        " SELECT p.node_kind, p.content FROM conflict_parts p JOIN conflicts c ON c.id = conflict"
+        " WHERE branch = @branch AND suffix NOT NULL AND p.node_kind"
+    )
     return words_shown(host) | words_in(b" ".join(host.data(*row) for row in rows))

@@ -21,7 +21,7 @@ class _Elsewhere:
 
     def __init__(self, writes):
         self.excused = set()
-        self._writes = writes
+        self._writes, self.names = writes, writes.names
 
     def word(self):
         self._writes.excused.add(word := self._writes.word())

@@ -4,7 +4,7 @@ import random
 
 from hypothesis import strategies as st
 
-from .world import History, Step, play
+from .world import OF_UNITS, PLAIN, History, Step, play
 
 # How often each step is taken.
 _WEIGHTS = {
@@ -35,7 +35,7 @@ def from_seed(seed):
     """Each history leaves out some kinds of step and favours others, so that rare mixes occur.
 
     Every fourth instead has all sides rearrange one tree, unaware of each other. In every third,
-    the daemons are on a branch that has inherited some files.
+    the daemons are on a branch that has inherited some files. In every fifth, the names make units.
     """
     chance = random.Random(seed)
     lazy = tuple(chance.random() < 0.75 for _ in range(chance.choice((2, 2, 3))))
@@ -54,7 +54,8 @@ def from_seed(seed):
         if chance.random() < 0.35:
             daemon = chance.randrange(len(lazy))
         steps.append(Step(action, daemon, chance.getrandbits(48)))
-    return History(lazy, steps, seed if seed % 3 == 2 else 0)
+    names = chance.choice(OF_UNITS) if seed % 5 == 4 else PLAIN
+    return History(lazy, steps, seed if seed % 3 == 2 else 0, names)
 
 
 def histories():

@@ -17,7 +17,6 @@ from computerd.writers import Writer
 
 from .writes import WORD_SIZE
 
-NAMES = (b"a", b"b", b"c")
 MODES = (0o700, 0o750, 0o755, 0o777)
 
 
@@ -207,12 +206,12 @@ class Kernel:
         return directory
 
     def _place(self, pick):
-        parent, name = pick(self._known(Kind.DIRECTORY)), pick(NAMES)
+        parent, name = pick(self._known(Kind.DIRECTORY)), pick(self._writes.names)
         return self._load(parent, pick, name), name
 
     def _free_place(self, pick):
         parent = pick(self._known(Kind.DIRECTORY))
-        name = pick([name for name in NAMES if name not in parent.children])
+        name = pick([name for name in self._writes.names if name not in parent.children])
         if not self._load(parent, pick, name).links or name in parent.children:
             raise NothingToDoError
         return parent, name

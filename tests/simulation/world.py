@@ -18,6 +18,8 @@ from .kernel import Kernel, NothingToDoError
 from .writes import Writes
 
 _MOST_ROUNDS = 12
+PLAIN = (b"a", b"b", b"c")
+OF_UNITS = ((b"a.db", b"a.db-wal", b"c"), (b"a", b"b", b"PG_VERSION"))
 
 
 class Step(NamedTuple):
@@ -34,12 +36,13 @@ class History(NamedTuple):
     lazy: tuple[bool, ...]
     steps: list[Step]
     inheritance: int = 0  # If not 0, the daemons are on a branch, and this decides what main has.
+    names: tuple[bytes, ...] = PLAIN
 
 
 def play(history, watch=None):
     """Raises if anything goes wrong. `watch` is given the world after each step."""
     with new_host() as host:
-        world = World(host, history.lazy, history.inheritance)
+        world = World(host, history.lazy, history.inheritance, history.names)
         for step in history.steps:
             try:
                 world.take(step)
@@ -65,8 +68,8 @@ def _picker(salt):
 
 
 class World:
-    def __init__(self, host, lazy, inheritance=0):
-        self.writes = Writes()
+    def __init__(self, host, lazy, inheritance=0, names=PLAIN):
+        self.writes = Writes(names)
         self.family = Family(host, self.writes)
         if inheritance:
             host = self.family.start_on_a_branch(

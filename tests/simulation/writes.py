@@ -15,7 +15,8 @@ def words_in(data):
 
 
 class Writes:
-    def __init__(self):
+    def __init__(self, names):
+        self.names = names  # Those that writers choose from.
         self.written = set()
         self.excused = set()
 

@@ -23,7 +23,7 @@ from computer_protocol.tree import CONTENT, MODE, NEW, ROOT, STRAY, Kind
 from tests.untrusted.hostile import chunk, entry, extents, folder, node
 
 CONTENTS = [b"", extents(b"one"), extents(b"two")]
-NAMES = st.sampled_from([b"a", b"b", b"c"])
+NAMES = st.sampled_from([b"a", b"b", b"c", b"a-wal", b"PG_VERSION", b".git"])
 # Nodes by number: the root, four directories, two files, and two that a commit may make.
 DIRECTORIES, ANY = st.integers(0, 4), st.integers(0, 8)
 entries = st.lists(
@@ -72,9 +72,10 @@ def play(db, commits):
     supplied = {each.hash: each for each in map(chunk, (b"one", b"two"))}
 
     def store(sequence, nodes, entries, yielding, writers=()):
+        behind = [m.Behind(ids[n], b"a", ord(each) % 4) for n, each in enumerate(writers[:3])]
         proposed, commit = (
             Proposed(nodes, entries, supplied),
-            m.Commit(sequence, 0, yielding, []),
+            m.Commit(sequence, 0, yielding, [], len(writers) % 4, behind),
         )
         claims = [
             Claimed((Cause("command", name, name),), [node_id])

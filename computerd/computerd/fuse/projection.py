@@ -11,9 +11,11 @@ import trio
 
 from ..config import Config
 from ..peer import Bell, Uplink
+from ..processes import working_directories
 from ..projection import Projection
 from ..replica.cache import Cache
 from ..replica.fetch import Fetcher
+from ..replica.holds import directories_at
 from ..replica.replica import Replica
 from ..replica.sync import Sync
 from ..replica.tree import Tree
@@ -46,6 +48,14 @@ class FuseProjection(Projection):
         self.writers = Writers()
         self._operations = Operations(
             self.sync, self._inodes, self._notifier, self._prefetcher, self.writers, config
+        )
+        top = os.path.realpath(config.mount_point)  # Before the mount, which this would wait for.
+        replica.use.directories = lambda: directories_at(tree, working_directories(top))
+        replica.use.files = lambda: (
+            place
+            for _, node_id in self.open_files()
+            if (node := tree.nodes.get(node_id))
+            for place in node.places
         )
         self._bell = Bell()
         self._rounds_begun = self._rounds_done = 0

@@ -6,6 +6,7 @@ The invariant: wherever the tree differs from the host's, the difference is eith
 Most items are applied as soon as they arrive. One waits while it collides with a local change,
 because applying it would overwrite that change, and only the host may decide which wins. The
 answer to that change's commit replaces the item, so an empty journal means an empty backlog.
+The one exception is a database that a program has open: see holds.py.
 
 Say that a command has written to `a`, when word comes that the host has rewritten `a` and `b`:
 
@@ -22,6 +23,7 @@ from typing import Generic, Protocol, TypeVar
 from computer_protocol import tree as wire
 from computer_protocol.tree import CONTENT, MODE, MTIME
 
+from .holds import Holds, Use
 from .life import Life
 from .tree import COUNTED, DIRECTORY, PLACED, N, Node, Tree
 
@@ -58,8 +60,12 @@ class Surface(Protocol[Shown]):
 
 
 class Backlog(Generic[N]):
-    def __init__(self, tree: Tree[N]) -> None:
+    def __init__(self, tree: Tree[N], use: Use[N] | None = None) -> None:
         self._tree = tree
+        self._use = use or Use()
+        self.is_holding = False  # Whether the last `apply` left changes to a unit that is in use.
+        # Directories and names that we hear of for the first time. They change nothing that shows.
+        self.discovered: set[int | tuple[int, bytes]] = set()
         self.entries: dict[int, dict[bytes, int]] = {}  # By directory. 0 for a name that is gone.
         self.states: dict[int, wire.Node | None] = {}  # None for a node that is gone.
         self.listed: set[int] = set()  # Directories sent whole that are not in the tree yet.
@@ -70,6 +76,8 @@ class Backlog(Generic[N]):
     def add_listing(self, directory: int) -> None:
         """All of a directory's entries follow, so any other name in it is gone."""
         if node := self._tree.nodes.get(directory):
+            if not node.is_whole:
+                self.discovered.add(directory)
             node.loaded, node.looked_up = True, None
             self.entries[directory] = {name: 0 for name, child in node.children.items() if child.id}
         else:
@@ -80,6 +88,8 @@ class Backlog(Generic[N]):
         """One of a directory's entries follows, and from now on so does every change to it."""
         if (node := self._tree.nodes.get(directory)) and not node.is_whole:
             node.loaded, node.looked_up = True, node.looked_up or set()
+            if not node.knows(name):
+                self.discovered.add((directory, name))
             node.looked_up.add(name)
 
     def add_entries(self, entries: Iterable[wire.Entry]) -> None:
@@ -110,10 +120,26 @@ class Backlog(Generic[N]):
         ]
 
     def apply(self, surface: Surface[N]) -> None:
+        self.is_holding = False
         while self:
-            _Application(self._tree, self, surface).run()
+            _Application(self._tree, self, surface, holds := self.holds()).run()
+            self.is_holding = bool(holds.above_held)
             if not self._drop_unreachable():
                 break
+        self.discovered.clear()
+
+    def holds(self) -> Holds[N]:
+        return Holds(self._tree, self.entries, self._use)
+
+    def waiting(self, holds: Holds[N]) -> Iterator[tuple[N, bytes]]:
+        """The places whose name or content is not yet as the host has it."""
+        nodes = self._tree.nodes
+        for parent_id, names in self.entries.items():
+            if parent := nodes.get(parent_id):
+                yield from ((parent, name) for name in names)
+        for node_id, state in self.states.items():
+            if (node := nodes.get(node_id)) and not (state and state.content == node.content):
+                yield from holds.places(node)
 
     def _drop_unreachable(self) -> bool:
         """Returns whether any names went: a node may have been keeping its old one for them."""
@@ -139,8 +165,11 @@ class Backlog(Generic[N]):
 class _Application(Generic[N]):
     """Names are given before any are taken, so that a move never looks like a removal."""
 
-    def __init__(self, tree: Tree[N], backlog: Backlog[N], surface: Surface[N]) -> None:
+    def __init__(
+        self, tree: Tree[N], backlog: Backlog[N], surface: Surface[N], holds: Holds[N]
+    ) -> None:
         self.tree = tree
+        self.holds = holds
         self.backlog = backlog
         self.surface = surface
 
@@ -185,6 +214,8 @@ class _Application(Generic[N]):
         if holder and holder is node:
             return True
         if holder and self._must_stay(holder):
+            return False
+        if self._is_held(parent, name) or (node and self._has_held_name(node)):
             return False
         source = None
         if is_new := node is None:
@@ -238,7 +269,7 @@ class _Application(Generic[N]):
         holder = parent.children.get(name)
         if holder is None or not holder.id:
             return True
-        if holder.id in targets or self._must_stay(holder):
+        if holder.id in targets or self._must_stay(holder) or self.holds.blocks(parent, name):
             return False
         if not self.surface.clear(parent, name, self._is_gone(holder)):
             return False
@@ -250,7 +281,25 @@ class _Application(Generic[N]):
 
     def _must_stay(self, node: N) -> bool:
         """The host removed it, but our next commit will bring it back."""
-        return self._is_gone(node) and node in self.unsaved
+        return self._is_gone(node) and (node in self.unsaved or self._encloses_held(node))
+
+    def _encloses_held(self, directory: N) -> bool:
+        return directory.kind is DIRECTORY and directory in self.above_held
+
+    @cached_property
+    def above_held(self) -> set[N]:
+        """A unit's directory may come up before the unit does, so this looks at all that waits."""
+        for place in self.backlog.waiting(self.holds):
+            self.holds.blocks(*place)
+        return self.holds.above_held
+
+    def _is_held(self, parent: N, name: bytes) -> bool:
+        discovered = self.backlog.discovered
+        is_news = parent.id in discovered or (parent.id, name) in discovered
+        return not (is_news and name not in parent.children) and self.holds.blocks(parent, name)
+
+    def _has_held_name(self, node: N) -> bool:
+        return any(self.holds.blocks(*place) for place in node.places)
 
     def _mark_gone(self, node: N) -> bool:
         if node.places or self.tree.flags(node):
@@ -261,6 +310,8 @@ class _Application(Generic[N]):
     def _update(self, node: N, state: wire.Node) -> bool:
         """Take each part of the host's state that has no local change."""
         if node in self.tree.sent.nodes:  # The answer will correct what the commit said it was.
+            return False
+        if state.content != node.content and self._has_held_name(node):
             return False
         if node.unsaved and state.links and not (node.links or self.tree.flags(node) & PLACED):
             self.tree.mark(node, CONTENT | MTIME)  # It was written to as a deleted file.

@@ -214,6 +214,8 @@ class SyncMachine:
                 for request in requests:
                     request.done, request.error = True, self.error
             self.in_round = False
+            if self.replica.backlog.is_holding:  # No event says that a database has been closed.
+                self.commit_soon()
 
     def _round(self, connection: _Connection, requests: list[Request]) -> Actions[None]:
         replica = self.replica

@@ -6,14 +6,15 @@ from typing import Generic
 
 from computer_protocol.errors import ProtocolError
 from computer_protocol.messages import Ack, Advance, Changes, Commit, Partial, Resume, Room
-from computer_protocol.tree import NEW
+from computer_protocol.tree import CONTENT, NEW
 
 from ..writers import UNKNOWN
 from .backlog import Backlog, Surface
+from .holds import Lag, Use
 from .life import Life
 from .pending import PendingCommit
 from .restart import start_afresh
-from .tree import PLACED, N, Tree
+from .tree import PLACED, N, Node, Tree
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,10 @@ class Replica(Generic[N]):
         self._recall = recall
         self.tree = tree
         self.surface = surface
-        self.backlog = Backlog(tree)
+        self.use: Use[N] = Use()
+        self.backlog = Backlog(tree, self.use)
+        self._lag: Lag[N] = Lag()
+        self._written: list[tuple[N, bytes]] = []  # By the commit that is in flight.
         self.revision = 0
         self.watched: set[int] = set()  # The directories that the host tells us about.
         self.forgotten: set[int] = set()
@@ -84,7 +88,25 @@ class Replica(Generic[N]):
         floor = min([self._floor_after_commit, *self.tree.floors.values()])
         forgotten = list(self.forgotten | (self._forgotten_once - self.watched))
         self._forgotten_once, self.forgotten = self.forgotten, set()
-        return pending, Commit(self._sequence, floor, self.yielding, forgotten)
+        self._written = self._places_written(pending)
+        self._note_lag()  # A lost connection may have left an update unapplied.
+        revision, behind = self._lag.report(self.backlog.holds(), self._written)
+        return pending, Commit(self._sequence, floor, self.yielding, forgotten, revision, behind)
+
+    def _note_lag(self) -> None:
+        holds = self.backlog.holds()
+        self._lag.update(holds, self.backlog.waiting(holds), self.revision)
+
+    def _places_written(self, pending: PendingCommit[N]) -> list[tuple[N, bytes]]:
+        places = [
+            (parent, name)
+            for (parent, name), old in self.tree.sent.entries.items()
+            if _id(old) != _id(parent.children.get(name))
+        ]
+        for node, change in pending.changes.items():
+            if change.changed & CONTENT:
+                places += node.places
+        return places
 
     def abandon_commit(self) -> None:
         if self.in_flight is not None:
@@ -114,6 +136,7 @@ class Replica(Generic[N]):
         writers, self.tree.writers = self.tree.writers, UNKNOWN.alone
         self.backlog.apply(self.surface)
         self.tree.writers = writers
+        self._note_lag()
         self.sweep()
         self.floor()
 
@@ -142,7 +165,7 @@ class Replica(Generic[N]):
         self.abandon_commit()
         self.tree.writers = UNKNOWN.alone
         start_afresh(self.tree, self.surface, range(resume.first_id, resume.last_id + 1))
-        self.backlog = Backlog(self.tree)
+        self.backlog, self._lag = Backlog(self.tree, self.use), Lag()
         self.watched, self.forgotten, self._forgotten_once = set(), set(), set()
         self.revision = 0
         self._sequence, self.yielding = resume.sequence, True
@@ -160,6 +183,8 @@ class Replica(Generic[N]):
                 backlog.states.pop(node.id, None)
         pending.acknowledge()
         self.in_flight = None
+        self._lag.note_commit(self._written, ack.revision)
+        self._written = []
         tree.floor = max(tree.floor, self._floor_after_commit)
         renamed = set()
         self._recall(winner for _, winner in ack.aliases)
@@ -187,3 +212,7 @@ class Replica(Generic[N]):
         if directory in self.watched:
             self.watched.remove(directory)
             self.forgotten.add(directory)
+
+
+def _id(node: Node | None) -> int:
+    return node.id if node else 0

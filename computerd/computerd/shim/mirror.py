@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterator
 
 from computer_protocol import tree as wire
 
+from ..processes import files_open_for_writing, working_directories
 from ..replica.cache import Cache
+from ..replica.holds import directories_at, places_of
 from ..replica.replica import Replica
 from ..replica.tree import DIRECTORY, Tree
 from ..writers import Writers
@@ -51,6 +53,7 @@ class Mirror:
         self._chunks = chunks
         self._commands = commands
         self._result = Result.INSTANT
+        self._unscanned: list[tuple[DiskNode, bytes]] = []
         self._left_out: set[bytes] = set()  # Files with no room, which a barrier has reported.
 
         self._staging = staging = StagingDirectory(cache_dir, path)
@@ -67,6 +70,9 @@ class Mirror:
         self._replaced = ReplacedFiles(tree, disk, staging, cache)
         self._writer = Writer(tree, disk, staging, watcher, self._replaced, marks, chunks)
         self.replica = Replica(tree, self._writer, spill.recall)
+        self._top = top = os.path.realpath(path)
+        self.replica.use.directories = lambda: directories_at(tree, working_directories(top))
+        self.replica.use.files = self._being_written
 
         reader = Reader(cache)
         self._scanner = scanner = Scanner(
@@ -116,6 +122,8 @@ class Mirror:
         """Run `work`, which applies the host's changes through the writer."""
         self._find_root(restore=True)
         self._writer.failed = {}
+        self.watcher.collect(self._marks)  # Now, before the writer's own work raises events.
+        self._unscanned = [(at, name) for at, names in self._marks.names.items() for name in names]
         with contextlib.suppress(OSError):  # Each write then fails, and says why.
             self._staging.ensure()
         try:
@@ -148,6 +156,11 @@ class Mirror:
         for fd in (self._staging.fd, self._disk.root_fd, self.watcher.fd, self.outside.fd):
             if fd >= 0:
                 os.close(fd)
+
+    def _being_written(self) -> Iterator[tuple[DiskNode, bytes]]:
+        """What is open for writing, and what has changed since the last scan."""
+        yield from places_of(self.replica.tree, files_open_for_writing(self._top))
+        yield from self._unscanned
 
     def _find_root(self, restore: bool) -> None:
         if restore:  # Otherwise a command may be about to put one there.

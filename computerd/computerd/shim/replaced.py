@@ -11,7 +11,8 @@ import time
 from dataclasses import dataclass
 
 from computer_protocol.local_files import has_content
-from computer_protocol.tree import CONTENT, Kind, clamp_time, is_database_journal
+from computer_protocol.tree import CONTENT, Kind, clamp_time
+from computer_protocol.units import is_companion
 
 from ..linux import RENAME_NOREPLACE
 from ..replica.cache import Cache
@@ -89,7 +90,7 @@ class ReplacedFiles:
 
     def _put_back(self, held: _Held) -> bool:
         """Return a removed file to its path, recreating any directory that went with it."""
-        if not held.home or is_database_journal(held.home[-1]):
+        if not held.home or is_companion(held.home[-1]):
             return False
         (*folders, name), held.home = held.home, None
         fd = os.dup(self._disk.root_fd)

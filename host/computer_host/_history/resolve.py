@@ -68,7 +68,8 @@ def _take_other(
             else:
                 operations.remove(edit, inside, recursive=False, missing_ok=True)
     elif members:
-        _put_unit(edit, path, {key: node for key, node in members.items() if node})
+        kind = rule.GIT if conflict.kind == "repository" else None
+        _put_unit(edit, path, {key: node for key, node in members.items() if node}, kind)
     elif conflict.kind == "repository":
         raise RefusedError(
             f"an older release kept none of the other side of {conflict.path}: use git revert, "
@@ -110,9 +111,10 @@ def _is_database(edit: Edit, path: PathArg, lost: Node) -> bool:
     return len(beside) > 1 and units.are_database(found.place[1], beside, {b"": lost})
 
 
-def _put_unit(edit: Edit, path: PathArg, members: units.Members) -> None:
+def _put_unit(
+    edit: Edit, path: PathArg, members: units.Members, kind: rule.FolderKind | None = None
+) -> None:
     found = paths.resolve(edit, path, follow=False)
-    top = members.get(b"") or found.node
     if found.names and not found.has_parent:
         if not members:
             return
@@ -121,10 +123,8 @@ def _put_unit(edit: Edit, path: PathArg, members: units.Members) -> None:
             parent = HomePath(os.path.dirname(path))
         operations.mkdir(edit, parent, parents=True, exist_ok=True)
         found = paths.resolve(edit, path, follow=False)
-    kind = None
-    if top and top.kind is Kind.DIRECTORY:
-        # Under another path, its name may no longer say that it is a repository.
-        kind = rule.folder_kind(b"", lambda name: b"/" + name in members) or rule.GIT
+    name = found.names[-1] if found.names else b""
+    kind = kind or rule.folder_kind(name, lambda inside: b"/" + inside in members)
     units.put(edit, Unit(found.place if found.names else TOP, kind), members)
 
 

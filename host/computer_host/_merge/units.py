@@ -93,10 +93,10 @@ def members(tree: Tree, unit: Unit, *, apart: bool = False) -> dict[bytes, Node]
     if unit.kind is None:
         parent, name = unit.place
         for suffix in rule.companions(b""):
-            if (node := node_at(tree, (parent, name + suffix))) and node.kind is Kind.FILE:
+            if node := node_at(tree, (parent, name + suffix)):
                 found[suffix] = node
-        return found
-    todo = [(b"", top.id)] if top and top.kind is Kind.DIRECTORY else []
+    # If a directory has taken a database's name, what it holds must not be lost either.
+    todo = [(key, node.id) for key, node in found.items() if node.kind is Kind.DIRECTORY]
     entered = set()
     for key, directory in todo:
         if directory in entered or len(key) > _LONGEST_KEY:
@@ -114,7 +114,10 @@ def members(tree: Tree, unit: Unit, *, apart: bool = False) -> dict[bytes, Node]
 def are_database(name: bytes, *versions: Members) -> bool:
     """Whether these versions of a file and its would-be companions make a unit."""
     mains = [main for each in versions if (main := each.get(b"")) and main.kind is Kind.FILE]
-    has_companion = any(key for each in versions for key in each)
+    suffixes = rule.companions(b"")
+    has_companion = any(
+        key in each and each[key].kind is Kind.FILE for each in versions for key in suffixes
+    )
     test = rule.may_be_database if has_companion else rule.is_database
     return any(test(name, main.size) for main in mains)
 
@@ -142,10 +145,10 @@ def put(edit: Edit, unit: Unit, wanted: Members) -> None:
     repository gets back the objects that these refs need, and loses none.
     """
     present = members(edit, unit)
-    places = {b"": unit.place}
+    places: dict[bytes, Place] = {}
 
     def place_of(key: bytes) -> Place:
-        if unit.kind is None:
+        if b"/" not in key:
             return unit.place[0], unit.place[1] + key
         if key not in places:
             above, _, name = key.rpartition(b"/")
@@ -159,7 +162,7 @@ def put(edit: Edit, unit: Unit, wanted: Members) -> None:
         if not stays and (place := place_of(key)) != TOP and node_at(edit, place):
             remove_tree(edit, *place)
             touch(edit, place[0])
-    places = {b"": unit.place}
+    places.clear()
     for key, node in sorted(wanted.items()):
         place = place_of(key)
         holder = node_at(edit, place)
@@ -173,7 +176,7 @@ def put(edit: Edit, unit: Unit, wanted: Members) -> None:
             remove_tree(edit, *place)
         fresh = node.kind, node.mode, node.mtime_ns, node.size, node.content
         edit.link(*place, edit.bring_back(node) if node.id else edit.create(*fresh))
-        if not key or unit.kind is None:
+        if b"/" not in key:
             touch(edit, place[0])
 
 

@@ -4,11 +4,12 @@ A conflict's row holds the version that lost. Its other versions are rows of `co
 base that both sides started from or, where many files lost as one, each of those members.
 """
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any, Final
 
 from computer_protocol.chunking import Chunk
-from computer_protocol.content import chunks_of
+from computer_protocol.content import chunks_of, digest
 from computer_protocol.tree import HOME, ROOT, Kind, Node
 
 from .._common.errors import RefusedError, damaged
@@ -16,12 +17,13 @@ from .._common.results import Conflict
 from .._common.root import spelled
 from . import chunks
 from .edit import PendingConflict
-from .rows import HEAD, node_from
+from .rows import HEAD, NODE_COLUMNS, node_from
 from .transaction import Transaction
 from .view import View
 
 # Conflicts and their parts both own chunks by their ids, so those of parts start far above.
 _FIRST_PART: Final = 1 << 48
+_MOST_SEARCHED: Final = 100
 _ITS_PARTS = "FROM conflict_parts p WHERE conflict = c.id"
 _COLUMNS = f"""id, path, kind, revision,
     coalesce((SELECT sum(p.size) {_ITS_PARTS} AND suffix NOT NULL), size), other_path,
@@ -111,6 +113,17 @@ def base_of(db: Transaction, conflict_id: int) -> Node | None:
     query = f"SELECT {_VERSION} FROM conflict_parts WHERE conflict = ? AND suffix IS NULL"
     row = db.execute(query, (conflict_id,)).fetchone()
     return node_from(row) if row else None
+
+
+def version_with(db: Transaction, node_id: int, wanted: bytes) -> Node | None:
+    """The recent version of a node whose content has this digest, if it is kept."""
+    rows = db.execute(
+        f"SELECT {NODE_COLUMNS} FROM nodes n WHERE branch = @branch AND id = ?"
+        f" ORDER BY died DESC LIMIT {_MOST_SEARCHED}",
+        (node_id,),
+    )
+    with contextlib.closing(rows):
+        return next((node for node in map(node_from, rows) if digest(node.content) == wanted), None)
 
 
 def members_of(db: Transaction, conflict_id: int) -> dict[bytes, Node | None]:

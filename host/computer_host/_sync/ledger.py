@@ -3,23 +3,25 @@
 import errno
 import secrets
 from dataclasses import dataclass, field
+from functools import partial
 
 import msgspec
 
 from computer_protocol.chunking import Chunk
 from computer_protocol.errors import ProtocolError
 from computer_protocol.messages import Ack, Claim, Commit, Resume, Room, Welcome
-from computer_protocol.tree import ROOT, EntryChange, NodeChange, Place
+from computer_protocol.tree import ROOT, EntryChange, NodeChange
 
 from .._common.errors import ComputerError
 from .._files.operations import touch
-from .._store import chunks, leases
+from .._store import chunks, conflicts, leases
 from .._store.edit import Edit
 from .._store.publish import Cause, publish
 from .._store.revisions import nonce_of
 from .._store.store import Quota, over_quota
 from .._store.view import Head, Transaction, View, read_head
 from .admit import admit
+from .contests import find_contests, give_way, take_back
 from .merge import merge, resolve_alias
 from .merge_budget import MeteredEdit
 from .shares import Claimed, shares
@@ -118,22 +120,35 @@ class Ledger:
         edit = MeteredEdit(View(db), len(proposed.nodes) + len(proposed.entries))
         granted = range(lease.first_id, lease.first_id + leases.ID_RANGE)
         admit(edit, proposed.nodes, proposed.entries, granted, leases.highest_used(db, granted))
+        contests = find_contests(db, commit, proposed.nodes, proposed.entries, proposed.chunks)
         set_aside = merge(
-            edit, proposed.nodes, proposed.entries, yielding=commit.yielding, root=self._root
+            edit,
+            proposed.nodes,
+            proposed.entries,
+            yielding=commit.yielding,
+            root=self._root,
+            earlier=partial(conflicts.version_with, db),
         )
+        edit.next_id = before.next_id
+        give_way(edit, contests, set_aside, self._root)
         # A winner may itself have been merged since, and the feed must list the one that is left.
         aliases = [(loser, resolve_alias(edit, loser)) for loser in edit.aliases]
         try:
             for share, cause in shares(db, edit, claims):
+                share.next_id = edit.next_id
                 after = publish(db, share, cause, proposed.chunks)
         except chunks.MissingChunkError as error:
             raise ProtocolError(str(error)) from None
-        if set_aside:
-            after = publish(db, _without(db, set_aside), cause, {})
+        ack = Ack(commit.sequence, aliases, after.revision)
+        if set_aside or contests:
+            correction = Edit(View(db), after.next_id)
+            for place in set_aside:
+                correction.drop(correction.unlink(*place))
+            take_back(correction, contests)
+            after = publish(db, correction, cause, {})
         self.allow(self._quota.room(before))
         if excess := over_quota(before, after, self._allowed):
             raise OSError(errno.ENOSPC, excess)
-        ack = Ack(commit.sequence, aliases)
         leases.record_answer(db, lease.id, commit.sequence, msgspec.msgpack.encode(ack))
         chunks.unpin(db, lease.id)
         self._allowed = Room(
@@ -154,10 +169,3 @@ def _mark_fresh_start(db: Transaction, root: int) -> Head:
     edit = Edit(View(db))
     touch(edit, root)
     return publish(db, edit, Cause("background", "a daemon lost its place, and started afresh"), {})
-
-
-def _without(db: Transaction, places: list[Place]) -> Edit:
-    edit = Edit(View(db))
-    for place in places:
-        edit.drop(edit.unlink(*place))
-    return edit

@@ -11,6 +11,8 @@ stale commit is never refused. What holds afterwards:
   conflict, or under its own name if the commit only meant to delete it.
 - A commit that meets no other change is applied exactly.
 
+It goes file by file. For a database or a repository, contests.py then overrules it.
+
 The work goes in four passes. Say that a command ran `rm -r d`, while the host edited `d/a`:
 
     change_node     Nodes take their new state. The commit says of `a` only which base it saw.
@@ -21,7 +23,7 @@ The work goes in four passes. Say that a command ran `rm -r d`, while the host e
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import count, islice
 
@@ -41,8 +43,8 @@ from computer_protocol.tree import (
     Node,
     NodeChange,
     Place,
-    is_database_journal,
 )
+from computer_protocol.units import is_companion
 
 from .._common.results import ConflictKind
 from .._store.edit import Edit, PendingConflict
@@ -55,12 +57,13 @@ def merge(
     *,
     yielding: bool = False,
     root: int = ROOT,
+    earlier: Callable[[int, bytes], Node | None] = lambda node_id, base: None,
 ) -> list[Place]:
     """Apply a commit that `admit` has passed. A `yielding` one loses contests for names.
 
     A new or edited file that loses its name must still be stored once, as the replica may read
     it or speak of it again. So it is set aside, and its place is returned for the next revision
-    to clear.
+    to clear. `earlier` finds a node's version by its digest, for a conflict to keep as its base.
     """
     merger = _Merger(edit, root)
     for change in nodes:
@@ -70,7 +73,7 @@ def merge(
         if entry.new:
             merger.arrive(entry, yielding)
     merger.place_unnamed()
-    merger.report()
+    merger.report(entries, earlier)
     return merger.set_aside
 
 
@@ -82,6 +85,12 @@ def resolve_alias(edit: Edit, node_id: int) -> int:
             break
         node_id = winner
     return node_id
+
+
+def free_name(edit: Edit, parent: int, name: bytes) -> Place:
+    """A place for something that has lost its own."""
+    names = (b"%s.conflict-%d" % (name[: limits.MAX_NAME - 20], n) for n in count(1))
+    return parent, next(each for each in names if not edit.child(parent, each))
 
 
 @dataclass(frozen=True)
@@ -195,12 +204,21 @@ class _Merger:
             if node and not self._has_name(node):
                 self._drop(node)
 
-    def report(self) -> None:
+    def report(
+        self, entries: Sequence[EntryChange], earlier: Callable[[int, bytes], Node | None]
+    ) -> None:
+        # A file that was saved by renaming another over it started from what had its name.
+        replaced = {(each.parent, each.name): each.old for each in entries} if self.lost else {}
         for lost in self.lost:
+            origin = lost.version.id
+            if lost.place:
+                origin = replaced.get(lost.place) or self.edit.child(*lost.place)
+            belief = self.beliefs.get(origin) if lost.kind in ("content", "name") else None
+            base = earlier(origin, belief.base) if belief and not lost.token else None
             path = self._path(lost.place or self._whereabouts(lost.version.id))
             other_path = self._path(lost.other_place) if lost.other_place else None
             self.edit.conflicts.append(
-                PendingConflict(lost.kind, lost.version, path, other_path, lost.token)
+                PendingConflict(lost.kind, lost.version, path, other_path, lost.token, base=base)
             )
 
     def _drop(self, node: Node) -> None:
@@ -210,17 +228,15 @@ class _Merger:
             if not (winner and winner.links and _are_equal(node, winner)):
                 parent, name = self.left[node.id]
                 home = edit.node(resolve_alias(edit, parent))
-                place = self._aside(home.id if home and self._has_name(home) else self.root, name)
+                place = free_name(
+                    edit, home.id if home and self._has_name(home) else self.root, name
+                )
                 edit.link(*place, node.id)
                 self.set_aside.append(place)
                 return
             if node.id in self.new:
                 edit.aliases[node.id] = winner.id
         edit.drop(node.id)
-
-    def _aside(self, parent: int, name: bytes) -> Place:
-        names = (b"%s.conflict-%d" % (name[: limits.MAX_NAME - 20], n) for n in count(1))
-        return parent, next(each for each in names if not self.edit.child(parent, each))
 
     def _place(self, place: Place, node_id: int, yielding: bool) -> None:
         """Give a node a name. If another holds it, `yielding` says that the other keeps it."""
@@ -251,7 +267,7 @@ class _Merger:
         edit = self.edit
         version = edit[loser]
         if version.kind is Kind.DIRECTORY:  # It has no bytes to keep, so it moves aside whole.
-            edit.link(*(aside := self._aside(*place)), loser)
+            edit.link(*(aside := free_name(edit, *place)), loser)
             self.lost.append(_Lost("directory", version, place, aside))
             return
         if not _are_equal(version, edit[winner]):
@@ -263,7 +279,7 @@ class _Merger:
     def _keep_file(self, node: Node, *, yielding: bool) -> None:
         """One side removed this file, and the other wrote to it."""
         place = self._whereabouts(node.id)
-        if is_database_journal(place[1]):
+        if is_companion(place[1]):
             self.lost.append(_Lost("name", node, place))
             self.left[node.id], self.beaten[node.id] = place, 0  # It lost its name to nothing.
         else:

@@ -1,0 +1,373 @@
+"""Keeps a unit whole when a replica commits to it, and someone else has changed it meanwhile.
+
+merge.py goes file by file, which would pair one side's database with the other's journal. Here the
+version that was stored first stands whole, and all of the replica's becomes one conflict. So the
+caller who loses is the one whose command is still running, and can be told.
+
+It takes two revisions, in one transaction:
+
+    give_way    In the commit's own revision, the unit is exactly as the replica has it.
+    take_back   The next puts the stored version back, and keeps the replica's as the conflict.
+
+A program that has the unit open goes on with its own version: see the daemon's holds.py. Its next
+commit builds on the first of those revisions, and replaces the conflict with a newer whole.
+"""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import msgspec
+from blake3 import blake3
+from msgspec.structs import replace
+
+from computer_protocol import limits
+from computer_protocol import units as rule
+from computer_protocol.chunking import Chunk
+from computer_protocol.messages import Commit
+from computer_protocol.tree import (
+    CONTENT,
+    HOME,
+    MODE,
+    MTIME,
+    NEW,
+    ROOTS,
+    STRAY,
+    EntryChange,
+    Kind,
+    Node,
+    NodeChange,
+    Place,
+)
+
+from .._files.git_index import same_staged
+from .._history.stored import StoredContents
+from .._merge import units
+from .._merge.inputs import Tree
+from .._merge.units import MANY, TOP, Locator, Members, Unit
+from .._store.edit import Edit, PendingConflict
+from .._store.revisions import is_kept
+from .._store.view import Transaction, View, read_head
+from .merge import free_name, resolve_alias, version_of
+
+
+class _Commit:
+    """A commit's changes, indexed."""
+
+    def __init__(self, nodes: Sequence[NodeChange], entries: Sequence[EntryChange]) -> None:
+        self.nodes = {each.id: each for each in nodes if each.changed and not each.changed & STRAY}
+        self.names: dict[int, dict[bytes, int]] = defaultdict(dict)
+        self.arrivals: dict[int, Place] = {}
+        for entry in entries:
+            self.names[entry.parent][entry.name] = entry.new
+            self.arrivals[entry.new] = entry.parent, entry.name
+
+
+class _Seen:
+    """The tree as a replica sees it: a stored revision with its commit on top, and no merging."""
+
+    def __init__(self, view: View, commit: _Commit) -> None:
+        self._view, self._commit = view, commit
+
+    def node(self, node_id: int) -> Node | None:
+        change = self._commit.nodes.get(node_id)
+        if change and change.changed & NEW:
+            return version_of(change)
+        node = self._view.node(node_id) or self._view.last_node(node_id)
+        if node and change and change.changed & CONTENT:
+            node = replace(node, content=change.content, size=version_of(change).size)
+        if node and change and change.changed & (MODE | MTIME):
+            node = replace(node, mode=change.mode, mtime_ns=change.mtime_ns)
+        return node
+
+    def child(self, parent: int, name: bytes) -> int:
+        changed = self._commit.names.get(parent, {})
+        if name in changed or self._is_new(parent):
+            return changed.get(name, 0)
+        return self._view.child(parent, name)
+
+    def children(self, parent: int) -> dict[bytes, int]:
+        names = self._view.children(parent) | self._commit.names.get(parent, {})
+        return {name: node_id for name, node_id in names.items() if node_id}
+
+    def places(self, node_id: int) -> list[Place]:
+        """What has been removed still counts as where it last was."""
+        if place := self._commit.arrivals.get(node_id):
+            return [place]
+        return self._view.places(node_id) or [
+            each.place for each in self._view.entry_versions(node_id)[-1:]
+        ]
+
+    def _is_new(self, node_id: int) -> bool:
+        return node_id in self._commit.nodes and bool(self._commit.nodes[node_id].changed & NEW)
+
+
+class _Where(NamedTuple):
+    """A unit's place, in a form that outlasts a merge: the directories above it, nearest first."""
+
+    unit: Unit
+    folder: int
+    above: list[Place]
+
+    def within(self, edit: Edit) -> Unit | None:
+        """None if its directory is not there."""
+        if self.unit.place == TOP:
+            return self.unit
+        if self.folder and (places := edit.places(resolve_alias(edit, self.folder))):
+            return Unit(places[0], self.unit.kind)
+        names: list[bytes] = []
+        for parent, name in [self.unit.place, *self.above]:
+            names.append(name)
+            if edit.node(parent := resolve_alias(edit, parent)):
+                break
+        else:
+            return None
+        for name in reversed(names[1:]):
+            folder = units.node_at(edit, (parent, name))
+            if not (folder and folder.kind is Kind.DIRECTORY):
+                return None
+            parent = folder.id
+        return Unit((parent, names[0]), self.unit.kind)
+
+
+@dataclass(frozen=True)
+class Contest:
+    """`stored` is the version to put back, or None if the replica's stands."""
+
+    where: _Where
+    known: set[bytes]  # The contents of the files in all its versions.
+    theirs: Members
+    stored: Members | None
+    # Files that a side has moved out of the unit, as that side has them.
+    carried: list[Node]  # By the replica.
+    kept: list[Node]  # By the other.
+    conflict: PendingConflict | None
+
+
+def find_contests(
+    db: Transaction,
+    commit: Commit,
+    nodes: Sequence[NodeChange],
+    entries: Sequence[EntryChange],
+    supplied: Mapping[bytes, Chunk],
+) -> list[Contest]:
+    """Call before the commit is merged."""
+    head = read_head(db).revision
+    if commit.revision in (None, head) and not (commit.behind or commit.yielding):
+        return []
+    finder = _Finder(db, commit, _Commit(nodes, entries), head)
+    finder.contents.added.update(supplied)
+    return [contest for unit in finder.touched() if (contest := finder.judge(unit))]
+
+
+def give_way(edit: Edit, contests: list[Contest], set_aside: list[Place], root: int) -> None:
+    """Call on the merged commit. What the merge decided file by file in these units is undone.
+
+    `set_aside` is the merge's, and is kept up to date.
+    """
+    if not contests:
+        return
+    made = [new for old, new in edit.changed_nodes() if new and not old]
+    for contest in contests:
+        if not (unit := contest.where.within(edit)):
+            continue
+        _sort_losses(edit, unit, contest.known)
+        ids = _ids(contest.theirs)
+        for place in [each for each in set_aside if edit.child(*each) in ids]:
+            if not edit[node_id := edit.unlink(*place)].links:
+                edit.drop(node_id)
+        _reset(edit, contest.carried)
+        units.put(edit, unit, contest.theirs)
+        set_aside[:] = [place for place in set_aside if edit.child(*place)]
+    for node in made:  # The replica may speak of it again, so it must be stored once.
+        if not edit.node(node.id):
+            edit.revive(node)
+            edit.link(*(place := free_name(edit, root, b"recovered")), node.id)
+            set_aside.append(place)
+
+
+def _sort_losses(edit: Edit, unit: Unit, known: set[bytes]) -> None:
+    """What the unit's own versions hold needs no conflict of its own, and all else in it does.
+
+    A move can bring a file into a unit that is part of neither version.
+    """
+    path = _path(edit, unit)
+    edit.conflicts = [
+        each
+        for each in edit.conflicts
+        if each.token or each.version.content not in known or not _is_member(each.path, path, unit)
+    ]
+    edit.conflicts += [
+        PendingConflict("name", node, path + key if path else key[1:])
+        for key, node in units.members(edit, unit).items()
+        if node.content not in known
+    ]
+
+
+def take_back(edit: Edit, contests: list[Contest]) -> None:
+    """Call on an edit of the revision that the commit made."""
+    for contest in contests:
+        if contest.stored is None or not (unit := contest.where.within(edit)):
+            continue
+        _reset(edit, contest.kept)
+        units.put(edit, unit, contest.stored)
+        if contest.conflict:
+            edit.conflicts.append(dataclasses.replace(contest.conflict, path=_path(edit, unit)))
+
+
+def _reset(edit: Edit, nodes: list[Node]) -> None:
+    for node in nodes:
+        if node.kind is Kind.FILE and edit.node(node.id):
+            edit.update(node.id, content=node.content, size=node.size, mtime_ns=node.mtime_ns)
+
+
+class _Finder:
+    def __init__(self, db: Transaction, commit: Commit, changes: _Commit, head: int) -> None:
+        self.contents = StoredContents(db)
+        self._db, self._changes, self._head = db, changes, head
+        self._stored = Edit(View(db))
+        self._is_kept = cache(lambda revision: is_kept(db, revision))
+        # A replica that has lost its place does not know what its changes started from.
+        self._revision = -1 if commit.yielding or commit.revision is None else commit.revision
+        self._behind = {
+            (each.directory, each.name) if each.name else TOP: each.revision
+            for each in commit.behind
+        }
+
+    def touched(self) -> list[Unit]:
+        """The units that the commit may write to. Some turn out to be plain files."""
+        found: dict[Unit, None] = {}
+        for revision in {self._revision, min(self._behind.values(), default=self._revision)}:
+            view = self._view(revision)
+            seen = _Seen(view, self._changes)
+            before, after = Locator(_Seen(view, _Commit((), ()))), Locator(seen)
+            for place, node in self._written(seen):
+                folder = after.folder(place, node) if node else before.folder(place)
+                if folder:
+                    # A folder that moves whole is judged where it arrives.
+                    has_left = (
+                        not (node or folder[1]) and view.child(*place) in self._changes.arrivals
+                    )
+                    if not (has_left or units.is_apart(folder[0].kind, folder[1])):
+                        found[folder[0]] = None
+                elif (main := rule.main_of(place[1])) != place[1] or (
+                    (node := node or units.node_at(view, place))
+                    and node.kind is Kind.FILE
+                    and rule.may_be_database(main, node.size)
+                ):
+                    found[Unit((place[0], main))] = None
+        return list(found)
+
+    def judge(self, unit: Unit) -> Contest | None:
+        revision, where = self._start_of(unit)
+        if revision == self._head:
+            return None
+        view, here = self._view(revision), where.within(self._stored)
+        places = view.places(where.folder) if where.folder else []  # The commit may move it.
+        origin = Unit(places[0], unit.kind) if places else unit
+        was = units.members(view, origin) if self._is_kept(revision) else {}
+        stored = units.members(self._stored, here) if here else {}
+        if _identity(was) == _identity(stored):
+            return None
+        theirs = units.members(seen := _Seen(view, self._changes), unit, apart=True)
+        if unit.kind is None and not units.are_database(unit.place[1], was, stored, theirs):
+            return None
+        left = _ids(was) - _ids(theirs)
+        moved_out = left & self._changes.arrivals.keys()
+        carried = [node for each in moved_out & _ids(stored) if (node := seen.node(each))]
+        known = {b"", *(node.content for each in (was, stored, theirs) for node in each.values())}
+        before, first, second = (units.data(unit, each) for each in (was, stored, theirs))
+        if self._are_equal(first, before, unit) or self._are_equal(first, second, unit):
+            return Contest(where, known, theirs, None, carried, [], None)
+        conflict = None
+        if not self._are_equal(second, before, unit):
+            conflict = PendingConflict(
+                unit.kind.label if unit.kind else "database",
+                MANY,
+                b"",
+                token=_token(unit, second),
+                # The replica's last version lives on in this one, unless a part has been moved out.
+                replaces=None if moved_out else _token(unit, before),
+                members=theirs or {b"": None},
+            )
+        gone = (_ids(was) - _ids(stored) - left) & self._changes.nodes.keys()
+        kept = [node for each in gone if (node := self._stored.node(each))]
+        whole = units.members(self._stored, here, apart=True) if here else {}
+        return Contest(where, known, theirs, whole, carried, kept, conflict)
+
+    def _written(self, seen: _Seen) -> Iterator[tuple[Place, Node | None]]:
+        for parent, names in self._changes.names.items():
+            for name, node_id in names.items():
+                yield (parent, name), seen.node(node_id) if node_id else None
+        for change in self._changes.nodes.values():
+            if change.changed & CONTENT and not change.changed & NEW:
+                yield from ((place, version_of(change)) for place in seen.places(change.id))
+
+    def _start_of(self, unit: Unit) -> tuple[int, _Where]:
+        """The last revision at which the replica had a unit as the host did, and its place."""
+        revision = self._behind.get(unit.place, self._revision)
+        view = self._view(revision)
+        seen = _Seen(view, self._changes)
+        above = _above(seen, unit.place[0])
+        if unit.place not in self._behind:  # Both sides may have made a directory above it.
+            revision = next((self._behind[at] for at in above if at in self._behind), revision)
+        top = unit.kind and (units.node_at(seen, unit.place) or units.node_at(view, unit.place))
+        is_folder = top and top.kind is Kind.DIRECTORY
+        return revision, _Where(unit, top.id if top and is_folder else 0, above)
+
+    def _view(self, revision: int) -> View:
+        return View(self._db, revision if self._is_kept(revision) else self._head)
+
+    def _are_equal(self, one: Members, other: Members, unit: Unit) -> bool:
+        """Compares no bytes, as a database may be huge. But `git status` rewrites an index."""
+
+        def same(key: bytes) -> bool:
+            if one[key].content == other[key].content:
+                return True
+            if unit.kind is not rule.GIT or not key.endswith(b"/index"):
+                return False
+            mine, theirs = self.contents.text(one[key]), self.contents.text(other[key])
+            return bool(mine and theirs and same_staged(mine, theirs))
+
+        return one.keys() == other.keys() and all(map(same, one))
+
+
+def _above(tree: Tree, directory: int) -> list[Place]:
+    trail: list[Place] = []
+    while directory and directory not in ROOTS and len(trail) < limits.MAX_DEPTH:
+        if not (places := tree.places(directory)):
+            break
+        trail.append(places[0])
+        directory = places[0][0]
+    return trail
+
+
+def _path(edit: Edit, unit: Unit) -> bytes:
+    trail = [unit.place, *_above(edit, unit.place[0])]
+    path = b"/".join(name for _, name in reversed(trail))
+    return b"/" + path if trail[-1][0] == HOME else path
+
+
+def _is_member(path: bytes, top: bytes, unit: Unit) -> bool:
+    if unit.kind is None:
+        return rule.main_of(path) == top
+    key = path.removeprefix(top) if top else b"/" + path
+    is_inside = path == top or (path.startswith(top) and key.startswith(b"/"))
+    return is_inside and not units.is_apart(unit.kind, key)
+
+
+def _ids(version: Members) -> set[int]:
+    return {node.id for node in version.values()}
+
+
+def _identity(version: Members) -> dict[bytes, tuple[int, bytes]]:
+    return {key: (node.id, node.content) for key, node in version.items()}
+
+
+def _token(unit: Unit, data: Members) -> bytes:
+    """Names one version of a unit, so that the conflict which holds it can be found again."""
+    files = sorted((key, node.content) for key, node in data.items())
+    return blake3(msgspec.msgpack.encode([unit.place[1], files])).digest(16)
