@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from computer_host.cli import transfer
+from computer_host.cli import progress
 from computer_host.cli.main import main
 from tests.files.trees import ODD_NAME, make_tree, picture, write_files
 
@@ -94,7 +94,7 @@ def test_where_a_copy_goes(computer, project):
     computer("put", "project/a.txt", "project/d")
     computer("put", "project/d", "into/")
     computer("put", "project/d/", "named")
-    assert "Copied 0 files (0 B); 1 unchanged" in computer("put", "project/d", "named").stderr
+    assert "1 unchanged" in computer("put", "project/d", "named", "--force").stderr
     for path in "project/d/a.txt", "into/d/b.txt", "named/b.txt":
         computer("cat", path)
     computer("get", "named")
@@ -133,7 +133,7 @@ def test_pipes(computer):
 
 
 def test_a_terminal_gets_a_progress_bar(computer, project, monkeypatch):
-    monkeypatch.setattr(transfer, "_BAR_AFTER", 0)
+    monkeypatch.setattr(progress, "_BAR_AFTER", 0)
     ours, theirs = pty.openpty()
     with open(theirs, "w") as terminal, contextlib.redirect_stderr(terminal):
         main(["put", "project", "again"], standalone_mode=False)

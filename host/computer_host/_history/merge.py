@@ -8,7 +8,7 @@ from .._common.errors import RefusedError
 from .._common.results import Conflict
 from .._merge import trees
 from .._merge.inputs import Descendant
-from .._store import ancestry, branches, conflicts
+from .._store import ancestry, branches, checkouts, conflicts
 from .._store.diff import Change
 from .._store.edit import Edit
 from .._store.publish import Cause
@@ -59,6 +59,12 @@ def _merge(store: Store, name: str, db: Transaction) -> Merge:
             source_files(db, theirs),
         )
         found = trees.merge(Edit(View(db, base)), ours, other, edit, contents, time.time_ns())
+        if repositories := [each.path for each in found if each.reason == "repository"]:
+            from .._git.branches import merge_repositories
+
+            views = View(db, base), View(db, head), View(db, theirs)
+            joined = merge_repositories(repositories, views, edit, contents, name)
+            found = [each for each in found if each.path not in joined]
         keep_as_conflicts(edit, found)
         # Its own open conflicts come along, or merging and deleting it would decide them unseen.
         known = pending(db)
@@ -67,5 +73,6 @@ def _merge(store: Store, name: str, db: Transaction) -> Merge:
 
     revision = store.apply(db, combine, Cause("merge", f"merge {name}"), contents.added)[1]
     ancestry.note_merge(db, revision, base, theirs)
+    checkouts.note_merge(db, head, source)
     kept = tuple(conflicts.between(db, head, revision))
     return Merge(revision, kept, tuple(changes(db, head, revision)), head)

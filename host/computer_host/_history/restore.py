@@ -16,7 +16,7 @@ from .._files.operations import new_directory, remove_tree, touch
 from .._files.paths import PathArg
 from .._merge import times, units
 from .._merge.units import TOP, Locator, Unit
-from .._store import ancestry
+from .._store import ancestry, checkouts
 from .._store.diff import Side, differs
 from .._store.edit import Edit
 from .._store.publish import Cause
@@ -33,10 +33,11 @@ def restore_head(
     """With `into`, what was at `path` is put there: that is the name which it has now."""
     subject = "" if path is None else f"{os.fsdecode(path)} from "
     cause = Cause("restore", f"restore {subject}{to.name if isinstance(to, Snapshot) else to}")
-    revision = resolve_anywhere(db, to)
+    before, revision = read_head(db).revision, resolve_anywhere(db, to)
     after = store.apply(db, lambda edit: restore(db, edit, revision, path, into), cause)[1]
     if path is None:
         ancestry.note_restore(db, after, revision)
+    checkouts.note_restore(db, before, revision)
     return after
 
 

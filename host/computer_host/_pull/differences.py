@@ -11,8 +11,9 @@ from typing import NamedTuple
 from computer_protocol.tree import Kind, Node
 
 from .._files.generated import Generated
-from .._store.checkouts import Base, Checkout, Point
-from .._store.diff import deltas, differs
+from .._merge.paths import is_change
+from .._store.checkout_records import Base, Checkout, Point
+from .._store.diff import deltas
 from .._store.view import Transaction, View
 
 # A change to one of these can turn a generated file into source.
@@ -34,6 +35,8 @@ class Subtree:
         self._directories = {b"": self.point.directory}
 
     def node(self, path: bytes) -> Node | None:
+        if not path:
+            return self.view.node(self.point.directory)
         directory, _, name = path.rpartition(b"/")
         missing = []
         while directory not in self._directories:
@@ -45,6 +48,10 @@ class Subtree:
             self._directories[each] = parent
         child = parent and self.view.child(parent, name)
         return self.view.node(child) if child else None
+
+    def listing(self, path: bytes) -> dict[bytes, Node]:
+        node = self.node(path)
+        return dict(self.view.listing(node.id)) if node and node.kind is Kind.DIRECTORY else {}
 
     def generated_root(self, path: bytes, is_directory: bool) -> bytes | None:
         rule = self._rule
@@ -63,52 +70,68 @@ class Subtree:
                     todo.append((below, node.id))
 
 
-class Differences:
-    """`changed` has each path that differs. `left_out` has a root for each generated one."""
+class Bases:
+    """The version of each path that the workspace and a checkout last both had."""
 
-    def __init__(self, db: Transaction, checkout: Checkout, now: Point, generated: bool) -> None:
-        self.base, self.now = Subtree(db, checkout.base), Subtree(db, now)
-        self.changed: dict[bytes, Difference] = {}
-        self.left_out: list[bytes] = []
-        self._checkout = checkout
-        self._generated_base = Subtree(db, checkout.generated_base)
-        recent = _paths_between(db, self.base, self.now)
-        older: set[bytes] = set()
-        has_lagged = checkout.generated_base != checkout.base
-        if has_lagged and (generated or any(path.endswith(_RULES) for path in recent)):
-            older = _paths_between(db, self._generated_base, self.now)
-        for path in sorted(recent | older | checkout.behind.keys()):
-            base, node = self.base_of(path), self.now.node(path)
-            was = self.base.node(path) if path in recent else base.node
-            root = None if path in checkout.behind else self._generated_root(path, was, node)
-            if root and (not generated or b".git" in path.split(b"/")):
-                self.left_out += [root] * (path in recent)
-            elif differs(base.node, node) if base.node and node else base.node or node:
-                self.changed[path] = Difference(base, node)
+    def __init__(self, db: Transaction, checkout: Checkout) -> None:
+        self.checkout = checkout
+        self.tree = Subtree(db, checkout.base)
+        self.generated_tree = Subtree(db, checkout.generated_base)
+        self.has_lagged = checkout.generated_base != checkout.base
 
-    def base_of(self, path: bytes) -> Base:
-        if path in self._checkout.behind:
-            return self._checkout.behind[path]
-        tree, node = self.base, self.base.node(path)
-        if self._checkout.generated_base != self._checkout.base and self._generated_root(
-            path, node or self._generated_base.node(path), None
-        ):
-            tree, node = self._generated_base, self._generated_base.node(path)
+    def of(self, path: bytes) -> Base:
+        if path in self.checkout.behind:
+            return self.checkout.behind[path]
+        if path in self.checkout.absent:
+            return Base()
+        tree, node = self.tree, self.tree.node(path)
+        if self.has_lagged and self.generated_root(path, node or self.generated_tree.node(path)):
+            tree, node = self.generated_tree, self.generated_tree.node(path)
         return Base(node, tree.point.revision)
 
-    def _generated_root(self, path: bytes, was: Node | None, now: Node | None) -> bytes | None:
-        """A path is generated only if it is so on each side that has it."""
+    def generated_root(
+        self, path: bytes, was: Node | None, later: tuple[Subtree, Node | None] | None = None
+    ) -> bytes | None:
+        """A path is generated only if it is so in the base and `later`, where those have it."""
         root = None
-        for tree, node in (self.base, was), (self.now, now):
+        for tree, node in filter(None, [(self.tree, was), later]):
             if node and not (root := tree.generated_root(path, node.kind is Kind.DIRECTORY)):
                 return None
         # The copy of a repository's subfolder has no index to say what is tracked though ignored.
-        if root and self._checkout.all_source and self._generated_base.node(path):
+        if root and self.checkout.all_source and self.generated_tree.node(path):
             return root if root.endswith((b"/.git/", b"/node_modules/", b"/__pycache__/")) else None
         return root
 
 
-def _paths_between(db: Transaction, old: Subtree, new: Subtree) -> set[bytes]:
+class Differences:
+    """`changed` has each path that differs, and `left_out` a root for each generated one.
+
+    `waiting` has the generated paths that have bases of their own, which must not be forgotten.
+    """
+
+    def __init__(self, db: Transaction, checkout: Checkout, now: Point, generated: bool) -> None:
+        self.bases = bases = Bases(db, checkout)
+        self.now = Subtree(db, now)
+        self.changed: dict[bytes, Difference] = {}
+        self.left_out: list[bytes] = []
+        self.waiting: dict[bytes, Base] = {}
+        recent = paths_between(db, bases.tree, self.now)
+        older: set[bytes] = set()
+        if bases.has_lagged and (generated or any(path.endswith(_RULES) for path in recent)):
+            older = paths_between(db, bases.generated_tree, self.now)
+        for path in sorted(recent | older | checkout.behind.keys()):
+            base, node = bases.of(path), self.now.node(path)
+            was = bases.tree.node(path) if path in recent else base.node
+            root = bases.generated_root(path, was, (self.now, node))
+            if root and (not generated or b".git" in path.split(b"/")):
+                self.left_out += [root] if path in recent else []
+                if path in checkout.behind:
+                    self.waiting[path] = base
+            elif is_change(base.node, node):
+                self.changed[path] = Difference(base, node)
+
+
+def paths_between(db: Transaction, old: Subtree, new: Subtree) -> set[bytes]:
     if old.point.directory != new.point.directory:
         return {path for tree in (old, new) for path in tree.under(b"", tree.point.directory)}
     found = set()

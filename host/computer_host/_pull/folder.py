@@ -9,9 +9,11 @@ import stat
 from collections.abc import Iterator
 
 from computer_protocol import limits
+from computer_protocol.local_files import read_blocks
 
+from .._files.ingest import check_size
 from .._files.paths import fail
-from .._store.checkouts import Stamp
+from .._store.checkout_records import Stamp
 
 STAGING = b".computer-pull"
 
@@ -25,6 +27,11 @@ _GIT = re.compile(r"(?:^|[/\\])(?:\.git|git~\d+)[. ]*(?:$|[/\\:])", re.IGNORECAS
 
 def names_git(path: bytes) -> bool:
     return bool(_GIT.search(_INVISIBLE.sub("", os.fsdecode(path))))
+
+
+def is_plain(path: bytes) -> bool:
+    """No tree has any other path, but the records in a stranger's workspace file might."""
+    return not path or {b"", b".", b".."}.isdisjoint(path.split(b"/"))
 
 
 def stamp(status: os.stat_result | None) -> Stamp | None:
@@ -52,7 +59,9 @@ class Folder:
             if self._top is not None:
                 fcntl.flock(self._top, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise fail(errno.EBUSY, self.path, "Another pull is writing to this folder") from None
+            raise fail(
+                errno.EBUSY, self.path, "Another pull or push is at work in this folder"
+            ) from None
         except OSError:  # Some network disks cannot lock a directory.
             pass
 
@@ -79,6 +88,8 @@ class Folder:
         """The directory that holds a path, and its name there. Errors name the whole path."""
         directory, _, name = path.rpartition(b"/")
         try:
+            if not is_plain(path):
+                raise fail(errno.EINVAL, path)
             with self.directory(directory) as descriptor:
                 yield descriptor, name
         except OSError as error:
@@ -105,11 +116,25 @@ class Folder:
             return os.readlink(name, dir_fd=parent)
 
     def blocks(self, path: bytes) -> Iterator[bytes]:
+        with self.reading(path) as file:
+            yield from iter(lambda: os.read(file, limits.MIB), b"")
+
+    def pieces(self, path: bytes) -> Iterator[bytes | int]:
+        """A file's data, and the lengths of its holes."""
+        with self.reading(path) as file:
+            check_size(size := os.fstat(file).st_size, path)
+            yield from read_blocks(file, 0, size)
+
+    def whole(self, path: bytes) -> bytes:
+        return os.path.join(self.path, path) if path else self.path
+
+    @contextlib.contextmanager
+    def reading(self, path: bytes) -> Iterator[int]:
         with self.parent(path) as (parent, name):
             # Without O_NONBLOCK, a FIFO that has just taken the name would hang the open.
             file = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
             try:
-                yield from iter(lambda: os.read(file, limits.MIB), b"")
+                yield file
             finally:
                 os.close(file)
 

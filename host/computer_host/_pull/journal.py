@@ -18,17 +18,17 @@ from computer_protocol.tree import Kind, Node
 
 from .._common.results import Skipped
 from .._files.paths import fail
-from .._store.checkouts import Write
-from .folder import STAGING, Folder, is_directory, stamp
+from .._store.checkout_records import Write
+from .folder import STAGING, Folder, is_directory, names_git, stamp
 from .plan import Plan
-from .trees import local_path
+from .trees import LocalTree, local_path
 
 _CREATING = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 
-def stage(folder: Folder, plan: Plan, abandoned: threading.Event) -> list[Write]:
+def stage(folder: Folder, plan: Plan, local: LocalTree, abandoned: threading.Event) -> list[Write]:
     """Build the new files, each named by its position in the list of writes that this returns."""
-    outcomes, writes = plan.outcomes, _writes(plan)
+    outcomes, writes = plan.outcomes, _writes(plan, local)
     with folder.directory(b"") as top:
         os.mkdir(STAGING, 0o700, dir_fd=top)
     with folder.directory(STAGING) as staging:
@@ -37,7 +37,7 @@ def stage(folder: Folder, plan: Plan, abandoned: threading.Event) -> list[Write]
             if abandoned.is_set():
                 raise fail(errno.EINTR, folder.path)
             if write.action == "place" and (node := outcomes[write.path].after):
-                _build(folder, plan, node, staging, name := b"%d" % index)
+                _build(folder, plan, local, node, staging, name := b"%d" % index)
                 staged = stamp(os.lstat(name, dir_fd=staging))
                 writes[index] = Write(
                     "place", write.path, write.expected, 0, staged, write.carries_work
@@ -47,18 +47,18 @@ def stage(folder: Folder, plan: Plan, abandoned: threading.Event) -> list[Write]
     return writes
 
 
-def _writes(plan: Plan) -> list[Write]:
+def _writes(plan: Plan, local: LocalTree) -> list[Write]:
     removals: list[Write] = []
     arrivals: list[Write] = []
     for path, (before, after) in plan.outcomes.items():
-        was_directory, expected = before and before.kind is Kind.DIRECTORY, plan.local.stamps[path]
+        was_directory, expected = before and before.kind is Kind.DIRECTORY, local.stamps[path]
         if before and (not after or was_directory != (after.kind is Kind.DIRECTORY)):
             removals.append(Write("rmdir" if was_directory else "remove", path, expected))
             expected = was_directory = None
         if after and after.kind is Kind.DIRECTORY:
             arrivals.append(Write("chmod" if was_directory else "mkdir", path, mode=after.mode))
         elif after:
-            is_moved = plan.local.places(after.id) and not (before and before.id == after.id)
+            is_moved = local.places(after.id) and not (before and before.id == after.id)
             arrivals.append(Write("place", path, expected, carries_work=bool(is_moved)))
     # A file that moves gets its new name before it loses the old, unless a removal must clear the
     # way. On some disks, that includes a name in another case.
@@ -105,6 +105,8 @@ class Replay:
             _flush(folder, directory)
 
     def _make(self, write: Write, staged: bytes) -> bool:
+        if names_git(write.path):  # No plan has such a write, but a stranger's journal might.
+            return True
         status = self._folder.status(write.path)
         if write.action == "place":
             if not self._folder.status(staged):
@@ -164,12 +166,14 @@ class Replay:
         self.rescued.append(Skipped(os.fsdecode(os.path.join(self._folder.path, path)), reason))
 
 
-def _build(folder: Folder, plan: Plan, node: Node, staging: int, name: bytes) -> None:
+def _build(
+    folder: Folder, plan: Plan, local: LocalTree, node: Node, staging: int, name: bytes
+) -> None:
     if node.kind is Kind.SYMLINK:
         os.symlink(node.content, name, dir_fd=staging)
         return
     source = local_path(node)
-    original = plan.local.at(source) if source else None
+    original = local.at(source) if source else None
     if source and original and original.mode == node.mode:  # It only moves.
         with contextlib.suppress(OSError), folder.parent(source) as (parent, old):
             os.link(old, name, src_dir_fd=parent, dst_dir_fd=staging, follow_symlinks=False)

@@ -1,10 +1,11 @@
 """Ties directories of the workspace to the local folders that they were copied from or to."""
 
 import contextlib
-import errno
 import os
 import secrets
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 from msgspec.structs import replace
@@ -12,118 +13,100 @@ from msgspec.structs import replace
 from computer_protocol.tree import Kind
 
 from .._common.errors import StoreFullError
-from .._common.root import ROOT_PATH
 from .._files import paths
-from .._files.paths import PathArg, fail
+from .._files.paths import PathArg
 from .._store import checkouts, steps
-from .._store.checkouts import Checkout, Point
+from .._store.checkout_records import Checkout, Point, Sent
 from .._store.diff import is_within
 from .._store.revisions import RevisionError
 from .._store.store import Store
 from .._store.view import Transaction, View
 from .._transfer.common import worker
 from .differences import Differences, Subtree
-from .folder import STAGING, Folder
-from .trees import Ids, LocalTree, PullContents
+from .folder import Folder
+from .folders import Folders, folder_around, inode_of, joined, new_checkout
+from .history import with_sent
+from .trees import LocalTree, PullContents
+from .visit import visiting
 
 
-def point_of(db: Transaction, revision: int, path: PathArg) -> Point:
-    found, node = paths.existing(View(db, revision), path)
-    if node.kind is not Kind.DIRECTORY:
-        raise fail(errno.ENOTDIR, path, "Only a directory can be pulled")
-    return Point(revision, node.id, _joined(found.names))
+@dataclass(frozen=True)
+class _Upload:
+    """It made the revisions after `start`, and no other writer made any up to `undisturbed`."""
 
-
-def inode_of(local: bytes) -> tuple[int, int]:
-    try:
-        status = os.stat(local)
-    except FileNotFoundError:
-        return 0, 0
-    return status.st_dev, status.st_ino
-
-
-def checkouts_of(db: Transaction, now: Point) -> list[Checkout]:
-    return [
-        each
-        for each in checkouts.listing(db)
-        if each.point and (each.point.path == now.path or each.point.directory == now.directory)
-    ]
-
-
-def forget(db: Transaction, path: PathArg) -> None:
-    found = paths.resolve(View(db), path)
-    known = checkouts_of(db, Point(0, found.node.id if found.node else 0, _joined(found.names)))
-    if not known:
-        raise ValueError(f"{paths.shown(found.names)} was not copied from or to a folder")
-    for each in known:
-        checkouts.forget(db, each)
-
-
-def choose(db: Transaction, now: Point, local: PathArg | None, *, insist: bool) -> Checkout:
-    """The checkout to pull into. One that was never in step has no base, and gets every file."""
-    known, shown = checkouts_of(db, now), ROOT_PATH + os.fsdecode(now.path)
-    if local is None:
-        present = [each for each in known if os.path.isdir(each.local) and _is_real(each.local)]
-        if len(present) == 1:
-            return present[0]
-        folders = " and ".join(os.fsdecode(each.local) for each in present or known)
-        if present:
-            raise ValueError(f"{shown} was copied from or to {folders}: name the one to pull into")
-        if known:
-            raise ValueError(
-                f"{shown} was copied from or to {folders}, which is gone: say where to"
-            )
-        raise ValueError(f"{shown} was not copied from or to a folder{_hint(db, now)}: name one")
-    real = os.path.realpath(os.fsencode(local))
-    names = set(os.listdir(real)) if os.path.lexists(real) else set()
-    found = _same_folder(db, known, real, names)
-    if found and (names or found.unfinished or not _source_names(db, found)):
-        return found
-    if names - {STAGING} and not insist:
-        raise ValueError(
-            f"{os.fsdecode(real)} has never been in step with {shown}{_hint(db, now)}, so there is "
-            "no telling which side changed what. Pull into a new folder, or say which side to keep "
-            "where they differ"
-        )
-    return Checkout(found.id if found else secrets.token_hex(8), real, inode_of(real))
+    start: int
+    undisturbed: int
+    started_ns: int
+    into_nothing: bool
+    gitignore: bool
+    patterns: tuple[str, ...]
 
 
 @contextlib.asynccontextmanager
 async def uploading(
-    store: Store, path: PathArg, local: PathArg, gitignore: bool
+    store: Store, path: PathArg, local: PathArg, ignore: str | Sequence[str], gitignore: bool
 ) -> AsyncIterator[str]:
     """Remember the upload that the block makes. Gives the key to log its revisions under."""
-    step = secrets.token_hex(12)
+
+    def is_nothing(db: Transaction) -> bool:
+        node = paths.resolve(view := View(db, start), path).node
+        return not node or (node.kind is Kind.DIRECTORY and not view.count_children(node.id, 1))
+
+    await settle(store, local)
+    step, started_ns = secrets.token_hex(12), time.time_ns()
     async with store.reading() as start:
-        is_new = await store.read(lambda db: not paths.resolve(View(db, start), path).node)
+        into_nothing = await store.read(is_nothing)
         yield step
         end = await store.revision()
         other = await store.read(lambda db: steps.first_interruption(db, step, start))
         undisturbed = end if other is None else min(end, other - 1)
-        await remember(
-            store, path, local, end, undisturbed=undisturbed, all_source=gitignore and is_new
-        )
+        patterns = (ignore,) if isinstance(ignore, str) else tuple(ignore)
+        upload = _Upload(start, undisturbed, started_ns, into_nothing, gitignore, patterns)
+        await remember(store, path, local, end, upload)
+
+
+async def settle(store: Store, local: PathArg) -> None:
+    """Before a transfer, finish what is unfinished in the checkouts that it may concern."""
+    real = os.path.realpath(os.fsencode(local))
+
+    def unsettled(db: Transaction) -> list[tuple[Point, bytes]]:
+        folders, view = Folders(db, store.path), View(db)
+        return [
+            (now, each.local)
+            for each in folders.all
+            if each.local == real or (each.trusted and _are_nested(each.local, real))
+            if each.unfinished or each not in folders.own or checkouts.events(db, each)
+            if os.path.isdir(each.local) and each.point
+            if (now := checkouts.locate(view, each.point))
+        ]
+
+    for now, folder in await store.read(unsettled):
+        with contextlib.suppress(ValueError):  # The folder or the branch has no use for it.
+            async with visiting(store, b"." + now.path, folder, None, dry_run=False):
+                pass
+
+
+async def is_remembered(store: Store, path: PathArg, local: PathArg) -> bool:
+    def work(db: Transaction) -> bool:
+        found, folders = paths.resolve(View(db), path), Folders(db, store.path)
+        if not (found.node and found.node.kind is Kind.DIRECTORY):
+            return False
+        known = folders.of(Point(0, found.node.id, joined(found.names)))
+        return folders.same_folder(known, os.path.realpath(os.fsencode(local))) is not None
+
+    return await store.read(work)
 
 
 async def remember(
-    store: Store,
-    path: PathArg,
-    local: PathArg,
-    revision: int,
-    *,
-    undisturbed: int | None = None,
-    all_source: bool = False,
+    store: Store, path: PathArg, local: PathArg, revision: int, upload: _Upload | None = None
 ) -> None:
-    """Note that a transfer has left `local` like `path` at a revision that the caller keeps.
-
-    For an upload, `undisturbed` is the last revision before another writer came in between.
-    """
+    """Note that a transfer has left `local` like `path` at a revision that the caller keeps."""
     real = os.path.realpath(os.fsencode(local))
-    work = partial(_after_transfer, path, real, revision, undisturbed, all_source)
-    known: list[Checkout] = await store.read(checkouts.listing)
+    known = (await store.read(lambda db: Folders(db, store.path))).own
     if not (os.path.isdir(real) or any(is_within(real, each.local) for each in known)):
         return
     async with worker(lambda: None) as start:
+        work = partial(_after_transfer, store.path, path, real, revision, upload)
         changed: list[Checkout] = await start(store.database.read_blocking, work)
     for checkout in changed:
         # Files must stay readable on a full disk. A revision is gone if a pull has overtaken us.
@@ -132,45 +115,68 @@ async def remember(
 
 
 def _after_transfer(
+    workspace_file: str,
     path: PathArg,
     real: bytes,
     revision: int,
-    undisturbed: int | None,
-    all_source: bool,
+    upload: _Upload | None,
     db: Transaction,
 ) -> list[Checkout]:
-    view = View(db, revision)
+    view, folders = View(db, revision), Folders(db, workspace_file)
     found = paths.resolve(view, path)
-    copied = _joined(found.names)
+    copied = joined(found.names)
+
+    def caught_up(checkout: Checkout, now: Point, before: Checkout | None) -> Checkout:
+        if checkout.base != now:
+            checkout = _catch_up(db, checkout, now)
+        if upload and revision > upload.start:
+            sent = Sent(upload.start + 1, revision, True, before and before.bases_only())
+            checkout = with_sent(checkout, sent)
+        return checkout
+
     updated = []
-    for each in checkouts.listing(db):
-        now = each.point and checkouts.locate(view, each.point)
+    for each in folders.own:
+        now = checkouts.locate(view, each.point) if each.point and each.trusted else None
         if now and each.local != real and _overlaps((now.path, each.local), (copied, real)):
-            updated.append(_catch_up(db, each, now))
+            updated += [] if each.unfinished else [caught_up(each, now, each)]
     if not (found.node and found.node.kind is Kind.DIRECTORY):
         return updated
     now = Point(revision, found.node.id, copied)
-    known = checkouts_of(db, now)
-    if same := _same_folder(db, known, real, set(os.listdir(real))):
-        checkout = replace(same, inode=inode_of(real))
-    elif undisturbed is not None and known:
+    known = [each for each in folders.of(now) if each in folders.own]
+    if same := folders.same_folder(known, real):
+        checkout = replace(checkouts.accepted(same), inode=inode_of(real), repositories={})
+    elif upload and known and known[0].base:
         # What the other folder has yet to pull is as new to this one.
-        checkout = replace(known[0], id=secrets.token_hex(8), local=real, inode=inode_of(real))
+        checkout = new_checkout(real).with_bases_of(known[0])
+        behind = {k: v for k, v in checkout.behind.items() if v.revision >= 0}
+        checkout = replace(checkout, behind=behind, repositories={})
     else:
-        first = checkouts.locate(View(db, revision if undisturbed is None else undisturbed), now)
-        checkout = Checkout(
-            secrets.token_hex(8), real, inode_of(real), first, first, {}, all_source
+        first = checkouts.locate(View(db, upload.undisturbed if upload else revision), now)
+        all_source = bool(upload and upload.gitignore and upload.into_nothing)
+        checkout = replace(
+            new_checkout(real), base=first, generated_base=first, all_source=all_source
         )
-    return [*updated, checkout if checkout.base == now else _catch_up(db, checkout, now)]
+    checkout = caught_up(checkout, now, same)
+    if not (same or (upload and upload.into_nothing)):
+        checkout = replace(checkout, absent=_absent(Subtree(db, now), real))
+    if upload:
+        rules = {"gitignore": upload.gitignore, "patterns": upload.patterns}
+        checkout = replace(checkout, copied_ns=upload.started_ns, **rules)
+    is_home = not copied and folder_around(workspace_file) == real
+    return [*updated, replace(checkout, holds_workspace=is_home)]
 
 
 def _catch_up(db: Transaction, checkout: Checkout, now: Point) -> Checkout:
     """Move the base to `now` for each path where the folder has what the workspace has."""
     differences = Differences(db, checkout, now, generated=False)
-    behind = {}
+    behind, absent = dict(differences.waiting), set(checkout.absent)
     with contextlib.closing(Folder(checkout.local)) as folder:
         folder.open()
-        local, contents = LocalTree(folder, Ids(), differences), PullContents(db, folder)
+        leaving = (path for path, (_, node) in differences.changed.items() if not node)
+        local, contents = (
+            LocalTree(folder, differences, leaving),
+            PullContents(db, folder, checkout),
+        )
         for path, (base, node) in differences.changed.items():
             try:
                 mine = local.at(path)
@@ -180,55 +186,36 @@ def _catch_up(db: Transaction, checkout: Checkout, now: Point) -> Checkout:
                     in_step = mine is node
             except PermissionError:
                 in_step = False
+            absent.discard(path)
             if not in_step:
                 behind[path] = base
-    return replace(checkout, base=now, behind=behind, unfinished=None)
+    return replace(checkout, base=now, behind=behind, absent=frozenset(absent), scan=b"")
 
 
-def _same_folder(
-    db: Transaction, known: list[Checkout], real: bytes, names: set[bytes]
-) -> Checkout | None:
-    """The checkout at this path, or one that has moved here."""
-    for each in known:
-        if each.local == real:
-            return each
-    inode = inode_of(real)
-    gone = [each for each in known if inode_of(each.local) != each.inode]
-    # A move to another disk changes the inode, and a new folder may reuse one. So it must also
-    # look like the same project.
-    for each in sorted(gone, key=lambda each: each.inode != inode):
-        if each.inode == inode or not os.path.isdir(each.local):
-            expected = _source_names(db, each)
-            if 2 * len(expected & names) >= len(expected) > 0:
-                return replace(each, local=real)
-    return None
+def _absent(tree: Subtree, local: bytes) -> frozenset[bytes]:
+    """The source files that were there before an upload, or that a download left out."""
+    found, todo = set(), [b""]
+    for directory in todo:
+        try:
+            names = set(os.listdir(os.path.join(local, directory)))
+        except OSError:
+            names = set()
+        for name, node in tree.listing(directory).items():
+            path, is_directory = os.path.join(directory, name), node.kind is Kind.DIRECTORY
+            if (name in names and not is_directory) or tree.generated_root(path, is_directory):
+                continue
+            if name not in names:
+                found.add(path)
+            if is_directory:
+                todo.append(path)
+    return frozenset(found)
 
 
-def _source_names(db: Transaction, checkout: Checkout) -> set[bytes]:
-    base = Subtree(db, checkout.base)
-    return {
-        name
-        for name, node in base.view.listing(base.point.directory)
-        if not base.generated_root(name, node.kind is Kind.DIRECTORY)
-    }
+def _are_nested(one: bytes, other: bytes) -> bool:
+    return is_within(one, other) or is_within(other, one)
 
 
 def _overlaps(one: tuple[bytes, bytes], other: tuple[bytes, bytes]) -> bool:
     """Whether one (workspace path, local path) lies inside the other, at the same place."""
     (outer, outer_local), (inner, inner_local) = sorted([one, other])
     return is_within(inner, outer) and inner_local == outer_local + inner[len(outer) :]
-
-
-def _hint(db: Transaction, now: Point) -> str:
-    for each in checkouts.listing(db):
-        if each.point and each.point.path != now.path and is_within(now.path, each.point.path):
-            return f" (all of {ROOT_PATH}{os.fsdecode(each.point.path)} can be pulled)"
-    return ""
-
-
-def _is_real(local: bytes) -> bool:
-    return os.path.realpath(local) == local
-
-
-def _joined(names: list[bytes]) -> bytes:
-    return b"".join(b"/" + name for name in names)

@@ -1,4 +1,5 @@
 from dataclasses import dataclass, field
+from typing import Literal
 
 from .._common.results import Skipped
 from .._store.diff import Change
@@ -6,18 +7,33 @@ from .._store.diff import Change
 
 @dataclass(frozen=True)
 class PullConflict:
-    """A path that both sides changed in ways that cannot be combined. `reason` is a sentence."""
+    """Why a pull or a push changed nothing. `reason` is a sentence about `path`.
+
+    An "overlap" is for `keep` to settle, and a "hook" for `allow_hooks`. A "repository" is in a
+    state that only the user can resolve.
+    """
 
     path: str
     reason: str
+    kind: Literal["overlap", "hook", "repository"] = "overlap"
+
+
+@dataclass(frozen=True)
+class PulledCommit:
+    """A commit that the receiving branch has gained. `repository` is a path in the workspace."""
+
+    id: str
+    subject: str
+    repository: str
 
 
 @dataclass(frozen=True)
 class Pull:
-    """The `changes` made in the folder `local`, by their paths in the workspace.
+    """What a pull changed in the folder `local`, or a push in the workspace's directory `path`.
 
-    If there are `conflicts`, none was made. A dry run lists the changes that do not conflict, and
-    has their diff in `patch`. `skipped` paths are not safe to write.
+    Paths are those of the workspace. If there are `conflicts`, nothing changed. A dry run lists
+    what does not conflict, and has the diff in `patch`. `skipped` paths are not safe to copy.
+    `commits` come oldest first. A push that changed the workspace has the `revision` to undo.
     """
 
     changes: tuple[Change, ...]
@@ -25,3 +41,7 @@ class Pull:
     skipped: tuple[Skipped, ...]
     local: str
     patch: bytes = field(default=b"", repr=False)
+    commits: tuple[PulledCommit, ...] = ()
+    notes: tuple[str, ...] = ()
+    path: str = ""
+    revision: int | None = None

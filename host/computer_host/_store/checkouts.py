@@ -1,91 +1,38 @@
-"""What the workspace remembers about local folders, so that a pull knows what is new to them.
+"""Stores what the workspace remembers about local folders, so that a pull knows what is new.
 
-Each checkout is one row of `records`. The revisions that it refers to are kept by snapshots whose
-names start with a space, which no user's can, and which no listing shows.
+Each checkout is one row of `records`, with a signature beside it. The revisions that it refers to
+are kept by snapshots whose names start with a space, which no user's can, and which no listing
+shows. Versions that no revision holds, such as the user's own edits, have their chunks in
+`records` too, where no command can read them.
 """
 
+import contextlib
 import os
 import time
-from typing import Literal, TypeAlias
+from collections.abc import Mapping
 
 import msgspec
-from msgspec import Struct
+from msgspec.structs import replace
 
+from computer_protocol import content
+from computer_protocol.chunking import Chunk
 from computer_protocol.tree import ROOT, ROOTS, Kind, Node
 
-from .diff import Change, deltas, is_within
+from .._common import trust
+from .._common.errors import damaged
+from . import chunks
+from .checkout_records import OWN_COPY, Checkout, Event, Merged, Point, Rollback, Sent
+from .diff import Span, deltas, differs, is_within
 from .revisions import VISIBLE, resolve
 from .view import Transaction, View, read_head
 
-_SPACE = "computerd.checkouts"
-_RECORDS = f"FROM records WHERE branch = @branch AND space = '{_SPACE}'"
+_CHECKOUTS = "computerd.checkouts"
+_SIGNATURES, _CHUNKS, _SCANS, _EVENTS = (
+    f"{_CHECKOUTS}.{name}" for name in ("signatures", "chunks", "scans", "events")
+)
+_IN_SPACE = "FROM records WHERE branch = @branch AND space = ?"
 _MOST_PER_DIRECTORY = 8
 _MOST = 256
-
-# Enough of a local file's lstat to notice a change: its mode, size, mtime and inode.
-Stamp: TypeAlias = tuple[int, int, int, int]
-
-
-class Point(Struct, frozen=True):
-    """A directory of the workspace at one revision. Its path has a slash before each name."""
-
-    revision: int
-    directory: int
-    path: bytes
-
-
-class Base(Struct, frozen=True):
-    """The version of one path that both sides last had, if any, and a revision that holds it."""
-
-    node: Node | None = None
-    revision: int = 0
-
-
-class Write(Struct, frozen=True):
-    """One change to the local folder, to make only while `path` is still as `expected`.
-
-    A "place" renames a file that was `staged`. If that holds the user's own work from another path,
-    it `carries_work`.
-    """
-
-    action: Literal["remove", "rmdir", "mkdir", "chmod", "place"]
-    path: bytes
-    expected: Stamp | None = None
-    mode: int = 0
-    staged: Stamp | None = None
-    carries_work: bool = False
-
-
-class Journal(Struct, frozen=True):
-    """A pull that is planned. `bases` has every path that it brings up to date, as it was."""
-
-    target: Point
-    generated: bool
-    writes: list[Write]
-    changes: list[Change]
-    bases: dict[bytes, Base]
-    skipped: dict[bytes, Base]
-
-
-class Checkout(Struct, frozen=True):
-    """A local folder that was last in step with `base`, or never if that is None.
-
-    The paths in `behind`, which are relative, have older bases of their own. Generated files were
-    last in step at `generated_base`. If `all_source`, git ignored nothing that was there then.
-    """
-
-    id: str
-    local: bytes
-    inode: tuple[int, int]
-    base: Point | None = None
-    generated_base: Point | None = None
-    behind: dict[bytes, Base] = {}
-    all_source: bool = False
-    unfinished: Journal | None = None
-
-    @property
-    def point(self) -> Point | None:
-        return self.base or (self.unfinished.target if self.unfinished else None)
 
 
 def listing(db: Transaction) -> list[Checkout]:
@@ -95,12 +42,18 @@ def listing(db: Transaction) -> list[Checkout]:
     return [each for each in _all(db) if _snapshots(each).keys() <= kept]
 
 
-def save(db: Transaction, checkout: Checkout) -> None:
-    rows = [(name, resolve(db, at), time.time_ns()) for name, at in _snapshots(checkout).items()]
-    forget(db, checkout)
-    db.executemany("INSERT INTO snapshots VALUES (@branch, ?, ?, ?)", rows)
-    value = msgspec.msgpack.encode(checkout)
-    db.execute("INSERT INTO records VALUES (@branch, ?, ?, ?)", (_SPACE, checkout.id, value))
+def save(db: Transaction, checkout: Checkout, supplied: Mapping[bytes, Chunk] = {}) -> None:
+    """The chunks of its new own copies are stored, or are in `supplied`."""
+    waiting = [each for each in events(db, checkout) if each.revision > checkout.followed]
+    _put_events(db, checkout, waiting)
+    _pin(db, f" pull {checkout.id} ", _snapshots(checkout))
+    _keep_own_copies(db, checkout, supplied)
+    value, signature = msgspec.msgpack.encode(checkout), None
+    if checkout.trusted:
+        with contextlib.suppress(OSError):  # With nowhere for a key, folders must be named.
+            signature = trust.sign(_CHECKOUTS.encode() + value)
+    _put(db, _CHECKOUTS, checkout.id, value)
+    _put(db, _SIGNATURES, checkout.id, signature)
 
 
 def add(db: Transaction, checkout: Checkout) -> None:
@@ -109,25 +62,96 @@ def add(db: Transaction, checkout: Checkout) -> None:
     Those are the same directory's whose folders are gone, and any that were used too long ago.
     """
     save(db, checkout)
-    everything = _all(db)
+    others = [each for each in _all(db) if each.id != checkout.id and not each.holds_workspace]
     path = checkout.point and checkout.point.path
-    siblings = [each for each in everything if each.point and each.point.path == path]
-    gone = [each for each in siblings if each.id != checkout.id and not os.path.isdir(each.local)]
-    for each in gone + siblings[_MOST_PER_DIRECTORY:] + everything[_MOST:]:
+    siblings = [each for each in others if each.point and each.point.path == path]
+    gone = [each for each in siblings if not os.path.isdir(each.local)]
+    for each in gone + siblings[_MOST_PER_DIRECTORY - 1 :] + others[_MOST - 1 :]:
         forget(db, each)
 
 
 def forget(db: Transaction, checkout: Checkout) -> None:
-    db.execute(f"DELETE {_RECORDS} AND key = ?", (checkout.id,))
-    query = "DELETE FROM snapshots WHERE branch = @branch AND name GLOB ?"
-    db.execute(query, (f" pull {checkout.id} *",))
+    for space in _CHECKOUTS, _SIGNATURES, _SCANS:
+        _put(db, space, checkout.id, None)
+    _put_events(db, checkout, [])
+    _pin(db, f" pull {checkout.id} ", {})
+    _keep_own_copies(db, Checkout(checkout.id, b"", (0, 0)), {})
+
+
+def accepted(checkout: Checkout) -> Checkout:
+    """The user has named or trusted its folder. What a stranger planned to do there is dropped."""
+    if checkout.trusted:
+        return checkout
+    journal = checkout.unfinished and replace(checkout.unfinished, moves=[], undo=None)
+    return replace(checkout, trusted=True, unfinished=journal, pulls=[], scan=b"")
+
+
+def own_chunk(db: Transaction, checkout: Checkout, chunk_hash: bytes) -> Chunk | None:
+    value = _get(db, _CHUNKS, f"{checkout.id} {chunk_hash.hex()}")
+    return Chunk(chunk_hash, int.from_bytes(value[:4]), value[4:]) if value else None
+
+
+def read_scan(db: Transaction, checkout: Checkout) -> bytes:
+    return _get(db, _SCANS, checkout.id) or b""
+
+
+def save_scan(db: Transaction, checkout: Checkout, scan: bytes) -> None:
+    _put(db, _SCANS, checkout.id, scan)
+
+
+def events(db: Transaction, checkout: Checkout) -> list[Event]:
+    """What has happened to history that the checkout has yet to follow, oldest first."""
+    value = _get(db, _EVENTS, checkout.id)
+    found = msgspec.msgpack.decode(value, type=list[Event]) if value else []
+    head = read_head(db).revision if found else 0
+    return [each for each in found if each.revision <= head]  # A fork may end earlier.
+
+
+def note_rollback(db: Transaction, before: int, spans: list[Span], *, is_undo: bool) -> None:
+    """An undo or a restore has just taken back `spans` of revisions, from the head `before`.
+
+    If a push was among them, the next pull must not take the user's work out of their folder too.
+    """
+    revision = read_head(db).revision
+    for checkout in listing(db) if revision != before else ():
+        waiting = events(db, checkout)
+        carrying = [e.revision for e in waiting if isinstance(e, Rollback) or e.carries_pushes]
+        if any(s.is_within(spans) for s in [*checkout.sent, *(Sent(r, r) for r in carrying)]):
+            _put_events(db, checkout, [*waiting, Rollback(revision, spans, is_undo)])
+
+
+def note_restore(db: Transaction, before: int, target: int) -> None:
+    """A restore has just taken the head `before` to `target`, which may be another branch's."""
+    other, shared = db.locate(target)
+    while other.branch != db.branch and other.origin:
+        shared, other = other.origin.base, other.on(other.origin.parent)
+    start = shared if other.branch == db.branch else db.first_revision
+    note_rollback(db, before, [(start, before)], is_undo=False)
+
+
+def note_merge(db: Transaction, before: int, source: int) -> None:
+    """The branch `source` has just been merged into the head `before`."""
+    revision, other = read_head(db).revision, db.on(source)
+    theirs = {each.id: each for each in listing(other)} if revision != before else {}
+    for checkout in listing(db) if theirs else ():
+        if not (twin := theirs.get(checkout.id)) or not twin.base:
+            continue
+        top, view, held = twin.base.path + b"/", View(other, twin.base.revision), []
+        for _, old, new in deltas(db, before, revision):
+            version = new or old
+            if version and version.path.startswith(top) and b"/.git/" not in version.path:
+                path = version.path.removeprefix(top)
+                had = twin.behind[path].node if path in twin.behind else _node(view, version.path)
+                if not differs(had, new.node) if had and new else not (had or new):
+                    held += [] if path in twin.absent else [path]
+        commits = {path: each.commit for path, each in twin.repositories.items() if each.commit}
+        merged = Merged(revision, bool(twin.sent), held, commits)
+        _put_events(db, checkout, [*events(db, checkout), merged])
 
 
 def locate(view: View, point: Point) -> Point | None:
     """The same directory at another revision: the one with its path or, failing that, itself."""
-    node = view.node(ROOT)
-    for name in point.path.split(b"/")[1:]:
-        node = node and view.node(view.child(node.id, name))
+    node = _node(view, point.path)
     if node and node.kind is Kind.DIRECTORY:
         return Point(view.revision, node.id, point.path)
     if not view.node(point.directory):
@@ -171,17 +195,77 @@ def release_history(db: Transaction, keep: float) -> None:
     for each in reversed(listing(db)):
         points = {point: latest(point) for point in {each.base, each.generated_base}}
         base, generated_base = points[each.base], points[each.generated_base]
-        save(db, msgspec.structs.replace(each, base=base, generated_base=generated_base))
+        pulls = [pull for pull in each.pulls if pull.time_ns > time.time_ns() - keep * 1e9]
+        if not each.unfinished:
+            save(db, replace(each, base=base, generated_base=generated_base, pulls=pulls))
 
 
 def _all(db: Transaction) -> list[Checkout]:
-    rows = db.execute(f"SELECT value {_RECORDS} ORDER BY rowid DESC")
-    return [msgspec.msgpack.decode(value, type=Checkout) for (value,) in rows]
+    found = []
+    query = f"SELECT key, value {_IN_SPACE} ORDER BY rowid DESC"
+    for key, value in db.execute(query, (_CHECKOUTS,)).fetchall():
+        checkout, signature = (
+            msgspec.msgpack.decode(value, type=Checkout),
+            _get(db, _SIGNATURES, key),
+        )
+        trusted = signature is not None and trust.is_signed(_CHECKOUTS.encode() + value, signature)
+        # Format 2 did not say which revisions were puts, so any up to the base may have been.
+        if checkout.base and not (checkout.copied_ns or checkout.sent):
+            checkout = replace(checkout, sent=[Sent(0, checkout.base.revision)])
+        found.append(replace(checkout, trusted=trusted))
+    return found
+
+
+def _node(view: View, path: bytes) -> Node | None:
+    node = view.node(ROOT)
+    for name in path.split(b"/")[1:]:
+        node = node and view.node(view.child(node.id, name))
+    return node
 
 
 def _snapshots(checkout: Checkout) -> dict[str, int]:
-    journal = checkout.unfinished
-    points = checkout.base, checkout.generated_base, journal and journal.target
-    revisions = {point.revision for point in points if point}
-    revisions.update(base.revision for base in checkout.behind.values() if base.node)
+    revisions = {each.revision for each in checkout.versions()} - {OWN_COPY}
     return {f" pull {checkout.id} {revision}": revision for revision in revisions}
+
+
+def _pin(db: Transaction, prefix: str, revisions: dict[str, int]) -> None:
+    rows = [(name, resolve(db, at), time.time_ns()) for name, at in revisions.items()]
+    db.execute("DELETE FROM snapshots WHERE branch = @branch AND name GLOB ?", (f"{prefix}*",))
+    db.executemany("INSERT INTO snapshots VALUES (@branch, ?, ?, ?)", rows)
+
+
+def _put_events(db: Transaction, checkout: Checkout, waiting: list[Event]) -> None:
+    prefix = f" event {checkout.id} "
+    _pin(db, prefix, {f"{prefix}{r}": r for e in waiting for r in (e.revision - 1, e.revision)})
+    _put(db, _EVENTS, checkout.id, msgspec.msgpack.encode(waiting) if waiting else None)
+
+
+def _keep_own_copies(db: Transaction, checkout: Checkout, supplied: Mapping[bytes, Chunk]) -> None:
+    states = checkout, *(each.before for each in checkout.sent if each.before)
+    wanted = {
+        f"{checkout.id} {chunk_hash.hex()}": chunk_hash
+        for state in states
+        for version in state.versions()
+        if version.revision == OWN_COPY and version.node and version.node.kind is Kind.FILE
+        for chunk_hash, _ in content.extents(version.node.content)
+        if chunk_hash != content.HOLE
+    }
+    bounds = _CHUNKS, f"{checkout.id} ", f"{checkout.id}!"
+    kept = {key for (key,) in db.execute(f"SELECT key {_IN_SPACE} AND key > ? AND key < ?", bounds)}
+    for key in kept - wanted.keys():
+        _put(db, _CHUNKS, key, None)
+    for key in wanted.keys() - kept:
+        if not (chunk := supplied.get(wanted[key]) or chunks.get(db, wanted[key])):
+            raise damaged(f"chunk {wanted[key].hex()} is missing")
+        _put(db, _CHUNKS, key, chunk.size.to_bytes(4) + chunk.data)
+
+
+def _get(db: Transaction, space: str, key: str) -> bytes | None:
+    row = db.execute(f"SELECT value {_IN_SPACE} AND key = ?", (space, key)).fetchone()
+    return row[0] if row else None
+
+
+def _put(db: Transaction, space: str, key: str, value: bytes | None) -> None:
+    db.execute(f"DELETE {_IN_SPACE} AND key = ?", (space, key))
+    if value is not None:
+        db.execute("INSERT INTO records VALUES (@branch, ?, ?, ?)", (space, key, value))

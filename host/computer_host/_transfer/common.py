@@ -4,9 +4,10 @@ import asyncio
 import contextlib
 import errno
 import os
+import stat
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Final, TypeAlias
 
 from computer_protocol import limits
@@ -18,6 +19,7 @@ from .._store.location import open_inodes
 OWN_FILE: Final = "it is an open workspace's own file"
 OUTSIDE_LINK: Final = "it is a symlink that points outside the destination"
 SPECIAL_FILE: Final = "it is not a file, a directory or a symlink"
+WORKSPACE_HEADER: Final = 72
 
 Names: TypeAlias = tuple[bytes, ...]
 Start: TypeAlias = Callable[..., "asyncio.Future[Any]"]
@@ -37,8 +39,9 @@ class Progress:
 class Transfer:
     """`files` and `bytes` were copied, and `unchanged` files were already the same.
 
-    `skipped` holds the first 1,000 paths that could not be copied. Ignored ones are not in it.
-    `notes` are sentences on what git will not be able to do in the copy of a checkout.
+    `skipped` holds the first 1,000 paths that could not be copied, and `ignored` as many that an
+    upload's rules left out, with a slash after a folder's. `notes` are sentences on how git's data
+    differs in the copy of a checkout.
     """
 
     files: int
@@ -46,6 +49,7 @@ class Transfer:
     unchanged: int
     skipped: tuple[Skipped, ...]
     notes: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = field(default=(), compare=False)
 
 
 ProgressHandler: TypeAlias = Callable[[Progress], Awaitable[None] | None]
@@ -58,6 +62,7 @@ class Tally:
         self.total_files = self.total_bytes = self.bytes_seen = 0
         self._files = self._bytes = self._unchanged = 0
         self._skipped: list[Skipped] = []
+        self._ignored: list[str] = []
         self.notes: list[str] = []
         self._handler = handler
 
@@ -80,6 +85,10 @@ class Tally:
         if len(self._skipped) < limits.MAX_SKIPPED:
             self._skipped.append(Skipped(os.fsdecode(path), reason))
 
+    def ignore(self, path: bytes) -> None:
+        if len(self._ignored) < limits.MAX_SKIPPED:
+            self._ignored.append(os.fsdecode(path))
+
     async def report(self) -> None:
         if self._handler:
             files, size = self._files + self._unchanged, self.bytes_seen
@@ -89,7 +98,8 @@ class Tally:
 
     def result(self) -> Transfer:
         counts = self._files, self._bytes, self._unchanged
-        return Transfer(*counts, tuple(self._skipped), tuple(dict.fromkeys(self.notes)))
+        notes = tuple(dict.fromkeys(self.notes))
+        return Transfer(*counts, tuple(self._skipped), notes, tuple(self._ignored))
 
 
 class OwnFiles:
@@ -108,6 +118,29 @@ class OwnFiles:
         with contextlib.suppress(FileNotFoundError):
             if os.stat(path) in self:
                 raise fail(errno.EINVAL, path, "This is an open workspace's own file")
+
+
+def is_workspace_folder(path: bytes) -> bool:
+    """Whether this is where `computer init` keeps a workspace, which no transfer may take along."""
+    above, name = os.path.split(path)
+    is_named = name == b".computer" or (name == b"computer" and os.path.isfile(above + b"/HEAD"))
+    return is_named and is_workspace_file(path + b"/workspace.db")
+
+
+def is_workspace_header(start: bytes) -> bool:
+    """See `application_id` in docs/format.md."""
+    return start.startswith(b"SQLite format 3\0") and start[68:WORKSPACE_HEADER] == b"cmpd"
+
+
+def is_workspace_file(path: bytes) -> bool:
+    try:
+        status = os.lstat(path)
+        if status in OwnFiles() or not stat.S_ISREG(status.st_mode):
+            return stat.S_ISREG(status.st_mode)
+        with open(path, "rb") as file:
+            return is_workspace_header(file.read(WORKSPACE_HEADER))
+    except OSError:
+        return False
 
 
 def points_outside(target: bytes, depth: int) -> bool:

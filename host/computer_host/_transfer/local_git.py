@@ -17,7 +17,9 @@ from .._files.git_index import LARGEST_INDEX
 from .._files.ignore import GITIGNORE
 from .._files.paths import fail
 from .._files.repository import GIT, LARGEST_SETTINGS, Repository, pointed_to
+from .._git.local import LocalRepository
 from .common import OwnFiles
+from .git_settings import GitSettings, named_worktree, standing_alone
 
 # What worktrees share, as ignore patterns that leave out the rest: `man gitrepository-layout`.
 _SHARED: Final = (
@@ -33,8 +35,6 @@ _SHARED: Final = (
 )
 _TIES: Final = ("/commondir", "/gitdir", "/locked", "/modules", "/worktrees")
 
-_WORKTREE = re.compile(rb"^[ \t]*worktree[ \t]*=[ \t]*(.*?)[ \t\r]*$\n?", re.I | re.M)
-_BARE = re.compile(rb"^([ \t]*bare[ \t]*=[ \t]*)true", re.I | re.M)
 _PACKED = re.compile(rb"^([0-9a-f]+) (refs/(?:heads|remotes)/.+)$", re.M)
 _PARTIAL = re.compile(rb"^[ \t]*(promisor[ \t]*=[ \t]*true|partialclone[ \t]*=)", re.I | re.M)
 
@@ -68,9 +68,9 @@ class LocalFiles:
 
     def user_excludes(self, top: bytes) -> bytes:
         # Only git knows all the places that a setting may come from. `config` runs no hook.
-        asking = ["git", "config", "--path", "--get", "core.excludesFile"]
+        asking = [b"git", b"-C", top, b"config", b"--path", b"--get", b"core.excludesFile"]
         try:
-            answer = subprocess.run(asking, cwd=top, stdin=subprocess.DEVNULL, capture_output=True)
+            answer = subprocess.run(asking, stdin=subprocess.DEVNULL, capture_output=True)
         except FileNotFoundError:
             answer = None
         if answer and answer.returncode == 0:
@@ -92,6 +92,7 @@ class LocalCheckout:
         self._left_out: list[bytes] = []
         self.rewritten: dict[bytes, bytes] = {}  # Files to store with other content.
         self.notes: list[str] = []
+        self.settings: GitSettings | None = None  # Those of the first repository that is met.
         if (around := Repository.around(files, top)) and around.top != top:
             self.notes.append(
                 f"{os.fsdecode(top)} is part of the repository {os.fsdecode(around.top)}, so the "
@@ -107,6 +108,7 @@ class LocalCheckout:
                 if pointer.startswith(b"gitdir: "):
                     raise UnusableRepositoryError("the repository that it names is not there")
                 return []
+            self.settings = self.settings or GitSettings(self._files, LocalRepository(repository))
             self._check_objects(repository)
             self._note_limits(repository)
             way = pointer.removeprefix(b"gitdir: ")
@@ -160,7 +162,7 @@ class LocalCheckout:
         if os.path.isdir(repository.common_dir + b"/lfs"):
             self.notes.append(
                 f"{top} uses Git LFS. Until `git lfs install` has run in the sandbox, git there "
-                "shows the large files as modified."
+                "shows the large files as modified. Commits that change them cannot be pulled."
             )
 
     def _gathered(self, repository: Repository) -> list[GitDirectory]:
@@ -173,7 +175,7 @@ class LocalCheckout:
             )
         for path in common_dir + b"/config", git_dir + b"/config.worktree":
             if (config := self._files.read(path)) is not None:
-                self.rewritten[path] = _BARE.sub(rb"\1false", _WORKTREE.sub(b"", config))
+                self.rewritten[path] = standing_alone(config)
         if git_dir == common_dir:
             return [GitDirectory(git_dir, _TIES)]
         if os.path.isdir(common_dir + b"/reftable"):
@@ -194,9 +196,9 @@ class LocalCheckout:
             )
         else:
             config = repository.config() + (self._files.read(git_dir + b"/config.worktree") or b"")
-            if not (setting := _WORKTREE.search(config)):
+            if not (worktree := named_worktree(config)):
                 return False
-            back = pointed_to(git_dir, setting[1].strip(b'"'))
+            back = pointed_to(git_dir, worktree)
         return os.path.realpath(back) == repository.top
 
 

@@ -3,17 +3,20 @@
 import errno
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from computer_protocol import limits
 from computer_protocol.local_files import read_blocks
 from computer_protocol.tree import Kind
 
+from .._files.git_index import LARGEST_INDEX
 from .._files.ignore import Ignore
 from .._files.ingest import check_size
 from .._files.paths import PathArg, fail
 from .._files.repository import GIT
-from .common import OWN_FILE, SPECIAL_FILE, Names, OwnFiles, Tally
+from . import git_settings
+from .common import OWN_FILE, SPECIAL_FILE, Names, OwnFiles, Tally, is_workspace_folder
+from .credentials import CREDENTIALS, config_without_credentials, is_credential
 from .local_git import LocalCheckout, LocalFiles, UnusableRepositoryError
 from .upload import Arrival
 
@@ -42,38 +45,74 @@ class LocalSource:
             return
         if not stat.S_ISDIR(top.st_mode):
             raise fail(errno.EINVAL, self.name, "Not a file or a directory")
-        if self._ignore.obeys_git:
-            files, real = LocalFiles(self._own), os.path.realpath(os.fsencode(self.name))
-            self._checkout = LocalCheckout(files, real)
-            self._ignore = self._ignore.at(files, real)
+        self._read_rules()
+        if self._checkout:
             tally.notes = self._checkout.notes
         if tally.wants_totals:
             self._measure(tally)
         yield Arrival((), Kind.DIRECTORY, mode, top.st_mtime_ns)
-        for names, path, status in self._walk(tally.skip):
+        for names, path, status in self._walk(tally):
             try:
                 arrival = self._arrival(names, path, status)
             except FileNotFoundError:  # It was removed since it was listed.
                 continue
-            yield arrival
+            if self._checkout and GIT in names[:-1] and arrival.kind is Kind.FILE:
+                yield from self._adapted(arrival, os.fsencode(path), tally)
+            else:
+                yield arrival
             if self._checkout and names[-1] == b"packed-refs" and GIT in names:
                 # A loose ref from an earlier upload would hide the packed one that replaced it.
                 for ref, text in self._checkout.only_packed(os.fsencode(path)):
                     fields = Kind.FILE, 0o644, status.st_mtime_ns, text
                     yield Arrival((*names[:-1], *ref.split(b"/")), *fields, only_replaces=True)
 
+    def is_larger_than(self, files: int, size: int) -> bool:
+        """For a directory. It looks no further than it must."""
+        self._read_rules()
+        for _, _, status in self._walk(Tally(None)):
+            files, size = files - 1, size - min(status.st_size, status.st_blocks * 512)
+            if min(files, size) < 0:
+                return True
+        return False
+
+    def _read_rules(self) -> None:
+        if self._ignore.obeys_git:
+            files, real = LocalFiles(self._own), os.path.realpath(os.fsencode(self.name))
+            self._checkout = LocalCheckout(files, real)
+            self._ignore = self._ignore.at(files, real)
+
+    def _adapted(self, arrival: Arrival, path: bytes, tally: Tally) -> Iterator[Arrival]:
+        """A file of a `.git`, as the workspace is to have it."""
+        assert self._checkout
+        settings, names = self._checkout.settings, arrival.names
+        name = b"/".join(names[names.index(GIT) + 1 :])
+        if not (settings and git_settings.is_adapted(name)):
+            yield arrival
+            return
+        if not (isinstance(data := arrival.data, bytes) and data):
+            data = LocalFiles(self._own).read(path, LARGEST_INDEX) or b""
+        if git_settings.is_config(name) and config_without_credentials(data) != data:
+            tally.notes.append(f"The credentials in {os.fsdecode(path)} were left out.")
+        data = settings.adapt(name, data)
+        is_small = len(data) < limits.MIN_CHUNK
+        yield arrival._replace(data=data if is_small else [data], same_as=None)
+        if git_settings.is_config(name) and names[-1] == b"config":
+            for rules in git_settings.EXCLUDE, git_settings.ATTRIBUTES:
+                is_missing = not os.path.lexists(os.path.join(os.path.dirname(path), rules))
+                if is_missing and (text := settings.adapt(rules, b"")):
+                    place = *names[:-1], *rules.split(b"/")
+                    yield Arrival(place, Kind.FILE, 0o644, arrival.mtime_ns, [text])
+
     def _measure(self, tally: Tally) -> None:
         seen = set()
-        for _, _, status in self._walk(lambda path, reason: None):
+        for _, _, status in self._walk(Tally(None)):
             if not stat.S_ISDIR(status.st_mode):
                 has_data = stat.S_ISREG(status.st_mode) and _inode(status) not in seen
                 tally.expect(status.st_size if has_data else 0)
                 if status.st_nlink > 1:
                     seen.add(_inode(status))
 
-    def _walk(
-        self, skip: Callable[[str, str], None]
-    ) -> Iterator[tuple[Names, str, os.stat_result]]:
+    def _walk(self, tally: Tally) -> Iterator[tuple[Names, str, os.stat_result]]:
         """A directory comes just before its files, so that one batch most often holds both."""
         todo: list[tuple[Names, str, os.stat_result | None, Ignore]]
         todo = [((), self.name, None, self._ignore)]
@@ -92,11 +131,17 @@ class LocalSource:
                     is_directory = bool(checkout) or entry.is_dir(follow_symlinks=False)
                     wanted, inner = rules.select(name, is_directory)
                     if not (wanted and inner):
+                        tally.ignore(b"/".join([*parents, name, *([b""] if is_directory else [])]))
+                        continue
+                    if is_directory and is_workspace_folder(os.fsencode(entry.path)):
+                        continue
+                    if not is_directory and self._is_credential(parents, name, rules):
+                        tally.skip(entry.path, CREDENTIALS)
                         continue
                     try:
                         parts = checkout.git_directories(rules.path) if checkout else []
                     except UnusableRepositoryError as error:
-                        skip(entry.path, str(error))
+                        tally.skip(entry.path, str(error))
                         continue
                     for part, left_out in parts:
                         place = (*parents, name), os.fsdecode(part)
@@ -109,15 +154,20 @@ class LocalSource:
                         continue
                     kind = stat.S_IFMT(status.st_mode)
                     if status in self._own:
-                        skip(entry.path, OWN_FILE)
+                        tally.skip(entry.path, OWN_FILE)
                     elif kind not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
-                        skip(entry.path, SPECIAL_FILE)
+                        tally.skip(entry.path, SPECIAL_FILE)
                     elif len(name) > limits.MAX_NAME:
                         raise fail(errno.ENAMETOOLONG, entry.path)
                     elif kind == stat.S_IFDIR:
                         todo.append(((*parents, name), entry.path, status, inner))
                     else:
                         yield (*parents, name), entry.path, status
+
+    def _is_credential(self, parents: Names, name: bytes, rules: Ignore) -> bool:
+        if self._checkout and parents[-1:] == (GIT,):  # Where `credential.helper` may store them.
+            return b"credential" in name
+        return is_credential(rules, name)
 
     def _arrival(self, names: Names, path: str, status: os.stat_result) -> Arrival:
         mode, mtime_ns = stat.S_IMODE(status.st_mode), status.st_mtime_ns

@@ -31,7 +31,9 @@ _LIVE = ("allow", "allow_private", "secret")  # A running machine takes these at
     multiple=True,
     help="Drop a setting, one entry of it, or `all`. May be repeated.",
 )
-@click.option("--trust", is_flag=True, help="Accept the settings that someone else has saved.")
+@click.option(
+    "--trust", is_flag=True, help="Accept the settings and folders that someone else saved."
+)
 @json_option
 @machine_options
 def config_command(options: Options, unset: Sequence[str], trust: bool, as_json: bool) -> None:
@@ -49,6 +51,11 @@ def config_command(options: Options, unset: Sequence[str], trust: bool, as_json:
             _check(options)
 
     async def configure(ws: "Workspace") -> None:
+        for folder in await ws.fs.untrusted_folders(accept=trust):
+            if trust:
+                warn(f"pull and push may now use {folder}")
+            else:
+                warn(f"someone else has tied this workspace to {folder}; --trust accepts that")
         if not (options or unset or trust):
             return _show(Saved.decode(await ws._open_store().read(settings.read)), as_json)
         before, after = await save(ws, options, unset, trust)

@@ -19,6 +19,7 @@ _MODULES = {
     "put": "transfer",
     "get": "transfer",
     "pull": "pull",
+    "push": "pull",
     "rm": "files",
     "log": "history",
     "diff": "history",

@@ -3,18 +3,18 @@
 import contextlib
 import os
 import shlex
-import shutil
 import sys
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import click
 
 from .. import RevisionError, Step, Workspace
-from ..fs import FileView, Progress, Transfer
+from ..fs import FileView, Pull, Transfer
 from .common import (
+    WORKSPACE_PATH,
     at_option,
+    chosen,
     copy_to_stdout,
     counted,
     failure,
@@ -25,12 +25,11 @@ from .common import (
     warn,
     with_workspace,
 )
+from .progress import progress_bar
+from .pull import report
 
 _MOST_NAMED = 10
 _MOST_CHECKED = 1000
-_BAR_AFTER = 0.5
-_BAR_WIDTH = 24
-_FILE_WEIGHT = 32 << 10  # A file takes about as long as this many bytes do.
 
 
 def _transfer_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -58,15 +57,24 @@ def _transfer_options(command: Callable[..., None]) -> Callable[..., None]:
     is_flag=True,
     help="Accept an archive whose symlinks point outside PATH.",
 )
+@click.option(
+    "-f", "--force", is_flag=True, help="Copy a folder over its earlier copy: do not merge."
+)
 @_transfer_options
 def put_command(
-    local: str, path: str | None, tar: bool, allow_outside_links: bool, quiet: bool, **rules: Any
+    local: str,
+    path: str | None,
+    tar: bool,
+    allow_outside_links: bool,
+    force: bool,
+    quiet: bool,
+    **rules: Any,
 ) -> None:
     """Copy a file or tree into the workspace.
 
     PATH is the copy's own name, by default that of LOCAL. If PATH ends in a slash, or LOCAL is a
-    file and PATH a directory, the copy goes inside it. Only what has changed is stored, and
-    nothing is deleted. LOCAL may be - for standard input.
+    file and PATH a directory, the copy goes inside it. Only what has changed is stored. To put a
+    folder again is to `computer push` it. LOCAL may be - for standard input.
 
     \b
     computer put ./project --gitignore
@@ -79,33 +87,44 @@ def put_command(
     if local == "-" and tar and (sys.stdin is None or sys.stdin.isatty()):
         raise click.UsageError("Pipe or redirect the archive to standard input.")
 
-    async def work(ws: Workspace) -> Transfer | None:
-        with _progress_bar(quiet) as progress:
+    async def work(ws: Workspace) -> Transfer | Pull | None:
+        with progress_bar(quiet) as progress:
             if tar:
                 return await ws.fs.upload_tar(
                     sys.stdin.buffer if local == "-" else local,
-                    "." if path is None else path,
+                    chosen().path("." if path is None else path),
                     allow_outside_links=allow_outside_links,
                     progress=progress,
                     **rules,
                 )
             if local == "-" and path is not None:
-                await ws.fs.write_bytes(path, stdin_blocks())
+                await ws.fs.write_bytes(chosen().path(path), stdin_blocks())
                 return None
-            inside = bool(path) and not os.path.isdir(local) and await ws.fs.exists(f"{path}/")
+            inside = (
+                bool(path)
+                and not os.path.isdir(local)
+                and await ws.fs.exists(chosen().path(f"{path}/"))
+            )
             target = _destination(local, path, inside)
+            target = target and chosen().path(target)
+            if not force and os.path.isdir(local) and await ws.fs.remembers(target, local):
+                given = {name: value for name, value in rules.items() if value}
+                return await ws.fs.push(local, target, progress=progress, **given)
             before, existed = await ws.revision(), await ws.fs.exists(target)
             done = await ws.fs.upload(local, target, progress=progress, **rules)
         if existed and done.files:
             with contextlib.suppress(RevisionError):  # That far back, history is not kept.
-                await _tell_of_replaced_work(ws, before)
+                await tell_of_replaced_work(ws, before)
         return done
 
-    _summarise(with_workspace(work, create=True), quiet)
+    if isinstance(done := with_workspace(work, create=True), Pull):
+        report(done, ["push", local, done.path], {}, quiet=quiet)
+    else:
+        _summarise(done, quiet)
 
 
 @click.command("get")
-@click.argument("path")
+@click.argument("path", type=WORKSPACE_PATH)
 @click.argument("local", required=False)
 @click.option("--tar", is_flag=True, help="Write a tar archive; .gz, .bz2 or .xz compresses it.")
 @click.option(
@@ -145,7 +164,7 @@ def get_command(
 
     async def work(ws: Workspace) -> Transfer | None:
         files = ws.fs if at is None else ws.fs.at(at)
-        with _progress_bar(quiet) as progress:
+        with progress_bar(quiet) as progress:
             if tar and local is not None:
                 archive = sys.stdout.buffer if local == "-" else local
                 return await files.download_tar(path, archive, progress=progress, **options)
@@ -161,7 +180,7 @@ def get_command(
     _summarise(with_workspace(work), quiet)
 
 
-async def _tell_of_replaced_work(ws: Workspace, before: int) -> None:
+async def tell_of_replaced_work(ws: Workspace, before: int) -> None:
     """Name the files that this put replaced and that no put had been the last to write."""
 
     def is_upload(step: Step) -> bool:
@@ -211,42 +230,18 @@ def _destination(source: str, given: str | None, inside: bool) -> str:
     return os.path.join(given, name) if inside or given.endswith("/") else given
 
 
-def _summarise(transfer: Transfer | None, quiet: bool) -> None:
-    if transfer is None:
-        return
+def tell_of_skipped(transfer: Transfer) -> None:
     for skipped in transfer.skipped:
         warn(f"skipped {skipped.path}: {skipped.reason}")
     for note in transfer.notes:
         warn(note)
+
+
+def _summarise(transfer: Transfer | None, quiet: bool) -> None:
+    if transfer is None:
+        return
+    tell_of_skipped(transfer)
     if not quiet:
         unchanged = f"; {transfer.unchanged:,} unchanged" if transfer.unchanged else ""
         copied = f"{counted(transfer.files, 'file')} ({human_size(transfer.bytes)})"
         click.echo(f"Copied {copied}{unchanged}", err=True)
-
-
-@contextlib.contextmanager
-def _progress_bar(quiet: bool) -> Iterator[Callable[[Progress], None] | None]:
-    """A callback that draws on the terminal, if there is one, once a transfer proves long."""
-    if quiet or not sys.stderr.isatty():
-        yield None
-        return
-    next_draw = time.monotonic() + _BAR_AFTER
-
-    def draw(now: Progress) -> None:
-        nonlocal next_draw
-        if time.monotonic() < next_draw:
-            return
-        next_draw = time.monotonic() + 0.1
-        done = now.bytes + now.files * _FILE_WEIGHT
-        share = done / max(1, now.total_bytes + now.total_files * _FILE_WEIGHT)
-        line = (
-            f"[{'#' * round(share * _BAR_WIDTH):-<{_BAR_WIDTH}}] {share:4.0%} "
-            f"{human_size(now.bytes)} of {human_size(now.total_bytes)}, "
-            f"{now.files:,} of {counted(now.total_files, 'file')}"
-        )
-        click.echo(f"\r{line[: shutil.get_terminal_size().columns - 1]}\x1b[K", nl=False, err=True)
-
-    try:
-        yield draw
-    finally:
-        click.echo("\r\x1b[K", nl=False, err=True)

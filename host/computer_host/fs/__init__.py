@@ -7,7 +7,7 @@ from .._common.lazy import lazy_exports as _lazy_exports
 if TYPE_CHECKING:
     from .._files.grep import Match
     from .._files.stat import Stat
-    from .._pull.results import Pull, PullConflict
+    from .._pull.results import Pull, PullConflict, PulledCommit
     from .._transfer.common import Progress, Transfer
     from .filesystem import FileSystem
     from .view import FileView
@@ -23,6 +23,7 @@ else:
             "Progress": ".._transfer.common",
             "Pull": ".._pull.results",
             "PullConflict": ".._pull.results",
+            "PulledCommit": ".._pull.results",
             "Stat": ".._files.stat",
             "Transfer": ".._transfer.common",
             "Watch": ".watch",
@@ -38,6 +39,7 @@ __all__ = [
     "Progress",
     "Pull",
     "PullConflict",
+    "PulledCommit",
     "Stat",
     "Transfer",
     "Watch",

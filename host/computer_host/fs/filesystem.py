@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from typing import BinaryIO, Literal
+from typing import BinaryIO
 
 from .._common.authors import marked_step_id
 from .._files import operations
@@ -10,16 +10,15 @@ from .._files.ignore import Ignore
 from .._files.ingest import BATCH, Data, StagedChunks, ingest
 from .._files.paths import PathArg
 from .._files.stat import Stat
-from .._files.walk import GeneratedHandler
-from .._pull.results import Pull
 from .._store.edit import Edit
 from .._store.publish import Cause
 from .._transfer.common import OwnFiles, ProgressHandler, Transfer
+from .checkout import CheckoutCalls
 from .view import FileView
 from .watch import Watch
 
 
-class FileSystem(FileView):
+class FileSystem(CheckoutCalls):
     """The workspace's files. Relative paths start at /workspace."""
 
     def at(self, revision: int | str) -> FileView:
@@ -105,36 +104,8 @@ class FileSystem(FileView):
         from .._transfer.upload import upload
 
         source = LocalSource(local, Ignore.of(ignore, gitignore), OwnFiles())
-        async with uploading(self._store(), path, local, gitignore) as step:
+        async with uploading(self._store(), path, local, ignore, gitignore) as step:
             return await upload(self._store(), source, path, progress, step)
-
-    async def pull(
-        self,
-        path: PathArg,
-        local: PathArg | None = None,
-        *,
-        dry_run: bool = False,
-        keep: Literal["local", "workspace"] | None = None,
-        generated: bool = False,
-        on_generated: GeneratedHandler | None = None,
-        allow_outside_links: bool = False,
-    ) -> Pull:
-        """Bring into a local folder what has changed under `path` since the two were in step.
-
-        `local` is by default the folder that `path` was uploaded from or downloaded to. Local edits
-        are merged by line. If any overlap, nothing changes, unless `keep` says which side wins
-        there. Nothing is written into a `.git`, or through a symlink.
-        """
-        from .._pull.run import Options, pull
-
-        options = Options(dry_run, keep, generated, allow_outside_links)
-        return await pull(self._store(), path, local, options, on_generated)
-
-    async def forget(self, path: PathArg) -> None:
-        """Forget the folders that `path` can be pulled into, and free the history kept for them."""
-        from .._pull.remember import forget
-
-        await self._store().write(lambda db: forget(db, path))
 
     async def upload_tar(
         self,

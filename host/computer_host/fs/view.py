@@ -225,12 +225,14 @@ class FileView:
         `allow_outside_links`, a symlink that points outside the copy is skipped.
         """
         from .._files.ignore import Ignore
-        from .._pull.remember import remember
+        from .._pull.remember import remember, settle
         from .._transfer.download import download
         from .._transfer.local_edits import local_edits, refusal
         from .._transfer.local_sink import LocalSink
 
         rules = Ignore.of(ignore, gitignore)
+        if not self._store().database.read_only:
+            await settle(self._store(), local)
         async with self._held() as (store, revision):
             if not force and (edits := await local_edits(store, revision, path, local, rules)):
                 raise refusal(edits)

@@ -1,0 +1,169 @@
+"""What a local folder has changed since it was last in step with the workspace.
+
+To compare every file with the store costs many times what it does to list them. So a push keeps a
+digest of each directory's listing, with the files' change times, which no program can set. The
+next one compares only the directories whose digests differ.
+"""
+
+import os
+import stat
+import time
+from collections import defaultdict
+
+import msgspec
+from blake3 import blake3
+
+from computer_protocol import limits
+from computer_protocol.local_files import has_content
+from computer_protocol.tree import Kind, Node
+
+from .._common.results import Skipped
+from .._files.ignore import Ignore
+from .._files.repository import GIT
+from .._merge.paths import Step
+from .._transfer.common import OwnFiles, is_workspace_folder
+from .._transfer.credentials import CREDENTIALS, is_credential
+from .._transfer.local_git import LocalFiles
+from .differences import Bases
+from .folder import STAGING, Folder
+from .trees import UNREADABLE, local_node
+
+# A file may change again within one tick of its disk's clock, and look the same.
+_TICK_NS = 2_000_000_000
+
+# By directory: the digest of its listing, and the files that were left out, as rules may change.
+Listings = dict[bytes, tuple[bytes, list[bytes]]]
+
+
+class Scan:
+    """`steps` lead from the base to the folder, whose files in them are yet to be read.
+
+    The folder has `repositories` at these paths, and has removed those in `lost_repositories`.
+    """
+
+    def __init__(self, folder: Folder, bases: Bases, earlier: bytes) -> None:
+        self.steps: dict[bytes, Step] = {}
+        self.skipped: list[Skipped] = []
+        self.repositories: list[bytes] = []
+        self.lost_repositories: list[bytes] = []
+        self.started_ns = time.time_ns()
+        self._folder, self._bases, self._own = folder, bases, OwnFiles()
+        self._checkout = checkout = bases.checkout
+        is_current = earlier and blake3(earlier).digest() == checkout.scan
+        self._earlier = msgspec.msgpack.decode(earlier, type=Listings) if is_current else {}
+        self._listings: Listings = {}
+        self._behind: dict[bytes, set[bytes]] = defaultdict(set)
+        for directory, name in map(os.path.split, checkout.behind):
+            self._behind[directory].add(name)
+        rules = Ignore.of(checkout.patterns, checkout.gitignore)
+        if checkout.gitignore:
+            rules = rules.at(LocalFiles(self._own), folder.path)
+        self._todo = [(b"", rules)]
+        while self._todo:
+            self._scan(*self._todo.pop())
+        self.listings = msgspec.msgpack.encode(self._listings)
+
+    def _scan(self, directory: bytes, rules: Ignore) -> None:
+        files, folders = self._list(directory)
+        facts = [
+            (name, s.st_ctime_ns, s.st_ino, s.st_size, s.st_mtime_ns) for name, s in files.items()
+        ]
+        digest = blake3(msgspec.msgpack.encode((facts, folders))).digest(16)
+        known, left_out = self._earlier.get(directory, (b"", []))
+        names = left_out if known == digest else list(files)
+        stored = {} if known == digest else self._bases.tree.listing(directory)
+        if (GIT in files or GIT in folders) and rules.select(GIT, True)[0]:
+            self.repositories.append(directory)
+        left_out = []
+        for name in names:
+            if not self._compare_file(directory, name, files[name], rules, stored.get(name)):
+                left_out.append(name)
+        for name in folders:
+            self._compare_directory(os.path.join(directory, name), rules)
+        if known != digest:
+            for name in (stored.keys() | self._behind[directory]) - files.keys() - set(folders):
+                self._remove(os.path.join(directory, name))
+        if known == digest or all(each[1] < self.started_ns - _TICK_NS for each in facts):
+            self._listings[directory] = digest, left_out
+
+    def _list(self, directory: bytes) -> tuple[dict[bytes, os.stat_result], list[bytes]]:
+        files, folders = {}, []
+        with os.scandir(self._folder.whole(directory)) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.name)
+                    continue
+                try:
+                    files[entry.name] = entry.stat(follow_symlinks=False)
+                except FileNotFoundError:  # It was removed since it was listed.
+                    continue
+        return files, folders
+
+    def _compare_directory(self, path: bytes, rules: Ignore) -> None:
+        name = os.path.basename(path)
+        if name in (GIT, STAGING) or is_workspace_folder(self._folder.whole(path)):
+            return
+        if not (inner := rules.select(name, True)[1]):
+            return
+        if path.count(b"/") >= limits.MAX_DEPTH - self._bases.tree.point.path.count(b"/"):
+            raise ValueError(f"{os.fsdecode(self._folder.whole(path))} is nested too deep")
+        self._todo.append((path, inner))
+        base = self._bases.of(path).node
+        is_new = not (base and base.kind is Kind.DIRECTORY)
+        if is_new and (status := self._folder.status(path)):
+            self.steps[path] = Step(base, local_node(self._folder, path, status, self._own))
+
+    def _compare_file(
+        self, directory: bytes, name: bytes, status: os.stat_result, rules: Ignore, was: Node | None
+    ) -> bool:
+        """False if it is not for the workspace."""
+        path, checkout = os.path.join(directory, name), self._checkout
+        if name == GIT or not rules.select(name, False)[0]:
+            return False
+        if is_credential(rules, name):
+            if status.st_ctime_ns > max(checkout.scanned_ns, checkout.copied_ns):
+                self.skipped.append(Skipped(os.fsdecode(self._folder.whole(path)), CREDENTIALS))
+            return False
+        has_own_base = path in checkout.behind or path in checkout.absent
+        if was and not has_own_base and self._is_as_copied(was, status):
+            return True
+        node, base = local_node(self._folder, path, status, self._own), self._bases.of(path).node
+        if node.size == UNREADABLE:
+            return False
+        if not (base and self._holds(path, node, base)):
+            if base and base.kind is Kind.DIRECTORY:
+                self._remove(path)
+            self.steps[path] = Step(base, node)
+        return True
+
+    def _is_as_copied(self, node: Node, status: os.stat_result) -> bool:
+        facts = status.st_mode, status.st_size, status.st_mtime_ns
+        is_alike = node.kind is Kind.FILE and facts == (
+            stat.S_IFREG | node.mode,
+            node.size,
+            node.mtime_ns,
+        )
+        return is_alike and status.st_ctime_ns < self._checkout.copied_ns
+
+    def _holds(self, path: bytes, node: Node, base: Node) -> bool:
+        if node.kind is not Kind.FILE or base.kind is not Kind.FILE:
+            return (node.kind, node.content) == (base.kind, base.content)
+        if node.size != base.size or (node.mode ^ base.mode) & 0o777:
+            return False
+        with self._folder.reading(path) as file:
+            return has_content(file, base.content)
+
+    def _remove(self, top: bytes) -> None:
+        """What is generated there was never the folder's to remove."""
+        todo = [top]
+        for path in todo:
+            directory, name = os.path.split(path)
+            if name == GIT:
+                self.lost_repositories += [directory] if path != top else []
+                continue
+            base = self._bases.of(path).node
+            if base and not self._bases.generated_root(path, base):
+                self.steps[path] = Step(base, None)
+                if base.kind is Kind.DIRECTORY:
+                    names = self._bases.tree.listing(path).keys() | self._behind[path]
+                    todo += [os.path.join(path, each) for each in names]

@@ -1,0 +1,174 @@
+"""Both sides work at random, among pulls, pushes, undos, restores and kills.
+
+No line that the user wrote is lost, no commit becomes unreachable, and git finds both repositories
+sound. Set ROUND_TRIP_SEEDS to try more.
+"""
+
+import contextlib
+import os
+import random
+import subprocess
+from itertools import count
+
+import pytest
+
+from computer_host import StoreError
+from computer_host._store import checkouts
+
+SEEDS = int(os.environ.get("ROUND_TRIP_SEEDS", 3))
+STEPS = 45
+
+
+class Killed(BaseException):
+    pass
+
+
+@contextlib.contextmanager
+def killed_after(steps):
+    """After so many steps on the disk, with git or on the checkout, each one fails."""
+    left = [steps]
+
+    def dying(function):
+        def call(*arguments, **options):
+            left[0] -= 1
+            if left[0] < 0:
+                raise Killed
+            return function(*arguments, **options)
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch, contextlib.suppress(Killed):
+        for name in "rename", "mkdir", "link", "fchmod":
+            patch.setattr(os, name, dying(getattr(os, name)))
+        patch.setattr(subprocess, "Popen", dying(subprocess.Popen))
+        patch.setattr(checkouts, "save", dying(checkouts.save))
+        yield
+
+
+class Story:
+    def __init__(self, sides, seed):
+        self.sides, self.ws, self.random = sides, sides.ws, random.Random(seed)
+        self.numbers = count()
+        self.user_lines, self.agent_commits = set(), set()
+        self.user_head = sides.user("git rev-parse HEAD")
+        self.told = []
+
+    def work(self, who, files, removable):
+        """A command that edits, adds, renames, removes, stages or commits."""
+        choose, name = self.random.choice, f"{who}{next(self.numbers)}"
+        new = choose(["", "d/", "d/e/"]) + name
+        options = [f"mkdir -p d/e; seq -f {name}.%g 6 >{new}"]
+        options += 2 * [f"git add -A; git commit -q --allow-empty -m {name}"]
+        if files:
+            file = choose(files)
+            options += 3 * [f"sed -i '{self.random.randint(1, 6)}a {name}' {file}"]
+            options += [f"mkdir -p d/e; mv {file} {new}", f"git add {file}"]
+        if removable:
+            options.append(f"rm {choose(removable)}")
+        return choose(options)
+
+    def local_files(self):
+        paths = (path for path in self.sides.folder.rglob("*") if path.is_file())
+        names = (path.relative_to(self.sides.folder) for path in paths)
+        return {
+            str(name): (self.sides.folder / name).read_text()
+            for name in names
+            if not name.parts[0].startswith(".")
+        }
+
+    def local_lines(self):
+        return {line for text in self.local_files().values() for line in text.split()}
+
+    async def stored_files(self):
+        found = {}
+        async for match in self.ws.fs.grep("", exclude=".git/**"):
+            name = match.path.removeprefix("/workspace/")
+            found[name] = found.get(name, "") + match.line + "\n"
+        return found
+
+    async def user_works(self):
+        before, files = self.local_lines(), sorted(self.local_files())
+        self.sides.user(script := self.work("user", files, files))
+        after = self.local_lines()
+        self.user_lines = self.user_lines - (before - after) | (after - before)
+        return script
+
+    async def agent_works(self):
+        files = await self.stored_files()
+        own = [name for name, text in files.items() if "user" not in text]
+        script = self.work("agent", sorted(files), sorted(own))
+        made = await self.sides.agent(f"{script}; git rev-parse HEAD")
+        self.agent_commits.add(made)
+        return script
+
+    async def exchange(self, call):
+        """If it is stopped, it has changed nothing, and the user may settle it their own way."""
+        before = self.sides.picture(), await self.ws.revision()
+        if not (await call()).conflicts:
+            return "done"
+        assert (self.sides.picture(), await self.ws.revision()) == before
+        if self.random.random() < 0.3:
+            return "stopped"
+        assert not (await call(keep="local")).conflicts
+        return "kept local"
+
+    async def pull(self):
+        return await self.exchange(self.sides.pull)
+
+    async def push(self):
+        return await self.exchange(self.sides.push)
+
+    async def pull_and_take_back(self):
+        before, pulled = self.sides.picture(), await self.sides.pull(keep="workspace")
+        if self.sides.picture() != before or pulled.changes:
+            assert not (await self.ws.fs.undo_pull()).conflicts
+        assert self.sides.picture() == before
+
+    async def kill(self):
+        call, steps = (
+            self.random.choice([self.sides.pull, self.sides.push]),
+            self.random.randrange(30),
+        )
+        with killed_after(steps):
+            await call(keep="local")
+        then = self.random.choice([self.sides.pull, self.sides.push])
+        assert not (await then(keep="local")).conflicts
+        return call.__name__, steps, then.__name__
+
+    async def go_back(self):
+        step = self.random.choice((await self.ws.log(limit=6))[:-2] or [None])
+        how = self.random.choice(["undo", "restore"])
+        with contextlib.suppress(StoreError):
+            if step and step.revision_before:
+                await getattr(self.ws, how)(step if how == "undo" else step.revision_before)
+        # Those that it took back are in the workspace's history, as the user asked.
+        self.agent_commits &= set((await self.sides.agent("git rev-list --all")).split(", "))
+        return how, step and step.summary
+
+    async def run(self):
+        actions = 4 * [self.user_works, self.agent_works] + 2 * [self.pull, self.push, self.go_back]
+        for _ in range(STEPS):
+            action = self.random.choice([*actions, self.kill, self.pull_and_take_back])
+            self.told.append(action.__name__)
+            self.told[-1] += f": {await action()}"
+            assert self.user_lines <= self.local_lines()
+            moved_on = f"git merge-base --is-ancestor {self.user_head} HEAD; git rev-parse HEAD"
+            self.user_head = self.sides.user(moved_on)
+        for call in self.sides.pull, self.sides.push, self.sides.pull:
+            assert not (await call(keep="local")).conflicts
+        assert self.user_lines <= self.local_lines()
+        assert await self.stored_files() == self.local_files()
+        look = "git fsck --strict --no-dangling 2>&1; git rev-list HEAD"
+        assert self.sides.user(look) == await self.sides.agent(look)
+        assert self.agent_commits <= set(self.sides.user(look).split(", "))
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+async def test_nothing_is_lost_in_a_random_story(sides, seed):
+    await sides.start()
+    await sides.ws.fs.write_text("first", "1\n")  # No story takes back the put itself.
+    story = Story(sides, seed)
+    try:
+        await story.run()
+    finally:
+        print("\n".join(story.told))
