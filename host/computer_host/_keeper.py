@@ -6,13 +6,15 @@ the last of its machines have.
 
 import asyncio
 import contextvars
+import dataclasses
 import gc
 import logging
 import os
 import signal
 import socket
 import threading
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from ._common import tracing
 from ._exec.daemon import DaemonSettings
@@ -86,7 +88,9 @@ def _settings_for(spec: Spec) -> tuple[DaemonSettings, k.Offering]:
         raise ValueError(f"the settings now choose the {spec.kind} backend: start this call again")
     settings = backend._settings
     with_quotas = replace(settings.spec, max_bytes=spec.max_bytes, max_files=spec.max_files)
-    return replace(settings, spec=with_quotas), k.Offering(backend.description, backend.is_offline)
+    return dataclasses.replace(settings, spec=with_quotas), k.Offering(
+        backend.description, backend.is_offline
+    )
 
 
 def _pass_logs_on(loop: asyncio.AbstractEventLoop) -> None:

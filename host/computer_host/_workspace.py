@@ -90,6 +90,10 @@ class Workspace(History):
     async def open(self) -> Self:
         async with self._lifecycle:
             if self._store is None:
+                if any(backend._is_shared for backend in self.backends):
+                    from ._exec.machine import orders
+
+                    orders.prepare()
                 store = Store(
                     str(self.path),
                     self._quota,

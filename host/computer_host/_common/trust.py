@@ -8,29 +8,37 @@ state folder.
 import contextlib
 import hmac
 import os
-import tempfile
-from pathlib import Path
 
 
-def state_folder() -> Path:
+def state_folder() -> str:
     """Where this user's own data lies, outside any workspace. It may not exist yet."""
     named = os.environ.get("XDG_STATE_HOME", "")
-    return (Path(named) if os.path.isabs(named) else Path.home() / ".local/state") / "computerd"
+    return f"{named if os.path.isabs(named) else os.path.expanduser('~/.local/state')}/computerd"
 
 
 def sign(data: bytes) -> bytes:
     """Creates the user's key if there is none."""
-    key = state_folder() / "key"
-    if not key.exists():
-        key.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=key.parent) as draft:
-            draft.write(os.urandom(32))
-            draft.flush()
-            os.fsync(draft.fileno())
-            with contextlib.suppress(FileExistsError):  # Another process came first.
-                os.link(draft.name, key)
-    return hmac.digest(key.read_bytes(), data, "sha256")
+    if not os.path.exists(_key_path()):
+        _create_key()
+    with open(_key_path(), "rb") as key:
+        return hmac.digest(key.read(), data, "sha256")
 
 
 def is_signed(data: bytes, signature: bytes) -> bool:
-    return (state_folder() / "key").exists() and hmac.compare_digest(sign(data), signature)
+    return os.path.exists(_key_path()) and hmac.compare_digest(sign(data), signature)
+
+
+def _key_path() -> str:
+    return f"{state_folder()}/key"
+
+
+def _create_key() -> None:
+    import tempfile
+
+    os.makedirs(state_folder(), mode=0o700, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=state_folder()) as draft:
+        draft.write(os.urandom(32))
+        draft.flush()
+        os.fsync(draft.fileno())
+        with contextlib.suppress(FileExistsError):  # Another process came first.
+            os.link(draft.name, _key_path())

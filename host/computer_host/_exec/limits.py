@@ -6,8 +6,9 @@ import math
 import os
 import re
 import sys
-from dataclasses import dataclass
 from typing import Literal, Self, TypeAlias
+
+from msgspec import Struct
 
 from computer_protocol.limits import MIB
 
@@ -22,8 +23,7 @@ _LEAST_PROCESSES = 32
 _A_SIZE = "bytes or a size such as '2g'"
 
 
-@dataclass(frozen=True)
-class Limits:
+class Limits(Struct, frozen=True):
     """`defaults` names those that nobody chose, and that are sized from the host."""
 
     memory: int | None = None

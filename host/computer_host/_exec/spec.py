@@ -1,7 +1,8 @@
 """A machine as plain data: enough to start one, and to tell whether a running one will do."""
 
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct, field
 
 from .._network.access import Access
 from .limits import Limits, spelled
@@ -12,8 +13,7 @@ _REACHING = ("run_args", "template")
 _TIMEOUTS = ("idle_timeout", "start_timeout")
 
 
-@dataclass(frozen=True)
-class Spec:
+class Spec(Struct, frozen=True):
     """`kind` is the backend's default id, and `place` the options that only that kind takes.
 
     Each bind is a source, a target, and whether it is writable. `variables` are the machine's own,
@@ -21,15 +21,18 @@ class Spec:
     """
 
     kind: str
-    place: dict[str, Any] = field(default_factory=dict, repr=False)
+    place: dict[str, Any] = field(default_factory=dict)
     mount: str = "auto"
     keep_home: bool = False
     access: Access = field(default_factory=Access)
     binds: tuple[tuple[str, str, bool], ...] = ()
-    variables: dict[str, str] = field(default_factory=dict, repr=False)
+    variables: dict[str, str] = field(default_factory=dict)
     limits: Limits = field(default_factory=Limits)
     max_bytes: int | None = None
     max_files: int | None = None
+
+    def __repr__(self) -> str:
+        return f"Spec({' '.join(self.flags())})"
 
     @property
     def env(self) -> dict[str, str]:

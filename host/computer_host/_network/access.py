@@ -1,8 +1,9 @@
 """What a backend's commands may reach: the options `network`, `secrets` and `private_networks`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Self, TypeAlias
+
+from msgspec import Struct, field
 
 from .._common.errors import BackendError
 from .._common.extras import require
@@ -16,8 +17,7 @@ Network: TypeAlias = bool | Sequence[str]
 Secrets: TypeAlias = Mapping[str, Secret] | None
 
 
-@dataclass(frozen=True)
-class Access:
+class Access(Struct, frozen=True):
     """`is_open` says that the machine's own network is there for commands, with no proxy."""
 
     is_open: bool = False

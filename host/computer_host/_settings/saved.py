@@ -6,7 +6,8 @@ signature of each user who has saved or trusted them, and nobody else runs anyth
 
 import json
 import shlex
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from .._common import trust
 from .._common.errors import BackendError, damaged
@@ -17,8 +18,7 @@ _HARMLESS = ("keep_home", "mount", "quota", "cpus", "disk", "memory", "processes
 _MOST_SIGNATURES = 16
 
 
-@dataclass(frozen=True)
-class Saved:
+class Saved(Struct, frozen=True):
     options: Options
     signatures: tuple[str, ...] = ()
 

@@ -1,7 +1,9 @@
 """What a call that follows the saved settings asks of which machine."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from .._exec.machine import messages as k
 from .._exec.machine.connection import ask_once
@@ -11,8 +13,7 @@ from .options import Options
 from .saved import Saved
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(Struct, frozen=True):
     """Who calls, with which options. `env` goes to its own commands alone.
 
     `on_beyond` hears what a machine that it joins grants beyond what it asked for.
@@ -20,7 +21,7 @@ class Call:
 
     caller: k.Caller = field(default_factory=this_program)
     options: Options = field(default_factory=Options)
-    env: dict[str, str] = field(default_factory=dict, repr=False)
+    env: dict[str, str] = field(default_factory=dict)
     on_beyond: Callable[[tuple[str, ...]], None] = lambda _: None
 
     async def terms(self, address: Address, saved: Saved) -> Terms:

@@ -5,15 +5,16 @@ and is told. A program may not: its author chose what its commands can reach.
 """
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ..limits import Limits
 from ..spec import Spec, bound_flag
 from .messages import Caller
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(Struct, frozen=True):
     """The call is refused if there are `differences`.
 
     `beyond` is what the machine grants that the call did not ask for. If it `lends`, the machine

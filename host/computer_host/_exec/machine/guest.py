@@ -6,8 +6,10 @@ import logging
 import os
 import sys
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from computer_protocol import messages as m
 
@@ -31,14 +33,13 @@ T = TypeVar("T")
 log = logging.getLogger("computer_host")
 
 
-@dataclass(frozen=True)
-class Terms:
+class Terms(Struct, frozen=True):
     """What a call asks of the machine. `env` goes to its own commands alone."""
 
     address: Address
     caller: k.Caller
     spec: Spec
-    env: dict[str, str] = field(repr=False)
+    env: dict[str, str]
 
 
 def this_program() -> k.Caller:

@@ -7,8 +7,9 @@ A question has a number, and is answered by an `Answer` with that number.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
+
+from msgspec import Struct
 
 from computer_protocol import messages as m
 
@@ -27,8 +28,7 @@ Role: TypeAlias = Literal["person", "tools", "program", "up"]
 _ERRORS = (SyncError, StoreFullError, StoreError, BackendError, ValueError, OSError)
 
 
-@dataclass(frozen=True)
-class Caller:
+class Caller(Struct, frozen=True):
     """`is_plain` says that it gave no options. `variables` names those that it sets for itself.
 
     Unless it `follows_settings`, it named a backend of its own, and gets exactly that.
@@ -45,8 +45,7 @@ class Caller:
         return f"{self.name} (process {self.pid})"
 
 
-@dataclass(frozen=True)
-class Facts:
+class Facts(Struct, frozen=True):
     """A machine's account of itself. `projection` is empty while it has no daemon running."""
 
     starter: Caller
@@ -61,8 +60,7 @@ class Facts:
     commands: list[str]
 
 
-@dataclass(frozen=True)
-class Failure:
+class Failure(Struct, frozen=True):
     """An exception, on its way to the process whose call it belongs to."""
 
     kind: str

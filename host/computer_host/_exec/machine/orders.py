@@ -10,7 +10,8 @@ import struct
 import subprocess
 import sys
 import threading
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ..._common.errors import BackendError
 from . import wire
@@ -25,8 +26,7 @@ _BOOT = (
 )
 
 
-@dataclass(frozen=True)
-class Order:
+class Order(Struct, frozen=True):
     """A machine starts as if in its first caller, with its PATH, proxy, TMPDIR and folder."""
 
     address: Address
@@ -55,8 +55,13 @@ def log_path() -> str:
     return f"{folder()}/keeper.log"
 
 
-def prepare() -> socket.socket:
-    """Start this process's keeper, unless it has one. It ends when it is no longer needed."""
+def prepare() -> None:
+    """Have a keeper start now, so that the first command does not wait for its imports."""
+    with _ordering, contextlib.suppress(BackendError):  # That command would report it.
+        _keeper()
+
+
+def _keeper() -> socket.socket:
     if (key := (os.getpid(), os.getuid())) not in _keepers:
         _keepers[key] = _spawn()
     return _keepers[key]
@@ -77,11 +82,11 @@ def place(claim: Claim) -> socket.socket:
 
     with _ordering, theirs, contextlib.closing(claim):
         try:
-            send(prepare())
+            send(_keeper())
         except ConnectionError:  # It has been killed since its last order.
             _keepers.pop((os.getpid(), os.getuid())).close()
             with contextlib.suppress(ConnectionError):  # `ours` then finds the end.
-                send(prepare())
+                send(_keeper())
     return ours
 
 

@@ -10,12 +10,12 @@ import os
 import socket
 import stat
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from computer_protocol.chunking import hash_of
 
 from ..._common.errors import BackendError
-
 
 _LONGEST_SOCKET_PATH = 100
 
@@ -48,8 +48,7 @@ def _shortened(path: str) -> Iterator[str]:
         os.close(parent)
 
 
-@dataclass(frozen=True)
-class Address:
+class Address(Struct, frozen=True):
     """A branch. `path` is the workspace file's real one, and `workspace_id` the branch's.
 
     With a `remote`, it is the address of that daemon's machine, and not of the branch's own.
@@ -102,8 +101,7 @@ class Address:
         return Claim(self, lock, listener)
 
 
-@dataclass(frozen=True)
-class Claim:
+class Claim(Struct, frozen=True):
     """Calls can connect from the moment that it is made, and wait for a keeper to accept them."""
 
     address: Address

@@ -10,8 +10,9 @@ import shlex
 import socket
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from computer_protocol import messages as m
 
