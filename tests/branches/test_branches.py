@@ -124,7 +124,7 @@ async def test_collection_keeps_what_a_branch_and_a_later_merge_need(files):
 
 
 async def test_main_collects_the_old_history_of_closed_branches(tmp_path):
-    async with Workspace(tmp_path / "ws.db", backends=[]) as main:
+    async with Workspace(tmp_path / "ws.db", backends=[], retention=3600) as main:
         async with await main.branch("try") as branch:
             for number in range(5):
                 await branch.fs.write_text("a", str(number))
@@ -146,12 +146,12 @@ async def test_a_busy_branch_costs_no_other_its_history(tmp_path):
         assert (len(await main.log()), await main.check()) == (5, [])
 
 
-async def test_deleting_returns_the_space_but_not_what_was_merged(files):
+async def test_purging_returns_the_space_but_not_what_was_merged(files):
     async with await files.branch("try") as branch:
         await branch.fs.write_bytes("wanted", wanted := os.urandom(1 << 20))
         await files.merge("try")
         await branch.fs.write_bytes("large", os.urandom(8 << 20))
-    await files.delete_branch("try")
+    await files.delete_branch("try", purge=True)
     assert size_on_disk(files) < 2 << 20
     assert await files.fs.read_bytes("wanted") == wanted
     async with await files.branch("try") as again:

@@ -29,7 +29,7 @@ def test_branch_work_review_merge_and_delete(computer, monkeypatch):
     assert "into itself" in computer("merge", "try", code=1).output
     assert "is open" in computer("branch", "-d", "try", code=1).output
     computer("-b", "main", "branch", "-d", "try")
-    assert "no branch 'try'" in computer("ls", code=1).output
+    assert "'try' was deleted, and can be restored" in computer("ls", code=1).output
     computer("branch", "-d", code=2)
 
 

@@ -77,19 +77,36 @@ async def test_a_revisions_age_counts_from_when_it_was_replaced(files):
     await files.fs.remove("f")
     await files.gc(keep=timedelta(days=9))
     assert kept(files.path) == [0, 1, 2, 3, 4]
-    await files.gc()
+    await files.gc(keep=timedelta(days=7))
     assert kept(files.path) == [3, 4]
 
 
-async def test_collection_runs_by_itself(files):
-    await rewrite(files, 3)
-    age(files.path, 8)
-    await eventually(lambda: kept(files.path) == [3], timeout=90)
+async def test_age_alone_collects_nothing_unless_the_user_asks(tmp_path):
+    async with Workspace(path := tmp_path / "ws.db", backends=[]) as ws:
+        await rewrite(ws, 3)
+        await ws.branch("try")
+        await ws.delete_branch("try")
+    age(path, 3650)
+    sql(path, "UPDATE branches SET deleted_ns = 1 WHERE id = 1")
+    async with Workspace(path, backends=[]) as ws:
+        assert (await ws.gc()).revisions == 0
+    async with Workspace(path, backends=[]) as ws:
+        assert (len(await ws.log()), len(await ws.deleted_branches())) == (4, 1)
+    async with Workspace(path, backends=[], retention=DAY) as ws:
+        await ws.gc()
+        assert (kept(path), await ws.deleted_branches()) == ([3], [])
+
+
+async def test_collection_runs_by_itself(tmp_path):
+    async with Workspace(tmp_path / "ws.db", backends=[], retention=10) as ws:
+        await rewrite(ws, 3)
+        age(ws.path, 8)
+        await eventually(lambda: kept(ws.path) == [3])
 
 
 async def test_a_short_program_collects_too(tmp_path):
     path = tmp_path / "ws.db"
-    async with Workspace(path, backends=[]) as ws:
+    async with Workspace(path, backends=[], retention=7 * DAY) as ws:
         await rewrite(ws, 3)
     age(path, 8)
     async with Workspace(path, backends=[]):

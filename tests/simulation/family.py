@@ -5,7 +5,8 @@ from itertools import count
 
 from computer_host import StoreError
 from computer_host._history.merge import merge
-from computer_host._store import ancestry, branches, chunks
+from computer_host._store import ancestry, branches, chunks, deletion
+from computer_host._store.graph import Graph
 from computer_protocol.content import chunks_of
 from computer_protocol.tree import Kind
 
@@ -64,7 +65,8 @@ class Family:
 
     def delete(self, pick):
         with contextlib.suppress(StoreError):  # It is main, or has children.
-            branches.delete(self._host.db, branches.name_of((other := self._other(pick)).db))
+            name = branches.name_of((other := self._other(pick)).db)
+            deletion.delete(self._host.db, name, purge=pick((False, True)))
             del self._trees[other.db.branch]
 
     def collect(self, pick):
@@ -88,11 +90,11 @@ class Family:
     def _merge(self, ours, theirs):
         """Returns the words that went. Only those that both had, and they removed, may."""
         db, name = ours.db, branches.name_of(theirs.db)
-        base = ancestry.merge_base(db, ours.revision, db.qualify(theirs.db.branch, theirs.revision))
-        shared, before, offered = (
-            checks.words_shown(ours, base),
-            *map(checks.words_shown, (ours, theirs)),
-        )
+        graph = Graph(db)
+        tips = (graph.point(db.qualify(it.db.branch, it.revision)) for it in (ours, theirs))
+        bases = ancestry.meet(graph, *(ancestry.side(graph, each) for each in tips)).common
+        shared = set().union(*(checks.words_shown(ours, db.qualify(*each[:2])) for each in bases))
+        before, offered = map(checks.words_shown, (ours, theirs))
         merge(ours, name, False, db)
         after = checks.words_kept(ours)
         assert not (lost := (before | offered) - shared - after), f"vanished in a merge: {lost}"

@@ -11,7 +11,7 @@ from computer_protocol.tree import Kind, Node
 from .._common.results import Conflict
 from .._common.root import ROOT_PATH
 from .._files import operations
-from .._store import branches, conflicts, snapshots
+from .._store import branches, conflicts, deletion, snapshots
 from .._store.diff import differs
 from .._store.publish import Cause
 from .._store.revisions import Ref, Snapshot, of_snapshot, require_kept, resolve_or_head
@@ -136,7 +136,7 @@ def deleting_snapshot(ws: History, name: str, revision: int | None) -> Action[No
 def deleting_branch(ws: History, name: str, revision: int | None) -> Action[None]:
     def work(store: Store, db: Transaction) -> None:
         _check_at("branch", name, read_head(db.on(branches.find(db, name))).revision, revision)
-        branches.delete(db, name)
+        deletion.delete(db, name)
 
     snapshots.check_name(name, "branch")
     return Action(ws, work)

@@ -1,23 +1,23 @@
-"""Merges a branch into this one: the base is the latest revision that both hold."""
+"""Merges a branch into this one, from the base that their ancestry gives."""
 
 import time
 from dataclasses import dataclass, replace
-from functools import partial
 
 from .._common.errors import RefusedError
 from .._common.results import Conflict
 from .._merge import trees
-from .._merge.inputs import Descendant
 from .._store import ancestry, branches, checkouts, conflicts
 from .._store.diff import Change
 from .._store.edit import Edit
+from .._store.graph import Graph
 from .._store.publish import Cause
 from .._store.store import Store
 from .._store.view import Transaction, View, read_head
+from .bases import Bases, Version
 from .conflicts import pending
 from .overlaps import keep_as_conflicts
-from .renames import changes, source_files
-from .stored import StoredContents, touched_between
+from .renames import changes
+from .stored import StoredContents
 
 
 @dataclass(frozen=True)
@@ -47,32 +47,32 @@ def _merge(store: Store, name: str, db: Transaction) -> Merge:
         raise RefusedError(
             f"{name!r} cannot be merged into itself: open the branch to merge it into"
         )
-    head, theirs = read_head(db).revision, db.qualify(source, read_head(db.on(source)).revision)
-    base = ancestry.merge_base(db, head, theirs)
-    contents = StoredContents(db)
+    head, graph, contents = read_head(db).revision, Graph(db), StoredContents(db)
+    ours = graph.point(head)
+    theirs = graph.point(db.qualify(source, read_head(db.on(source)).revision))
+    meeting = ancestry.meet(graph, ancestry.side(graph, ours), ancestry.side(graph, theirs))
+    bases = Bases(graph, contents)
+    base = bases.of(meeting)
 
     def combine(edit: Edit) -> None:
-        ours = Descendant(edit, partial(touched_between, db, base, head), source_files(db, head))
-        other = Descendant(
-            Edit(View(db, theirs)),
-            partial(touched_between, db, base, theirs),
-            source_files(db, theirs),
-        )
-        found = trees.merge(Edit(View(db, base)), ours, other, edit, contents, time.time_ns())
+        mine = bases.descendant(base, Version(head, edit))
+        other = bases.descendant(base, their_version := bases.stored(theirs))
+        found = trees.merge(base.edit, mine, other, edit, contents, time.time_ns())
         if repositories := [each.path for each in found if each.reason == "repository"]:
             from .._git.branches import merge_repositories
 
-            views = View(db, base), View(db, head), View(db, theirs)
+            # One common ancestor's refs will do, as commits have an ancestry of their own.
+            views = View(db, base.revision), View(db, head), View(db, their_version.revision)
             joined = merge_repositories(repositories, views, edit, contents, name)
             found = [each for each in found if each.path not in joined]
         keep_as_conflicts(edit, found)
         # Its own open conflicts come along, or merging and deleting it would decide them unseen.
         known = pending(db)
-        new = pending(db.on(source), ancestry.held(db, head, source))
+        new = pending(db.on(source), ancestry.merged_until(graph, ours).get(source, -1))
         edit.conflicts += [each for each in new if each not in known]
 
     revision = store.apply(db, combine, Cause("merge", f"merge {name}"), contents.added)[1]
-    ancestry.note_merge(db, revision, base, theirs)
+    ancestry.note_merge(db, revision, theirs, meeting.undone)
     checkouts.note_merge(db, head, source)
     kept = tuple(conflicts.between(db, head, revision))
     return Merge(revision, kept, tuple(changes(db, head, revision)), head)

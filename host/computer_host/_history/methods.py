@@ -16,7 +16,7 @@ from .._common.results import Conflict, Skipped
 from .._files.generated import report, source_only
 from .._files.paths import PathArg
 from .._files.walk import GeneratedHandler
-from .._store import branches, checkouts, snapshots, steps
+from .._store import branches, checkouts, deletion, snapshots, steps
 from .._store.branches import Branch
 from .._store.check import check
 from .._store.collect import read_retention
@@ -195,13 +195,34 @@ class History(ABC):
         store.announce(done.revision)
         return done
 
-    async def delete_branch(self, name: str) -> None:
-        """Delete a branch that nobody has open, with its history, and free its space."""
-        snapshots.check_name(name, "branch")
+    async def delete_branch(self, name: str, *more: str, purge: bool = False) -> None:
+        """Delete branches that nobody has open: all of them, or none.
+
+        Each can be restored until its history is collected. `purge` does that now, and also takes
+        a branch that is already deleted.
+        """
+        for each in name, *more:
+            snapshots.check_name(each, "branch")
         store = self._open_store()
-        await store.write(lambda db: branches.delete(db, name))
+        await store.write(lambda db: deletion.delete(db, name, *more, purge=purge))
         with contextlib.suppress(StoreFullError):  # Collection goes on with it.
             await store.collector.free_garbage()
+
+    async def deleted_branches(self) -> list[Branch]:
+        """Those that can be restored, the last to be deleted first."""
+        return await self._open_store().read(partial(branches.listing, deleted=True))
+
+    async def restore_branch(self, name: str, *, new_name: str | None = None) -> Branch:
+        """Bring back, whole, the branch of this name that was deleted last."""
+        new_name = name if new_name is None else new_name
+        for each in name, new_name:
+            snapshots.check_name(each, "branch")
+
+        def restore(db: Transaction) -> Branch:
+            deletion.restore(db, name, new_name)
+            return next(each for each in branches.listing(db) if each.name == new_name)
+
+        return await self._open_store().write(restore)
 
     async def _create_branch(self, name: str, at: Ref | None) -> None:
         def create(db: Transaction) -> None:

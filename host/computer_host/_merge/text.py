@@ -10,9 +10,10 @@ from computer_protocol.limits import MIB
 from .._common.line_diff import hunks
 from .._files.encoding import detect
 
-Side: TypeAlias = Literal["ours", "theirs"]
+Side: TypeAlias = Literal["ours", "theirs", "both"]
 
 LARGEST_TEXT: Final = 16 * MIB
+DISPUTED: Final = "=======  the common ancestors disagree  ======="
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 
@@ -63,7 +64,8 @@ def regions(
 def merge_text(base: bytes, ours: bytes, theirs: bytes, prefer: Side | None = None) -> bytes | None:
     """Both sides' edits, or None if they overlap or a version is not text.
 
-    With `prefer`, that side's lines are taken wherever they overlap.
+    With `prefer`, that side's lines are taken wherever they overlap. "both" is for a virtual base,
+    and takes ours, a line that says `DISPUTED`, and theirs.
     """
     if not (versions := _split(base, ours, theirs)):
         return None
@@ -73,9 +75,16 @@ def merge_text(base: bytes, ours: bytes, theirs: bytes, prefer: Side | None = No
             if not prefer:
                 return None
             lines = region.ours if prefer == "ours" else region.theirs
+            if prefer == "both":
+                lines = [*region.ours, _disputed_line(base), *region.theirs]
         for line in lines:
             merged += line
     return bytes(merged)
+
+
+def _disputed_line(data: bytes) -> bytes:
+    encoding = detect(data)
+    return f"{DISPUTED}\n".encode(encoding.codec if encoding and encoding.is_wide else "ascii")
 
 
 def _split(*versions: bytes) -> list[list[bytes]] | None:

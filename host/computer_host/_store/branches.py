@@ -1,66 +1,84 @@
-"""Creates, lists and deletes branches. view.py says how one shows its parent's tree."""
+"""Creates and lists branches. view.py says how one shows its parent's tree."""
 
 import contextlib
 import os
 import socket
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .._common.errors import RefusedError
-from . import chunks, conflicts, growth, leases, meta, space, versions
+from . import ancestry, leases, meta
+from .graph import Graph
 from .revisions import RevisionError
-from .transaction import MAIN, Transaction, branch_named
+from .transaction import Transaction, branch_named
 from .view import HEAD, View, read_head
 
 MAIN_NAME = "main"
+# SQL for a branch that has revisions, even if it is deleted: see deletion.py.
+STORED = "coalesce(name, deleted_ns) NOT NULL"
 
 _DEEPEST = 64  # A look-up may pass through every ancestor.
 _NAMES_SHOWN = 10
-_CHUNKS_AT_ONCE, _NODES_AT_ONCE, _ENTRIES_AT_ONCE = 64, 128, 1024
-_SMALL_TABLES = ("revisions", "gaps", "snapshots", "records", "aliases", "merges")
 
 
 @dataclass(frozen=True)
 class Branch:
-    """`revision` is its newest. It started from `parent` at `base`, and counts on from there."""
+    """`revision` is its newest. It started from `parent` at `base`, and counts on from there.
+
+    It is `merged` if the branch that listed it, being another, has all of its work.
+    """
 
     name: str
     parent: str | None
     revision: int
     base: int
+    merged: bool = False
 
 
 def find(db: Transaction, name: str) -> int:
     if (branch := branch_named(db, name)) is None:
-        names = [repr(each.name) for each in listing(db)]
-        known = ", ".join(names[:_NAMES_SHOWN]) + " and more" * (len(names) > _NAMES_SHOWN)
-        raise RevisionError(f"there is no branch {name!r}; the workspace has {known}")
+        if any(each.name == name for each in listing(db, deleted=True)):
+            raise RevisionError(f"the branch {name!r} was deleted, and can be restored")
+        raise RevisionError(f"there is no branch {name!r}; the workspace has {names(listing(db))}")
     return branch
 
 
-def exists(db: Transaction) -> bool:
-    query = "SELECT 1 FROM branches WHERE id = @branch AND name NOT NULL"
-    return bool(db.execute(query).fetchone())
+def names(found: list[Branch]) -> str:
+    shown = ", ".join(repr(each.name) for each in found[:_NAMES_SHOWN])
+    return f"{shown} and more" if len(found) > _NAMES_SHOWN else shown
 
 
-def ids(db: Transaction) -> list[int]:
+def is_stored(db: Transaction) -> bool:
+    return bool(db.execute(f"SELECT 1 FROM branches WHERE id = @branch AND {STORED}").fetchone())
+
+
+def ids(db: Transaction, *, deleted_too: bool = False) -> list[int]:
     """Main first, and each after its parent."""
-    return [
-        row[0] for row in db.execute("SELECT id FROM branches WHERE +name NOT NULL ORDER BY id")
-    ]
+    wanted = STORED if deleted_too else "+name NOT NULL"
+    return [row[0] for row in db.execute(f"SELECT id FROM branches WHERE {wanted} ORDER BY id")]
 
 
 def name_of(db: Transaction) -> str:
-    return str(db.execute("SELECT name FROM branches WHERE id = @branch").fetchone()[0])
+    query = "SELECT coalesce(name, deleted_name, '#' || id) FROM branches WHERE id = @branch"
+    return str(db.execute(query).fetchone()[0])
 
 
-def listing(db: Transaction) -> list[Branch]:
+def listing(db: Transaction, *, deleted: bool = False) -> list[Branch]:
+    """Oldest first. Or those that are `deleted` and can be restored, the latest to go first."""
+    name, order = ("b.deleted_name", "b.deleted_ns DESC") if deleted else ("b.name", "b.id")
     rows = db.execute(
-        "SELECT b.name, p.name, (SELECT max(revision) FROM revisions WHERE branch = b.id), b.base"
+        f"SELECT b.id, {name}, coalesce(p.name, p.deleted_name),"
+        " (SELECT max(revision) FROM revisions WHERE branch = b.id), b.base"
         " FROM branches b LEFT JOIN branches p ON p.id = b.parent"
-        " WHERE +b.name NOT NULL ORDER BY b.id"
-    )
-    return [Branch(*row) for row in rows]
+        f" WHERE +{name} NOT NULL ORDER BY {order}"
+    ).fetchall()
+    graph = Graph(db)
+    held = ancestry.merged_until(graph, graph.point(read_head(db).revision))
+    return [
+        Branch(name, parent, head, base, branch != db.branch and held.get(branch) == head)
+        for branch, name, parent, head, base in rows
+    ]
 
 
 def create(db: Transaction, name: str, revision: int) -> None:
@@ -91,6 +109,7 @@ def create(db: Transaction, name: str, revision: int) -> None:
             base,
         ),
     )
+    ancestry.note_branch(new, parent.branch, base)
     meta.put(new, "workspace", os.urandom(16).hex())
     meta.put(new, "used", 0)
     meta.put(new, "inherited", read_head(new).bytes)
@@ -103,62 +122,13 @@ def hold_open(db: Transaction, lifetime: float) -> int:
     return lease
 
 
-def delete(db: Transaction, name: str) -> None:
-    """Refuse if anything depends on it. `sweep` then deletes the bulk of its rows."""
-    if (db := db.on(find(db, name))).branch == MAIN:
-        raise RefusedError("the branch 'main' cannot be deleted")
-    query = "SELECT name FROM branches WHERE parent = @branch AND +name NOT NULL ORDER BY id"
-    if children := [repr(each) for (each,) in db.execute(f"{query} LIMIT {_NAMES_SHOWN}")]:
-        raise RefusedError(f"{name!r} has branches of its own: first delete {', '.join(children)}")
+def holders(db: Transaction) -> Iterator[str]:
+    """Describes each process that has the branch open."""
     query = "SELECT holder FROM leases WHERE branch = @branch AND floor = ? AND expires_ns > ?"
     for (holder,) in db.execute(query, (HEAD, time.time_ns())).fetchall():
-        pid, place = holder.split(" ", 1)
+        pid, _, place = holder.partition(" ")
         if place != _place() or _is_running(int(pid)):
-            raise RefusedError(f"{name!r} is open in process {pid} on {place.split()[0]}: close it")
-    discard(db)
-
-
-def discard(db: Transaction) -> None:
-    for conflict in conflicts.between(db):
-        conflicts.forget(db, conflict.id)
-    for (lease,) in db.execute("SELECT id FROM leases WHERE branch = @branch").fetchall():
-        leases.release(db, lease)
-    for table in _SMALL_TABLES:
-        db.execute(f"DELETE FROM {table} WHERE branch = @branch")
-    db.execute("DELETE FROM merges WHERE source = @branch")
-    db.execute("UPDATE branches SET name = NULL WHERE id = @branch")
-
-
-def sweep(db: Transaction) -> bool:
-    """Delete a little of a deleted branch. False if there is no such branch."""
-    row = db.execute("SELECT id, parent FROM branches WHERE name IS NULL LIMIT 1").fetchone()
-    if row is None:
-        return False
-    deleted, used = db.on(row[0]), space.measure(db).used
-    more = chunks.unpin(db, chunks.GARBAGE, _CHUNKS_AT_ONCE) or _delete_rows(deleted)
-    # The pages were the deleted branch's, though the database will count them against this one.
-    freed = used - space.measure(db).used
-    growth.note_growth(deleted, -freed)
-    growth.note_growth(db, freed)
-    if not more:  # What is left of its count is content that was merged, most likely upwards.
-        growth.note_growth(db.on(row[1]), meta.get(deleted, "used", 0))
-        deleted.execute("DELETE FROM meta WHERE branch = @branch")
-        deleted.execute("DELETE FROM branches WHERE id = @branch")
-    return True
-
-
-def _delete_rows(db: Transaction) -> bool:
-    spans = db.execute(
-        "SELECT id, min(died), max(died) FROM (SELECT id, died FROM nodes"
-        f" WHERE branch = @branch ORDER BY id, died LIMIT {_NODES_AT_ONCE}) GROUP BY id"
-    ).fetchall()
-    for span in spans:
-        versions.drop(db, *span)
-    entries = db.execute(
-        "DELETE FROM entries WHERE branch = @branch AND (parent, died, name) IN (SELECT parent,"
-        f" died, name FROM entries WHERE branch = @branch LIMIT {_ENTRIES_AT_ONCE})"
-    ).rowcount
-    return bool(spans or entries)
+            yield f"process {pid} on {place.split()[0]}"
 
 
 def _place() -> str:

@@ -15,6 +15,7 @@ from computer_protocol.tree import HOME, ROOT, Kind, check_link_target, check_na
 from . import branches
 from .check_branch import check_delta
 from .chunks import GARBAGE
+from .graph import Graph
 from .schema import LIVE
 from .transaction import MAIN, Transaction
 from .versions import count_runs
@@ -50,10 +51,7 @@ _BRANCH_RULES = {
         WHERE branch = @branch AND {_NOT_KEPT.format("s.revision")}""",
     "revision {}, which the branch {!r} starts from, is not kept": f"""
         SELECT base, name FROM branches WHERE (parent = @branch OR id = @branch)
-        AND id != {MAIN} AND name NOT NULL AND {_NOT_KEPT.format("base")}""",
-    "revision {}, which a later merge needs, is not kept": f"""
-        SELECT revision FROM merges m
-        WHERE source = @branch AND {_NOT_KEPT.format("m.revision")}""",
+        AND id != {MAIN} AND {branches.STORED} AND {_NOT_KEPT.format("base")}""",
 }
 _FILE_RULES = {
     **{
@@ -62,8 +60,8 @@ _FILE_RULES = {
         for table in ("nodes", "entries", "revisions", "conflicts", "snapshots", "records")
     },
     "the parent of the branch {!r} is missing": f"""
-        SELECT name FROM branches b WHERE id != {MAIN} AND name NOT NULL AND NOT EXISTS
-        (SELECT 1 FROM branches WHERE id = b.parent AND id < b.id AND name NOT NULL)""",
+        SELECT name FROM branches b WHERE id != {MAIN} AND {branches.STORED} AND NOT EXISTS
+        (SELECT 1 FROM branches WHERE id = b.parent AND id < b.id AND {branches.STORED})""",
     "conflict {} is resolved, and still has parts": """
         SELECT DISTINCT conflict FROM conflict_parts
         WHERE conflict NOT IN (SELECT id FROM conflicts)""",
@@ -113,7 +111,7 @@ def check(db: Transaction) -> list[str]:
     if damage := [row[0] for row in db.execute("PRAGMA integrity_check") if row[0] != "ok"]:
         return [f"SQLite reports damage: {line}" for line in damage]
     problems = list(_broken(db, _FILE_RULES, ""))
-    for branch in branches.ids(db):
+    for branch in branches.ids(db, deleted_too=True):
         where = f"on the branch {branches.name_of(db.on(branch))!r}, " * (branch != MAIN)
         problems += [where + each for each in _check_branch(db.on(branch))]
     for look in (_names, _contents, _chunks):
@@ -126,6 +124,13 @@ def _check_branch(db: Transaction) -> list[str]:
         return ["the workspace has no revisions"]
     head = read_head(db).revision
     problems = [*_broken(db, _BRANCH_RULES, "", head=head), *check_tree(db, head)]
+    graph = Graph(db)
+    query = "SELECT DISTINCT source_revision FROM ancestry WHERE source = @branch AND"
+    problems += [
+        f"revision {revision}, which a later merge needs, is not kept"
+        for (revision,) in db.execute(f"{query} {_NOT_KEPT.format('source_revision')}").fetchall()
+        if graph.is_needed(db.branch, revision)
+    ]
     pinned = db.execute(
         "SELECT min(name), revision, what FROM ("
         " SELECT name, revision, 'the snapshot' what FROM snapshots WHERE branch = @branch"

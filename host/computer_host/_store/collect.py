@@ -4,18 +4,18 @@ A run of revisions that nothing needs loses its rows in `revisions` first, and i
 Then the versions that lay wholly in the gap go, then their chunks, then the pages that those held.
 """
 
+import math
 import time
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import pairwise
-from typing import Final
 
-from . import appends, branches, chunks, growth, leases, meta, versions
+from . import ancestry, appends, branches, chunks, deletion, growth, leases, meta, versions
+from .graph import Graph
 from .revisions import is_pinned
 from .schema import LIVE
 from .space import measure, pragma
 from .transaction import Transaction
-
-DEFAULT_RETENTION: Final = 7 * 24 * 3600.0
 
 _REVISIONS_AT_ONCE = 256
 _ROWS_AT_ONCE = 128
@@ -29,7 +29,8 @@ _IN_GAP = (
 
 
 def read_retention(db: Transaction) -> float:
-    return float(meta.get(db, "retention", DEFAULT_RETENTION))
+    """In seconds. Unless the user has set one, only its size bounds history."""
+    return float(meta.get(db, "retention", math.inf))
 
 
 @dataclass
@@ -38,6 +39,7 @@ class Pass:
 
     A lease keeps every revision from its floor on, but before `leased` only the floor itself.
     The revisions in `spared` are kept, as those of snapshots are.
+    Deleted branches go with the history that was being made when they were deleted.
     """
 
     branch: int
@@ -64,25 +66,32 @@ class Pass:
 
     def is_due(self, db: Transaction) -> bool:
         """Whether there is anything to do. It only reads."""
-        db = db.on(self.branch)
+        if not branches.is_stored(db := db.on(self.branch)):
+            return False
         (unfinished,) = db.execute(
             "SELECT EXISTS (SELECT 1 FROM gaps WHERE branch = @branch)"
             " OR EXISTS (SELECT 1 FROM pins WHERE lease = ?)"
-            " OR EXISTS (SELECT 1 FROM branches WHERE name IS NULL)"
+            f" OR EXISTS (SELECT 1 FROM branches WHERE {deletion.DISCARDED})"
             " OR EXISTS (SELECT 1 FROM leases WHERE expires_ns < ?)"
             " OR (SELECT freelist_count FROM pragma_freelist_count) > ?",
             (chunks.GARBAGE, time.time_ns(), _PAGES_AT_ONCE),
         ).fetchone()
-        return bool(unfinished or self._next_gap(db) or appends.is_due(db))
+        return bool(unfinished or self.finds_history(db) or appends.is_due(db))
+
+    def finds_history(self, db: Transaction) -> bool:
+        """Whether there are revisions to drop. It only reads."""
+        db = db.on(self.branch)
+        is_child_due = deletion.due(db, self.head, self._cutoff_ns)
+        return bool(is_child_due or deletion.has_spare_end(db) or self._next_gap(db))
 
     def step(self, db: Transaction, seconds: float) -> bool:
         """Do one piece of work, and more until `seconds` have passed. False if none was left."""
         deadline = time.monotonic() + seconds
-        while branches.sweep(db):
+        while deletion.sweep(db) or self._drop_deleted(db.on(self.branch)):
             if time.monotonic() >= deadline:
                 return True
         is_another, db = db.branch != self.branch, db.on(self.branch)
-        if not branches.exists(db):
+        if not branches.is_stored(db):
             return False
         leases.release_expired(db)
         used, more = measure(db).used, True
@@ -97,10 +106,22 @@ class Pass:
             more = time.monotonic() >= deadline
         return more
 
+    @property
+    def _cutoff_ns(self) -> float:
+        return self._started_ns - self.keep * 1e9 if self.keep else math.inf
+
+    def _drop_deleted(self, db: Transaction) -> bool:
+        if child := deletion.due(db, self.head, self._cutoff_ns):
+            deletion.expire(db.on(child))
+            return True
+        if (has_spare_end := deletion.has_spare_end(db)) and not delete_garbage(db):
+            deletion.trim(db)
+        return has_spare_end
+
     def _next_gap(self, db: Transaction) -> list[int]:
         """The oldest run of revisions that nothing needs, and then the kept one that follows."""
         horizon = max(leases.lowest_floor(db, self.head), self.leased)
-        cutoff = self._started_ns - self.keep * 1e9
+        graph, to_redo = Graph(db), cache(lambda: ancestry.kept_to_redo(db))
         rows = db.execute(
             f"SELECT revision, time_ns, {is_pinned('r.revision', 'r.revision')}"
             " OR revision IN (SELECT floor FROM leases WHERE branch = @branch AND floor < ?)"
@@ -112,8 +133,10 @@ class Pass:
         # A revision's age counts from when it was replaced, so the latest step can be undone
         # however long the workspace lay idle before it.
         for (revision, _, held), (following, replaced_ns, _) in pairwise(rows):
-            pinned = held or revision in self.spared
-            if (self.keep and replaced_ns > cutoff) or (pinned and run):
+            if replaced_ns > self._cutoff_ns:
+                break
+            pinned = held or revision in self.spared or revision in to_redo()
+            if (pinned := pinned or graph.is_needed(db.branch, revision)) and run:
                 break
             if not pinned:
                 run[-1:] = [revision, following]
@@ -175,6 +198,5 @@ def _sweep(db: Transaction) -> bool:
     query = "DELETE FROM entries WHERE branch = @branch AND (parent, died, name) = (?, ?, ?)"
     db.executemany(query, entries)
     if not spans and not entries:
-        db.execute(f"DELETE FROM merges WHERE {_IN_GAP}", gap)
         db.execute("DELETE FROM gaps WHERE branch = @branch AND first = :first", gap)
     return True

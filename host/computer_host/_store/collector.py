@@ -5,9 +5,10 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from .._common.errors import StoreFullError
-from . import appends, branches, collect, growth
+from . import appends, branches, collect, deletion, growth
 from .collect import Pass
 from .database import Database
 from .space import file_size
@@ -55,7 +56,8 @@ class Collector:
             try:
                 await self._renew_leases()
                 if work := await self._database.write(self._check_growth, durable=False):
-                    await self._finish(work, pause=_STEP / 4)
+                    for each in work, *await self._database.read(_due_on_expired):
+                        await self._finish(each, pause=_STEP / 4)
             except Exception as error:  # The write has succeeded all the same.
                 log.warning("could not keep history within its bound: %s", error)
             self._checked = self._database.used
@@ -65,12 +67,20 @@ class Collector:
         await self._database.truncate_log()  # On a full disk, this is the room.
         await self._renew_leases()
         size = await self._database.read(file_size)
-        passes = [await self._plan(keep), *await self._database.read(_due_elsewhere)]
-        revisions = sum([(await self._finish(each, _STEP / 4)).revisions for each in passes])
+        own, revisions = await self._plan(keep), 0
+        await self._expire_deleted()
+        passes = [own, *await self._database.read(_due_elsewhere)]
+        while passes:  # What goes on one branch may have been all that kept a merge's base.
+            for each in passes:
+                revisions += (await self._finish(each, _STEP / 4)).revisions
+            passes = await self._database.read(partial(_due_after, own))
         return Collected(revisions, max(0, size - await self._database.read(file_size)))
 
     async def free_garbage(self) -> None:
-        """Give back the space of what is already deleted, and collect no revision."""
+        """Keep deleted branches within the bound, and give back the space of those that went."""
+        await self._expire_deleted()
+        for each in await self._database.read(_due_on_expired):
+            await self._finish(each, pause=_STEP / 4)
         await self._finish(Pass(self._database.branch, head=-1, keep=0), pause=_STEP / 4)
 
     async def run_forever(self) -> None:
@@ -98,6 +108,12 @@ class Collector:
                 await self._database.write(lambda db: work.step(db, _AT_CLOSE), durable=False)
         except Exception as error:  # Closing has succeeded all the same.
             log.debug("could not collect old history: %s", error)
+
+    async def _expire_deleted(self) -> None:
+        def expire(db: Transaction) -> None:
+            deletion.expire_beyond(db, growth.max_history(db, self._quota))
+
+        await self._database.write(expire, durable=False)
 
     def _check_growth(self, db: Transaction) -> Pass | None:
         deadline = time.monotonic() + _STEP
@@ -139,4 +155,15 @@ def _pass(db: Transaction, keep: float | None = None) -> Pass:
 def _due_elsewhere(db: Transaction) -> list[Pass]:
     """Main keeps the other branches to the retention too, as nobody may open one again."""
     others = branches.ids(db)[1:] if db.branch == MAIN else []
-    return [work for each in others if (work := _pass(db.on(each))).is_due(db)]
+    passes = (_pass(db.on(each)) for each in others)
+    return _due_on_expired(db) + [work for work in passes if work.is_due(db)]
+
+
+def _due_on_expired(db: Transaction) -> list[Pass]:
+    passes = (_pass(db.on(each), keep=0) for each in deletion.expired(db))
+    return [work for work in passes if work.is_due(db)]
+
+
+def _due_after(own: Pass, db: Transaction) -> list[Pass]:
+    again = Pass(own.branch, own.head, own.keep)
+    return [work for work in (*_due_elsewhere(db), again) if work.finds_history(db)]

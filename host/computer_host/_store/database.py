@@ -210,6 +210,7 @@ class Database:
                 self._durable = durable
             db.execute("BEGIN IMMEDIATE")
             before, transaction = space.measure(db), Transaction(db, self.branch)
+            transaction.require_branch()
             if len(group) == 1:  # A savepoint would copy every page that it touches.
                 group[0].value, group[0].error = group[0].work(transaction), None
             else:
@@ -312,6 +313,7 @@ def _attached(db: sqlite3.Connection) -> sqlite3.Connection:
 def _in_transaction(db: Transaction, work: Callable[[Transaction], T]) -> T:
     db.execute("BEGIN")
     try:
+        db.require_branch()
         return work(db)
     finally:
         db.connection.rollback()

@@ -12,7 +12,7 @@ import threading
 from contextlib import closing
 from urllib.parse import quote
 
-from . import branches, chunks, collect, conflicts, leases, meta, versions
+from . import branches, chunks, collect, conflicts, deletion, leases, meta, versions
 from .connections import connect, explain
 from .database import Database
 from .location import PRIVATE
@@ -64,7 +64,7 @@ def _separate(db: Transaction, revision: int | None) -> int:
         leases.release(db, lease)
     db.execute("DELETE FROM aliases")
     db.execute("DELETE FROM meta WHERE key IN ('marks', 'compacted')")  # A rewind outdates them.
-    for branch in branches.ids(db):
+    for branch in branches.ids(db, deleted_too=True):
         meta.put(db.on(branch), "workspace", secrets.token_hex(16))
         _sweep(db.on(branch))  # After a rewind, new revisions could come to lie in an open gap.
     if revision is not None or db.branch != MAIN:
@@ -75,7 +75,7 @@ def _separate(db: Transaction, revision: int | None) -> int:
 
 
 def _sweep(db: Transaction) -> None:
-    while branches.sweep(db) or collect.delete_garbage(db) or collect.vacuum(db):
+    while deletion.sweep(db) or collect.delete_garbage(db) or collect.vacuum(db):
         pass
 
 
@@ -86,27 +86,12 @@ def _keep_only(view: View) -> None:
     while line[0].base:
         line.insert(0, line[0].base)
     for each in line:
-        _rewind(each.db, each.revision)
+        deletion.rewind(each.db, each.revision)
     for each in line[1:]:
         _fold_into_main(each.db)
-    for branch in branches.ids(view.db)[1:]:
-        branches.discard(view.db.on(branch))
-
-
-def _rewind(db: Transaction, revision: int) -> None:
-    """Make `revision` the head, as if nothing had come after it."""
-    for conflict in conflicts.between(db, revision):
-        conflicts.forget(db, conflict.id)
-    where = "WHERE branch = @branch AND"
-    later = f"SELECT id, min(died), max(died) FROM nodes {where} born > ? GROUP BY id"
-    for span in db.execute(later, (revision,)).fetchall():
-        versions.drop(db, *span)
-    db.execute(f"DELETE FROM entries {where} born > ?", (revision,))
-    for table in ("nodes", "entries"):
-        query = f"UPDATE {table} SET died = {LIVE} {where} died > ? AND died < {LIVE}"
-        db.execute(query, (revision,))
-    for table in ("revisions", "snapshots"):
-        db.execute(f"DELETE FROM {table} {where} revision > ?", (revision,))
+    for branch in branches.ids(view.db, deleted_too=True)[1:]:
+        deletion.discard(view.db.on(branch))
+    view.db.execute("DELETE FROM ancestry")
 
 
 def _fold_into_main(db: Transaction) -> None:

@@ -17,9 +17,10 @@ from urllib.parse import quote
 from computer_protocol.tree import HOME
 
 from .._common.errors import StoreError
-from . import location, schema
+from . import location, migrate_merges, schema
 from .connections import connect, connect_to_read
 from .space import pragma
+from .transaction import Transaction
 
 _WAIT = 10.0
 
@@ -80,6 +81,7 @@ def _from_1(db: sqlite3.Connection) -> None:
 
 def _from_2(db: sqlite3.Connection) -> None:
     _reshape(db)
+    migrate_merges.convert(Transaction(db))
 
 
 _STEPS = {1: _from_1, 2: _from_2}

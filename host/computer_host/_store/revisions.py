@@ -89,11 +89,10 @@ def nonce_of(db: Transaction, revision: int) -> bytes | None:
 
 
 def is_pinned(first: str, last: str) -> str:
-    """SQL for whether a snapshot, a branch or a merge needs a revision between two expressions."""
+    """SQL for whether a snapshot or a branch needs a revision between two expressions."""
     span = f"BETWEEN {first} AND {last}"
     return f"""(EXISTS (SELECT 1 FROM snapshots WHERE branch = @branch AND revision {span})
-        OR EXISTS (SELECT 1 FROM merges WHERE source = @branch AND revision {span})
-        OR EXISTS (SELECT 1 FROM branches WHERE parent = @branch AND base {span} AND +name NOT NULL)
+        OR EXISTS (SELECT 1 FROM branches WHERE parent = @branch AND base {span})
         OR EXISTS (SELECT 1 FROM branches WHERE id = @branch AND id > 0 AND base {span}))"""
 
 

@@ -24,19 +24,24 @@ CREATE TABLE meta (
     branch INTEGER NOT NULL, key TEXT, value, PRIMARY KEY (key, branch)
 ) WITHOUT ROWID;
 
--- Main is 0. One with no name is deleted, and its rows in `nodes` and `entries` are yet to be.
+-- Main is 0. One with no name is deleted: see deletion.py.
 CREATE TABLE branches (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT UNIQUE, parent INTEGER, base INTEGER NOT NULL
+    id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT UNIQUE, parent INTEGER, base INTEGER NOT NULL,
+    deleted_name TEXT,            -- for as long as it can be restored
+    deleted_ns INTEGER,           -- for as long as it has revisions
+    deleted_at INTEGER            -- its parent's newest revision at that time
 );
 CREATE INDEX branches_base ON branches (parent, base);
 
--- From `born` until `died`, the branch holds all that `source` had at `revision`.
-CREATE TABLE merges (
-    branch INTEGER NOT NULL, source INTEGER NOT NULL, died INTEGER NOT NULL,
-    born INTEGER NOT NULL, revision INTEGER NOT NULL,
-    PRIMARY KEY (branch, source, died)
+-- A point that has a second parent, or that changes which merges are undone: see graph.py.
+CREATE TABLE ancestry (
+    branch INTEGER NOT NULL, revision INTEGER NOT NULL, turn INTEGER NOT NULL,
+    source INTEGER, source_revision INTEGER, source_turn INTEGER,
+    undone TEXT,                  -- JSON: a list of ancestry.Undone
+    PRIMARY KEY (branch, revision, turn)
 ) WITHOUT ROWID;
-CREATE INDEX merges_source ON merges (source, revision);
+CREATE INDEX ancestry_source ON ancestry (source, source_revision, source_turn);
+CREATE INDEX ancestry_undone ON ancestry (branch, revision, turn) WHERE undone NOT NULL;
 
 CREATE TABLE revisions (
     branch INTEGER NOT NULL,

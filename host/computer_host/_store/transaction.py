@@ -60,10 +60,16 @@ class Transaction:
         """None for main."""
         if self.branch == MAIN:
             return None
-        query = "SELECT parent, base FROM branches WHERE id = @branch AND name IS NOT NULL"
+        query = "SELECT parent, base FROM branches WHERE id = @branch"
         if (row := self.execute(query).fetchone()) is None:
             raise StoreError("the branch has been deleted")
         return Origin(*row)
+
+    def require_branch(self) -> None:
+        """A deleted branch keeps its rows for a time, but whoever had it open must not go on."""
+        query = "SELECT 1 FROM branches WHERE id = @branch AND name NOT NULL"
+        if self.branch != MAIN and not self.execute(query).fetchone():
+            raise StoreError("the branch has been deleted")
 
     @property
     def first_revision(self) -> int:

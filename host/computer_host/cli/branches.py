@@ -14,40 +14,87 @@ from .rendering import colour_option, outline, wants_colour
 
 
 @click.command("branch")
-@click.argument("name", required=False)
+@click.argument("names", metavar="[NAME]...", nargs=-1)
 @click.option("--at", metavar="REV", help="Start from this revision, snapshot or branch.")
-@click.option("-d", "--delete", is_flag=True, help="Delete it, with all its history.")
+@click.option("-d", "--delete", is_flag=True, help="Delete each. It can be restored for a time.")
+@click.option("--purge", is_flag=True, help="Delete each for good, and free its space now.")
+@click.option("--restore", metavar="DELETED", help="Bring a deleted branch back, as NAME if given.")
+@click.option("--deleted", is_flag=True, help="List the branches that can be restored.")
 @json_option
-def branch_command(name: str | None, at: str | None, delete: bool, as_json: bool) -> None:
+def branch_command(
+    names: tuple[str, ...],
+    at: str | None,
+    delete: bool,
+    purge: bool,
+    restore: str | None,
+    deleted: bool,
+    as_json: bool,
+) -> None:
     """Create the branch NAME, which copies nothing, or with no name list the branches.
 
     \b
     computer branch try-a
     computer -b try-a exec -- make
     computer merge try-a
+    computer branch -d try-a
     """
-    if (name is None and (at or delete)) or (at and delete):
-        raise click.UsageError("give a NAME, with --at or --delete but not both")
+    if sum((at is not None, delete or purge, restore is not None, deleted)) > 1:
+        raise click.UsageError("give only one of --at, --delete, --restore and --deleted")
+    if not names and (at is not None or delete or purge):
+        raise click.UsageError("give the branch's NAME")
+    if deleted and names:
+        raise click.UsageError("--deleted takes no NAME")
+    if len(names) > 1 and not (delete or purge):
+        raise click.UsageError("give one NAME: only --delete takes several")
 
-    async def work(ws: Workspace) -> tuple[list[Branch], str]:
-        if name is not None:
-            await (ws.delete_branch(name) if delete else ws.branch(name, at))
-        return [each for each in await ws.branches() if name in (None, each.name)], ws.branch_name
+    async def work(ws: Workspace) -> tuple[list[Branch], list[str]]:
+        if delete or purge:
+            return await _delete(ws, names, purge)
+        if restore is not None:
+            branch = await ws.restore_branch(restore, new_name=names[0] if names else None)
+            return [branch], [f"Restored {branch.name}, at revision {branch.revision}"]
+        if names:
+            await ws.branch(names[0], at)
+            (new,) = (each for each in await ws.branches() if each.name == names[0])
+            start = f"{new.name} starts from revision {new.base} of {new.parent}."
+            return [new], [f"{start} To work on it: computer -b {shlex.quote(new.name)} ..."]
+        found = await (ws.deleted_branches() if deleted else ws.branches())
+        return found, list(_listing(found, None if deleted else ws.branch_name))
 
-    found, current = with_workspace(work)
+    found, lines = with_workspace(work)
     if as_json:
         print_json(found)
-    elif delete:
-        click.echo(printable(f"Deleted {name}"))
-    elif name is not None:
-        start = f"{name} starts from revision {found[0].base} of {found[0].parent}."
-        click.echo(printable(f"{start} To work on it: computer -b {shlex.quote(name)} ..."))
     else:
-        width = max(len(each.name) for each in found)
-        for each in found:
-            line = f"{'*' if each.name == current else ' '} {each.name:{width}}"
-            origin = f", from {each.parent} at {each.base}" if each.parent else ""
-            click.echo(printable(f"{line}  revision {each.revision}{origin}"))
+        for line in lines:
+            click.echo(printable(line))
+
+
+async def _delete(
+    ws: Workspace, names: tuple[str, ...], purge: bool
+) -> tuple[list[Branch], list[str]]:
+    # A branch is listed after its parent, and must be restored after it too.
+    gone = [each for each in await ws.branches() if each.name in names]
+    await ws.delete_branch(*names, purge=purge)
+    if purge:
+        return gone, [f"Deleted {name} for good" for name in dict.fromkeys(names)]
+    lines = []
+    kept = {each.name for each in await ws.deleted_branches()}
+    for each in gone:
+        has_own_work = not each.merged and each.revision > each.base
+        state = f", which is not merged into {ws.branch_name}" if has_own_work else ""
+        way_back = f"To bring it back: {program()} branch --restore {shlex.quote(each.name)}"
+        if each.name not in kept:
+            way_back = "It cannot be restored: deleted branches have outgrown max_history"
+        lines.append(f"Deleted {each.name}{state}. {way_back}")
+    return gone, lines
+
+
+def _listing(found: list[Branch], current: str | None) -> Iterator[str]:
+    width = max((len(each.name) for each in found), default=0)
+    for each in found:
+        line = f"{'*' if each.name == current else ' '} {each.name:{width}}"
+        origin = f", from {each.parent} at {each.base}" if each.parent else ""
+        yield f"{line}  revision {each.revision}{origin}{', merged' if each.merged else ''}"
 
 
 @click.command("merge")
