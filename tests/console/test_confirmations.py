@@ -70,6 +70,22 @@ async def test_restore_revert_and_merge_ask_again(page, url, workspace, agent):
         await confirm(page, "Merge")
     assert await fs.listdir(".") == ["moved", "reviewed"]
 
+    await follow(page, "Branches")
+    await press(page, "Delete")
+    await expect(dialog).to_contain_text("main has all of its work")
+    async with Workspace(workspace.path, branch="try", backends=[]) as branch:
+        await branch.fs.write_text("late", "")
+    await press(dialog, "Delete")
+    await expect(dialog).to_contain_text("has work that is not merged")
+    await confirm(page, "Delete")
+    await workspace.branch("try")
+    await press(page.locator(".card", has_text="try deleted"), "Restore")
+    await press(dialog, "Restore")
+    await expect(dialog).to_contain_text("restore under another name")
+    await dialog.get_by_label("Name").fill("first try")
+    await confirm(page, "Restore")
+    assert await fs.at("first try").exists("late")
+
 
 async def test_deleting_and_uploading_ask_again(page, url, workspace, agent, tmp_path):
     fs, dialog = workspace.fs, page.get_by_role("dialog")

@@ -128,5 +128,6 @@ async def test_a_branch_shows_what_merging_it_would_bring(page, url, workspace):
     await workspace.merge("try")
     await workspace.branch("idle")
     await follow(page, "Branches")
+    await expect(detail.locator(".card h2")).to_have_text(["main shown", "try merged", "idle"])
     await follow(card, "Its changes")
     await expect(detail).to_contain_text("Merging it would change no file")

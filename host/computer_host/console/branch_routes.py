@@ -35,9 +35,21 @@ async def create_branch(ws: Ws, name: str, at: At = None) -> None:
 
 @router.delete("/branches", status_code=204)
 async def delete_branch(ws: Ws, name: str, request: Request, revision: Seen = None) -> None:
-    """Delete a branch that nobody has open, until it is restored or collected."""
+    """Delete a branch that nobody has open. It can be restored until it is collected."""
     await request.app.state.branches.release(name)
     await actions.deleting_branch(ws, name, revision).run()
+
+
+@router.get("/branches/deleted", response_model=list[Branch])
+async def list_deleted_branches(ws: Ws) -> Json:
+    """The deleted branches that can still be restored."""
+    return Json(await ws.deleted_branches())
+
+
+@router.post("/branches/restore", status_code=204)
+async def restore_branch(ws: Ws, name: str, new_name: str | None = None) -> None:
+    """Bring back the branch of this name that was deleted last."""
+    await ws.restore_branch(name, new_name=new_name)
 
 
 @router.post("/merge", response_model=Merged)

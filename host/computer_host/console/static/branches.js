@@ -4,7 +4,7 @@ import { get, post, request } from "./api.js";
 import { branchRef } from "./compare.js";
 import { $, button, card, dialog, draw, field, h, name, plural } from "./dom.js";
 import { merge } from "./plans.js";
-import { current, link, pageOf, refresh } from "./route.js";
+import { current, link, pageOf } from "./route.js";
 
 // Revisions and conflicts are numbered by branch, so only a file's path carries over.
 function switchTo(branch) {
@@ -20,8 +20,8 @@ export function drawSwitch({ branch, branches }) {
 $("branch").onchange = ({ target }) => switchTo(target.value);
 
 export async function branchesView() {
-  const [{ branch: here }, branches, deleted = []] = await Promise.all(
-    ["workspace", "branches"].map((route) => get(route)),
+  const [{ branch: here }, branches, deleted] = await Promise.all(
+    ["workspace", "branches", "branches/deleted"].map((route) => get(route)),
   );
   return {
     toolbar: [
@@ -59,13 +59,18 @@ function entry(branch, here) {
   );
 }
 
-function deletedEntry(branch) {
-  const restore = async () => {
-    await post("branches/restore", { name: branch.name });
-    refresh();
-  };
+// Of those with one name, only the last to be deleted can be restored next.
+function deletedEntry(branch, index, all) {
+  const isNext = all.findIndex((each) => each.name === branch.name) === index;
   const title = marked(branch, "deleted", "span.badge.removed");
-  return card(title, facts(branch), button("Restore", restore));
+  return card(title, facts(branch), isNext && button("Restore", () => restore(branch.name)));
+}
+
+function restore(branch) {
+  const content = field("Name", "name", "input", { value: branch });
+  return dialog(`Restore ${name(branch)}?`, content, "Restore", (values) =>
+    post("branches/restore", { name: branch, new_name: values.name.trim() }),
+  );
 }
 
 function create() {
@@ -83,7 +88,12 @@ function remove(branch, here) {
   const content = async () => {
     shown = (await get("branches")).find((each) => each.name === branch);
     if (!shown) throw new Error("It has already been deleted.");
-    return h("p", {}, "Its history, and whatever it has that is not merged, is gone for good.");
+    return [
+      shown.merged
+        ? h("p", {}, `${name(here)} has all of its work.`)
+        : h("p.risk", {}, `It has work that is not merged into ${name(here)}.`),
+      h("p", {}, "You can restore it here until its history is collected."),
+    ];
   };
   return dialog(`Delete ${name(branch)}?`, content, "Delete", () =>
     request("DELETE", "branches", { query: { name: branch, revision: shown.revision } }),
