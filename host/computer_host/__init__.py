@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from ._common.results import Conflict, ExecResult, NetworkRequest, Output, Skipped
     from ._exec.process import Process
     from ._files.stat import Stat
+    from ._history.guard import ForceNeededError
     from ._history.merge import Merge
     from ._history.undo import Undo
     from ._store.branches import Branch
@@ -29,6 +30,7 @@ else:
             "ComputerError": "._common.errors",
             "Conflict": "._common.results",
             "ExecResult": "._common.results",
+            "ForceNeededError": "._history.guard",
             "Merge": "._history.merge",
             "NetworkRequest": "._common.results",
             "Output": "._common.results",
@@ -55,6 +57,7 @@ __all__ = [
     "ComputerError",
     "Conflict",
     "ExecResult",
+    "ForceNeededError",
     "Merge",
     "NetworkRequest",
     "Output",

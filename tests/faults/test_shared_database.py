@@ -79,7 +79,7 @@ async def test_a_holder_goes_on_with_its_own_version_which_is_one_conflict(pair,
         await pair.fs.remove("db")
     process, execute = await hold(pair, "WAL")
     if rival == "restore":
-        await pair.restore("theirs")
+        await pair.restore("theirs", force=True)
     elif rival == "removal":
         await run(pair, "rm db*", backend="other")
         await once(pair, "CREATE TABLE t (x)", "INSERT INTO t VALUES ('theirs')")

@@ -7,7 +7,8 @@ The suspects are the writers that have run since the last capture. Usually there
 3. Any other new content may be from each suspect that has written that many bytes, beyond what
    the first two rules and its own output account for. /proc counts them.
 4. A removal, a move or a new mode leaves no such trace. It may be from a suspect under rule 3, one
-   that keeps doing the like in that directory, or a foreground command with nothing else to show.
+   that keeps doing the like in that directory, or any that is not a server. A server is in the
+   background, or is writing to one file for the third capture or more, as to a log.
 
 A change with several suspects is credited to them all, and the host logs it as shared.
 """
@@ -24,7 +25,7 @@ from computer_protocol.content import size_of
 from computer_protocol.tree import CONTENT, NEW
 
 from ..replica.tree import PLACED, Journal
-from ..writers import NOBODY, UNKNOWN, Credit, Writer, Writers
+from ..writers import UNKNOWN, Credit, Writer, Writers
 from . import threads
 from .disk import DiskNode
 from .open_files import OpenFiles
@@ -137,7 +138,8 @@ class Attribution:
         places, found = _places(journal, nodes), {}
         sizes = {node: _least_written(node, journal.nodes.get(node, 0)) for node in nodes}
         for node in nodes:
-            if not journal.nodes.get(node, 0) & PLACED or sizes[node]:
+            flags = journal.nodes.get(node, 0)
+            if flags & NEW or sizes[node] or not flags & PLACED:  # Anyone may move or remove it.
                 holders = (*self._settled.holders.get(node, ()), *self.latest.holders.get(node, ()))
                 if owners := frozenset(each.credited() for each in holders).intersection(spare):
                     found[node] = owners
@@ -145,11 +147,15 @@ class Attribution:
                 habit = self._habit(place)
                 if habit and spare.get(habit.writer, 0) >= max(sizes[node], 1):
                     found[node] = habit.writer.alone
+        servers = {each for each in spare if each.background}
         for node, owners in found.items():
             if len(owners) == 1:
-                spare[next(iter(owners))] -= sizes[node]
-        accounted_for = NOBODY.union(*found.values())
-        likely = frozenset(each for each in spare if not (each.background or each in accounted_for))
+                [owner] = owners
+                spare[owner] -= sizes[node]
+                habit = self._habit(places[node]) if node in places else None
+                if habit and habit.is_repeated and habit.writer is owner and not owner.has_exited:
+                    servers.add(owner)
+        likely = frozenset(spare.keys() - servers)
         for node in nodes:
             if node not in found and sizes[node]:
                 able = frozenset(each for each, count in spare.items() if count >= sizes[node])

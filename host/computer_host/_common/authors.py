@@ -44,8 +44,9 @@ def current_mark() -> str:
     return _mark.get()
 
 
-def new_step_id() -> str:
-    mark = _mark.get()
+def new_step_id(mark: str | None = None) -> str:
+    """The store's thread does not know who is at work, so it gives the `mark`."""
+    mark = _mark.get() if mark is None else mark
     return mark + os.urandom(_ID_BYTES).hex()[len(mark) :]
 
 

@@ -146,7 +146,7 @@ class Process:
         """Send input. Waits while the command is not reading, and drops it once it has ended.
 
         With `step`, what the command changes from now on is a new step of the log, of that name.
-        On a terminal, each line starts one.
+        An empty name makes that a background step. On a terminal, each line starts one.
         """
         data = data.encode() if isinstance(data, str) else bytes(data)
         if step is None and self._is_terminal and (b"\r" in data or b"\n" in data):

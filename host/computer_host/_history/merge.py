@@ -15,6 +15,7 @@ from .._store.store import Store
 from .._store.view import Transaction, View, read_head
 from .bases import Bases, Version
 from .conflicts import pending
+from .home import home_tops
 from .overlaps import keep_as_conflicts
 from .renames import changes
 from .stored import StoredContents
@@ -25,12 +26,14 @@ class Merge:
     """The merge made `changes` as `revision`, which equals `revision_before` if it made none.
 
     The paths in `conflicts` were left as they are, and the other branch's versions are kept.
+    `home` names the files and top folders that were changed in the kept home.
     """
 
     revision: int
     conflicts: tuple[Conflict, ...]
     changes: tuple[Change, ...]
     revision_before: int
+    home: tuple[str, ...] = ()
 
 
 def merge(store: Store, name: str, dry_run: bool, db: Transaction) -> Merge:
@@ -75,4 +78,6 @@ def _merge(store: Store, name: str, db: Transaction) -> Merge:
     ancestry.note_merge(db, revision, theirs, meeting.undone)
     checkouts.note_merge(db, head, source)
     kept = tuple(conflicts.between(db, head, revision))
-    return Merge(revision, kept, tuple(changes(db, head, revision)), head)
+    return Merge(
+        revision, kept, tuple(changes(db, head, revision)), head, home_tops(db, head, revision)
+    )

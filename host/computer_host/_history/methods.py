@@ -9,6 +9,9 @@ from functools import partial
 from itertools import islice
 from typing import Literal
 
+from computer_protocol.messages import Running
+
+from .._common.authors import current_mark
 from .._common.durations import Duration, seconds
 from .._common.errors import StoreFullError
 from .._common.options import typed
@@ -27,6 +30,7 @@ from .._store.steps import Step
 from .._store.store import Store
 from .._store.view import HEAD, Transaction, View, read_head
 from . import conflicts, path_log
+from .guard import Guard
 from .merge import Merge, merge
 from .renames import changes_in
 from .resolve import resolve
@@ -49,6 +53,9 @@ class History(ABC):
 
     @abstractmethod
     async def sync(self) -> tuple[Skipped, ...]: ...
+
+    @abstractmethod
+    async def _activity(self) -> list[Running]: ...
 
     async def revision(self) -> int:
         """The number of the newest revision."""
@@ -159,24 +166,36 @@ class History(ABC):
         report(left_out or [], on_generated)
         return b"".join(parts)
 
-    async def restore(self, to: Ref, *, path: PathArg | None = None) -> int:
+    async def restore(self, to: Ref, *, path: PathArg | None = None, force: bool = False) -> int:
         """Put the tree, or one path, back as it was, and return the revision that this makes.
 
-        If nothing differs it makes none, and returns the newest.
+        If nothing differs it makes none, and returns the newest. Without `force`, it raises
+        ForceNeededError if it would replace a file that a running command has open for writing.
         """
-        store = await self._store_for(None)
-        head = await store.write(partial(restore_head, store, to, path))
-        store.announce(head)
+        store, guard = await self._store_for(None), await self._guard(force)
+
+        def transaction(db: Transaction) -> int:
+            before, after = read_head(db).revision, restore_head(store, to, path, db)
+            guard.check_unused(db, before, after)
+            return after
+
+        store.announce(head := await store.write(transaction))
         return head
 
-    async def undo(self, step: Step | Ref | None = None) -> Undo:
-        """Reverse what one step changed, by default the latest, and keep all other work.
+    async def undo(
+        self, step: Step | Ref | None = None, *, path: PathArg | None = None, force: bool = False
+    ) -> Undo:
+        """Reverse what one step changed, or only what it did to `path`, and keep all other work.
 
-        Takes a step, or any revision that it made. Where later work overlaps it, the path stays as
-        it is, and the version from before the step is kept as a conflict.
+        Takes a step, or any revision that it made. By default it is the latest that changed
+        something, and is neither in the background nor still running. Where later work overlaps
+        it, the path stays as it is, and the version from before the step is kept as a conflict.
+
+        Without `force`, it raises ForceNeededError if some of the changes may be another
+        command's, or if a running command has one of the files open for writing.
         """
-        store = await self._store_for(None)
-        done = await store.write(partial(undo, store, step))
+        store, guard = await self._store_for(None), await self._guard(force)
+        done = await store.write(partial(undo, store, step, path=path, guard=guard))
         store.announce(done.revision)
         return done
 
@@ -301,6 +320,12 @@ class History(ABC):
             with contextlib.suppress(StoreFullError):  # Collecting is how to get room.
                 await store.write(partial(_release_checkouts, duration))
         return await store.collector.collect(duration)
+
+    async def _guard(self, force: bool) -> Guard:
+        """Sync first, so that each file that is open is one that the store knows."""
+        return Guard(
+            await self._activity(), typed(force, "force", bool, "True or False"), current_mark()
+        )
 
     async def _store_for(self, revision: Ref | None) -> Store:
         if revision is None:

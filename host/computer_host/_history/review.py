@@ -29,6 +29,7 @@ from .._store.touches import kept_after
 from .._store.view import Transaction, View, read_head
 from . import path_log
 from .change_tree import ChangeTree, shown
+from .home import home_changes
 from .merge import merge
 from .methods import History
 from .renames import net
@@ -179,7 +180,8 @@ def compare(
         for delta in net(db, list(spans)):
             (source if is_source(delta) else generated).append(delta)
     names = name_some(map(shown, roots))
-    return Comparison(spans, ChangeTree(source, contested), ChangeTree(generated), names)
+    home = tuple(home_changes(db, spans))
+    return Comparison(spans, ChangeTree(source, contested), ChangeTree(generated), names, home)
 
 
 def _heads(name: str, db: Transaction) -> Span:

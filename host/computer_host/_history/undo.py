@@ -1,23 +1,29 @@
 """Undoes one step by merging: the base is the tree after it, and theirs is the tree before it."""
 
+import os
 import time
 from dataclasses import dataclass
 from functools import partial
 
-from .._common.errors import RefusedError
+from .._common.authors import new_step_id
 from .._common.results import Conflict
+from .._files.paths import PathArg
 from .._merge.inputs import Descendant, Touched
 from .._merge.trees import Overlap, merge
-from .._store import ancestry, conflicts, steps
+from .._store import ancestry, checkouts, conflicts
 from .._store.edit import Edit
 from .._store.publish import Cause
 from .._store.revisions import Ref
 from .._store.steps import Step
 from .._store.store import Store
-from .._store.view import HEAD, Transaction, View, read_head
+from .._store.view import Transaction, View, read_head
+from .guard import NOTHING_RUNNING, Guard
+from .home import home_tops
 from .overlaps import keep_as_conflicts
+from .parts import choose
 from .renames import source_files
 from .stored import StoredContents, touched_between
+from .subjects import from_root
 
 
 @dataclass(frozen=True)
@@ -25,20 +31,26 @@ class Undo:
     """`step` was undone as `revision`, which equals `revision_before` if nothing was left to do.
 
     The paths in `conflicts` were left as they are, because later work overlaps the step there.
+    `home` names the files and top folders that were changed in the kept home.
     """
 
     revision: int
     conflicts: tuple[Conflict, ...]
     step: Step
     revision_before: int
+    home: tuple[str, ...] = ()
 
 
-def undo(store: Store, which: Step | Ref | None, db: Transaction) -> Undo:
-    step = _latest_change(db) if which is None else steps.find(db, which)
-    head = read_head(db).revision
-    if not (spans := steps.spans(db, step)):
-        start = "where the branch starts" if db.origin else "the empty workspace"
-        raise RefusedError(f"there is nothing to undo: revision {step.revision} is {start}")
+def undo(
+    store: Store,
+    which: Step | Ref | None,
+    db: Transaction,
+    *,
+    path: PathArg | None = None,
+    guard: Guard = NOTHING_RUNNING,
+) -> Undo:
+    part = choose(db, which, under := from_root(path), guard)
+    step, spans, head = part.step, part.spans, read_head(db).revision
     contents = StoredContents(db)
 
     def ours_since(revision: int, edit: Edit) -> Touched:
@@ -54,23 +66,20 @@ def undo(store: Store, which: Step | Ref | None, db: Transaction) -> Undo:
             ours = Descendant(edit, partial(ours_since, after, edit), source_files(db, head))
             theirs = Descendant(
                 Edit(View(db, before)),
-                partial(touched_between, db, before, after),
+                partial(part.touched, db, (before, after)),
                 source_files(db, before),
             )
             found = merge(Edit(View(db, after)), ours, theirs, edit, contents, time.time_ns())
             overlaps.update((each.path, each) for each in found)
         keep_as_conflicts(edit, overlaps.values())
 
-    cause = Cause("undo", f"undo {step.revision}: {step.summary}")
+    subject = f"{os.fsdecode(under[1:])} in " if under else ""
+    key = new_step_id(guard.mark) if guard.mark else None
+    cause = Cause("undo", f"undo {subject}{step.revision}: {step.summary}", key)
     revision = store.apply(db, reverse, cause, contents.added)[1]
-    for span in reversed(spans):
+    guard.check_unused(db, head, revision)
+    checkouts.note_rollback(db, head, spans, is_undo=True)
+    for span in () if under else reversed(spans):
         ancestry.note_undo(db, revision, *span)
-    return Undo(revision, tuple(conflicts.between(db, head, revision)), step, head)
-
-
-def _latest_change(db: Transaction) -> Step:
-    """A step that only used the network has nothing to undo."""
-    for step in steps.newest_first(db, HEAD):
-        if not step.requests or any(any(touched_between(db, *s)) for s in steps.spans(db, step)):
-            return step
-    return steps.find(db, None)
+    kept = tuple(conflicts.between(db, head, revision))
+    return Undo(revision, kept, step, head, home_tops(db, head, revision))

@@ -10,6 +10,7 @@ No file is read here. `_history/renames.py` adds the renames that only content s
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import filterfalse
 from typing import Literal, NamedTuple, TypeAlias
 
 from computer_protocol.tree import HOME, ROOT, Kind, Node, Place
@@ -106,9 +107,16 @@ def describe(differences: Iterable[Delta]) -> list[Change]:
 
 def deltas(db: Transaction, before: int, after: int) -> Iterator[Delta]:
     """The changes to the tree, without those to the home."""
-    for delta in _deltas(db, before, after):
-        if not any(each and each.path.startswith(_HOME_PATH) for each in (delta.old, delta.new)):
-            yield delta
+    return filterfalse(_is_in_home, _deltas(db, before, after))
+
+
+def home_deltas(db: Transaction, before: int, after: int) -> Iterator[Delta]:
+    """Their paths start with `~/`."""
+    return filter(_is_in_home, _deltas(db, before, after))
+
+
+def _is_in_home(delta: Delta) -> bool:
+    return any(each and each.path.startswith(_HOME_PATH) for each in (delta.old, delta.new))
 
 
 def _deltas(db: Transaction, before: int, after: int) -> Iterator[Delta]:

@@ -23,9 +23,9 @@ from typing import NamedTuple
 from computer_protocol import limits
 from computer_protocol.tree import Kind, Node
 
+from .._merge.units import Locator, Unit
 from .._store.edit import Edit
 from .._store.publish import Cause
-from .._store.unit_keys import UnitKey, UnitKeys
 from .._store.view import Transaction, View
 
 BETWEEN_COMMANDS = Cause("background", "changes made between commands")
@@ -158,16 +158,20 @@ class _Division:
                 self._join(directory, found or directory)
 
     def _join_units(self, edit: Edit, before: Edit) -> None:
-        old_keys, new_keys = UnitKeys(before), UnitKeys(edit)
-        members = []
+        old_units, new_units = Locator(before), Locator(edit)
+        members: list[tuple[Unit | None, int]] = []
         for parent, name, old, new in self._entries:
-            members.append(((new_keys if new else old_keys).of((parent, name)), old or new))
+            if old:
+                members.append((old_units.unit((parent, name)), old))
+            if new:
+                members.append((new_units.unit((parent, name)), new))
         for old_node, node in self._nodes.values():
             if old_node and node and old_node.content != node.content:
-                members += [(new_keys.of(place), node.id) for place in edit.places(node.id)]
-        first: dict[UnitKey, int] = {}
-        for key, node_id in members:
-            self._join(first.setdefault(key, node_id), node_id)
+                members += [(new_units.unit(place), node.id) for place in edit.places(node.id)]
+        first: dict[Unit, int] = {}
+        for unit, node_id in members:
+            if unit:
+                self._join(first.setdefault(unit, node_id), node_id)
 
     def _is_new(self, node_id: int) -> bool:
         return node_id in self._nodes and self._nodes[node_id][0] is None

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import secrets
 from bisect import bisect
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from computer_protocol import content, limits
 from computer_protocol.chunking import Chunk, compress, cut, hash_of
 from computer_protocol.tree import Kind, Node, clamp_time
 
+from .._common.authors import new_step_id
 from .._files import operations
 from .._files.ingest import BATCH, StagedChunks, check_size
 from .._files.paths import PathArg, fail, resolve, shown
@@ -75,9 +75,7 @@ async def upload(
 ) -> Transfer:
     """`step` is the key for the upload's revisions in the log. `check` may refuse each of them."""
     tally = Tally(progress)
-    cause = Cause(
-        "write", f"upload {source.name} {os.fsdecode(path)}", step or secrets.token_hex(12)
-    )
+    cause = Cause("write", f"upload {source.name} {os.fsdecode(path)}", step or new_step_id())
     await store.read(lambda db: resolve(View(db), path))  # Fail before the long part.
     batches = _batches(source.arrivals(tally))
     async with StagedChunks(store) as staging, worker(batches.close) as start:

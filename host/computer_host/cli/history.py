@@ -8,7 +8,7 @@ from functools import partial
 
 import click
 
-from .. import Change, RevisionError, Snapshot, Step, Undo, Workspace
+from .. import Change, ForceNeededError, RevisionError, Snapshot, Step, Undo, Workspace
 from .._common.left_out import name_some
 from .._common.requests import request_lines
 from .._history.review import Review
@@ -109,7 +109,12 @@ def _step_line(step: Step, width: int, snapshots: list[str]) -> str:
     if len(summary) > _WIDEST_SUMMARY:
         summary = summary[: _WIDEST_SUMMARY - 3] + "..."
     parts = [click.style(_span(step).rjust(width), fg="yellow"), local_time(step.time)]
-    parts.append(f"$ {summary}" if step.kind == "command" else summary)
+    is_job = step.kind == "background" and step.id is not None
+    parts.append(f"$ {summary}" if step.kind == "command" or is_job else summary)
+    if is_job:
+        parts.append("(background)")
+    if step.shared_with:
+        parts.append("(shared)")
     if step.exit_code is not None:
         parts.append(click.style(f"(exit {step.exit_code})", fg="red" if step.exit_code else None))
     parts += [click.style(f"[{name}]", fg="cyan") for name in snapshots]
@@ -174,10 +179,17 @@ def diff_command(
 
 @click.command("undo")
 @click.argument("revision", metavar="[REV]", required=False)
+@click.option("--path", metavar="PATH", help="Only what the step did to this file or directory.")
+@click.option("--force", is_flag=True, help="Go on though files are in use, or the step is shared.")
 @colour_option
 @json_option
-def undo_command(revision: str | None, color: bool | None, as_json: bool) -> None:
-    """Reverse the step that made REV, by default the latest, and keep all later work.
+def undo_command(
+    revision: str | None, path: str | None, force: bool, color: bool | None, as_json: bool
+) -> None:
+    """Reverse the step that made REV, and keep all later work.
+
+    By default that is the latest step that changed something. Those of background jobs, and of
+    commands that are still running, are passed over.
 
     A path where later work overlaps the step is left as it is, and the exit code is then 1. The
     log's BEFORE..AFTER is accepted too.
@@ -188,7 +200,8 @@ def undo_command(revision: str | None, color: bool | None, as_json: bool) -> Non
         step = await ws.step(span[2] if span else revision)
         if span and _span(step) != revision:
             raise failure(f"{revision} is not one step: {span[2]} is part of {_span(step)}")
-        done = await ws.undo(step if revision else None)
+        with _offering_force():
+            done = await ws.undo(step if revision else None, path=path, force=force)
         made = done.revision_before, done.revision
         if as_json:
             return done, await ws.diff(*made), []
@@ -198,16 +211,25 @@ def undo_command(revision: str | None, color: bool | None, as_json: bool) -> Non
     if as_json:
         print_json(asdict(done) | {"changes": changes})
     else:
-        click.echo("\n".join(_undo_lines(done, lines)), color=wants_colour(color))
+        click.echo("\n".join(_undo_lines(done, path, lines)), color=wants_colour(color))
     if done.conflicts:
         raise click.exceptions.Exit(1)
 
 
-def _undo_lines(done: Undo, changes: list[str]) -> Iterator[str]:
+@contextlib.contextmanager
+def _offering_force() -> Iterator[None]:
+    try:
+        yield
+    except ForceNeededError as error:
+        raise failure(f"{printable(error.reason)}, or add --force") from None
+
+
+def _undo_lines(done: Undo, path: str | None, changes: list[str]) -> Iterator[str]:
     verb = "Could not undo" if not changes else "Partly undid"
     if not done.conflicts:
         verb = "Undid" if changes else "Nothing is left to undo of"
-    yield f"{verb} {_step_line(done.step, 0, [])}"
+    subject = f"{printable(path)} in " if path else ""
+    yield f"{verb} {subject}{_step_line(done.step, 0, [])}"
     yield from changes
     if done.conflicts:
         yield "Later work overlaps it here, so these were left as they are:"
@@ -250,12 +272,14 @@ def snapshot_command(
 @click.command("restore")
 @click.argument("revision")
 @click.argument("path", required=False)
+@click.option("--force", is_flag=True, help="Go on though running commands have the files open.")
 @json_option
-def restore_command(revision: str, path: str | None, as_json: bool) -> None:
+def restore_command(revision: str, path: str | None, force: bool, as_json: bool) -> None:
     """Put the workspace, or PATH alone, back as it was at a REVISION or snapshot."""
 
     async def restore(ws: Workspace) -> tuple[int, int]:
-        return await ws.revision(), await ws.restore(revision, path=path)
+        with _offering_force():
+            return await ws.revision(), await ws.restore(revision, path=path, force=force)
 
     before, after = with_workspace(restore)
     message = "Nothing differs, so nothing was restored"

@@ -1,10 +1,12 @@
 """Chooses the tools that a workspace offers."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
 from .. import Workspace
+from .._common.authors import Author
 from .._common.durations import Duration, seconds
 from .background import Background
 from .browse import ls_tool
@@ -52,7 +54,7 @@ def create_tools(
     if not isinstance(max_chars, int) or max_chars < 100:
         raise ValueError(f"max_chars must be a whole number, 100 or more, not {max_chars!r}")
     longest = None if exec_timeout is None else seconds(exec_timeout, "exec_timeout")
-    outputs, machines = Outputs(max_chars), Machines(ws)
+    outputs, machines, author = Outputs(max_chars), Machines(ws), Author()
 
     def reaching(create: Callable[[Sources], Tool]) -> Tool:
         confined = create(Sources(ws, outputs))
@@ -80,10 +82,10 @@ def create_tools(
         tools += [exec_tool(context), context.background.tool(context.reach)]
         if machines.ids:
             tools += [python_tool(context, media=media)] + [preview_tool(context)] * preview
-    tools += [changes_tool(ws, outputs)] + [undo_tool(ws)] * (not readonly)
+    tools += [changes_tool(ws, outputs)] + ([] if readonly else [undo_tool(ws, author)])
     if publish or (publish is None and not readonly and ws.assets.configured):
         tools.append(publish_tool(ws, lifetime=seconds(link_lifetime, "link_lifetime")))
     if fetch is not None:
         policy = fetch if isinstance(fetch, FetchPolicy) else FetchPolicy(fetch)
         tools.append(fetch_tool(ws, policy, max_chars=max_chars, media=media, readonly=readonly))
-    return Tools(tools)
+    return Tools(replace(tool, function=author.signing(tool.function)) for tool in tools)

@@ -48,7 +48,7 @@ def exec_tool(context: Context) -> Tool:
         if on_terminal := background and on_machine:
             await machines.run("", chosen)  # A restart is reported with a result: get one now.
         work = _Command(context, command, timeout, on_terminal)
-        await work.start(chosen, directory)
+        await work.start(chosen, directory, background)
         return await context.background.finish(work, detach=background)
 
     description = (
@@ -103,11 +103,12 @@ class _Command(Work):
         self._unread = {"stdout": Unread(), "stderr": Unread()}
         self._result_given = False
 
-    async def start(self, backend: str, cwd: str | None) -> None:
+    async def start(self, backend: str, cwd: str | None, background: bool) -> None:
         self._process = await self._context.ws.spawn(
             self.title,
             pty=self._on_terminal,
             size=_TERMINAL,
+            background=background,
             backend=backend,
             cwd=cwd,
             env=_NO_PAGER if self._on_terminal else None,
@@ -126,7 +127,7 @@ class _Command(Work):
         try:
             async with asyncio.timeout(_INPUT_WAIT):
                 line = text if text and text[-1] < " " else f"{text}\n"
-                await self._process.write(line, step=self.title)
+                await self._process.write(line, step="")
         except TimeoutError:
             raise ToolError("The job is not reading its input.") from None
 

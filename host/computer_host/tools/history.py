@@ -1,14 +1,17 @@
 """`changes` and `undo`: the model sees its own work, and takes some of it back."""
 
 import contextlib
+from dataclasses import dataclass, field
 
-from .. import RevisionError, Step, Workspace
+from .. import ForceNeededError, RevisionError, Step, Workspace
+from .._common.authors import Author
+from .._common.left_out import name_some
 from .._common.requests import request_lines
-from .arguments import integer, object_schema, string
+from .arguments import boolean, integer, object_schema, string
 from .changed import change_rows, conflict_rows, first_of, listed
 from .display import excerpt, shown
 from .outputs import Outputs
-from .reply import Reply
+from .reply import Reply, ToolError
 from .sources import meant
 from .tool import Addition
 from .write_lock import write_lock
@@ -52,34 +55,59 @@ def changes_tool(ws: Workspace, outputs: Outputs) -> Addition:
     return Addition("changes", description, schema, changes, readonly=True, open_world=False)
 
 
-def undo_tool(ws: Workspace) -> Addition:
-    async def undo(step: int | None = None) -> Reply:
-        async with write_lock(ws):
-            done = await ws.undo(step)
+@dataclass(frozen=True, eq=False, kw_only=True)
+class UndoTool(Addition):
+    """With no step, it takes the latest of its `author`."""
+
+    author: Author = field(repr=False)
+
+
+def undo_tool(ws: Workspace, author: Author) -> UndoTool:
+    async def undo(step: int | None = None, path: str | None = None, force: bool = False) -> Reply:
+        path = await meant(ws, path) if path else None
+        try:
+            async with write_lock(ws):
+                done = await ws.undo(step, path=path, force=force)
+        except ForceNeededError as error:
+            raise ToolError(f"Not undone: {shown(error.reason)}, or set force.") from None
         changed = done.revision != done.revision_before
         rows = await change_rows(ws, done.revision_before, done.revision)
+        if done.home:
+            rows.append(f"in the home: {shown(name_some(done.home))}")
         verb = "Undid" if changed else "Nothing is left to undo of"
         if done.conflicts:
             verb = "Partly undid" if rows else "Could not undo"
+        subject = f"{shown(path)} in " if path else ""
         parts = [
-            f"{verb} step {_heading(done.step)}",
+            f"{verb} {subject}step {_heading(done.step)}",
             listed("Files changed", rows),
             listed("Left as they are, as later work overlaps it", conflict_rows(done.conflicts)),
-            f"[This is step {done.revision}, and can itself be undone.]" * bool(rows),
+            f"[This is step {done.revision}, and can itself be undone.]" if rows else "",
         ]
         return Reply("\n".join(filter(None, parts)), is_error=bool(done.conflicts and not rows))
 
     description = "Reverse what one step did to the files, and keep all later work."
-    step = integer("Its number, from changes. Default: the latest.", minimum=0)
-    schema = object_schema({}, step=step)
-    return Addition("undo", description, schema, undo, destructive=True, open_world=False)
+    schema = object_schema(
+        {},
+        step=integer("Its number, from changes. Default: your latest change.", minimum=0),
+        path=string("Only this file or directory."),
+        force=boolean("Go on after a refusal."),
+    )
+    return UndoTool(
+        "undo", description, schema, undo, destructive=True, open_world=False, author=author
+    )
 
 
 def _heading(step: Step) -> str:
     summary = shown(" ".join(step.summary.split()))
     if len(summary) > _LONGEST_SUMMARY:
         summary = f"{summary[:_LONGEST_SUMMARY]}..."
-    prompt = "$ " if step.kind == "command" else ""
-    return f"{step.revision}: {prompt}{summary}" + f" (exit {step.exit_code})" * bool(
-        step.exit_code
-    )
+    is_job = step.kind == "background" and step.id is not None
+    notes = {
+        "background": is_job,
+        "shared with another command": step.shared_with,
+        f"exit {step.exit_code}": step.exit_code,
+    }
+    prompt = "$ " if step.kind == "command" or is_job else ""
+    remarks = "".join(f" ({note})" for note, applies in notes.items() if applies)
+    return f"{step.revision}: {prompt}{summary}{remarks}"

@@ -22,7 +22,6 @@ from .tool import Addition
 _SIGINT = 2
 _INTERRUPT_WAIT = 5.0
 _LARGEST_RESULT = 64 << 20
-_BETWEEN_CELLS = "python, between cells"
 # Prints the virtualenv that is here or above, or else the only one that is a level below.
 _FIND_VENV = """
 is_venv() { [ -f "$1/pyvenv.cfg" ] && [ -x "$1/bin/python" ]; }
@@ -209,7 +208,7 @@ class _Cell(Work):
                 self._notes.append(f"Not saved: {relative(each.path)}: {each.reason}")
         except ComputerError as error:
             self._notes.append(f"Warning: {error}")
-        await process.write(b"", step=_BETWEEN_CELLS)
+        await process.write(b"", step="")  # What its threads write from here on is background.
         self._notes.append(
             await self._context.files_changed(process.id, before, await ws.revision())
         )

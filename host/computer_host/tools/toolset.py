@@ -1,11 +1,13 @@
 """A set of tools with distinct names."""
 
+import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from . import formats
 from .arguments import Arguments
 from .formats import field
+from .history import UndoTool
 from .reply import Reply
 from .tool import Addition, Reaching, Tool
 
@@ -57,7 +59,10 @@ class Tools:
         if not isinstance(name, str) or name not in self._tools:
             known = ", ".join(self._tools) or "none"
             return Reply(f"There is no tool {name!r:.100}. The tools are: {known}.", is_error=True)
-        return await self._tools[name].run(arguments)
+        # What the caller's own tools change is the set's work too, for a plain undo to find.
+        undo = self._tools.get("undo")
+        with undo.author.at_work() if isinstance(undo, UndoTool) else contextlib.nullcontext():
+            return await self._tools[name].run(arguments)
 
     # Definitions and messages are typed Any, so that they fit the providers' own TypedDicts.
 
