@@ -71,7 +71,9 @@ async def hold(ws, journal_mode):
     return process, execute
 
 
-@pytest.mark.parametrize("rival", ["sandbox", "restore", "removal"])
+@pytest.mark.parametrize(
+    "rival", ["sandbox", "restore", pytest.param("removal", marks=pytest.mark.long)]
+)
 async def test_a_holder_goes_on_with_its_own_version_which_is_one_conflict(pair, rival):
     if rival == "restore":
         await once(pair, "CREATE TABLE t (x)", "INSERT INTO t VALUES ('theirs')")
@@ -125,7 +127,7 @@ async def test_sandboxes_that_take_turns_lose_nothing(pair):
     assert await pair.conflicts() == []
 
 
-@pytest.mark.parametrize("is_new", [False, True])
+@pytest.mark.parametrize("is_new", [False, pytest.param(True, marks=pytest.mark.long)])
 async def test_of_two_busy_writers_one_stands_whole_and_both_are_told(pair, is_new):
     await pair.fs.mkdir("data")
     if not is_new:

@@ -115,7 +115,7 @@ async def play(ws, seed, write, names, steps):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(8), *(pytest.param(each, marks=pytest.mark.long) for each in range(8, 200))]
+    "seed", [*range(6), *(pytest.param(each, marks=pytest.mark.long) for each in range(6, 200))]
 )
 async def test_the_database_is_always_a_state_that_existed(files, seed):
     await play(files, seed, databases.write, ["a", "b"], 50)

@@ -74,7 +74,7 @@ def _other(db: Transaction, conflict: Conflict, lost: Node) -> Node:
     if (main := present.get(b"")) and main.kind is Kind.FILE:
         if len(units.data(units.Unit(units.TOP), present)) == 1:
             return main
-        why = "the database has a journal, so put both back under another path to read it"
+        why = "the database has a journal. To read it, resolve it to another path (`--to`)"
     elif members and not present:
         why = f"the other side removed {conflict.path}"
     else:

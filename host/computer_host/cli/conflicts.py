@@ -6,7 +6,7 @@ import click
 
 from .. import Conflict, Workspace
 from .._history import unified
-from .common import json_option, print_json, printable, with_workspace
+from .common import WORKSPACE_PATH, json_option, print_json, printable, with_workspace
 from .rendering import colour_option, patch_lines, wants_colour
 
 _WHAT_HAPPENED = {
@@ -75,7 +75,12 @@ def show_conflict(number: int, as_diff: bool, base: bool, color: bool | None) ->
     required=True,
     help="Leave the tree as it is and discard what lost, or put back what lost.",
 )
-@click.option("--to", metavar="PATH", help="With --keep other: put it here, and so keep both.")
+@click.option(
+    "--to",
+    metavar="PATH",
+    type=WORKSPACE_PATH,
+    help="With --keep other: put it here, and so keep both.",
+)
 @json_option
 def resolve_conflicts(
     numbers: tuple[int, ...],

@@ -190,6 +190,8 @@ async def _aftermath(context: Context, result: ExecResult) -> list[str]:
     skipped = [f"{relative(each.path)}: {each.reason}" for each in result.skipped]
     return [
         await context.files_changed(result.id, result.revision_before, result.revision_after),
-        listed("Also changed by someone else meanwhile; the later version stands", conflicts),
+        listed(
+            "Also changed by someone else meanwhile; the version that lost is a conflict", conflicts
+        ),
         listed("Not saved in the workspace", first_of(skipped)),
     ]
