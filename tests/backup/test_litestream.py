@@ -5,8 +5,10 @@ import contextlib
 import os
 import re
 import shutil
+import signal
 import sys
 from datetime import UTC, datetime
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -53,18 +55,19 @@ class Machine:
         assert await asyncio.wait_for(process.wait(), 60) == 0
 
     @contextlib.asynccontextmanager
-    async def replicating(self, **env):
+    async def replicating(self, script=REPLICATE, **env):
         """It ends as in a crash, with no last upload."""
-        process = await self._start(f"exec {REPLICATE}", env)
+        (self.folder / "litestream.sock").unlink(missing_ok=True)
+        process = await self._start(script, env)
         try:
-            await eventually((self.folder / "litestream.sock").exists)
+            await eventually((self.folder / "litestream.sock").exists, timeout=60)
             yield
         finally:
-            process.kill()
+            os.killpg(process.pid, signal.SIGKILL)
             await process.wait()
 
     async def _start(self, script, env):
-        options = {"cwd": self.folder, "env": self._env | env}
+        options = {"cwd": self.folder, "env": self._env | env, "start_new_session": True}
         return await asyncio.create_subprocess_exec("bash", "-ec", script, **options)
 
 
@@ -75,13 +78,10 @@ def machine(tmp_path, endpoint):
 
 async def test_a_workspace_in_use_outlives_its_disk(machine, endpoint, tmp_path):
     old, new, third = machine("old"), machine("new"), machine("third")
-    # Litestream 0.5.10 can miss a commit that meets its checkpoint, so it makes none of those here.
-    never = "    min-checkpoint-page-count: 1000000\n    checkpoint-interval: 1h\n    replica:"
-    (old.folder / "litestream.yml").write_text(CONFIGURATION.replace("    replica:", never))
     (outside := tmp_path / "outside").mkdir()
     sandbox = SandboxBackend(writable_binds={outside: "/outside"})
     assets = S3Assets("shares", endpoint=endpoint, **KEYS)
-    async with old.replicating(), Workspace(old.path, backends=[sandbox], assets=assets) as ws:
+    async with Workspace(old.path, backends=[sandbox], assets=assets) as ws, old.replicating():
         await ws.fs.write_text("note", "first")
         await ws.snapshot("mark")
         await ws.records("app").update({"key": b"value"})
@@ -126,7 +126,6 @@ async def test_a_workspace_in_use_outlives_its_disk(machine, endpoint, tmp_path)
         await new.run(WAIT)
     async with Workspace(new.path, backends=[]) as ws:
         await ws.fs.write_text("late", "while Litestream was down")
-    (new.folder / "litestream.sock").unlink()
     async with new.replicating(**next_backup):
         await new.run(WAIT)
     assert (await fetch(link)).content == b"first"
@@ -138,6 +137,48 @@ async def test_a_workspace_in_use_outlives_its_disk(machine, endpoint, tmp_path)
         await ws.fork(third.folder / "fork.db")
         async with Workspace(third.folder / "fork.db", backends=[]) as fork:
             assert fork.id != ws.id and await fork.check() == []
+
+
+@pytest.mark.long
+async def test_the_log_is_emptied_beside_a_busy_writer_and_the_backup_misses_nothing(machine):
+    old, new = machine("old"), machine("new")
+    log, sizes = Path(f"{old.path}-wal"), [0]
+
+    def times_emptied():
+        return sum(later < earlier for earlier, later in pairwise(sizes))
+
+    async with Workspace(old.path, backends=[]) as ws:
+        async with old.replicating(LONGEST_LOG="12M"), asyncio.timeout(100):
+            while times_emptied() < int(os.environ.get("BACKUP_ROUNDS", 2)):
+                await ws.fs.write_bytes(f"d/{len(sizes) % 50}", os.urandom(1000))
+                sizes.append(log.stat().st_size)
+        async with old.replicating():
+            await old.run(WAIT)
+            modes = {each.stat().st_mode & 0o77 for each in old.folder.glob(".*/**/*.ltx")}
+        await new.run(RESTORE)
+        async with Workspace(new.path, backends=[]) as restored:
+            assert (await restored.log(), modes) == (await ws.log(), {0})
+
+
+async def test_a_checkpoint_while_litestream_is_down_hides_no_write(machine):
+    old, new = machine("old"), machine("new")
+    async with Workspace(old.path, backends=[]) as ws:
+        async with old.replicating():
+            await ws.fs.write_bytes("first", os.urandom(4 << 20))
+            await old.run(WAIT)
+        await ws.fs.write_text("while it was down", "")
+        await ws.records("app").update({"key": os.urandom(1000)})
+        log = Path(f"{old.path}-wal")
+        while log.stat().st_size < 32 << 20:  # The commit that passes this makes a checkpoint.
+            await ws.records("app").update({"filler": os.urandom(1 << 20)})
+        await ws.fs.write_text("in the new log", "")
+        # Litestream alone, as if the script's `gc` had found the log in use.
+        async with old.replicating(script="litestream replicate -config litestream.yml"):
+            await old.run(WAIT)
+        await new.run(RESTORE)
+        async with Workspace(new.path, backends=[]) as restored:
+            assert await restored.records("app").items() == await ws.records("app").items()
+            assert await restored.fs.listdir() == await ws.fs.listdir()
 
 
 @pytest.mark.parametrize(("mount", "behind"), [("fuse", True), ("shim", True), ("fuse", False)])

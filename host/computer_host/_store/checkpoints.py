@@ -30,10 +30,14 @@ class Checkpointer:
         self._lock = lock
         self._log = log
         db.execute("PRAGMA wal_autocheckpoint = 0")
-        db.execute(f"PRAGMA journal_size_limit = {_LOG_LIMIT}")
+        self._kept = _LOG_LIMIT
+        db.execute(f"PRAGMA journal_size_limit = {self._kept}")
+        self._notice_litestream()
         lock.execute(f"PRAGMA busy_timeout = {_BRIEFLY * 1000:.0f}")
 
     def after_commit(self, unsynced: int) -> None:
+        with contextlib.suppress(sqlite3.Error):
+            self._notice_litestream()
         if unsynced >= _WORTH_WRITING_EARLY:
             _start_writing(self._log)
         if os.fstat(self._log).st_size > _LOG_LIMIT:
@@ -57,7 +61,18 @@ class Checkpointer:
                 self._db.execute("COMMIT")
             finally:
                 self._db.rollback()
-                self._db.execute(f"PRAGMA journal_size_limit = {_LOG_LIMIT}")
+                self._db.execute(f"PRAGMA journal_size_limit = {self._kept}")
+
+    def _notice_litestream(self) -> None:
+        """Keep none of a restarted log, if Litestream has ever backed this file up.
+
+        After a stop, it looks for the last page that it read. If that is still there behind a new
+        log, it takes that for the end of the old one, and misses all that had followed.
+        """
+        query = "SELECT 1 FROM sqlite_master WHERE name = '_litestream_seq'"
+        if self._kept and self._db.execute(query).fetchall():
+            self._kept = 0
+            self._db.execute("PRAGMA journal_size_limit = 0")
 
     def _try(self) -> bool:
         try:
