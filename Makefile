@@ -10,7 +10,7 @@ export CFLAGS ?= -O2 -g0
 unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo setup test lint format bench soak simulate images test-docker test-kubernetes
+.PHONY: demo setup test lint format bench soak simulate merges images test-docker test-kubernetes
 .PHONY: test-all test-newest-python test-bounds lock clean core-tools test-tools
 
 demo: $(VENV)/.core
@@ -44,6 +44,9 @@ soak: $(VENV)/.dev
 
 simulate: $(VENV)/.dev
 	$(BIN)/python -m tests.simulation --histories 100000
+
+merges: $(VENV)/.dev
+	$(BIN)/python -m tests.branches.histories --histories 10000
 
 images: setup
 	$(BIN)/python -m scripts.test_images

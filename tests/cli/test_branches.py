@@ -1,6 +1,7 @@
 """`computer -b`, `branch` and `merge`."""
 
 import json
+import shlex
 from pathlib import Path
 
 
@@ -71,3 +72,20 @@ def test_each_branch_has_a_machine_of_its_own(computer):
     finally:
         computer("-b", "try", "down")
     computer("branch", "-d", "try")
+
+
+def test_deleting_says_how_to_restore(computer):
+    Path("a").write_text("work\n")
+    computer("put", "a", "base")
+    for name in "it's", "idle":
+        computer("branch", name)
+    computer("-b", "it's", "put", "a")
+    unmerged, idle = computer("branch", "-d", "idle", "it's").output.splitlines()
+    assert unmerged.startswith("Deleted it's, which is not merged into main. To bring it back: ")
+    assert idle == "Deleted idle. To bring it back: computer branch --restore idle"
+    assert len(computer("branch", "--deleted").output.splitlines()) == 2
+    computer(*shlex.split(unmerged.partition("back: computer")[2]))
+    assert computer("-b", "it's", "cat", "a").output == "work\n"
+    assert computer("branch", "--purge", "idle").output == "Deleted idle for good\n"
+    assert "collected" in computer("branch", "--restore", "idle", code=1).output
+    computer("branch", "one", "two", code=2)
