@@ -1,4 +1,4 @@
-"""A merge has the right base after any history. test_against_git.py plays those that git has too."""
+"""A merge has the right base after any history. test_against_git.py has the random ones."""
 
 import contextlib
 import os

@@ -1,6 +1,7 @@
 """Run with a release's code, stores a workspace in FOLDER with all that its FORMAT can hold."""
 
 import asyncio
+import contextlib
 import os
 import sys
 from pathlib import Path
@@ -22,7 +23,7 @@ async def describe(ws):
 
 
 async def describe_branch(ws, base):
-    revisions, conflicts = range(base, await ws.revision() + 1), await ws.conflicts()
+    revisions, conflicts = [each.revision for each in await ws.log()], await ws.conflicts()
     return [
         ws.id,
         fields(await ws.log(), "revision revision_before time kind summary exit_code id"),
@@ -69,11 +70,34 @@ async def store_format_2(ws, project):
     await ws.fs.write_text("project/list", "1\n2\n3\n4\n5\n")
 
 
+async def store_ancestry(ws):
+    """Two branches that have both merged two others, and one whose merge was undone."""
+    async with contextlib.AsyncExitStack() as stack:
+        x, y, left, right, undone = [
+            await stack.enter_async_context(await ws.branch(name))
+            for name in ("x", "y", "left", "right", "undone")
+        ]
+        for each in x, y, undone:
+            await each.fs.write_text(f"from-{each.branch_name}", "")
+        for each in left, right:
+            await each.merge("x")
+            await each.merge("y")
+        await x.merge("left")
+        await left.merge("x")  # It changes nothing, so each of the two holds the other's newest.
+        await left.fs.remove("from-x")
+        await right.fs.remove("from-y")
+        await right.merge("undone")
+        await right.undo()
+        for each in x, y, left, right, undone:
+            await each.gc(keep=0)
+
+
 async def main(folder, version):
     async with Workspace(folder / "ws.db", backends=[]) as ws:
         await store_format_1(ws)
         if version >= 2:
             await store_format_2(ws, folder / "project")
+            await store_ancestry(ws)
         print(await describe(ws), flush=True)
         os._exit(0)  # The last of it is still in the write-ahead log.
 

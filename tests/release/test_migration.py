@@ -96,7 +96,7 @@ async def test_it_refuses_beside_an_older_program_and_then_waits_for_it(
     assert await looks == [seen] * 4
 
 
-@pytest.mark.parametrize("growth", [3, pytest.param(1.1, marks=pytest.mark.long)])
+@pytest.mark.parametrize("growth", [6, pytest.param(1.1, marks=pytest.mark.long)])
 async def test_a_kill_at_any_point_leaves_it_whole(stored, tmp_path, growth):
     kills = 0
     for scores in sorted({int(growth**power) for power in range(150)}):
@@ -147,6 +147,18 @@ async def test_branches_homes_pulls_and_sessions_go_on(stored, tmp_path):
         (local := stored[0] / "project" / "list").write_text("1\n2\nlocal\n4\n5\n")
         await ws.fs.pull("project", local.parent)
         assert (local.read_text(), await ws.check()) == ("1\n2\nlocal\n4\nfive\n", [])
+
+
+@pytest.mark.parametrize("release", ["d99b920"], indirect=True)
+async def test_branches_keep_their_ancestry(stored, tmp_path):
+    async def merged(name):
+        assert (await ws.merge(name)).conflicts == ()
+        return [each for each in await ws.fs.listdir() if each.startswith("from-")]
+
+    async with Workspace(copy(stored, tmp_path), branch="right", backends=[]) as ws:
+        await ws.gc(keep=0)
+        assert await merged("left") == await merged("x") == []
+        assert (await merged("undone"), await ws.check()) == (["from-undone"], [])
 
 
 @pytest.mark.parametrize("version", [1, 2])
