@@ -17,7 +17,7 @@ SUITES = (
     "network",
     "console",
 )
-STANDALONE = ("history", "repl")
+STANDALONE = ("history", "checkout", "repl")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES + STANDALONE)}")
