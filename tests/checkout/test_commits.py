@@ -194,13 +194,13 @@ async def test_a_pull_is_undone_with_its_commits_and_can_be_made_again(sides):
 
 async def test_undoing_a_push_leaves_the_users_commits_to_push_again(sides):
     await sides.start()
-    sides.user(commit("mine") + "; echo draft >>a")
+    sides.user(commit("mine") + "; echo draft >>a; git tag v1")
     await sides.ws.undo((await sides.push()).revision)
     await sides.agent(commit("one"))
     assert not (await sides.pull()).conflicts
     assert sides.here() == "M a, Merge computer/main, one, mine, start"
     await sides.push()
-    assert await sides.there() == sides.here()
+    assert (await sides.there(), await sides.agent("git tag")) == (sides.here(), "v1")
 
 
 async def test_a_folder_that_becomes_a_repository(sides):

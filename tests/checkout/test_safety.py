@@ -2,6 +2,8 @@
 
 import shutil
 import sqlite3
+import subprocess
+import sys
 
 import pytest
 
@@ -36,7 +38,10 @@ RUN_BY_GIT = [
     ("git config core.hooksPath tools/hooks", "tools/hooks/pre-commit"),
     ("git config core.hooksPath .husky/_", ".husky/pre-push"),
     ("mkdir .git/hooks; ln -s ../../check .git/hooks/pre-commit", "check"),
-    ("mkdir .git/hooks; echo 'tool --config=.checks.yaml' >.git/hooks/pre-commit", ".checks.yaml"),
+    (
+        "mkdir .git/hooks; echo 'tool . / --config=.checks.yaml' >.git/hooks/pre-commit",
+        ".checks.yaml",
+    ),
     ("git config include.path ../shared.config", "shared.config"),
     ("git config diff.x.textconv 'sh ./bin/show'", "bin/show"),
     (":", "bare/HEAD bare/config bare/objects/x bare/refs/x"),
@@ -189,6 +194,36 @@ async def test_the_users_database_never_gets_the_agents_log(files, local, tmp_pa
     assert ((local / "app.db").read_bytes(), (local / "app.db-wal").exists()) == (mine, False)
     if rule:
         assert not any("app.db" in each.path for each in (await files.fs.push()).changes)
+
+
+async def test_a_database_that_is_open_here_is_left_alone(files, local, tmp_path):
+    rows(local / "app.db", "user")
+    sqlite3.connect(local / "app.db").execute("pragma wal_checkpoint").connection.close()
+    await files.fs.upload(local, ".")
+    rows(tmp_path / "app.db", "agent")
+    for name in "app.db", "app.db-wal":
+        await files.fs.upload(tmp_path / name, name)
+    server = (
+        "import sqlite3; db = sqlite3.connect('app.db'); db.execute('select * from t'); input('.')"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", server], cwd=local, **pipes) as program:
+        program.stdout.read(1)
+        assert "has this database open" in reasons(await files.fs.pull(keep="workspace"))
+        program.communicate(b"\n")
+    assert not (await files.fs.pull()).conflicts
+
+
+async def test_a_database_that_was_used_after_a_kill_gets_no_part_of_the_pull(files, local):
+    change(local, "app.db=1")
+    await files.fs.upload(local, ".")
+    await step(files, "app.db=2; app.db-wal=2")
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("computer_host._pull.visit.Replay", lambda *_: 1 / 0)
+        await files.fs.pull()
+    change(local, "app.db=33")
+    assert "both sides changed this database" in reasons(await files.fs.pull())
+    assert local_listing(local) == "app.db=33"
 
 
 async def test_a_file_that_moved_to_an_ignored_place_stays(files, local):

@@ -8,7 +8,7 @@ import re
 import stat
 from collections.abc import Iterator
 
-from computer_protocol import limits
+from computer_protocol import limits, units
 from computer_protocol.local_files import read_blocks
 
 from .._files.ingest import check_size
@@ -45,6 +45,7 @@ class Folder:
         self.path = path
         self._top: int | None = None
         self._repositories: dict[bytes, bool] = {}
+        self._data_folders: dict[bytes, bytes | None] = {}
 
     def open(self, *, create: bool = False) -> None:
         if self._top is None:
@@ -129,10 +130,10 @@ class Folder:
         return os.path.join(self.path, path) if path else self.path
 
     @contextlib.contextmanager
-    def reading(self, path: bytes) -> Iterator[int]:
+    def reading(self, path: bytes, access: int = os.O_RDONLY) -> Iterator[int]:
         with self.parent(path) as (parent, name):
             # Without O_NONBLOCK, a FIFO that has just taken the name would hang the open.
-            file = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
+            file = os.open(name, access | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
             try:
                 yield file
             finally:
@@ -142,6 +143,19 @@ class Folder:
         """Whether git's own data is kept above the path, as in `--separate-git-dir`."""
         names = path.split(b"/")
         return any(self._is_repository(b"/".join(names[:depth])) for depth in range(len(names)))
+
+    def data_folder(self, directory: bytes) -> bytes | None:
+        """The database that is a whole folder, and is this one or above it."""
+
+        def holds(name: bytes) -> bool:
+            return self.status(os.path.join(directory, name)) is not None
+
+        if directory not in self._data_folders:
+            found = self.data_folder(os.path.dirname(directory)) if directory else None
+            kind = units.folder_kind(os.path.basename(directory), holds)
+            is_one = found is None and kind is not None and kind.label == "database"
+            self._data_folders[directory] = directory if is_one else found
+        return self._data_folders[directory]
 
     def _is_repository(self, directory: bytes) -> bool:
         def has(name: bytes) -> bool:

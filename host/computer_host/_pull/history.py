@@ -31,7 +31,7 @@ from .._store.revisions import is_kept
 from .._store.view import Transaction, View
 from .differences import Bases, Differences, Subtree, paths_between
 from .folder import Folder
-from .repositories import Repositories, at_commit, stored_in
+from .repositories import Repositories, at_commit, git_base, stored_in
 from .trees import PullContents
 
 _MOST_WITH_BASES = 16
@@ -125,16 +125,33 @@ def _rolled_back(
             behind[path] = Base(after, event.revision)
     repositories = {}
     for path, current in _git_bases(bases, was, touched).items():
-        stored = stored_in(now, path)
-        try:
-            if (old := stored_in(was, path)) and stored and old.head == stored.head:
-                repositories[path] = replace(current, index=None)
-                continue
-            known = taken[0].before and taken[0].before.repositories.get(path)
-            repositories[path] = known or at_commit(replace(current, refs={}), stored)
-        except GitError:
-            repositories[path] = at_commit(current, None)
+        known = taken[0].before.repositories.get(path) if taken[0].before else None
+        with contextlib.suppress(GitError):
+            old, new = (git_base(stored_in(tree, path)) for tree in (was, now))
+            current = _git_rolled_back(current, known, old, new)
+        repositories[path] = current
     return replace(checkout, behind=checkout.behind | behind, repositories=repositories)
+
+
+def _git_rolled_back(base: GitBase, earlier: GitBase | None, was: GitBase, now: GitBase) -> GitBase:
+    """`was` and `now` describe the workspace's repository on either side of the rollback."""
+
+    def followed(
+        given: dict[bytes, bytes], old: dict[bytes, bytes], new: dict[bytes, bytes]
+    ) -> dict[bytes, bytes]:
+        """What was still as the user gave it has now gone back, and is no change of the agent's."""
+        merged = {
+            k: new.get(k) if old.get(k) == given.get(k) else given.get(k) for k in given | new
+        }
+        return {name: value for name, value in merged.items() if value}
+
+    refs, settings = (
+        followed(base.refs, was.refs, now.refs),
+        followed(base.settings, was.settings, now.settings),
+    )
+    if (was.commit, was.branch, was.mid_operation) != (now.commit, now.branch, now.mid_operation):
+        base = earlier or now
+    return replace(base, refs=refs, settings=settings, index=None)
 
 
 def _without(

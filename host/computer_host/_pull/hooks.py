@@ -8,6 +8,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable
+from pathlib import PurePath
 
 from computer_protocol.tree import Kind
 
@@ -40,31 +41,35 @@ def run_by_git(
     repositories: Iterable[LocalRepository],
 ) -> list[bytes]:
     """The paths among `outcomes` that would give git something new to run."""
-    watched = {_folded(path) for each in repositories for path in _sources(each, files)}
-    found = []
-    for path, (_, after) in outcomes.items():
-        if after and after.kind is not Kind.DIRECTORY:
-            whole = _folded(folder.whole(path))
-            # A link above a hook's path would lead git to another file.
-            is_watched = any(
-                whole == each
-                or each.startswith(whole + "/")
-                or (each[-1] == "/" and whole.startswith(each))
-                for each in watched
-            )
-            if is_watched or _is_bare_setting(path, now):
-                found.append(path)
-    return found
+    scripts: set[str] = set()
+    folders: set[str] = set()
+    for each in repositories:
+        for found, paths in zip((scripts, folders), _sources(each, files), strict=True):
+            found.update(_folded(form) for path in paths for form in (path, os.path.realpath(path)))
+    # A link in place of a folder above one of those would lead git to another file.
+    watched = scripts | {
+        str(up) for each in scripts | folders for up in PurePath(each, "x").parents
+    }
+    inside = tuple(each + "/" for each in folders)
+
+    def is_run(path: bytes) -> bool:
+        whole = _folded(folder.whole(path))
+        return whole in watched or whole.startswith(inside) or _is_bare_setting(path, now)
+
+    written = (
+        p for p, (_, after) in outcomes.items() if after and after.kind is not Kind.DIRECTORY
+    )
+    return list(filter(is_run, written))
 
 
-def _sources(repository: LocalRepository, files: Files) -> Iterable[bytes]:
-    """Whole paths, as written and with links followed. A folder's ends in a slash."""
+def _sources(repository: LocalRepository, files: Files) -> tuple[list[bytes], list[bytes]]:
+    """The files that hooks and settings may name, and the folders of hooks."""
     top = repository.top
     named = repository.setting(b"core.hookspath") or repository.files.common_dir + b"/hooks"
     hooks = pointed_to(top, os.path.expanduser(named))
-    folders = (
-        [hooks, os.path.dirname(hooks)] if os.path.basename(hooks) == b"_" else [hooks]
-    )  # Husky
+    folders = [hooks]
+    if os.path.basename(hooks) == b"_":  # Husky's hooks run those in the folder above.
+        folders.append(os.path.dirname(hooks))
     paths, texts = [], []
     for folder in folders:
         with contextlib.suppress(OSError):
@@ -82,10 +87,7 @@ def _sources(repository: LocalRepository, files: Files) -> Iterable[bytes]:
         # It may start from the top, from a variable that stands for the top, or from the hook.
         inside = word.lstrip(b"/")
         paths += [pointed_to(top, word), pointed_to(top, inside), pointed_to(hooks, inside)]
-    for path in paths:
-        yield from (path, os.path.realpath(path))
-    for folder in folders:
-        yield from (folder + b"/", os.path.realpath(folder) + b"/")
+    return paths, folders
 
 
 def _is_bare_setting(path: bytes, now: Subtree) -> bool:

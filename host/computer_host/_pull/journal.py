@@ -8,12 +8,14 @@ alone, and stays behind for the next merge.
 
 import contextlib
 import errno
+import fcntl
 import os
 import shutil
 import stat
 import threading
 from collections.abc import Iterable
 
+from computer_protocol import units
 from computer_protocol.tree import Kind, Node
 
 from .._common.results import Skipped
@@ -91,10 +93,12 @@ class Replay:
         self._may_remove = self._has_staging or all(
             stamp(folder.status(each.path)) == each.staged for each in writes if each.carries_work
         )
+        databases = [_database_of(folder, write.path) for write in writes]
+        used = self._used_since_the_plan(writes, databases)
         for index, write in enumerate(writes):
             staged = b"%s/%d" % (STAGING, index)
             try:
-                is_made = self._make(write, staged)
+                is_made = databases[index] not in used and self._make(write, staged)
             except OSError as error:
                 is_made, self.error = False, self.error or error
             if not is_made:
@@ -103,6 +107,25 @@ class Replay:
                     self._rescue(write.path, staged)
         for directory in {write.path.rpartition(b"/")[0] for write in writes}:
             _flush(folder, directory)
+
+    def _used_since_the_plan(
+        self, writes: list[Write], databases: list[bytes | None]
+    ) -> set[bytes]:
+        """A database gets all of its writes or none, as a file of another version would ruin it."""
+        folder, used = self._folder, set()
+        planned, paths = folder.status(STAGING + b"/.gitignore"), {each.path for each in writes}
+        for write, database in zip(writes, databases, strict=True):
+            if database is None or write.action not in ("place", "remove"):
+                continue
+            done = write.staged if write.action == "place" else None
+            journals = (
+                folder.status(each) for each in units.companions(database) if each not in paths
+            )
+            if stamp(folder.status(write.path)) not in (write.expected, done) or any(
+                each and planned and each.st_mtime_ns > planned.st_mtime_ns for each in journals
+            ):
+                used.add(database)
+        return used
 
     def _make(self, write: Write, staged: bytes) -> bool:
         if names_git(write.path):  # No plan has such a write, but a stranger's journal might.
@@ -164,6 +187,32 @@ class Replay:
         self._move(staged, spare)
         reason = f"it changed during the pull, so what was moving there is in {os.fsdecode(spare)}"
         self.rescued.append(Skipped(os.fsdecode(os.path.join(self._folder.path, path)), reason))
+
+
+def open_databases(folder: Folder, paths: Iterable[bytes]) -> list[bytes]:
+    """Those among these paths' that a program here has open. It would write on to the old files."""
+
+    def is_open(database: bytes) -> bool:
+        if is_directory(folder.status(database)):
+            return folder.status(os.path.join(database, b"postmaster.pid")) is not None
+        try:
+            with folder.reading(database, os.O_RDWR) as file:
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # SQLite and DuckDB hold locks.
+        except OSError as error:
+            return error.errno == errno.EAGAIN
+        return False
+
+    databases = {_database_of(folder, path) for path in paths}
+    return sorted(each for each in databases if each is not None and is_open(each))
+
+
+def _database_of(folder: Folder, path: bytes) -> bytes | None:
+    """The main file or the folder of the local database that a path belongs to."""
+    if (found := folder.data_folder(os.path.dirname(path))) is not None:
+        return found
+    status = folder.status(main := units.main_of(path))
+    is_file = status is not None and stat.S_ISREG(status.st_mode) and status.st_size > 0
+    return main if status and is_file and units.may_be_database(main, status.st_size) else None
 
 
 def _build(

@@ -27,13 +27,14 @@ from .differences import Differences
 from .folders import inode_of
 from .hooks import run_by_git
 from .incoming import Incoming
-from .journal import remove_staging, stage
+from .journal import open_databases, remove_staging, stage
 from .plan import Keep, Plan, shown
 from .repositories import Repositories, unmerged
 from .results import Pull, PullConflict, PulledCommit
 from .trees import UNREADABLE, LocalTree, PullContents, local_path, with_whole_units
 from .visit import Visit, visiting, with_content
 
+_OPEN = "a program here has this database open. Stop that, and pull again"
 _HOOK = "git would run this by itself, on your machine"
 
 
@@ -192,7 +193,10 @@ def _merge(
     keep: Keep | None,
 ) -> tuple[Plan, LocalTree]:
     tree = LocalTree(visit.folder, differences, (p for p, step in steps.items() if not step.after))
-    return Plan(steps, tree, "local", differences.now, contents, keep), tree
+    plan = Plan(steps, tree, "local", differences.now, contents, keep)
+    for path in open_databases(visit.folder, plan.outcomes):
+        plan.conflicts.append(PullConflict(shown(visit.now.path, path), _OPEN, "blocked"))
+    return plan, tree
 
 
 def _stage(visit: Visit, plan: Plan, tree: LocalTree) -> list[Write]:

@@ -137,7 +137,7 @@ class Repositories(contextlib.ExitStack):
         self.conflicts.append(PullConflict(self.shown(path), reason))
 
     def refuse(self, path: bytes, reason: str) -> None:
-        self.conflicts.append(PullConflict(self.shown(path), reason, "repository"))
+        self.conflicts.append(PullConflict(self.shown(path), reason, "blocked"))
 
     def shown(self, path: bytes) -> str:
         return shown(self._now.point.path, path)
@@ -180,5 +180,5 @@ def digests(texts: Mapping[bytes, bytes | None]) -> dict[bytes, bytes]:
 
 def unmerged(files: list[PullConflict], git: list[PullConflict]) -> list[PullConflict]:
     """Each path once. While a repository stops everything, overlaps are beside the point."""
-    blocking = [each for each in git if each.kind == "repository"]
+    blocking = [each for each in git if each.kind == "blocked"]
     return blocking or list({each.path: each for each in [*git, *files]}.values())

@@ -9,13 +9,13 @@ from .._store.diff import Change
 class PullConflict:
     """Why a pull or a push changed nothing. `reason` is a sentence about `path`.
 
-    An "overlap" is for `keep` to settle, and a "hook" for `allow_hooks`. A "repository" is in a
-    state that only the user can resolve.
+    An "overlap" is for `keep` to settle, and a "hook" for `allow_hooks`. What is "blocked" is
+    a repository or a database in a state that only the user can resolve.
     """
 
     path: str
     reason: str
-    kind: Literal["overlap", "hook", "repository"] = "overlap"
+    kind: Literal["overlap", "hook", "blocked"] = "overlap"
 
 
 @dataclass(frozen=True)

@@ -184,13 +184,26 @@ class Checkout(Struct, frozen=True):
 
     def bases_only(self) -> "Checkout":
         """A copy to go back to, without all that is large or has a history of its own."""
-        repositories = {path: replace(each, index=None) for path, each in self.repositories.items()}
+        repositories = {
+            path: replace(each, refs={}, settings={}, index=None)
+            for path, each in self.repositories.items()
+        }
         fields = self.base, self.generated_base, self.behind, self.all_source, None, self.absent
         return Checkout(self.id, b"", (0, 0), *fields, repositories)
 
     def with_bases_of(self, other: "Checkout") -> "Checkout":
-        names = "base", "generated_base", "behind", "all_source", "absent", "repositories"
-        return replace(self, scan=b"", **{name: getattr(other, name) for name in names})
+        repositories = {
+            path: replace(
+                self.repositories.get(path, old),
+                commit=old.commit,
+                branch=old.branch,
+                other_commits=old.other_commits,
+            )
+            for path, old in other.repositories.items()
+        }
+        names = "base", "generated_base", "behind", "all_source", "absent"
+        bases = {name: getattr(other, name) for name in names}
+        return replace(self, scan=b"", repositories=repositories, **bases)
 
     def versions(self) -> Iterator[Base]:
         """Every version that it needs. A point stands as a base with no node."""
