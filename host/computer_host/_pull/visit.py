@@ -31,7 +31,7 @@ from .._store.store import Store
 from .._store.view import Transaction, read_head
 from .._transfer.common import OwnFiles, Start, Tally, worker
 from .._transfer.local_git import LocalFiles
-from .._transfer.upload import Arrival, _batches
+from .._transfer.upload import Arrival, in_batches
 from . import history
 from .folder import Folder, names_git
 from .folders import Folders, folder_around, inode_of, point_of
@@ -78,7 +78,7 @@ class Visit:
     ) -> dict[bytes, tuple[bytes, int]]:
         """Stage the chunks of some files, and give each one's content and size."""
         arrivals = (Arrival((key,), Kind.FILE, 0, 0, read()) for key, read in files.items())
-        batches = _batches(arrivals)
+        batches = in_batches(arrivals)
         stored: dict[bytes, tuple[bytes, int]] = {}
         while batch := await self.start(next, batches, None):
             await staging.add([*batch.chunks.values(), *batch.ahead])

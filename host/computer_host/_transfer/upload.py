@@ -77,7 +77,7 @@ async def upload(
     tally = Tally(progress)
     cause = Cause("write", f"upload {source.name} {os.fsdecode(path)}", step or new_step_id())
     await store.read(lambda db: resolve(View(db), path))  # Fail before the long part.
-    batches = _batches(source.arrivals(tally))
+    batches = in_batches(source.arrivals(tally))
     async with StagedChunks(store) as staging, worker(batches.close) as start:
         coming = start(next, batches, None)
         while batch := await coming:
@@ -97,7 +97,7 @@ async def upload(
     return tally.result()
 
 
-def _batches(arrivals: Iterator[Arrival]) -> Generator[_Batch, None, None]:
+def in_batches(arrivals: Iterator[Arrival]) -> Generator[_Batch, None, None]:
     batch = _Batch()
     for count, arrival in enumerate(arrivals):
         scale = 1 + bisect(_GROW_AFTER, count)
