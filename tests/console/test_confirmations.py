@@ -1,14 +1,19 @@
 """A confirmation does exactly what it showed, or asks again, whoever writes meanwhile."""
 
+import asyncio
+
 import pytest
 from playwright.async_api import expect
 
 from computer_host import Workspace
 from computer_host._history import plans
+from computer_host.backends import SandboxBackend
+from computer_host.console import serve
 from tests import internals
 from tests.console.browsing import confirm, drop, follow, press, visit
+from tests.console.clients import authorized
 from tests.console.steps import write_step
-from tests.support import eventually
+from tests.support import eventually, run
 
 STALE = "Nothing was done"
 
@@ -142,6 +147,67 @@ async def test_deleting_and_uploading_ask_again(page, url, workspace, agent, tmp
     await expect(dialog).to_contain_text(f"Revision {moved.revision} may")
     await confirm(page, "Delete")
     assert await workspace.snapshots() == []
+
+
+async def test_what_would_harm_another_command_is_explained_first(page, tmp_path):
+    dialog, backend = page.get_by_role("dialog"), SandboxBackend(keep_home=True)
+    async with Workspace(tmp_path / "busy.db", backends=[backend]) as ws, serve(ws) as url:
+        made = (await ws.exec("echo 1 > log; echo 1 > ~/.profile; : > both")).revision_after
+        await page.goto(f"{url}#history/{made}")
+        await expect(page.locator("#detail")).to_contain_text("~/.profile")
+        await press(page, "Revert")
+        await expect(dialog).to_contain_text("~/.profile")
+        await ws.exec("echo 2 > ~/.profile")
+        await press(dialog, "Revert")
+        await expect(dialog).to_contain_text("1 conflict")
+
+        started = bytearray()
+        script = "exec 3>>log; echo up; read"
+        server = await ws.spawn(script, on_output=lambda output: started.extend(output.data))
+        await eventually(lambda: started)
+        await press(dialog, "Revert")
+        await expect(dialog.locator(".risk")).to_contain_text(f"`{script}` has /workspace/log open")
+        await press(dialog, "Cancel")
+        async with authorized(url) as api:
+            for route in f"undo?step={made}", "restore?to=0":
+                plan = (await api.post(f"/api/{route.replace('?', '/preview?')}")).json()
+                for consent in "", f"&digest={plan['digest']}":
+                    response = await api.post(f"/api/{route}{consent}")
+                    assert (response.status_code, "force=true" in response.text) == (409, True)
+        assert await ws.fs.exists("log")
+        await press(page, "Restore before")
+        await confirm(page, "Restore anyway")
+        assert await ws.fs.listdir(".") == []
+        await server.kill()
+
+        other = await ws.spawn("exec 3>>both; while :; do echo theirs >&3; sleep .02; done")
+        await eventually(lambda: ws.fs.exists("both"))
+        script = "exec 3>>both; for n in 1 2 3 4 5; do echo mine >&3; sleep .1; done"
+        mine = await ws.spawn(script)
+        await mine.wait()
+        await other.kill()
+        await other.wait()
+        step = next(each for each in await ws.log() if each.shared_with)
+        await visit(page, f"history/{step.revision}", "Some changes may be those of: exec 3")
+        await press(page, "Revert")
+        await expect(dialog.locator(".risk")).to_contain_text("same time, to /workspace/both")
+        await confirm(page, "Revert anyway")
+        assert (await ws.step()).kind == "undo"
+
+
+async def test_a_merge_that_makes_a_commit_can_be_confirmed_later(api, workspace):
+    commit = "git add -A && git -c user.name=A -c user.email=a@example.com commit -qm work"
+    await run(workspace, f"git init -q && touch base && {commit}")
+    async with await workspace.branch("try") as branch:
+        await run(branch, f"touch theirs && {commit}")
+    await run(workspace, f"touch ours && {commit}")
+    plan = (await api.post("/api/merge/preview?name=try")).json()
+    await asyncio.sleep(1.1)  # A commit's time is in seconds.
+    assert (await api.post("/api/merge?name=try&digest=odd")).status_code == 400
+    response = await api.post(f"/api/merge?name=try&digest={plan['digest']}")
+    assert response.status_code == 200, response.text
+    result = await workspace.exec("git status --porcelain; git rev-list --count HEAD")
+    assert result.stdout == "4\n"
 
 
 async def test_the_check_and_the_write_are_one_transaction(api, workspace, agent, monkeypatch):

@@ -37,6 +37,9 @@ async def test_a_file_and_a_folder_are_followed_through_renames(page, url, works
     await expect(detail.locator(".file .name")).to_have_text("c.pyfrom a.py")
     await expect(changed).to_have_text(["line 3", "edit 3"])
 
+    await press(page, "Revert this path")
+    await expect(dialog.locator("li")).to_have_text(["renamelib/c.py → lib/a.py"])
+    await press(dialog, "Cancel")
     await detail.get_by_role("button", name="Restore", exact=True).first.click()
     await expect(dialog.locator("li")).to_have_text(["changelib/c.py"])
     await confirm(page, "Restore")

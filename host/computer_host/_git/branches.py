@@ -5,7 +5,6 @@ index as they were. This moves those on, so that they hold the other side's comm
 """
 
 import os
-import time
 from collections.abc import Iterable
 
 from computer_protocol.tree import Kind, Node
@@ -26,16 +25,18 @@ def merge_repositories(
     edit: Edit,
     contents: Contents,
     name: str,
+    when: float,
 ) -> set[bytes]:
     """Returns the `.git` folders that it merged. `views` are the base, ours and theirs.
 
-    Paths have no leading slash. It leaves a repository alone if only a person could decide.
+    Paths have no leading slash, and `when` dates new commits. It leaves a repository alone if only
+    a person could decide.
     """
     merged = set()
     for git_dir in git_dirs:
         top, _, last = (b"/" + git_dir).rpartition(b"/")
         try:
-            files = _merge(top, views, os.fsencode(name))[1] if last == b".git" else None
+            files = _merge(top, views, os.fsencode(name), when)[1] if last == b".git" else None
         except GitError:
             continue
         if files is not None:
@@ -50,7 +51,7 @@ def merge_repositories(
 
 
 def _merge(
-    top: bytes, views: tuple[View, View, View], name: bytes
+    top: bytes, views: tuple[View, View, View], name: bytes, when: float
 ) -> tuple[bytes | None, dict[bytes, bytes | None]]:
     """The commit that HEAD comes to, and the files to write."""
     base, ours, theirs = (StoredRepository.at(view, top) for view in views)
@@ -62,13 +63,13 @@ def _merge(
     submodules: dict[bytes, bytes] = {}
     for path in {*ours.submodules(), *theirs.submodules()}:
         if any(StoredRepository.at(view, top + b"/" + path) for view in views[1:]):
-            commit, inner = _merge(top + b"/" + path, views, name)
+            commit, inner = _merge(top + b"/" + path, views, name, when)
             files |= inner
             submodules |= {path: commit} if commit else {}
     objects = Objects(ours.hash_size, ours, theirs)
     tip = ours.head.commit or theirs.head.commit
     who = objects.commit(tip).committer if tip else b"unknown <>"
-    committer, why = b"%b %d +0000" % (who, time.time()), b"Merge " + name
+    committer, why = b"%b %d +0000" % (who, when), b"Merge " + name
     # Where commits overlap, ours stay, as our files did. Those files are conflicts already.
     combiner = Combiner(objects, lambda: committer, None, submodules)
 

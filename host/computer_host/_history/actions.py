@@ -1,13 +1,14 @@
 """What a reviewer can do to a workspace, each as work that can be previewed and then confirmed."""
 
+import contextlib
 import os
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Generic, Literal, TypeVar
 
 from computer_protocol.tree import Kind, Node
 
+from .._common.errors import StoreFullError
 from .._common.results import Conflict
 from .._common.root import ROOT_PATH
 from .._files import operations
@@ -15,12 +16,11 @@ from .._store import branches, conflicts, deletion, snapshots
 from .._store.diff import differs
 from .._store.publish import Cause
 from .._store.revisions import Ref, Snapshot, of_snapshot, require_kept, resolve_or_head
-from .._store.store import Store
 from .._store.view import Transaction, View, read_head
 from . import following, merge, plans, resolve, undo
 from .methods import History
 from .path_log import node_at
-from .plans import Plan, StalePlanError
+from .plans import Plan, StalePlanError, Terms, Work
 from .restore import restore_head
 from .stored import StoredContents
 from .subjects import from_root
@@ -31,43 +31,47 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Action(Generic[T]):
     ws: History
-    work: Callable[[Store, Transaction], T]
+    work: Work[T]
 
     async def preview(self) -> Plan:
-        store = await self.ws._store_for(None)
-        return await store.write(partial(plans.make, partial(self.work, store)), durable=False)
+        store, guard = await self.ws._store_for(None), await self.ws._guard(False)
+        return await store.write(partial(plans.make, self.work, store, guard), durable=False)
 
-    async def run(self, digest: str | None = None) -> T:
+    async def run(self, digest: str | None = None, *, force: bool = False) -> T:
         """Given a digest of its plan, it does just what that showed, or raises StalePlanError."""
-        store = await self.ws._store_for(None)
-        done = await store.write(partial(plans.carry_out, partial(self.work, store), digest))
+        store, guard = await self.ws._store_for(None), await self.ws._guard(force)
+        done = await store.write(partial(plans.carry_out, self.work, store, guard, digest))
         await store.revision()  # This wakes those who follow the head.
         return done
 
 
-def undoing(ws: History, step: Ref | None) -> Action[undo.Undo]:
-    return Action(ws, lambda store, db: undo.undo(store, step, db))
+def undoing(ws: History, step: Ref | None, path: str | None = None) -> Action[undo.Undo]:
+    return Action(
+        ws, lambda terms, db: undo.undo(terms.store, step, db, path=path, guard=terms.guard)
+    )
 
 
 def merging(ws: History, name: str) -> Action[merge.Merge]:
     snapshots.check_name(name, "branch")
-    return Action(ws, lambda store, db: merge.merge(store, name, False, db))
+    return Action(ws, lambda terms, db: merge.merge(terms.store, name, False, db, when=terms.time))
 
 
 def restoring(ws: History, to: Ref, path: str | None, named_at: Ref | None) -> Action[int]:
     """With `named_at`, the path is as that revision spells it, and is followed through renames."""
 
-    def work(store: Store, db: Transaction) -> int:
-        if path is None or named_at is None:
-            return restore_head(store, to, path, db)
-        then, now = following.then_and_now(db, path, named_at, to)
-        return restore_head(store, to, then, db, into=None if now == then else now)
+    def work(terms: Terms, db: Transaction) -> int:
+        before, then, now = read_head(db).revision, path, path
+        if path is not None and named_at is not None:
+            then, now = following.then_and_now(db, path, named_at, to)
+        after = restore_head(terms.store, to, then, db, into=None if now == then else now)
+        terms.guard.check_unused(db, before, after)
+        return after
 
     return Action(ws, work)
 
 
 def resolving(ws: History, conflict: Conflict, keep: Literal["current", "other"]) -> Action[int]:
-    return Action(ws, lambda store, db: resolve.resolve(store, conflict, keep, db))
+    return Action(ws, lambda terms, db: resolve.resolve(terms.store, conflict, keep, db))
 
 
 async def is_between_files(ws: History, conflict: Conflict) -> bool:
@@ -77,7 +81,7 @@ async def is_between_files(ws: History, conflict: Conflict) -> bool:
 def combining(ws: History, conflict: Conflict, at: int, combined: bytes) -> Action[int]:
     """Settle a conflict with `combined`, which was made from its file `at` a revision."""
 
-    def work(store: Store, db: Transaction) -> int:
+    def work(terms: Terms, db: Transaction) -> int:
         seen = node_at(View(db, require_kept(db, at)), from_root(conflict.path))
         current, other = _files_of(db, conflict) or (None, None)
         if not (seen and current and other) or differs(seen, current):
@@ -89,8 +93,8 @@ def combining(ws: History, conflict: Conflict, at: int, combined: bytes) -> Acti
         write = partial(
             operations.write, path=conflict.path, content=contents.add(combined), mode=mode
         )
-        store.apply(db, write, Cause("resolve", f"combine {conflict.path}"), contents.added)
-        return resolve.resolve(store, conflict, "current", db)
+        terms.store.apply(db, write, Cause("resolve", f"combine {conflict.path}"), contents.added)
+        return resolve.resolve(terms.store, conflict, "current", db)
 
     return Action(ws, work)
 
@@ -110,13 +114,13 @@ def _files_of(db: Transaction, conflict: Conflict) -> tuple[Node, Node] | None:
 def removing(ws: History, path: str, recursive: bool) -> Action[object]:
     remove = partial(operations.remove, path=path, recursive=recursive, missing_ok=False)
     cause = Cause("write", f"remove {os.fsdecode(path)}")
-    return Action(ws, lambda store, db: store.apply(db, remove, cause))
+    return Action(ws, lambda terms, db: terms.store.apply(db, remove, cause))
 
 
 def moving_snapshot(ws: History, name: str, revision: int, at: Ref | None) -> Action[Snapshot]:
     """Give a snapshot's name to another revision, provided that it still names `revision`."""
 
-    def work(store: Store, db: Transaction) -> Snapshot:
+    def work(terms: Terms, db: Transaction) -> Snapshot:
         _check_at("snapshot", name, of_snapshot(db, name), revision)
         return snapshots.take(db, name, resolve_or_head(db, at), True)
 
@@ -125,7 +129,7 @@ def moving_snapshot(ws: History, name: str, revision: int, at: Ref | None) -> Ac
 
 
 def deleting_snapshot(ws: History, name: str, revision: int | None) -> Action[None]:
-    def work(store: Store, db: Transaction) -> None:
+    def work(terms: Terms, db: Transaction) -> None:
         _check_at("snapshot", name, of_snapshot(db, name), revision)
         snapshots.delete(db, name)
 
@@ -133,13 +137,15 @@ def deleting_snapshot(ws: History, name: str, revision: int | None) -> Action[No
     return Action(ws, work)
 
 
-def deleting_branch(ws: History, name: str, revision: int | None) -> Action[None]:
-    def work(store: Store, db: Transaction) -> None:
+async def delete_branch(ws: History, name: str, revision: int | None) -> None:
+    def work(terms: Terms, db: Transaction) -> None:
         _check_at("branch", name, read_head(db.on(branches.find(db, name))).revision, revision)
         deletion.delete(db, name)
 
     snapshots.check_name(name, "branch")
-    return Action(ws, work)
+    await Action(ws, work).run()
+    with contextlib.suppress(StoreFullError):  # Collection goes on with it.
+        await ws._open_store().collector.free_garbage()
 
 
 def _check_at(kind: str, name: str, revision: int, seen: int | None) -> None:

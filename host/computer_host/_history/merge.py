@@ -36,16 +36,20 @@ class Merge:
     home: tuple[str, ...] = ()
 
 
-def merge(store: Store, name: str, dry_run: bool, db: Transaction) -> Merge:
+def merge(
+    store: Store, name: str, dry_run: bool, db: Transaction, *, when: float | None = None
+) -> Merge:
+    """`when` dates the git commits that it makes, and by default is now."""
+    when = time.time() if when is None else when
     if not dry_run:
-        return _merge(store, name, db)
+        return _merge(store, name, when, db)
     with db.rolled_back():
-        done = _merge(store, name, db)
+        done = _merge(store, name, when, db)
     unsaved = tuple(replace(each, id=0) for each in done.conflicts)
     return replace(done, revision=done.revision_before, conflicts=unsaved)
 
 
-def _merge(store: Store, name: str, db: Transaction) -> Merge:
+def _merge(store: Store, name: str, when: float, db: Transaction) -> Merge:
     if (source := branches.find(db, name)) == db.branch:
         raise RefusedError(
             f"{name!r} cannot be merged into itself: open the branch to merge it into"
@@ -66,7 +70,7 @@ def _merge(store: Store, name: str, db: Transaction) -> Merge:
 
             # One common ancestor's refs will do, as commits have an ancestry of their own.
             views = View(db, base.revision), View(db, head), View(db, their_version.revision)
-            joined = merge_repositories(repositories, views, edit, contents, name)
+            joined = merge_repositories(repositories, views, edit, contents, name, when)
             found = [each for each in found if each.path not in joined]
         keep_as_conflicts(edit, found)
         # Its own open conflicts come along, or merging and deleting it would decide them unseen.

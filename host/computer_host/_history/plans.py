@@ -1,31 +1,54 @@
 """Shows what an action would do, and later does exactly that, or nothing.
 
-A plan is made by doing the real thing and rolling it back. It carries a digest of every change and
-conflict. When the plan is confirmed, the action runs again, and its transaction commits only if the
-digest is the same. So work that arrives in between stops it just when it would alter the outcome.
+A plan is made by doing the real thing and rolling it back. It carries a digest of every change,
+conflict and risk. When the plan is confirmed, the action runs again, and its transaction commits
+only if the digest is the same. So work that arrives in between stops it just when it would alter
+the outcome.
+
+A merge may write a git commit, which holds a time. So a digest starts with the time of its plan,
+and the second run uses that too.
 """
 
+import contextlib
 import hashlib
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from computer_protocol.tree import Kind, Node
 
 from .._common.errors import RefusedError
 from .._common.results import Conflict
 from .._store import conflicts
-from .._store.diff import Version, deltas, differs
+from .._store.diff import Version, deltas, differs, home_deltas
 from .._store.edit import Edit
 from .._store.revisions import resolve
+from .._store.store import Store
 from .._store.view import Transaction, View, read_head
+from .guard import ForceNeededError, Guard
 from .review import Comparison, compare
 
 T = TypeVar("T")
 
+_DIGEST = re.compile(r"([0-9]{1,11})-[0-9a-f]{64}")
+
 
 class StalePlanError(RefusedError):
     """An action would no longer do what its user was shown."""
+
+
+class Terms(NamedTuple):
+    """What an action runs with. `time` is in seconds."""
+
+    store: Store
+    guard: Guard
+    time: int
+
+
+Work: TypeAlias = Callable[[Terms, Transaction], T]
 
 
 class Digests(NamedTuple):
@@ -37,29 +60,57 @@ class Digests(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """What an action would do to the tree as it is at `revision`."""
+    """What an action would do to the tree as it is at `revision`. With `risks`, it needs force."""
 
     revision: int
     changes: Comparison
     conflicts: list[Conflict]
+    risks: list[str]
     digests: Digests
 
 
-def make(action: Callable[[Transaction], object], db: Transaction) -> Plan:
+@dataclass(frozen=True)
+class _NotingGuard(Guard):
+    """It goes on past each refusal, so that a plan can show them all, and what lies beyond."""
+
+    refusals: dict[str, ForceNeededError] = field(default_factory=dict)
+
+    def check_unshared(self, step: int, paths: Iterable[bytes], commands: Iterable[str]) -> None:
+        with self._noting():
+            super().check_unshared(step, paths, commands)
+
+    def check_unused(self, db: Transaction, before: int, after: int) -> None:
+        with self._noting():
+            super().check_unused(db, before, after)
+
+    @contextlib.contextmanager
+    def _noting(self) -> Iterator[None]:
+        try:
+            yield
+        except ForceNeededError as error:
+            self.refusals[error.reason] = error
+
+
+def make(work: Work[object], store: Store, guard: Guard, db: Transaction) -> Plan:
     before = read_head(db).revision
     with db.rolled_back():
-        action(db)
+        _, risks, digests = _run(work, Terms(store, guard, int(time.time())), db)
         after = read_head(db).revision
-        changes = compare(((before, after),), db)
-        return Plan(before, changes, conflicts.between(db, before, after), _digests(db, before))
+        changes, left = compare(((before, after),), db), conflicts.between(db, before, after)
+        return Plan(before, changes, left, [each.reason for each in risks], digests)
 
 
-def carry_out(action: Callable[[Transaction], T], digest: str | None, db: Transaction) -> T:
-    """Raising undoes the transaction. With no digest, there is nothing to hold the action to."""
-    before = read_head(db).revision
-    done = action(db)
-    if digest is not None and digest not in _digests(db, before):
-        raise StalePlanError("Nothing was done: files have changed since this was previewed.")
+def carry_out(work: Work[T], store: Store, guard: Guard, digest: str | None, db: Transaction) -> T:
+    """Raising undoes the transaction. With no digest, there is nothing to hold the work to."""
+    if digest is None:
+        return work(Terms(store, guard, int(time.time())), db)
+    if not (parsed := _DIGEST.fullmatch(digest)):
+        raise ValueError("The digest is not one that a preview gave.")
+    done, risks, digests = _run(work, Terms(store, guard, int(parsed[1])), db)
+    if digest not in digests:
+        raise StalePlanError("Nothing was done: things have changed since this was previewed.")
+    if risks and not guard.force:
+        raise risks[0]
     return done
 
 
@@ -76,19 +127,26 @@ def check_unwritten(revision: int, edit: Edit) -> None:
                 raise StalePlanError(f"Files have been written since revision {revision}.")
 
 
-def _digests(db: Transaction, before: int) -> Digests:
-    """Times and the ids of new nodes are left out, as they differ from one run to the next."""
-    effects: list[tuple[object, object]] = []
-    for kind, old, new in deltas(db, before, read_head(db).revision):
+def _run(work: Work[T], terms: Terms, db: Transaction) -> tuple[T, list[ForceNeededError], Digests]:
+    before, guard = read_head(db).revision, _NotingGuard(terms.guard.running, mark=terms.guard.mark)
+    done = work(terms._replace(guard=guard), db)
+    after = read_head(db).revision
+    guard.check_unused(db, before, after)
+    risks = list(guard.refusals.values())
+    effects = [*_effects(db, before, after), *(((it.paths, it.commands), None) for it in risks)]
+    hashes = _hash(effects), _hash(what for what, _ in effects)
+    return done, risks, Digests(*(f"{terms.time}-{each}" for each in hashes))
+
+
+def _effects(db: Transaction, before: int, after: int) -> Iterator[tuple[object, object]]:
+    """What changes, and its contents. Times and new nodes' ids differ from one run to the next."""
+    for kind, old, new in chain(deltas(db, before, after), home_deltas(db, before, after)):
         # A rename carries along whatever its file holds. An edit beside it has its own delta.
-        contents = (
-            None if kind == "renamed" else [each and _content(each.node) for each in (old, new)]
-        )
-        effects.append(((kind, _path(old), _path(new)), contents))
+        versions = () if kind == "renamed" else (old, new)
+        yield (kind, _path(old), _path(new)), [each and _content(each.node) for each in versions]
     for each in conflicts.pending(db, before):
         lost = [node and _content(node) for node in (each.version, *each.members.values())]
-        effects.append(((each.kind, each.path, each.other_path), lost))
-    return Digests(_digest(effects), _digest(what for what, _ in effects))
+        yield (each.kind, each.path, each.other_path), lost
 
 
 def _path(version: Version | None) -> bytes | None:
@@ -99,5 +157,5 @@ def _content(node: Node) -> tuple[int, int, bytes]:
     return node.kind, node.mode, node.content
 
 
-def _digest(items: Iterable[object]) -> str:
+def _hash(items: Iterable[object]) -> str:
     return hashlib.sha256("\n".join(sorted(map(repr, items))).encode()).hexdigest()

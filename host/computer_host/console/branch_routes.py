@@ -37,7 +37,7 @@ async def create_branch(ws: Ws, name: str, at: At = None) -> None:
 async def delete_branch(ws: Ws, name: str, request: Request, revision: Seen = None) -> None:
     """Delete a branch that nobody has open. It can be restored until it is collected."""
     await request.app.state.branches.release(name)
-    await actions.deleting_branch(ws, name, revision).run()
+    await actions.delete_branch(ws, name, revision)
 
 
 @router.get("/branches/deleted", response_model=list[Branch])

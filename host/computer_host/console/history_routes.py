@@ -101,15 +101,15 @@ async def step_diff(ws: Ws, revision: int, path: OptionalPath) -> Json:
 
 
 @router.post("/undo", response_model=Undo)
-async def undo(ws: Ws, consent: Consent, step: int | None = None) -> Json:
-    """Reverse the step that made a revision, by default the latest, and keep later work."""
-    return Json(await consent.run(actions.undoing(ws, step)))
+async def undo(ws: Ws, consent: Consent, path: OptionalPath, step: int | None = None) -> Json:
+    """Reverse the step that made a revision, by default the latest, or what it did to `path`."""
+    return Json(await consent.run(actions.undoing(ws, step, path)))
 
 
 @router.post("/undo/preview", response_model=Plan)
-async def preview_undo(ws: Ws, step: int | None = None) -> Json:
+async def preview_undo(ws: Ws, path: OptionalPath, step: int | None = None) -> Json:
     """What `undo` would do now."""
-    return await plans.preview(actions.undoing(ws, step))
+    return await plans.preview(actions.undoing(ws, step, path))
 
 
 async def _diff(ws: Workspace, since: str | Step, to: str | None, path: str | None) -> Json:

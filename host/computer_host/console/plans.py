@@ -51,7 +51,7 @@ class _Consent:
     force: Annotated[bool, Query(description="Go on despite the preview's `risks`.")] = False
 
     async def run(self, action: Action[T]) -> T:
-        return await action.run(self.digest)
+        return await action.run(self.digest, force=self.force)
 
 
 Consent: TypeAlias = Annotated[_Consent, Depends()]
@@ -70,7 +70,7 @@ async def preview(action: Action[Any]) -> Json:
             home_names=name_some(found.home),
             conflicts=plan.conflicts[:_MOST_LISTED],
             total_conflicts=len(plan.conflicts),
-            risks=[],
+            risks=plan.risks,
             revision=plan.revision,
             digest=plan.digests.exact,
             loose_digest=plan.digests.loose,

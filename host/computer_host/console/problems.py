@@ -9,7 +9,7 @@ from fastapi import FastAPI, HTTPException, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.requests import ClientDisconnect
 
-from .. import BackendError, ComputerError, RevisionError
+from .. import BackendError, ComputerError, ForceNeededError, RevisionError
 from .._common.errors import RefusedError
 from ..agent import ModelError
 from .responses import Json
@@ -53,6 +53,8 @@ def problem(error: Exception) -> tuple[int, str]:
             return 422, "; ".join(causes)
         case ClientDisconnect():
             return 400, "The request was cut short."
+        case ForceNeededError():
+            return 409, f"{error.reason}, or pass force=true"
         case RefusedError():
             return 409, str(error)
         case OSError():

@@ -109,12 +109,14 @@ function detail(step, path) {
         {},
         button("Snapshot", () => takeSnapshot(revision)),
         h("a.button", { href: link("compare", null, { since: revision }) }, "Changes since"),
-        before !== null && button("Revert", () => revert(step)),
+        before !== null && button(path ? "Revert this path" : "Revert", () => revert(step, path)),
         before !== null && button(`Restore ${all}before`, () => restore(before)),
         button(`Restore ${all}after`, () => restore(revision)),
       ),
     ),
     step.requests.length > 0 && requests(step.requests),
+    step.shared_with.length > 0 &&
+      h("p.note", {}, `Some changes may be those of: ${step.shared_with.map(name).join(", ")}`),
     path && h("p.note", {}, `Only ${relative(path)} is shown. `, whole),
     before === null
       ? empty(step.kind === "create" ? "History starts here." : "No earlier revision is kept.")

@@ -7,9 +7,11 @@ import { go } from "./route.js";
 
 const VERBS = { removed: "delete", modified: "change", renamed: "rename", added: "create" };
 
-export function revert({ revision }) {
-  const text = "What this step changed is reversed, and later work is kept.";
-  return changeTree("undo", { step: revision }, "Revert", `Revert revision ${revision}?`, text);
+export function revert({ revision }, path) {
+  const what = path ? `did to ${relative(path)}` : "changed";
+  const text = `What this step ${what} is reversed, and later work is kept.`;
+  const query = { step: revision, path };
+  return changeTree("undo", query, "Revert", `Revert revision ${revision}?`, text);
 }
 
 export function restore(to, label = `revision ${to}`) {
@@ -62,7 +64,8 @@ export function confirmPlan(preview, query, verb, question, text, act) {
     const earlier = plan;
     plan = await post(preview, query);
     confirm.textContent = plan.risks.length ? `${verb} anyway` : verb;
-    const isRewritten = earlier?.loose_digest === plan.loose_digest && earlier.digest !== plan.digest;
+    const isSame = (digest) => earlier?.[digest].split("-")[1] === plan[digest].split("-")[1];
+    const isRewritten = isSame("loose_digest") && !isSame("digest");
     return [h("p", {}, text), ...describe(plan, earlier), isRewritten && rewritten()];
   };
   return dialog(question, content, verb, ({ loose }) =>
@@ -119,7 +122,7 @@ function describe(plan, earlier) {
         conflicts.map((each) => entry(each, "warn", "conflict")),
         total_conflicts,
       ),
-    ...plan.risks.map((risk) => h("p.risk", {}, visible(risk))),
+    ...plan.risks.map((risk) => h("p.risk", {}, `${visible(risk).replace(/^step/, "Step")}.`)),
   ];
 }
 

@@ -3,9 +3,10 @@
 import { h, name, when } from "./dom.js";
 import { link } from "./route.js";
 
-export function title({ kind, summary, revision }) {
+export function title({ id, kind, summary, revision }) {
   if (kind === "create" && revision === 0) return "New workspace";
   if (kind === "command") return summary.startsWith("(") ? summary : `$ ${summary}`;
+  if (kind === "background" && id && summary) return `Left running by $ ${summary}`;
   return summary.replaceAll("/workspace/", "") || "Background changes";
 }
 
