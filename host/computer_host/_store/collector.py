@@ -166,4 +166,4 @@ def _due_on_expired(db: Transaction) -> list[Pass]:
 
 def _due_after(own: Pass, db: Transaction) -> list[Pass]:
     again = Pass(own.branch, own.head, own.keep)
-    return [work for work in (*_due_elsewhere(db), again) if work.finds_history(db)]
+    return [work for work in (*_due_on_expired(db), again) if work.finds_history(db)]
