@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from .errors import ProtocolError
 
 VERSIONS = (3,)
+MISMATCH = "protocol version mismatch"
+REBUILD = "rebuild the image with `computer image BASE`, so that both sides are of one release"
 
 
 def authorization(secret: str) -> dict[str, str]:
@@ -28,6 +30,5 @@ def choose_version(offered: Iterable[int]) -> int:
     if common := set(theirs).intersection(VERSIONS):
         return max(common)
     raise ProtocolError(
-        f"protocol version mismatch: the peer speaks {theirs} and this side {list(VERSIONS)}; "
-        "rebuild the image with `computer image BASE`, so that both sides are of one release"
+        f"{MISMATCH}: the peer speaks {theirs} and this side {list(VERSIONS)}; {REBUILD}"
     )

@@ -117,12 +117,12 @@ async def test_a_daemon_dials_an_asgi_app(machine, tmp_path):
 
 async def test_why_there_is_no_connection_is_named(workspace, machine):
     url, port = f"ws://127.0.0.1:{free_port()}", free_port()
-    future = "import computer_protocol.handshake as h; h.VERSIONS = (99,)"
+    future = "import computer_protocol.handshake as h; h.VERSIONS = (2,); h.REBUILD = ''"
     dialling = machine(COMPUTER_HOST_URL=f"{url}/ws", RPC_CLIENT_SECRET="guess")
     for options, complaint in (
         ({"url": f"ws://{dialling.address}"}, "refused the secret"),
         ({"url": f"ws://{dialling.address}/elsewhere"}, "HTTP 404"),
-        ({"url": f"ws://{machine(prelude=future).address}"}, r"version mismatch.*\[99\]"),
+        ({"url": f"ws://{machine(prelude=future).address}"}, r"version mismatch.*\[2\]; rebuild"),
         ({"url": f"ws://127.0.0.1:{port}", "connect_timeout": 0}, f"{port}: Connection refused"),
         ({"listen": url, "connect_timeout": 5}, "dialled in, but with the wrong secret"),
         ({"listen": f"ws://127.0.0.1:{port}", "connect_timeout": 0}, "none has dialled in"),

@@ -134,9 +134,7 @@ class Ledger:
         # A winner may itself have been merged since, and the feed must list the one that is left.
         aliases = [(loser, resolve_alias(edit, loser)) for loser in edit.aliases]
         try:
-            for share, cause in shares(db, edit, claims):
-                share.next_id = edit.next_id
-                after = publish(db, share, cause, proposed.chunks)
+            after = _publish_shares(db, edit, claims, proposed.chunks)
         except chunks.MissingChunkError as error:
             raise ProtocolError(str(error)) from None
         ack = Ack(commit.sequence, aliases, after.revision)
@@ -145,7 +143,7 @@ class Ledger:
             for place in set_aside:
                 correction.drop(correction.unlink(*place))
             take_back(correction, contests)
-            after = publish(db, correction, cause, {})
+            after = _publish_shares(db, correction, claims, {})
         self.allow(self._quota.room(before))
         if excess := over_quota(before, after, self._allowed):
             raise OSError(errno.ENOSPC, excess)
@@ -156,6 +154,15 @@ class Ledger:
             self._allowed.files - max(0, after.files - before.files),
         )
         return ack
+
+
+def _publish_shares(
+    db: Transaction, edit: Edit, claims: list[Claimed], supplied: dict[bytes, Chunk]
+) -> Head:
+    for share, cause in shares(db, edit, claims):
+        share.next_id = edit.next_id
+        head = publish(db, share, cause, supplied)
+    return head
 
 
 def _mark_fresh_start(db: Transaction, root: int) -> Head:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from computer_protocol import codec, limits
 from computer_protocol import messages as m
 from computer_protocol.errors import ProtocolError
-from computer_protocol.handshake import VERSIONS, choose_version
+from computer_protocol.handshake import MISMATCH, REBUILD, VERSIONS, choose_version
 from computer_protocol.tree import HOME, ROOT
 
 from .._common.errors import BackendError, LinkDownError
@@ -178,7 +178,10 @@ class Link:
         self._listening, self._silent_pings = False, 0
         message = codec.decode_from_daemon(frame)
         if isinstance(message, m.Refusal):
-            raise BackendError(f"the daemon refused: {message.reason}")
+            reason = message.reason
+            if reason.startswith(MISMATCH):  # An older daemon has other advice.
+                reason = f"{reason.partition(';')[0]}; {REBUILD}"
+            raise BackendError(f"the daemon refused: {reason}")
         return message, len(frame)
 
     async def _read(self) -> None:
