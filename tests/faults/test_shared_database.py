@@ -177,3 +177,12 @@ async def test_a_closed_database_catches_up_with_no_command_to_prompt_it(pair):
     assert await run(pair, "head -c1 a.duckdb", backend="holder") == "1"
     await process.write("\n")
     assert (await asyncio.wait_for(process.wait(), 30)).exit_code == 0
+
+
+async def test_a_unit_that_is_in_use_still_shows_the_parts_not_yet_looked_at(pair):
+    """A new FUSE daemon fetches a directory at first look, and those below it along with it."""
+    commit = "git add -A && git -c user.name=A -c user.email=a@example.com commit -qm work"
+    await run(pair, f"git init -q && touch one && {commit}", backend="other")
+    await run(pair, f"touch two && {commit}", backend="holder")
+    assert await pair.conflicts() == []
+    assert await run(pair, "cat .git/logs/refs/heads/* | wc -l", backend="holder") == "2\n"

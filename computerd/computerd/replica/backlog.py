@@ -126,7 +126,12 @@ class Backlog(Generic[N]):
             self.is_holding = bool(holds.above_held)
             if not self._drop_unreachable():
                 break
-        self.discovered.clear()
+        self.discovered = set(filter(self._is_waiting, self.discovered))
+
+    def _is_waiting(self, item: int | tuple[int, bytes]) -> bool:
+        if isinstance(item, int):
+            return item in self.entries
+        return item[1] in self.entries.get(item[0], ())
 
     def holds(self) -> Holds[N]:
         return Holds(self._tree, self.entries, self._use)
@@ -215,7 +220,7 @@ class _Application(Generic[N]):
             return True
         if holder and self._must_stay(holder):
             return False
-        if self._is_held(parent, name) or (node and self._has_held_name(node)):
+        if self._is_held(parent, name):
             return False
         source = None
         if is_new := node is None:
@@ -230,12 +235,16 @@ class _Application(Generic[N]):
             if tree.flags(node) & PLACED:
                 return False
             source = self._source(node)
+            if source and self.holds.blocks(*source):
+                return False
             if node.kind is DIRECTORY and (node is parent or node in parent.ancestors()):
                 return False
         if not self.surface.put(parent, name, node, source):
             return False
         if is_new:
             tree.add(node)
+            if node.loaded:  # Or it would show as a directory that lacks some of its names.
+                backlog.discovered.add(node_id)
             del backlog.states[node_id]
             for child_name, child in node.children.items():
                 del backlog.states[child.id], backlog.entries[node_id][child_name]
