@@ -62,7 +62,8 @@ def histories():
     actions = st.sampled_from([name for name, n in WEIGHTS.items() for _ in range(n)])
     steps = st.builds(Step, actions, st.integers(0, 2), st.integers(0, 2**32))
     lazy = st.lists(st.booleans(), min_size=2, max_size=3).map(tuple)
-    return st.builds(History, lazy, st.lists(steps, min_size=20, max_size=70), st.integers(0, 9))
+    some = st.lists(steps, min_size=20, max_size=70)
+    return st.builds(History, lazy, some, st.integers(0, 9), st.just(PLAIN))
 
 
 def failure_of(history):
