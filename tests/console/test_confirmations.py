@@ -190,7 +190,7 @@ async def test_what_would_harm_another_command_is_explained_first(page, tmp_path
         step = next(each for each in await ws.log() if each.shared_with)
         await visit(page, f"history/{step.revision}", "Some changes may be those of: exec 3")
         await press(page, "Revert")
-        await expect(dialog.locator(".risk")).to_contain_text("same time, to /workspace/both")
+        await expect(dialog.locator(".risk")).to_contain_text("/workspace/both. To revert one path")
         await confirm(page, "Revert anyway")
         assert (await ws.step()).kind == "undo"
 
@@ -205,7 +205,7 @@ async def test_a_merge_that_makes_a_commit_can_be_confirmed_later(api, workspace
     await asyncio.sleep(1.1)  # A commit's time is in seconds.
     assert (await api.post("/api/merge?name=try&digest=odd")).status_code == 400
     response = await api.post(f"/api/merge?name=try&digest={plan['digest']}")
-    assert response.status_code == 200, response.text
+    assert response.json().get("conflicts") == [], response.text
     result = await workspace.exec("git status --porcelain; git rev-list --count HEAD")
     assert result.stdout == "4\n"
 

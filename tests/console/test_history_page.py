@@ -51,7 +51,7 @@ async def test_a_file_and_a_folder_are_followed_through_renames(page, url, works
     await expect(dialog.locator("li")).to_have_text(["createlib/b.py"])
     await press(dialog, "Cancel")
     await fs.write_text("lib/later.py", "")
-    await press(detail.locator(".folder > summary"), "Restore before")
+    await press(detail.locator(".folder > summary"), "Restore folder before")
     planned = ["deletelib/later.py", "renamelib/c.py → lib/a.py", "createlib/b.py"]
     await expect(dialog.locator("li")).to_have_text(planned)
     await confirm(page, "Restore")

@@ -102,13 +102,17 @@ function folder(tree, row) {
 // A row has the folder's name from after the changes, unless they removed it.
 function folderActions({ before, after }, { path, kind }) {
   const namedAt = kind === "removed" ? before : after;
-  const restoring = (label, to) =>
-    button(label, () => restorePath(to, path, namedAt), "button.link");
+  const restoring = (side, to) =>
+    Object.assign(
+      button(side, () => restorePath(to, path, namedAt), "button.link"),
+      { ariaLabel: `Restore folder ${side}` },
+    );
   return h(
     "span.actions",
     {},
-    restoring("Restore before", before),
-    kind !== "removed" && restoring("Restore after", after),
+    h("small", {}, "Restore folder:"),
+    restoring("before", before),
+    kind !== "removed" && restoring("after", after),
   );
 }
 

@@ -122,9 +122,15 @@ function describe(plan, earlier) {
         conflicts.map((each) => entry(each, "warn", "conflict")),
         total_conflicts,
       ),
-    ...plan.risks.map((risk) => h("p.risk", {}, `${visible(risk).replace(/^step/, "Step")}.`)),
+    ...plan.risks.map((risk) => h("p.risk", {}, forPage(risk))),
   ];
 }
+
+// The advice at its end is worded for a command line.
+const forPage = (risk) =>
+  `${visible(risk)}.`
+    .replace(/^step/, "Step")
+    .replace(/Give a path to undo only that\.$/, "To revert one path only, open its History.");
 
 export const inHome = ({ home, home_names }) =>
   `${plural(home, "change")} in the home: ${name(home_names)}`;
