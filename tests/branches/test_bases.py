@@ -80,6 +80,25 @@ def test_ancestors_that_disagree_conflict_unless_both_settled_it_alike(main, dat
     assert x.tree()["f"][0] == data.replace(b"5", b"a")
 
 
+@pytest.mark.parametrize("paths", [("app.db", "app.db-wal"), ("pg/base/1", "pg/base/2")])
+@pytest.mark.parametrize("are_alike", [False, True])
+def test_ancestors_that_disagree_on_a_database_do_too(main, paths, are_alike):
+    def store(branch, path, letter):
+        branch.write(path, letter * 4096)
+
+    main.write("pg/PG_VERSION", b"16")
+    for path in paths:
+        store(main, path, b"\0")
+    a, b = start(main, "a", "b")
+    store(a, paths[0], b"\1"), store(b, paths[1], b"\2")
+    (x,), (y,) = start(a, "x"), start(b, "y")
+    assert x.merge(b).conflicts and y.merge(a).conflicts
+    if are_alike:
+        store(y, paths[0], b"\1"), store(y, paths[1], b"\0")
+    assert [each.kind for each in x.merge(y).conflicts] == ([] if are_alike else ["database"])
+    assert x.tree() == a.tree()
+
+
 def test_after_an_older_merge_is_undone_all_of_the_branch_comes(main):
     (b,) = start(main, "b")
     b.write("one", b"1")
