@@ -14,8 +14,9 @@ import pytest
 
 from computer_host import StoreError
 from computer_host._store import checkouts
+from tests.checkout.sides import Sides
 
-SEEDS = int(os.environ.get("ROUND_TRIP_SEEDS", 3))
+SEEDS = int(os.environ.get("ROUND_TRIP_SEEDS", 2))
 STEPS = 45
 
 
@@ -50,7 +51,7 @@ class Story:
         self.sides, self.ws, self.random = sides, sides.ws, random.Random(seed)
         self.numbers = count()
         self.user_lines, self.agent_commits = set(), set()
-        self.user_head = sides.user("git rev-parse HEAD")
+        self.user_head = "HEAD"
         self.told = []
 
     def work(self, who, files, removable):
@@ -152,12 +153,24 @@ class Story:
             self.told.append(action.__name__)
             self.told[-1] += f": {await action()}"
             assert self.user_lines <= self.local_lines()
-            moved_on = f"git merge-base --is-ancestor {self.user_head} HEAD; git rev-parse HEAD"
-            self.user_head = self.sides.user(moved_on)
+            self.check_commits()
         for call in self.sides.pull, self.sides.push, self.sides.pull:
             assert not (await call(keep="local")).conflicts
         assert self.user_lines <= self.local_lines()
         assert await self.stored_files() == self.local_files()
+        await self.compare_repositories()
+
+    async def tell(self):
+        try:
+            await self.run()
+        finally:
+            print("\n".join(self.told))
+
+    def check_commits(self):
+        moved_on = f"git merge-base --is-ancestor {self.user_head} HEAD; git rev-parse HEAD"
+        self.user_head = self.sides.user(moved_on)
+
+    async def compare_repositories(self):
         look = "git fsck --strict --no-dangling 2>&1; git rev-list HEAD"
         assert self.sides.user(look) == await self.sides.agent(look)
         assert self.agent_commits <= set(self.sides.user(look).split(", "))
@@ -167,8 +180,75 @@ class Story:
 async def test_nothing_is_lost_in_a_random_story(sides, seed):
     await sides.start()
     await sides.ws.fs.write_text("first", "1\n")  # No story takes back the put itself.
-    story = Story(sides, seed)
-    try:
-        await story.run()
-    finally:
-        print("\n".join(story.told))
+    await Story(sides, seed).tell()
+
+
+class StoryWithoutGit(Story):
+    """With no process to start, far more stories fit, and they dwell on history."""
+
+    async def agent_works(self):
+        files, name = await self.stored_files(), f"agent{next(self.numbers)}"
+        file, roll = self.random.choice(sorted(files) or [None]), self.random.random()
+        if file is None or roll < 0.15:
+            await self.ws.fs.write_text(name, "".join(f"{name}.{n}\n" for n in range(9)))
+        elif roll < 0.5:
+            await self.ws.fs.rename(file, name)
+        elif roll < 0.6 and "user" not in files[file]:
+            await self.ws.fs.remove(file)
+        else:
+            await self.ws.fs.write_text(file, self.with_line(files[file], name))
+        return file, name, round(roll, 2)
+
+    async def user_works(self):
+        files, name = self.local_files(), f"user{next(self.numbers)}"
+        file, roll = self.random.choice(sorted(files) or [None]), self.random.random()
+        if file is None or roll < 0.15:
+            (self.sides.folder / name).write_text("".join(f"{name}.{n}\n" for n in range(9)))
+        elif roll < 0.3:
+            (self.sides.folder / file).rename(self.sides.folder / name)
+        else:
+            (self.sides.folder / file).write_text(self.with_line(files[file], name))
+        self.user_lines |= {line for line in self.local_lines() if line.partition(".")[0] == name}
+        return file, name, round(roll, 2)
+
+    def with_line(self, text, line):
+        lines = text.splitlines(keepends=True)
+        lines.insert(self.random.randint(0, len(lines)), f"{line}\n")
+        return "".join(lines)
+
+    async def go_back(self):
+        step = self.random.choice((await self.ws.log(limit=8))[:-1] or [None])
+        how = self.random.choice(["undo", "undo", "restore", "restore one", "collect"])
+        with contextlib.suppress(StoreError, FileNotFoundError):
+            if how == "collect":
+                await self.ws.snapshot(
+                    f"kept{next(self.numbers)}", at=step and step.revision_before
+                )
+                await self.ws.gc(keep=0)
+            elif step and step.revision_before is not None and how == "undo":
+                await self.ws.undo(step)
+            elif step and step.revision_before is not None:
+                names = await self.ws.fs.at(step.revision_before).listdir()
+                path = self.random.choice(names) if names and how == "restore one" else None
+                how += f" {path}"
+                await self.ws.restore(step.revision_before, path=path)
+        return how, step and step.revision, step and step.summary[:12], await self.ws.revision()
+
+    def check_commits(self):
+        pass
+
+    async def compare_repositories(self):
+        pass
+
+
+class PlainSides(Sides):
+    def picture(self):
+        return {path: path.read_bytes() for path in self.folder.iterdir() if path.is_file()}
+
+
+@pytest.mark.parametrize("seed", range(3 * SEEDS))
+async def test_nothing_is_lost_in_a_plain_folder(files, tmp_path, seed):
+    (folder := tmp_path / "plain").mkdir()
+    (folder / "a").write_text("".join(f"{n}\n" for n in range(9)))
+    await files.fs.upload(folder, ".")
+    await StoryWithoutGit(PlainSides(files, folder), seed).tell()

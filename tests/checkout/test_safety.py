@@ -302,6 +302,22 @@ async def test_taking_back_a_push_leaves_the_users_work_here(
     assert await listing(files) == local_listing(local)
 
 
+@pytest.mark.parametrize("back", [undo, restore])
+@pytest.mark.parametrize("moved_first", [False, True])
+async def test_taking_back_a_push_to_a_file_that_the_agent_moved(files, local, back, moved_first):
+    change(local, "f=abcde")
+    await files.fs.upload(local, ".")
+    before = await step(files, "mv f g" if moved_first else "")
+    change(local, "f=Abcde")
+    sent = (await files.fs.push()).revision
+    await step(files, "" if moved_first else "mv f g")
+    await back(files, before, sent)
+    await files.fs.pull()
+    await files.fs.push()
+    name = "f" if back is restore and not moved_first else "g"
+    assert local_listing(local) == await listing(files) == f"{name}=Abcde"
+
+
 async def test_undoing_the_first_put_does_not_empty_the_folder(files, local):
     change(local, "f=1; d/g=2")
     await files.fs.upload(local, ".")

@@ -106,8 +106,14 @@ def _rolled_back(
     # amid later ones, take out of each base just what the undo took out of the workspace.
     is_all_since = taken == checkout.sent[-len(taken) :]
     is_lone_push = event.is_undo and taken[0].is_push
-    earlier = _if_kept(db, taken[0].before) if is_all_since and not is_lone_push else None
-    bases, old_bases, behind = Bases(db, checkout), earlier and Bases(db, earlier), {}
+    earlier = _if_kept(db, taken[0].before)
+    bases, old_bases = Bases(db, checkout), Bases(db, earlier) if earlier else None
+    behind: dict[bytes, Base] = {}
+    # If the agent has moved a pushed file, the rollback changed it under its new name.
+    unpulled = Differences(db, checkout, was.point, generated=False).changed
+    for path, (base, node) in unpulled.items():
+        if base.node and base.node.kind is Kind.FILE and not node:
+            behind[path] = old_bases.of(path) if old_bases else Base()
     touched = paths_between(db, was, now)
     for path in touched:
         if GIT in path.split(b"/"):
@@ -117,8 +123,10 @@ def _rolled_back(
             path, None, (now, after) if after else (was, before)
         ):
             continue
-        if old_bases:
+        if old_bases and is_all_since and not is_lone_push:
             behind[path] = old_bases.of(path)
+        elif before and not base.node:  # The folder has yet to get it.
+            behind[path] = base
         elif text := _without(base.node, before, after, contents):
             behind[path] = Base(text, OWN_COPY)
         else:
