@@ -2,6 +2,7 @@
 
 from computer_host._store import chunks, conflicts, steps
 from computer_host._store.check import check_tree
+from computer_host._store.revisions import is_kept
 from computer_host._store.view import HEAD, View
 from computer_protocol.content import chunks_of, digest
 from computer_protocol.tree import NEW, Kind
@@ -56,6 +57,26 @@ def check_current(daemon):
             known = {name: key for name, key in view.children(node.id).items() if node.knows(name)}
             assert names == known, f"diverged: directory {node.id} differs"
             todo += synced.values()
+
+
+def check_nothing_hidden(daemon):
+    """Only a change may wait. A name that was there all along shows once its directory does."""
+    tree, db = daemon.tree, daemon.host.db
+    if not is_kept(db, tree.floor):
+        return
+    oldest = View(db, tree.floor)
+    for key, names in daemon.replica.backlog.entries.items():
+        parent = tree.nodes.get(key)
+        for name, node_id in names.items() if parent and parent.places else ():
+            is_missing = node_id and node_id not in tree.nodes and name not in parent.children
+            if is_missing and not tree.is_changed(parent, name):
+                born = [
+                    each.born
+                    for each in View(db).entry_versions(node_id)
+                    if each.place == (key, name)
+                ]
+                is_old = oldest.child(key, name) == node_id and max(born) <= tree.floor
+                assert not is_old, "hidden: a directory lacks a name that it always had"
 
 
 def check_readable(daemon):

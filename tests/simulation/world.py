@@ -286,5 +286,7 @@ class World:
 
     def _check(self, daemon):
         checks.check_sound(daemon.tree)
+        if daemon.machine.lazy and self._has_standing(daemon) and not daemon.machine.is_behind():
+            checks.check_nothing_hidden(daemon)
         if self._is_clean(daemon) and not daemon.busy:
             checks.check_current(daemon)
