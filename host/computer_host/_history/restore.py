@@ -74,12 +74,8 @@ def _unit_of(view: View, names: list[bytes]) -> tuple[bytes, rule.FolderKind | N
         (_, kind), key = folder
         key += b"".join(b"/" + name for name in names[len(trail) :])
         return (key, kind) if key and not units.is_apart(kind, key) else None
-    main = rule.main_of(names[-1])
-    members = _members(view, [*names[:-1], main], None)
-    node = members.get(b"")
-    if not (node and node.kind is Kind.FILE and rule.may_be_database(main, node.size)):
-        return None
-    return (names[-1][len(main) :], None) if len(members) > 1 or main != names[-1] else None
+    unit = Locator(view).unit(trail[-1]) if len(trail) == len(names) else None
+    return (names[-1].removeprefix(unit.place[1]), None) if unit else None
 
 
 def _without(names: list[bytes], key: bytes) -> list[bytes]:

@@ -45,10 +45,10 @@ class Locator:
             return None if is_apart(found[0].kind, found[1]) else found[0]
         unit = Unit((place[0], rule.main_of(place[1])))
         main = node_at(self._tree, unit.place)
-        if not (main and rule.may_be_database(unit.place[1], main.size)):
+        if not (main and main.kind is Kind.FILE and rule.may_be_database(unit.place[1], main.size)):
             return None
         is_unit = place != unit.place or are_database(unit.place[1], members(self._tree, unit))
-        return unit if is_unit and main.kind is Kind.FILE else None
+        return unit if is_unit else None
 
     def folder(self, place: Place, node: Node | None = None) -> tuple[Unit, bytes] | None:
         """The folder unit that a place is or lies in, and its key there. `node` saves a look-up."""
