@@ -225,6 +225,10 @@ class History:
         if not merged.conflicts and _by_name(theirs) == _by_name(merged.files):
             return "a file followed a moved folder"
         differing = sorted({path for path, _ in theirs.items() ^ merged.files.items()})
+        moved = {_origin(each.path) for each in merged.conflicts if each.kind == "move"}
+        lost = set(map(_origin, merged.files)) - set(map(_origin, theirs))
+        if expected and moved and moved == lost == set(map(_origin, differing)):
+            return "git lost a file whose name the ancestors dispute"
         raise AssertionError("\n".join([*self.story[: merged.moment], said, f"{differing=}"]))
 
     def _write(self, side, path, lines):
