@@ -91,12 +91,12 @@ def test_options_choose_a_container(engine, images, tmp_path):
         ("--backend shell --memory 1g", "--memory does not apply to the shell backend"),
         ("--image i --memory lots", "memory must be"),
         ("--backend remote", "needs --remote URL or --listen URL"),
-        ("--remote ws://127.0.0.1:1", "set $RPC_CLIENT_SECRET"),
+        ("--remote ws://127.0.0.1:1", "needs $RPC_CLIENT_SECRET"),
         ("--forward http", "give PORT"),
         ("--bind /no/such:/x", "there is nothing at '/no/such'"),
         ("--bind /usr:/workspace/usr", "cannot bind over /workspace/usr"),
         ("--image i --bind /usr", "--bind does not apply to the container backend"),
-        ("--env NOT_SET_HERE", "'NOT_SET_HERE' is not set here"),
+        ("--env NOT_SET_HERE", "$NOT_SET_HERE, which is not set"),
     ],
 )
 def test_options_that_do_not_fit_are_refused(options, complaint):
