@@ -25,7 +25,7 @@ def in_process(backend):
 
 
 def address(ws):
-    return Address(str(ws.path), ws.branch_name, ws.id)
+    return Address.of(str(ws.path), ws.branch_name, ws.id)
 
 
 def machine(ws):

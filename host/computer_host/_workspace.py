@@ -147,6 +147,17 @@ class Workspace(History):
         await self._create_branch(name, at)
         return self._on_branch(name)
 
+    async def fork(self, path: PathArg, at: Ref | None = None) -> int:
+        """Copy the workspace, with its history up to `at`, to a new file of its own.
+
+        Returns the copy's newest revision.
+        """
+        from ._settings.backend import carry_trust
+
+        revision = await self._fork(path, at)
+        await carry_trust(self._open_store(), os.path.realpath(os.fsdecode(path)))
+        return revision
+
     def _on_branch(self, name: str) -> "Workspace":
         return Workspace(
             self.path,

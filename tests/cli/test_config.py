@@ -1,8 +1,10 @@
 """`computer config`: settings that are saved, who may use them, and running machines."""
 
 import asyncio
+import contextlib
 import json
 import os
+import shutil
 import sqlite3
 from pathlib import Path
 
@@ -118,6 +120,37 @@ def test_a_wrong_option_is_refused_when_it_is_saved(computer, options, complaint
     assert saved(computer) == {"allow": ["a.test"], "trusted": True}
 
 
+def test_options_that_only_a_sandbox_can_fault_are_tried(computer):
+    computer("config", "--keep-home", "--bind", "/usr/share:/a", "--bind", "/usr/share:/b")
+    assert "inside its home" in computer("config", "--bind", "/usr:/home/agent/u", code=2).stderr
+    assert "/usr/nope" in computer("config", "--bind", "/usr/share:/usr/nope", code=2).stderr
+    computer("exec", "-n", "test -d /a -a -d /b")
+
+
+def test_trust_follows_a_move_or_a_fork_and_no_copy_that_comes_back(computer):
+    def is_trusted(path):
+        return json.loads(computer("-w", path, "config", "--json").stdout)["trusted"]
+
+    computer("config", "--bind", "/usr/share:/a")
+    computer("fork", "fork.db")
+    shutil.copy("workspace.db", "returned.db")
+    os.rename("workspace.db", "moved.db")
+    shutil.copy("returned.db", "workspace.db")
+    names = "fork", "moved", "workspace", "returned"
+    assert [is_trusted(f"{name}.db") for name in names] == [True, True, True, False]
+
+
+def test_saving_another_setting_leaves_a_running_secret_as_it_is(computer, monkeypatch):
+    monkeypatch.setenv("KEY", "the first value")
+    computer("config", "--secret", "KEY@a.test")
+    computer.pipe("up", "--secret", "KEY@b.test")
+    with monkeypatch.context() as patch:
+        patch.setenv("KEY", "another value")
+        computer("config", "--allow", "c.test")
+        assert "has another value" in computer("config", "--secret", "KEY@a.test").stderr
+    assert computer.pipe("exec", "true")[2].endswith(b"settings: --secret=KEY@b.test\n")
+
+
 def test_a_saved_secret_or_bind_that_has_gone_is_named(computer, monkeypatch):
     monkeypatch.setenv("KEY", "a secret value")
     os.mkdir("shown")
@@ -217,6 +250,21 @@ def test_a_persons_hosts_last_only_as_long_as_their_call(computer, site):
     assert computer.pipe("exec", "--allow", host, fetch) == (0, b"200", b"")
     assert computer.pipe("exec", fetch)[1] == b"403"
     assert host not in computer("status").stdout
+
+
+def test_a_host_lasts_while_any_call_that_asked_for_it_does(computer, site):
+    host, fetch = site
+    script = f"echo; while read; do {fetch}; echo; done"
+    with contextlib.ExitStack() as stack:
+        first, second, plain = calls = [
+            stack.enter_context(computer.start("exec", *options, script))
+            for options in (["--allow", host], ["--allow", host], [])
+        ]
+        for call in calls:
+            call.stdout.readline()
+        first.communicate(timeout=60)
+        assert second.communicate(b"\n", 60)[0] == b"200\n"
+        assert plain.communicate(b"\n", 60)[0] in (b"403\n", b"000\n")  # If it came first.
 
 
 async def test_a_program_with_its_own_backend_is_given_no_new_host(computer, site):

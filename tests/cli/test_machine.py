@@ -18,7 +18,7 @@ from computer_host import Workspace
 from computer_host._exec.machine import messages, wire
 from computer_protocol.messages import Hello
 from tests import internals
-from tests.faults.daemons import has_ended, kill
+from tests.faults.daemons import SECRET, Standalone, has_ended, kill
 from tests.network.sites import Site, serving
 
 PROGRAM = str(Path(sys.executable).with_name("computer"))
@@ -310,7 +310,7 @@ def test_the_console_shares_the_machine_of_each_branch_that_it_opens(computer):
     computer("branch", "try")
     with computer.start("serve", "--port", "0") as server:
         url = httpx.URL(server.stdout.readline().decode().strip())
-        assert [each["name"] for each in status(computer)["callers"]] == ["computer serve"]
+        assert [each["name"] for each in status(computer)["callers"]] == ["serve"]
         api = url.copy_with(path="/api/exec").copy_add_param("branch", "try")
         httpx.post(api, json={"command": "echo ran >/tmp/f"}, trust_env=False, timeout=60)
         with computer.start("-b", "try", "exec", "echo; read; cat /tmp/f") as call:
@@ -318,3 +318,46 @@ def test_the_console_shares_the_machine_of_each_branch_that_it_opens(computer):
             server.terminate()
             server.wait(60)
             assert call.communicate(b"\n", 60) == (b"ran\n", b"")
+
+
+def test_a_service_fails_if_its_machine_does_and_not_if_it_is_stopped(computer):
+    for code, end in [
+        (0, lambda: service.terminate()),
+        (0, lambda: computer("down")),
+        (1, lambda: os.kill(status(computer)["pid"], signal.SIGKILL)),
+    ]:
+        with computer.start("up", "--foreground") as service:
+            assert b"is up" in service.stdout.readline()
+            computer("exec", "-n", "true")
+            assert service.poll() is None
+            end()
+            assert (service.wait(60), status(computer)["up"]) == (code, False)
+
+
+def test_a_command_runs_on_when_its_project_is_moved(computer, tmp_path, mount):
+    os.mkdir("project")
+    computer("-w", "project/ws.db", "config", "--mount", mount)
+    script = "touch /tmp/same; echo; read; echo late >late"
+    with computer.start("-w", "project/ws.db", "exec", script) as call:
+        call.stdout.readline()
+        os.rename("project", "moved")
+        assert computer.pipe("-w", "moved/ws.db", "exec", "ls /tmp")[:2] == (0, b"same\n")
+        os.rename("moved", "again")
+        errors = call.communicate(b"\n", 60)[1]
+    assert call.returncode == 0, errors
+    assert computer("-w", "again/ws.db", "cat", "late").stdout == "late\n"
+    computer("-w", "again/ws.db", "check")
+
+
+async def test_a_remote_daemon_is_a_second_machine_that_its_calls_share(computer, monkeypatch):
+    monkeypatch.setenv("RPC_CLIENT_SECRET", SECRET)
+    computer.pipe("up")
+    async with Standalone("shim") as daemon:
+        remote = ["exec", "--remote", f"unix:{daemon.socket}"]
+        with computer.start(*remote, "echo; sleep 300") as call:
+            call.stdout.readline()
+            assert computer.pipe(*remote, "pgrep -c sleep") == (0, b"1\n", b"")
+            assert computer.pipe("exec", "pgrep -c sleep")[1] == b"0\n"
+            assert b"A remote machine is up" in computer.pipe("status")[1]
+            assert computer.pipe("config", "--allow", "a.test")[2].count(b"has the new") == 2
+            call.terminate()

@@ -14,10 +14,12 @@ def spec(text):
     return Options(Option(name, value) for name, _, value in pairs).spec()
 
 
-def outcome(role, asked, machine, present=(), *, up=False, plain=False):
+def outcome(role, asked, machine, present=(), *, up=False, plain=False, kept=""):
     others = [Caller("other", 1, each) for each in present]
     caller = Caller("this", 2, role, is_plain=plain)
-    verdict = admit(caller, spec(asked), spec(machine), others, is_up=up)
+    verdict = admit(
+        caller, spec(asked), spec(machine), others, spec(kept or machine).access if up else None
+    )
     if verdict.differences:
         return f"refused: {'; '.join(verdict.differences)}"
     return " ".join(["joins", *verdict.beyond])
@@ -35,7 +37,7 @@ def secret(monkeypatch):
         ("", "", "joins"),
         ("allow=a.test allow=b.test", "allow=b.test allow=a.test", "joins"),
         ("secret=KEY@a.test bind=/usr", "bind=/usr:/usr:ro secret=KEY@a.test", "joins"),
-        ("", "keep_home mount=shim memory=none", "joins"),
+        ("", "keep_home mount=shim memory=200m", "joins"),
         ("memory=2g cpus=2 quota=1g", "memory=1g cpus=1 quota=1m", "joins"),
         ("memory=100t", "", "joins"),
         ("env=A=1", "", "joins"),
@@ -67,6 +69,8 @@ def test_what_holds_for_every_caller(role, asked, machine, expected):
         ("secret=KEY@a.test", "--secret=KEY@a.test"),
         ("bind=/usr:/u:rw", "--bind=/usr:/u:rw"),
         ("env=A=private", "--env=A"),
+        ("memory=none", "--memory=none"),
+        ("processes=9000000", "--processes=9000000"),
     ],
 )
 def test_only_a_person_gains_a_grant_or_plain_tools_after_up(machine, grant):
@@ -85,6 +89,13 @@ def test_hosts_and_secrets_are_added_only_among_persons(asked):
         assert outcome(role, asked, "", present) == f"refused: it lacks --{asked}"
 
 
+def test_tools_do_not_gain_what_a_person_has_lent_to_the_machine_of_up():
+    lent = outcome(
+        TOOLS, "", "allow=a.test secret=KEY@b.test", up=True, plain=True, kept="allow=a.test"
+    )
+    assert lent == "refused: it also grants --secret=KEY@b.test"
+
+
 def test_an_open_network_has_every_host():
     assert outcome(PERSON, "allow=a.test", "network", [PROGRAM]) == "joins --network"
 
@@ -92,7 +103,7 @@ def test_an_open_network_has_every_host():
 def test_a_secret_with_another_value_is_never_swapped_in(monkeypatch):
     machine = spec("secret=KEY@a.test")
     monkeypatch.setenv("KEY", "another value")
-    verdict = admit(Caller("this", 1, PERSON), spec("secret=KEY@a.test"), machine, [], is_up=False)
+    verdict = admit(Caller("this", 1, PERSON), spec("secret=KEY@a.test"), machine, [], None)
     assert verdict.differences == ("its $KEY has another value",)
 
 

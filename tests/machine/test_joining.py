@@ -153,3 +153,24 @@ async def test_a_call_with_a_tmp_of_its_own_starts_no_second_sandbox(tmp_path):
         done = subprocess.run(apart, capture_output=True, text=True, timeout=60)
         assert (done.returncode, "cannot reach" in done.stderr) == (1, True), done.stderr
         assert await ws.fs.listdir() == []
+
+
+FORKING = """
+import os, sys
+from computer_host.blocking import Workspace
+
+ws = Workspace(sys.argv[1])
+ws.spawn("sleep 300")
+if os.fork():
+    os._exit(0)
+print(flush=True)
+sys.stdin.read()
+os._exit(0)
+"""
+
+
+async def test_a_forked_child_does_not_keep_its_dead_parents_machine(files):
+    command, pipe = [sys.executable, "-c", FORKING, files.path], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe) as parent:
+        assert parent.stdout.readline() == b"\n"
+        await eventually(lambda: not internals.machine(files))

@@ -31,7 +31,7 @@ class Commands:
             else each.create_runner(store, fs)
             for each in backends
         }
-        self._address = Address(store.path, store.branch, store.workspace_id)
+        self._address = Address.of(store.path, store.branch, store.workspace_id)
         self._is_guest = shared is not None
         self._running: dict[str, Process] = {}
         self._feeding: set[asyncio.Task[None]] = set()

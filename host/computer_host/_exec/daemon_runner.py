@@ -73,6 +73,12 @@ class DaemonRunner(MachineRunner):
         welcome = self.session.welcome if self.session and self.is_alive else None
         return welcome.projection if welcome else ""
 
+    def use_store(self, store: Store) -> None:
+        """The same workspace, opened again where it now lies."""
+        self._store = store
+        if self.session:
+            self.session.use_store(store)
+
     async def amend(self, settings: DaemonSettings) -> None:
         """Take on other hosts and secrets at once. The rest must be as it was."""
         self._settings = settings

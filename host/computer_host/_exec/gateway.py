@@ -76,7 +76,7 @@ class Gateway:
     ) -> None:
         self.listen = Listen(proxy.authority.bundle, proxy.node_preload)
         self.proxy = proxy
-        self._store = store
+        self.store = store
         self._commands = commands
         self._follow = follow
         self._cause_of = cause_of
@@ -133,7 +133,7 @@ class Gateway:
             self._recorded.clear()
         self._recorded[key] = None
         try:
-            write = self._store.write(lambda db: requests.record(db, cause, request), durable=False)
-            self._store.announce(await write)
+            write = self.store.write(lambda db: requests.record(db, cause, request), durable=False)
+            self.store.announce(await write)
         except StoreError as error:
             log.warning("could not log a request for %s: %s", request.host, error)

@@ -114,6 +114,12 @@ class Session:
             if command.ended:
                 del self.commands[command.id]
 
+    def use_store(self, store: Store) -> None:
+        """From the next link on."""
+        self._store = store
+        if self._gateway:
+            self._gateway.store = store
+
     async def permit(self, access: Access) -> None:
         """Let commands reach these hosts, and no others. A first proxy serves only new commands."""
         if self._gateway:

@@ -251,11 +251,7 @@ class History(ABC):
         snapshots.check_name(name, "branch")
         await (await self._store_for(at)).write(create)
 
-    async def fork(self, path: PathArg, at: Ref | None = None) -> int:
-        """Copy the workspace, with its history up to `at`, to a new file of its own.
-
-        Returns the copy's newest revision.
-        """
+    async def _fork(self, path: PathArg, at: Ref | None) -> int:
         from .._store.fork import fork
 
         target = os.path.abspath(os.fsdecode(path))

@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from .._common.errors import ComputerError
 from .._exec.backend import Backend, Runner
 from .._exec.machine import messages as k
-from .._exec.machine.guest import GuestRunner, Terms, address_of
+from .._exec.machine.guest import GuestRunner, Terms
+from .._exec.machine.rendezvous import Address
 from .._store import settings
-from .._store.store import Store
+from .._store.store import Quota, Store
 from ..backends._from_spec import create_backend
 from ..fs.filesystem import FileSystem
 from .options import LIGHT, Options
@@ -42,14 +43,14 @@ class SavedBackend(Backend):
             self.adopt(await self._saved())
 
     def _create_guest(self, store: Store, fs: FileSystem) -> Runner:
+        address = Address.of(store.path, store.branch, store.workspace_id)
+
         async def terms() -> Terms:
-            return await self._call.terms(address_of(store), await self._saved())
+            return await self._call.terms(address, await self._saved())
 
         if not self.has_machine:
             return self._described.create_runner(store, fs)
-        self._guest = GuestRunner(
-            address_of(store), terms, store, self._call.on_beyond, self._offer
-        )
+        self._guest = GuestRunner(address, terms, store, self._call.on_beyond, self._offer)
         return self._guest
 
     create_runner = _create_guest
@@ -78,7 +79,7 @@ class SavedBackend(Backend):
         self.description, self.is_offline = offering.description, offering.is_offline
 
     async def _saved(self) -> Saved:
-        return Saved.decode(await self._store.read(settings.read))
+        return Saved.decode(self._store.path, await self._store.read(settings.read))
 
 
 @contextlib.asynccontextmanager
@@ -99,3 +100,15 @@ async def attending(backends: Sequence[Backend]) -> AsyncIterator[None]:
         yield
     finally:
         refreshing.cancel()
+
+
+async def carry_trust(store: Store, fork: str) -> None:
+    """What a user trusts in a file, they trust in a fork that they make of it."""
+    saved = Saved.decode(store.path, await store.read(settings.read))
+    if saved.grants() and saved.is_trusted:
+        text = Saved(fork, saved.options).signed().encode()
+        await (copy := Store(fork, Quota())).open()
+        try:
+            await copy.write(lambda db: settings.write(db, text, saved.options.quota))
+        finally:
+            await copy.close()

@@ -2,12 +2,18 @@
 
 The file can come from a stranger, and options can open the host to commands. So they carry the
 signature of each user who has saved or trusted them, and nobody else runs anything under them.
+
+Anyone who has had a copy of the file could put that signature on a file of their own. So it covers
+the file's place too: its inode, which a move keeps, or its path, which a restored backup keeps.
 """
 
+import contextlib
 import json
+import os
 import shlex
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from .._common import trust
 from .._common.errors import BackendError, damaged
@@ -19,13 +25,14 @@ _MOST_SIGNATURES = 16
 
 
 class Saved(Struct, frozen=True):
+    path: str
     options: Options
     signatures: tuple[str, ...] = ()
 
     @classmethod
-    def decode(cls, text: str | None) -> "Saved":
+    def decode(cls, path: str, text: str | None) -> "Saved":
         if text is None:
-            return cls(Options())
+            return cls(path, Options())
         try:
             stored = json.loads(text)
             options = Options(Option(str(name), str(value)) for name, value in stored["options"])
@@ -34,7 +41,7 @@ class Saved(Struct, frozen=True):
                 raise ValueError
         except (ValueError, TypeError, KeyError):
             raise damaged("its settings cannot be read; `computer config --unset all`") from None
-        return cls(options, signatures)
+        return cls(path, options, signatures)
 
     def encode(self) -> str:
         return json.dumps({"options": list(self.options), "signatures": self.signatures})
@@ -42,7 +49,9 @@ class Saved(Struct, frozen=True):
     @property
     def is_trusted(self) -> bool:
         return not self.grants() or any(
-            trust.is_signed(self._signed_text(), bytes.fromhex(each)) for each in self.signatures
+            trust.is_signed(text, bytes.fromhex(each))
+            for text in self._signed_texts()
+            for each in self.signatures
         )
 
     def grants(self) -> list[Option]:
@@ -62,16 +71,15 @@ class Saved(Struct, frozen=True):
     def signed(self) -> "Saved":
         if not self.grants():
             return self
-        ours = trust.sign(self._signed_text()).hex()
-        return Saved(
-            self.options, tuple(dict.fromkeys([ours, *self.signatures]))[:_MOST_SIGNATURES]
-        )
+        ours = [trust.sign(text).hex() for text in self._signed_texts()]
+        signatures = tuple(dict.fromkeys([*ours, *self.signatures]))
+        return replace(self, signatures=signatures[:_MOST_SIGNATURES])
 
     def require_trust(self) -> None:
         if not self.is_trusted:
             raise BackendError(
                 "this workspace has settings that reach this machine, and you have not saved or "
-                f"trusted them: {' '.join(map(shown, self.grants()))}\n"
+                f"trusted them for this file: {' '.join(map(shown, self.grants()))}\n"
                 "Fix: read them with `computer config`, and accept them with `computer config "
                 f"--trust` or drop them with `--unset`. If you did save them, give this call the "
                 f"same $XDG_STATE_HOME: it looked for your key in {trust.state_folder()}"
@@ -90,8 +98,11 @@ class Saved(Struct, frozen=True):
                 )
         return merged
 
-    def _signed_text(self) -> bytes:
-        return b"settings " + json.dumps(list(self.options)).encode()
+    def _signed_texts(self) -> list[bytes]:
+        places: list[object] = [self.path]
+        with contextlib.suppress(OSError):
+            places.append(os.stat(self.path).st_ino)
+        return [json.dumps(["settings", each, list(self.options)]).encode() for each in places]
 
 
 def shown(option: Option) -> str:

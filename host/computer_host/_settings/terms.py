@@ -32,5 +32,5 @@ class Call(Struct, frozen=True):
             # A remote daemon is a machine beside the branch's own, unless it is that very one.
             answer = await ask_once(address, k.Describe)
             if not (answer and answer.facts and set(spec.location()) <= set(answer.facts.flags)):
-                address = replace(address, remote=remote)
+                address = address.for_remote(remote)
         return Terms(address, caller, spec, self.env)

@@ -122,6 +122,11 @@ class Database:
         """If the file was moved, rescue what is in its log now, and raise as a write would."""
         await self._run(self._writer, self._check_location)
 
+    def moved_whole(self) -> str | None:
+        """Its new path, if its log and index have moved with it, as when their folder is moved."""
+        path = self._location.find_database()
+        return path if path and path != self.path and self._location.is_at(path) else None
+
     async def _open_to_read(self) -> None:
         self._location = Location(self.path, writing=False)
         self._connections.callback(self._location.forget)

@@ -50,7 +50,10 @@ class Location:
             _open.discard(self)
 
     def is_intact(self) -> bool:
-        return _inodes(self.path) == self.inodes
+        return self.is_at(self.path)
+
+    def is_at(self, path: str) -> bool:
+        return _inodes(path) == self.inodes
 
     def find_database(self) -> str | None:
         """Its path now. None if it is deleted, or if the system does not say, as macOS does not."""

@@ -5,6 +5,7 @@ from typing import Any
 
 from .._exec.backend import Backend
 from .._exec.spec import Spec
+from ._sandbox.binds import Bind
 
 _CLASSES = {
     "sandbox": "SandboxBackend",
@@ -33,7 +34,7 @@ def create_backend(spec: Spec) -> Backend:
         options |= limits.chosen()
         if spec.mount != "auto":
             options["mount"] = spec.mount
-        for source, target, writable in spec.binds:
-            options.setdefault("writable_binds" if writable else "binds", {})[source] = target
+        for bind in map(Bind._make, spec.binds):
+            options.setdefault("writable_binds" if bind.writable else "binds", []).append(bind)
     backend: Backend = kind(**options)
     return backend

@@ -60,13 +60,16 @@ class DaemonBackend(Backend):
         return DaemonRunner(self._settings, store)
 
     def _create_guest(self, store: "Store", fs: "FileSystem") -> Runner:
-        from .._exec.machine.guest import GuestRunner, Terms, address_of, this_program
+        from .._exec.machine.guest import GuestRunner, Terms, this_program
+        from .._exec.machine.rendezvous import Address
+
+        address = Address.of(store.path, store.branch, store.workspace_id)
 
         async def terms() -> Terms:
             spec = replace(self._settings.spec, variables={})
-            return Terms(address_of(store), this_program(), spec, self.env)
+            return Terms(address, this_program(), spec, self.env)
 
-        return GuestRunner(address_of(store), terms, store)
+        return GuestRunner(address, terms, store)
 
     @abstractmethod
     async def _launch(self, site: Site) -> Daemon:

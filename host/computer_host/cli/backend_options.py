@@ -114,7 +114,7 @@ def call_with(options: Options, env: dict[str, str]) -> Call:
             warn(f"joined a machine that has more than the saved settings: {' '.join(beyond)}")
 
     name = click.get_current_context().command.name or ""
-    caller = Caller(f"`computer {name}`", os.getpid(), _ROLES.get(name, "person"))
+    caller = Caller(name, os.getpid(), _ROLES.get(name, "person"))
     return Call(caller, options, env, tell)
 
 
@@ -122,9 +122,10 @@ def with_call(call: Call, work: Callable[["Workspace"], Awaitable[T]], **more: A
     """Run `work` on the chosen workspace, with the call's options laid over the saved settings."""
     from .._settings.backend import SavedBackend
 
-    backend, found = SavedBackend(call), peek(os.path.realpath(chosen().workspace), chosen().branch)
+    path = os.path.realpath(chosen().workspace)
+    backend, found = SavedBackend(call), peek(path, chosen().branch)
     with as_usage_error():  # Before a file is created for it.
-        backend.adopt(Saved.decode(found and found.settings))
+        backend.adopt(Saved.decode(path, found and found.settings))
     quota = call.options.quota
     return with_workspace(work, create=True, backends=[backend], max_bytes=quota, **more)
 

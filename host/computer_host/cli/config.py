@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -16,12 +17,22 @@ from .._store import settings
 from .._store.identity import peek
 from .._store.transaction import Transaction
 from .backend_options import as_usage_error, machine_options
-from .common import chosen, json_option, print_json, printable, program, warn, with_workspace
+from .common import (
+    chosen,
+    explained,
+    json_option,
+    print_json,
+    printable,
+    program,
+    warn,
+    with_workspace,
+)
 
 if TYPE_CHECKING:
     from .. import Workspace
 
 _LIVE = ("allow", "allow_private", "secret")  # A running machine takes these at once.
+_TRIED = ("bind", "keep_home", "mount", "cpus", "processes")
 
 
 @click.command("config")
@@ -57,14 +68,15 @@ def config_command(options: Options, unset: Sequence[str], trust: bool, as_json:
             else:
                 warn(f"someone else has tied this workspace to {folder}; --trust accepts that")
         if not (options or unset or trust):
-            return _show(Saved.decode(await ws._open_store().read(settings.read)), as_json)
+            return _show(await _read(ws), as_json)
+        await _try_out(ws, options, unset)
         before, after = await save(ws, options, unset, trust)
         _show(after, as_json)
         old, new = set(before.options), set(after.options)
         for option in old - new:
             if not (unset or any(each.subject == option.subject for each in new)):
                 warn(f"dropped {option}, which does not go with the new settings")
-        return await _tell_machines(ws, before, after)
+        return await _tell_machines(ws, before, after, options)
 
     with_workspace(configure, create=bool(options))
 
@@ -73,17 +85,18 @@ async def save(
     ws: "Workspace", given: Options, unset: Sequence[str] = (), trust: bool = False
 ) -> tuple[Saved, Saved]:
     """Returns the settings as they were, and as they are."""
+    path = str(ws.path)
 
     def change(db: Transaction) -> tuple[Saved, Saved]:
         text = settings.read(db)
         try:
-            before = Saved.decode(text)
+            before = Saved.decode(path, text)
         except ComputerError:
             if "all" not in unset:
                 raise
-            before = Saved(Options())
+            before = Saved(path, Options())
         with as_usage_error():
-            kept = Saved(_without(before.options, unset))
+            kept = Saved(path, _without(before.options, unset))
         # Our signature covers all that is saved, so it must not be put on a stranger's grants.
         may_sign = trust or before.is_trusted or not kept.grants()
         if given and not may_sign:
@@ -91,12 +104,50 @@ async def save(
         with as_usage_error():
             options = given.over(kept.options)
             _check(options)
-        after = Saved(options, before.signatures if list(options) == list(before.options) else ())
+        after = Saved(
+            path, options, before.signatures if list(options) == list(before.options) else ()
+        )
         after = after.signed() if may_sign else after
         settings.write(db, after.encode(), options.quota)
         return before, after
 
     return await ws._open_store().write(change)
+
+
+async def _read(ws: "Workspace") -> Saved:
+    return Saved.decode(str(ws.path), await ws._open_store().read(settings.read))
+
+
+async def _try_out(ws: "Workspace", given: Options, unset: Sequence[str]) -> None:
+    """Some options are wrong only on this machine or together, which only a sandbox can tell."""
+    if not any(map(given.has, _TRIED)):
+        return
+    (saved := await _read(ws)).require_trust()
+    with as_usage_error():
+        options = _available(given.over(_without(saved.options, unset)))
+        _check(options)
+    if options.kind != "sandbox" or (list(options) == [Option("keep_home")]):
+        return
+    shape = Options(each for each in options if each.name in _TRIED)
+    if (problem := await _why_no_start(shape)) and not await _why_no_start(Options()):
+        raise click.UsageError(str(explained(problem).message))
+
+
+async def _why_no_start(options: Options) -> ComputerError | None:
+    import tempfile
+
+    from .. import Workspace
+    from ..backends._from_spec import create_backend
+
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            async with Workspace(
+                f"{folder}/ws.db", backends=[create_backend(options.spec())]
+            ) as ws:
+                await ws.ready()
+        except ComputerError as error:
+            return error
+    return None
 
 
 def _check(options: Options) -> None:
@@ -152,22 +203,23 @@ def _show(saved: Saved, in_json: bool) -> None:
         warn("you have not saved or trusted these. If they are safe, run `computer config --trust`")
 
 
-async def _tell_machines(ws: "Workspace", before: Saved, after: Saved) -> None:
+async def _tell_machines(ws: "Workspace", before: Saved, after: Saved, given: Options) -> None:
     old, new = set(before.options), set(after.options)
-    dropped = [str(each) for each in old - new]
-    access = _available(after.options if after.is_trusted else Options()).access()
+    added = Options([*given, *(each for each in after.options if each not in old)])
+    amend = partial(k.Amend, access=added.access(), dropped=[str(each) for each in old - new])
+    later = sorted({flag(each.name) for each in old ^ new if each.name not in _LIVE})
     for branch in await ws.branches():
         if not (identity := peek(str(ws.path), branch.name)):
             continue
-        address = Address(str(ws.path), branch.name, identity.workspace_id)
         whose = "the running machine" if branch.name == "main" else f"{branch.name}'s machine"
         restart = f"`{program(branch.name)} down` stops it, and the next has the new settings"
-        try:
-            answer = await ask_once(address, lambda number: k.Amend(number, access, dropped))
-        except (ComputerError, ValueError) as error:
-            warn(f"{whose} is unchanged, as {error}. {restart}")
-            continue
-        if answer and (later := {flag(o.name) for o in old ^ new if o.name not in _LIVE}):
-            warn(f"{whose} needs a restart for {', '.join(sorted(later))}: {restart}")
-        elif answer and old != new:
-            warn(f"{whose} has the new settings")
+        for address in Address.of(str(ws.path), branch.name, identity.workspace_id).with_remotes():
+            try:
+                is_running = await ask_once(address, amend)
+            except (ComputerError, ValueError) as error:
+                warn(f"{whose} cannot take the change, as {error}. {restart}")
+                continue
+            if is_running and later:
+                warn(f"{whose} needs a restart for {', '.join(later)}: {restart}")
+            elif is_running and (old != new or any(map(given.has, _LIVE))):
+                warn(f"{whose} has the new settings")

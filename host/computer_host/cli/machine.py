@@ -1,17 +1,15 @@
 """`computer up`, `status` and `down`: keep, describe and stop the branch's machine."""
 
 import asyncio
-import contextlib
 import signal
 import textwrap
-from collections.abc import Callable
 from datetime import datetime
 from typing import TYPE_CHECKING
 
 import click
 
 from .._exec.machine import messages as k
-from .._exec.machine.connection import ask_once
+from .._exec.machine.connection import Connection, ask_once
 from .._exec.machine.rendezvous import Address
 from .._settings.options import Options
 from .backend_options import call_with, machine_options, with_call
@@ -19,8 +17,6 @@ from .common import failure, json_option, print_json, printable, program, with_w
 
 if TYPE_CHECKING:
     from .. import Workspace
-
-_LOOK_EVERY = 1.0
 
 
 @click.command("up")
@@ -36,14 +32,14 @@ def up_command(options: Options, foreground: bool) -> None:
     async def up(ws: "Workspace") -> None:
         if not ws.backends[0].has_machine:
             raise failure(f"the {ws.backends[0].id} backend has no machine to keep up")
-        before = await _describe(ws)
+        before = await _describe(_address(ws))
         await ws.ready()
         if before and before.is_up:
             click.echo("The machine is already up.")
         else:
             click.echo(f"The machine is up. `{program()} down` stops it.")
-            if foreground:
-                await _stay(ws)
+        if foreground:
+            await _stay(_address(ws))
 
     with_call(call_with(options, {}), up)
 
@@ -53,15 +49,22 @@ def up_command(options: Options, foreground: bool) -> None:
 def status_command(as_json: bool) -> None:
     """Say where the workspace is, who uses its machine and what that is running."""
 
-    async def look(ws: "Workspace") -> tuple[str, k.Facts | None]:
-        return str(ws.path), await _describe(ws)
+    async def look(ws: "Workspace") -> tuple[str, list[k.Facts | None]]:
+        return str(ws.path), [await _describe(each) for each in _address(ws).with_remotes()]
 
-    path, facts = with_workspace(look)
+    path, (facts, *others) = with_workspace(look)
+    remotes = [each for each in others if each]
     if as_json:
-        print_json({"workspace": path, "up": bool(facts), **(_as_json(facts) if facts else {})})
+        own = _as_json(facts) if facts else {}
+        print_json(
+            {"workspace": path, "up": bool(facts), **own, "remote": [*map(_as_json, remotes)]}
+        )
         return
     lines = [f"The workspace is {path}"]
-    lines += _as_lines(facts) if facts else [f"No machine is up. `{program()} up` starts one."]
+    lines += (
+        _as_lines("The", facts) if facts else [f"No machine is up. `{program()} up` starts one."]
+    )
+    lines += [line for each in remotes for line in _as_lines("A remote", each)]
     for line in lines:
         click.echo(printable(line))
 
@@ -72,40 +75,45 @@ def down_command(force: bool) -> None:
     """Store the machine's changes, and stop it with all that runs on it."""
 
     async def down(ws: "Workspace") -> list[str]:
-        if not (facts := await _describe(ws)):
-            return ["No machine is up."]
-        await _ask(ws, lambda number: k.Stop(number, force))
-        callers = [each for each in facts.callers if each.role != "up" and each.name != _EXEC]
-        return [
-            "The machine is down.",
-            *(f"{c} starts another at its next command." for c in callers),
-        ]
+        lines = []
+        for address in _address(ws).with_remotes():
+            if facts := await _describe(address):
+                await ask_once(address, lambda number: k.Stop(number, force))
+                lasting = [
+                    each for each in facts.callers if each.name not in ("up", "exec", "shell")
+                ]
+                lines.append(
+                    "The remote machine is let go." if address.remote else "The machine is down."
+                )
+                lines += [f"{each} starts another at its next command." for each in lasting]
+        return lines or ["No machine is up."]
 
     for line in with_workspace(down):
         click.echo(printable(line))
 
 
-_EXEC = "`computer exec`"
+def _address(ws: "Workspace") -> Address:
+    return Address.of(str(ws.path), ws.branch_name, ws.id)
 
 
-async def _ask(ws: "Workspace", question: Callable[[int], k.Question]) -> k.Answer | None:
-    return await ask_once(Address(str(ws.path), ws.branch_name, ws.id), question)
+async def _describe(address: Address) -> k.Facts | None:
+    return answer.facts if (answer := await ask_once(address, k.Describe)) else None
 
 
-async def _describe(ws: "Workspace") -> k.Facts | None:
-    return answer.facts if (answer := await _ask(ws, k.Describe)) else None
-
-
-async def _stay(ws: "Workspace") -> None:
-    signalled = asyncio.Event()
+async def _stay(address: Address) -> None:
+    """A service manager restarts what fails, so only an orderly stop ends this with 0."""
+    if not (sock := address.connect()):
+        raise failure("the machine has gone")
+    connection, signalled = await Connection(lambda _: None).greet(sock, address), asyncio.Event()
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         asyncio.get_running_loop().add_signal_handler(number, signalled.set)
-    while not signalled.is_set():
-        if not ((facts := await _describe(ws)) and facts.is_up):
-            return
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(signalled.wait(), _LOOK_EVERY)
-    await _ask(ws, lambda number: k.Stop(number, False))
+    endings = [asyncio.create_task(each.wait()) for each in (signalled, connection.closed)]
+    await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+    connection.close()
+    if signalled.is_set():
+        await ask_once(address, lambda number: k.Stop(number, False))
+    elif not connection.was_stopped:
+        raise failure("the machine's keeper has gone")
 
 
 def _since(facts: k.Facts) -> datetime:
@@ -113,12 +121,11 @@ def _since(facts: k.Facts) -> datetime:
 
 
 def _as_json(facts: k.Facts) -> dict[str, object]:
-    starter = facts.starter.name.removeprefix("`computer ").removesuffix("`")
     return {
-        "owner": "up" if facts.is_up else starter,
+        "owner": "up" if facts.is_up else facts.starter.name,
         "pid": facts.pid,
         "since": _since(facts),
-        "callers": [{"name": each.name.strip("`"), "pid": each.pid} for each in facts.callers],
+        "callers": [{"name": each.name, "pid": each.pid} for each in facts.callers],
         "options": facts.flags,
         "mount": facts.projection or None,
         "commands": facts.commands,
@@ -126,14 +133,14 @@ def _as_json(facts: k.Facts) -> dict[str, object]:
     }
 
 
-def _as_lines(facts: k.Facts) -> list[str]:
+def _as_lines(which: str, facts: k.Facts) -> list[str]:
     until = "its last caller ends"
     if facts.is_up:
         until = f"`{program()} down`"
     elif facts.holds_unstored:
         until = "it has stored its changes, for which it has had no room"
     return [
-        f"The machine is up, since {_since(facts):%Y-%m-%d %H:%M}, until {until}.",
+        f"{which} machine is up, since {_since(facts):%Y-%m-%d %H:%M}, until {until}.",
         f"  keeper   process {facts.pid}",
         *(f"  caller   {each}" for each in facts.callers),
         f"  options  {' '.join(facts.flags) or 'none'}",

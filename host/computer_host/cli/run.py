@@ -77,8 +77,8 @@ def exec_command(
         if not (identity := peek(path, branch)):
             return None
         address, saved = (
-            Address(path, branch, identity.workspace_id),
-            Saved.decode(identity.settings),
+            Address.of(path, branch, identity.workspace_id),
+            Saved.decode(path, identity.settings),
         )
         if call.options.over(saved.options).kind in LIGHT:
             return None

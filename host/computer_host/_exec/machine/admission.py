@@ -4,64 +4,79 @@ A *grant* is whatever lets a command reach outside. A person may be given more t
 and is told. A program may not: its author chose what its commands can reach.
 """
 
+import math
 from collections.abc import Collection, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ..._network.access import Access
 from ..limits import Limits
 from ..spec import Spec, bound_flag
 from .messages import Caller
 
 
 class Verdict(Struct, frozen=True):
-    """The call is refused if there are `differences`.
-
-    `beyond` is what the machine grants that the call did not ask for. If it `lends`, the machine
-    takes on its hosts and secrets for as long as it stays.
-    """
+    """The call is refused if there are `differences`. `beyond` is what it gets unasked."""
 
     differences: tuple[str, ...] = ()
     beyond: tuple[str, ...] = ()
-    lends: bool = False
 
 
 def admit(
-    caller: Caller, asked: Spec, machine: Spec, present: Collection[Caller], *, is_up: bool
+    caller: Caller, asked: Spec, machine: Spec, present: Collection[Caller], kept: Access | None
 ) -> Verdict:
-    """`is_up` says that `computer up` keeps the machine, so that the user chose its options."""
+    """If `computer up` keeps the machine, the user chose its options, and `kept` is their part of
+    its access. The rest lasts only while the callers that asked for it do.
+    """
     has = machine.grants()
     # A variable that the call sets for itself is no gain to it, whatever the machine's value is.
     own = {f"--env={name}" for name in (*asked.variables, *caller.variables)}
-    wants = replace(asked, variables={}).grants()
-    beyond = [each for each in _less(has, wants) if each not in own]
+    # Nor does it need the machine to have one, unless it is to leave it there for others.
+    wants = (asked if caller.role == "up" else replace(asked, variables={})).grants()
+    beyond = [each for each in _less(has, wants) if each not in own] + _looser(asked, machine)
+    unasked = [] if caller.role == "person" else beyond
+
     # A call that names no options takes those that the user gave to `computer up`.
-    defers = is_up and caller.is_plain and caller.role != "program"
-    if defers and (elsewhere := _less(machine.location(), asked.location())):
-        return Verdict(beyond=(*elsewhere, *beyond))
-    if defers:
+    if kept is not None and caller.is_plain and caller.role != "program":
+        lent = _less(machine.access.grants(), kept.grants())
+        unasked = [each for each in unasked if each in lent and caller.role != "up"]
         asked = replace(asked, mount="auto", limits=Limits(), max_bytes=None)
+        if elsewhere := _less(machine.location(), asked.location()):
+            asked, wants, beyond = machine, {}, [*elsewhere, *beyond]
 
     lacking = _less(wants, has)
     if machine.access.is_open:
         lacking = [each for each in lacking if not each.startswith("--allow")]
-    # One name cannot stand for two values, and the machine's may be in use.
-    theirs = machine.access.secrets
-    clashes = [
-        name
-        for name, secret in asked.access.secrets.items()
-        if name in machine.variables or theirs.get(name, secret).value != secret.value
-    ]
-    lendable = asked.access.grants()
-    lends = caller.role == "person" and all(each.role in ("person", "up") for each in present)
+    if caller.role == "person" and all(each.role in ("person", "up") for each in present):
+        lacking = [each for each in lacking if each not in asked.access.grants()]
 
-    differences = _other_shape(asked, machine)
-    differences += [f"its ${name} has another value" for name in clashes]
-    if unmet := [each for each in lacking if not (lends and each in lendable)]:
-        differences.append(f"it lacks {' '.join(unmet)}")
-    if beyond and caller.role != "person" and not defers:
-        differences.append(f"it also grants {' '.join(beyond)}")
-    return Verdict(tuple(differences), tuple(beyond), lends)
+    differences = _other_shape(asked, machine) + clashes(asked.access, machine)
+    if lacking:
+        differences.append(f"it lacks {' '.join(lacking)}")
+    if unasked:
+        differences.append(f"it also grants {' '.join(unasked)}")
+    return Verdict(tuple(differences), tuple(beyond))
+
+
+def clashes(access: Access, machine: Spec) -> list[str]:
+    """One name cannot stand for two values, and the machine's may be in use."""
+    return [
+        f"its ${name} has another value"
+        for name, secret in access.secrets.items()
+        if name in machine.variables
+        or machine.access.secrets.get(name, secret).value != secret.value
+    ]
+
+
+def _looser(asked: Spec, machine: Spec) -> list[str]:
+    """The limits that the call has by default, and the machine goes beyond."""
+    usual, bounds = asked.bounds(chosen=False), machine.bounds(chosen=False)
+    return [
+        bound_flag(name, bounds[name]) if name in bounds else f"--{name}=none"
+        for name in asked.limits.defaults
+        if bounds.get(name, math.inf) > usual[name]
+    ]
 
 
 def _other_shape(asked: Spec, machine: Spec) -> list[str]:

@@ -31,7 +31,7 @@ class Connection:
     """`hear` is given what the keeper says of the machine as a whole."""
 
     def __init__(self, hear: Callable[[k.Serving | k.Offering | k.Advanced], None]) -> None:
-        self.is_open = True
+        self.closed = asyncio.Event()
         self.has_served = False
         self.was_stopped = False
         self.wire = wire.Wire(_decode, self._receive)
@@ -40,6 +40,10 @@ class Connection:
         self._numbers = count(1)
         self._waiting: dict[int, asyncio.Future[k.Answer]] = {}
         self._refusal = ""
+
+    @property
+    def is_open(self) -> bool:
+        return not self.closed.is_set()
 
     async def greet(self, sock: socket.socket, address: Address) -> Self:
         await self.wire.open(sock)
@@ -63,7 +67,7 @@ class Connection:
 
     def close(self) -> None:
         if self.is_open:
-            self.is_open = False
+            self.closed.set()
             self.wire.close()
             for answer in self._waiting.values():
                 if not answer.done():

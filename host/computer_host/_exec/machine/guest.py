@@ -43,11 +43,7 @@ class Terms(Struct, frozen=True):
 
 
 def this_program() -> k.Caller:
-    return k.Caller(f"the program {os.path.basename(sys.argv[0])}", os.getpid(), "program")
-
-
-def address_of(store: "Store") -> Address:
-    return Address(store.path, store.branch, store.workspace_id)
+    return k.Caller(os.path.basename(sys.argv[0]), os.getpid(), "program")
 
 
 class GuestRunner(MachineRunner):

@@ -29,7 +29,8 @@ _ERRORS = (SyncError, StoreFullError, StoreError, BackendError, ValueError, OSEr
 
 
 class Caller(Struct, frozen=True):
-    """`is_plain` says that it gave no options. `variables` names those that it sets for itself.
+    """`name` is a subcommand's or a program's. `is_plain` says that it gave no options, and
+    `variables` names those that it sets for itself.
 
     Unless it `follows_settings`, it named a backend of its own, and gets exactly that.
     """
@@ -42,7 +43,8 @@ class Caller(Struct, frozen=True):
     variables: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        return f"{self.name} (process {self.pid})"
+        who = f"the program {self.name}" if self.role == "program" else f"`computer {self.name}`"
+        return f"{who} (process {self.pid})"
 
 
 class Facts(Struct, frozen=True):
@@ -114,7 +116,7 @@ class Describe(m.Message, frozen=True):
 
 
 class Amend(m.Message, frozen=True):
-    """The saved settings now have `access`, and have lost the options in `dropped`."""
+    """The saved settings have gained `access`, and lost the options in `dropped`."""
 
     id: int
     access: Access

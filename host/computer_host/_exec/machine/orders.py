@@ -129,4 +129,5 @@ def _spawn() -> socket.socket:
         ours.close()
         raise BackendError(f"could not start the machine's keeper: {error}") from error
     threading.Thread(target=parent.wait, daemon=True).start()
+    wire.keep_from_children(ours)
     return ours

@@ -7,11 +7,13 @@ what a crash leaves behind blocks nobody.
 import contextlib
 import fcntl
 import os
+import re
 import socket
 import stat
 from collections.abc import Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from computer_protocol.chunking import hash_of
 
@@ -48,20 +50,38 @@ def _shortened(path: str) -> Iterator[str]:
         os.close(parent)
 
 
+def _short(*parts: object) -> str:
+    return hash_of(ascii(parts).encode()).hex()[:20]
+
+
 class Address(Struct, frozen=True):
     """A branch. `path` is the workspace file's real one, and `workspace_id` the branch's.
 
-    With a `remote`, it is the address of that daemon's machine, and not of the branch's own.
+    `key` names the branch in its file, wherever that is moved. With a `remote`, this is the address
+    of that daemon's machine, and not of the branch's own.
     """
 
     path: str
     branch: str
     workspace_id: str
+    key: str
     remote: str = ""
 
+    @classmethod
+    def of(cls, path: str, branch: str, workspace_id: str) -> "Address":
+        status = os.stat(path)
+        return cls(path, branch, workspace_id, _short(workspace_id, status.st_dev, status.st_ino))
+
+    def for_remote(self, url: str) -> "Address":
+        return replace(self, remote=f"-{_short(url)}")
+
+    def with_remotes(self) -> "list[Address]":
+        """This, and those of the remote daemons that are being used on the branch."""
+        found = (re.fullmatch(rf"{self.key}(-\w+)\.socket", name) for name in os.listdir(folder()))
+        return [self, *(replace(self, remote=each[1]) for each in found if each)]
+
     def file(self, suffix: str) -> str:
-        key = hash_of(os.fsencode(f"{self.workspace_id}:{self.path}:{self.remote}")).hex()[:24]
-        return f"{folder()}/{key}.{suffix}"
+        return f"{folder()}/{self.key}{self.remote}.{suffix}"
 
     def may_be_served(self) -> bool:
         with contextlib.suppress(BackendError):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import functools
 import logging
 import operator
@@ -17,11 +18,12 @@ from msgspec.structs import replace
 from computer_protocol import messages as m
 
 from ..._common.errors import BackendError, ComputerError, StoreError, SyncError
+from ..._network.access import Access
 from ..backend import Ending, MachineExecution
 from ..daemon import Daemon, DaemonSettings
 from ..spec import Spec
 from . import messages as k
-from .admission import admit
+from .admission import admit, clashes
 from .rendezvous import Claim
 from .visit import StoppedError, Visit
 
@@ -38,11 +40,11 @@ _FAREWELL = 10.0  # How long guests get to read their last results once the mach
 class Server:
     """`resolve` asks a spec's backend how to start it, and raises if the spec is malformed."""
 
-    _spec: Spec  # What it was started with, and has since taken from the saved settings.
+    _spec: Spec  # What it was started with, but for hosts and secrets.
     _starter: k.Caller
     _store: "Store"
     _file: os.stat_result
-    _settings: DaemonSettings  # For `_spec` with what its callers lend it.
+    _settings: DaemonSettings  # For `_terms`.
     _offering: k.Offering
 
     def __init__(
@@ -56,12 +58,18 @@ class Server:
         self._runner: DaemonRunner | None = None
         self._since = time.time()
         self._floors: list[int] = []
-        self._is_up = False
+        # Hosts and secrets last while a caller that asked for them does, or if `up` has kept them.
+        self._held: dict[Visit, Access] = {}
+        self._kept: Access | None = None
         self._holds_unstored = False
         self._first_has_asked = asyncio.Event()
         self._stopped = asyncio.Event()
         # Held while the machine starts, stops or changes its terms, and never for a command.
         self._changing = asyncio.Lock()
+
+    @property
+    def _is_up(self) -> bool:
+        return self._kept is not None
 
     async def serve(self, first: socket.socket) -> None:
         """`first` is the starter's connection. Nobody is accepted before it has had its answer."""
@@ -90,7 +98,8 @@ class Server:
                 await self.leave(visit)
             case k.Ready():
                 await (await self.runner_for(visit)).ready()
-                self._is_up |= bool(visit.caller and visit.caller.role == "up")
+                if visit.caller and visit.caller.role == "up":
+                    self._kept = (self._kept or Access()) | self._held[visit]
             case m.Barrier():
                 skipped = await (await self._running()).sync()
                 await self._record_floors()
@@ -118,9 +127,16 @@ class Server:
     async def settle(self, exec_id: str, execution: MachineExecution) -> Ending:
         from ..settle import settle
 
-        ending = await execution.wait()
+        path, ending = self._address.path, await execution.wait()
         if self._stopped.is_set():
             return ending
+        if ending.unsaved and (not self._has_file() or self._address.path != path):
+            with contextlib.suppress(
+                ComputerError, StoppedError
+            ):  # It may be stored in the new place.
+                ending = dataclasses.replace(
+                    ending, skipped=await (await self._running()).sync(), unsaved=""
+                )
         try:
             return await settle(self._store, exec_id, execution, ending)
         except StoreError:  # The machine stopped meanwhile, or the file has gone.
@@ -130,6 +146,7 @@ class Server:
         await visit.end_commands()
         async with self._changing:
             was_caller, visit.caller = visit.caller, None
+            self._held.pop(visit, None)
             if not self._runner:  # Its starter went away, or was refused, before it began.
                 await self._stop(force=True)
             if not (was_caller and self._runner) or self._stopped.is_set():
@@ -165,14 +182,15 @@ class Server:
         async with self._changing:
             if self._stopped.is_set() or not self._runner:
                 raise StoppedError
+            await self._follow_move()
             return self._runner
 
     def _callers(self) -> list[k.Caller]:
-        return [each.caller for each in self.visits if each.caller]
+        return [each.caller for each in self._held if each.caller]
 
     def _terms(self) -> Spec:
-        loans = (each.loan for each in self.visits if each.caller)
-        return replace(self._spec, access=functools.reduce(operator.or_, loans, self._spec.access))
+        parts = [self._kept or Access(), *self._held.values()]
+        return replace(self._spec, access=functools.reduce(operator.or_, parts, self._spec.access))
 
     async def _join(self, visit: Visit, join: k.Join) -> tuple[str, ...]:
         beyond: tuple[str, ...] = ()
@@ -185,7 +203,7 @@ class Server:
             try:
                 settings, offering = self._resolve(join.spec)
                 if self._runner:
-                    beyond = self._admit(visit, join.caller, settings.spec)
+                    beyond = self._admit(join.caller, settings.spec)
                 else:
                     await self._start(settings, join)
                     self._offering = offering
@@ -196,20 +214,20 @@ class Server:
             finally:
                 self._first_has_asked.set()
             visit.caller = join.caller
+            # One that defers to `up` on another kind of machine has asked nothing of this one.
+            self._held[visit] = join.spec.access if join.spec.kind == self._spec.kind else Access()
             await self._apply_terms()
             visit.wire.post(self._offering)
         return beyond
 
-    def _admit(self, visit: Visit, caller: k.Caller, asked: Spec) -> tuple[str, ...]:
+    def _admit(self, caller: k.Caller, asked: Spec) -> tuple[str, ...]:
         assert self._runner
         machine = self._terms()
         if machine.mount == "auto" and self._runner.projection:
             machine = replace(machine, mount=self._runner.projection)
-        verdict = admit(caller, asked, machine, self._callers(), is_up=self._is_up)
+        verdict = admit(caller, asked, machine, self._callers(), self._kept)
         if verdict.differences:
             raise BackendError(self._refusal(verdict.differences))
-        if verdict.lends:
-            visit.loan = asked.access
         return verdict.beyond
 
     def _refusal(self, differences: tuple[str, ...]) -> str:
@@ -236,7 +254,8 @@ class Server:
             if daemon:
                 await daemon.stop()
             raise
-        self._settings, self._spec, self._starter = settings, settings.spec, join.caller
+        self._settings, self._starter = settings, join.caller
+        self._spec = replace(settings.spec, access=Access(settings.spec.access.is_open))
 
     async def _open_store(self, settings: DaemonSettings, daemon: Daemon | None) -> None:
         from ..._store.store import Quota, Store
@@ -265,16 +284,26 @@ class Server:
         async with self._changing:
             if self._stopped.is_set():
                 raise StoppedError
-            access = self._spec.access.without(amend.dropped) | amend.access
-            if access == self._spec.access:
-                return
-            if own := [each for each in self._callers() if not each.follows_settings]:
-                raise BackendError(f"{own[0]} has chosen what its commands may reach")
-            self._resolve(spec := replace(self._spec, access=access))
-            self._spec = spec
-            for visit in self.visits:
-                visit.loan = visit.loan.without(amend.dropped)
+            terms = self._terms()
+            objections = clashes(
+                amend.access, replace(terms, access=terms.access.without(amend.dropped))
+            )
+            if terms.access | amend.access != terms.access:
+                own = [each for each in self._callers() if not each.follows_settings]
+                objections += [f"{each} has chosen what its commands may reach" for each in own]
+            added = Access() if objections else amend.access
+            for visit, held in self._held.items():
+                if visit.caller and visit.caller.follows_settings:
+                    self._held[visit] = held.without(amend.dropped) | added
+            if self._kept is not None:
+                self._kept = self._kept.without(amend.dropped) | added
             await self._apply_terms()
+            if remaining := [
+                each for each in amend.dropped if each in self._terms().access.grants()
+            ]:
+                objections.append(f"a program has asked for {' '.join(remaining)} itself")
+            if objections:
+                raise BackendError(objections[0])
 
     async def _apply_terms(self) -> None:
         assert self._runner
@@ -302,6 +331,7 @@ class Server:
 
     async def _retire(self) -> None:
         """Stop, as nobody needs the machine, unless it has the only copy of somebody's work."""
+        await self._follow_move()
         try:
             await self._stop(force=False, is_last_chance=not self._has_file())
         except SyncError as error:
@@ -340,13 +370,32 @@ class Server:
         async with self._changing:
             if self._stopped.is_set():
                 return
-            # Once the file has been moved or removed, no call could find the machine to stop it.
+            await self._follow_move()
+            # Once the file has been renamed or removed, no call could find the machine to stop it.
             if not self._callers() and not (self._is_up and self._has_file()):
                 await self._retire()
                 return
             if not self._claim.is_intact():
                 self._renew_claim()
         await self._record_floors()
+
+    async def _follow_move(self) -> None:
+        """A project's folder may be moved while its commands run, with the workspace file in it."""
+        if self._has_file() or not (self._runner and (path := self._store.database.moved_whole())):
+            return
+        from ..._store.store import Store
+
+        old, new = self._store, Store(path, self._store.quota, branch=self._address.branch)
+        await new.open()
+        new.listeners, self._store, self._address = (
+            old.listeners,
+            new,
+            replace(self._address, path=path),
+        )
+        self._runner.use_store(new)
+        await old.close()  # That ends the daemon's link, and the next is to the new store.
+        if not self._address.remote:
+            new.claim_machine()
 
     def _renew_claim(self) -> None:
         with contextlib.suppress(FileNotFoundError):

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Protocol
 from computer_protocol import messages as m
 
 from ..._common.errors import BackendError, ComputerError
-from ..._network.access import Access
 from ..process import SIGKILL
 from . import messages as k
 from . import wire
@@ -46,11 +45,10 @@ class Host(Protocol):
 
 
 class Visit:
-    """`caller` is set once it has joined. `loan` is what it has added to the machine's access."""
+    """`caller` is set once it has joined."""
 
     def __init__(self, host: Host) -> None:
         self.caller: k.Caller | None = None
-        self.loan = Access()
         self.is_traced = False
         self.hears_news = False
         self.wire = wire.Wire(_decode, self._receive)

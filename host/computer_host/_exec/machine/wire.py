@@ -1,8 +1,10 @@
 """Typed messages over a unix socket: each is its length, and then MessagePack."""
 
 import asyncio
+import os
 import socket
 import struct
+import weakref
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -19,6 +21,24 @@ T = TypeVar("T")
 _LENGTH = struct.Struct(">I")
 # A path that is not UTF-8 holds lone surrogates, which msgspec's own codec refuses.
 _ODD_TEXT = "surrogatepass"
+
+
+_private: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
+
+
+def keep_from_children(sock: socket.socket) -> None:
+    """Its closing says that this process has ended, which a forked child must not delay."""
+    _private.add(sock)
+
+
+def _after_fork() -> None:
+    with open(os.devnull, "rb") as nothing:
+        for sock in _private:
+            if sock.fileno() >= 0:  # The number stays taken, as the object will close it one day.
+                os.dup2(nothing.fileno(), sock.fileno(), inheritable=False)
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 def encode(message: object) -> bytes:
@@ -57,6 +77,7 @@ class Wire(asyncio.Protocol, Generic[T]):
         self._unread = bytearray()
 
     async def open(self, sock: socket.socket) -> None:
+        keep_from_children(sock)
         await asyncio.get_running_loop().create_unix_connection(lambda: self, sock=sock)
 
     @property

@@ -23,7 +23,8 @@ def parse_binds(binds: Binds, *, writable: bool) -> list[Bind]:
         raise TypeError(f"{name} must be {expected}, not the one path {binds!r}")
     typed(binds, name, Iterable, expected)
     parsed = []
-    for pair in binds.items() if isinstance(binds, Mapping) else ((path, path) for path in binds):
+    pairs = (each[:2] if isinstance(each, Bind) else (each, each) for each in binds)
+    for pair in binds.items() if isinstance(binds, Mapping) else pairs:
         source, target = (
             os.fsdecode(typed(path, f"each of {name}", str | bytes | os.PathLike, "a path"))
             for path in pair
