@@ -27,6 +27,14 @@ async def test_a_file_and_a_folder_are_followed_through_renames(page, url, works
     await fs.write_text("other", "2\n")
 
     await page.goto(f"{url}#history/{first}")
+    await rows.get_by_text("rename src lib").hover()
+    await page.mouse.down()
+    await fs.write_text("other", "2\n", mode=0o600)  # A step that arrives mid-click.
+    await expect(rows.get_by_text("write other")).to_have_count(2)
+    await rows.get_by_text("rename src lib").hover()
+    await page.mouse.up()
+    await expect(detail.locator("h2")).to_contain_text("rename src lib")
+    await rows.get_by_text("upload").click()
     await follow(detail.locator(".file", has_text="a.py"), "History")
     await expect(page.locator("h1")).to_have_text("History of src/a.py")
     await expect(rows.locator(".title")).to_contain_text(

@@ -50,6 +50,19 @@ export function submitOnEnter(textarea) {
   };
 }
 
+// Like `items.map(render)`, but an item with the same key as last time has the same element.
+export function reusing(keyOf, render) {
+  let known = new Map();
+  return (items, ...context) => {
+    const pairs = items.map((item) => {
+      const key = JSON.stringify(keyOf(item, ...context));
+      return [key, known.get(key) ?? render(item, ...context)];
+    });
+    known = new Map(pairs);
+    return pairs.map(([, element]) => element);
+  };
+}
+
 export function row(selected, onclick, ...children) {
   return h("button.row", { onclick, ariaCurrent: selected ? "true" : null }, ...children);
 }
@@ -61,7 +74,16 @@ export function draw(element, data, children) {
   if (drawn.get(element) === key) return;
   drawn.set(element, key);
   const { scrollTop } = element;
-  element.replaceChildren(...present([children()]));
+  // A child that is given again is not moved, which would lose its focus and a click that has begun.
+  const wanted = present([children()]);
+  const kept = new Set(wanted);
+  for (const each of [...element.childNodes]) if (!kept.has(each)) each.remove();
+  let next = element.firstChild;
+  for (const each of wanted) {
+    if (each === next) next = next.nextSibling;
+    else if (next) next.before(each);
+    else element.append(each);
+  }
   element.scrollTop = scrollTop;
 }
 

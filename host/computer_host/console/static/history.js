@@ -2,12 +2,24 @@
 
 import { get } from "./api.js";
 import { changes } from "./changes.js";
-import { back, button, empty, h, name, plural, relative, row, visible, when } from "./dom.js";
+import {
+  back,
+  button,
+  empty,
+  h,
+  name,
+  plural,
+  relative,
+  reusing,
+  row,
+  visible,
+  when,
+} from "./dom.js";
 import { restore, revert } from "./plans.js";
 import { current, go, link, narrow, refresh, replace } from "./route.js";
 import { takeSnapshot } from "./snapshots.js";
 import { shortTitle, stamp, title } from "./steps.js";
-import { forgetRows, tally } from "./tally.js";
+import { countInSight, tally } from "./tally.js";
 
 const PAGE = 100;
 const MOST_REQUESTS_UNFOLDED = 8;
@@ -53,39 +65,52 @@ function toolbar(path) {
   ];
 }
 
-function timeline(steps, snapshots, selected, options) {
-  forgetRows();
-  const entry = (step) => {
-    const first = (step.revision_before ?? step.revision - 1) + 1;
-    const isAt = ({ revision }) => revision >= first && revision <= step.revision;
-    const refused = step.requests.filter((each) => !each.allowed).length;
-    return row(
-      step.revision === selected?.revision,
-      () => go("history", step.revision, options),
+// A running command's step grows several times a second. The other rows must stay clickable.
+const entries = reusing(
+  (step, snapshots, selected, options) => [
+    step,
+    snapshots,
+    step.revision === selected?.revision,
+    options,
+  ],
+  entry,
+);
+
+function entry(step, snapshots, selected, options) {
+  const first = (step.revision_before ?? step.revision - 1) + 1;
+  const isAt = ({ revision }) => revision >= first && revision <= step.revision;
+  const refused = step.requests.filter((each) => !each.allowed).length;
+  return row(
+    step.revision === selected?.revision,
+    () => go("history", step.revision, options),
+    h(
+      `span.step.${step.kind}`,
+      {},
+      h("span.title", {}, shortTitle(step)),
       h(
-        `span.step.${step.kind}`,
+        "small",
         {},
-        h("span.title", {}, shortTitle(step)),
-        h(
-          "small",
-          {},
-          `#${step.revision} · ${when(step.time)}`,
-          step.revision_before !== null && !options.path && tally(step),
-        ),
-        snapshots.filter(isAt).map((each) => h("span.badge", {}, name(each.name))),
-        Boolean(step.exit_code) && h("span.badge.failed", {}, `exit ${step.exit_code}`),
-        step.requests.length > refused &&
-          h("span.badge", {}, plural(step.requests.length - refused, "host")),
-        refused > 0 && h("span.badge.warn", {}, `${refused} refused`),
+        `#${step.revision} · ${when(step.time)}`,
+        step.revision_before !== null && !options.path && tally(step),
       ),
-    );
-  };
+      snapshots.filter(isAt).map((each) => h("span.badge", {}, name(each.name))),
+      Boolean(step.exit_code) && h("span.badge.failed", {}, `exit ${step.exit_code}`),
+      step.requests.length > refused &&
+        h("span.badge", {}, plural(step.requests.length - refused, "host")),
+      refused > 0 && h("span.badge.warn", {}, `${refused} refused`),
+    ),
+  );
+}
+
+function timeline(steps, snapshots, selected, options) {
+  const rows = entries(steps, snapshots, selected, options);
+  countInSight(rows);
   const older = () => {
     limit += PAGE;
     refresh();
   };
   const more = steps.length === limit && button("Show older", older, "button.more");
-  return [...steps.map(entry), more, !steps.length && empty("No step matches.")];
+  return [...rows, more, !steps.length && empty("No step matches.")];
 }
 
 function detail(step, path) {

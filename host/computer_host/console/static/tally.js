@@ -20,14 +20,17 @@ const sight = new IntersectionObserver((entries) => {
 export function tally({ revision }) {
   const element = h("span.tally", {}, tallies.get(revision));
   element.dataset.step = revision;
-  if (!tallies.has(revision)) sight.observe(element);
   return element;
 }
 
-// Call it before the timeline is drawn again.
-export function forgetRows() {
+// Call it with the timeline's rows whenever it is drawn.
+export function countInSight(rows) {
   sight.disconnect();
   waiting.clear();
+  for (const row of rows) {
+    const element = row.querySelector(".tally:empty");
+    if (element) sight.observe(element);
+  }
 }
 
 async function countWaiting() {
