@@ -108,6 +108,9 @@ class Scan:
         if path.count(b"/") >= limits.MAX_DEPTH - self._bases.tree.point.path.count(b"/"):
             raise ValueError(f"{os.fsdecode(self._folder.whole(path))} is nested too deep")
         self._todo.append((path, inner))
+        was = None if self._has_own_base(path) else self._bases.tree.node(path)
+        if was and was.kind is Kind.DIRECTORY:  # This saves asking whether it is generated.
+            return
         base = self._bases.of(path).node
         is_new = not (base and base.kind is Kind.DIRECTORY)
         if is_new and (status := self._folder.status(path)):
@@ -124,8 +127,7 @@ class Scan:
             if status.st_ctime_ns > max(checkout.scanned_ns, checkout.copied_ns):
                 self.skipped.append(Skipped(os.fsdecode(self._folder.whole(path)), CREDENTIALS))
             return False
-        has_own_base = path in checkout.behind or path in checkout.absent
-        if was and not has_own_base and self._is_as_copied(was, status):
+        if was and not self._has_own_base(path) and self._is_as_copied(was, status):
             return True
         node, base = local_node(self._folder, path, status, self._own), self._bases.of(path).node
         if node.size == UNREADABLE:
@@ -135,6 +137,9 @@ class Scan:
                 self._remove(path)
             self.steps[path] = Step(base, node)
         return True
+
+    def _has_own_base(self, path: bytes) -> bool:
+        return path in self._checkout.behind or path in self._checkout.absent
 
     def _is_as_copied(self, node: Node, status: os.stat_result) -> bool:
         facts = status.st_mode, status.st_size, status.st_mtime_ns
