@@ -27,7 +27,7 @@ async def test_a_branch_has_its_own_log_snapshots_conflicts_and_records(files):
     async with await files.branch("try") as branch:
         assert branch.id != files.id and repr(branch).endswith("branch='try')")
         assert (await branch.snapshots(), await branch.records("app").items()) == ([], [])
-        with pytest.raises(StoreError, match="where the branch starts"):
+        with pytest.raises(StoreError, match="nothing to undo"):
             await branch.undo()
         await branch.fs.rename("a", "b")
         await branch.fs.write_text("b", "try")
@@ -317,11 +317,8 @@ async def test_branches_that_each_committed_merge_into_a_sound_repository(ws):
             commits[name] = await run(branch, f"{script}; git rev-parse HEAD")
     assert (await ws.merge("a")).conflicts == ()
     assert await run(ws, "git status -s; git rev-parse HEAD") == commits["a"]
-    (conflict,) = (await ws.merge("b")).conflicts
-    assert (conflict.kind, conflict.path) == ("repository", "/workspace/.git")
-    assert await run(ws, "git fsck --no-dangling && git status -s") == " M f\n"
-    # As the manual says: the other branch's commits are there, for git to merge.
-    await run(ws, f"git stash -q && git merge -q --no-edit {commits['b']}")
+    assert (await ws.merge("b")).conflicts == ()
+    assert await run(ws, "git fsck --no-dangling; git status -s; git rev-parse @^2") == commits["b"]
     assert await run(ws, "sed -n '1p;9p' f; git log --oneline | wc -l") == "1a\n9b\n4\n"
 
 

@@ -3,6 +3,8 @@
 import shutil
 import subprocess
 
+import pytest
+
 from tests.support import need, run
 
 SETTINGS = """
@@ -68,6 +70,12 @@ class Sides:
         """All of the folder that a refused call must leave as it is."""
         files = "find . -name .git -prune -o -type f -print0 | sort -z | xargs -0 cksum"
         return self.user(f"{files}; git rev-parse HEAD; git ls-files -s")
+
+
+def first_quick(count, cases):
+    """The cases, with those after the first few left to `make test-all`."""
+    rows = [each if isinstance(each, tuple) else (each,) for each in cases]
+    return [*cases[:count], *(pytest.param(*row, marks=pytest.mark.long) for row in rows[count:])]
 
 
 def commit(name, edit=None):

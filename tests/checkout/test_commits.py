@@ -4,10 +4,10 @@ import pytest
 
 from computer_host import Workspace
 from computer_host.backends import SandboxBackend
-from tests.checkout.sides import Sides, commit, reasons
+from tests.checkout.sides import Sides, commit, first_quick, reasons
 
 
-@pytest.mark.parametrize("init", ["", "--object-format=sha256"])
+@pytest.mark.parametrize("init", first_quick(1, ["--object-format=sha256", ""]))
 async def test_three_rounds_with_work_of_both_kinds_on_both_sides(sides, init):
     await sides.start(init=init)
     await sides.agent(commit("one", "sed -i s/1/one/ a") + "; echo draft >>b; echo new >new")
@@ -42,7 +42,13 @@ async def test_three_rounds_with_work_of_both_kinds_on_both_sides(sides, init):
 
 @pytest.mark.parametrize(
     "rewrite",
-    ["git reset -q --soft HEAD~2; git commit -qm squashed", "git commit -q --amend -m squashed"],
+    first_quick(
+        1,
+        [
+            "git reset -q --soft HEAD~2; git commit -qm squashed",
+            "git commit -q --amend -m squashed",
+        ],
+    ),
 )
 @pytest.mark.parametrize("direction", ["pull", "push"])
 async def test_commits_that_the_user_rewrote_never_come_back(sides, rewrite, direction):
@@ -123,7 +129,7 @@ STATES = [
 ]
 
 
-@pytest.mark.parametrize("change", STATES)
+@pytest.mark.parametrize("change", first_quick(2, STATES[::-1]))
 async def test_a_push_gives_an_untouched_repository_the_users_state(sides, change):
     await sides.start(f"git branch old; {commit('one', 'sed -i s/1/y/ a')}; git pack-refs --all")
     await sides.agent("git status -s")
@@ -137,7 +143,9 @@ async def test_a_push_gives_an_untouched_repository_the_users_state(sides, chang
 
 
 @pytest.mark.parametrize("direction", ["pull", "push"])
-@pytest.mark.parametrize(("keep", "line"), [("local", "mine"), ("workspace", "theirs")])
+@pytest.mark.parametrize(
+    ("keep", "line"), first_quick(1, [("workspace", "theirs"), ("local", "mine")])
+)
 async def test_overlapping_commits_change_nothing_until_a_side_is_kept(
     sides, direction, keep, line
 ):
@@ -218,7 +226,7 @@ def on_branch(sides, name, mount):
     return Workspace(sides.ws.path, branch=name, backends=[SandboxBackend(mount=mount)])
 
 
-@pytest.mark.parametrize("their_branch", ["", "git switch -qc idea;"])
+@pytest.mark.parametrize("their_branch", first_quick(1, ["git switch -qc idea;", ""]))
 async def test_merging_two_branches_that_committed_gives_both(sides, mount, their_branch):
     await sides.start("git update-index --index-version 4")
     await sides.ws.branch("try")
@@ -230,6 +238,24 @@ async def test_merging_two_branches_that_committed_gives_both(sides, mount, thei
     assert await sides.there() == "?? draft, Merge try, theirs, ours, start"
     await sides.pull()
     assert sides.here() == await sides.there()
+
+
+@pytest.mark.parametrize(
+    ("then", "conflicts", "status"),
+    [
+        (":", ["content"], "Merge try, theirs, ours, start"),
+        ("echo 1 >>b; git stash -q", ["repository", "content"], "?? theirs, ours, start"),
+    ],
+)
+async def test_a_merge_leaves_to_a_person_what_git_would(sides, mount, then, conflicts, status):
+    await sides.start()
+    await sides.ws.branch("try")
+    async with on_branch(sides, "try", mount) as other:
+        work = commit("theirs", "sed -i s/1/theirs/ a; touch theirs")
+        await Sides(other, None).agent(f"{work}; {then}")
+    await sides.agent(f"{commit('ours', 'sed -i s/1/ours/ a')}; {then}")
+    assert [each.kind for each in (await sides.ws.merge("try")).conflicts] == conflicts
+    assert (await sides.there(), await sides.agent("head -1 a")) == (status, "ours")
 
 
 async def test_a_branch_pulls_and_pushes_and_main_then_knows(sides, mount):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.checkout.sides import START, commit, reasons, shell
+from tests.checkout.sides import START, commit, first_quick, reasons, shell
 
 SUBMODULE = (
     f"git init -q ../lib; (cd ../lib; {START}); git submodule -q add ../lib vendor/lib;"
@@ -22,7 +22,10 @@ async def test_commits_in_a_submodule_go_both_ways(sides):
 
 
 @pytest.mark.parametrize(
-    "change", ["git mv vendor/lib moved", "git rm -q vendor/lib", "git mv vendor third-party"]
+    "change",
+    first_quick(
+        1, ["git mv vendor/lib moved", "git rm -q vendor/lib", "git mv vendor third-party"]
+    ),
 )
 @pytest.mark.parametrize("then", [":", "git commit -qm change"])
 async def test_a_submodule_that_the_agent_moved_stops_a_pull(sides, change, then):
@@ -53,7 +56,7 @@ CLONES = [
 ]
 
 
-@pytest.mark.parametrize("clone", CLONES)
+@pytest.mark.parametrize("clone", first_quick(2, CLONES))
 async def test_other_kinds_of_checkout_go_both_ways(sides, tmp_path, clone):
     history = f"{START}; {commit('old', 'mkdir d; echo 1 >d/f; echo 10 >>a')}"
     shell(tmp_path, f"git init -q origin; mkdir project; cd origin; {history}")

@@ -9,7 +9,7 @@ import pytest
 
 from computer_host import StoreError, Workspace
 from tests import internals
-from tests.checkout.sides import START, commit, reasons, shell
+from tests.checkout.sides import START, commit, first_quick, reasons, shell
 from tests.history.scripts import change, listing, local_listing, step
 
 
@@ -85,7 +85,7 @@ UNSOUND = [
 ]
 
 
-@pytest.mark.parametrize(("damage", "reason"), UNSOUND)
+@pytest.mark.parametrize(("damage", "reason"), first_quick(2, UNSOUND))
 async def test_an_unsound_repository_stays_out(sides, damage, reason):
     await sides.start()
     await sides.agent(f"{damage}; echo 10 >>a")
@@ -280,7 +280,7 @@ async def restore_there_and_back(ws, before, sent):
 @pytest.mark.parametrize(
     "back", [undo, restore, restore_files, undo_redo_undo, restore_there_and_back]
 )
-@pytest.mark.parametrize("send", ["push", "upload"])
+@pytest.mark.parametrize("send", first_quick(1, ["push", "upload"]))
 @pytest.mark.parametrize("pull_between", [False, True])
 async def test_taking_back_a_push_leaves_the_users_work_here(
     files, local, send, back, pull_between
