@@ -258,6 +258,19 @@ async def test_a_merge_leaves_to_a_person_what_git_would(sides, mount, then, con
     assert (await sides.there(), await sides.agent("head -1 a")) == (status, "ours")
 
 
+@pytest.mark.parametrize(
+    "form", first_quick(1, ["--split-index", "--index-version 4", "--untracked-cache"])
+)
+async def test_mere_use_of_git_is_no_change_to_merge(sides, mount, form):
+    await sides.start(f"git update-index {form}")
+    await sides.ws.branch("try")
+    async with on_branch(sides, "try", mount) as other:
+        await Sides(other, None).agent(f"{commit('theirs')}; echo 1 >>b; git add b")
+    await sides.agent("touch a b; git status; git diff; git log")
+    assert (await sides.ws.merge("try")).conflicts == ()
+    assert await sides.there() == "M  b, theirs, start"
+
+
 async def test_a_branch_pulls_and_pushes_and_main_then_knows(sides, mount):
     await sides.start()
     await sides.agent(commit("early"))

@@ -110,6 +110,19 @@ def test_a_copied_project_pulls_into_itself(computer, project, monkeypatch, is_r
     assert computer("-b", "try", "cat", "new").stdout == "1"
 
 
+@pytest.mark.parametrize("kind", ["git worktree add -q in", "git submodule -q add ../p in"])
+def test_init_in_a_checkout_whose_git_lies_elsewhere(computer, project, monkeypatch, kind):
+    shell(project, kind)
+    monkeypatch.chdir("in")
+    computer("init")
+    assert computer.pipe("exec", f"test ! -e .git/computer && {commit('one')}")[0] == 0
+    computer("pull")
+    assert lines(shell(".", "git status -s; git log --format=%s")) == "one, start"
+    monkeypatch.chdir(project)
+    computer("init")
+    assert "workspace.db" not in computer("ls", "-R").stdout
+
+
 def test_an_empty_workspace_is_filled_by_a_push(computer, project):
     computer("init", "--empty")
     assert computer("ls").stdout == ""
