@@ -50,6 +50,9 @@ class Repository:
         done = self._git("merge-tree", "--write-tree", "--name-only", "--messages", ours, theirs)
         return done.stdout.decode()
 
+    def count_bases(self, ours, theirs):
+        return len(self._git("merge-base", "--all", ours, theirs).stdout.split())
+
     def read(self, name):
         rows = (row.split() for row in self._git("ls-tree", "-r", name).stdout.decode().split("\n"))
         return {

@@ -226,9 +226,9 @@ class History:
             return "a file followed a moved folder"
         differing = sorted({path for path, _ in theirs.items() ^ merged.files.items()})
         moved = {_origin(each.path) for each in merged.conflicts if each.kind == "move"}
-        lost = set(map(_origin, merged.files)) - set(map(_origin, theirs))
-        if expected and moved and moved == lost == set(map(_origin, differing)):
-            return "git lost a file whose name the ancestors dispute"
+        is_disputed = moved and moved == set(map(_origin, differing))
+        if expected and is_disputed and self.git.count_bases(*merged.commits) > 1:
+            return "git settled a name that the ancestors dispute"
         raise AssertionError("\n".join([*self.story[: merged.moment], said, f"{differing=}"]))
 
     def _write(self, side, path, lines):
