@@ -208,3 +208,24 @@ def test_a_name_that_both_sides_removed_is_not_counted_off_twice():
     tree.unlink(tree.root, b"one")  # The host's counts already lack these two names.
     tree.unlink(tree.root, b"folder")
     assert (file.links, tree.root.links) == (1, 2)
+
+
+@pytest.mark.parametrize("moved", ["b", "new/b"])
+async def test_a_file_that_gets_a_freed_inode_number_is_not_the_one_that_had_it(ws, moved):
+    await run(ws, "seq 100 >a")
+    for _ in range(3):  # Which number the disk gives out is up to the disk.
+        before = await ws.revision()
+        script = f"mkdir new; mv a {moved}; sed -i s/^1$/one/ {moved}; echo unrelated >{moved}2"
+        await run(ws, script)
+        renames = [(it.old_path, it.path) for it in await ws.diff(before) if it.kind == "renamed"]
+        assert renames == [("/workspace/a", f"/workspace/{moved}")]
+        await ws.restore(before)
+
+
+async def test_a_moved_file_is_followed_though_it_is_written_anew(ws):
+    await run(ws, "seq 100 >a")
+    before = await ws.revision()
+    await run(ws, "mkdir new; mv a new/b; echo unrelated >new/b")
+    assert [each.old_path for each in await ws.diff(before) if each.kind == "renamed"] == [
+        "/workspace/a"
+    ]

@@ -4,9 +4,11 @@ Commands may move anything at any moment, so a path is only a guess at where a n
 identifies it is its inode, here always the device and the inode number packed into one integer.
 """
 
+import ctypes
 import errno
 import os
 import stat
+import struct
 import time
 
 from computer_protocol import tree as wire
@@ -19,6 +21,8 @@ KINDS = {stat.S_IFREG: Kind.FILE, stat.S_IFDIR: Kind.DIRECTORY, stat.S_IFLNK: Ki
 OPEN_DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 OPEN_FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _RACY_NS = 50_000_000
+_STATX = struct.Struct("I76xqI164x")  # Its mask, and the seconds and nanoseconds of stx_btime.
+_STATX_BTIME, _AT_SYMLINK_NOFOLLOW = 0x800, 0x100
 
 
 class DiskNode(Node):
@@ -45,6 +49,14 @@ class DiskNode(Node):
 def is_racy(status: os.stat_result) -> bool:
     """Whether a write now could leave the ctime as it is, since the clock moves in ticks."""
     return time.time_ns() - status.st_ctime_ns < _RACY_NS
+
+
+def born_ns(directory_fd: int, name: bytes) -> int:
+    """When a file was created, or 0 if the disk does not say."""
+    buffer = ctypes.create_string_buffer(_STATX.size)
+    linux.libc.statx(directory_fd, name, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, buffer)
+    mask, seconds, nanoseconds = _STATX.unpack(buffer.raw)
+    return int(seconds * 10**9 + nanoseconds) if mask & _STATX_BTIME else 0
 
 
 def pack_inode(device: int, number: int) -> int:

@@ -19,7 +19,7 @@ from computer_protocol.tree import CONTENT, MODE, MTIME, Kind, clamp_time
 from ..replica.replica import Replica
 from ..replica.tree import DIRECTORY
 from .content import FileCopy, Reader
-from .disk import KINDS, OPEN_DIRECTORY, OPEN_FILE, Disk, DiskNode, inode_of, is_racy
+from .disk import KINDS, OPEN_DIRECTORY, OPEN_FILE, Disk, DiskNode, born_ns, inode_of, is_racy
 from .inotify import STAT, TAKEN, WRITTEN, Marks, Watcher
 from .spill import Spill
 
@@ -211,8 +211,11 @@ class Scanner:
             watch = self._watch_on(fd, name)  # One that cannot be read has none to tell it by.
             same = watch == node.watch or (not watch and node in self._marks.moved)
             return node if same else None
-        same = node in self._marks.moved or status.st_nlink > 1 or node.has_content_of(status)
-        return node if same else None
+        if node.has_content_of(status):
+            return node
+        # `mv a b; sed -i ... b` frees the number that `a` had, and the next new file gets it.
+        may_be_same = node in self._marks.moved or status.st_nlink > 1
+        return node if may_be_same and born_ns(fd, name) <= node.ctime_ns else None
 
     def _check_watch(self, directory: DiskNode, fd: int, name: bytes) -> None:
         """One that is new, or was removed and created again, has had no events, so it is listed."""
