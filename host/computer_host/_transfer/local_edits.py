@@ -6,11 +6,13 @@ import stat
 from collections.abc import Iterator
 from functools import cache, partial
 
+from computer_protocol import units
 from computer_protocol.chunking import cut, hash_of
 from computer_protocol.local_files import has_content, read_blocks
 from computer_protocol.tree import Kind, Node
 
 from .._files.ignore import Ignore
+from .._files.journals import may_have_journals
 from .._files.paths import PathArg
 from .._files.walk import Item
 from .._history import path_log
@@ -30,14 +32,16 @@ async def local_edits(
 ) -> list[str]:
     """The local files that hold neither the version to download nor another that is kept."""
     top, batches = await chosen(store, revision, path, ignore)
-    if os.path.islink(local) or not os.path.exists(local):  # A download refuses a link itself.
+    if os.path.islink(local):  # A download refuses it.
+        return []
+    if top.node.kind is Kind.DIRECTORY and not os.path.exists(local):
         return []
     edited = partial(_edited, os.fsencode(local), len(top.names), OwnFiles())
     found = []
     async with worker(lambda: None) as start:
         async for items in batches():
             found += await start(store.database.read_blocking, partial(edited, items))
-    return found
+    return list(dict.fromkeys(found))
 
 
 def refusal(edits: list[str]) -> FileExistsError:
@@ -59,8 +63,7 @@ def _edited(
         return not names_in(directory).isdisjoint(spellings(name))
 
     found = []
-    for item in items:
-        name = os.path.join(local, *item.names[depth:])
+    for name, item in _reached(local, depth, items):
         try:
             status = os.lstat(name)
             if item.node.kind is Kind.DIRECTORY or not stat.S_ISREG(status.st_mode):
@@ -80,6 +83,20 @@ def _edited(
         finally:
             os.close(descriptor)
     return found
+
+
+def _reached(local: bytes, depth: int, items: list[Item]) -> Iterator[tuple[bytes, Item]]:
+    """Each item with its local path. A database also replaces or removes the journals there."""
+    for item in items:
+        yield (path := os.path.join(local, *item.names[depth:])), item
+        if item.node.kind is Kind.FILE and may_have_journals(path, item.node.size):
+            for suffix in units.companions(b""):
+                is_there = os.path.isfile(path + suffix) and os.path.getsize(path + suffix)
+                if is_there and not units.is_scratch(suffix):
+                    yield (
+                        path + suffix,
+                        Item([*item.names[:-1], item.names[-1] + suffix], item.node),
+                    )
 
 
 def _is_kept(db: Transaction, item: Item, descriptor: int, status: os.stat_result) -> bool:

@@ -10,12 +10,14 @@ import os
 import secrets
 import stat
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from computer_protocol import limits, units
 from computer_protocol.local_files import has_content
 from computer_protocol.tree import Kind, Node
 
+from .._files.journals import may_have_journals
 from .._files.paths import PathArg, fail
 from .._files.walk import Item
 from .common import Names, OwnFiles
@@ -28,11 +30,13 @@ class _Directory(NamedTuple):
     """`node` gives the mode and time to set on leaving. None leaves them as they are.
 
     `replaceable` holds the names that were there before the download and that it has not used yet.
+    `databases` are those that it has come to.
     """
 
     descriptor: int
     node: Node | None
     replaceable: set[bytes]
+    databases: list[bytes]
 
     def claim(self, name: bytes) -> bool:
         """Whether what the disk finds under `name` really has that name, and may be replaced.
@@ -48,7 +52,9 @@ class _Directory(NamedTuple):
 
 
 class LocalSink:
-    def __init__(self, local: PathArg, own: OwnFiles) -> None:
+    def __init__(self, local: PathArg, own: OwnFiles, journals: Collection[bytes] = ()) -> None:
+        """`journals` are the suffixes of those that will follow, if `local` is a database."""
+        self._journals = journals
         self._local = os.fsdecode(local)
         self._own = own
         self._temporary = os.fsencode(f".computer-{secrets.token_hex(8)}")
@@ -78,6 +84,8 @@ class LocalSink:
                 _set_attributes(descriptor, node)
                 self._file = None
                 os.close(descriptor)
+                if may_have_journals(name, node.size):  # Never beside the old one's, even briefly.
+                    self._remove_journals(self._open[-1], units.companions(name))
                 self._rename(name)
 
     def finish(self) -> None:
@@ -109,10 +117,17 @@ class LocalSink:
         if name in ("", ".", ".."):
             raise fail(errno.EISDIR if local else errno.ENOENT, local)
         os.makedirs(parent or ".", exist_ok=True)
-        self._open.append(
-            _Directory(os.open(parent or ".", os.O_RDONLY), None, {os.fsencode(name)})
-        )
-        return self._begin(os.fsencode(name), node, None)
+        main = os.fsencode(name)
+        self._open.append(_Directory(os.open(parent or ".", os.O_RDONLY), None, {main}, []))
+        self._open[-1].replaceable.update(units.companions(main))
+        outcome = self._begin(main, node, None)
+        if outcome is Outcome.UNCHANGED and self._journals:
+            self._open[-1].replaceable.difference_update(
+                main + each
+                for each in units.companions(b"")
+                if each in self._journals or units.is_scratch(each)
+            )
+        return outcome
 
     def _begin(self, name: bytes, node: Node, same_as: Names | None) -> Outcome:
         parent = self._open[-1].descriptor
@@ -129,6 +144,8 @@ class LocalSink:
                 raise fail(errno.EISDIR, name)
             if not (stat.S_ISREG(old.st_mode) or stat.S_ISLNK(old.st_mode)):
                 raise fail(errno.EEXIST, name, "A device, socket or FIFO has this name")
+        if node.kind is Kind.FILE and may_have_journals(name, node.size):
+            self._open[-1].databases.append(name)
         if same_as:
             first, top = b"/".join(same_as), self._open[0].descriptor
             if old and os.path.samestat(old, os.lstat(first, dir_fd=top)):
@@ -161,16 +178,27 @@ class LocalSink:
             os.fchmod(descriptor, old.st_mode | stat.S_IWUSR)
 
     def _push(self, descriptor: int, node: Node | None) -> None:
-        self._open.append(directory := _Directory(descriptor, node, set()))
+        self._open.append(directory := _Directory(descriptor, node, set(), []))
         directory.replaceable.update(map(os.fsencode, os.listdir(descriptor)))
 
     def _leave(self) -> None:
-        descriptor, node, _ = self._open.pop()
+        directory = self._open.pop()
         try:
-            if node:
-                _set_attributes(descriptor, node)
+            for name in directory.databases:
+                self._remove_journals(directory, units.companions(name))
+            if directory.node:
+                _set_attributes(directory.descriptor, directory.node)
         finally:
-            os.close(descriptor)
+            os.close(directory.descriptor)
+
+    def _remove_journals(self, directory: _Directory, names: list[bytes]) -> None:
+        """Only those that were here before the download."""
+        for name in filter(directory.claim, names):
+            status = _status(name, directory.descriptor) if len(name) <= limits.MAX_NAME else None
+            if status and stat.S_ISREG(status.st_mode) and status not in self._own:
+                os.unlink(name, dir_fd=directory.descriptor)
+            elif status:
+                directory.replaceable.add(name)
 
     def _rename(self, name: bytes) -> None:
         parent = self._open[-1].descriptor

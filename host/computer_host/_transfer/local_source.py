@@ -1,17 +1,19 @@
 """Reads a local file or tree for an upload."""
 
+import contextlib
 import errno
 import os
 import stat
 from collections.abc import Iterator
 
-from computer_protocol import limits
+from computer_protocol import limits, units
 from computer_protocol.local_files import read_blocks
 from computer_protocol.tree import Kind
 
 from .._files.git_index import LARGEST_INDEX
 from .._files.ignore import Ignore
 from .._files.ingest import check_size
+from .._files.journals import may_have_journals
 from .._files.paths import PathArg, fail
 from .._files.repository import GIT
 from . import git_settings
@@ -42,6 +44,7 @@ class LocalSource:
             tally.expect(top.st_size)
             check_size(top.st_size, self.name)
             yield Arrival((), Kind.FILE, mode, top.st_mtime_ns, _blocks(self.name, 0))
+            yield from self._journals(top.st_size, tally)
             return
         if not stat.S_ISDIR(top.st_mode):
             raise fail(errno.EINVAL, self.name, "Not a file or a directory")
@@ -74,6 +77,18 @@ class LocalSource:
             if min(files, size) < 0:
                 return True
         return False
+
+    def _journals(self, size: int, tally: Tally) -> Iterator[Arrival]:
+        """A database that is named alone would be without its latest rows."""
+        main = os.path.realpath(os.fsencode(self.name))
+        for suffix in units.companions(b"") if may_have_journals(main, size) else ():
+            with contextlib.suppress(FileNotFoundError):
+                if units.is_scratch(suffix) or not os.path.isfile(path := main + suffix):
+                    continue
+                status = os.lstat(path)
+                if stat.S_ISREG(status.st_mode) and status not in self._own:
+                    tally.expect(status.st_size)
+                    yield self._arrival((), os.fsdecode(path), status)._replace(suffix=suffix)
 
     def _read_rules(self) -> None:
         if self._ignore.obeys_git:

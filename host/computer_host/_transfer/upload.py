@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, Protocol
 
-from computer_protocol import content, limits
+from computer_protocol import content, limits, units
 from computer_protocol.chunking import Chunk, compress, cut, hash_of
-from computer_protocol.tree import Kind, Node, clamp_time
+from computer_protocol.tree import Kind, Node, Place, clamp_time
 
 from .._common.authors import new_step_id
-from .._files import operations
+from .._files import journals, operations
 from .._files.ingest import BATCH, StagedChunks, check_size
 from .._files.paths import PathArg, fail, resolve, shown
 from .._store.edit import Edit
@@ -33,7 +33,8 @@ class Arrival(NamedTuple):
 
     `data` is a link's target, a small file's bytes, or a file's blocks and lengths of holes. A
     hard link has none, and names an earlier arrival in `same_as`. One that `only_replaces` is
-    dropped unless something has its name.
+    dropped unless something has its name. If the top is a database, each of its journals has no
+    names either, and a `suffix`.
     """
 
     names: Names
@@ -43,6 +44,7 @@ class Arrival(NamedTuple):
     data: bytes | Iterable[bytes | int] = b""
     same_as: Names | None = None
     only_replaces: bool = False
+    suffix: bytes = b""
 
 
 class Source(Protocol):
@@ -78,13 +80,14 @@ async def upload(
     cause = Cause("write", f"upload {source.name} {os.fsdecode(path)}", step or new_step_id())
     await store.read(lambda db: resolve(View(db), path))  # Fail before the long part.
     batches = in_batches(source.arrivals(tally))
+    place = partial(_place, path, check, set())
     async with StagedChunks(store) as staging, worker(batches.close) as start:
         coming = start(next, batches, None)
         while batch := await coming:
             coming = start(next, batches, None)
             if batch.arrivals:
                 try:
-                    await store.edit(partial(_place, path, batch, check), cause, batch.chunks)
+                    await store.edit(partial(place, batch), cause, batch.chunks)
                 except OSError as error:
                     error.filename = error.filename or os.fspath(path)
                     raise
@@ -131,15 +134,36 @@ def in_batches(arrivals: Iterator[Arrival]) -> Generator[_Batch, None, None]:
     yield batch
 
 
-def _place(path: PathArg, batch: _Batch, check: Callable[[Edit], None] | None, edit: Edit) -> None:
-    placer = _Placer(edit, path)
+def _place(
+    path: PathArg,
+    check: Callable[[Edit], None] | None,
+    companions: set[tuple[Names, bytes]],
+    batch: _Batch,
+    edit: Edit,
+) -> None:
+    """`companions` gathers the journals that have come, by their database's names and a suffix."""
+    placer, databases = _Placer(edit, path), []
     batch.outcomes = []  # The store may run an edit twice.
     for arrival, packed, size in batch.arrivals:
         if arrival.only_replaces and not placer.has(arrival.names):
             continue
-        copied = placer.place(arrival, packed, size)
+        names = arrival.names
+        if arrival.suffix:
+            journal = journals.path_of(resolve(edit, path), arrival.suffix)
+            copied = _Placer(edit, journal).place(arrival, packed, size)
+            companions.add((names, arrival.suffix))
+        else:
+            copied = placer.place(arrival, packed, size)
+            if names and (main := units.main_of(names[-1])) != names[-1]:
+                companions.add(((*names[:-1], main), names[-1][len(main) :]))
+            elif arrival.kind is Kind.FILE:
+                databases += placer.if_database(names, size)
         if arrival.kind is not Kind.DIRECTORY:
             batch.outcomes.append((size, copied))
+    for names, place in databases:
+        journals.drop(
+            edit, place, [it for it in units.companions(b"") if (names, it) in companions]
+        )
     if check:
         check(edit)
 
@@ -160,6 +184,14 @@ class _Placer:
         for name in names:
             found = found and self._edit.child(found, name)
         return bool(found) and self._edit[found].kind is Kind.FILE
+
+    def if_database(self, names: Names, size: int) -> list[tuple[Names, Place]]:
+        """A file that has been put, with its place, if it may have journals."""
+        if not journals.may_have_journals((names or self._top.names)[-1], size):
+            return []
+        if names:
+            return [(names, (self._directories[names[:-1]], names[-1]))]
+        return [(names, resolve(self._edit, self._path).place)]
 
     def place(self, arrival: Arrival, packed: bytes, size: int) -> bool:
         """Returns whether that changed anything."""

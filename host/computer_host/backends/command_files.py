@@ -38,6 +38,11 @@ class CommandFiles(FileService):
 
 
 class _Tree(FileSystem):
+    # A command takes files one by one, as on a disk: `mv app.db* old/` names the journal itself.
+    _write = staticmethod(operations.write)
+    _rename = staticmethod(operations.rename)
+    _copy = staticmethod(operations.copy)
+
     def __init__(self, store: Store, cause: Cause) -> None:
         super().__init__(lambda: store)
         self._cause = cause

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import BinaryIO
 
 from .._common.authors import marked_step_id
-from .._files import operations
+from .._files import journals, operations
 from .._files.ignore import Ignore
 from .._files.ingest import BATCH, Data, StagedChunks, ingest
 from .._files.paths import PathArg
@@ -20,6 +20,10 @@ from .watch import Watch
 
 class FileSystem(CheckoutCalls):
     """The workspace's files. Relative paths start at /workspace."""
+
+    _write = staticmethod(journals.write)
+    _rename = staticmethod(journals.rename)
+    _copy = staticmethod(journals.copy)
 
     def at(self, revision: int | str) -> FileView:
         """The files as they were at a kept revision or a snapshot, to read."""
@@ -48,7 +52,7 @@ class FileSystem(CheckoutCalls):
             def write(edit: Edit) -> None:
                 if if_unchanged:
                     operations.check_unchanged(edit, path, if_unchanged)
-                operations.write(edit, path, content, mode, exist_ok)
+                self._write(edit, path, content, mode, exist_ok)
 
             await self._edit("write", [path], write, staging)
 
@@ -72,11 +76,11 @@ class FileSystem(CheckoutCalls):
 
     async def rename(self, src: PathArg, dst: PathArg) -> None:
         """Move `src` to `dst`, replacing a file or an empty directory there."""
-        await self._edit("rename", [src, dst], lambda edit: operations.rename(edit, src, dst))
+        await self._edit("rename", [src, dst], lambda edit: self._rename(edit, src, dst))
 
     async def copy(self, src: PathArg, dst: PathArg) -> None:
         """Copy a file, or a tree to a new name. The copy shares the original's chunks."""
-        await self._edit("copy", [src, dst], lambda edit: operations.copy(edit, src, dst))
+        await self._edit("copy", [src, dst], lambda edit: self._copy(edit, src, dst))
 
     async def symlink(self, target: PathArg, path: PathArg) -> None:
         await self._edit("symlink", [path], lambda edit: operations.symlink(edit, target, path))

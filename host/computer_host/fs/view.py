@@ -5,15 +5,17 @@ import contextlib
 import errno
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import BinaryIO, TypeVar
 
+from computer_protocol import units
 from computer_protocol.content import Layout
 from computer_protocol.tree import Kind
 
 from .._common.durations import Duration, seconds
 from .._common.errors import StoreError
-from .._files import paths
+from .._files import journals, paths
 from .._files.globs import Glob, split_prefix
 from .._files.grep import Filter, Match, Search, name_filter
 from .._files.ingest import BATCH
@@ -236,8 +238,18 @@ class FileView:
         async with self._held() as (store, revision):
             if not force and (edits := await local_edits(store, revision, path, local, rules)):
                 raise refusal(edits)
-            sink = LocalSink(local, OwnFiles())
+            coming = await store.read(lambda db: _journals(View(db, revision), path))
+            sink = LocalSink(local, OwnFiles(), coming)
             done = await download(store, revision, path, sink, rules, allow_outside_links, progress)
+            for suffix, journal in coming.items():
+                sink = LocalSink(os.fsencode(local) + suffix, OwnFiles())
+                more = await download(store, revision, journal, sink, rules, False, None)
+                done = replace(
+                    done,
+                    files=done.files + more.files,
+                    bytes=done.bytes + more.bytes,
+                    unchanged=done.unchanged + more.unchanged,
+                )
             if not is_qualified(revision):  # A pull follows this branch, and no other.
                 await remember(store, path, local, revision)
             return done
@@ -293,6 +305,13 @@ class FileView:
         wanted = await self._read(lambda view: view.ref, at)
         async with store.reading(None if wanted == HEAD else wanted) as revision:
             yield store, revision
+
+
+def _journals(view: View, path: PathArg) -> dict[bytes, bytes]:
+    """The paths of a database's journals, by suffix. They hold its latest rows."""
+    found = paths.existing(view, path)[0]
+    suffixes = (each for each in journals.of(view, found) if not units.is_scratch(each))
+    return {each: journals.path_of(found, each) for each in suffixes}
 
 
 async def _search(
