@@ -140,6 +140,30 @@ async def test_a_file_that_two_commands_wrote_at_once_must_be_confirmed(ws):
     assert (await ws.undo(step, force=True)).step == step
 
 
+@pytest.mark.parametrize("clearing", ["os.rename('dev.log', 'old.log')", "os.remove('dev.log')"])
+async def test_a_server_s_rotated_log_is_not_taken_for_a_command_s_work(ws, clearing):
+    work = f"(os.path.exists('/tmp/go') and os.path.exists('dev.log') and {clearing})"
+    server = f"import os\nlog = open('dev.log', 'ab', 0)\nwork = lambda: {work}"
+    await ws.spawn(["python3", "-c", server + FOREVER], background=True)
+    await eventually(lambda: has_log(ws))
+    await run(ws, "echo x >mine; touch /tmp/go; while [ -e dev.log ]; do sleep .01; done")
+    try:
+        await ws.undo()
+    except ForceNeededError as refusal:
+        assert "/workspace/dev.log" in refusal.paths
+    assert not await has_log(ws)
+
+
+async def test_a_write_to_a_busy_server_s_file_is_not_passed_over(ws):
+    await ws.spawn(["python3", "-c", SERVERS["holds its log"] + FOREVER], background=True)
+    await eventually(lambda: has_log(ws))
+    await run(ws, "echo x >earlier")
+    await run(ws, "echo mine >>dev.log")
+    with pytest.raises(ForceNeededError, match=r"dev\.log"):
+        await ws.undo()
+    assert await ws.fs.exists("earlier")
+
+
 async def test_a_database_that_a_server_holds_is_not_replaced(ws):
     await ws.fs.write_text("server.py", DATABASE)
     await run(ws, "echo 'create table t(x)' | python3 server.py")

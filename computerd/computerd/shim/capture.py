@@ -112,7 +112,8 @@ class Capture:
             if not self._is_settled:
                 self._open_files.update(now := self._sample())
                 self._attribution.look(now)
-            self._tree.writers = self._attribution.credit(journal, list(journal.writers))
+            closed, self._marks.closed = self._marks.closed, set()
+            self._tree.writers = self._attribution.credit(journal, list(journal.writers), closed)
             journal.credit_first(earlier)
             if self._is_settled:
                 self._attribution.settle()

@@ -2,13 +2,15 @@
 
 The suspects are the writers that have run since the last capture. Usually there is one. If not:
 
-1. A file is the writer's that has it open for writing.
+1. A file is the writer's that has it open for writing. If it was closed too while that writer kept
+   it open, it may also be from a suspect that has written as much.
 2. Or it is the writer's that was already changing it, and has written enough since.
 3. Any other new content may be from each suspect that has written that many bytes, beyond what
    the first two rules and its own output account for. /proc counts them.
 4. A removal, a move or a new mode leaves no such trace. It may be from a suspect under rule 3, one
-   that keeps doing the like in that directory, or any that is not a server. A server is in the
-   background, or is writing to one file for the third capture or more, as to a log.
+   that keeps doing the like in that directory, one that had the file open or was changing it, or
+   any that is not a server. A server is in the background, or is writing to one file for the third
+   capture or more, as to a log.
 
 A change with several suspects is credited to them all, and the host logs it as shared.
 """
@@ -25,7 +27,7 @@ from computer_protocol.content import size_of
 from computer_protocol.tree import CONTENT, NEW
 
 from ..replica.tree import PLACED, Journal
-from ..writers import UNKNOWN, Credit, Writer, Writers
+from ..writers import NOBODY, UNKNOWN, Credit, Writer, Writers
 from . import threads
 from .disk import DiskNode
 from .open_files import OpenFiles
@@ -97,7 +99,9 @@ class Attribution:
         """Every change from before the latest look has been credited."""
         self._settled = self.latest
 
-    def credit(self, journal: Journal[DiskNode], nodes: list[DiskNode]) -> Credit:
+    def credit(
+        self, journal: Journal[DiskNode], nodes: list[DiskNode], closed: set[DiskNode]
+    ) -> Credit:
         """Credit the nodes that a capture has changed, and return all who were suspected."""
         spare = self._suspects()
         suspects = frozenset(spare)
@@ -105,6 +109,8 @@ class Attribution:
             found = dict.fromkeys(nodes, suspects)
         else:
             found = self._tell_apart(journal, nodes, spare)
+            for node in closed.intersection(nodes):
+                found[node] |= self._visitors(node, spare)
         journal.writers.update(found)
         if self.latest.processes and len(found) <= _MOST_HABITS:
             self._note_habits(journal, found)
@@ -161,13 +167,27 @@ class Attribution:
                 able = frozenset(each for each, count in spare.items() if count >= sizes[node])
                 found[node] = able or frozenset(spare)
                 likely |= able
+        former = _former_places(journal)
         for node in nodes:
             if node not in found:
                 habit = self._habit(places[node][0]) if node in places else None
                 is_usual = habit and habit.is_repeated and habit.writer in spare
                 found[node] = likely | habit.writer.alone if habit and is_usual else likely
+                found[node] |= self._users(node, former.get(node)).intersection(spare)
                 found[node] = found[node] or frozenset(spare)
         return found
+
+    def _users(self, node: DiskNode, place: Place | None) -> Credit:
+        """Who was writing a file, and so may have rotated it or cleared it away."""
+        habit = self._habit(place) if place else None
+        holders = frozenset(each.credited() for each in self._settled.holders.get(node, ()))
+        return holders | habit.writer.alone if habit else holders
+
+    def _visitors(self, node: DiskNode, spare: dict[Writer, float]) -> Credit:
+        """Who may have written to a file and closed it, while another had it open throughout."""
+        if self._settled.holders.get(node, set()).isdisjoint(self.latest.holders.get(node, ())):
+            return NOBODY
+        return frozenset(each for each, count in spare.items() if count > 0)
 
     def _habit(self, key: Place | DiskNode) -> _Habit | None:
         habit = self._habits.get(key)
@@ -186,9 +206,13 @@ class Attribution:
 
 def _places(journal: Journal[DiskNode], nodes: list[DiskNode]) -> dict[DiskNode, Place]:
     """Where each node is, or was until it was removed."""
-    former = {node: place for place, node in journal.entries.items() if node}
+    former = _former_places(journal)
     found = ((node, node.places[0] if node.places else former.get(node)) for node in nodes)
     return {node: place for node, place in found if place}
+
+
+def _former_places(journal: Journal[DiskNode]) -> dict[DiskNode, Place]:
+    return {node: place for place, node in journal.entries.items() if node}
 
 
 def _least_written(node: DiskNode, flags: int) -> int:

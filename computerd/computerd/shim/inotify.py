@@ -35,6 +35,7 @@ class Marks:
         self.names: dict[DiskNode, dict[bytes, int]] = {}
         self.whole: set[DiskNode] = set()
         self.moved: set[DiskNode] = set()
+        self.closed: set[DiskNode] = set()  # Someone had these open for writing, and has no more.
         # Files to read under whatever name they have next, since their inodes prove nothing.
         self.suspect: set[DiskNode] = set()
         # Any file may have been changed through a hard link that we never saw.
@@ -117,6 +118,8 @@ class Watcher:
                 if not bits & TAKEN:
                     new_names.add((watch, name))
             if bits & (WRITTEN | TAKEN) and (node := directory.children.get(name)):
+                if bits & CLOSE_WRITE:
+                    marks.closed.add(node)
                 if bits & MOVED_FROM:
                     marks.moved.add(node)
                 elif bits & WRITTEN or len(node.places) == 1:  # Its number is now free.
