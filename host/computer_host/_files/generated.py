@@ -11,6 +11,7 @@ import os
 import posixpath
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Final
 
 from computer_protocol.content import Layout
@@ -20,12 +21,14 @@ from .._common.root import ROOT_PATH
 from .._store import chunks
 from .._store.diff import Delta
 from .._store.view import View
-from .ignore import Ignore, Rules
+from .ignore import GITIGNORE, Ignore, Rules
 from .repository import GIT, LARGEST_SETTINGS, Repository
 from .walk import GeneratedHandler, Selector
 
 _NAMES: Final = (b"node_modules", b"__pycache__")
 _MARKERS: Final = (b"pyvenv.cfg", b"CACHEDIR.TAG", b"conda-meta/history")
+# What the rules look for in every directory, and seldom find.
+_SOUGHT: Final = (GIT, GITIGNORE, *(each.partition(b"/")[0] for each in _MARKERS))
 _ROOT: Final = os.fsencode(ROOT_PATH)
 _REMEMBERED = 256
 
@@ -38,11 +41,12 @@ class StoredFiles:
     def __init__(self, view: View) -> None:
         self._view = view
         self._directories: dict[bytes, int] = {}
+        self._sought_in = lru_cache(_REMEMBERED)(partial(view.may_have, names=_SOUGHT))
 
     def read(self, path: bytes, limit: int = LARGEST_SETTINGS) -> bytes | None:
         directory, _, name = path.rpartition(b"/")
         parent = self._directory(directory)
-        child = parent and self._view.child(parent, name)
+        child = parent and self._child(parent, name)
         node = self._view.node(child) if child else None
         if node is None or node.kind is not Kind.FILE:
             return None
@@ -53,6 +57,11 @@ class StoredFiles:
 
     def bad_index(self, path: bytes, reason: str) -> None:
         """A command may be halfway through writing it, and a search should still answer."""
+
+    def _child(self, parent: int, name: bytes) -> int:
+        if name in _SOUGHT and name not in self._sought_in(parent):
+            return 0
+        return self._view.child(parent, name)
 
     def _directory(self, path: bytes) -> int:
         missing = []
@@ -68,7 +77,7 @@ class StoredFiles:
             if len(self._directories) >= _REMEMBERED:
                 self._directories.clear()
             path += b"/" + name
-            found = self._directories[path] = self._view.child(found, name)
+            found = self._directories[path] = self._child(found, name)
         return found
 
 

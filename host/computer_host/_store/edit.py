@@ -55,6 +55,7 @@ class Edit:
         self._entries: dict[int, dict[bytes, int]] = {}
         self._base_nodes: dict[int, Node | None] = {}
         self._base_entries: dict[Place, int] = {}
+        self._base_places: dict[int, list[Place]] = {}
         self._gained: dict[int, list[Place]] = {}
         self._fresh: set[int] = set()
 
@@ -83,7 +84,7 @@ class Edit:
         }
 
     def places(self, node_id: int) -> list[Place]:
-        had = [] if node_id in self._fresh else self.base.places(node_id)
+        had = [] if node_id in self._fresh else self._places_in_base(node_id)
         candidates = dict.fromkeys(had + self._gained.get(node_id, []))
         return [place for place in candidates if self.child(*place) == node_id]
 
@@ -167,6 +168,11 @@ class Edit:
         if node_id not in self._base_nodes:
             self._base_nodes[node_id] = self.base.node(node_id)
         return self._base_nodes[node_id]
+
+    def _places_in_base(self, node_id: int) -> list[Place]:
+        if node_id not in self._base_places:
+            self._base_places[node_id] = self.base.places(node_id)
+        return self._base_places[node_id]
 
     def _base_child(self, parent: int, name: bytes) -> int:
         if parent in self._fresh:

@@ -131,6 +131,15 @@ class Rows:
             raise _damaged_directory(parent)
         return row[1] if row else 0
 
+    def names_among(self, parent: int, names: tuple[bytes, ...]) -> set[bytes]:
+        """Those of these names that a directory has, or has had since. It checks for no damage."""
+        marks = ", ".join(f"?{number}" for number, _ in enumerate(names, 3))
+        query = (
+            f"SELECT name FROM entries WHERE branch = @branch AND parent = ?1 AND name IN ({marks})"
+        )
+        both = f"{query} AND died = {LIVE} UNION ALL {query} AND died > ?2 AND died <= {HEAD}"
+        return {name for (name,) in self.db.execute(both, (parent, self.revision, *names))}
+
     def children(self, parent: int) -> dict[bytes, int]:
         rows = self.db.execute(f"{_ENTRIES} AND died > ?2", (parent, self.revision)).fetchall()
         if not all(node for _, node in rows):

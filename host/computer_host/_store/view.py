@@ -68,6 +68,11 @@ class View:
         node_id = self.base.child(parent, name)
         return node_id if node_id and (parent, name) not in self._hidden_places(node_id) else 0
 
+    def may_have(self, parent: int, names: tuple[bytes, ...]) -> set[bytes]:
+        """Rules most of these names out of a directory, for much less than asking for each."""
+        own = self._own.names_among(parent, names)
+        return own | self.base.may_have(parent, names) if self.base else own
+
     def children(self, parent: int) -> dict[bytes, int]:
         own = self._own.children(parent)
         if not self.base:
