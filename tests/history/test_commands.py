@@ -7,7 +7,10 @@ import re
 import pytest
 from click.testing import CliRunner
 
+from computer_host._files import operations
+from computer_host._store.publish import Cause
 from computer_host.cli import main
+from tests import internals
 from tests.history import conflicting
 
 
@@ -100,3 +103,16 @@ async def test_conflicts_are_listed_shown_and_resolved(files, computer):
     await computer("conflicts", "resolve", "--all", "--keep", "current")
     assert [await files.fs.read_text(name) for name in "fg"] == ["host\n", "replica\n"]
     assert await computer("conflicts", "list", "--json") == []
+
+
+async def test_a_plain_diff_shows_what_a_plain_undo_would_take(files, computer):
+    await files.fs.write_text("mine", "one\n")
+    await files.fs.write_text("other", "two\n")
+    log = Cause("background", "a server")
+    await internals.store(files).edit(lambda edit: operations.write(edit, "log", b"", None), log)
+    for path, options in ("other", []), ("mine", ["--path", "mine"]):
+        shown = await computer("diff", "--summary", *options)
+        assert shown.stdout == f"added    /workspace/{path}\n" and f"write {path}" in shown.stderr
+    assert await computer("diff", "--path", "log", "--json")  # No other step has changed that.
+    shown = await computer("diff", "--json")
+    assert (await computer("undo", "--json"))["changes"] == [shown[0] | {"kind": "removed"}]

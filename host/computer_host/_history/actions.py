@@ -16,8 +16,9 @@ from .._store import branches, conflicts, deletion, snapshots
 from .._store.diff import differs
 from .._store.publish import Cause
 from .._store.revisions import Ref, Snapshot, of_snapshot, require_kept, resolve_or_head
+from .._store.steps import Step
 from .._store.view import Transaction, View, read_head
-from . import following, merge, plans, resolve, undo
+from . import following, merge, parts, plans, resolve, undo
 from .methods import History
 from .path_log import node_at
 from .plans import Plan, StalePlanError, Terms, Work
@@ -49,6 +50,13 @@ def undoing(ws: History, step: Ref | None, path: str | None = None) -> Action[un
     return Action(
         ws, lambda terms, db: undo.undo(terms.store, step, db, path=path, guard=terms.guard)
     )
+
+
+async def next_to_undo(ws: History, path: str | None) -> Step | None:
+    """The step that an undo would take if it were given none."""
+    store, guard = await ws._store_for(None), await ws._guard(False)
+    part = await store.read(lambda db: parts.latest(db, from_root(path), guard))
+    return part.step if part else None
 
 
 def merging(ws: History, name: str) -> Action[merge.Merge]:

@@ -35,7 +35,13 @@ class Part:
 
 def choose(db: Transaction, which: Step | Ref | None, path: bytes, guard: Guard) -> Part:
     """`path` is from the root, and empty for all of the step."""
-    part = _latest(db, path, guard) if which is None else _named(db, which, path)
+    part = latest(db, path, guard) if which is None else _named(db, which, path)
+    if part is None:
+        who = "no step of yours" if guard.mark else "no step in the foreground"
+        raise RefusedError(
+            f"there is nothing to undo: {who} has changed {_shown(path) if path else 'anything'}. "
+            "To undo another's, or a background job's, give its number"
+        )
     _check_unshared(db, part, guard)
     return part
 
@@ -50,7 +56,7 @@ def _named(db: Transaction, which: Step | Ref, path: bytes) -> Part:
     return part
 
 
-def _latest(db: Transaction, path: bytes, guard: Guard) -> Part:
+def latest(db: Transaction, path: bytes, guard: Guard) -> Part | None:
     running = {each.writer.id for each in guard.running}
     of_path = {step.revision for step in path_log.steps_of(db, path, HEAD, None)} if path else None
     for step, only in steps.in_foreground(db, running, guard.mark):
@@ -58,11 +64,7 @@ def _latest(db: Transaction, path: bytes, guard: Guard) -> Part:
             spans = [(only - 1, only)] if only else steps.spans(db, step)
             if _has_effect(db, spans) and (part := _narrow(db, step, spans, path)):
                 return part
-    who = "no step of yours" if guard.mark else "no step in the foreground"
-    raise RefusedError(
-        f"there is nothing to undo: {who} has changed {_shown(path) if path else 'anything'}. "
-        "To undo another's, or a background job's, give its number"
-    )
+    return None
 
 
 def _has_effect(db: Transaction, spans: list[Span]) -> bool:

@@ -11,6 +11,7 @@ import click
 from .. import Change, ForceNeededError, RevisionError, Snapshot, Step, Undo, Workspace
 from .._common.left_out import name_some
 from .._common.requests import request_lines
+from .._history.actions import next_to_undo
 from .._history.review import Review
 from .common import (
     counted,
@@ -144,8 +145,8 @@ def diff_command(
 ) -> None:
     """Show what changed from SINCE to TO, each a revision or a snapshot.
 
-    TO is by default the newest revision. With neither, show the latest step. The log's
-    BEFORE..AFTER is accepted too.
+    TO is by default the newest revision. With neither, show the step that a plain `computer undo`
+    would take, or failing that, the latest. The log's BEFORE..AFTER is accepted too.
     """
     if summary + as_patch + as_json > 1:
         raise click.UsageError("choose one of --summary, --patch and --json")
@@ -153,7 +154,7 @@ def diff_command(
         since, to = span.groups()
 
     async def read(ws: Workspace) -> tuple[list[Change], bytes]:
-        start: str | Step = await ws.step() if since is None else since
+        start: str | Step = await _step_to_show(ws, path) if since is None else since
         end = await ws.revision() if since is not None and to is None else to
         diff = partial(ws.diff, start, end, path=path, generated=generated)
         patch = partial(ws.patch, start, end, path=path, generated=generated, relative=relative)
@@ -175,6 +176,13 @@ def diff_command(
         click.echo("\n".join(lines), color=wants_colour(color))
     if left_out:
         click.echo(f"Left out {generated_line(len(left_out), name_some(left_out))}", err=True)
+
+
+async def _step_to_show(ws: Workspace, path: str | None) -> Step:
+    step, newest = await next_to_undo(ws, path), await ws.step()
+    if step and step.revision != newest.revision:
+        click.echo(f"Showing {click.unstyle(_step_line(step, 0, []))}", err=True)
+    return step or newest
 
 
 @click.command("undo")
