@@ -28,6 +28,8 @@ EQUAL_CHANGES = [
     ("d/", "mv d e", "mv d e", "e/", ""),
     ("f=0", "ln f g", "ln f g", "f=0 g==f", ""),
     ("f=0 g=1", "swap f g", "swap f g", "f=1 g=0", ""),
+    # Git links each object from a temporary name, which it then removes.
+    ("f=0 t==f", "write u 0; mv u f", "rm t", "f=0", ""),
 ]
 ONE_FILE_OR_NAME = [
     ("f=0", "write f 1", "write f 2", "f=2", "content f=1"),

@@ -197,7 +197,8 @@ class _Merger:
                 belief = self.beliefs.get(node_id)
                 if belief is None or digest(node.content) != belief.base:
                     self._keep_file(node, yielding=True)
-                elif belief.links:  # Each side removed a name, and counted on the other name.
+                elif belief.links and not self._has_stand_in(node):
+                    # Each side removed a name, and counted on the other name.
                     self.lost.append(_Lost("name", node, self.left[node_id]))
         for node_id in self.maybe_unnamed:
             node = edit.node(node_id)
@@ -284,6 +285,11 @@ class _Merger:
             self.left[node.id], self.beaten[node.id] = place, 0  # It lost its name to nothing.
         else:
             self._put_back(node.id, yielding=yielding)
+
+    def _has_stand_in(self, node: Node) -> bool:
+        """Whether an equal file has taken one of its names."""
+        holders = (self.edit.child(*each.place) for each in self.edit.entry_versions(node.id))
+        return any(_are_equal(node, self.edit[each]) for each in holders if each)
 
     def _put_back(self, node_id: int, *, yielding: bool) -> None:
         parent, name = self._whereabouts(node_id)
