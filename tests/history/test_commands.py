@@ -50,7 +50,7 @@ async def test_diffs_are_coloured_and_cannot_drive_the_terminal(files, computer)
     await files.fs.write_text("f\x1b[2J", "same\nold\n")
     await files.fs.write_bytes("f\x1b[2J", b"same\n\x1b]0;new\xff\r\n")
     coloured = (await computer("diff", "--color")).output
-    assert " same\n\x1b[31m-old\x1b[0m\n\x1b[32m+\\x1b]0;new\\xff\\r\x1b[0m\n" in coloured
+    assert " same\n\x1b[31m-old\x1b[0m\n\x1b[32m+\\x1b]0;newÿ\\r\x1b[0m\n" in coloured
     for output in (coloured, (await computer("log", "--color", "--changes")).output):
         assert "\x1b" not in re.sub(r"\x1b\[\d+m", "", output)
     assert (await computer("diff", "--patch")).stdout_bytes == await files.patch(1)

@@ -7,6 +7,7 @@ import pytest
 from computer_host import ForceNeededError, StoreError, Workspace
 from computer_host.backends import SandboxBackend
 from computer_host.tools import Tool, create_tools
+from tests.history import databases
 from tests.history.test_steps import Shell, changes_of
 from tests.support import eventually, run
 from tests.tools.calls import ok, refused
@@ -199,6 +200,31 @@ async def test_a_database_that_a_server_holds_is_not_replaced(ws):
 
     await ws.restore(created, force=True)
     assert not await ws.fs.exists("note")
+
+
+async def test_a_merge_does_not_replace_a_database_that_a_server_holds(ws):
+    await ws.fs.write_text("server.py", DATABASE)
+    await databases.write(ws, "base")
+    async with await ws.branch("other") as other:
+        await databases.write(other, "other")
+    seen = bytearray()
+    server = await ws.spawn("python3 server.py", on_output=lambda out: seen.extend(out.data))
+    in_use = r"`python3 server.py` has /workspace/app.db"
+
+    await server.write("select 1 from t limit 1\n")
+    await eventually(lambda: seen.count(b"\n") == 1)
+    assert (await ws.merge("other", dry_run=True)).changes
+    with pytest.raises(ForceNeededError, match=in_use):
+        await ws.merge("other")
+
+    await server.write("insert into t values('server', 0)\n")
+    await eventually(lambda: seen.count(b"\n") == 2)
+    (conflict,) = (await ws.merge("other")).conflicts  # That leaves the server's files alone.
+    with pytest.raises(ForceNeededError, match=in_use):
+        await ws.resolve(conflict, "other")
+    assert await databases.rows(ws.fs) == {"base": 30, "server": 1}
+    await ws.resolve(conflict, "other", force=True)
+    assert await databases.rows(ws.fs) == {"base": 30, "other": 30}
 
 
 async def test_a_reader_does_not_hold_an_undo_up_and_nor_does_a_writer_that_has_gone(ws):

@@ -1,4 +1,4 @@
-"""Stops an undo or a restore from harming the work of some other command, unless it is forced."""
+"""Stops an undo, restore or merge from harming another command's work, unless it is forced."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -58,16 +58,20 @@ class Guard:
                 others,
             )
 
-    def check_unused(self, db: Transaction, before: int, after: int) -> None:
+    def check_unused(
+        self, db: Transaction, before: int, after: int, *, conflicts_too: bool = True
+    ) -> None:
         """Raise, so that the transaction is rolled back, if what it did reaches an open file.
 
         A server would go on writing to the version that it has open, which is in the tree no more.
         It opens a database's files one by one, so to have one of them open is to hold them all.
+        With `conflicts_too`, so does a file that was left as it is, with a conflict.
         """
         if self.force or after == before or not any(each.files for each in self.running):
             return
         old, new = Side(db, before, before), View(db, after)
-        contested = {str(each.path) for each in conflicts.between(db, before, after)}
+        kept = conflicts.between(db, before, after) if conflicts_too else ()
+        contested = {str(each.path) for each in kept}
         locator, verdicts = Locator(old.view), dict[Unit, bool]()
 
         def is_reached(node_id: int, place: Place) -> bool:

@@ -203,14 +203,21 @@ class History(ABC):
         """Every branch of the file, oldest first."""
         return await self._open_store().read(branches.listing)
 
-    async def merge(self, name: str, *, dry_run: bool = False) -> Merge:
+    async def merge(self, name: str, *, dry_run: bool = False, force: bool = False) -> Merge:
         """Bring in what the branch `name` has changed since the two last shared a revision.
 
         Where changes overlap, this branch keeps its version, and the other is kept as a conflict.
+        `force` is as for `restore`.
         """
         snapshots.check_name(name, "branch")
-        store = await self._store_for(None)
-        done = await store.write(partial(merge, store, name, dry_run))
+        store, guard = await self._store_for(None), await self._guard(force)
+
+        def transaction(db: Transaction) -> Merge:
+            done = merge(store, name, dry_run, db)
+            guard.check_unused(db, done.revision_before, done.revision, conflicts_too=False)
+            return done
+
+        done = await store.write(transaction)
         store.announce(done.revision)
         return done
 
@@ -292,17 +299,25 @@ class History(ABC):
         keep: Literal["current", "other"] = "current",
         *,
         to: PathArg | None = None,
+        force: bool = False,
     ) -> None:
         """Settle a conflict: leave the tree as it is, or give the side that lost its way.
 
         With `to`, the other side is put at that free path, and the current one stays too.
+        `force` is as for `restore`.
         """
         if keep not in ("current", "other"):
             raise ValueError(f'keep must be "current" or "other", not {keep!r}')
         if to is not None and keep != "other":
             raise ValueError('`to` is where the other side goes, so it needs keep="other"')
-        store = await self._store_for(None)
-        store.announce(await store.write(partial(resolve, store, conflict, keep, to=to)))
+        store, guard = await self._store_for(None), await self._guard(force)
+
+        def transaction(db: Transaction) -> int:
+            before, after = read_head(db).revision, resolve(store, conflict, keep, db, to)
+            guard.check_unused(db, before, after)
+            return after
+
+        store.announce(await store.write(transaction))
 
     async def check(self) -> list[str]:
         """Read the whole file, and describe each problem in it. Empty when it is sound."""

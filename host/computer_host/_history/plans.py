@@ -79,9 +79,11 @@ class _NotingGuard(Guard):
         with self._noting():
             super().check_unshared(step, paths, commands)
 
-    def check_unused(self, db: Transaction, before: int, after: int) -> None:
+    def check_unused(
+        self, db: Transaction, before: int, after: int, *, conflicts_too: bool = True
+    ) -> None:
         with self._noting():
-            super().check_unused(db, before, after)
+            super().check_unused(db, before, after, conflicts_too=conflicts_too)
 
     @contextlib.contextmanager
     def _noting(self) -> Iterator[None]:

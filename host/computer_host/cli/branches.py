@@ -6,10 +6,10 @@ from dataclasses import asdict
 
 import click
 
-from .. import Branch, Conflict, Workspace
+from .. import Branch, Conflict, Merge, Workspace
 from .._history import actions
 from .._history.review import Review
-from .common import json_option, print_json, printable, program, with_workspace
+from .common import json_option, offering_force, print_json, printable, program, with_workspace
 from .rendering import colour_option, outline, wants_colour
 
 
@@ -100,21 +100,26 @@ def _listing(found: list[Branch], current: str | None) -> Iterator[str]:
 @click.command("merge")
 @click.argument("name")
 @click.option("-n", "--dry-run", is_flag=True, help="List what would change, and change nothing.")
+@click.option("--force", is_flag=True, help="Go on though running commands have the files open.")
 @colour_option
 @json_option
-def merge_command(name: str, dry_run: bool, color: bool | None, as_json: bool) -> None:
+def merge_command(name: str, dry_run: bool, force: bool, color: bool | None, as_json: bool) -> None:
     """Bring the changes of the branch NAME into this one, as one step.
 
     Where both changed one thing, this branch keeps its version, the other is kept as a conflict,
     and the exit code is 1.
     """
 
+    async def carry_out(ws: Workspace) -> Merge:
+        with offering_force():
+            return await ws.merge(name, dry_run=dry_run, force=force)
+
     async def merge(ws: Workspace) -> tuple[bool, list[str]]:
         if dry_run:
             plan, revision = await actions.merging(ws, name).preview(), None
             changes, conflicts = plan.changes, plan.conflicts
         else:
-            done = await ws.merge(name)
+            done = await carry_out(ws)
             changes = await Review(ws).compare(done.revision_before, done.revision)
             conflicts = list(done.conflicts)
             revision = done.revision if done.revision != done.revision_before else None
@@ -122,7 +127,7 @@ def merge_command(name: str, dry_run: bool, color: bool | None, as_json: bool) -
         return bool(conflicts), list(_merge_lines(outline(changes), conflicts, revision, *names))
 
     if as_json:
-        done = with_workspace(lambda ws: ws.merge(name, dry_run=dry_run))
+        done = with_workspace(carry_out)
         print_json(asdict(done))
         has_conflicts = bool(done.conflicts)
     else:

@@ -13,7 +13,15 @@ import shlex
 import signal
 import sys
 import threading
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Iterator,
+    Sequence,
+)
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -174,6 +182,16 @@ def parse_duration(
 
 def failure(message: str) -> click.ClickException:
     return click.ClickException(printable(message))
+
+
+@contextlib.contextmanager
+def offering_force() -> Iterator[None]:
+    from .. import ForceNeededError  # Late, as `computer exec` never opens the store.
+
+    try:
+        yield
+    except ForceNeededError as error:
+        raise failure(f"{printable(error.reason)}, or add --force") from None
 
 
 def explained(error: Exception) -> click.ClickException:

@@ -6,7 +6,14 @@ import click
 
 from .. import Conflict, Workspace
 from .._history import unified
-from .common import WORKSPACE_PATH, json_option, print_json, printable, with_workspace
+from .common import (
+    WORKSPACE_PATH,
+    json_option,
+    offering_force,
+    print_json,
+    printable,
+    with_workspace,
+)
 from .rendering import colour_option, patch_lines, wants_colour
 
 _WHAT_HAPPENED = {
@@ -81,12 +88,14 @@ def show_conflict(number: int, as_diff: bool, base: bool, color: bool | None) ->
     type=WORKSPACE_PATH,
     help="With --keep other: put it here, and so keep both.",
 )
+@click.option("--force", is_flag=True, help="Go on though running commands have the files open.")
 @json_option
 def resolve_conflicts(
     numbers: tuple[int, ...],
     every: bool,
     keep: Literal["current", "other"],
     to: str | None,
+    force: bool,
     as_json: bool,
 ) -> None:
     """Settle conflicts, oldest first."""
@@ -98,7 +107,8 @@ def resolve_conflicts(
     async def resolve(ws: Workspace) -> list[Conflict]:
         chosen = await _chosen(ws, numbers)
         for each in chosen:
-            await ws.resolve(each, keep, to=to)
+            with offering_force():
+                await ws.resolve(each, keep, to=to, force=force)
             if not as_json:
                 where = f" as {to}" if to else ""
                 click.echo(printable(f"Kept the {keep} version of {each.path}{where}"))

@@ -8,7 +8,7 @@ from functools import partial
 
 import click
 
-from .. import Change, ForceNeededError, RevisionError, Snapshot, Step, Undo, Workspace
+from .. import Change, RevisionError, Snapshot, Step, Undo, Workspace
 from .._common.left_out import name_some
 from .._common.requests import request_lines
 from .._history.actions import next_to_undo
@@ -18,6 +18,7 @@ from .common import (
     failure,
     human_size,
     json_option,
+    offering_force,
     parse_duration,
     print_json,
     printable,
@@ -208,7 +209,7 @@ def undo_command(
         step = await ws.step(span[2] if span else revision)
         if span and _span(step) != revision:
             raise failure(f"{revision} is not one step: {span[2]} is part of {_span(step)}")
-        with _offering_force():
+        with offering_force():
             done = await ws.undo(step if revision else None, path=path, force=force)
         made = done.revision_before, done.revision
         if as_json:
@@ -222,14 +223,6 @@ def undo_command(
         click.echo("\n".join(_undo_lines(done, path, lines)), color=wants_colour(color))
     if done.conflicts:
         raise click.exceptions.Exit(1)
-
-
-@contextlib.contextmanager
-def _offering_force() -> Iterator[None]:
-    try:
-        yield
-    except ForceNeededError as error:
-        raise failure(f"{printable(error.reason)}, or add --force") from None
 
 
 def _undo_lines(done: Undo, path: str | None, changes: list[str]) -> Iterator[str]:
@@ -286,7 +279,7 @@ def restore_command(revision: str, path: str | None, force: bool, as_json: bool)
     """Put the workspace, or PATH alone, back as it was at a REVISION or snapshot."""
 
     async def restore(ws: Workspace) -> tuple[int, int]:
-        with _offering_force():
+        with offering_force():
             return await ws.revision(), await ws.restore(revision, path=path, force=force)
 
     before, after = with_workspace(restore)
