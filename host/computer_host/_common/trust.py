@@ -28,6 +28,17 @@ def is_signed(data: bytes, signature: bytes) -> bool:
     return os.path.exists(_key_path()) and hmac.compare_digest(sign(data), signature)
 
 
+def places(path: str) -> list[str | int]:
+    """What to sign along with data in this file, as anyone who has had a copy has the signature.
+
+    Those are its path, which a restored backup keeps, and its inode, which a move keeps.
+    """
+    try:
+        return [path, os.stat(path).st_ino]
+    except OSError:
+        return [path]
+
+
 def _key_path() -> str:
     return f"{state_folder()}/key"
 

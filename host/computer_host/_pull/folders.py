@@ -72,10 +72,9 @@ class Folders:
             db = db.on(db.origin.parent)
             found |= {each.id: each for each in checkouts.listing(db) if each.id not in found}
         self.all = list(found.values())
-        if any(each.holds_workspace for each in self.all) and (
-            top := folder_around(workspace_file)
-        ):
-            self.all = [replace(c, local=top) if c.holds_workspace else c for c in self.all]
+        if any(each.holds_workspace for each in self.all):
+            top = folder_around(workspace_file)
+            self.all = [_placed(c, top) if c.holds_workspace else c for c in self.all]
         self.own = self.all[: len(self.own)]
 
     def of(self, now: Point) -> list[Checkout]:
@@ -178,6 +177,13 @@ class Folders:
             if each.point and each.point.path != now.path and is_within(now.path, each.point.path):
                 return f" (all of {ROOT_PATH}{os.fsdecode(each.point.path)} was)"
         return ""
+
+
+def _placed(checkout: Checkout, top: bytes | None) -> Checkout:
+    """Once the file has left its project, anyone may have had it."""
+    if top is None:
+        return replace(checkout, holds_workspace=False, trusted=False)
+    return replace(checkout, local=top)
 
 
 def new_checkout(real: bytes, checkout_id: str | None = None) -> Checkout:

@@ -2,14 +2,9 @@
 
 The file can come from a stranger, and options can open the host to commands. So they carry the
 signature of each user who has saved or trusted them, and nobody else runs anything under them.
-
-Anyone who has had a copy of the file could put that signature on a file of their own. So it covers
-the file's place too: its inode, which a move keeps, or its path, which a restored backup keeps.
 """
 
-import contextlib
 import json
-import os
 import shlex
 
 from msgspec import Struct
@@ -99,9 +94,7 @@ class Saved(Struct, frozen=True):
         return merged
 
     def _signed_texts(self) -> list[bytes]:
-        places: list[object] = [self.path]
-        with contextlib.suppress(OSError):
-            places.append(os.stat(self.path).st_ino)
+        places = trust.places(self.path)
         return [json.dumps(["settings", each, list(self.options)]).encode() for each in places]
 
 

@@ -7,6 +7,7 @@ shows. Versions that no revision holds, such as the user's own edits, have their
 """
 
 import contextlib
+import json
 import os
 import time
 from collections.abc import Mapping
@@ -33,6 +34,7 @@ _SIGNATURES, _CHUNKS, _SCANS, _EVENTS = (
 _IN_SPACE = "FROM records WHERE branch = @branch AND space = ?"
 _MOST_PER_DIRECTORY = 8
 _MOST = 256
+_SIGNATURE_SIZE = 32
 
 
 def listing(db: Transaction) -> list[Checkout]:
@@ -51,7 +53,7 @@ def save(db: Transaction, checkout: Checkout, supplied: Mapping[bytes, Chunk] = 
     value, signature = msgspec.msgpack.encode(checkout), None
     if checkout.trusted:
         with contextlib.suppress(OSError):  # With nowhere for a key, folders must be named.
-            signature = trust.sign(_CHECKOUTS.encode() + value)
+            signature = b"".join(map(trust.sign, _signed_texts(db, checkout, value)))
     _put(db, _CHECKOUTS, checkout.id, value)
     _put(db, _SIGNATURES, checkout.id, signature)
 
@@ -204,16 +206,24 @@ def _all(db: Transaction) -> list[Checkout]:
     found = []
     query = f"SELECT key, value {_IN_SPACE} ORDER BY rowid DESC"
     for key, value in db.execute(query, (_CHECKOUTS,)).fetchall():
-        checkout, signature = (
-            msgspec.msgpack.decode(value, type=Checkout),
-            _get(db, _SIGNATURES, key),
+        checkout = msgspec.msgpack.decode(value, type=Checkout)
+        signatures = _get(db, _SIGNATURES, key) or b""
+        trusted = any(
+            trust.is_signed(text, signatures[n * _SIGNATURE_SIZE :][:_SIGNATURE_SIZE])
+            for n, text in enumerate(_signed_texts(db, checkout, value))
         )
-        trusted = signature is not None and trust.is_signed(_CHECKOUTS.encode() + value, signature)
         # Format 2 did not say which revisions were puts, so any up to the base may have been.
         if checkout.base and not (checkout.copied_ns or checkout.sent):
             checkout = replace(checkout, sent=[Sent(0, checkout.base.revision)])
         found.append(replace(checkout, trusted=trusted))
     return found
+
+
+def _signed_texts(db: Transaction, checkout: Checkout, value: bytes) -> list[bytes]:
+    """One that holds the workspace means only the folder around the file, wherever that goes."""
+    (path,) = db.execute("SELECT CAST(file AS BLOB) FROM pragma_database_list").fetchone()
+    places = [None] if checkout.holds_workspace else trust.places(os.fsdecode(path))
+    return [json.dumps([_CHECKOUTS, each]).encode() + value for each in places]
 
 
 def _node(view: View, path: bytes) -> Node | None:
