@@ -67,7 +67,7 @@ class Workspace(History):
         check_name(branch, "branch")
         self.branch_name = branch
         self.backends = _checked_backends(backends)
-        self.fs = FileSystem(self._open_store)
+        self.fs = FileSystem(self._open_store, self._activity)
         self._asset_store = assets
         self._quota = Quota(_limit(max_bytes, "max_bytes"), _limit(max_files, "max_files"))
         self._max_output = _limit(max_output, "max_output")

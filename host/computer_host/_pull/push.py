@@ -6,7 +6,7 @@ merged with the newest revision, in the transaction that stores them.
 
 import errno
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,12 +14,14 @@ from blake3 import blake3
 from msgspec.structs import replace
 
 from computer_protocol.chunking import Chunk
+from computer_protocol.messages import Running
 from computer_protocol.tree import Kind, Node
 
 from .._files.ignore import Ignore
 from .._files.ingest import StagedChunks
 from .._files.paths import PathArg, fail
 from .._git.stored import write_files
+from .._history.guard import Guard, InUseError
 from .._merge.paths import DIRECTORY, NO_ID, Step, is_change
 from .._store import checkouts
 from .._store.checkout_records import OWN_COPY, Base, Checkout, Point, Sent
@@ -34,7 +36,7 @@ from .history import with_sent
 from .outgoing import Outgoing
 from .plan import Keep, Plan, shown
 from .repositories import unmerged
-from .results import Pull
+from .results import Pull, PullConflict
 from .scan import Scan
 from .trees import PullContents, StoredTree, local_path, with_whole_units
 from .visit import Visit, visiting, with_content
@@ -60,12 +62,13 @@ async def push(
     path: PathArg | None,
     options: Options,
     progress: ProgressHandler | None,
+    activity: Callable[[], Awaitable[list[Running]]],
 ) -> Pull:
     if local is not None and not os.path.isdir(local):
         raise fail(errno.ENOTDIR if os.path.exists(local) else errno.ENOENT, local)
     for _ in range(_ATTEMPTS):
         async with visiting(store, path, local, options.keep, options.dry_run) as visit:
-            if done := await _Push(visit, options).run(Tally(progress)):
+            if done := await _Push(visit, options).run(Tally(progress), activity):
                 return done
     raise fail(
         errno.EAGAIN, path or ".", "Git kept changing the workspace's repository: push again"
@@ -84,7 +87,9 @@ class _Push:
             checkout = replace(checkout, gitignore=options.gitignore)
         self._checkout = checkout
 
-    async def run(self, tally: Tally) -> Pull | None:
+    async def run(
+        self, tally: Tally, activity: Callable[[], Awaitable[list[Running]]]
+    ) -> Pull | None:
         """None if the workspace has changed in a way that calls for a new plan."""
         visit, folder = self._visit, self._visit.folder
         scan, git = await visit.read(self._look)
@@ -101,8 +106,14 @@ class _Push:
             git_files |= {
                 k: with_content(_GIT_FILE, *v) for k, v in stored.items() if k[:1] == b"/"
             }
-            work = partial(self._merge, scan, git, steps, git_files, staging.held)
-            done = await (visit.read(work) if self._options.dry_run else visit.store.write(work))
+            guard = Guard(await activity() if steps else ())
+            work = partial(self._merge, scan, git, steps, git_files, staging.held, guard)
+            try:
+                done = await (visit.read if self._options.dry_run else visit.store.write)(work)
+            except InUseError as error:
+                place = shown(visit.now.path, b"")
+                conflict = PullConflict(place, error.reason, "blocked")
+                return Pull((), (conflict,), (), os.fsdecode(folder.path), b"", (), (), place)
         if done and done.revision:
             visit.store.announce(done.revision)
         return done
@@ -125,6 +136,7 @@ class _Push:
         steps: dict[bytes, Step],
         git_files: dict[bytes, Node | None],
         held: dict[bytes, Chunk],
+        guard: Guard,
         db: Transaction,
     ) -> Pull | None:
         visit, options, checkout = self._visit, self._options, self._checkout
@@ -158,6 +170,7 @@ class _Push:
             cause = Cause("write", f"push {os.fsdecode(visit.folder.path)} {shown(now.path, b'')}")
             edit = partial(write_files, files=files | git_files)
             revision = visit.store.apply(db, edit, cause, contents.added)[1]
+            guard.check_unused(db, head, revision)
             after = _after(db, checkout, replace(now, revision=revision), steps, contents)
             after = replace(
                 after,

@@ -1,17 +1,32 @@
 """The calls of `ws.fs` that keep a local folder in step with a directory of the workspace."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Literal
+
+from computer_protocol.messages import Running
 
 from .._files.paths import PathArg
 from .._files.walk import GeneratedHandler
 from .._pull.results import Pull
+from .._store.store import Store
 from .._transfer.common import ProgressHandler
 from .view import FileView
 
 
+async def _nothing_running() -> list[Running]:
+    return []
+
+
 class CheckoutCalls(FileView):
     """An upload or a download ties the two together. With only one such pair, neither is named."""
+
+    def __init__(
+        self,
+        store: Callable[[], Store],
+        activity: Callable[[], Awaitable[list[Running]]] = _nothing_running,
+    ) -> None:
+        super().__init__(store)
+        self._activity = activity
 
     async def pull(
         self,
@@ -71,7 +86,7 @@ class CheckoutCalls(FileView):
         from .._pull.push import Options, push
 
         options = Options(dry_run, keep, commits, ignore, gitignore)
-        return await push(self._store(), local, path, options, progress)
+        return await push(self._store(), local, path, options, progress, self._activity)
 
     async def remembers(self, path: PathArg, local: PathArg) -> bool:
         """Whether the two have been in step, so that a pull or a push can tell what is new."""
