@@ -14,10 +14,13 @@ from computer_protocol.tree import Kind
 
 from .._common.errors import StoreFullError
 from .._files import paths
+from .._files.ignore import Ignore
 from .._files.paths import PathArg
+from .._files.repository import GIT
 from .._store import checkouts, steps
 from .._store.checkout_records import Checkout, Point, Sent
 from .._store.diff import is_within
+from .._store.publish import Cause
 from .._store.revisions import RevisionError
 from .._store.store import Store
 from .._store.view import Transaction, View
@@ -26,6 +29,7 @@ from .differences import Differences, Subtree
 from .folder import Folder
 from .folders import Folders, folder_around, inode_of, joined, new_checkout
 from .history import with_sent
+from .replaced import keep_commits
 from .trees import LocalTree, PullContents
 from .visit import visiting
 
@@ -45,18 +49,27 @@ class _Upload:
 @contextlib.asynccontextmanager
 async def uploading(
     store: Store, path: PathArg, local: PathArg, ignore: str | Sequence[str], gitignore: bool
-) -> AsyncIterator[str]:
-    """Remember the upload that the block makes. Gives the key to log its revisions under."""
+) -> AsyncIterator[tuple[str, list[str]]]:
+    """Remember the upload that the block makes. Gives the key to log it under, and some notes."""
 
     def is_nothing(db: Transaction) -> bool:
         node = paths.resolve(view := View(db, start), path).node
         return not node or (node.kind is Kind.DIRECTORY and not view.count_children(node.id, 1))
 
+    def may_replace_git(db: Transaction) -> bool:
+        node = paths.resolve(View(db, start), path).node
+        are_folders = node is not None and node.kind is Kind.DIRECTORY and os.path.isdir(local)
+        return are_folders and Ignore.of(ignore, False).select(GIT, True)[0]
+
     await settle(store, local)
     step, started_ns = secrets.token_hex(12), time.time_ns()
     async with store.reading() as start:
         into_nothing = await store.read(is_nothing)
-        yield step
+        notes = []
+        if not into_nothing and await store.read(may_replace_git):
+            cause = Cause("write", f"upload {os.fsdecode(local)} {os.fsdecode(path)}", step)
+            notes = await keep_commits(store, path, local, cause)
+        yield step, notes
         end = await store.revision()
         other = await store.read(lambda db: steps.first_interruption(db, step, start))
         undisturbed = end if other is None else min(end, other - 1)

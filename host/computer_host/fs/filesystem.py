@@ -1,5 +1,6 @@
 """`ws.fs`. Each call reads one revision, or makes one that is durable when it returns."""
 
+import dataclasses
 import os
 from collections.abc import Callable, Sequence
 from typing import BinaryIO
@@ -108,8 +109,9 @@ class FileSystem(CheckoutCalls):
         from .._transfer.upload import upload
 
         source = LocalSource(local, Ignore.of(ignore, gitignore), OwnFiles())
-        async with uploading(self._store(), path, local, ignore, gitignore) as step:
-            return await upload(self._store(), source, path, progress, step)
+        async with uploading(self._store(), path, local, ignore, gitignore) as (step, notes):
+            done = await upload(self._store(), source, path, progress, step)
+        return dataclasses.replace(done, notes=(*notes, *done.notes))
 
     async def upload_tar(
         self,
