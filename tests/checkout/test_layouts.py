@@ -1,8 +1,11 @@
 """Submodules, linked worktrees, shallow and sparse clones, and filters: each works, or says so."""
 
+import shutil
+
 import pytest
 
 from tests.checkout.sides import START, commit, first_quick, reasons, shell
+from tests.support import need
 
 SUBMODULE = (
     f"git init -q ../lib; (cd ../lib; {START}); git submodule -q add ../lib vendor/lib;"
@@ -97,6 +100,22 @@ async def test_a_commit_that_bypassed_the_users_filter_is_refused(sides, git_set
     assert sides.picture() == before
     await sides.pull(commits=False)
     assert sides.user("git status -s; cat x.bin") == "M x.bin, ghi"
+
+
+async def test_git_lfs_files_stay_pointers_and_a_refused_pull_has_a_way_on(sides, tmp_path):
+    need(shutil.which("git-lfs"), "git-lfs")
+    shell(tmp_path, "git lfs install --skip-repo")
+    await sides.start(commit("large", "git lfs track '*.bin'; seq 500 >x.bin"))
+    assert await sides.agent(f"{commit('text')}; git show --name-only --format=") == "text"
+    assert not (await sides.pull()).conflicts
+    await sides.agent(commit("larger", "seq 600 >x.bin"))
+    assert "`lfs` filter" in reasons(await sides.pull())
+    await sides.pull(commits=False)
+    sides.user("git commit -qam mine")
+    assert not (await sides.pull()).conflicts
+    await sides.push()
+    assert sides.here() == await sides.there()
+    assert sides.user("git status -s; git lfs fsck; tail -1 x.bin") == "Git LFS fsck OK, 600"
 
 
 async def test_global_settings_that_give_bytes_their_meaning_go_in(sides, git_settings, tmp_path):

@@ -177,7 +177,12 @@ class Incoming(Repositories):
                 )
         versions = _committed_versions(objects, ours.commit, new)
         # Made without the user's filter, a commit holds a file in place of its pointer or cipher.
-        if filtered := pair.local.filtered(versions):
+        # What the user has committed too has been through it.
+        tree = objects.tree_of(ours.commit)
+        filtered = pair.local.filtered(versions)
+        if filtered := {
+            k: v for k, v in filtered.items() if versions[k] != {objects.entry(tree, k)}
+        }:
             file, name = map(os.fsdecode, min(filtered.items()))
             raise GitError(
                 f"a commit changes {file}, which has to pass through your `{name}` filter, as "

@@ -22,6 +22,9 @@ _CARRIED = (
     *(b"core.autocrlf", b"core.eol", b"core.safecrlf", b"core.checkroundtripencoding"),
     *(b"core.filemode", b"core.symlinks", b"core.precomposeunicode", b"merge.renormalize"),
 )
+# Without these, `git commit -a` would put the large files in place of their pointers. They are not
+# marked as required, so that git still works in a sandbox that has no `git-lfs`.
+_LFS = b'[filter "lfs"]\n\tclean = git-lfs clean -- %f\n\tsmudge = git-lfs smudge -- %f\n'
 _IN_GIT_DIR = rb"(?:(?:modules|worktrees)/.+/)?"
 _CONFIG = re.compile(_IN_GIT_DIR + rb"config(\.worktree)?", re.DOTALL)
 _RULES = re.compile(_IN_GIT_DIR + rb"(info/(?:exclude|global-attributes))", re.DOTALL)
@@ -82,7 +85,9 @@ class GitSettings:
             for each in self._repository.settings
             if each.key in _CARRIED and pointed_to(self._repository.top, each.file) != own
         }
-        return b"".join(b'[%b]\n\t%b = "%b"\n' % (*k.split(b"."), v) for k, v in values.items())
+        text = b"".join(b'[%b]\n\t%b = "%b"\n' % (*k.split(b"."), v) for k, v in values.items())
+        uses_lfs = os.path.isdir(self._repository.files.common_dir + b"/lfs")
+        return text + _LFS if uses_lfs else text
 
     @cached_property
     def _rules(self) -> dict[bytes, bytes]:

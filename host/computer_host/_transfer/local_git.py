@@ -161,8 +161,8 @@ class LocalCheckout:
             self.notes.append(f"{top} is a partial clone: git needs its remote for old versions.")
         if os.path.isdir(repository.common_dir + b"/lfs"):
             self.notes.append(
-                f"{top} uses Git LFS. Until `git lfs install` has run in the sandbox, git there "
-                "shows the large files as modified. Commits that change them cannot be pulled."
+                f"{top} uses Git LFS. Unless the sandbox has `git-lfs`, git there shows the large "
+                "files as modified. Commits that change them cannot be pulled."
             )
 
     def _gathered(self, repository: Repository) -> list[GitDirectory]:
