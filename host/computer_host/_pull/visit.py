@@ -25,7 +25,7 @@ from .._files.repository import Repository
 from .._git.local import LocalRepository
 from .._git.objects import GitError
 from .._store import checkouts
-from .._store.checkout_records import Checkout, Journal, Point, Rollback
+from .._store.checkout_records import Checkout, Journal, Point, Pulled, Rollback
 from .._store.diff import Change
 from .._store.store import Store
 from .._store.view import Transaction, read_head
@@ -60,6 +60,7 @@ class Visit:
         self.changes: list[Change] = []
         self.skipped: list[Skipped] = []
         self.notes: list[str] = []
+        self._has_pulled = False
 
     async def read(self, work: Callable[[Transaction], T]) -> T:
         """On the visit's thread, which may take its time over the disk and git."""
@@ -107,7 +108,11 @@ class Visit:
         replay: Replay = await self.start(Replay, self.folder, journal.writes)
         missed = set(replay.missed)
         stuck: list[bytes] = await self.start(self._make_moves, journal)
-        await self.save(_after(self.checkout, journal, missed, stuck))
+        after = _after(self.checkout, journal, missed, stuck)
+        if journal.undo and not journal.takes_back:
+            after = replace(after, pulls=_as_one(after.pulls)) if self._has_pulled else after
+            self._has_pulled = True
+        await self.save(after)
         await self.start(remove_staging, self.folder)
         if replay.error:
             raise replay.error
@@ -184,6 +189,16 @@ def _inherit(checkout_id: str, db: Transaction) -> Checkout | None:
             )
     parents = _inherit(checkout_id, db.on(db.origin.parent)) if db.origin else None
     return parents and history.inherit(db, parents)
+
+
+def _as_one(pulls: list[Pulled]) -> list[Pulled]:
+    """One call made the last two, so one undo should take both back. It can if they are apart."""
+    *earlier, first, second = pulls
+    shared = first.files.keys() & second.files.keys()
+    if shared or (first.moves and second.moves) or first.last_sent != second.last_sent:
+        return pulls
+    both = replace(first, files=first.files | second.files, moves=first.moves + second.moves)
+    return [*earlier, both]
 
 
 def _after(
