@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from computer_host import StoreError, Workspace
+from computer_host._pull import visit
 from tests import internals
 from tests.checkout.sides import START, commit, first_quick, reasons, shell
 from tests.history.scripts import change, listing, local_listing, step
@@ -158,6 +159,81 @@ async def test_a_strangers_file_touches_no_folder_until_it_is_named(
     await files.fs.untrusted_folders(accept=True)
     await files.fs.pull("q")
     assert (local_listing(local), await files.fs.untrusted_folders()) == ("f=2 g=1", [])
+
+
+@pytest.mark.parametrize("name", ["own.db", "local/.computer/workspace.db"])
+async def test_a_file_that_was_given_away_comes_back_untrusted(local, tmp_path, name):
+    change(local, "f=1")
+    (own := tmp_path / name).parent.mkdir(exist_ok=True)
+    async with Workspace(own, backends=[]) as ws:
+        await ws.fs.upload(local, ".")
+    async with Workspace(shutil.copy(own, tmp_path / "theirs.db"), backends=[]) as theirs:
+        await theirs.fs.write_text("f", "2")
+        await theirs.gc()
+        with pytest.raises(ValueError, match="it was not you"):
+            await theirs.fs.pull()
+        assert (local / "f").read_text() == "1\n"
+        await theirs.fs.untrusted_folders(accept=True)
+    async with Workspace((tmp_path / "theirs.db").rename(tmp_path / "moved.db")) as moved:
+        await moved.fs.pull()
+    assert (local / "f").read_text() == "2"
+
+
+async def test_a_push_leaves_alone_a_database_that_a_command_has_open(sides):
+    await sides.start()
+    rows(sides.folder / "app.db", "first")
+    await sides.push()
+    server = await sides.ws.spawn("exec 3<>app.db; echo ready; exec sleep 60")
+    await anext(server.events())
+    rows(sides.folder / "app.db", "second")
+    sides.user(commit("mine"))
+    before = await sides.ws.revision()
+    assert "/workspace/app.db open for writing" in reasons(await sides.push())
+    assert await sides.ws.revision() == before
+    await server.kill()
+    await server.wait()
+    assert len((await sides.push()).commits) == 1
+
+
+@pytest.mark.parametrize(
+    "then", [":", "git checkout -qb side; git gc -q", "git checkout -q --detach"]
+)
+async def test_a_second_upload_cuts_off_no_commit(sides, then):
+    await sides.start("git gc -q")
+    made = await sides.agent(f"{then}; {commit('theirs')}; git pack-refs --all; git rev-parse HEAD")
+    done = await sides.ws.fs.upload(sides.folder, ".", gitignore=True)
+    assert f"-{made[:7]}. A push merges" in done.notes[0]
+    assert made in await sides.agent("git rev-list --branches")
+    assert (await sides.ws.fs.upload(sides.folder, ".", gitignore=True)).notes == ()
+    await sides.pull()
+    assert made in sides.user("git fsck --strict; git rev-list --remotes")
+
+
+@pytest.mark.parametrize("then", [":", "rm .env"])
+async def test_a_commit_cannot_make_git_track_the_users_credentials(sides, then):
+    await sides.start(commit("ignore", "echo .env >.gitignore") + "; echo KEY=CANARY >.env")
+    await sides.agent(f"echo KEY=dummy >.env; git add -f .env; git commit -qm env; {then}")
+    for keep in None, "local":
+        assert "yours may hold credentials" in reasons(await sides.pull(keep=keep))
+    await sides.agent("git rm -q .env; git commit -qm removed")
+    assert len((await sides.pull()).commits) == 2
+    await sides.push()
+    assert (sides.user("cat .env"), await sides.ws.fs.exists(".env")) == ("KEY=CANARY", False)
+
+
+async def test_one_undo_takes_back_a_pull_that_was_killed_and_finished(sides, monkeypatch):
+    def die(*arguments):
+        raise InterruptedError
+
+    await sides.start()
+    await sides.agent(commit("theirs", "sed -i s/1/one/ a b"))
+    with monkeypatch.context() as patch, pytest.raises(InterruptedError):
+        patch.setattr(visit, "Replay", die)
+        await sides.pull()
+    sides.user("echo 10 >>a")
+    assert len((await sides.pull()).changes) == 2
+    await sides.ws.fs.undo_pull()
+    assert (sides.here(), sides.user("git diff --numstat")) == ("M a, start", "1\t0\ta")
 
 
 def rows(path, *values):

@@ -3,6 +3,7 @@
 import errno
 import os
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -14,6 +15,7 @@ from computer_protocol.tree import Kind, Node
 from .._common.errors import RefusedError
 from .._common.results import Skipped
 from .._files.generated import report
+from .._files.ignore import Ignore
 from .._files.ingest import StagedChunks
 from .._files.paths import PathArg, fail
 from .._files.walk import GeneratedHandler
@@ -22,8 +24,10 @@ from .._store.checkout_records import OWN_COPY, Base, Journal, Move, Pulled, Wri
 from .._store.diff import Change
 from .._store.store import Store
 from .._store.view import Transaction
+from .._transfer.common import OwnFiles
+from .._transfer.credentials import is_credential
 from .admit import Admitted
-from .differences import Differences
+from .differences import Differences, Subtree
 from .folders import inode_of
 from .hooks import run_by_git
 from .incoming import Incoming
@@ -31,10 +35,14 @@ from .journal import open_databases, remove_staging, stage
 from .plan import Keep, Plan, shown
 from .repositories import Repositories, unmerged
 from .results import Pull, PullConflict, PulledCommit
-from .trees import UNREADABLE, LocalTree, PullContents, local_path, with_whole_units
+from .trees import UNREADABLE, LocalTree, PullContents, local_node, local_path, with_whole_units
 from .visit import Visit, visiting, with_content
 
 _OPEN = "a program here has this database open. Stop that, and pull again"
+_CREDENTIALS = (
+    "a commit adds this file, and yours may hold credentials, which git would then track and a "
+    "push would send. Move yours aside, or commit its removal in the workspace"
+)
 _HOOK = "git would run this by itself, on your machine"
 
 
@@ -110,6 +118,9 @@ def _plan_pull(visit: Visit, options: Options, db: Transaction) -> _Planned:
         steps = with_whole_units(admitted.steps, differences.bases)
         plan, tree = _merge(visit, steps, differences, contents, options.keep)
         conflicts = unmerged(plan.conflicts, git.conflicts)
+        for path in _newly_tracked_credentials(visit, git, differences.now, plan, options.keep):
+            conflicts = [each for each in conflicts if each.path != shown(top, path)]
+            conflicts.append(PullConflict(shown(top, path), _CREDENTIALS, "blocked"))
         if plan.outcomes and not options.allow_hooks:
             repositories = {git.around(), *(pair.local for pair in git.pairs.values())}
             hooks = run_by_git(
@@ -141,6 +152,23 @@ def _plan_pull(visit: Visit, options: Options, db: Transaction) -> _Planned:
             undo if plan.outcomes or git.moves else None,
         )
     return planned
+
+
+def _newly_tracked_credentials(
+    visit: Visit, git: Incoming, now: Subtree, plan: Plan, keep: Keep | None
+) -> Iterator[bytes]:
+    """The user's own, which a commit would have git track. The next push would then send them."""
+    for move in git.moves if visit.checkout.gitignore else ():
+        for name in (name for name, (old, new) in move.index.items() if new and not old):
+            path = os.path.join(move.path, name)
+            status = visit.folder.status(path)
+            if not status or (keep == "workspace" and path in plan.outcomes):
+                continue
+            mine, theirs = local_node(visit.folder, path, status, OwnFiles()), now.node(path)
+            if mine.kind is Kind.FILE and not (theirs and plan.contents.same(mine, theirs)):
+                directory, name = os.path.split(visit.folder.whole(path))
+                if is_credential(Ignore.of((), True).at(git.files, directory), name):
+                    yield path
 
 
 def _plan_undo(visit: Visit, options: Options, db: Transaction) -> _Planned:
