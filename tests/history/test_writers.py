@@ -325,3 +325,18 @@ async def test_a_path_takes_a_database_whole(ws):
     assert await ws.fs.exists("app.db-wal")
     await ws.undo(path="app.db")
     assert await ws.fs.listdir() == ["note", "server.py"]
+
+
+async def test_no_revision_has_a_ref_without_the_object_that_another_command_wrote(ws):
+    await run(ws, "mkdir -p .git/refs .git/objects/ab; mkfifo /tmp/{1,2}")
+    scripts = [
+        "echo >first; echo >/tmp/1; read </tmp/2; echo ab >.git/refs/main; read",
+        "read </tmp/1; echo object >.git/objects/ab/cd; echo >/tmp/2; read",
+    ]
+    processes = [await ws.spawn(script) for script in reversed(scripts)]
+    await eventually(lambda: ws.fs.exists(".git/refs/main"))
+    for process in processes:
+        await process.write("\n")
+        await process.wait()
+    for then in map(ws.fs.at, range(await ws.revision() + 1)):
+        assert await then.exists(".git/objects/ab/cd") or not await then.exists(".git/refs/main")

@@ -98,8 +98,10 @@ class Capture:
         if self._open_files.due or self._open_files.hidden_process_ran:
             return True
         self._attribution.look(now)
-        if not self._watcher.drain():  # Otherwise someone wrote just before that look.
-            self._attribution.settle()
+        # Someone wrote just before that look. We took the event, so nothing else will act on it.
+        if self._watcher.drain():
+            return True
+        self._attribution.settle()
         return False
 
     def run(self, urgent: bool) -> Result:

@@ -8,7 +8,7 @@ have not. For that, changes that depend on each other form a *group*, which is n
 - a node with all its names, and whatever held one of those names before;
 - a removed directory with what was in it;
 - a moved directory with the nearest moved one above it, as half of such moves could form a cycle;
-- the files of a unit, such as a database and its journal.
+- the files of a unit, such as a database and its journal, or a repository's refs and objects.
 
 A group that several writers changed cannot be given to one. It goes into a further revision of the
 likeliest, which names the others. A new directory ties nobody together: it just comes no later
@@ -21,7 +21,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from computer_protocol import limits
-from computer_protocol.tree import Kind, Node
+from computer_protocol.tree import Kind, Node, Place
 
 from .._merge.units import Locator, Unit
 from .._store.edit import Edit
@@ -162,12 +162,14 @@ class _Division:
         members: list[tuple[Unit | None, int]] = []
         for parent, name, old, new in self._entries:
             if old:
-                members.append((old_units.unit((parent, name)), old))
+                members.append((_whole_unit(old_units, (parent, name)), old))
             if new:
-                members.append((new_units.unit((parent, name)), new))
+                members.append((_whole_unit(new_units, (parent, name)), new))
         for old_node, node in self._nodes.values():
             if old_node and node and old_node.content != node.content:
-                members += [(new_units.unit(place), node.id) for place in edit.places(node.id)]
+                members += [
+                    (_whole_unit(new_units, place), node.id) for place in edit.places(node.id)
+                ]
         first: dict[Unit, int] = {}
         for unit, node_id in members:
             if unit:
@@ -189,6 +191,12 @@ class _Division:
     def _join(self, one: int, other: int) -> None:
         if (one := self._group(one)) != (other := self._group(other)):
             self._leaders[other] = one
+
+
+def _whole_unit(units: Locator, place: Place) -> Unit | None:
+    """With what a merge may take apart from it: refs must not be stored before their objects."""
+    found = units.folder(place)
+    return found[0] if found else units.unit(place)
 
 
 def _in_order(causes: Sequence[Cause]) -> list[Cause]:
