@@ -1,9 +1,8 @@
-import os
-import signal
 import functools
 import json
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 from pathlib import Path

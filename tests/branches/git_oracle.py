@@ -1,6 +1,7 @@
 """A git repository that is cheap to drive: objects are written directly, and git only merges."""
 
 import hashlib
+import itertools
 import os
 import re
 import subprocess
@@ -52,6 +53,10 @@ class Repository:
 
     def count_bases(self, ours, theirs):
         return len(self._git("merge-base", "--all", ours, theirs).stdout.split())
+
+    def bases_conflict(self, ours, theirs):
+        bases = self._git("merge-base", "--all", ours, theirs).stdout.decode().split()
+        return any("CONFLICT" in self.explain(*pair) for pair in itertools.combinations(bases, 2))
 
     def read(self, name):
         rows = (row.split() for row in self._git("ls-tree", "-r", name).stdout.decode().split("\n"))

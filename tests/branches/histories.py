@@ -225,10 +225,20 @@ class History:
         if not merged.conflicts and _by_name(theirs) == _by_name(merged.files):
             return "a file followed a moved folder"
         differing = sorted({path for path, _ in theirs.items() ^ merged.files.items()})
+        # Git left the file in the old folder. We took it along, to where its name is in use.
+        taken = {
+            each.path[len("/workspace/") :] for each in merged.conflicts if each.kind == "name"
+        }
+        left = set(differing) - set(merged.files)
+        is_only_that = taken and len(taken) == len(merged.conflicts) and left == set(differing)
+        if expected and is_only_that and {*map(_origin, taken)} == {*map(_origin, left)}:
+            return "a file followed a moved folder"
         moved = {_origin(each.path) for each in merged.conflicts if each.kind == "move"}
         is_disputed = moved and moved == set(map(_origin, differing))
         if expected and is_disputed and self.git.count_bases(*merged.commits) > 1:
             return "git settled a name that the ancestors dispute"
+        if bool(expected) == bool(merged.conflicts) and self.git.bases_conflict(*merged.commits):
+            return "the ancestors conflict, and only one of us finds that the sides still do"
         raise AssertionError("\n".join([*self.story[: merged.moment], said, f"{differing=}"]))
 
     def _write(self, side, path, lines):

@@ -42,7 +42,8 @@ async def build(path):
             await ws.fs.write_bytes(name, NEW[name])
     with contextlib.closing(sqlite3.connect(path)) as db, db:
         db.execute(
-            "INSERT INTO conflicts SELECT 0, 1, 1, 'content', CAST('a.txt' AS BLOB), NULL, NULL,"
+            "INSERT INTO conflicts (branch, id, revision, kind, path, node_kind, mode, mtime_ns,"
+            " size, content) SELECT 0, 1, 1, 'content', CAST('a.txt' AS BLOB),"
             " kind, mode, mtime_ns, size, content FROM nodes WHERE size = 150000"
         )
         db.execute(

@@ -1,7 +1,7 @@
-import os
-import signal
 import asyncio
+import os
 import re
+import signal
 
 from computer_host import Workspace
 from computer_host.backends import JavaScriptBackend, ShellBackend
