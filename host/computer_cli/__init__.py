@@ -4,7 +4,9 @@ It is outside `computer_host` because importing that package is refused on Windo
 the command line takes long enough for a Ctrl-C to land in it.
 """
 
+import contextlib
 import gc
+import os
 import signal
 import sys
 
@@ -24,5 +26,13 @@ def main() -> None:
         if is_handled:
             signal.signal(signal.SIGINT, signal.default_int_handler)
         cli.main()
+    except SystemExit as ending:
+        # `exec` has nothing left to tidy, and taking the interpreter apart is a tenth of its time.
+        if sys.argv[1:2] == ["exec"] and isinstance(ending.code, int):
+            with contextlib.suppress(OSError, ValueError, AttributeError):
+                sys.stdout.flush()
+                sys.stderr.flush()
+                os._exit(ending.code)
+        raise
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

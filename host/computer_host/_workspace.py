@@ -17,6 +17,7 @@ from ._common.results import ExecResult, Skipped
 from ._common.tracing import note_result, span
 from ._exec.backend import Backend
 from ._exec.commands import Command, Commands
+from ._exec.machine import spawning
 from ._exec.machine_runner import MachineRunner
 from ._exec.process import DEFAULT_MAX_OUTPUT, OutputHandler, OutputLog, Process
 from ._exec.request import make_request
@@ -60,6 +61,7 @@ class Workspace(History):
         max_history: int | None = None,
     ) -> None:
         if backends is None:
+            spawning.prepare()
             from ._settings.backend import SavedBackend
 
             backends = [SavedBackend()]
@@ -67,6 +69,8 @@ class Workspace(History):
         check_name(branch, "branch")
         self.branch_name = branch
         self.backends = _checked_backends(backends)
+        if any(backend._is_shared for backend in self.backends):
+            spawning.prepare()
         self.fs = FileSystem(self._open_store, self._activity)
         self._asset_store = assets
         self._quota = Quota(_limit(max_bytes, "max_bytes"), _limit(max_files, "max_files"))
@@ -90,10 +94,6 @@ class Workspace(History):
     async def open(self) -> Self:
         async with self._lifecycle:
             if self._store is None:
-                if any(backend._is_shared for backend in self.backends):
-                    from ._exec.machine import orders
-
-                    orders.prepare()
                 store = Store(
                     str(self.path),
                     self._quota,

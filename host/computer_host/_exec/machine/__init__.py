@@ -9,7 +9,8 @@ file open and runs a `DaemonRunner`. Callers are its *guests*, the first as much
 never go through it, as each guest has the workspace file open itself.
 
     rendezvous   where guests find the machine, and the lock that makes it the only one
-    guest        the runner in a caller's process; `connection` joins, and `orders` starts a keeper
+    guest        the runner in a caller's process; `connection` joins
+    spawning     starts a keeper, and `orders` gives it a machine
     messages     what the two say over the `wire`: a daemon's messages, and a few more
     server       one machine in a keeper; `visit` is one guest there, and `relay` one command
     admission    who may join a running machine

@@ -18,7 +18,7 @@ from ..backend import Ending
 from ..channel import Channel
 from ..process import OutputLog
 from . import messages as k
-from . import orders, wire
+from . import orders, spawning, wire
 from .rendezvous import Address
 
 _CLAIM_WAIT = 60.0
@@ -161,7 +161,7 @@ async def join(
                 return connection, await connection.ask(question)
             except LinkDownError:  # It was stopping, and the next is ours to start.
                 if is_ours and not connection.was_stopped:
-                    raise BackendError(f"{_KEEPER_GONE}: see {orders.log_path()}") from None
+                    raise BackendError(f"{_KEEPER_GONE}: see {spawning.log_path()}") from None
                 deadline = time.monotonic() + _CLAIM_WAIT
             except BaseException:
                 connection.close()

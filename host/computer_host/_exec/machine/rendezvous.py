@@ -9,7 +9,6 @@ import fcntl
 import os
 import re
 import socket
-import stat
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -18,23 +17,9 @@ from msgspec.structs import replace
 from computer_protocol.chunking import hash_of
 
 from ..._common.errors import BackendError
+from .spawning import folder
 
 _LONGEST_SOCKET_PATH = 100
-
-
-def folder() -> str:
-    # $TMPDIR and $XDG_RUNTIME_DIR will not do: MCP clients start their servers without those.
-    parent = "/tmp" if os.access("/tmp", os.W_OK) else os.environ.get("TMPDIR", "/tmp")
-    path = os.path.join(os.path.abspath(parent), f"computerd-{os.getuid()}")
-    try:
-        with contextlib.suppress(FileExistsError):
-            os.mkdir(path, 0o700)
-        status = os.lstat(path)
-    except OSError as error:
-        raise BackendError(f"calls find their machine in {path}: {error.strerror}") from None
-    if (status.st_uid, status.st_mode & 0o77) != (os.getuid(), 0) or stat.S_ISLNK(status.st_mode):
-        raise BackendError(f"calls find their machine in {path}, which must be yours alone")
-    return path
 
 
 @contextlib.contextmanager

@@ -1,10 +1,8 @@
 """Typed messages over a unix socket: each is its length, and then MessagePack."""
 
 import asyncio
-import os
 import socket
 import struct
-import weakref
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -15,30 +13,13 @@ from computer_protocol import limits
 from computer_protocol import messages as m
 
 from ..._common.errors import LinkDownError
+from .spawning import keep_from_children
 
 T = TypeVar("T")
 
 _LENGTH = struct.Struct(">I")
 # A path that is not UTF-8 holds lone surrogates, which msgspec's own codec refuses.
 _ODD_TEXT = "surrogatepass"
-
-
-_private: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
-
-
-def keep_from_children(sock: socket.socket) -> None:
-    """Its closing says that this process has ended, which a forked child must not delay."""
-    _private.add(sock)
-
-
-def _after_fork() -> None:
-    with open(os.devnull, "rb") as nothing:
-        for sock in _private:
-            if sock.fileno() >= 0:  # The number stays taken, as the object will close it one day.
-                os.dup2(nothing.fileno(), sock.fileno(), inheritable=False)
-
-
-os.register_at_fork(after_in_child=_after_fork)
 
 
 def encode(message: object) -> bytes:

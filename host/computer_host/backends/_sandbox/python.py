@@ -155,7 +155,17 @@ def _show_some(
         python.masked.extend(each for each in entries - wanted if not os.path.islink(each))
 
 
-def _installed_from(site: str) -> Iterator[str]:
+def _installed_from(site: str) -> frozenset[str]:
+    return _read_records_once(site, os.stat(site).st_mtime_ns)
+
+
+@functools.lru_cache(16)
+def _read_records_once(site: str, mtime_ns: int) -> frozenset[str]:
+    """Installing or removing a package changes the folder's time."""
+    return frozenset(_read_records(site))
+
+
+def _read_records(site: str) -> Iterator[str]:
     """The programs that a folder's packages have installed, and their names at its top."""
     # In a folder that is only for packages, the rest is not needed, and is slow to go through.
     is_shared = os.path.basename(site) not in _SITE_NAMES
