@@ -39,8 +39,8 @@ async def has_log(ws):
 
 
 @pytest.mark.parametrize("server", SERVERS)
-async def test_the_tool_undoes_its_own_changes_beside_a_server(ws, server):
-    tools = create_tools(ws)
+async def test_the_tool_undoes_its_own_changes_beside_a_server(ws, mount, server):
+    tools, doubts = create_tools(ws), 0
     await ws.fs.write_text("server.py", SERVERS[server] + FOREVER)
     await ws.fs.write_text("app.py", "good\n")
     await ok(tools, "exec", command="python3 server.py", background=True)
@@ -48,10 +48,16 @@ async def test_the_tool_undoes_its_own_changes_beside_a_server(ws, server):
     for command in "sed -i s/good/bad/ app.py; mkdir d; echo x >d/new", "rm app.py", "mv app.py b":
         await ok(tools, "exec", command=f"sleep .1; {command}; sleep .1")
         await ws.fs.write_text("theirs", command)
-        reply = await ok(tools, "undo")
-        assert command in reply and "dev.log" not in reply
+        reply = await tools.execute("undo", {})
+        if reply.is_error:
+            # Output that the daemon has yet to read looks like a write to a file, so the shim may
+            # be in doubt. It must then say so, and take nothing of the server's when told to go on.
+            assert mount == "shim" and "`python3 server.py`" in reply.text, reply.text
+            reply, doubts = await tools.execute("undo", {"force": True}), doubts + 1
+        assert command in reply.text and "dev.log" not in reply.text and not reply.is_error
         assert await ws.fs.listdir() == ["app.py", "dev.log", "server.py", "theirs"]
         assert await ws.fs.read_text("app.py") == "good\n"
+    assert doubts < 3
     job = (await steps_by_summary(ws))["python3 server.py"]
     assert (job.kind, await changes_of(ws, job)) == ("background", [("added", "dev.log")])
     await ok(tools, "job", id=1, kill=True)
