@@ -79,6 +79,28 @@ async def test_what_commands_can_and_cannot_do(workspace, engine, mount):
         assert await ws.fs.read_text("last") == "flushed\n"
 
 
+async def test_calls_share_one_container_until_the_last_has_ended(workspace, engine, images):
+    async with workspace() as second:
+        async with workspace() as first:
+            await run(first, "echo shared >/tmp/note")
+            waiting = await second.spawn("read _; cat /tmp/note")
+            computer = [
+                *COMPUTER,
+                "-w",
+                first.path,
+                "exec",
+                "-n",
+                "--image",
+                images.users,
+                "ls /tmp",
+            ]
+            assert b"note" in subprocess.check_output(computer, timeout=60)
+        assert len(engine.containers(workspace_id := second.id)) == 1
+        await waiting.write("\n")
+        assert (await waiting.wait()).stdout == "shared\n"
+    assert engine.containers(workspace_id) == []
+
+
 async def test_the_link_outlasts_cuts_and_silence(workspace, engine, tmp_path):
     (noisy := tmp_path / "noisy").write_text(
         f'#!/bin/sh\ntest "$1" = run && seq 300000; exec {engine.name} "$@"\n'
