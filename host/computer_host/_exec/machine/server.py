@@ -131,12 +131,10 @@ class Server:
         if self._stopped.is_set():
             return ending
         if ending.unsaved and (not self._has_file() or self._address.path != path):
-            with contextlib.suppress(
-                ComputerError, StoppedError
-            ):  # It may be stored in the new place.
-                ending = dataclasses.replace(
-                    ending, skipped=await (await self._running()).sync(), unsaved=""
-                )
+            # The file has moved, and the changes may yet be stored in its new place.
+            with contextlib.suppress(ComputerError, StoppedError):
+                skipped = await (await self._running()).sync()
+                ending = dataclasses.replace(ending, skipped=skipped, unsaved="")
         try:
             return await settle(self._store, exec_id, execution, ending)
         except StoreError:  # The machine stopped meanwhile, or the file has gone.
@@ -298,9 +296,8 @@ class Server:
             if self._kept is not None:
                 self._kept = self._kept.without(amend.dropped) | added
             await self._apply_terms()
-            if remaining := [
-                each for each in amend.dropped if each in self._terms().access.grants()
-            ]:
+            granted = self._terms().access.grants()
+            if remaining := [each for each in amend.dropped if each in granted]:
                 objections.append(f"a program has asked for {' '.join(remaining)} itself")
             if objections:
                 raise BackendError(objections[0])
@@ -387,11 +384,8 @@ class Server:
 
         old, new = self._store, Store(path, self._store.quota, branch=self._address.branch)
         await new.open()
-        new.listeners, self._store, self._address = (
-            old.listeners,
-            new,
-            replace(self._address, path=path),
-        )
+        new.listeners = old.listeners
+        self._store, self._address = new, replace(self._address, path=path)
         self._runner.use_store(new)
         await old.close()  # That ends the daemon's link, and the next is to the new store.
         if not self._address.remote:

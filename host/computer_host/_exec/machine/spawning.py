@@ -69,9 +69,8 @@ def tell_keeper(send: Callable[[socket.socket], None]) -> None:
             send(_keeper())
         except ConnectionError:  # It has been killed since its last order.
             _keepers.pop((os.getpid(), os.getuid())).close()
-            with contextlib.suppress(
-                ConnectionError
-            ):  # The caller's connection then finds the end.
+            # If this one dies too, the caller's connection finds the end.
+            with contextlib.suppress(ConnectionError):
                 send(_keeper())
 
 
