@@ -43,7 +43,7 @@ async def run(config: Config, projection: Projection) -> None:
             "pid": os.getpid(),
             "workspace": sessions.workspace or None,
             "connected": sync.uplink.peer is not None,
-            "revision": sync.machine.position[0],
+            "revision": sync.syncer.position[0],
             "commands": commands.running(),
             "unsaved": sync.has_unsaved,
         }

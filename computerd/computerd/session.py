@@ -117,11 +117,11 @@ class Sessions:
             if self.workspace:  # Its last host must not count on what is forgotten here.
                 self.incarnation = secrets.token_hex(12)
             self.workspace = hello.workspace
-            sync.machine.leave_history()
+            sync.syncer.leave_history()
             self._commands.forget_all()
 
         def welcome(sync: Sync, projection: str, path: str) -> bytes:
-            standing = *sync.machine.position, sync.machine.watched()
+            standing = *sync.syncer.position, sync.syncer.watched()
             return codec.encode(m.Welcome(version, self.incarnation, projection, path, *standing))
 
         with trio.fail_after(_HANDSHAKE_WAIT):

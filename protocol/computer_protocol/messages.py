@@ -1,6 +1,6 @@
 """Every message. One WebSocket frame carries one, as a msgpack array: its tag, then its fields.
 
-docs/protocol.md gives the order in which they may be sent.
+docs/internals/protocol.md gives the order in which they may be sent.
 """
 
 from typing import Annotated, Literal, TypeAlias

@@ -13,10 +13,10 @@ from msgspec import Meta, Struct
 from . import limits
 from .errors import ProtocolError
 
-ROOT: Final = 1
+WORKSPACE: Final = 1
 # The root of a second tree, the commands' home directory. It is the last id that is the host's.
 HOME: Final = (1 << 36) - 1
-ROOTS: Final = (ROOT, HOME)
+ROOTS: Final = (WORKSPACE, HOME)
 
 Id: TypeAlias = Annotated[int, Meta(ge=0, le=limits.MAX_ID)]
 Count: TypeAlias = Id

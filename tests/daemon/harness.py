@@ -12,7 +12,7 @@ from websockets.exceptions import ConnectionClosed
 from computer_protocol import codec, limits
 from computer_protocol import messages as m
 from computer_protocol.handshake import VERSIONS
-from computer_protocol.tree import ROOT
+from computer_protocol.tree import WORKSPACE
 from computerd.fuse.inodes import Inode, Inodes
 from computerd.fuse.misses import Misses
 from computerd.fuse.prefetch import Prefetcher
@@ -98,7 +98,7 @@ class Daemon:
         resumes = bool((await host.receive(m.Welcome)).nonce)
         host.send(m.Resume(resumes, stored, 1 << 36, 1 << 37))
         if not resumes:
-            host.advance(1, listed=[ROOT])
+            host.advance(1, listed=[WORKSPACE])
         await trio.testing.wait_all_tasks_blocked()
         return host
 

@@ -4,7 +4,7 @@ from computer_host._store.publish import Cause
 from computer_host._sync.merge import merge
 from computer_protocol import content
 from computer_protocol.chunking import compress, hash_of
-from computer_protocol.tree import CONTENT, NEW, ROOT, STRAY, EntryChange, Kind, NodeChange
+from computer_protocol.tree import CONTENT, NEW, STRAY, WORKSPACE, EntryChange, Kind, NodeChange
 from tests import internals
 
 
@@ -32,7 +32,9 @@ async def write_to_replaced(ws, path, data):
 async def take_name(ws, name, data):
     """A replica makes a file in the root, not knowing that the name is taken."""
     node_id = (1 << 36) + await ws.revision()
-    return await commit_file(ws, node_id, NEW, data, [EntryChange(ROOT, name.encode(), 0, node_id)])
+    return await commit_file(
+        ws, node_id, NEW, data, [EntryChange(WORKSPACE, name.encode(), 0, node_id)]
+    )
 
 
 async def cross_moves(ws):
@@ -41,7 +43,7 @@ async def cross_moves(ws):
         await ws.fs.mkdir(path, parents=True)
     a, b = [(await ws.fs.stat(path)).id for path in ("a", "x/b")]
     await ws.fs.rename("x/b", "a/b")
-    move = [EntryChange(ROOT, b"a", a, 0), EntryChange(b, b"a", 0, a)]
+    move = [EntryChange(WORKSPACE, b"a", a, 0), EntryChange(b, b"a", 0, a)]
     await internals.store(ws).edit(
         lambda edit: merge(edit, [], move), Cause("background", "a stale move")
     )

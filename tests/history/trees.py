@@ -13,7 +13,7 @@ from computer_host._store.publish import Cause
 from computer_host._store.revisions import resolve_anywhere
 from computer_host._store.view import HEAD, View
 from computer_protocol.content import Layout
-from computer_protocol.tree import ROOT, Kind
+from computer_protocol.tree import WORKSPACE, Kind
 from tests import internals
 
 
@@ -31,7 +31,7 @@ async def tree(ws, at=None):
 
     def walk(db):
         view = View(db, HEAD if at is None else resolve_anywhere(db, at))
-        found, todo = {}, [("/workspace", view.node(ROOT))]
+        found, todo = {}, [("/workspace", view.node(WORKSPACE))]
         for path, node in todo:
             data = node.content
             if node.kind is Kind.FILE:

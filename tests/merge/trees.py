@@ -9,7 +9,7 @@ import stat
 from dataclasses import dataclass, field
 
 from computer_host._store import conflicts
-from computer_protocol.tree import ROOT, Kind
+from computer_protocol.tree import WORKSPACE, Kind
 from computerd.fuse.rules import Rules
 from computerd.linux import RENAME_EXCHANGE
 from tests.simulation.host import new_host
@@ -110,7 +110,7 @@ def show_tree(host):
             if node.kind is Kind.DIRECTORY:
                 yield from words(node.id, path + "/")
 
-    return " ".join(words(ROOT, ""))
+    return " ".join(words(WORKSPACE, ""))
 
 
 def _show_node(host, node):

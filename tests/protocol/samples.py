@@ -63,7 +63,7 @@ MESSAGES = [
 
 
 def generated(recipe):
-    """The bytes that a vector describes, as docs/protocol.md says."""
+    """The bytes that a vector describes, as docs/internals/protocol.md says."""
     if "seed" in recipe:
         return blake3(recipe["seed"].encode()).digest(recipe["length"])
     return bytes(recipe["length"])

@@ -19,7 +19,7 @@ from computer_protocol.errors import ProtocolError
 from tests.protocol.samples import MESSAGES, generated
 
 VECTORS = json.loads(files("computer_protocol.conformance").joinpath("vectors.json").read_text())
-PAGE = (Path(__file__).parents[2] / "docs/protocol.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/internals/protocol.md").read_text()
 DECODERS = {m.FromHost: codec.decode_from_host, m.FromDaemon: codec.decode_from_daemon}
 
 

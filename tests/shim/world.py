@@ -1,4 +1,4 @@
-"""One random history of the real shim, sync machines and store: python -m tests.shim.world.
+"""One random history of the real shim, syncers and store: python -m tests.shim.world.
 
 Commands change the directory in the middle of scans and writes. Commits are rejected, links are
 cut, events overflow, the host makes changes of its own, and the daemon is killed. The rules:
@@ -22,10 +22,10 @@ from unittest import mock
 
 from computer_host._files import operations
 from computer_protocol import limits, local_files
-from computer_protocol.tree import ROOT, Kind
+from computer_protocol.tree import WORKSPACE, Kind
 from computerd import linux
 from computerd.replica.cache import Cache
-from computerd.replica.machine import Capture, Captured, Change, Seal, SyncMachine
+from computerd.replica.syncer import Capture, Captured, Change, Seal, Syncer
 from computerd.shim import build, capture, content, disk, inotify, links, scanner, spill, writer
 from computerd.shim.mirror import Mirror
 from computerd.writers import Writers
@@ -64,7 +64,7 @@ class ShimDaemon(Daemon):
             f"{folder}/workspace", f"{folder}/cache", 1, cache, chunks, commands, Writers()
         )
         self.replica, self.tree = self.mirror.replica, self.mirror.replica.tree
-        self.machine = SyncMachine(self.replica, False, lambda: self._now)
+        self.syncer = Syncer(self.replica, False, lambda: self._now)
         self.expected = None  # The states that the commit in flight may lead to.
 
     @property
@@ -146,7 +146,7 @@ class World:
             self._check(self.commands.states[since:], "a barrier missed a write")
 
     def commit(self):
-        self.daemon.machine.commit_soon()
+        self.daemon.syncer.commit_soon()
         self._sync("timer")
 
     def fault(self):
@@ -213,7 +213,7 @@ class World:
                     data, same = host.data(node.kind, node.content), first.setdefault(node.id, path)
                     found[path] = ("file", node.mode, digest(data), node.mtime_ns, same)
 
-        visit(ROOT, "")
+        visit(WORKSPACE, "")
         return found
 
     def _sync(self, reason, turns=500, push=False, eagerness=None):

@@ -6,7 +6,7 @@ import time
 import traceback
 
 from computer_host._store import conflicts
-from computer_protocol.tree import ROOT, Kind
+from computer_protocol.tree import WORKSPACE, Kind
 
 from .histories import failure_of, from_seed, shorten
 from .world import play
@@ -68,7 +68,7 @@ def _host(host):
         return f"{_id(node.id)}[{' '.join(names)}]"
 
     lost = [f"{each.kind}:{each.path}" for each in conflicts.between(host.db)]
-    return f"r{host.revision} {show(host.view.node(ROOT))} {' '.join(lost)}"
+    return f"r{host.revision} {show(host.view.node(WORKSPACE))} {' '.join(lost)}"
 
 
 def _daemon(daemon):

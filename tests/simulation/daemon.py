@@ -1,4 +1,4 @@
-"""A daemon: the real replica and sync machine, whose actions are performed when a history says.
+"""A daemon: the real replica and syncer, whose actions are performed when a history says.
 
 A `lazy` one syncs as FUSE does, and any other as the shim does.
 """
@@ -13,17 +13,17 @@ from computer_protocol.chunking import compress, expand
 from computerd.fuse.inodes import Inode, Inodes
 from computerd.replica.cache import Cache
 from computerd.replica.life import Life
-from computerd.replica.machine import (
+from computerd.replica.replica import Replica
+from computerd.replica.syncer import (
     Capture,
     Captured,
     Change,
     ConnectionLostError,
     Seal,
     Send,
-    SyncMachine,
+    Syncer,
     Wait,
 )
-from computerd.replica.replica import Replica
 from computerd.replica.tree import Tree
 
 from .host import Stream
@@ -44,10 +44,10 @@ def finish(coroutine):
 class Daemon:
     def __init__(self, host, incarnation, *, lazy):
         self.host, self.incarnation, self.lazy = host, incarnation, lazy
-        self.tree = Tree(Inode, lambda: self.machine.commit_soon())
+        self.tree = Tree(Inode, lambda: self.syncer.commit_soon())
         self.inodes = Inodes(self.tree)
         self.replica = Replica(self.tree, self.inodes)
-        self.machine = SyncMachine(self.replica, lazy, lambda: self._now)
+        self.syncer = Syncer(self.replica, lazy, lambda: self._now)
         self.cache = Cache(tempfile.gettempdir(), limits.MIB)
         self.stream = None
         self.older_streams = []
@@ -65,20 +65,20 @@ class Daemon:
 
     @property
     def busy(self):
-        return self.machine.in_round
+        return self.syncer.in_round
 
     def connect(self):
         if self.connected:
             return
         if self.stream and self.stream.connection.to_host:
             self.older_streams.append(self.stream)
-        machine = self.machine
-        standing = *machine.position, machine.watched()
+        syncer = self.syncer
+        standing = *syncer.position, syncer.watched()
         welcome = m.Welcome(3, self.incarnation, "fuse", "/workspace", *standing)
-        self.stream = Stream(self.host, Connection(machine.disconnect), welcome)
+        self.stream = Stream(self.host, Connection(syncer.disconnect), welcome)
         if not self.stream.resume.continuous:
-            assert not (self.has_lease and machine.has_joined), "continuity was lost for no reason"
-        machine.connect(self.stream.resume, _FRAME_SIZE)
+            assert not (self.has_lease and syncer.has_joined), "continuity was lost for no reason"
+        syncer.connect(self.stream.resume, _FRAME_SIZE)
         self.has_lease = True
 
     def disconnect(self):
@@ -95,7 +95,7 @@ class Daemon:
                 continue
             if isinstance(message, m.Advance) and message.ack:
                 self.sent_words = set()
-            self.machine.receive(message)
+            self.syncer.receive(message)
             if not isinstance(message, m.Changes | m.Partial):
                 return
 
@@ -104,7 +104,7 @@ class Daemon:
         for directory in directories if self.connected else ():
             fields = [directory], list(likely), extra, 0
             asked = m.Lookup(*fields, name, 0) if name else m.List(*fields)
-            for request in self.machine.ask_for(asked):
+            for request in self.syncer.ask_for(asked):
                 self.stream.connection.send_to_host(request)
 
     def report_floor(self):
@@ -115,17 +115,17 @@ class Daemon:
             self.stream.connection.send_to_host(m.Synced(0, outcome))
 
     def run(self, reason="flush"):
-        """Let the machine go on to its next wait. If it is idle, it is first given a reason."""
-        machine = self.machine
+        """Let the syncer go on to its next wait. If it is idle, it is first given a reason."""
+        syncer = self.syncer
         if self.connected and not self.busy:
             if reason in ("flush", "command"):
-                machine.request(flush=reason == "flush")
-            elif reason == "timer" and machine.due < math.inf:
-                self._now = max(self._now, machine.due)
+                syncer.request(flush=reason == "flush")
+            elif reason == "timer" and syncer.due < math.inf:
+                self._now = max(self._now, syncer.due)
         next(self._task)
 
     def _drive(self):
-        action = next(actions := self.machine.run())
+        action = next(actions := self.syncer.run())
         while True:
             try:
                 action = actions.send((yield from self._perform(action, self.stream)))
@@ -142,7 +142,7 @@ class Daemon:
             case Capture(thorough) if self.slow:
                 self.slow = False
                 yield
-                self.machine.commit_soon()
+                self.syncer.commit_soon()
                 return Captured.PART if thorough else Captured.TORN
             case Capture():
                 return Captured.ALL

@@ -1,4 +1,4 @@
-"""The host: the real store and sync machine, on a database in memory."""
+"""The host: the real store and syncer, on a database in memory."""
 
 import contextlib
 import functools
@@ -13,12 +13,12 @@ from computer_host._store.store import Quota, Store
 from computer_host._store.transaction import Transaction
 from computer_host._store.view import HEAD, View, read_head
 from computer_host._sync.ledger import SupersededError
-from computer_host._sync.machine import Compute, Send, SyncMachine, Write
+from computer_host._sync.syncer import Compute, Send, Syncer, Write
 from computer_protocol import codec, limits
 from computer_protocol import messages as m
 from computer_protocol.chunking import compress, hash_of
 from computer_protocol.content import HOLE, extents, pack
-from computer_protocol.tree import ROOT, Kind
+from computer_protocol.tree import WORKSPACE, Kind
 
 from .checks import check_shares, check_stored_exactly, has_current_base
 
@@ -67,7 +67,7 @@ class Host:
 
     def tree(self, revision=HEAD):
         view = View(self.db, revision)
-        found = [(b"", view.node(ROOT))]
+        found = [(b"", view.node(WORKSPACE))]
         for path, node in found:
             if node.kind is Kind.DIRECTORY:
                 found += [(path + b"/" + name, child) for name, child in view.listing(node.id)]
@@ -117,17 +117,17 @@ class Host:
 
 
 class Stream:
-    """The host's end of one connection: it performs the real machine's actions."""
+    """The host's end of one connection: it performs the real syncer's actions."""
 
     def __init__(self, host, connection, welcome):
         self.connection = connection
         self.rejecting = False
         self.uncontested = None  # The sequence of a commit that is not stale, and its revision.
         self._host = host
-        self._machine = SyncMachine(Quota(), limits.MIN_FRAME_SIZE, _cause_of)
+        self._syncer = Syncer(Quota(), limits.MIN_FRAME_SIZE, _cause_of)
         self._commit = None  # The one that is being handled, with its changes.
         self._answering = None
-        for _ in self._drive(self._machine.open(welcome, _LIFETIME)):
+        for _ in self._drive(self._syncer.open(welcome, _LIFETIME)):
             pass
         self.resume = codec.decode_from_host(connection.to_daemon.popleft())
 
@@ -137,23 +137,23 @@ class Stream:
 
     def push(self):
         actions, self._answering = self._answering, None
-        next(actions or self._drive(self._machine.push()), None)
+        next(actions or self._drive(self._syncer.push()), None)
 
     def handle_next(self):
         if self._answering:
             self.push()
         if not self.connection.to_host:
             return
-        machine, frame = self._machine, self.connection.to_host.popleft()
+        syncer, frame = self._syncer, self.connection.to_host.popleft()
         message = codec.decode_from_daemon(frame)
-        self._commit = (message, machine.proposed) if isinstance(message, m.Commit) else None
-        floor = machine.lease.floor
+        self._commit = (message, syncer.proposed) if isinstance(message, m.Commit) else None
+        floor = syncer.lease.floor
         if isinstance(message, m.Synced):
-            machine.raise_floor(message.outcome.floor)
-        elif next(actions := self._drive(machine.receive(message, len(frame))), False):
+            syncer.raise_floor(message.outcome.floor)
+        elif next(actions := self._drive(syncer.receive(message, len(frame))), False):
             self._answering = actions
-        if machine.lease.floor != floor:  # At the earliest moment that the store might write it.
-            leases.renew(self._host.db, machine.lease.id, _LIFETIME, machine.lease.floor)
+        if syncer.lease.floor != floor:  # At the earliest moment that the store might write it.
+            leases.renew(self._host.db, syncer.lease.id, _LIFETIME, syncer.lease.floor)
 
     def _drive(self, actions):
         """Pauses between storing a commit and answering it, where other writers may get in."""

@@ -194,7 +194,7 @@ class Kernel:
 
         self._remember(directory)
         if is_missing():
-            if self.daemon.machine.is_current:
+            if self.daemon.syncer.is_current:
                 nodes = self.daemon.tree.nodes.values()
                 likely = [n.id for n in nodes if n.kind is Kind.DIRECTORY and not n.loaded]
                 extra, sought = pick((0, 0, 3, 100)), name and pick((name, name, None))

@@ -3,7 +3,7 @@
 from collections import deque
 
 from computer_protocol import codec
-from computerd.replica.machine import ConnectionLostError
+from computerd.replica.syncer import ConnectionLostError
 
 
 class Connection:

@@ -11,12 +11,12 @@ from computer_host._store.collect import Pass
 from computer_host._store.view import View
 from computer_host._sync.feed import Feed
 from computer_host._sync.ledger import Ledger
-from computer_host._sync.machine import SyncMachine as HostMachine
 from computer_host._sync.merge import _Merger
+from computer_host._sync.syncer import Syncer as HostSyncer
 from computerd.replica.backlog import _Application
-from computerd.replica.machine import SyncMachine as DaemonMachine
 from computerd.replica.pending import PendingCommit
 from computerd.replica.replica import Replica
+from computerd.replica.syncer import Syncer as DaemonSyncer
 from tests.simulation.histories import failure_of, from_seed, shorten
 
 _MOST_HISTORIES = 1500
@@ -84,17 +84,17 @@ BUGS = {
         "unreadable",
     ),
     "a commit in doubt is taken for lost": (
-        (DaemonMachine, "_commit"),
+        (DaemonSyncer, "_commit"),
         ("resume.continuous and resume.sequence == commit.sequence", "False"),
         "already taken",
     ),
     "a rejected commit stays in flight": (
-        (DaemonMachine, "_commit"),
+        (DaemonSyncer, "_commit"),
         ("self.replica.abandon_commit()\n    return connection", "return connection"),
         "diverged",
     ),
     "the host lets go of history when it stores a commit": (
-        (HostMachine, "_commit"),
+        (HostSyncer, "_commit"),
         ("self.raise_floor(commit.floor)", "self.raise_floor(self.revision)"),
         "unreadable",
     ),

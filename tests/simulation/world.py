@@ -276,17 +276,17 @@ class World:
         return at_head and self._is_clean(daemon) and not daemon.busy
 
     def _has_standing(self, daemon):
-        inbox = daemon.machine.inbox
+        inbox = daemon.syncer.inbox
         joining = daemon.replica.yielding or any(isinstance(i, Resume) for i in inbox)
-        return daemon.has_lease and daemon.machine.has_joined and not joining
+        return daemon.has_lease and daemon.syncer.has_joined and not joining
 
     def _is_clean(self, daemon):
-        behind = daemon.machine.is_behind()
+        behind = daemon.syncer.is_behind()
         return self._has_standing(daemon) and not (daemon.tree.dirty or daemon.tree.sent or behind)
 
     def _check(self, daemon):
         checks.check_sound(daemon.tree)
-        if daemon.machine.lazy and self._has_standing(daemon) and not daemon.machine.is_behind():
+        if daemon.syncer.lazy and self._has_standing(daemon) and not daemon.syncer.is_behind():
             checks.check_nothing_hidden(daemon)
         if self._is_clean(daemon) and not daemon.busy:
             checks.check_current(daemon)

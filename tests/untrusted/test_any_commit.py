@@ -19,7 +19,7 @@ from computer_protocol import limits
 from computer_protocol import messages as m
 from computer_protocol.content import digest
 from computer_protocol.errors import ProtocolError
-from computer_protocol.tree import CONTENT, MODE, NEW, ROOT, STRAY, Kind
+from computer_protocol.tree import CONTENT, MODE, NEW, STRAY, WORKSPACE, Kind
 from tests.untrusted.hostile import chunk, entry, extents, folder, node
 
 CONTENTS = [b"", extents(b"one"), extents(b"two")]
@@ -87,7 +87,7 @@ def play(db, commits):
             assert list(check_tree(db, revision)) == []
         feed.read(db, answer=(proposed, ack))
 
-    ids = [ROOT, *range(first, first + 6)]
+    ids = [WORKSPACE, *range(first, first + 6)]
     places = [(0, b"a"), (1, b"a"), (0, b"b"), (3, b"a"), (0, b"c"), (1, b"b")]
     store(
         1,

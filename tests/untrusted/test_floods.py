@@ -13,7 +13,7 @@ from websockets.frames import Frame, Opcode
 from computer_protocol import codec, limits
 from computer_protocol import messages as m
 from computer_protocol.chunking import hash_of
-from computer_protocol.tree import ROOT
+from computer_protocol.tree import WORKSPACE
 from tests.untrusted.hostile import chunk, entry, node
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -118,7 +118,7 @@ REFUSED = {
     "claims": (lambda: many(m.Claim([m.Writer("a", "bc")] * limits.MAX_WRITERS, [9])), 320),
     "large proposals": (lambda: many(m.Proposal([node(9, content=bytes(limits.MIB))], [])), 320),
     "small proposals": (
-        lambda: many(m.Proposal([], [entry(ROOT, b"a", 9)] * limits.MAX_FRAME_ITEMS)),
+        lambda: many(m.Proposal([], [entry(WORKSPACE, b"a", 9)] * limits.MAX_FRAME_ITEMS)),
         320,
     ),
 }

@@ -13,7 +13,7 @@ from computer_protocol import codec, limits
 from computer_protocol import messages as m
 from computer_protocol.chunking import Chunk, hash_of
 from computer_protocol.content import HOLE, pack
-from computer_protocol.tree import CONTENT, MODE, ROOT, STRAY, Kind
+from computer_protocol.tree import CONTENT, MODE, STRAY, WORKSPACE, Kind
 from tests.support import eventually
 from tests.untrusted.hostile import chunk, entry, extents, folder, node
 
@@ -36,7 +36,7 @@ async def assert_unharmed(ws):
 
 
 def named(name):
-    return raw(["proposal", [], [[ROOT, name, 0, FILE]]])
+    return raw(["proposal", [], [[WORKSPACE, name, 0, FILE]]])
 
 
 def chunks(*items):
@@ -102,11 +102,11 @@ async def test_an_oversized_frame_is_refused_on_its_header(victim, peer):
 
 
 def new_file(a, content):
-    return [node(a, content=content)], [entry(ROOT, b"a", a)]
+    return [node(a, content=content)], [entry(WORKSPACE, b"a", a)]
 
 
 def new_link(a, target):
-    return [node(a, Kind.SYMLINK, target)], [entry(ROOT, b"a", a)]
+    return [node(a, Kind.SYMLINK, target)], [entry(WORKSPACE, b"a", a)]
 
 
 # Each takes two ids that the daemon may use, and gives nodes and entries.
@@ -114,15 +114,15 @@ COMMITS = {
     "the host's id": (lambda a, b: new_file(99, b""), "outside the replica's range"),
     "another's id": (lambda a, b: new_file(a + (1 << 36), b""), "outside the replica's range"),
     "a taken id": (lambda a, b: new_file(FILE, b""), "outside the replica's range"),
-    "unknown node": (lambda a, b: ([], [entry(ROOT, b"a", a)]), "does not exist"),
+    "unknown node": (lambda a, b: ([], [entry(WORKSPACE, b"a", a)]), "does not exist"),
     "unknown parent": (lambda a, b: ([], [entry(a, b"a", FILE)]), "does not exist"),
     "file as parent": (lambda a, b: ([], [entry(FILE, b"a", FILE)]), "not a directory"),
     "nameless": (lambda a, b: ([node(a)], []), "no name"),
-    "node twice": (lambda a, b: ([node(a)] * 2, [entry(ROOT, b"a", a)]), "twice"),
-    "entry twice": (lambda a, b: ([], [entry(ROOT, b"a", FILE)] * 2), "twice"),
-    "named root": (lambda a, b: ([], [entry(FOLDER, b"a", ROOT)]), "second name"),
+    "node twice": (lambda a, b: ([node(a)] * 2, [entry(WORKSPACE, b"a", a)]), "twice"),
+    "entry twice": (lambda a, b: ([], [entry(WORKSPACE, b"a", FILE)] * 2), "twice"),
+    "named root": (lambda a, b: ([], [entry(FOLDER, b"a", WORKSPACE)]), "second name"),
     "two parents": (
-        lambda a, b: ([folder(a)], [entry(ROOT, b"a", a), entry(FOLDER, b"a", a)]),
+        lambda a, b: ([folder(a)], [entry(WORKSPACE, b"a", a), entry(FOLDER, b"a", a)]),
         "second name",
     ),
     "own parent": (lambda a, b: ([], [entry(FOLDER, b"a", FOLDER)]), "inside itself"),
@@ -130,7 +130,7 @@ COMMITS = {
         lambda a, b: ([folder(a), folder(b)], [entry(a, b"b", b), entry(b, b"a", a)]),
         "inside itself",
     ),
-    "new kind": (lambda a, b: ([node(ROOT, changed=MODE)], []), "kind"),
+    "new kind": (lambda a, b: ([node(WORKSPACE, changed=MODE)], []), "kind"),
     "content in a directory": (
         lambda a, b: ([node(FOLDER, Kind.DIRECTORY, b"x", CONTENT)], []),
         "not a file",
@@ -154,7 +154,7 @@ async def test_an_unsound_commit_is_refused_whole(victim, peer, case):
     nodes, entries = make(next(peer.ids), next(peer.ids))
     good = next(peer.ids)
     nodes += [node(good, content=extents(b"good"))]
-    entries += [entry(ROOT, b"good", good)]
+    entries += [entry(WORKSPACE, b"good", good)]
     assert await peer.commit(nodes, entries, [chunk(b"good")]) is None
     assert reason in await peer.refused()
     await assert_unharmed(victim)
@@ -179,7 +179,7 @@ async def test_an_old_sequence_is_refused(victim, peer):
 async def test_a_cycle_through_stored_directories_is_not_made(victim, peer):
     inner = next(peer.ids)
     await peer.commit([folder(inner)], [entry(FOLDER, b"inner", inner)])
-    await peer.commit([], [entry(ROOT, b"folder", 0, FOLDER), entry(inner, b"loop", FOLDER)])
+    await peer.commit([], [entry(WORKSPACE, b"folder", 0, FOLDER), entry(inner, b"loop", FOLDER)])
     assert await victim.fs.read_text("folder/file") == "precious"
     assert [each.kind for each in await victim.conflicts()] == ["move"]
 
@@ -189,7 +189,7 @@ async def test_a_commit_over_a_quota_is_rejected(victim, peer, quota):
     ids = [next(peer.ids) for _ in range(1 if quota == "bytes" else 5000)]
     content = pack([(HOLE, 2 << 20)]) if quota == "bytes" else b""
     nodes = [node(each, content=content) for each in ids]
-    answer = await peer.commit(nodes, [entry(ROOT, b"%d" % each, each) for each in ids])
+    answer = await peer.commit(nodes, [entry(WORKSPACE, b"%d" % each, each) for each in ids])
     assert f"more {quota}" in answer.reason
     await assert_unharmed(victim)
 
@@ -226,7 +226,9 @@ async def test_a_refused_daemon_leaves_no_staged_chunks(victim, peer):
 
 def chain(peer, depth):
     ids = [next(peer.ids) for _ in range(depth)]
-    links = [entry(above, b"d", below) for above, below in zip([ROOT, *ids], ids, strict=False)]
+    links = [
+        entry(above, b"d", below) for above, below in zip([WORKSPACE, *ids], ids, strict=False)
+    ]
     return ids[-1], [folder(each) for each in ids], links
 
 

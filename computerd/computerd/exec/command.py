@@ -54,7 +54,7 @@ class Command:
     ) -> None:
         start, channel = self._start, self.channel
         env = await replicas.prepare(env)
-        revision = replicas.tree.machine.position[0]
+        revision = replicas.tree.syncer.position[0]
         self._writers.running[self.writer] = None
         try:
             await self._spawn(spawner, os.path.join(root, start.cwd) if start.cwd else root, env)

@@ -56,7 +56,7 @@ class Misses:
     async def slow_down(self) -> None:
         """Hold a writer back until the host has caught up, unless it cannot."""
         sync = self._sync
-        if sync.uplink.peer and not sync.machine.error:
+        if sync.uplink.peer and not sync.syncer.error:
             step_aside()
             sync.soon(0)
             with trio.move_on_after(self._timeout):

@@ -152,7 +152,7 @@ class Prefetcher:
 
     async def _current_peer(self) -> Peer:
         peer = await self._sync.uplink.connected()
-        await peer.until(lambda: self._sync.machine.is_current)
+        await peer.until(lambda: self._sync.syncer.is_current)
         return peer
 
     @contextlib.contextmanager

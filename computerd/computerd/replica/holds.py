@@ -18,7 +18,7 @@ from typing import Generic, NamedTuple
 from computer_protocol import limits
 from computer_protocol import units as rule
 from computer_protocol.messages import Behind
-from computer_protocol.tree import CONTENT, ROOT
+from computer_protocol.tree import CONTENT, WORKSPACE
 from computer_protocol.units import FolderKind
 
 from .tree import DIRECTORY, N, Tree
@@ -139,7 +139,7 @@ class Holds(Generic[N]):
         for each, name in reversed(trail):
             if found:
                 found = found._replace(inside=found.inside + name + b"/")
-            elif name or each.id == ROOT:
+            elif name or each.id == WORKSPACE:
                 kind = rule.folder_kind(name, partial(self._has, each))
                 found = _Folder(each, kind, b"") if kind else None
             self._folders[each] = found

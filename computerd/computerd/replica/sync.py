@@ -1,4 +1,4 @@
-"""Drives the sync machine on trio, with a real connection and real files."""
+"""Drives the syncer on trio, with a real connection and real files."""
 
 import contextlib
 import logging
@@ -14,7 +14,9 @@ from computer_protocol import messages as m
 from ..peer import Bell, LinkDownError, Peer
 from ..writers import Writer
 from .fetch import Fetcher
-from .machine import (
+from .pending import PendingCommit
+from .replica import Replica
+from .syncer import (
     COMMIT_DELAY,
     Action,
     Capture,
@@ -24,11 +26,9 @@ from .machine import (
     Seal,
     Send,
     Streamed,
-    SyncMachine,
+    Syncer,
     Wait,
 )
-from .pending import PendingCommit
-from .replica import Replica
 from .trail import Trail
 from .upload import Frozen, Upload
 
@@ -40,7 +40,7 @@ _MAKE_WAY_WAIT = 0.25
 class WorkingTree(ABC):
     """The files as commands see them. `capture` and `change` never run at the same time."""
 
-    lazy: bool  # See SyncMachine.
+    lazy: bool  # See Syncer.
     # Paths that differ from the host's and cannot be put right, each with the reason.
     skipped: dict[bytes, str]
 
@@ -86,7 +86,7 @@ class Sync:
         self.fetcher = fetcher
         self.uplink = fetcher.uplink
         self.trail = Trail()
-        self.machine = SyncMachine(replica, files.lazy, trio.current_time)
+        self.syncer = Syncer(replica, files.lazy, trio.current_time)
         self._files = files
         self._wake = Bell()
         self._timer = trio.CancelScope()
@@ -102,7 +102,7 @@ class Sync:
         tree = self.replica.tree
         if not self.replica.watched:  # It shows no history yet, so there is nothing to compare.
             return bool(tree.dirty or tree.sent)
-        if self.machine.in_round:
+        if self.syncer.in_round:
             return self.has_unsaved
         # Not `has_unsaved`: with no inotify, the shim never knows that it has seen everything.
         await self._files.capture(thorough=True)
@@ -111,13 +111,13 @@ class Sync:
     @contextlib.contextmanager
     def connection(self, resume: m.Resume, frame_size: int) -> Iterator[Peer]:
         """Sync over a new connection, for as long as the block runs."""
-        self.machine.connect(resume, frame_size)
+        self.syncer.connect(resume, frame_size)
         self.uplink.set_peer(peer := Peer(self.uplink.bell, frame_size))
         self._wake.ring()
         try:
             yield peer
         finally:
-            self.machine.disconnect()
+            self.syncer.disconnect()
             self.uplink.set_peer(None)
             peer.close()
             self._wake.ring()
@@ -126,35 +126,35 @@ class Sync:
         peer.updates += isinstance(message, m.Advance)
         if isinstance(message, m.Rejection):
             log.warning("the host could not store a commit: %s", message.reason)
-        self.machine.receive(message)
-        if self.machine.in_round or self.machine.inbox:
+        self.syncer.receive(message)
+        if self.syncer.in_round or self.syncer.inbox:
             self._wake.ring()
 
     def soon(self, delay: float = COMMIT_DELAY) -> None:
         """Commit within `delay`, or after a rejection, at the next retry."""
-        self.machine.commit_soon(delay)
-        self._timer.deadline = self.machine.due
+        self.syncer.commit_soon(delay)
+        self._timer.deadline = self.syncer.due
 
     async def fetch_listing(self, peer: Peer, request: m.List) -> None:
         """Wait for the next answer about the request's one directory."""
         if peer.closed:
             raise LinkDownError
-        for message in self.machine.ask_for(request):
+        for message in self.syncer.ask_for(request):
             peer.send(message)
         [directory] = request.directories
-        await peer.until(lambda: not (peer.closed or self.machine.is_listing(directory)))
+        await peer.until(lambda: not (peer.closed or self.syncer.is_listing(directory)))
 
     async def flush(self) -> m.Outcome:
         """Return once all that was changed before this call is stored, or the outcome says why not.
 
         That is its `error` if the host rejected the commit, and otherwise its `skipped` paths.
         """
-        machine = self.machine
-        if machine.in_round or self.has_unsaved:
+        syncer = self.syncer
+        if syncer.in_round or self.has_unsaved:
             error = await self._request(flush=True)
         else:
-            error = machine.error = ""
-            if machine.lazy:
+            error = syncer.error = ""
+            if syncer.lazy:
                 self.replica.sweep()
         problems = self._damaged | self._files.skipped
         skipped = [
@@ -162,7 +162,7 @@ class Sync:
             for path, reason in sorted(problems.items())[: limits.MAX_SKIPPED]
         ]
         # In a round the floor is not known. The host only ever raises it, so 0 says nothing.
-        return m.Outcome(0 if machine.in_round else self.replica.floor(), skipped, error)
+        return m.Outcome(0 if syncer.in_round else self.replica.floor(), skipped, error)
 
     async def barrier(self) -> m.Outcome:
         """A flush whose outcome the host will be told, so that damage is reported just once."""
@@ -184,14 +184,14 @@ class Sync:
 
     async def visible(self) -> None:
         """Return once commands can see every update that has arrived."""
-        machine, replica = self.machine, self.replica
-        applying = machine.in_round and not machine.lazy
-        if applying or machine.is_behind() or replica.backlog or replica.yielding:
+        syncer, replica = self.syncer, self.replica
+        applying = syncer.in_round and not syncer.lazy
+        if applying or syncer.is_behind() or replica.backlog or replica.yielding:
             await self._request(flush=False)
         await self._files.shown()
 
     async def run(self) -> None:
-        action = next(actions := self.machine.run())
+        action = next(actions := self.syncer.run())
         while True:
             try:
                 result = await self._perform(action)
@@ -202,7 +202,7 @@ class Sync:
             self.uplink.bell.ring()  # For requests, and for writers that wait for a commit.
 
     async def _request(self, flush: bool) -> str:
-        request = self.machine.request(flush)
+        request = self.syncer.request(flush)
         self._wake.ring()
         await self.uplink.bell.until(lambda: request.done)
         return request.error

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Final, Generic, Protocol, Self, TypeVar
 
 from computer_protocol import tree as wire
-from computer_protocol.tree import CONTENT, MTIME, NEW, ROOT, Kind
+from computer_protocol.tree import CONTENT, MTIME, NEW, WORKSPACE, Kind
 
 from ..writers import NOBODY, Credit
 from .life import STALE, TRANSITIONS, Event, Life
@@ -126,7 +126,7 @@ class Tree(Generic[N]):
         self,
         make_node: Callable[[wire.Node], N],
         on_dirty: Callable[[], None] = lambda: None,
-        root: int = ROOT,
+        root: int = WORKSPACE,
     ) -> None:
         self._on_dirty = on_dirty
         self.make_node = make_node

@@ -47,7 +47,7 @@ class Mirror:
         chunks: ChunkReadahead,
         commands: Commands,
         writers: Writers,
-        root: int = wire.ROOT,
+        root: int = wire.WORKSPACE,
     ) -> None:
         self.held_back = False  # Whether the last capture must not be committed.
         self._chunks = chunks

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import trio
 
-from computer_protocol.tree import HOME, ROOT
+from computer_protocol.tree import HOME, WORKSPACE
 
 from ..config import Config
 from ..peer import Uplink
@@ -18,8 +18,8 @@ from ..processes import descendants
 from ..projection import Projection
 from ..replica.cache import Cache
 from ..replica.fetch import Fetcher
-from ..replica.machine import COMMIT_DELAY
 from ..replica.sync import Sync
+from ..replica.syncer import COMMIT_DELAY
 from ..threads import run_in_thread
 from ..writers import Writer, Writers
 from . import pause, threads
@@ -41,14 +41,14 @@ class ShimProjection(Projection):
     lazy = False
 
     def __init__(
-        self, config: Config, cache: Cache, root: int = ROOT, beside: Projection | None = None
+        self, config: Config, cache: Cache, root: int = WORKSPACE, beside: Projection | None = None
     ) -> None:
         """One that is `beside` another has the same commands, and that one's helpers are none."""
         self.writers = beside.writers if beside else Writers()
         helpers = beside.helper_pids if beside else ()
         fetcher = Fetcher(Uplink(), cache)
         self._mirror = Mirror(
-            config.mount_point if root == ROOT else config.home,
+            config.mount_point if root == WORKSPACE else config.home,
             config.cache_dir,
             config.cache_mib,
             cache,

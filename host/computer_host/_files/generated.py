@@ -15,7 +15,7 @@ from functools import lru_cache, partial
 from typing import Final
 
 from computer_protocol.content import Layout
-from computer_protocol.tree import ROOT, Kind
+from computer_protocol.tree import WORKSPACE, Kind
 
 from .._common.root import ROOT_PATH
 from .._store import chunks
@@ -70,7 +70,7 @@ class StoredFiles:
                 return 0
             path, _, name = path.rpartition(b"/")
             missing.append(name)
-        found = self._directories.get(path, ROOT)
+        found = self._directories.get(path, WORKSPACE)
         for name in reversed(missing):
             if not found:
                 break

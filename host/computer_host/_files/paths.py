@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Final, Protocol, TypeAlias
 
 from computer_protocol import limits
-from computer_protocol.tree import HOME, ROOT, Kind, Node
+from computer_protocol.tree import HOME, WORKSPACE, Kind, Node
 
 from .._common.errors import damaged
 from .._common.root import ROOT_PATH, HomePath
@@ -74,7 +74,7 @@ def resolve(tree: Tree, path: PathArg, *, follow: bool = True) -> Found:
     todo = _split(spelled)
     above_root = spelled.startswith(b"/")
     names: list[bytes] = []
-    trail = [ROOT]  # The ids of the root and of each name that exists.
+    trail = [WORKSPACE]  # The ids of the root and of each name that exists.
     if isinstance(path, HomePath):
         todo, trail = todo[:-1], [HOME]
     links = 0
@@ -105,7 +105,7 @@ def resolve(tree: Tree, path: PathArg, *, follow: bool = True) -> Found:
                     raise fail(errno.ELOOP, path)
                 todo += _split(node.content)
                 if above_root := node.content.startswith(b"/"):
-                    names, trail = [], [ROOT]
+                    names, trail = [], [WORKSPACE]
             elif must_be_directory and node.kind is not Kind.DIRECTORY:
                 raise fail(errno.ENOTDIR, path)
             else:

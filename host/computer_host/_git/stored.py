@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, lru_cache
 
 from computer_protocol.content import HOLE, Layout
-from computer_protocol.tree import ROOT, Kind, Node
+from computer_protocol.tree import WORKSPACE, Kind, Node
 
 from .._files import operations
 from .._files.generated import StoredFiles
@@ -39,7 +39,7 @@ class StoredRepository:
             for path in (repository.top, repository.git_dir, repository.common_dir)
         )
         self.hash_size = repository.hash_size
-        self._directories: dict[bytes, Node | None] = {b"": view.node(ROOT)}
+        self._directories: dict[bytes, Node | None] = {b"": view.node(WORKSPACE)}
         self._chunk = lru_cache(_CACHED_CHUNKS)(lambda each: chunks.read(view.db, each))
 
     @classmethod
@@ -268,7 +268,7 @@ def loose_path(common_dir: bytes, object_id: bytes) -> bytes:
 def write_files(edit: Edit, files: Mapping[bytes, Node | None]) -> None:
     """Put nodes at paths, in place of whatever is there or in their way. No link is followed."""
     for path, node in sorted(files.items(), key=lambda item: (item[1] is not None, item[0])):
-        parent, (*directories, name) = ROOT, path.split(b"/")[1:]
+        parent, (*directories, name) = WORKSPACE, path.split(b"/")[1:]
         for each in directories:
             found = edit.node(edit.child(parent, each)) if parent else None
             if node and not (found and found.kind is Kind.DIRECTORY):

@@ -7,7 +7,7 @@ to come again, it is a *virtual* base: an `Edit` of a stored revision that is ne
 from functools import partial
 from typing import NamedTuple
 
-from computer_protocol.tree import HOME, ROOT, Kind, Node, Place
+from computer_protocol.tree import HOME, WORKSPACE, Kind, Node, Place
 
 from .._merge import trees
 from .._merge.inputs import Descendant, Touched
@@ -139,7 +139,7 @@ def _trees_for(meeting: Meeting) -> list[Tips]:
 
 def _place(edit: Edit, path: bytes) -> Place:
     """Missing directories are made. If a file is in the way, it is that file's place."""
-    parent = HOME if path.startswith(b"/") else ROOT
+    parent = HOME if path.startswith(b"/") else WORKSPACE
     *folders, name = path.lstrip(b"/").split(b"/")
     for folder in folders:
         if not edit.child(parent, folder):

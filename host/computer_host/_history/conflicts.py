@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Literal, TypeAlias
 
 from computer_protocol.content import Layout
-from computer_protocol.tree import ROOT, Kind, Node
+from computer_protocol.tree import WORKSPACE, Kind, Node
 
 from .._common.errors import RefusedError
 from .._common.results import Conflict
@@ -98,7 +98,7 @@ def _followed(db: Transaction, conflict: Conflict) -> Conflict:
         path = (above and path_log.path_now(db, above, conflict.revision)) + path[len(above) :]
     elif not holder and node_id and head.node(node_id):
         trail = ancestry(head, head.places(node_id)[0])
-        path = b"".join(b"/" + name for _, name in trail) if trail[0][0] == ROOT else path
+        path = b"".join(b"/" + name for _, name in trail) if trail[0][0] == WORKSPACE else path
     return replace(conflict, path=paths.shown(path.split(b"/")[1:]))
 
 

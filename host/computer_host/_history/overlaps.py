@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Final
 
-from computer_protocol.tree import ROOT, Kind
+from computer_protocol.tree import WORKSPACE, Kind
 
 from .._common.results import ConflictKind
 from .._files.generated import Generated
@@ -69,7 +69,7 @@ def _is_cached(edit: Edit, path: bytes) -> bool:
     """Whether it lies in a cache, which its program rebuilds: nobody has to choose a version."""
     if path.startswith(b"/"):  # It is in the home.
         return path.startswith((b"/.cache/", b"/.npm/")) or b"/__pycache__/" in path
-    directory = ROOT
+    directory = WORKSPACE
     for name in path.split(b"/")[:-1]:
         if not (directory := edit.child(directory, name)):
             return False

@@ -11,7 +11,7 @@ So the other half is sought in that step, and in the steps on either side of it.
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from computer_protocol.tree import ROOT, ROOTS, Kind, Node
+from computer_protocol.tree import ROOTS, WORKSPACE, Kind, Node
 
 from .._store import steps
 from .._store.changed import writes_more_than
@@ -237,7 +237,7 @@ def _node(db: Transaction, at: _At) -> Node | None:
 
 def _trail(view: View, names: Names) -> list[Node]:
     """The root, and the nodes along the path for as far as it exists."""
-    trail = [node] if (node := view.node(ROOT)) else []
+    trail = [node] if (node := view.node(WORKSPACE)) else []
     for name in names:
         if not (node := view.node(view.child(trail[-1].id, name))):
             break

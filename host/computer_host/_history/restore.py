@@ -9,7 +9,7 @@ import os
 import time
 
 from computer_protocol import units as rule
-from computer_protocol.tree import ROOT, ROOTS, Kind, Node, Place
+from computer_protocol.tree import ROOTS, WORKSPACE, Kind, Node, Place
 
 from .._files import paths
 from .._files.operations import new_directory, remove_tree, touch
@@ -144,7 +144,7 @@ def _reset(edit: Edit, node: Node) -> None:
 
 def _place(edit: Edit, old: View, names: list[bytes], found: paths.Found, path: PathArg) -> Place:
     """Where these names lead now. Missing directories come back as they were above `found`."""
-    parent = ROOT
+    parent = WORKSPACE
     for depth, name in enumerate(names[:-1], 1):
         child = edit.child(parent, name)
         if child and edit[child].kind is not Kind.DIRECTORY:
@@ -213,7 +213,7 @@ class _PathRestore:
             trail.append(directory)
             places = self._now.view.places(directory)
             stayed = places and places == self._old.view.places(directory)
-            directory = places[0][0] if stayed else ROOT
+            directory = places[0][0] if stayed else WORKSPACE
         self._unmoved.update(dict.fromkeys(trail, self._unmoved[directory]))
         return self._unmoved[directory]
 

@@ -1,6 +1,6 @@
 """What a caller asks about: the revisions to compare, and a path that need not exist."""
 
-from computer_protocol.tree import ROOT, Kind, Node
+from computer_protocol.tree import WORKSPACE, Kind, Node
 
 from .._files import paths
 from .._files.paths import PathArg
@@ -22,7 +22,9 @@ def spans_of(db: Transaction, since: Ref | Step, to: Ref | None) -> list[Span]:
 
 class _EmptyTree:
     def node(self, node_id: int) -> Node | None:
-        return Node(ROOT, Kind.DIRECTORY, 0o755, 0, 0, b"", 2) if node_id == ROOT else None
+        return (
+            Node(WORKSPACE, Kind.DIRECTORY, 0o755, 0, 0, b"", 2) if node_id == WORKSPACE else None
+        )
 
     def child(self, parent: int, name: bytes) -> int:
         return 0

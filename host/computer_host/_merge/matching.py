@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from computer_protocol.tree import ROOT, ROOTS, Kind, Node, Place
+from computer_protocol.tree import ROOTS, WORKSPACE, Kind, Node, Place
 
 from .._store.diff import Version
 from .inputs import Contents, Descendant, Tree, ancestry
@@ -114,7 +114,7 @@ class Matching:
         def path_of(directory: int) -> bytes | None:
             places = [] if directory in ROOTS else ancestry(tree, tree.places(directory)[0])
             root = places[0][0] if places else directory
-            return b"".join(b"/" + name for _, name in places) if root == ROOT else None
+            return b"".join(b"/" + name for _, name in places) if root == WORKSPACE else None
 
         found = {}
         for each in candidates:

@@ -14,7 +14,7 @@ from typing import Final, NamedTuple
 
 from msgspec.structs import replace
 
-from computer_protocol.tree import ROOT, Kind, Node, Place
+from computer_protocol.tree import WORKSPACE, Kind, Node, Place
 
 from .._store.diff import differs
 from .._store.edit import Edit
@@ -25,8 +25,8 @@ from .text import Side
 from .trees import Overlap, merge
 
 # The id for a file that has none. No file has the root's, so it is never followed to a new path.
-NO_ID: Final = ROOT
-DIRECTORY: Final = Node(ROOT, Kind.DIRECTORY, 0o755, 0, 0, b"", 2)
+NO_ID: Final = WORKSPACE
+DIRECTORY: Final = Node(WORKSPACE, Kind.DIRECTORY, 0o755, 0, 0, b"", 2)
 
 
 class Step(NamedTuple):
@@ -40,9 +40,9 @@ class Ids:
     """One id for each path's file, and another for its directory."""
 
     def __init__(self) -> None:
-        self.paths = {ROOT: b""}
-        self._ids = {(b"", True): ROOT}
-        self._next = count(ROOT + 1)
+        self.paths = {WORKSPACE: b""}
+        self._ids = {(b"", True): WORKSPACE}
+        self._next = count(WORKSPACE + 1)
 
     def of(self, path: bytes, is_directory: bool) -> int:
         if (path, is_directory) not in self._ids:
@@ -171,7 +171,7 @@ class PathMerge:
 
     def _directory(self, names: list[bytes]) -> int:
         """Creates what is missing. 0 if a file is in the way."""
-        edit, parent = self._edit, ROOT
+        edit, parent = self._edit, WORKSPACE
         for name in names:
             if not edit.child(parent, name):
                 edit.link(parent, name, edit.create(Kind.DIRECTORY, 0o755, 0, 0, b""))
@@ -216,7 +216,7 @@ class _SparseTree:
         self.paths: dict[int, bytes] = {}
         self.entries: dict[Place, int] = {}
         self._ids = ids
-        self._nodes = {ROOT: DIRECTORY}
+        self._nodes = {WORKSPACE: DIRECTORY}
         self._children: dict[int, dict[bytes, int]] = {}
 
     def add(self, path: bytes, node: Node, node_id: int = 0) -> None:

@@ -7,7 +7,7 @@ and a source that differs from what either side may have built with gets the pre
 
 from collections.abc import Callable, Collection, Iterable
 
-from computer_protocol.tree import HOME, ROOT, Kind, Place
+from computer_protocol.tree import HOME, WORKSPACE, Kind, Place
 
 from .._store.edit import Edit
 from .inputs import Descendant
@@ -18,7 +18,7 @@ class Paths:
 
     def __init__(self, edit: Edit) -> None:
         self._edit = edit
-        self._directories = {ROOT: b"", HOME: b"~"}
+        self._directories = {WORKSPACE: b"", HOME: b"~"}
 
     def of(self, place: Place) -> bytes:
         missing = []

@@ -20,7 +20,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
-from computer_protocol.tree import HOME, ROOT, ROOTS, Kind, Node, Place
+from computer_protocol.tree import HOME, ROOTS, WORKSPACE, Kind, Node, Place
 from computer_protocol.units import GIT, FolderKind
 
 from .._store.edit import Edit
@@ -168,10 +168,10 @@ class _Planner:
             members = units.members(self._theirs.tree, theirs, apart=True) if theirs else {}
             plan.leave_out_unit(self._target(top.place, bool(old)), GIT, members)
         was, now, mine = (
-            t.node(ROOT) for t in (self._ours.base, self._theirs.tree, self._ours.tree)
+            t.node(WORKSPACE) for t in (self._ours.base, self._theirs.tree, self._ours.tree)
         )
         if was and now and mine and was.mode != now.mode:
-            plan.updates[ROOT] = replace(mine, mode=_merge_modes(was, mine, now))
+            plan.updates[WORKSPACE] = replace(mine, mode=_merge_modes(was, mine, now))
         linked = {each.node.id for each in plan.arrivals if _is_hard_link(each.node)}
         plan.shared = set(filter(self._is_shared, sorted(linked)))
         # Directories that move get their names first, or a new directory could take one.

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Final, NamedTuple, TypeAlias
 
 from computer_protocol import units as rule
-from computer_protocol.tree import ROOT, ROOTS, Kind, Node, Place
+from computer_protocol.tree import ROOTS, WORKSPACE, Kind, Node, Place
 from computer_protocol.units import FolderKind
 
 from .._files.operations import remove_tree, touch
@@ -68,7 +68,7 @@ class Locator:
         for each, place in reversed(trail):
             if found:
                 found = found[0], (found[1] + b"/" + place[1])[:_LONGEST_KEY]
-            elif (place != TOP or each == ROOT) and (kind := self._kind(each, place[1])):
+            elif (place != TOP or each == WORKSPACE) and (kind := self._kind(each, place[1])):
                 found = Unit(place, kind), b""
             self._folders[each] = found
         return found
@@ -78,7 +78,7 @@ class Locator:
 
 
 def node_at(tree: Tree, place: Place) -> Node | None:
-    node_id = ROOT if place == TOP else place[0] and tree.child(*place)
+    node_id = WORKSPACE if place == TOP else place[0] and tree.child(*place)
     return tree.node(node_id) if node_id else None
 
 

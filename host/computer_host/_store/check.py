@@ -10,7 +10,7 @@ from typing import Any
 from computer_protocol import content as extents
 from computer_protocol.chunking import Chunk, expand
 from computer_protocol.errors import ProtocolError
-from computer_protocol.tree import HOME, ROOT, Kind, check_link_target, check_name
+from computer_protocol.tree import HOME, WORKSPACE, Kind, check_link_target, check_name
 
 from . import branches
 from .check_branch import check_delta
@@ -146,7 +146,7 @@ def _check_branch(db: Transaction) -> list[str]:
 def check_tree(db: Transaction, revision: int) -> list[str]:
     if db.branch != MAIN:
         return list(islice(check_delta(db, revision), _MOST_OF_A_KIND))
-    return list(_broken(db, _TREE_RULES, _TREE, at=revision, root=ROOT, home=HOME))
+    return list(_broken(db, _TREE_RULES, _TREE, at=revision, root=WORKSPACE, home=HOME))
 
 
 def _broken(db: Transaction, rules: dict[str, str], preamble: str, **values: int) -> Iterator[str]:

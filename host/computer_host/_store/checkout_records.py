@@ -1,4 +1,4 @@
-"""What the workspace remembers about a local folder. docs/format.md says where it is kept.
+"""What the workspace remembers about a local folder. docs/internals/format.md says where.
 
 Paths inside a checkout are relative to its top, with no leading slash.
 """

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from computer_protocol import content
 from computer_protocol.chunking import Chunk
-from computer_protocol.tree import ROOT, ROOTS, Kind, Node
+from computer_protocol.tree import ROOTS, WORKSPACE, Kind, Node
 
 from .._common import trust
 from .._common.errors import damaged
@@ -227,7 +227,7 @@ def _signed_texts(db: Transaction, checkout: Checkout, value: bytes) -> list[byt
 
 
 def _node(view: View, path: bytes) -> Node | None:
-    node = view.node(ROOT)
+    node = view.node(WORKSPACE)
     for name in path.split(b"/")[1:]:
         node = node and view.node(view.child(node.id, name))
     return node

@@ -10,7 +10,7 @@ from typing import Any, Final
 
 from computer_protocol.chunking import Chunk
 from computer_protocol.content import chunks_of, digest
-from computer_protocol.tree import HOME, ROOT, Kind, Node
+from computer_protocol.tree import HOME, WORKSPACE, Kind, Node
 
 from .._common.errors import RefusedError, damaged
 from .._common.results import Conflict
@@ -148,7 +148,7 @@ def forget(db: Transaction, conflict_id: int) -> None:
 
 
 def _holder(view: View, path: bytes) -> int:
-    node_id = HOME if path.startswith(b"/") else ROOT
+    node_id = HOME if path.startswith(b"/") else WORKSPACE
     for name in filter(None, path.split(b"/")):
         node_id = node_id and view.child(node_id, name)
     return node_id

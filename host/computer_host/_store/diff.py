@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from itertools import filterfalse
 from typing import Literal, NamedTuple, TypeAlias
 
-from computer_protocol.tree import HOME, ROOT, Kind, Node, Place
+from computer_protocol.tree import HOME, WORKSPACE, Kind, Node, Place
 
 from .._common.errors import damaged
 from .._common.results import FileKind
@@ -70,7 +70,7 @@ class Side:
         self.view = View(db, revision)
         nodes, self.entries = unshared(db, revision, other)
         self.nodes = {node.id: node for node in nodes}
-        self._paths = {ROOT: b"", HOME: _HOME_PATH}
+        self._paths = {WORKSPACE: b"", HOME: _HOME_PATH}
 
     def node(self, node_id: int) -> Node:
         node = self.nodes.get(node_id) or self.view.node(node_id)
@@ -193,7 +193,7 @@ def _stands_in(was: Node, now: Node, old: Side, new: Side) -> bool:
 def _modified_in_place(old: Side, new: Side) -> Iterator[Delta]:
     for node_id, now in new.nodes.items():
         if (was := old.nodes.get(node_id)) and differs(was, now):
-            if node_id == ROOT:
+            if node_id == WORKSPACE:
                 yield Delta("modified", Version(b"", was), Version(b"", now))
             for at in new.view.places(node_id):
                 if at not in new.entries:

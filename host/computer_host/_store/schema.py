@@ -11,7 +11,7 @@ import sqlite3
 import time
 from typing import Final
 
-from computer_protocol.tree import HOME, ROOT, Kind
+from computer_protocol.tree import HOME, WORKSPACE, Kind
 
 from .._common.errors import StoreError
 
@@ -219,9 +219,9 @@ def _create(db: sqlite3.Connection) -> None:
     db.execute(
         "INSERT INTO revisions (branch, revision, nonce, time_ns, kind, summary, files, bytes,"
         " next_id) VALUES (0, 0, ?, ?, 'create', 'new workspace', 0, 0, ?)",
-        (os.urandom(8), time.time_ns(), ROOT + 1),
+        (os.urandom(8), time.time_ns(), WORKSPACE + 1),
     )
-    add_root(db, ROOT)
+    add_root(db, WORKSPACE)
     add_root(db, HOME)
 
 

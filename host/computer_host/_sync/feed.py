@@ -21,7 +21,17 @@ from computer_protocol.messages import (
     Partial,
     Room,
 )
-from computer_protocol.tree import CONTENT, NEW, ROOT, STRAY, Entry, Kind, Node, NodeChange, Place
+from computer_protocol.tree import (
+    CONTENT,
+    NEW,
+    STRAY,
+    WORKSPACE,
+    Entry,
+    Kind,
+    Node,
+    NodeChange,
+    Place,
+)
 
 from .._store import chunks
 from .._store.changed import Changed
@@ -44,7 +54,7 @@ class _Update:
 
 
 class Feed:
-    def __init__(self, quota: Quota, frame_size: int, root: int = ROOT) -> None:
+    def __init__(self, quota: Quota, frame_size: int, root: int = WORKSPACE) -> None:
         self.revision: int | None = None  # Where the replica stands, if it has anything yet.
         self.room = Room(0, 0)
         self._root = root

@@ -10,7 +10,7 @@ import msgspec
 from computer_protocol.chunking import Chunk
 from computer_protocol.errors import ProtocolError
 from computer_protocol.messages import Ack, Claim, Commit, Resume, Room, Welcome
-from computer_protocol.tree import ROOT, EntryChange, NodeChange
+from computer_protocol.tree import WORKSPACE, EntryChange, NodeChange
 
 from .._common.errors import ComputerError
 from .._files.operations import touch
@@ -48,7 +48,9 @@ class Proposed:
 class Ledger:
     """For one connection. The methods that take `db` run in a write transaction."""
 
-    def __init__(self, incarnation: str, quota: Quota, lifetime: float, root: int = ROOT) -> None:
+    def __init__(
+        self, incarnation: str, quota: Quota, lifetime: float, root: int = WORKSPACE
+    ) -> None:
         self._root = root
         self._incarnation = incarnation
         self._quota = quota

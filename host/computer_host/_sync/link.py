@@ -12,13 +12,13 @@ from computer_protocol import codec, limits
 from computer_protocol import messages as m
 from computer_protocol.errors import ProtocolError
 from computer_protocol.handshake import MISMATCH, REBUILD, VERSIONS, choose_version
-from computer_protocol.tree import HOME, ROOT
+from computer_protocol.tree import HOME, WORKSPACE
 
 from .._common.errors import BackendError, LinkDownError
 from .._store.publish import Cause
 from .._store.store import Lease, Store
-from .machine import Ordered
 from .stream import Stream
+from .syncer import Ordered
 
 AboutCommand: TypeAlias = m.Started | m.Failed | m.Output | m.Credit | m.Exited
 
@@ -54,7 +54,7 @@ class Link:
         frame_size: int,
         keep_home: bool,
     ) -> None:
-        self._tree = Stream(store, ROOT, frame_size, self.send, listener.cause_of)
+        self._tree = Stream(store, WORKSPACE, frame_size, self.send, listener.cause_of)
         self._home = None
         if keep_home:
             self._home = Stream(store, HOME, frame_size, self._send_home, listener.cause_of)
@@ -72,7 +72,7 @@ class Link:
 
     @property
     def leases(self) -> list[Lease]:
-        return [stream.machine.lease for stream in self._streams]
+        return [stream.syncer.lease for stream in self._streams]
 
     async def greet(self, lease_lifetime: float) -> None:
         hello = m.Hello(list(VERSIONS), self._store.workspace_id, self._frame_size)
@@ -88,10 +88,10 @@ class Link:
             # The incarnation names a replica's lease, and this replica needs one of its own.
             second = _welcome_in(codec.decode_from_daemon(answer.frame))
             second = replace(second, incarnation=f"{welcome.incarnation} home")
-            await home.drive(home.machine.open(second, lease_lifetime))
-        await self._tree.drive(self._tree.machine.open(welcome, lease_lifetime))
+            await home.drive(home.syncer.open(second, lease_lifetime))
+        await self._tree.drive(self._tree.syncer.open(welcome, lease_lifetime))
         if welcome.projection == "fuse":  # The shim fetches everything.
-            await self._tree.drive(self._tree.machine.offer_trail())
+            await self._tree.drive(self._tree.syncer.offer_trail())
 
     async def run(self, stall_timeout: float) -> None:
         """Serve the connection until it fails, and raise why."""
@@ -108,7 +108,7 @@ class Link:
         errors = [error for task in done if (error := task.exception())]
         if breach := next((each for each in errors if isinstance(each, ProtocolError)), None):
             for stream in self._streams:
-                await stream.drive(stream.machine.discard_staged())
+                await stream.drive(stream.syncer.discard_staged())
         raise breach or errors[0]
 
     async def close(self, refusal: str = "") -> None:
@@ -190,10 +190,10 @@ class Link:
                 await asyncio.sleep(0)
             message, size = await self._receive()
             if isinstance(message, m.Exited | m.Synced):
-                self._tree.machine.raise_floor(message.outcome.floor)
+                self._tree.syncer.raise_floor(message.outcome.floor)
             match message:
                 case m.Started():  # A revision in the future would hide what the command does.
-                    revision = min(message.revision, self._tree.machine.revision)
+                    revision = min(message.revision, self._tree.syncer.revision)
                     self._listener.hear(m.Started(message.id, revision, message.input_offset))
                 case m.Failed() | m.Output() | m.Credit() | m.Exited():
                     self._listener.hear(message)
@@ -213,7 +213,7 @@ class Link:
     async def _read_home(self, frame: bytes) -> None:
         message = codec.decode_from_daemon(frame)
         if self._home and isinstance(message, m.Synced):
-            self._home.machine.raise_floor(message.outcome.floor)
+            self._home.syncer.raise_floor(message.outcome.floor)
         elif self._home and isinstance(message, Ordered | m.Fetch):
             await self._home.submit(message, len(frame))
         else:

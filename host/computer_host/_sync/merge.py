@@ -35,9 +35,9 @@ from computer_protocol.tree import (
     MODE,
     MTIME,
     NEW,
-    ROOT,
     ROOTS,
     STRAY,
+    WORKSPACE,
     EntryChange,
     Kind,
     Node,
@@ -56,7 +56,7 @@ def merge(
     entries: Sequence[EntryChange],
     *,
     yielding: bool = False,
-    root: int = ROOT,
+    root: int = WORKSPACE,
     earlier: Callable[[int, bytes], Node | None] = lambda node_id, base: None,
 ) -> list[Place]:
     """Apply a commit that `admit` has passed. A `yielding` one loses contests for names.

@@ -1,6 +1,6 @@
-"""Drives one replica's sync machine on asyncio, with the real store.
+"""Drives one replica's syncer on asyncio, with the real store.
 
-A single task does all of the machine's work, which puts listings, changes and answers in one order.
+A single task does all of the syncer's work, which puts listings, changes and answers in one order.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ from .._store import chunks
 from .._store.publish import Cause
 from .._store.store import Store
 from .._store.view import Transaction
-from .machine import Action, Actions, Compute, Ordered, Read, Send, SyncMachine, Write
+from .syncer import Action, Actions, Compute, Ordered, Read, Send, Syncer, Write
 
 _QUEUED_FRAMES = 4
 _QUEUED_FETCHES = 64
@@ -33,7 +33,7 @@ class Stream:
         send: Callable[[m.Message], Awaitable[None]],
         cause_of: Callable[[str], Cause],
     ) -> None:
-        self.machine = SyncMachine(store.quota, frame_size, cause_of, root)
+        self.syncer = Syncer(store.quota, frame_size, cause_of, root)
         self._store = store
         self._frame_size = frame_size
         self._send = send
@@ -57,11 +57,11 @@ class Stream:
         while True:
             item = await self._queue.get()
             if isinstance(item, asyncio.Future):
-                await self.drive(self.machine.push())
+                await self.drive(self.syncer.push())
                 if not item.done():
-                    item.set_result(self.machine.revision)
+                    item.set_result(self.syncer.revision)
             else:
-                await self.drive(self.machine.receive(*item))
+                await self.drive(self.syncer.receive(*item))
                 for _ in _slots(item[1]):
                     self._room_in_queue.release()
 
@@ -69,10 +69,10 @@ class Stream:
         """Send other writers' changes as they come, a short window's worth at a time."""
         newest = 0
         while True:
-            if self.machine.is_behind(newest):
+            if self.syncer.is_behind(newest):
                 self.catch_up(sent := asyncio.get_running_loop().create_future())
                 await sent
-            newest = await self._store.wait_beyond(self.machine.revision)
+            newest = await self._store.wait_beyond(self.syncer.revision)
             await asyncio.sleep(_PUSH_DELAY)
 
     async def drive(self, actions: Actions) -> None:
@@ -111,7 +111,7 @@ class Stream:
         match action:
             case Read(work):
                 result = await self._store.read(work)
-                self._store.announce(self.machine.revision)  # It may have read a newer one.
+                self._store.announce(self.syncer.revision)  # It may have read a newer one.
                 return result
             case Write(work, durable):
                 return await self._store.write(work, durable=durable)

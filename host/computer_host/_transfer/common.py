@@ -128,7 +128,7 @@ def is_workspace_folder(path: bytes) -> bool:
 
 
 def is_workspace_header(start: bytes) -> bool:
-    """See `application_id` in docs/format.md."""
+    """See `application_id` in docs/internals/format.md."""
     return start.startswith(b"SQLite format 3\0") and start[68:WORKSPACE_HEADER] == b"cmpd"
 
 

@@ -12,7 +12,7 @@ from .. import codec, limits
 from .. import messages as m
 from ..chunking import compress, expand
 from ..handshake import VERSIONS
-from ..tree import ROOT
+from ..tree import WORKSPACE
 from .belief import Belief
 from .run import Run
 from .target import Target
@@ -85,7 +85,7 @@ class Host:
         self._proposed, self.held = Proposed(), []
         granted = self._granted
         await self.wire.send(m.Resume(continuous, self._last_ack.sequence, granted[0], granted[-1]))
-        await self.update(listed=[] if continuous else [ROOT])
+        await self.update(listed=[] if continuous else [WORKSPACE])
         self._reader = asyncio.create_task(self._read(self.wire))
         self._reader.add_done_callback(self._notice_end)
 

@@ -16,8 +16,8 @@ from ..tree import (
     MODE,
     MTIME,
     NEW,
-    ROOT,
     STRAY,
+    WORKSPACE,
     EntryChange,
     Kind,
     Node,
@@ -44,15 +44,15 @@ class Tree:
     """Paths are relative to the root. `chunks` holds plain bytes by hash."""
 
     def __init__(self) -> None:
-        self.nodes = {ROOT: Node(ROOT, Kind.DIRECTORY, 0o755, MTIME_NS, 0, b"", 2)}
+        self.nodes = {WORKSPACE: Node(WORKSPACE, Kind.DIRECTORY, 0o755, MTIME_NS, 0, b"", 2)}
         self.entries: dict[Place, int] = {}
         self.chunks: dict[bytes, bytes] = {}
         self.strays: list[bytes] = []
-        self._ids = count(ROOT + 1)
+        self._ids = count(WORKSPACE + 1)
         self._used: set[int] = set()
 
     def find(self, path: str) -> Node | None:
-        node_id = ROOT
+        node_id = WORKSPACE
         for name in filter(None, os.fsencode(path).split(b"/")):
             node_id = self.entries.get((node_id, name), 0)
         return self.nodes.get(node_id)
@@ -181,7 +181,7 @@ class Tree:
         children: dict[int, list[int]] = {}
         for (parent, _), node_id in self.entries.items():
             children.setdefault(parent, []).append(node_id)
-        links, directories = Counter({ROOT: 2}), [ROOT]
+        links, directories = Counter({WORKSPACE: 2}), [WORKSPACE]
         for parent in directories:
             for node_id in children.get(parent, ()):
                 if self._is_directory(node_id):

@@ -19,7 +19,7 @@ import wasmtime
 from ..._common.frames import Message
 from ..wire import Link
 from . import deltas
-from .machine import Machine, Thrown, guest
+from .interpreter import Interpreter, Thrown, guest
 
 _SOURCES = ("inspect", "values", "calls", "globals", "fs", "modules", "declarations", "cells")
 _FIRST_MEMORY = 64 << 20
@@ -79,11 +79,11 @@ class _Heap:
         self._deadline = float("inf")
         self._stack = ""
         self._memory = _FIRST_MEMORY
-        self._machine = machine = Machine(wasm, self, self._memory)
+        self._interpreter = interpreter = Interpreter(wasm, self, self._memory)
         source = f"(() => {{\n{body}\nreturn (name, ...rest) => entries[name](...rest);\n}})()"
-        self._entry = machine.evaluate(source, "(runtime)")
-        machine.call(self._entry, "connect", machine.function("host"))
-        self._fresh = machine.heap().tobytes()
+        self._entry = interpreter.evaluate(source, "(runtime)")
+        interpreter.call(self._entry, "connect", interpreter.function("host"))
+        self._fresh = interpreter.heap().tobytes()
         self._saved = bytearray(self._fresh)
         # A stored heap can be loaded only by the same engine and runtime, with the same handle for
         # its entry point. If any of them changes, so does `build`, and the journal is replayed.
@@ -103,29 +103,29 @@ class _Heap:
         self.undo()
 
     def undo(self) -> None:
-        self._machine.reset(self._memory, self._saved)
+        self._interpreter.reset(self._memory, self._saved)
 
     def save(self, whole: bool) -> tuple[Message, bytes]:
         """Make this the state that `undo` returns to. Gives its delta from the last, or all."""
         # With garbage collected, the next cell reuses the same memory and its delta is small. In a
         # large heap, collecting costs more than that saves.
-        if self._machine.size <= _SMALL_HEAP:
-            self._machine.collect_garbage()
+        if self._interpreter.size <= _SMALL_HEAP:
+            self._interpreter.collect_garbage()
         if whole:
             self._saved = bytearray()
-        delta, changed = deltas.advance(self._saved, self._machine.heap())
+        delta, changed = deltas.advance(self._saved, self._interpreter.heap())
         return {"size": len(self._saved), "changed": changed}, delta
 
     def step(self, request: Message, text: str) -> Message:
         self._clock = _Clock(request["clock"])
         self._deadline = time.monotonic() + request["timeout"]
         self._stack = ""
-        size = self._machine.size
+        size = self._interpreter.size
         try:
             outcome: Message = json.loads(self._advance(text))
             # Out of memory, QuickJS may drop a promise callback without an error. So a run that
             # grew the heap to its limit fails, even if it seemed to succeed.
-            if self._machine.size > self._memory - _HEADROOM and self._machine.size > size:
+            if self._interpreter.size > self._memory - _HEADROOM and self._interpreter.size > size:
                 outcome = {"fault": "memory", "stack": _stack_of(outcome)}
         except _OutOfTime:
             # QuickJS updates a frame's line only at a call, so drop the innermost frame's line.
@@ -137,37 +137,37 @@ class _Heap:
         return {**outcome, "clock": self._clock.readings}
 
     def _advance(self, text: str) -> str:
-        machine = self._machine
-        if script := json.loads(machine.call(self._entry, "input", text)):
+        interpreter = self._interpreter
+        if script := json.loads(interpreter.call(self._entry, "input", text)):
             try:
-                promise = machine.evaluate(script["code"], script["name"], top_level_await=True)
+                promise = interpreter.evaluate(script["code"], script["name"], top_level_await=True)
             except Thrown as thrown:
-                machine.call(self._entry, "fail", thrown.handle)
+                interpreter.call(self._entry, "fail", thrown.handle)
             else:
-                machine.call(self._entry, "follow", promise)
-        machine.run_jobs()
-        return machine.call(self._entry, "pause")
+                interpreter.call(self._entry, "follow", promise)
+        interpreter.run_jobs()
+        return interpreter.call(self._entry, "pause")
 
     def _explain(self, error: Exception) -> Message:
-        machine = self._machine
+        interpreter = self._interpreter
         code = getattr(error, "trap_code", None)
-        if code == wasmtime.TrapCode.STACK_OVERFLOW or machine.stack_overflowed():
+        if code == wasmtime.TrapCode.STACK_OVERFLOW or interpreter.stack_overflowed():
             fault = "stack"
         elif (
             isinstance(error, MemoryError)
             or code == wasmtime.TrapCode.UNREACHABLE  # How the guest's Rust meets a failed malloc.
-            or machine.size > self._memory * 0.9
+            or interpreter.size > self._memory * 0.9
         ):
             fault = "memory"
         else:
             fault = "engine"
         self._deadline = time.monotonic() + 1
         with contextlib.suppress(Exception):  # It is only for the line number.
-            machine.reserve_spare_stack()
-            self._stack = machine.call(self._entry, "where", "")
+            interpreter.reserve_spare_stack()
+            self._stack = interpreter.call(self._entry, "where", "")
         return {"fault": fault, "stack": self._stack}
 
-    # The machine's HostFunctions.
+    # The interpreter's HostFunctions.
 
     def call(self, kind: str, text: str) -> str:
         self.poll()
@@ -179,10 +179,10 @@ class _Heap:
         return json.dumps(_transcode(*json.loads(text)))
 
     def resolve(self, base: str, specifier: str) -> str | None:
-        return self._machine.call(self._entry, "resolve", base, specifier) or None
+        return self._interpreter.call(self._entry, "resolve", base, specifier) or None
 
     def load_module(self, name: str) -> str | None:
-        return self._machine.call(self._entry, "source", name) or None
+        return self._interpreter.call(self._entry, "source", name) or None
 
     def milliseconds(self) -> int:
         return self._clock.read()
@@ -191,7 +191,7 @@ class _Heap:
         if time.monotonic() > self._deadline:
             self._deadline = float("inf")
             with contextlib.suppress(Exception):
-                self._stack = self._machine.call(self._entry, "where", "")
+                self._stack = self._interpreter.call(self._entry, "where", "")
             raise _OutOfTime
 
 

@@ -5,7 +5,7 @@ import random
 from ... import limits
 from ... import messages as m
 from ...content import chunks_of, digest
-from ...tree import CONTENT, NEW, ROOT, EntryChange, Kind, NodeChange
+from ...tree import CONTENT, NEW, WORKSPACE, EntryChange, Kind, NodeChange
 from .. import codec
 from ..host import Host
 from ..verdict import require, same
@@ -79,7 +79,7 @@ async def move(host: Host) -> None:
     node = host.tree["old"].id
     await host.connect()
     await host.shell("mv old new")
-    expected = {EntryChange(ROOT, b"old", node, 0), EntryChange(ROOT, b"new", 0, node)}
+    expected = {EntryChange(WORKSPACE, b"old", node, 0), EntryChange(WORKSPACE, b"new", 0, node)}
     same([set(each.entries) for each in host.stored if each.entries], [expected], "the entries")
     same(host.tree.read("new/inner/file"), b"stays", "the file below")
 

@@ -4,9 +4,9 @@ The library's own wrapper is not used, because a session needs what it keeps to 
 on memory, the clock, and the pages of the heap. The guest gets no real WASI, so it has no files,
 sockets or environment, and does the same thing whenever it is given the same input.
 
-Only this file uses private parts of the two libraries, and tests/engines/test_machine.py fails if
-one moves. Of quickjs-rs, they are the build's file, its imports and exports, and the name that it
-gives to scripts. Of wasmtime, they are one setting and the unchecked call.
+Only this file uses private parts of the two libraries, and tests/engines/test_interpreter.py fails
+if one moves. Of quickjs-rs, they are the build's file, its imports and exports, and the name that
+it gives to scripts. Of wasmtime, they are one setting and the unchecked call.
 """
 
 import contextlib
@@ -52,7 +52,7 @@ def guest() -> bytes:
     return (Path(spec.origin).parent / "_guest.wasm").read_bytes()
 
 
-class Machine:
+class Interpreter:
     """Handles are plain numbers, which stay valid in a copy of the heap."""
 
     def __init__(self, wasm: bytes, host: HostFunctions, memory: int) -> None:

@@ -4,7 +4,7 @@ Each event is a method that yields actions. A driver performs each action and re
 with its result, or throws in what it raised. It takes one event to its end before the next.
 stream.py is the driver for asyncio and the real store, and the simulation is the other.
 
-    Event              The machine
+    Event              The syncer
     open               Takes up the replica's lease, and says whether the replica may resume.
     push, List         Sends what has changed, with any listing that was asked for.
     Offer, Chunks      Gathers a commit's content. A large commit's is staged in the store.
@@ -13,7 +13,7 @@ stream.py is the driver for asyncio and the real store, and the simulation is th
     Trail              Keeps it, to offer to the next daemon.
 
 A daemon sends a whole commit without waiting. So if something fails on the way, as on a full disk,
-the machine notes why, ignores the rest of the content, and rejects the commit when it ends.
+the syncer notes why, ignores the rest of the content, and rejects the commit when it ends.
 """
 
 import contextlib
@@ -24,7 +24,7 @@ from computer_protocol import limits
 from computer_protocol import messages as m
 from computer_protocol.chunking import Chunk, expand
 from computer_protocol.errors import ProtocolError
-from computer_protocol.tree import ROOT
+from computer_protocol.tree import WORKSPACE
 
 from .._common.errors import StoreError
 from .._common.tracing import span
@@ -67,7 +67,7 @@ Actions: TypeAlias = Generator[Action, Any, None]
 Ordered: TypeAlias = m.List | m.Offer | m.Chunks | m.Proposal | m.Claim | m.Commit | m.Trail
 
 
-class SyncMachine:
+class Syncer:
     """`cause_of` says how the log describes a running command's changes, given its id."""
 
     lease: Lease  # These three are known once `open` has ended.
@@ -75,7 +75,7 @@ class SyncMachine:
     _staged: int  # The weight of the chunks that wait for a commit.
 
     def __init__(
-        self, quota: Quota, frame_size: int, cause_of: Callable[[str], Cause], root: int = ROOT
+        self, quota: Quota, frame_size: int, cause_of: Callable[[str], Cause], root: int = WORKSPACE
     ) -> None:
         self.proposed = Proposed()
         self._root = root

@@ -4,7 +4,7 @@ Events come in as calls: `connect`, `disconnect`, `receive`, `request` and `comm
 out as actions, which `run` yields one at a time. A driver performs each action and then resumes
 `run`. sync.py is the driver for trio and a real projection, and the simulation is the other.
 
-The machine is idle, or in a round on one connection. A round starts when updates have arrived,
+The syncer is idle, or in a round on one connection. A round starts when updates have arrived,
 when a command asks for one, or when changes have waited long enough. It goes:
 
     catch up   Restart if the host could not resume, fetch listings, and apply the updates.
@@ -104,7 +104,7 @@ class _Connection:
     rejection: m.Rejection | None = None
 
 
-class SyncMachine:
+class Syncer:
     """A `lazy` replica, as under FUSE, lists a directory only when a command first looks at it.
 
     The shim's is not: it must hold every directory. They also differ in when updates are applied.
