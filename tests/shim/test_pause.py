@@ -14,7 +14,7 @@ import pytest
 from computerd.shim import pause, threads
 from tests.support import need
 
-x86_only = pytest.mark.skipif(os.uname().syncer != "x86_64", reason="it edits x86-64's registers")
+x86_only = pytest.mark.skipif(os.uname().machine != "x86_64", reason="it edits x86-64's registers")
 
 
 @contextlib.contextmanager
