@@ -67,8 +67,8 @@ class Metered(SandboxBackend):
 
     sent = 0
 
-    async def _launch(self, site):
-        self.sandbox = daemon = await super()._launch(site)
+    async def _launch(self, spec, site):
+        self.sandbox = daemon = await super()._launch(spec, site)
         connect = daemon.connect
 
         async def metered_connect():

@@ -1,8 +1,9 @@
 """The one place where tests reach past the public SDK. Renaming a private part ends here."""
 
 import asyncio
-import dataclasses
 from concurrent.futures import ThreadPoolExecutor
+
+from msgspec.structs import replace
 
 from computer_host._exec.machine import messages
 from computer_host._exec.machine.connection import ask_once
@@ -76,8 +77,8 @@ def abandon_daemon(ws):
 def tune(backend, **tuning):
     """Set timeouts or sizes that no public option does."""
     settings = in_process(backend)._settings
-    tuned = dataclasses.replace(settings.tuning, **tuning)
-    backend._settings = dataclasses.replace(settings, tuning=tuned)
+    tuned = replace(settings.tuning, **tuning)
+    backend._settings = replace(settings, tuning=tuned)
 
 
 def repl_worker_pid(repl):

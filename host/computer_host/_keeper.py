@@ -6,7 +6,6 @@ the last of its machines have.
 
 import asyncio
 import contextvars
-import dataclasses
 import gc
 import logging
 import os
@@ -14,16 +13,11 @@ import signal
 import socket
 import threading
 
-from msgspec.structs import replace
-
 from ._common import tracing
-from ._exec.daemon import DaemonSettings
 from ._exec.machine import messages as k
 from ._exec.machine import orders
 from ._exec.machine.server import Server
-from ._exec.spec import Spec
-from .backends._from_spec import create_backend
-from .backends.daemon import DaemonBackend
+from .backends._from_spec import daemon_settings
 
 log = logging.getLogger("computer_host")
 
@@ -47,7 +41,7 @@ async def _keep(source: socket.socket) -> None:
             return take_no_more()
         order, claim, first = taken
         order.enter()
-        server = Server(claim, _settings_for)
+        server = Server(claim, daemon_settings)
         machines[task := asyncio.create_task(_serve(server, first))] = server
         task.add_done_callback(lambda _: changed.set())
         return None
@@ -81,16 +75,6 @@ async def _serve(server: Server, first: socket.socket) -> None:
     _serving.set(server)
     tracing.sink.set(lambda *span: server.tell(k.Traced(*span)))
     await server.serve(first)
-
-
-def _settings_for(spec: Spec) -> tuple[DaemonSettings, k.Offering]:
-    if not isinstance(backend := create_backend(spec), DaemonBackend):
-        raise ValueError(f"the settings now choose the {spec.kind} backend: start this call again")
-    settings = backend._settings
-    with_quotas = replace(settings.spec, max_bytes=spec.max_bytes, max_files=spec.max_files)
-    return dataclasses.replace(settings, spec=with_quotas), k.Offering(
-        backend.description, backend.is_offline
-    )
 
 
 def _pass_logs_on(loop: asyncio.AbstractEventLoop) -> None:

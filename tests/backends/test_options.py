@@ -5,6 +5,7 @@ import inspect
 import pytest
 
 from computer_host import Workspace, backends
+from computer_host.backends.daemon import Shared
 from tests.support import run
 
 REQUIRED = {"image": "computerd", "secret": "open-sesame"}
@@ -26,9 +27,13 @@ NEAR_MISSES = {
 @pytest.mark.parametrize("name", sorted(set(backends.__all__) - {"Backend", "Secret"}))
 def test_a_wrong_type_is_a_type_error_that_names_the_option(name):
     backend = getattr(backends, name)
-    options = inspect.signature(backend).parameters
+    options = set(inspect.signature(backend).parameters)
+    if backend.has_machine:
+        options = options - {"shared"} | set(Shared.__annotations__)
     required = {option: value for option, value in REQUIRED.items() if option in options}
     backend(**required)
+    with pytest.raises(TypeError, match="netwrok"):
+        backend(**required, netwrok=True)
     for option in options:
         for value in (object(), *NEAR_MISSES.get(option, ())):
             with pytest.raises(TypeError, match=option):

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
+
+from msgspec import Struct
 
 from computer_protocol import limits
 
@@ -32,8 +33,7 @@ class Daemon(ABC):
         """Remove it if it is owned, and let go of it either way."""
 
 
-@dataclass(frozen=True)
-class Tuning:
+class Tuning(Struct, frozen=True):
     """How long to try to connect at first and after a cut, and to bear a silent link."""
 
     start_timeout: float = 60.0
@@ -51,11 +51,8 @@ class Site(Protocol):
     def workspace_id(self) -> str: ...
 
 
-@dataclass(frozen=True)
-class DaemonSettings:
+class DaemonSettings(Struct, frozen=True):
     id: str
-    launch: Callable[[Site], Awaitable[Daemon]]
+    launch: Callable[[Spec, Site], Awaitable[Daemon]]
     spec: Spec
-    idle_timeout: float | None = None  # With no work for this long, the daemon is stopped.
-    tuning: Tuning = field(default_factory=Tuning)
-    outlives_host: bool = False
+    tuning: Tuning

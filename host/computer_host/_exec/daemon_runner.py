@@ -128,7 +128,7 @@ class DaemonRunner(MachineRunner):
         return session
 
     async def attach(self, exec_id: str, output: OutputLog) -> MachineExecution | None:
-        if self.session is None and not self._settings.outlives_host:
+        if self.session is None and not self._settings.spec.outlives_host:
             return None
         command = _Command(exec_id[:128], None, "an attached command", output)
         command.session = await self._follow(command)
@@ -146,7 +146,9 @@ class DaemonRunner(MachineRunner):
 
     async def _rejoin(self) -> None:
         """A daemon that is not ours may have run on, and have changes, since it was given up."""
-        if self._given_up or (self.session and self.session.error and self._settings.outlives_host):
+        if self._given_up or (
+            self.session and self.session.error and self._settings.spec.outlives_host
+        ):
             try:
                 await self._session()
             except BackendError as error:
@@ -243,7 +245,7 @@ class DaemonRunner(MachineRunner):
             if self.session is None:
                 settings = self._settings
                 launched, self._launched = self._launched, None
-                daemon = launched or await settings.launch(self._store)
+                daemon = launched or await settings.launch(settings.spec, self._store)
                 session = Session(daemon, self._store, settings.tuning, settings.spec)
                 try:
                     await session.link()
@@ -253,7 +255,8 @@ class DaemonRunner(MachineRunner):
                 if self._given_up and session.welcome:
                     self._restarted |= self._given_up.incarnation != session.welcome.incarnation
                 self.session, self._given_up = session, None
-                if (idle := self._settings.idle_timeout) is not None and not self._idling:
+                idle = settings.spec.place.get("idle_timeout")
+                if idle is not None and not self._idling:
                     self._idling = asyncio.create_task(self._stop_if_idle(idle))
             return self.session
 

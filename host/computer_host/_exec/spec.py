@@ -7,6 +7,14 @@ from msgspec import Struct, field
 from .._network.access import Access
 from .limits import Limits, spelled
 
+LIGHT = ("shell", "javascript")  # These kinds run straight on the store, with no machine.
+
+_PLACES = {
+    "sandbox": "on Linux with the host's installed programs",
+    "container": "in a Linux container of the image {image}",
+    "kubernetes": "in a Linux container of the image {image}",
+    "remote": "on a remote Linux machine",
+}
 # These options of a backend show the host to commands, so they are grants.
 _REACHING = ("run_args", "template")
 # These say only how long to wait, so two calls may differ in them.
@@ -37,6 +45,21 @@ class Spec(Struct, frozen=True):
     @property
     def env(self) -> dict[str, str]:
         return self.variables | self.access.placeholders
+
+    @property
+    def is_offline(self) -> bool:
+        return self.access.is_offline and not self.place.get("run_args")
+
+    @property
+    def outlives_host(self) -> bool:
+        return self.kind == "remote"
+
+    def describe(self) -> str:
+        """What a model is told that commands can do here."""
+        text = f"bash {_PLACES[self.kind].format_map(self.place)}"
+        if self.access.has_proxy or self.kind in ("sandbox", "container"):  # Else we cannot know.
+            text += f", {self.access}"
+        return f"{text}. Its home directory is kept too" if self.keep_home else text
 
     def grants(self) -> dict[str, str]:
         """All that lets a command reach outside, as options, each with any value that is hidden."""

@@ -4,18 +4,16 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Sequence
 
-from msgspec.structs import replace
-
 from .._common.errors import ComputerError
 from .._exec.backend import Backend, Runner
 from .._exec.machine import messages as k
 from .._exec.machine.guest import GuestRunner, Terms
 from .._exec.machine.rendezvous import Address
+from .._exec.spec import LIGHT, Spec
 from .._store import settings
 from .._store.store import Quota, Store
-from ..backends._from_spec import create_backend
+from ..backends._from_spec import light_backend
 from ..fs.filesystem import FileSystem
-from .options import LIGHT, Options
 from .saved import Saved
 from .terms import Call
 
@@ -25,13 +23,14 @@ _REFRESH_EVERY = 1.0
 class SavedBackend(Backend):
     """Unlike other backends, it belongs to one workspace, and its description changes."""
 
-    _is_shared = True
+    has_machine = _is_shared = True
 
     def __init__(self, call: Call | None = None) -> None:
         super().__init__(id="sandbox", description="")
         self._call = call or Call()
         self._guest: GuestRunner | None = None
-        self._become(Options())
+        self._light: Backend | None = None
+        self._offer(k.Offering.of(Spec("sandbox")))  # Until the file is open.
 
     def _for_branch(self) -> Backend:
         return SavedBackend(self._call)
@@ -40,7 +39,11 @@ class SavedBackend(Backend):
         self._store = store
         # Files work whatever the settings are. The first command says what is wrong with them.
         with contextlib.suppress(ComputerError, ValueError):
-            self.adopt(await self._saved())
+            spec = self._call.spec(await self._saved())
+            light = self._light = light_backend(spec) if spec.kind in LIGHT else None
+            self.id = spec.kind
+            self.has_machine = self._is_shared = not light
+            self._offer(k.Offering(light.description, True) if light else k.Offering.of(spec))
 
     def _create_guest(self, store: Store, fs: FileSystem) -> Runner:
         address = Address.of(store.path, store.branch, store.workspace_id)
@@ -48,32 +51,19 @@ class SavedBackend(Backend):
         async def terms() -> Terms:
             return await self._call.terms(address, await self._saved())
 
-        if not self.has_machine:
-            return self._described.create_runner(store, fs)
+        if self._light:
+            return self._light.create_runner(store, fs)
         self._guest = GuestRunner(address, terms, store, self._call.on_beyond, self._offer)
         return self._guest
 
     create_runner = _create_guest
 
-    def adopt(self, saved: Saved) -> None:
-        """Raises if these settings, with the call's options over them, cannot be used."""
-        self._become(saved.under(self._call.options))
-
     async def _refresh(self) -> None:
         """With no machine to say what it offers, describe the one that a command would start."""
         if self._guest and not self._guest.is_joined:
             with contextlib.suppress(ComputerError, ValueError):
-                options = (await self._saved()).under(self._call.options)
-                if options.kind not in LIGHT:
-                    described = create_backend(options.spec())
-                    self._offer(k.Offering(described.description, described.is_offline))
-
-    def _become(self, options: Options) -> None:
-        spec = options.spec()
-        described = create_backend(replace(spec, variables=spec.variables | self._call.env))
-        self._described, self.id, self.has_machine = described, described.id, described.has_machine
-        self._is_shared = described.has_machine
-        self._offer(k.Offering(described.description, described.is_offline))
+                if (spec := self._call.spec(await self._saved())).kind not in LIGHT:
+                    self._offer(k.Offering.of(spec))
 
     def _offer(self, offering: k.Offering) -> None:
         self.description, self.is_offline = offering.description, offering.is_offline

@@ -7,25 +7,95 @@ from typing import NamedTuple
 
 from .._common.secret import Secret
 from .._exec.limits import Limits, parse_size
-from .._exec.spec import Spec
+from .._exec.spec import LIGHT, Spec
 from .._network.access import Access
 
 SECRET_VARIABLE = "RPC_CLIENT_SECRET"
-FLAGS = ("network", "keep_home")
-LISTS = ("allow", "allow_private", "secret", "bind", "env")
-LIGHT = ("shell", "javascript")
 
-_OF_EVERY_KIND = {"backend", "env", "quota"}
-_OF_EVERY_DAEMON = {"keep_home", "allow", "allow_private", "secret"}
-_OF_A_POD = {*_OF_EVERY_DAEMON, "image", "mount", "memory", "cpus"}
-KINDS: dict[str, set[str]] = {
-    "sandbox": {*_OF_A_POD, "network", "bind", "processes", "disk"} - {"image"},
-    "container": {*_OF_A_POD, "engine", "network", "processes"},
-    "kubernetes": {*_OF_A_POD, "namespace"},
-    "remote": {*_OF_EVERY_DAEMON, "remote", "listen"},
-    **{kind: set() for kind in LIGHT},
+_OURS = ("sandbox", "container")  # Their network is ours to close.
+_IMAGES = ("container", "kubernetes")
+_LAUNCHED = ("sandbox", *_IMAGES)
+_MACHINES = (*_LAUNCHED, "remote")
+_ALL = (*_MACHINES, *LIGHT)
+
+
+class Setting(NamedTuple):
+    """`kinds` are the backends that take it. `value` is what its value is called, or the choices
+    for it. A flag has none. A `harmless` one opens nothing of the host, and so needs no trust.
+    """
+
+    kinds: tuple[str, ...]
+    value: str | tuple[str, ...]
+    help: str
+    repeats: bool = False
+    harmless: bool = False
+
+
+# The command line is made from this, in this order.
+SETTINGS = {
+    "backend": Setting(
+        _ALL, _ALL, "Where commands run. By default the sandbox, or what the options below imply."
+    ),
+    "image": Setting(_IMAGES, "IMAGE", "Use a container of this image, which has computerd."),
+    "engine": Setting(
+        ("container",), "PROGRAM", "docker or podman, if not the first with the image."
+    ),
+    "namespace": Setting(("kubernetes",), "NAME", "Use a pod of --image, in this namespace."),
+    "remote": Setting(("remote",), "URL", f"Dial this daemon, with ${SECRET_VARIABLE}."),
+    "listen": Setting(("remote",), "URL", "Wait at this address for a daemon to dial in."),
+    "mount": Setting(
+        _LAUNCHED,
+        ("auto", "fuse", "shim"),
+        "How commands are shown /workspace.  [default: auto]",
+        harmless=True,
+    ),
+    "network": Setting(_OURS, "", "Let commands reach the whole network."),
+    "allow": Setting(
+        _MACHINES, "HOST", "Let commands reach this host, as in *.example.com.", repeats=True
+    ),
+    "allow_private": Setting(
+        _MACHINES,
+        "RANGE",
+        "Let allowed hosts have private addresses in this range, as in 10.1.0.0/16.",
+        repeats=True,
+    ),
+    "secret": Setting(
+        _MACHINES,
+        "NAME@HOST",
+        "Let commands send this shell's $NAME to HOST, and never see it.",
+        repeats=True,
+    ),
+    "keep_home": Setting(
+        _MACHINES, "", "Store commands' home directory in the workspace.", harmless=True
+    ),
+    "bind": Setting(
+        ("sandbox",),
+        "PATH[:TARGET][:rw]",
+        "Show the sandbox a path of this machine, read-only unless :rw.",
+        repeats=True,
+    ),
+    "memory": Setting(
+        _LAUNCHED,
+        "SIZE",
+        "Limit commands' memory, as in 2g, or none.  [default: half]",
+        harmless=True,
+    ),
+    "cpus": Setting(_LAUNCHED, "NUMBER", "Limit commands to this many processors.", harmless=True),
+    "processes": Setting(
+        _OURS, "NUMBER", "Limit commands' processes and threads, or none.", harmless=True
+    ),
+    "disk": Setting(
+        ("sandbox",), "SIZE", "Limit what the sandbox keeps outside /workspace.", harmless=True
+    ),
+    "quota": Setting(_ALL, "SIZE", "Limit the size of the workspace's files.", harmless=True),
+    "env": Setting(
+        _ALL,
+        "NAME[=VALUE]",
+        "Set a variable for commands, or pass on one of this shell's.",
+        repeats=True,
+    ),
 }
-NAMES = _OF_EVERY_KIND.union(*KINDS.values())
+KINDS = {kind: {name for name, each in SETTINGS.items() if kind in each.kinds} for kind in _ALL}
 
 
 class Option(NamedTuple):
@@ -35,7 +105,11 @@ class Option(NamedTuple):
     value: str = ""
 
     def __str__(self) -> str:
-        return flag(self.name) if self.name in FLAGS else f"{flag(self.name)}={self.value}"
+        return f"{flag(self.name)}={self.value}" if self.setting.value else flag(self.name)
+
+    @property
+    def setting(self) -> Setting:
+        return SETTINGS[self.name]
 
     @property
     def subject(self) -> tuple[str, str]:
@@ -44,7 +118,7 @@ class Option(NamedTuple):
             return self.name, self.value.partition("=")[0]
         if self.name == "bind":
             return self.name, _bind(self.value)[1]
-        return self.name, self.value if self.name in LISTS else ""
+        return self.name, self.value if self.setting.repeats else ""
 
     def absence(self) -> str:
         """What it needs from this machine or shell, if that is not there."""
@@ -112,7 +186,7 @@ class Options:
         kind = self._named_kind() or saved.kind
         if (kind, saved.kind) == ("container", "kubernetes") and not self.has("backend"):
             kind = "container" if self.has("engine") else "kubernetes"  # --image suits both.
-        applying = _OF_EVERY_KIND | KINDS[kind]
+        applying = set(KINDS[kind])
         if self.has("remote") or self.has("listen"):
             applying -= {"remote", "listen"}
         if self.has("network") or self.has("allow"):
@@ -124,7 +198,7 @@ class Options:
     def spec(self) -> Spec:
         """Raises ValueError for options that do not go together. A backend checks the rest."""
         kind = self.kind
-        if stray := [each for each in self if each.name not in _OF_EVERY_KIND | KINDS[kind]]:
+        if stray := [each for each in self if each.name not in KINDS[kind]]:
             raise ValueError(f"{flag(stray[0].name)} does not apply to the {kind} backend")
         if "image" in KINDS[kind] and not self.has("image"):
             raise ValueError(f"the {kind} backend needs --image")
@@ -158,7 +232,7 @@ class Options:
             except ValueError as error:
                 raise ValueError(f"--secret {name}: {error}") from None
         # The network of a pod or a remote machine is not ours to close, so it counts as open.
-        is_open = self.has("network") or not ("network" in KINDS[self.kind] or self.has("allow"))
+        is_open = self.has("network") or not (self.kind in _OURS or self.has("allow"))
         allowed = () if is_open else tuple(self.all("allow"))
         return Access(is_open, allowed, secrets, tuple(self.all("allow_private")))
 
@@ -209,9 +283,9 @@ def absolute(option: Option) -> str:
 
 def as_json(options: Options) -> Mapping[str, object]:
     def value(option: Option) -> object:
-        if option.name in LISTS:
+        if option.setting.repeats:
             return options.all(option.name)
-        return True if option.name in FLAGS else option.value
+        return option.value if option.setting.value else True
 
     return {each.name: value(each) for each in options}
 

@@ -13,9 +13,8 @@ from msgspec.structs import replace
 from .._common import trust
 from .._common.errors import BackendError, damaged
 from .._exec.limits import default_memory, default_processes
-from .options import KINDS, NAMES, Option, Options
+from .options import KINDS, Option, Options
 
-_HARMLESS = ("keep_home", "mount", "quota", "cpus", "disk", "memory", "processes")
 _MOST_SIGNATURES = 16
 
 
@@ -32,7 +31,7 @@ class Saved(Struct, frozen=True):
             stored = json.loads(text)
             options = Options(Option(str(name), str(value)) for name, value in stored["options"])
             signatures = tuple(bytes.fromhex(each).hex() for each in stored["signatures"])
-            if options.kind not in KINDS or any(each.name not in NAMES for each in options):
+            if options.kind not in KINDS:
                 raise ValueError
         except (ValueError, TypeError, KeyError):
             raise damaged("its settings cannot be read; `computer config --unset all`") from None
@@ -53,15 +52,13 @@ class Saved(Struct, frozen=True):
         """Those that reach the host. A limit does if it lets commands take more than by default."""
         loosened = []
         try:
-            limits = Options(each for each in self.options if each.name in _HARMLESS).spec().limits
+            limits = Options(each for each in self.options if each.setting.harmless).spec().limits
         except ValueError:
             return list(self.options)
         for name, usual in ("memory", default_memory()), ("processes", default_processes()):
             if (getattr(limits, name) or usual + 1) > usual:
                 loosened.append(name)
-        return [
-            each for each in self.options if each.name not in _HARMLESS or each.name in loosened
-        ]
+        return [each for each in self.options if not each.setting.harmless or each.name in loosened]
 
     def signed(self) -> "Saved":
         if not self.grants():

@@ -9,6 +9,7 @@ from .._exec.machine import messages as k
 from .._exec.machine.connection import ask_once
 from .._exec.machine.guest import Terms, this_program
 from .._exec.machine.rendezvous import Address
+from .._exec.spec import Spec
 from .options import Options
 from .saved import Saved
 
@@ -23,6 +24,11 @@ class Call(Struct, frozen=True):
     options: Options = field(default_factory=Options)
     env: dict[str, str] = field(default_factory=dict)
     on_beyond: Callable[[tuple[str, ...]], None] = lambda _: None
+
+    def spec(self, saved: Saved) -> Spec:
+        """All that its commands get. Raises if the saved settings cannot be used."""
+        spec = saved.under(self.options).spec()
+        return replace(spec, variables=spec.variables | self.env)
 
     async def terms(self, address: Address, saved: Saved) -> Terms:
         spec = saved.under(self.options).spec()

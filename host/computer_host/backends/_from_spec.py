@@ -1,40 +1,35 @@
-"""Makes the backend that a spec describes."""
+"""Finds the backend for a spec that came from the saved settings, or from another process."""
 
-from importlib import import_module
 from typing import Any
 
-from .._exec.backend import Backend
-from .._exec.spec import Spec
-from ._sandbox.binds import Bind
+from msgspec.structs import replace
 
-_CLASSES = {
-    "sandbox": "SandboxBackend",
-    "container": "ContainerBackend",
-    "kubernetes": "KubernetesBackend",
-    "remote": "RemoteBackend",
-    "shell": "ShellBackend",
-    "javascript": "JavaScriptBackend",
-}
+from .. import backends
+from .._exec.daemon import DaemonSettings
+from .._exec.spec import LIGHT, Spec
+from .._network.access import Access
 
 
-def create_backend(spec: Spec) -> Backend:
-    """Raises ValueError, or BackendError if it needs an extra."""
-    kind = getattr(import_module(f".{spec.kind}", __package__), _CLASSES[spec.kind])
-    options: dict[str, Any] = {**spec.place, "env": spec.variables}
-    if kind.has_machine:
-        access, limits = spec.access, spec.limits
-        options |= {
-            "network": access.is_open or access.hosts,
-            "secrets": access.secrets,
-            "private_networks": access.private_networks,
-            "keep_home": spec.keep_home,
-        }
-        if spec.kind in ("sandbox", "container"):
-            options |= {"memory": None, "processes": None} | dict.fromkeys(limits.defaults, "auto")
-        options |= limits.chosen()
-        if spec.mount != "auto":
-            options["mount"] = spec.mount
-        for bind in map(Bind._make, spec.binds):
-            options.setdefault("writable_binds" if bind.writable else "binds", []).append(bind)
-    backend: Backend = kind(**options)
+def daemon_settings(spec: Spec) -> DaemonSettings:
+    """Raises ValueError if the spec is malformed, or BackendError if it needs an extra."""
+    if spec.kind in LIGHT:
+        raise ValueError(f"the settings now choose the {spec.kind} backend: start this call again")
+    backend, given = _class_of(spec)(**spec.place), spec.access
+    access = Access.parse(given.is_open or given.hosts, given.secrets, given.private_networks)
+    usual: DaemonSettings = backend._settings  # Its place has the defaults filled in.
+    whole = replace(spec, place=usual.spec.place, access=access)
+    return replace(usual, spec=backend._checked(whole))
+
+
+def light_backend(spec: Spec) -> "backends.Backend":
+    backend: backends.Backend = _class_of(spec)(env=spec.variables)
     return backend
+
+
+def check(spec: Spec) -> None:
+    (light_backend if spec.kind in LIGHT else daemon_settings)(spec)
+
+
+def _class_of(spec: Spec) -> Any:
+    name = "JavaScript" if spec.kind == "javascript" else spec.kind.title()
+    return getattr(backends, f"{name}Backend")

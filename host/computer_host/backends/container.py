@@ -12,19 +12,19 @@ import os
 from asyncio.subprocess import PIPE
 from collections.abc import Iterable, Mapping, Sequence
 from secrets import token_hex, token_urlsafe
+from typing import Unpack
 
 from .._common.durations import Duration, seconds
 from .._common.errors import BackendError, LinkDownError
-from .._common.options import one_of, typed
+from .._common.options import typed
 from .._common.root import ROOT_PATH
 from .._exec.daemon import Daemon, Site
 from .._exec.limits import Limits, Processes, Size
 from .._exec.spec import Spec
-from .._network.access import Access, Network, Secrets
 from .._sync.link import Transport
 from ._container.engine import Image, ask, find_image
 from ._container.stdio_link import BLOCK, StdioLink
-from .daemon import NO_COMPUTERD, DaemonBackend, Env, Mount, check_image
+from .daemon import NO_COMPUTERD, DaemonBackend, Mount, Shared, check_image
 from .log_tail import LogTail
 from .scratch import Scratch
 
@@ -40,100 +40,85 @@ class ContainerBackend(DaemonBackend):
     `memory` is bytes, or a size such as "2g". After `idle_timeout` with no command the container
     is removed, with all that is outside /workspace, and the next command gets another.
     `run_args` are more arguments for the engine's `run`.
+
+    It also takes `id`, `network`, `env` and the other options in `Shared`.
     """
 
     def __init__(
         self,
         image: str,
         *,
-        id: str = "container",
         engine: str | None = None,
         mount: Mount = "auto",
-        network: Network = False,
-        secrets: Secrets = None,
-        private_networks: Sequence[str] = (),
         memory: Size = "auto",
         cpus: float | None = None,
         processes: Processes = "auto",
         idle_timeout: Duration | None = 900,
         run_args: Sequence[str] = (),
-        keep_home: bool = False,
-        env: Env = None,
-        description: str | None = None,
+        **shared: Unpack[Shared],
     ) -> None:
-        access = Access.parse(network, secrets, private_networks)
-        usual = f"bash in a Linux container of the image {image}, {access}"
-        idle = None if idle_timeout is None else seconds(idle_timeout, "idle_timeout")
         if isinstance(run_args, str | bytes | Mapping) or not isinstance(run_args, Iterable):
             raise TypeError(f"run_args must be a list of arguments, not {run_args!r}")
-        self.image = check_image(image)
-        self.engine = typed(engine, "engine", str | os.PathLike | None, "a name or a path")
-        self.mount = one_of(mount, "mount", Mount)
-        self.network = network if isinstance(network, bool) else access.hosts
-        self._shares_network = access.is_open
-        self.is_offline = access.is_offline and not run_args
-        self._limits = Limits.parse(memory, cpus, processes)
-        self._run_args = [
-            os.fspath(typed(each, "each of run_args", str | os.PathLike, "a string"))
-            for each in run_args
-        ]
+        typed(engine, "engine", str | os.PathLike | None, "a name or a path")
         place = {
-            "image": image,
-            "engine": self.engine and os.fspath(self.engine),
-            "run_args": self._run_args,
-            "idle_timeout": idle,
+            "image": check_image(image),
+            "engine": engine and os.fspath(engine),
+            "run_args": [
+                os.fspath(typed(each, "each of run_args", str | os.PathLike, "a string"))
+                for each in run_args
+            ],
+            "idle_timeout": None if idle_timeout is None else seconds(idle_timeout, "idle_timeout"),
         }
-        spec = Spec("container", place, mount, keep_home, access, limits=self._limits)
-        super().__init__(id, description, usual, env, spec, idle_timeout=idle)
+        limits = Limits.parse(memory, cpus, processes)
+        super().__init__(Spec("container", place, mount, limits=limits), shared)
 
-    async def _launch(self, site: Site) -> Daemon:
-        image = await find_image(self.image, self.engine)
-        common = [f"--label=computerd.workspace={site.workspace_id}", *self._options(image)]
+    async def _launch(self, spec: Spec, site: Site) -> Daemon:
+        image = await find_image(spec.place["image"], spec.place["engine"])
+        common = [f"--label=computerd.workspace={site.workspace_id}", *_run_options(spec, image)]
         grant = ["--device=/dev/fuse", "--cap-add=SYS_ADMIN"]
-        if self.mount == "fuse":  # The default profile forbids mounts, so "auto" gets the shim.
+        if spec.mount == "fuse":  # The default profile forbids mounts, so "auto" gets the shim.
             attempts = [[*grant, "--security-opt=apparmor=unconfined"]]
         else:
-            attempts = [grant, []] if self.mount == "auto" else [[]]
+            attempts = [grant, []] if spec.mount == "auto" else [[]]
         options = [[*each, *common] for each in attempts]
-        container = _Container(image, self._limits, options, await asyncio.to_thread(Scratch))
+        container = _Container(image, spec.limits, options, await asyncio.to_thread(Scratch))
         try:
-            await container.start()
+            await container.run_client()
         except BaseException:
             await container.stop()
             raise
         return container
 
-    def _options(self, image: Image) -> list[str]:
-        # An engine runs a health check with the container's capabilities, and commands could
-        # have replaced the program that it runs.
-        options = ["--no-healthcheck", "--init=false", "--security-opt=no-new-privileges"]
-        options += ["--hostname=computer", f"--entrypoint={image.program}"]
-        options += [] if self._shares_network else ["--network=none"]
-        # The link is any bytes at all: none is a key that detaches, and they are not for a log.
-        options += ["--detach-keys="]
-        options += (
-            [] if any(a.startswith("--log-") for a in self._run_args) else ["--log-driver=none"]
-        )
-        limits = self._limits
-        # Not every engine can limit memory, so the daemon holds commands to the default.
-        guarded = {"memory": limits.memory} if "memory" in limits.defaults else {}
-        if limits.memory and not guarded:
-            options += [f"--memory={limits.memory}", f"--memory-swap={limits.memory}"]
-        options += [f"--cpus={limits.cpus}"] if limits.cpus else []
-        options += [f"--pids-limit={limits.processes}"] if limits.processes else []
-        variables = {
-            f"COMPUTER_VAR_{name}": value
-            for name, value in image.env.items()
-            if not name.startswith(("COMPUTER_", "RPC_CLIENT_SECRET"))
-        }
-        variables |= {
-            "PORT": "",  # The image's is for its own server.
-            "FUSE_MOUNT": self.mount,
-            "MOUNT_POINT": ROOT_PATH,
-            "COMPUTER_LIMITS": json.dumps(guarded),
-        }
-        options += [f"--env={name}={value}" for name, value in variables.items()]
-        return options + self._run_args
+
+def _run_options(spec: Spec, image: Image) -> list[str]:
+    limits, run_args = spec.limits, spec.place["run_args"]
+    # An engine runs a health check with the container's capabilities, and commands could have
+    # replaced the program that it runs.
+    options = ["--no-healthcheck", "--init=false", "--security-opt=no-new-privileges"]
+    options += ["--hostname=computer", f"--entrypoint={image.program}"]
+    options += [] if spec.access.is_open else ["--network=none"]
+    # The link is any bytes at all: none is a key that detaches, and they are not for a log.
+    options += ["--detach-keys="]
+    options += [] if any(a.startswith("--log-") for a in run_args) else ["--log-driver=none"]
+    # Not every engine can limit memory, so the daemon holds commands to the default.
+    guarded = {"memory": limits.memory} if "memory" in limits.defaults else {}
+    if limits.memory and not guarded:
+        options += [f"--memory={limits.memory}", f"--memory-swap={limits.memory}"]
+    options += [f"--cpus={limits.cpus}"] if limits.cpus else []
+    options += [f"--pids-limit={limits.processes}"] if limits.processes else []
+    variables = {
+        f"COMPUTER_VAR_{name}": value
+        for name, value in image.env.items()
+        if not name.startswith(("COMPUTER_", "RPC_CLIENT_SECRET"))
+    }
+    variables |= {
+        "PORT": "",  # The image's is for its own server.
+        "FUSE_MOUNT": spec.mount,
+        "MOUNT_POINT": ROOT_PATH,
+        "COMPUTER_LIMITS": json.dumps(guarded),
+    }
+    options += [f"--env={name}={value}" for name, value in variables.items()]
+    return [*options, *run_args]
 
 
 class _Container(Daemon):
@@ -142,7 +127,6 @@ class _Container(Daemon):
     def __init__(
         self, image: Image, limits: Limits, attempts: list[list[str]], scratch: Scratch
     ) -> None:
-        self.name = ""
         self._image = image
         self._engine = os.path.basename(image.engine)
         self._limits = limits
@@ -150,14 +134,7 @@ class _Container(Daemon):
         self._scratch = scratch
         self._secret = token_urlsafe(32)
         self._link = StdioLink(self._secret)
-        self._cleanup = contextlib.AsyncExitStack()
-        self._cleanup.push_async_callback(asyncio.to_thread, scratch.remove)
         self._has_connected = False
-
-    async def start(self) -> None:
-        await self._run()
-        self._cleanup.push_async_callback(self._link.close)
-        self._cleanup.push_async_callback(self._remove)
 
     async def connect(self) -> Transport:
         connecting = asyncio.create_task(self._link.connect())
@@ -174,7 +151,7 @@ class _Container(Daemon):
             return connecting.result()
         if len(self._attempts) > 1 and await self._never_ran():
             del self._attempts[0]
-            await self._run()
+            await self.run_client()
         raise LinkDownError(self._log.after("it does not answer on its standard output"))
 
     async def exit_report(self) -> str | None:
@@ -197,9 +174,13 @@ class _Container(Daemon):
         return self._log.after(cause)
 
     async def stop(self) -> None:
-        await self._cleanup.aclose()
+        async with contextlib.AsyncExitStack() as cleanup:
+            cleanup.push_async_callback(asyncio.to_thread, self._scratch.remove)
+            if self.pid:  # Otherwise the client never ran.
+                cleanup.push_async_callback(self._link.close)
+                await self._remove()
 
-    async def _run(self) -> None:
+    async def run_client(self) -> None:
         self.name = f"computerd-{token_hex(6)}"
         try:
             self._client = await asyncio.create_subprocess_exec(

@@ -5,10 +5,10 @@ import contextlib
 import logging
 import os
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from secrets import token_hex, token_urlsafe
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack
 
 from .._common.durations import Duration, seconds
 from .._common.errors import BackendError, LinkDownError
@@ -18,11 +18,10 @@ from .._exec.daemon import Daemon, Site, Tuning
 from .._exec.limits import Limits, Size
 from .._exec.spec import Spec
 from .._files.paths import PathArg
-from .._network.access import Network, Secrets, uncontrolled_access
 from .._sync.link import Transport
 from .._sync.websocket import dial
 from . import pods
-from .daemon import DaemonBackend, Env, Mount, check_image
+from .daemon import DaemonBackend, Mount, Shared, check_image
 
 if TYPE_CHECKING:
     from .cluster import Cluster
@@ -31,6 +30,7 @@ Connect: TypeAlias = Literal["auto", "address", "port-forward"]
 
 log = logging.getLogger("computer_host")
 
+_TEMPLATE_KEYS = {"apiVersion", "kind", "metadata", "spec"}
 _DIAL_WAIT = 5.0
 _LEFT_FOR_ITS_HOST = timedelta(minutes=5)  # To read why it ended.
 
@@ -41,14 +41,17 @@ class KubernetesBackend(DaemonBackend):
     The pod is unprivileged, and so on the shim, unless `mount` is "fuse" or `template` grants
     more. `template` is merged into the pod's manifest, whose container is named "computerd".
     `connect` is by default "address" with a service account and "port-forward" with a kubeconfig.
+
+    It also takes `id`, `network`, `env` and the other options in `Shared`.
     """
+
+    _can_close_network = False
 
     def __init__(
         self,
         image: str,
         *,
         namespace: str | None = None,
-        id: str = "kubernetes",
         mount: Mount = "auto",
         connect: Connect = "auto",
         template: Mapping[str, Any] | None = None,
@@ -58,56 +61,36 @@ class KubernetesBackend(DaemonBackend):
         idle_timeout: Duration | None = 900,
         kubeconfig: PathArg | None = None,
         context: str | None = None,
-        network: Network = True,
-        secrets: Secrets = None,
-        private_networks: Sequence[str] = (),
-        keep_home: bool = False,
-        env: Env = None,
-        description: str | None = None,
+        **shared: Unpack[Shared],
     ) -> None:
-        access = uncontrolled_access(network, secrets, private_networks)
-        usual = f"bash in a Linux container of the image {image}"
-        usual += f", {access}" if access.has_proxy else ""
-        tuning = Tuning(start_timeout=seconds(start_timeout, "start_timeout"))
-        idle = None if idle_timeout is None else seconds(idle_timeout, "idle_timeout")
         if set(typed(template, "template", Mapping | None, "a dict") or ()) - _TEMPLATE_KEYS:
             raise ValueError("template must be a pod's manifest: a dict with `metadata` and `spec`")
-        self.image = check_image(image)
-        self.namespace = typed(namespace, "namespace", str | None, "a string")
-        self.mount = one_of(mount, "mount", Mount)
-        self.connect = one_of(connect, "connect", Connect)
-        self._template = template or {}
-        self._limits = Limits.parse(memory, cpus, None)
         typed(kubeconfig, "kubeconfig", str | bytes | os.PathLike | None, "a path")
-        self._kubeconfig = None if kubeconfig is None else os.fsdecode(kubeconfig)
-        self._context = typed(context, "context", str | None, "a string")
+        tuning = Tuning(start_timeout=seconds(start_timeout, "start_timeout"))
         place = {
-            "image": image,
-            "namespace": namespace,
-            "connect": connect,
-            "template": dict(self._template),
-            "kubeconfig": self._kubeconfig,
-            "context": context,
+            "image": check_image(image),
+            "namespace": typed(namespace, "namespace", str | None, "a string"),
+            "connect": one_of(connect, "connect", Connect),
+            "template": dict(template or {}),
+            "kubeconfig": None if kubeconfig is None else os.fsdecode(kubeconfig),
+            "context": typed(context, "context", str | None, "a string"),
             "start_timeout": tuning.start_timeout,
-            "idle_timeout": idle,
+            "idle_timeout": None if idle_timeout is None else seconds(idle_timeout, "idle_timeout"),
         }
-        spec = Spec("kubernetes", place, mount, keep_home, access, limits=self._limits)
-        super().__init__(id, description, usual, env, spec, idle_timeout=idle, tuning=tuning)
+        limits = Limits.parse(memory, cpus, None)
+        super().__init__(Spec("kubernetes", place, mount, limits=limits), shared, tuning)
 
-    async def _launch(self, site: Site) -> Daemon:
+    async def _launch(self, spec: Spec, site: Site) -> Daemon:
         require("kr8s", extra="kubernetes", error=BackendError)
         from .cluster import Cluster
 
-        cluster = await Cluster.open(self.namespace, self._kubeconfig, self._context)
-        direct = cluster.is_inside if self.connect == "auto" else self.connect == "address"
-        name = f"computerd-{token_hex(6)}"
+        place, name = spec.place, f"computerd-{token_hex(6)}"
+        cluster = await Cluster.open(place["namespace"], place["kubeconfig"], place["context"])
+        direct = cluster.is_inside if place["connect"] == "auto" else place["connect"] == "address"
         manifest = pods.manifest(
-            name, site.workspace_id, self.image, self.mount, self._limits, self._template
+            name, site.workspace_id, place["image"], spec.mount, spec.limits, place["template"]
         )
-        return _Pod(cluster, manifest, self._limits, direct)
-
-
-_TEMPLATE_KEYS = {"apiVersion", "kind", "metadata", "spec"}
+        return _Pod(cluster, manifest, spec.limits, direct)
 
 
 class _Pod(Daemon):

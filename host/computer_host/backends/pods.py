@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from .._common.root import ROOT_PATH
 from .._exec.limits import Limits
-from .daemon import NO_COMPUTERD, Mount
+from .daemon import NO_COMPUTERD
 
 Json: TypeAlias = dict[str, Any]
 
@@ -26,7 +26,7 @@ _REGISTRY_REFUSED = re.compile(
 
 
 def manifest(
-    name: str, workspace: str, image: str, mount: Mount, limits: Limits, template: Mapping[str, Any]
+    name: str, workspace: str, image: str, mount: str, limits: Limits, template: Mapping[str, Any]
 ) -> Json:
     """The pod takes its secret from a Secret of the same name."""
     resources = {"memory": limits.memory, "cpu": limits.cpus}

@@ -2,9 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Sequence
 from ssl import SSLCertVerificationError, SSLContext, SSLError
-from typing import Any
+from typing import Any, Unpack
 from urllib.parse import SplitResult, urlsplit
 
 from websockets.asyncio.server import Server
@@ -16,11 +15,10 @@ from .._common.errors import BackendError, LinkDownError
 from .._common.options import typed
 from .._exec.daemon import Daemon, Site, Tuning
 from .._exec.spec import Spec
-from .._network.access import Network, Secrets, uncontrolled_access
 from .._sync.endpoint import Endpoint
 from .._sync.link import Transport
 from .._sync.websocket import dial
-from .daemon import DaemonBackend, Env
+from .daemon import DaemonBackend, Shared
 
 _SCHEMES = {"ws": "ws", "wss": "wss", "http": "ws", "https": "wss"}
 _CLAIM_WAIT = 0.9  # Less than a session allows for any one try, so that ours is the error shown.
@@ -35,7 +33,11 @@ class RemoteBackend(DaemonBackend):
     - With neither, route a WebSocket to `endpoint` in an ASGI app on the workspace's event loop.
 
     `ssl` says whom to trust when dialling, or holds the certificate when listening.
+
+    It also takes `id`, `network`, `env` and the other options in `Shared`.
     """
+
+    _can_close_network = False
 
     def __init__(
         self,
@@ -43,24 +45,13 @@ class RemoteBackend(DaemonBackend):
         *,
         secret: str,
         listen: str | None = None,
-        id: str = "remote",
         ssl: SSLContext | None = None,
         connect_timeout: Duration = 30,
-        network: Network = True,
-        secrets: Secrets = None,
-        private_networks: Sequence[str] = (),
-        keep_home: bool = False,
-        env: Env = None,
-        description: str | None = None,
+        **shared: Unpack[Shared],
     ) -> None:
-        access = uncontrolled_access(network, secrets, private_networks)
-        usual = "bash on a remote Linux machine"
-        usual += f", {access}" if access.has_proxy else ""
         wait = seconds(connect_timeout, "connect_timeout")
-        tuning = Tuning(start_timeout=wait, reconnect_timeout=wait)
-        place = {"url": url, "listen": listen, "secret": secret}
-        spec = Spec("remote", place, keep_home=keep_home, access=access)
-        super().__init__(id, description, usual, env, spec, tuning=tuning, outlives_host=True)
+        spec = Spec("remote", {"url": url, "listen": listen, "secret": secret})
+        super().__init__(spec, shared, Tuning(start_timeout=wait, reconnect_timeout=wait))
         check_secret(typed(secret, "secret", str, "a string"))
         typed(url, "url", str | None, "a string")
         typed(listen, "listen", str | None, "a string")
@@ -74,7 +65,6 @@ class RemoteBackend(DaemonBackend):
             raise ValueError("ssl= is for a wss:// address")
         if self._address and (scheme == "unix" or (scheme == "wss" and not ssl)):
             raise ValueError("listen must be a ws:// address, or a wss:// one with ssl=")
-        self.url = url
         self._secret = secret
         self._ssl = ssl
         self._endpoint = Endpoint(secret)
@@ -86,7 +76,7 @@ class RemoteBackend(DaemonBackend):
             raise ValueError("a RemoteBackend with a url dials out, and has no endpoint")
         return self._endpoint
 
-    async def _launch(self, site: Site) -> Daemon:
+    async def _launch(self, spec: Spec, site: Site) -> Daemon:
         if self._target:
             return _Dialled(self._target, self._secret, self._ssl)
         if not (address := self._address):

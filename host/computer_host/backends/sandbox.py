@@ -6,21 +6,20 @@ import os
 import signal
 import socket
 import weakref
-from collections.abc import Sequence
 from importlib import import_module
 from secrets import token_urlsafe
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
+
+from msgspec.structs import replace
 
 from .._common.errors import BackendError
-from .._common.options import one_of
 from .._exec.daemon import Daemon, Site
 from .._exec.limits import Limits, Processes, Size
 from .._exec.spec import Spec
-from .._network.access import Access, Network, Secrets
 from ._sandbox import bubblewrap, enforcement, failures, furnish, installed, python
-from ._sandbox.binds import Bind, Binds, parse_binds
+from ._sandbox.binds import Bind, Binds, parse_binds, resolved
 from ._sandbox.cgroups import ControlGroup
-from .daemon import DaemonBackend, Env, Mount
+from .daemon import DaemonBackend, Mount, Shared
 from .log_tail import LogTail
 from .scratch import Scratch
 
@@ -38,115 +37,89 @@ class SandboxBackend(DaemonBackend):
     `binds` shows them more, read-only: a list of paths, or a mapping from a path on the host to
     one in the sandbox. `writable_binds` does the same for paths that they may change.
 
-    `network` is True for the host's own, or a list of the hosts to allow. `memory`, `cpus` and
-    `processes` limit all commands together, and `disk` what they keep outside /workspace.
-    "auto" is a limit that is sized from the host, and None is none.
+    `memory`, `cpus` and `processes` limit all commands together, and `disk` what they keep outside
+    /workspace. "auto" is a limit that is sized from the host, and None is none.
+
+    It also takes `id`, `network`, `env` and the other options in `Shared`.
     """
 
     def __init__(
         self,
         *,
-        id: str = "sandbox",
         mount: Mount = "auto",
-        network: Network = False,
-        secrets: Secrets = None,
-        private_networks: Sequence[str] = (),
         binds: Binds = (),
         writable_binds: Binds = (),
         memory: Size = "auto",
         cpus: float | None = None,
         processes: Processes = "auto",
         disk: Size = None,
-        keep_home: bool = False,
-        env: Env = None,
-        description: str | None = None,
+        **shared: Unpack[Shared],
     ) -> None:
-        access = Access.parse(network, secrets, private_networks)
-        usual = f"bash on Linux with the host's installed programs, {access}"
-        self.mount = one_of(mount, "mount", Mount)
-        self.network = network if isinstance(network, bool) else access.hosts
-        self._shares_network = access.is_open
-        self.is_offline = access.is_offline
-        self._limits = Limits.parse(memory, cpus, processes, disk)
-        self._binds = parse_binds(binds, writable=False) + parse_binds(
-            writable_binds, writable=True
-        )
-        spec = Spec(
-            "sandbox", {}, mount, keep_home, access, tuple(self._binds), limits=self._limits
-        )
-        super().__init__(id, description, usual, env, spec)
+        shown = *parse_binds(binds, writable=False), *parse_binds(writable_binds, writable=True)
+        limits = Limits.parse(memory, cpus, processes, disk)
+        super().__init__(Spec("sandbox", mount=mount, binds=shown, limits=limits), shared)
 
-    async def _launch(self, site: Site) -> Daemon:
+    def _checked(self, spec: Spec) -> Spec:
+        # A writable bind inside a read-only one shows only if it is mounted later.
+        binds = sorted((resolved(*each) for each in spec.binds), key=lambda bind: bind.writable)
+        return super()._checked(replace(spec, binds=tuple(binds)))
+
+    async def _launch(self, spec: Spec, site: Site) -> Daemon:
         # Starting a process blocks the loop, and a crowd's starts would add up to one long stall.
         async with _launching.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
-            return await self._start(site)
-
-    async def _start(self, site: Site) -> Daemon:
-        def prepare() -> tuple[python.Python, list[Bind], list[str]]:
-            interpreter, system = python.find(), installed.binds(self._shares_network)
-            furnish.for_daemon(root)
-            arguments = bubblewrap.arguments(
-                program,
-                root,
-                interpreter,
-                system,
-                self._binds,
-                site.path,
-                self._shares_network,
-                self.mount,
-                self.keep_home,
-            )
-            return interpreter, system, arguments
-
-        program = bubblewrap.find()
-        await asyncio.to_thread(python.cache_bytecode)
-        scratch = await asyncio.to_thread(Scratch)
-        root, secret = scratch.path, token_urlsafe(32)
-        ours, theirs = socket.socketpair()
-        group = None
-        try:
-            group = await asyncio.to_thread(ControlGroup, self._limits)
-            limits = enforcement.daemon_settings(self._limits, group)
-            interpreter, system, arguments = await asyncio.to_thread(prepare)
-            variables = {f"COMPUTER_VAR_{k}": v for k, v in furnish.environment().items()} | {
-                "PATH": bubblewrap.PATH,
-                "LANG": "C.UTF-8",
-                "RPC_CLIENT_SECRET": secret,
-                "FUSE_MOUNT": self.mount,
-                "COMPUTER_CACHE_DIR": bubblewrap.CACHE,
-                "COMPUTER_HOME": furnish.HOME,
-                "COMPUTER_SKELETON": furnish.SKELETON,
-                "COMPUTER_SANDBOX_FD": str(theirs.fileno()),
-            }
-            process = await asyncio.create_subprocess_exec(
-                *group.wrapper,
-                *arguments,
-                env=variables | limits,
-                stdin=asyncio.subprocess.DEVNULL,
-                stdout=asyncio.subprocess.DEVNULL,
-                stderr=asyncio.subprocess.PIPE,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Ctrl-C is for the host, which then closes in order.
-            )
-        except BaseException as error:
-            ours.close()
-            scratch.remove()
-            if group:
-                group.remove()
-            if isinstance(error, OSError):
+            try:
+                return await _create_sandbox(spec, site.path)
+            except OSError as error:
                 raise BackendError(f"could not start the sandbox: {error}") from error
-            raise
-        finally:
-            theirs.close()
-        sandbox = _Sandbox(program, process, ours, secret, scratch, group)
-        try:
-            await asyncio.to_thread(furnish.for_commands, root, interpreter, system)
-        except BaseException as error:
-            await sandbox.stop()
-            if isinstance(error, OSError):
-                raise BackendError(f"could not start the sandbox: {error}") from error
-            raise
-        return sandbox
+
+
+async def _create_sandbox(spec: Spec, database: str) -> Daemon:
+    def prepare() -> tuple[python.Python, list[Bind], list[str]]:
+        interpreter, system = python.find(), installed.binds(spec.access.is_open)
+        furnish.for_daemon(root)
+        arguments = bubblewrap.arguments(program, root, interpreter, system, spec, database)
+        return interpreter, system, arguments
+
+    program = bubblewrap.find()
+    await asyncio.to_thread(python.cache_bytecode)
+    scratch = await asyncio.to_thread(Scratch)
+    root, secret = scratch.path, token_urlsafe(32)
+    ours, theirs = socket.socketpair()
+    with theirs, contextlib.ExitStack() as on_error:
+        on_error.callback(scratch.remove)
+        on_error.callback(ours.close)
+        group = await asyncio.to_thread(ControlGroup, spec.limits)
+        on_error.callback(group.remove)
+        limits = enforcement.daemon_settings(spec.limits, group)
+        interpreter, system, arguments = await asyncio.to_thread(prepare)
+        variables = {f"COMPUTER_VAR_{k}": v for k, v in furnish.environment().items()} | {
+            "PATH": bubblewrap.PATH,
+            "LANG": "C.UTF-8",
+            "RPC_CLIENT_SECRET": secret,
+            "FUSE_MOUNT": spec.mount,
+            "COMPUTER_CACHE_DIR": bubblewrap.CACHE,
+            "COMPUTER_HOME": furnish.HOME,
+            "COMPUTER_SKELETON": furnish.SKELETON,
+            "COMPUTER_SANDBOX_FD": str(theirs.fileno()),
+        }
+        process = await asyncio.create_subprocess_exec(
+            *group.wrapper,
+            *arguments,
+            env=variables | limits,
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=asyncio.subprocess.DEVNULL,
+            stderr=asyncio.subprocess.PIPE,
+            pass_fds=[theirs.fileno()],
+            start_new_session=True,  # Ctrl-C is for the host, which then closes in order.
+        )
+        on_error.pop_all()
+    sandbox = _Sandbox(program, process, ours, secret, scratch, group)
+    try:
+        await asyncio.to_thread(furnish.for_commands, root, interpreter, system)
+    except BaseException:
+        await sandbox.stop()
+        raise
+    return sandbox
 
 
 class _Sandbox(Daemon):

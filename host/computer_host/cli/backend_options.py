@@ -10,7 +10,7 @@ import click
 
 from .._common.errors import ComputerError
 from .._exec.machine.messages import Caller, Role
-from .._settings.options import KINDS, SECRET_VARIABLE, Option, Options, flag, variables
+from .._settings.options import SETTINGS, Option, Options, flag, variables
 from .._settings.saved import Saved
 from .._settings.terms import Call
 from .._store.identity import peek
@@ -22,56 +22,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _ROLES: dict[str, Role] = {"mcp": "tools", "up": "up"}
-_OPTIONS: dict[str, dict[str, Any]] = {
-    "backend": {
-        "type": click.Choice(list(KINDS)),
-        "help": "Where commands run. By default the sandbox, or what the options below imply.",
-    },
-    "image": {"metavar": "IMAGE", "help": "Use a container of this image, which has computerd."},
-    "engine": {"metavar": "PROGRAM", "help": "docker or podman, if not the first with the image."},
-    "namespace": {"metavar": "NAME", "help": "Use a pod of --image, in this namespace."},
-    "remote": {"metavar": "URL", "help": f"Dial this daemon, with ${SECRET_VARIABLE}."},
-    "listen": {"metavar": "URL", "help": "Wait at this address for a daemon to dial in."},
-    "mount": {
-        "type": click.Choice(["auto", "fuse", "shim"]),
-        "help": "How commands are shown /workspace.  [default: auto]",
-    },
-    "network": {"is_flag": True, "help": "Let commands reach the whole network."},
-    "allow": {
-        "metavar": "HOST",
-        "multiple": True,
-        "help": "Let commands reach this host, as in *.example.com. May be repeated.",
-    },
-    "allow_private": {
-        "metavar": "RANGE",
-        "multiple": True,
-        "help": "Let allowed hosts have private addresses in this range, as in 10.1.0.0/16.",
-    },
-    "secret": {
-        "metavar": "NAME@HOST",
-        "multiple": True,
-        "help": "Let commands send this shell's $NAME to HOST, and never see it. May be repeated.",
-    },
-    "keep_home": {"is_flag": True, "help": "Store commands' home directory in the workspace."},
-    "bind": {
-        "metavar": "PATH[:TARGET][:rw]",
-        "multiple": True,
-        "help": "Show the sandbox a path of this machine, read-only unless :rw. May be repeated.",
-    },
-    "memory": {
-        "metavar": "SIZE",
-        "help": "Limit commands' memory, as in 2g, or none.  [default: half]",
-    },
-    "cpus": {"metavar": "NUMBER", "help": "Limit commands to this many processors."},
-    "processes": {"metavar": "NUMBER", "help": "Limit commands' processes and threads, or none."},
-    "disk": {"metavar": "SIZE", "help": "Limit what the sandbox keeps outside /workspace."},
-    "quota": {"metavar": "SIZE", "help": "Limit the size of the workspace's files."},
-    "env": {
-        "metavar": "NAME[=VALUE]",
-        "multiple": True,
-        "help": "Set a variable for commands, or pass on one of this shell's. May be repeated.",
-    },
-}
 
 
 def machine_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -80,7 +30,7 @@ def machine_options(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def collect(**parameters: Any) -> None:
         given = []
-        for name in _OPTIONS:
+        for name in SETTINGS:
             value = parameters.pop(f"backend_{name}")
             if isinstance(value, tuple):
                 given += [Option(name, each) for each in value]
@@ -91,9 +41,16 @@ def machine_options(command: Callable[..., None]) -> Callable[..., None]:
         command(options=options, **parameters)
 
     decorated: Callable[..., None] = collect
-    for name, settings in reversed(_OPTIONS.items()):
-        spellings = ["-e", "--env"] if name == "env" else [flag(name)]
-        decorated = click.option(*spellings, f"backend_{name}", **settings)(decorated)
+    for name, setting in reversed(SETTINGS.items()):
+        decorated = click.option(
+            *(["-e", "--env"] if name == "env" else [flag(name)]),
+            f"backend_{name}",
+            type=click.Choice(setting.value) if isinstance(setting.value, tuple) else None,
+            metavar=setting.value if isinstance(setting.value, str) else None,
+            is_flag=not setting.value,
+            multiple=setting.repeats,
+            help=f"{setting.help} May be repeated." if setting.repeats else setting.help,
+        )(decorated)
     return decorated
 
 
@@ -121,13 +78,14 @@ def call_with(options: Options, env: dict[str, str]) -> Call:
 def with_call(call: Call, work: Callable[["Workspace"], Awaitable[T]], **more: Any) -> T:
     """Run `work` on the chosen workspace, with the call's options laid over the saved settings."""
     from .._settings.backend import SavedBackend
+    from ..backends._from_spec import check
 
     path = os.path.realpath(chosen().workspace)
-    backend, found = SavedBackend(call), peek(path, chosen().branch)
+    found = peek(path, chosen().branch)
     with as_usage_error():  # Before a file is created for it.
-        backend.adopt(Saved.decode(path, found and found.settings))
+        check(call.spec(Saved.decode(path, found and found.settings)))
     quota = call.options.quota
-    return with_workspace(work, create=True, backends=[backend], max_bytes=quota, **more)
+    return with_workspace(work, create=True, backends=[SavedBackend(call)], max_bytes=quota, **more)
 
 
 @contextlib.contextmanager

@@ -11,8 +11,9 @@ from .._common.errors import ComputerError
 from .._exec.machine import messages as k
 from .._exec.machine.connection import ask_once
 from .._exec.machine.rendezvous import Address
-from .._settings.options import NAMES, Option, Options, absolute, as_json, flag
+from .._settings.options import SETTINGS, Option, Options, absolute, as_json, flag
 from .._settings.saved import Saved
+from .._settings.terms import Call
 from .._store import settings
 from .._store.identity import peek
 from .._store.transaction import Transaction
@@ -137,13 +138,12 @@ async def _why_no_start(options: Options) -> ComputerError | None:
     import tempfile
 
     from .. import Workspace
-    from ..backends._from_spec import create_backend
+    from .._settings.backend import SavedBackend
 
+    backend = SavedBackend(Call(options=options))
     with tempfile.TemporaryDirectory() as folder:
         try:
-            async with Workspace(
-                f"{folder}/ws.db", backends=[create_backend(options.spec())]
-            ) as ws:
+            async with Workspace(f"{folder}/ws.db", backends=[backend]) as ws:
                 await ws.ready()
         except ComputerError as error:
             return error
@@ -152,10 +152,10 @@ async def _why_no_start(options: Options) -> ComputerError | None:
 
 def _check(options: Options) -> None:
     """What was saved earlier may need a variable that this shell lacks. That is no fault here."""
-    from ..backends._from_spec import create_backend
+    from ..backends._from_spec import check
 
     if not any(each.absence() for each in options if each.name in ("remote", "listen")):
-        create_backend(_available(options).spec())
+        check(_available(options).spec())
 
 
 def _available(options: Options) -> Options:
@@ -166,8 +166,8 @@ def _without(options: Options, unset: Sequence[str]) -> Options:
     dropped: set[Option] = set()
     for each in unset:
         spelling, equals, value = each.partition("=")
-        if (name := spelling.lstrip("-").replace("-", "_")) not in (*NAMES, "all"):
-            known = ", ".join(sorted(flag(name)[2:] for name in NAMES))
+        if (name := spelling.lstrip("-").replace("-", "_")) not in (*SETTINGS, "all"):
+            known = ", ".join(sorted(flag(name)[2:] for name in SETTINGS))
             raise ValueError(f"there is no setting {spelling!r}. They are: {known}")
         named = [option for option in options if name in (option.name, "all")]
         found = [option for option in named if not equals or _is_entry(option, value)]

@@ -15,7 +15,7 @@ from .._exec.machine.guest import GuestRunner, Terms
 from .._exec.machine.rendezvous import Address
 from .._exec.process import OutputLog
 from .._exec.request import make_request
-from .._settings.options import LIGHT
+from .._exec.spec import LIGHT
 from .._settings.saved import Saved
 from .._settings.terms import Call
 from .._store.identity import peek

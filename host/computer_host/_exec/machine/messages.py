@@ -184,6 +184,10 @@ class Offering(m.Message, frozen=True):
     description: str
     is_offline: bool
 
+    @classmethod
+    def of(cls, spec: Spec) -> "Offering":
+        return cls(spec.describe(), spec.is_offline)
+
 
 class Logged(m.Message, frozen=True):
     logger: str

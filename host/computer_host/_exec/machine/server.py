@@ -45,11 +45,8 @@ class Server:
     _store: "Store"
     _file: os.stat_result
     _settings: DaemonSettings  # For `_terms`.
-    _offering: k.Offering
 
-    def __init__(
-        self, claim: Claim, resolve: Callable[[Spec], tuple[DaemonSettings, k.Offering]]
-    ) -> None:
+    def __init__(self, claim: Claim, resolve: Callable[[Spec], DaemonSettings]) -> None:
         self.workspace_id = claim.address.workspace_id
         self.visits: set[Visit] = set()
         self._claim = claim
@@ -199,12 +196,11 @@ class Server:
             if self._stopped.is_set():
                 raise StoppedError
             try:
-                settings, offering = self._resolve(join.spec)
+                settings = self._resolve(join.spec)
                 if self._runner:
                     beyond = self._admit(join.caller, settings.spec)
                 else:
                     await self._start(settings, join)
-                    self._offering = offering
             except BaseException:
                 if not self._runner:
                     await self._stop(force=True)
@@ -215,7 +211,7 @@ class Server:
             # One that defers to `up` on another kind of machine has asked nothing of this one.
             self._held[visit] = join.spec.access if join.spec.kind == self._spec.kind else Access()
             await self._apply_terms()
-            visit.wire.post(self._offering)
+            visit.wire.post(k.Offering.of(self._settings.spec))
         return beyond
 
     def _admit(self, caller: k.Caller, asked: Spec) -> tuple[str, ...]:
@@ -245,7 +241,7 @@ class Server:
         # The daemon takes longer to start than the rest takes to import, so it goes first. A bind
         # may show the workspace's side files, and only those that exist by then can be masked.
         if join.is_eager and not settings.spec.binds:
-            daemon = await settings.launch(self._address)
+            daemon = await settings.launch(settings.spec, self._address)
         try:
             await self._open_store(settings, daemon)
         except BaseException:
@@ -305,11 +301,11 @@ class Server:
     async def _apply_terms(self) -> None:
         assert self._runner
         if (terms := self._terms()) != self._settings.spec:
-            self._settings, self._offering = self._resolve(terms)
+            self._settings = self._resolve(terms)
             await self._runner.amend(self._settings)
             for visit in self.visits:
                 if visit.caller:
-                    visit.wire.post(self._offering)
+                    visit.wire.post(k.Offering.of(self._settings.spec))
 
     def _facts(self, runner: "DaemonRunner") -> k.Facts:
         commands = runner.session.commands.values() if runner.session else ()

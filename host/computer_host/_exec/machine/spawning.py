@@ -27,10 +27,16 @@ _keepers: dict[tuple[int, int], socket.socket] = {}  # By process and user, as b
 _ordering = threading.Lock()
 
 
-def folder() -> str:
+def folder_path() -> str:
+    """Where this user's machines have their sockets."""
     # $TMPDIR and $XDG_RUNTIME_DIR will not do: MCP clients start their servers without those.
     parent = "/tmp" if os.access("/tmp", os.W_OK) else os.environ.get("TMPDIR", "/tmp")
-    path = os.path.join(os.path.abspath(parent), f"computerd-{os.getuid()}")
+    return os.path.join(os.path.abspath(parent), f"computerd-{os.getuid()}")
+
+
+def folder() -> str:
+    """The same, once it exists and is known to be private."""
+    path = folder_path()
     try:
         with contextlib.suppress(FileExistsError):
             os.mkdir(path, 0o700)

@@ -23,16 +23,19 @@ def parse_binds(binds: Binds, *, writable: bool) -> list[Bind]:
         raise TypeError(f"{name} must be {expected}, not the one path {binds!r}")
     typed(binds, name, Iterable, expected)
     parsed = []
-    pairs = (each[:2] if isinstance(each, Bind) else (each, each) for each in binds)
-    for pair in binds.items() if isinstance(binds, Mapping) else pairs:
+    for pair in binds.items() if isinstance(binds, Mapping) else ((each, each) for each in binds):
         source, target = (
             os.fsdecode(typed(path, f"each of {name}", str | bytes | os.PathLike, "a path"))
             for path in pair
         )
-        if is_within(target := os.path.abspath(target), ROOT_PATH) or target == "/":
-            raise ValueError(f"cannot bind over {target}: use ws.fs.upload for the workspace")
-        parsed.append(Bind(os.path.realpath(source), target, writable))
+        parsed.append(Bind(source, target, writable))
     return parsed
+
+
+def resolved(source: str, target: str, writable: bool) -> Bind:
+    if is_within(target := os.path.abspath(target), ROOT_PATH) or target == "/":
+        raise ValueError(f"cannot bind over {target}: use ws.fs.upload for the workspace")
+    return Bind(os.path.realpath(source), target, writable)
 
 
 def in_place(paths: Iterable[str], already: Iterable[Bind] = ()) -> list[Bind]:

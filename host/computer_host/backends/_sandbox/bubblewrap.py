@@ -11,6 +11,8 @@ from pathlib import PurePosixPath
 
 from ..._common.errors import BackendError
 from ..._common.trust import state_folder
+from ..._exec.machine import spawning
+from ..._exec.spec import Spec
 from . import installed
 from .binds import Bind, in_place, is_shown, is_within
 from .furnish import HOME, USER_ID, WRITABLE
@@ -39,17 +41,10 @@ def find() -> str:
 
 
 def arguments(
-    program: str,
-    root: str,
-    python: Python,
-    system: list[Bind],
-    binds: list[Bind],
-    database: str,
-    network: bool,
-    mount: str,
-    keep_home: bool,
+    program: str, root: str, python: Python, system: list[Bind], spec: Spec, database: str
 ) -> list[str]:
-    """The command that starts computerd in `root`. `binds` are the caller's."""
+    """The command that starts computerd in `root`."""
+    binds, mount = [Bind(*each) for each in spec.binds], spec.mount
     for bind in binds:
         if not os.path.exists(bind.source):
             raise BackendError(f"cannot bind {bind.source} into the sandbox: it does not exist")
@@ -61,7 +56,7 @@ def arguments(
     for capability in ("SETPCAP", "DAC_OVERRIDE", *(() if mount == "shim" else ("SYS_ADMIN",))):
         command += ["--cap-add", f"CAP_{capability}"]
     command += ["--disable-userns"] if _can_disable_userns(program) else []
-    command += ["--share-net"] if network else []
+    command += ["--share-net"] if spec.access.is_open else []
     command += ["--bind", root, "/", "--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev"]
     if mount != "shim":
         command += ["--dev-bind-try", "/dev/fuse", "/dev/fuse"]
@@ -69,7 +64,7 @@ def arguments(
         command += ["--symlink", os.readlink(path), path]
     code = in_place(python.paths, [Bind(path, path) for path in installed.SYSTEM])
     pinned, sealed = _above(code)
-    if keep_home:
+    if spec.keep_home:
         for bind in [*code, *binds]:
             if is_within(bind.target, HOME):
                 raise BackendError(
@@ -144,7 +139,7 @@ def _above(code: list[Bind]) -> tuple[list[str], list[str]]:
 
 def _hide_our_own(database: str, bind: Bind) -> Iterator[str]:
     """The workspace's files, the key that signs its settings, and the sockets of machines."""
-    folders = [os.path.realpath(it) for it in (state_folder(), f"/tmp/computerd-{os.getuid()}")]
+    folders = [os.path.realpath(it) for it in (state_folder(), spawning.folder_path())]
     for path in *folders, *(database + suffix for suffix in ("", "-wal", "-shm", "-shares")):
         if is_within(path, bind.source):
             if path in folders:  # If it were made later, it would show.

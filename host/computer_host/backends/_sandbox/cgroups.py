@@ -79,7 +79,13 @@ class ControlGroup:
         # The sandbox's environment is cleared, and systemd-run needs these to find its manager.
         kept = ("XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS")
         wrapper = ["/usr/bin/env", *(f"{k}={os.environ[k]}" for k in kept if k in os.environ)]
-        wrapper += [program, *["--user"] * bool(os.geteuid()), "--scope", "--quiet", "--collect"]
+        wrapper += [
+            program,
+            *(["--user"] if os.geteuid() else []),
+            "--scope",
+            "--quiet",
+            "--collect",
+        ]
         wrapper += [f"--property={names[name].format(value)}" for name, value in values.items()]
         # By default, newer versions stop the whole scope when the kernel kills one process in it.
         for more in ["--property=OOMPolicy=continue"], []:
