@@ -3,6 +3,8 @@
 - An entry is (parent id, name) -> node id. Nothing is keyed by path.
 - A directory has exactly one entry, and the root has none.
 - Ids are never reused. Zero means "no node".
+- `/`, `/workspace`, `/home` and `/home/agent` are in every tree, and always have the same ids.
+  Nobody can remove, rename or replace them.
 """
 
 from enum import IntEnum
@@ -14,13 +16,23 @@ from . import limits
 from .errors import ProtocolError
 
 WORKSPACE: Final = 1
-# The root of a second tree, the commands' home directory. It is the last id that is the host's.
-HOME: Final = (1 << 36) - 1
-ROOTS: Final = (WORKSPACE, HOME)
+# These three are the last ids that are the host's.
+HOME: Final = (1 << 36) - 1  # /home/agent
+ROOT: Final = HOME - 1
+HOMES: Final = HOME - 2  # /home
+FIXED_PLACES: Final = {
+    WORKSPACE: (ROOT, b"workspace"),
+    HOMES: (ROOT, b"home"),
+    HOME: (HOMES, b"agent"),
+}
+FIXED: Final = frozenset({ROOT, *FIXED_PLACES})
+ROOTS: Final = (WORKSPACE, HOME, ROOT)
 
 Id: TypeAlias = Annotated[int, Meta(ge=0, le=limits.MAX_ID)]
 Count: TypeAlias = Id
 Mode: TypeAlias = Annotated[int, Meta(ge=0, le=0o7777)]
+# A user or a group. 0 is the one that commands run as by default, whatever its id in a sandbox.
+Owner: TypeAlias = Annotated[int, Meta(ge=0, le=0xFFFF_FFFF)]
 Time: TypeAlias = Annotated[int, Meta(ge=limits.MIN_TIME_NS, le=limits.MAX_TIME_NS)]
 Place: TypeAlias = tuple[int, bytes]
 
@@ -45,6 +57,8 @@ class Node(Record, frozen=True):
     size: Count
     content: bytes
     links: Count
+    owner: Owner = 0
+    group: Owner = 0
 
 
 class Entry(Record, frozen=True):
@@ -62,6 +76,7 @@ MODE: Final = 2
 MTIME: Final = 4
 CONTENT: Final = 8
 STRAY: Final = 16
+OWNER: Final = 32  # The owner, the group, or both.
 
 
 class NodeChange(Record, frozen=True):
@@ -74,12 +89,14 @@ class NodeChange(Record, frozen=True):
 
     id: Id
     kind: Kind
-    changed: Annotated[int, Meta(ge=0, le=31)]
+    changed: Annotated[int, Meta(ge=0, le=63)]
     base: Annotated[bytes, Meta(max_length=16)]
     mode: Mode
     mtime_ns: Time
     content: bytes
     links: Count
+    owner: Owner = 0
+    group: Owner = 0
 
 
 class EntryChange(Record, frozen=True):

@@ -4,6 +4,7 @@ import pytest
 
 from computer_host import Workspace
 from computer_host._store.schema import LIVE
+from computer_protocol.tree import ROOT
 from tests.history.trees import sql
 
 # The file `d/f` is node 2, in directory 3. `old` is node 4, and is only in the snapshot.
@@ -18,7 +19,7 @@ DAMAGE = {
     f"INSERT INTO entries VALUES (0, 1, {LIVE}, x'41', 4, 3)": "directory 3 has 2 names",
     "UPDATE nodes SET links = 2 WHERE id = 2": "node 2 has a link count of 2, and 1 links",
     "UPDATE entries SET parent = 3 WHERE node = 3": "node 3 cannot be reached from the root",
-    "DELETE FROM nodes WHERE id = 1": "the root is missing",
+    f"DELETE FROM nodes WHERE id = {ROOT}": "the root is missing",
     "DELETE FROM revisions": "no revisions",
     "UPDATE revisions SET bytes = 1 WHERE revision = 4": "counts 3 files of 1 bytes",
     "UPDATE entries SET name = CAST('a/b' AS BLOB) WHERE node = 2": "not a valid file name",

@@ -17,8 +17,8 @@ from ..writers import NOBODY, Credit
 from .life import STALE, TRANSITIONS, Event, Life
 
 # Journal flags beyond the protocol's: the node's own names changed, or its subdirectories did.
-PLACED: Final = 32
-COUNTED: Final = 64
+PLACED: Final = 64
+COUNTED: Final = 128
 _BY_CHILDREN: Final = MTIME | COUNTED  # What any work in a directory does to it.
 
 DIRECTORY: Final = Kind.DIRECTORY

@@ -47,16 +47,16 @@ class Changed:
     def nodes_in(self, directories: set[int], also: set[int]) -> Iterator[Node]:
         """The nodes that are one of these directories, have a name in one, or are in `also`."""
         rows = self._db.execute(
-            f"SELECT {NODE_COLUMNS}, e.parent FROM nodes n LEFT JOIN entries e ON"
+            f"SELECT e.parent, {NODE_COLUMNS} FROM nodes n LEFT JOIN entries e ON"
             " e.branch = @branch AND e.node = n.id AND e.died > ?1 AND +e.born <= ?1"
             f" WHERE {self._where}",
             self._revisions,
         )
         view = View(self._db, self._revisions[0])
         for row in rows:
-            is_wanted = row[7] in directories or row[0] in directories or row[0] in also
+            is_wanted = row[0] in directories or row[1] in directories or row[1] in also
             if view.base and not is_wanted:  # It may have its name from the base.
-                is_wanted = any(parent in directories for parent, _ in view.places(row[0]))
+                is_wanted = any(parent in directories for parent, _ in view.places(row[1]))
             if is_wanted:
                 yield node_from(row)
 

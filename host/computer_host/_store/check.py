@@ -10,7 +10,7 @@ from typing import Any
 from computer_protocol import content as extents
 from computer_protocol.chunking import Chunk, expand
 from computer_protocol.errors import ProtocolError
-from computer_protocol.tree import HOME, WORKSPACE, Kind, check_link_target, check_name
+from computer_protocol.tree import FIXED, ROOT, Kind, check_link_target, check_name
 
 from . import branches
 from .check_branch import check_delta
@@ -75,14 +75,13 @@ _FILE_RULES = {
 }
 
 # The rules for one of main's trees, in which `n` is its nodes and `e` its entries.
-_TREE = """
+_TREE = f"""
     WITH RECURSIVE
     n AS NOT MATERIALIZED
     (SELECT * FROM nodes WHERE branch = @branch AND +born <= :at AND died > :at),
     e AS NOT MATERIALIZED
     (SELECT * FROM entries WHERE branch = @branch AND +born <= :at AND died > :at),
-    reached(id) AS (
-        VALUES (:root), (:home) UNION SELECT node FROM reached JOIN e ON parent = reached.id)"""
+    reached(id) AS (VALUES ({ROOT}) UNION SELECT node FROM reached JOIN e ON parent = reached.id)"""
 _TREE_RULES = {
     "the entry {1!r} in directory {0} names a missing node": """
         SELECT parent, name FROM e WHERE NOT EXISTS (SELECT 1 FROM n WHERE id = e.node)""",
@@ -91,18 +90,18 @@ _TREE_RULES = {
         WHERE NOT EXISTS (SELECT 1 FROM n WHERE id = e.parent AND kind = {_DIRECTORY})""",
     "directory {} has {} names": f"""
         SELECT id, names FROM (SELECT id, (SELECT count(*) FROM e WHERE node = n.id) names
-        FROM n WHERE kind = {_DIRECTORY}) WHERE names != (id NOT IN (:root, :home))""",
+        FROM n WHERE kind = {_DIRECTORY}) WHERE names != (id != {ROOT})""",
     "node {} has a link count of {}, and {} links": f"""
         SELECT * FROM (SELECT id, links, CASE kind WHEN {_DIRECTORY} THEN 2 + (
             SELECT count(*) FROM e CROSS JOIN n c ON c.id = e.node
             WHERE e.parent = n.id AND c.kind = {_DIRECTORY})
         ELSE (SELECT count(*) FROM e WHERE node = n.id) END found FROM n) WHERE links != found""",
     "node {} cannot be reached from the root": "SELECT id FROM n WHERE id NOT IN reached",
-    "the root is missing": "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM n WHERE id = :root)",
-    "the revision counts {} files of {} bytes, not {} of {}": """
+    "the root is missing": f"SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM n WHERE id = {ROOT})",
+    "the revision counts {} files of {} bytes, not {} of {}": f"""
         SELECT files, bytes, counted, total FROM revisions,
         (SELECT count(*) counted, coalesce(sum(size), 0) total FROM n
-        WHERE id NOT IN (:root, :home))
+        WHERE id NOT IN {tuple(FIXED)})
         WHERE branch = @branch AND revision = :at AND (files, bytes) != (counted, total)""",
 }
 
@@ -146,7 +145,7 @@ def _check_branch(db: Transaction) -> list[str]:
 def check_tree(db: Transaction, revision: int) -> list[str]:
     if db.branch != MAIN:
         return list(islice(check_delta(db, revision), _MOST_OF_A_KIND))
-    return list(_broken(db, _TREE_RULES, _TREE, at=revision, root=WORKSPACE, home=HOME))
+    return list(_broken(db, _TREE_RULES, _TREE, at=revision))
 
 
 def _broken(db: Transaction, rules: dict[str, str], preamble: str, **values: int) -> Iterator[str]:

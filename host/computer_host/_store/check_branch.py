@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from computer_protocol.tree import ROOTS, Kind
+from computer_protocol.tree import ROOT, Kind
 
 from .._common.errors import StoreError
 from .changed import Changed, check_changes
@@ -32,7 +32,7 @@ def _problems(db: Transaction, revision: int) -> Iterator[str]:
         nodes.update((parent, node_id))
         if places.get((parent, name), 0) != view.base.child(parent, name):
             yield f"the entry {name!r} in directory {parent} did not start as its base has it"
-    reached = set(ROOTS)
+    reached = {ROOT}
     for node_id in sorted(nodes):
         yield from _node_problems(view, node_id, reached)
     check_changes(db, base, revision)
@@ -48,7 +48,7 @@ def _node_problems(view: View, node_id: int, reached: set[int]) -> Iterator[str]
         return
     links = len(places)
     if node.kind is Kind.DIRECTORY:
-        if links != (node_id not in ROOTS):
+        if links != (node_id != ROOT):
             yield f"directory {node_id} has {links} names"
         links = 2 + sum(each.kind is Kind.DIRECTORY for _, each in view.listing(node_id))
     if links != node.links:

@@ -28,7 +28,8 @@ _ITS_PARTS = "FROM conflict_parts p WHERE conflict = c.id"
 _COLUMNS = f"""id, path, kind, revision,
     coalesce((SELECT sum(p.size) {_ITS_PARTS} AND suffix NOT NULL), size), other_path,
     (SELECT p.size {_ITS_PARTS} AND suffix IS NULL)"""
-_VERSION = "0, node_kind, mode, mtime_ns, size, content, 0"
+_FIELDS = "node_kind, mode, mtime_ns, size, content, uid, gid"
+_VERSION = "0, node_kind, mode, mtime_ns, size, content, 0, uid, gid"
 
 
 def record(
@@ -42,7 +43,8 @@ def record(
         forget(db, twin)
     conflict_id, replaced = earlier[0] if earlier else (None, b"")
     conflict_id = db.execute(
-        "INSERT OR REPLACE INTO conflicts VALUES (@branch, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT OR REPLACE INTO conflicts (branch, id, revision, kind, path, other_path, token,"
+        f" {_FIELDS}, node) VALUES (@branch, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (
             *(conflict_id, revision, lost.kind, lost.path, lost.other_path, lost.token),
             *_fields(version),
@@ -105,7 +107,7 @@ def find(db: Transaction, conflict: Conflict | int) -> tuple[Conflict, Node]:
     query = f"SELECT {_COLUMNS}, {_VERSION} FROM conflicts c WHERE id = ? AND +branch = @branch"
     if not 0 < number <= HEAD or not (row := db.execute(query, (number,)).fetchone()):
         raise RefusedError(f"there is no conflict {number}; it may have been resolved")
-    return _conflict(row), node_from(row[7:])
+    return _conflict(row), node_from(row)
 
 
 def base_of(db: Transaction, conflict_id: int) -> Node | None:
@@ -130,7 +132,7 @@ def members_of(db: Transaction, conflict_id: int) -> dict[bytes, Node | None]:
     """See `PendingConflict.members`."""
     query = f"SELECT suffix, {_VERSION} FROM conflict_parts WHERE conflict = ? AND suffix NOT NULL"
     rows = db.execute(f"{query} ORDER BY suffix", (conflict_id,))
-    return {row[0]: node_from(row[1:]) if row[2] else None for row in rows}
+    return {row[0]: node_from(row) if row[2] else None for row in rows}
 
 
 def node_of(db: Transaction, conflict_id: int) -> int:
@@ -154,10 +156,10 @@ def _holder(view: View, path: bytes) -> int:
     return node_id
 
 
-def _fields(version: Node | None) -> tuple[int, int, int, int, bytes]:
-    if version is None:
-        return 0, 0, 0, 0, b""
-    return int(version.kind), version.mode, version.mtime_ns, version.size, version.content
+def _fields(node: Node | None) -> tuple[int | bytes, ...]:
+    if node is None:
+        return 0, 0, 0, 0, b"", 0, 0
+    return int(node.kind), node.mode, node.mtime_ns, node.size, node.content, node.owner, node.group
 
 
 def _add_part(
@@ -169,7 +171,7 @@ def _add_part(
 ) -> None:
     next_id = f"SELECT coalesce(max(id) + 1, {_FIRST_PART}) FROM conflict_parts"
     part = db.execute(
-        f"INSERT INTO conflict_parts VALUES (({next_id}), ?, ?, ?, ?, ?, ?, ?)",
+        f"INSERT INTO conflict_parts VALUES (({next_id}), ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (conflict_id, suffix, *_fields(version)),
     ).lastrowid
     assert part

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from itertools import filterfalse
 from typing import Literal, NamedTuple, TypeAlias
 
-from computer_protocol.tree import HOME, WORKSPACE, Kind, Node, Place
+from computer_protocol.tree import HOME, ROOT, WORKSPACE, Kind, Node, Place
 
 from .._common.errors import damaged
 from .._common.results import FileKind
@@ -70,7 +70,7 @@ class Side:
         self.view = View(db, revision)
         nodes, self.entries = unshared(db, revision, other)
         self.nodes = {node.id: node for node in nodes}
-        self._paths = {WORKSPACE: b"", HOME: _HOME_PATH}
+        self._paths = {WORKSPACE: b"", HOME: _HOME_PATH, ROOT: _HOME_PATH}
 
     def node(self, node_id: int) -> Node:
         node = self.nodes.get(node_id) or self.view.node(node_id)
@@ -205,8 +205,12 @@ def _modified(was: Version, now: Version) -> Iterator[Delta]:
         yield Delta("modified", was, now)
 
 
+def access(node: Node) -> tuple[int, int, int]:
+    return node.mode, node.owner, node.group
+
+
 def differs(was: Node, now: Node) -> bool:
-    return (was.kind, was.mode, was.content) != (now.kind, now.mode, now.content)
+    return (was.kind, was.content, access(was)) != (now.kind, now.content, access(now))
 
 
 def is_within(path: bytes, top: bytes) -> bool:

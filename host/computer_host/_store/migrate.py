@@ -14,8 +14,6 @@ import sqlite3
 import time
 from urllib.parse import quote
 
-from computer_protocol.tree import HOME
-
 from .._common.errors import StoreError
 from . import location, migrate_merges, schema
 from .connections import connect, connect_to_read
@@ -66,7 +64,7 @@ def _migrate(db: sqlite3.Connection) -> None:
 
 
 def _from_1(db: sqlite3.Connection) -> None:
-    """Format 2 has branches, and a second root for the home. What was there is main's."""
+    """Format 2 has branches. What was there is main's."""
     for table in (
         *("meta", "revisions", "gaps", "nodes", "entries"),
         *("leases", "aliases", "conflicts", "snapshots", "records"),
@@ -76,11 +74,11 @@ def _from_1(db: sqlite3.Connection) -> None:
     db.execute("CREATE TABLE branches (id, name, parent, base)")
     db.execute("INSERT INTO branches VALUES (0, 'main', NULL, 0)")
     db.execute("CREATE TABLE merges (branch, source, died, born, revision)")
-    schema.add_root(db, HOME)
 
 
 def _from_2(db: sqlite3.Connection) -> None:
     _reshape(db)
+    schema.add_fixed(db)
     migrate_merges.convert(Transaction(db))
 
 

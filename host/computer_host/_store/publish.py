@@ -130,7 +130,10 @@ def _copy_inherited(db: Transaction, revision: int, replaced: list[Node]) -> Non
 
 
 def _row(db: Transaction, n: Node, born: int, died: int) -> tuple[int | bytes, ...]:
-    return db.branch, n.id, born, died, int(n.kind), n.mode, n.mtime_ns, n.size, n.links, n.content
+    return (
+        db.branch, n.id, born, died,
+        int(n.kind), n.mode, n.mtime_ns, n.size, n.links, n.content, n.owner, n.group,
+    )  # fmt: skip
 
 
 def _write_entries(

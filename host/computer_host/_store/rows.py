@@ -21,7 +21,7 @@ ENTRIES_BY_NODE: Final = "entries e INDEXED BY entries_node WHERE branch = @bran
 NODE_COLUMNS: Final = (
     "(SELECT id FROM nodes WHERE rowid = n.rowid"
     " AND +branch = n.branch AND +id = n.id AND +died = n.died),"
-    " n.kind, n.mode, n.mtime_ns, n.size, n.content, n.links"
+    " n.kind, n.mode, n.mtime_ns, n.size, n.content, n.links, n.uid, n.gid"
 )
 _IS_SOUND: Final = """EXISTS (SELECT 1 FROM entries INDEXED BY entries_node
     WHERE (branch, node, died, parent, name) = (e.branch, e.node, e.died, e.parent, e.name))"""
@@ -36,7 +36,7 @@ _LIVE_CHILD: Final = f"{_ENTRIES} AND name = ?3 AND died = {LIVE}"
 # the index of everything that has died.
 _PAST_CHILD: Final = f"{_ENTRIES} AND name = ?3 AND died > ?2 AND died <= {HEAD}"
 _NODE: Final = (
-    f"SELECT {NODE_COLUMNS}, n.born FROM nodes n"
+    f"SELECT n.born, {NODE_COLUMNS} FROM nodes n"
     " WHERE branch = @branch AND id = ? AND died > ? ORDER BY died LIMIT 1"
 )
 _SOUNDNESS: Final = f"SELECT {_IS_SOUND} sound FROM entries e WHERE"
@@ -66,11 +66,11 @@ class EntryVersion(NamedTuple):
 
 
 def node_from(row: Any) -> Node:
-    """The node in a row that starts with NODE_COLUMNS."""
-    node_id, number, mode, mtime_ns, size, content, links = row[:7]
+    """The node in a row that ends with NODE_COLUMNS."""
+    node_id, number, mode, mtime_ns, size, content, links, owner, group = row[-9:]
     try:  # Damage can change a value's type, and these operators take only whole numbers.
         kind = _KINDS[number]
-        in_range = (node_id | size | links) >= 0 and not mode >> 12
+        in_range = (node_id | size | links) >= 0 and not (mode >> 12 or (owner | group) >> 32)
         sound = in_range and type(content) is bytes and type(mtime_ns) is int
     except (KeyError, TypeError):
         sound = False
@@ -81,7 +81,7 @@ def node_from(row: Any) -> Node:
             size, content = _unreadable(content, size)
     elif size != len(content) or bool(content) != (kind is Kind.SYMLINK) or 0 in content:
         raise damaged(f"node {node_id} has the wrong content for its kind")
-    return Node(node_id, kind, mode, mtime_ns, size, content, links)
+    return Node(node_id, kind, mode, mtime_ns, size, content, links, owner, group)
 
 
 def _adds_up(content: bytes, size: int) -> bool:
@@ -115,9 +115,9 @@ class Rows:
 
     def node(self, node_id: int) -> Node | None:
         row = self.db.execute(_NODE, (node_id, self.revision)).fetchone()
-        if row and type(row[7]) is not int:
+        if row and type(row[0]) is not int:
             raise damaged(f"node {node_id} cannot be read")
-        return node_from(row) if row and row[7] <= self.revision else None
+        return node_from(row) if row and row[0] <= self.revision else None
 
     def child(self, parent: int, name: bytes) -> int:
         """The id of the node with this name, or 0."""
@@ -162,12 +162,12 @@ class Rows:
         if self.revision != HEAD:
             entries, version = f"{entries} UNION ALL {names} died > ?2 AND +died < {LIVE}", _VERSION
         rows = self.db.execute(
-            f"SELECT {NODE_COLUMNS}, e.name, e.node, n.rowid "
+            f"SELECT e.name, e.node, n.rowid, {NODE_COLUMNS} "
             f"FROM ({entries} ORDER BY name LIMIT ?4) e "
             f"LEFT JOIN nodes n ON n.branch = @branch AND n.id = e.node AND n.died = {version}",
             (parent, self.revision, after, limit),
         )
-        found = [(row[7], node_from(row) if row[9] else row[8]) for row in rows]
+        found = [(row[0], node_from(row) if row[2] else row[1]) for row in rows]
         found.sort(key=lambda pair: pair[0])
         self._check_neighbours(parent, after, found[-1][0] if found else after)
         return found

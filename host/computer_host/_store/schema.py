@@ -11,7 +11,7 @@ import sqlite3
 import time
 from typing import Final
 
-from computer_protocol.tree import HOME, WORKSPACE, Kind
+from computer_protocol.tree import FIXED, FIXED_PLACES, WORKSPACE, Kind
 
 from .._common.errors import StoreError
 
@@ -52,7 +52,7 @@ CREATE TABLE revisions (
     summary TEXT NOT NULL,
     step TEXT,                    -- shared by the revisions of one command or transfer
     exit_code INTEGER,
-    files INTEGER NOT NULL,       -- live nodes, without the roots
+    files INTEGER NOT NULL,       -- live nodes, without the four fixed directories
     bytes INTEGER NOT NULL,       -- the sum of their sizes
     next_id INTEGER NOT NULL,     -- the next node id that the host will mint
     requests TEXT,                -- JSON: the servers that its command asked for
@@ -71,7 +71,8 @@ CREATE TABLE gaps (
 CREATE TABLE nodes (
     branch INTEGER NOT NULL, id INTEGER NOT NULL, born INTEGER NOT NULL, died INTEGER NOT NULL,
     kind INTEGER NOT NULL, mode INTEGER NOT NULL, mtime_ns INTEGER NOT NULL,
-    size INTEGER NOT NULL, links INTEGER NOT NULL, content BLOB NOT NULL
+    size INTEGER NOT NULL, links INTEGER NOT NULL, content BLOB NOT NULL,
+    uid INTEGER NOT NULL DEFAULT 0, gid INTEGER NOT NULL DEFAULT 0
 );
 CREATE UNIQUE INDEX nodes_id ON nodes (branch, id, died);
 CREATE INDEX nodes_born ON nodes (branch, born);
@@ -128,6 +129,7 @@ CREATE TABLE conflicts (
     node_kind INTEGER NOT NULL, mode INTEGER NOT NULL, mtime_ns INTEGER NOT NULL,
     size INTEGER NOT NULL, content BLOB NOT NULL,
     node INTEGER NOT NULL DEFAULT 0,       -- what stood at `path` then
+    uid INTEGER NOT NULL DEFAULT 0, gid INTEGER NOT NULL DEFAULT 0,
     UNIQUE (branch, token)
 );
 CREATE INDEX conflicts_revision ON conflicts (branch, revision);
@@ -136,7 +138,8 @@ CREATE INDEX conflicts_revision ON conflicts (branch, revision);
 CREATE TABLE conflict_parts (
     id INTEGER PRIMARY KEY, conflict INTEGER NOT NULL, suffix BLOB,
     node_kind INTEGER NOT NULL, mode INTEGER NOT NULL, mtime_ns INTEGER NOT NULL,
-    size INTEGER NOT NULL, content BLOB NOT NULL
+    size INTEGER NOT NULL, content BLOB NOT NULL,
+    uid INTEGER NOT NULL DEFAULT 0, gid INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX conflict_parts_conflict ON conflict_parts (conflict, suffix);
 
@@ -198,12 +201,17 @@ def create_tables(db: sqlite3.Connection) -> None:
         db.execute(re.sub("(CREATE (UNIQUE INDEX|INDEX|TABLE))", r"\1 IF NOT EXISTS", statement))
 
 
-def add_root(db: sqlite3.Connection, root: int) -> None:
-    """Unless it is there. It is empty in every earlier revision."""
-    db.execute(
+def add_fixed(db: sqlite3.Connection) -> None:
+    """Give main those fixed directories that it lacks, as if it had always had them."""
+    parents = [parent for parent, _ in FIXED_PLACES.values()]
+    db.executemany(
         "INSERT OR IGNORE INTO nodes (branch, id, born, died, kind, mode, mtime_ns, size, links,"
-        f" content) VALUES (0, ?, 0, {LIVE}, ?, ?, ?, 0, 2, x'')",
-        (root, Kind.DIRECTORY, 0o755, time.time_ns()),
+        f" content) VALUES (0, ?, 0, {LIVE}, ?, ?, ?, 0, ?, x'')",
+        [(each, Kind.DIRECTORY, 0o755, time.time_ns(), 2 + parents.count(each)) for each in FIXED],
+    )
+    db.executemany(
+        f"INSERT INTO entries VALUES (0, ?, {LIVE}, ?, 0, ?)",
+        [(*place, node_id) for node_id, place in FIXED_PLACES.items()],
     )
 
 
@@ -221,8 +229,7 @@ def _create(db: sqlite3.Connection) -> None:
         " next_id) VALUES (0, 0, ?, ?, 'create', 'new workspace', 0, 0, ?)",
         (os.urandom(8), time.time_ns(), WORKSPACE + 1),
     )
-    add_root(db, WORKSPACE)
-    add_root(db, HOME)
+    add_fixed(db)
 
 
 def _use_wal(db: sqlite3.Connection) -> None:

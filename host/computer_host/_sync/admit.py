@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from computer_protocol.errors import ProtocolError
 from computer_protocol.tree import (
     CONTENT,
+    FIXED,
     NEW,
-    ROOTS,
     STRAY,
     EntryChange,
     Kind,
@@ -63,8 +63,10 @@ def admit(
     for entry in entries:
         if kind_of(entry.parent) is not Kind.DIRECTORY:
             raise ProtocolError(f"the entry {entry.name!r} is in something that is not a directory")
+        if entry.old in FIXED or entry.new in FIXED:
+            raise ProtocolError(f"the entry {entry.name!r} moves or removes a fixed directory")
         if entry.new and kind_of(entry.new) is Kind.DIRECTORY:
-            if entry.new in ROOTS or entry.new in parents:
+            if entry.new in parents:
                 raise ProtocolError(f"the commit gives directory {entry.new} a second name")
             parents[entry.new] = entry.parent
         unnamed.discard(entry.new)

@@ -34,6 +34,7 @@ from computer_protocol.tree import (
     MODE,
     MTIME,
     NEW,
+    OWNER,
     ROOTS,
     STRAY,
     EntryChange,
@@ -81,6 +82,8 @@ class _Seen:
             node = replace(node, content=change.content, size=version_of(change).size)
         if node and change and change.changed & (MODE | MTIME):
             node = replace(node, mode=change.mode, mtime_ns=change.mtime_ns)
+        if node and change and change.changed & OWNER:
+            node = replace(node, owner=change.owner, group=change.group)
         return node
 
     def child(self, parent: int, name: bytes) -> int:

@@ -222,6 +222,8 @@ def _agrees(node: Node | None, belief: NodeChange) -> bool:
         return belief.links == 0
     if (node.links, node.mode, node.mtime_ns) != (belief.links, belief.mode, belief.mtime_ns):
         return False
+    if (node.owner, node.group) != (belief.owner, belief.group):
+        return False
     if belief.changed & (NEW | CONTENT):
         return node.content == belief.content
     return digest(node.content) == belief.base
@@ -229,5 +231,5 @@ def _agrees(node: Node | None, belief: NodeChange) -> bool:
 
 def _weigh(item: Entry | Node | int) -> int:
     if isinstance(item, Node):
-        return 48 + len(item.content)
+        return 58 + len(item.content)
     return 24 + len(item.name) if isinstance(item, Entry) else 9

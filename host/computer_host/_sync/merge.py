@@ -31,10 +31,12 @@ from computer_protocol import limits
 from computer_protocol.content import digest, size_of
 from computer_protocol.tree import (
     CONTENT,
+    FIXED,
     HOME,
     MODE,
     MTIME,
     NEW,
+    OWNER,
     ROOTS,
     STRAY,
     WORKSPACE,
@@ -141,6 +143,8 @@ class _Merger:
             self.edited.add(node.id)
         if changed & MODE:
             edit.update(node.id, mode=change.mode)
+        if changed & OWNER:
+            edit.update(node.id, owner=change.owner, group=change.group)
         if changed & MTIME:
             edit.update(node.id, mtime_ns=change.mtime_ns)
 
@@ -254,10 +258,11 @@ class _Merger:
                 for name in edit.children(node_id):
                     todo.append(((holder, name), edit.unlink(node_id, name)))
                 if not yielding:
-                    edit.update(holder, mode=edit[node_id].mode)
+                    node = edit[node_id]
+                    edit.update(holder, mode=node.mode, owner=node.owner, group=node.group)
                 edit.aliases[node_id] = holder
                 edit.drop(node_id)
-            elif yielding:
+            elif yielding or holder in FIXED:
                 self._lose(place, loser=node_id, winner=holder)
             else:
                 edit.unlink(*place)
@@ -363,4 +368,7 @@ def _are_equal(one: Node, other: Node) -> bool:
 
 def version_of(change: NodeChange) -> Node:
     size = size_of(change.content) if change.kind is Kind.FILE else len(change.content)
-    return Node(change.id, change.kind, change.mode, change.mtime_ns, size, change.content, 0)
+    return Node(
+        change.id, change.kind, change.mode, change.mtime_ns, size, change.content,
+        links=0, owner=change.owner, group=change.group,
+    )  # fmt: skip

@@ -49,7 +49,8 @@ class _Share:
         edit = Edit(view)
         for old, new in self.nodes:
             if new and old:
-                fields = ("mode", "mtime_ns", "size", "content")  # Links are counted below.
+                # Links are counted below.
+                fields = ("mode", "mtime_ns", "size", "content", "owner", "group")
                 edit.update(new.id, **{name: getattr(new, name) for name in fields})
             elif new:
                 edit.add(new)
