@@ -1,0 +1,1 @@
+"""A whole system in the tree: where it comes from, and how it is installed or built."""
