@@ -82,4 +82,4 @@ def tune(backend, **tuning):
 
 
 def repl_worker_pid(repl):
-    return repl._heap._worker._process.pid
+    return repl._heap._engine._worker._process.pid

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Literal
 
 from . import Workspace
-from ._common.held_files import hold, read_held
+from .lowlevel.held_files import hold, read_held
 
-__all__ = ["Job", "JobStep", "Jobs", "RunningJob", "Step"]
+__all__ = ["Job", "JobStep", "Jobs", "RunningJob"]
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,6 @@ class JobStep:
     text: str
     is_error: bool = False
     screenshot: str | None = None
-
-
-Step = JobStep  # Its first released name. `computer_host.Step` is a step of history.
 
 
 class RunningJob:

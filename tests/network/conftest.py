@@ -10,7 +10,7 @@ from cryptography import x509
 from computer_host import Workspace
 from computer_host._network import upstream
 from computer_host.backends import SandboxBackend
-from computer_host.tools import download
+from computer_host.lowlevel import web
 from tests import internals
 
 from .sites import Site, new_authority, serving
@@ -27,7 +27,7 @@ def sites(tmp_path, monkeypatch):
     for name in [each for each in os.environ if each.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
-    download._tls.cache_clear()  # noqa: SLF001
+    web._tls.cache_clear()  # noqa: SLF001
     looked_up = []
 
     async def resolve(host, port):
@@ -36,7 +36,7 @@ def sites(tmp_path, monkeypatch):
             raise socket.gaierror("no such name")
         return [ipaddress.ip_address("127.0.0.1")]
 
-    for module in upstream, download:
+    for module in upstream, web:
         monkeypatch.setattr(module, "resolve", resolve)
     with contextlib.ExitStack() as stack:
 
@@ -55,7 +55,7 @@ def sites(tmp_path, monkeypatch):
             other=site("other.test", "https"),
             plain=site("plain.test", "http"),
         )
-    download._tls.cache_clear()  # noqa: SLF001
+    web._tls.cache_clear()  # noqa: SLF001
 
 
 @pytest.fixture

@@ -126,7 +126,7 @@ async def test_resources(files, skills):
     await skills.add("a-b", **PLAIN)
     await files.fs.write_text("secret", "x")
     await files.fs.symlink("/workspace/secret", f"{FOLDER}/a/link")
-    tools = await skills.tools()
+    tools = skills.tools()
     listed = await ok(tools, "activate_skill", name="a")
     assert listed.endswith("\nlink\nlogo.png\nreferences/guide.md")
     read = "read_skill_resource"

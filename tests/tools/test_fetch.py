@@ -9,7 +9,8 @@ from ipaddress import ip_address
 
 import pytest
 
-from computer_host.tools import FetchPolicy, create_tools, download
+from computer_host.lowlevel import web
+from computer_host.tools import FetchPolicy, create_tools
 from tests.tools.calls import ok, picture, refused
 
 LOOPBACK = ["127.0.0.1/32"]
@@ -66,7 +67,7 @@ def lookups(monkeypatch):
         asked.append(host)
         return [ip_address("127.0.0.1")]
 
-    monkeypatch.setattr(download, "resolve", resolve)
+    monkeypatch.setattr(web, "resolve", resolve)
     return asked
 
 
@@ -119,7 +120,7 @@ async def test_a_certificate_is_checked_against_the_name(fetcher, lookups, tmp_p
         tools = fetcher(f"*:{site.port}", private_networks=LOOPBACK)
         url = f"https://site.test:{site.port}/"
         assert "CERTIFICATE" in await refused(tools, "fetch_url", url=url)
-        monkeypatch.setattr(download, "_tls", lambda: ssl.create_default_context(cafile=pem))
+        monkeypatch.setattr(web, "_tls", lambda: ssl.create_default_context(cafile=pem))
         assert "home" in await ok(tools, "fetch_url", url=url)
         assert "mismatch" in await refused(tools, "fetch_url", url=url.replace("site", "other"))
 

@@ -2,15 +2,11 @@
 
 import asyncio
 import errno
-import os
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
-from ..fs import Stat
-
-if TYPE_CHECKING:
-    from ..fs.filesystem import FileSystem
-    from ..fs.view import FileView
+from .._files.paths import fail
+from ..fs import FileSystem, FileView, Stat
 
 LARGEST_READ = 32 << 20
 
@@ -21,8 +17,8 @@ _OTHER_WRITES = ("write", "append", "copy_file", "remove", "rmdir")
 class FileService:
     """`fs` may also be a read-only view, from `ws.fs.at`."""
 
-    def __init__(self, fs: "FileView") -> None:
-        self._fs = cast("FileSystem", fs)  # A view is never asked to write.
+    def __init__(self, fs: FileView) -> None:
+        self._fs = cast(FileSystem, fs)  # A view is never asked to write.
         self._appending = asyncio.Lock()
         self.operations: dict[str, Callable[..., Awaitable[Any]]] = {
             "read": self.read,
@@ -83,14 +79,14 @@ class FileService:
 
     async def copy_file(self, source: str, target: str) -> None:
         if (await self._fs.stat(source)).kind == "directory":
-            raise failure(errno.EISDIR, source)
+            raise fail(errno.EISDIR, source)
         await self._fs.copy(source, target)
 
     async def remove(self, path: str, recursive: bool = False, missing_ok: bool = False) -> None:
         """Unlike `ws.fs.remove`, it takes a directory only if `recursive`."""
         try:
             if not recursive and (await self._fs.stat(path, False)).kind == "directory":
-                raise failure(errno.EISDIR, path)
+                raise fail(errno.EISDIR, path)
             await self._fs.remove(path, recursive)
         except FileNotFoundError:
             if not missing_ok:
@@ -98,16 +94,12 @@ class FileService:
 
     async def rmdir(self, path: str) -> None:
         if (await self._fs.stat(path, False)).kind != "directory":
-            raise failure(errno.ENOTDIR, path)
+            raise fail(errno.ENOTDIR, path)
         await self._fs.remove(path)
 
 
 async def _read_only(path: str, *_: object) -> None:
-    raise failure(errno.EROFS, path)
-
-
-def failure(code: int, path: str) -> OSError:
-    return OSError(code, os.strerror(code), path)
+    raise fail(errno.EROFS, path)
 
 
 def as_bytes(data: bytes | str) -> bytes:

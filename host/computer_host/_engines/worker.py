@@ -9,9 +9,11 @@ from asyncio.subprocess import PIPE, Process
 from typing import Self
 
 from .._common.errors import BackendError
+from .._common.extras import require
 from .._common.frames import Message, frame, read_frame
 from .wire import OUT_OF_MEMORY
 
+_LIBRARIES = {"shell": "bashkit", "javascript": "quickjs_rs"}  # By engine, which names its extra.
 _START_WAIT = 120.0
 _LEAST_MEMORY, _MOST_MEMORY = 8 << 20, 2 << 30
 # What Python needs to start, and what wasmtime needs to find its cache of compiled code.
@@ -53,6 +55,7 @@ class Worker:
 
     @classmethod
     async def start(cls, engine: str) -> Self:
+        require(_LIBRARIES[engine], extra=engine, error=BackendError)
         process = await asyncio.create_subprocess_exec(
             sys.executable,
             "-P",

@@ -9,7 +9,6 @@ import re
 from dataclasses import dataclass
 
 SAMPLE = 1 << 20
-NOT_TEXT = "is a binary file, not text. If it is UTF-16 with no BOM, pass encoding utf-16-le or -be"
 
 _START = 8192  # What decides whether a file is binary.
 _NOT_TEXT = re.compile("[\x00-\x06\x0e-\x19\x1c-\x1f\udc80-\udcff]")

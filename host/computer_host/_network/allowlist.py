@@ -68,6 +68,15 @@ class Allowlist:
     def allows(self, url: httpx.URL) -> bool:
         return any(rule.allows(url) for rule in self._rules)
 
+    def servers(self) -> list[tuple[str, int]]:
+        """Each entry's host, which may start with *, with each port that the entry allows."""
+        return [
+            (rule.host, rule.port or usual)
+            for rule in self._rules
+            for scheme, usual in _PORTS.items()
+            if rule.scheme in (None, scheme)
+        ]
+
     def spells_out_scheme(self, url: httpx.URL) -> bool:
         return any(rule.scheme and rule.allows(url) for rule in self._rules)
 

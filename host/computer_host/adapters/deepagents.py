@@ -2,7 +2,7 @@
 
 # ruff: noqa: E402 - the check for the extra has to come before the imports that need it.
 
-from .._common.extras import require
+from ..lowlevel import require
 
 require("deepagents", extra="deepagents")
 
@@ -16,8 +16,8 @@ from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, 
 from deepagents.backends.sandbox import BaseSandbox
 
 from .. import ExecResult, SyncError, Workspace, blocking
-from .._common.durations import Duration, seconds
-from ._container_files import READ, WRITE
+from ..lowlevel import Duration, seconds
+from ..tools import sandbox_files
 
 __all__ = ["ComputerSandbox"]
 
@@ -78,7 +78,7 @@ class ComputerSandbox(BaseSandbox):
             try:
                 self._wait(self._ws.fs.write_bytes(_absolute(path), data))
             except PermissionError:
-                self._in_container(WRITE, path, data)
+                self._in_container(sandbox_files.writing(path), path, data)
         except OSError as error:
             return FileUploadResponse(path, error=_named(error))
         return FileUploadResponse(path)
@@ -88,18 +88,17 @@ class ComputerSandbox(BaseSandbox):
             try:
                 data = self._wait(self._ws.fs.read_bytes(_absolute(path)))
             except PermissionError:
-                data = self._in_container(READ, path)
+                data = self._in_container(sandbox_files.reading(path), path)
         except OSError as error:
             return FileDownloadResponse(path, error=_named(error))
         return FileDownloadResponse(path, content=data)
 
-    def _in_container(self, script: str, path: str, stdin: bytes = b"") -> bytes:
+    def _in_container(self, command: list[str], path: str, stdin: bytes = b"") -> bytes:
         """The store refuses paths outside /workspace, such as /tmp. They are the container's."""
-        result: ExecResult = self._wait(self._exec(["sh", "-c", script, "sh", path], None, stdin))
-        if code := errno.EFBIG if result.truncated else result.exit_code:
-            raise OSError(code, os.strerror(code))
-        if result.status != "completed":
-            raise OSError(errno.EIO, f"the transfer was {result.status}")
+        result: ExecResult = self._wait(self._exec(command, None, stdin))
+        if result.truncated:
+            raise OSError(errno.EFBIG, os.strerror(errno.EFBIG))
+        sandbox_files.check(result, path)
         return result.stdout_bytes
 
     def _exec(self, command: str | list[str], timeout: float | None, stdin: bytes = b"") -> Any:

@@ -2,7 +2,7 @@
 
 # ruff: noqa: E402 - the check for the extra has to come before the imports that need it.
 
-from .._common.extras import require
+from ..lowlevel import require
 
 require("inspect_ai", extra="inspect")
 
@@ -30,7 +30,7 @@ from pydantic import BaseModel
 from .. import BackendError, Output, Workspace
 from .. import ExecResult as OurResult
 from ..backends import ContainerBackend, SandboxBackend
-from ._container_files import READ, WRITE
+from ..tools import sandbox_files
 
 __all__ = ["ComputerConfig", "ComputerSandboxEnvironment"]
 
@@ -54,12 +54,12 @@ class ComputerConfig(BaseModel, frozen=True, extra="forbid"):
 
 @sandboxenv(name="computer")
 class ComputerSandboxEnvironment(SandboxEnvironment):
-    """`workspace` is the sample's own branch."""
+    """`workspace` is the sample's own branch, and `cleanup` closes and deletes it."""
 
     def __init__(self, workspace: Workspace, cleanup: contextlib.AsyncExitStack) -> None:
         super().__init__()
         self.workspace = workspace
-        self._cleanup = cleanup
+        self.cleanup = cleanup
 
     @classmethod
     def config_deserialize(cls, config: dict[str, Any]) -> BaseModel:
@@ -102,7 +102,7 @@ class ComputerSandboxEnvironment(SandboxEnvironment):
         interrupted: bool,
     ) -> None:
         for environment in environments.values():
-            await asyncio.shield(environment.as_type(cls)._cleanup.aclose())
+            await asyncio.shield(environment.as_type(cls).cleanup.aclose())
 
     async def exec(
         self,
@@ -130,7 +130,8 @@ class ComputerSandboxEnvironment(SandboxEnvironment):
     async def write_file(
         self, file: str, contents: str | bytes, *, user: str | None = None
     ) -> None:
-        _check(await self._run(["sh", "-c", WRITE, "sh", file], user, stdin=contents), file)
+        done = await self._run(sandbox_files.writing(file), user, stdin=contents)
+        sandbox_files.check(done, file)
 
     @overload
     async def read_file(
@@ -148,8 +149,8 @@ class ComputerSandboxEnvironment(SandboxEnvironment):
         def keep(output: Output) -> None:
             data.extend(output.data if output.stream == "stdout" else b"")
 
-        command = ["sh", "-c", READ, "sh", file, str(limit + 1)]
-        _check(await self._run(command, user, on_output=keep), file)
+        done = await self._run(sandbox_files.reading(file, limit + 1), user, on_output=keep)
+        sandbox_files.check(done, file)
         if len(data) > limit:
             raise OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None)
         return data.decode() if text else bytes(data)
@@ -164,8 +165,3 @@ class ComputerSandboxEnvironment(SandboxEnvironment):
         if done.status == "lost":
             raise SandboxUnavailableError(done.stderr)
         return done
-
-
-def _check(done: OurResult, file: str) -> None:
-    if done.exit_code:
-        raise OSError(done.exit_code, os.strerror(done.exit_code), file)

@@ -2,7 +2,7 @@
 
 # ruff: noqa: E402 - the check for the extra has to come before the imports that need it.
 
-from .._common.extras import require
+from ..lowlevel import require
 
 require("mcp", extra="mcp")
 
@@ -27,7 +27,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from .. import ComputerError
-from .._common.durations import Duration, seconds
+from ..lowlevel import Duration, seconds
 from ..skills import Skills
 from ..tools import Media, Tool, Tools, background
 from ..tools.arguments import object_schema
@@ -43,7 +43,7 @@ _SKILLS_CHECK_EVERY = 2.0
 _MOST_SESSIONS = 256
 _INSTRUCTIONS = (
     "These tools work on a workspace of their own, rooted at /workspace. Its files last between "
-    "calls and connections, and are separate from the files of the user's machine."
+    "calls and connections, and are separate from the files of the user's computer."
 )
 
 
@@ -52,11 +52,12 @@ def create_server(
 ) -> Server[Any]:
     """With `skills`, their tools are listed whenever the workspace has any.
 
-    A command that runs for longer than `patience` becomes a job, as clients give up after a minute.
+    A command that runs for longer than `patience` goes on in the background, as clients give up
+    after a minute.
     """
     listing = _Listing(tools, skills)
-    has_jobs = "job" in tools and isinstance(tools["job"], Addition)
-    limit = seconds(patience, "patience") if has_jobs else None
+    can_follow = "job" in tools and isinstance(tools["job"], Addition)
+    limit = seconds(patience, "patience") if can_follow else None
 
     async def call_tool(
         context: ServerRequestContext[Any], params: types.CallToolRequestParams
@@ -140,7 +141,7 @@ class _Listing:
     async def _check(self) -> str:
         """The skills' prompt. If anything has changed, clients are told to list the tools again."""
         prompt = await self._skills.prompt() if self._skills else ""
-        last, self._listed = self._listed, (prompt, [tool._live() for tool in self._tools])
+        last, self._listed = self._listed, (prompt, [tool.live() for tool in self._tools])
         if last not in (None, self._listed):
             await self.bus.publish(ToolsListChanged())
             while self._sessions:  # Older versions of the protocol have no subscriptions.
@@ -209,7 +210,7 @@ def http_app(server: Server[Any], *, token: str, host: str = "127.0.0.1") -> ASG
 
 
 def _definition(tool: Tool) -> types.Tool:
-    tool = tool._now()
+    tool = tool.current()
     hints = types.ToolAnnotations(
         read_only_hint=tool.readonly,
         destructive_hint=False if tool.readonly else tool.destructive,

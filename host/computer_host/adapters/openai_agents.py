@@ -2,16 +2,18 @@
 
 # ruff: noqa: E402 - the check for the extra has to come before the imports that need it.
 
-from .._common.extras import require
+from ..lowlevel import require
 
 require("agents", extra="openai-agents")
 
 import asyncio
 import contextlib
+import errno
 import io
 import itertools
+import os
 from pathlib import Path, PurePosixPath
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from agents import sandbox
 from agents.sandbox.errors import ExecNonZeroError
@@ -25,14 +27,11 @@ from agents.sandbox.session.pty_types import (
 from agents.sandbox.session.sandbox_client import BaseSandboxClient
 from agents.sandbox.snapshot import NoopSnapshot, NoopSnapshotSpec, SnapshotBase
 
-from .. import ExecResult, Output, Process, Workspace
+from .. import ExecResult, Process, Workspace
+from ..tools import sandbox_files
+from ..tools.background import Unread
 
 __all__ = ["ComputerSandboxClient"]
-
-_MOST_UNREAD = 1 << 20
-_NOT_FOUND = 2
-_READ = f'[ -e "$1" ] || exit {_NOT_FOUND}; cat -- "$1" || exit 1'
-_WRITE = 'mkdir -p -- "${1%/*}/" && cat > "$1"'
 
 
 class ComputerSandboxClient(BaseSandboxClient[None]):
@@ -85,25 +84,12 @@ class _State(SandboxSessionState):
     type: Literal["computer"] = "computer"
 
 
-class _Command:
+class _Command(NamedTuple):
     """A command that the model polls, and the output that it has not seen yet."""
 
     process: Process
-
-    def __init__(self, *, tty: bool) -> None:
-        self.tty = tty
-        self._unread = bytearray()
-        self._dropped = 0
-
-    def on_output(self, output: Output) -> None:
-        self._unread += output.data
-        self._dropped += output.dropped + (excess := max(0, len(self._unread) - _MOST_UNREAD))
-        del self._unread[:excess]
-
-    def take_output(self) -> str:
-        note = f"[{self._dropped:,} bytes of output were dropped.]\n" if self._dropped else ""
-        text, self._unread, self._dropped = self._unread.decode(errors="replace"), bytearray(), 0
-        return note + text
+    unread: Unread
+    tty: bool
 
 
 class _Session(BaseSandboxSession):
@@ -156,11 +142,11 @@ class _Session(BaseSandboxSession):
 
     async def read(self, path: Path, *, user: str | sandbox.User | None = None) -> io.IOBase:
         target = self.normalize_path(path)
-        result = await self.exec("sh", "-c", _READ, "sh", target, shell=False, user=user)
-        if result.exit_code == _NOT_FOUND:
+        result = await self.exec(*sandbox_files.reading(str(target)), shell=False, user=user)
+        if result.exit_code == errno.ENOENT:
             raise sandbox.WorkspaceReadNotFoundError(path=path)
         if not result.ok():
-            reason = result.stderr.decode(errors="replace")
+            reason = result.stderr.decode(errors="replace") or os.strerror(result.exit_code)
             raise sandbox.WorkspaceArchiveReadError(path=path, context={"stderr": reason})
         return io.BytesIO(result.stdout)
 
@@ -168,7 +154,7 @@ class _Session(BaseSandboxSession):
         self, path: Path, data: io.IOBase, *, user: str | sandbox.User | None = None
     ) -> None:
         target = self.normalize_path(path, for_write=True)
-        words = "sh", "-c", _WRITE, "sh", target
+        words = sandbox_files.writing(str(target))
         await self._feed(self._prepare_exec_command(*words, shell=False, user=user), data, target)
 
     async def persist_workspace(self) -> io.IOBase:
@@ -199,8 +185,8 @@ class _Session(BaseSandboxSession):
         yield_time_s: float | None = None,
         max_output_tokens: int | None = None,
     ) -> PtyExecUpdate:
-        started = _Command(tty=tty)
-        started.process = await self._ws.spawn(
+        unread = Unread()
+        process = await self._ws.spawn(
             self._prepare_exec_command(*command, shell=shell, user=user),
             pty=tty,
             backend=self._backend,
@@ -208,9 +194,9 @@ class _Session(BaseSandboxSession):
             env=await self.state.manifest.environment.resolve(),
             stdin=None if tty else b"",
             timeout=timeout,
-            on_output=started.on_output,
+            on_output=unread.add,
         )
-        self._commands[number := next(self._ids)] = started
+        self._commands[number := next(self._ids)] = _Command(process, unread, tty)
         wait = clamp_pty_yield_time_ms(10_000 if yield_time_s is None else int(yield_time_s * 1000))
         return await self._poll(number, wait, max_output_tokens)
 
@@ -243,7 +229,7 @@ class _Session(BaseSandboxSession):
             result = await asyncio.wait_for(command.process.wait(), milliseconds / 1000)
             exit_code, problems = _outcome(result)
             self._commands.pop(number, None)
-        text, tokens = truncate_text_by_tokens(command.take_output(), max_tokens)
+        text, tokens = truncate_text_by_tokens(command.unread.take(), max_tokens)
         output = (text + problems).encode(errors="replace")
         return PtyExecUpdate(number if exit_code is None else None, output, exit_code, tokens)
 

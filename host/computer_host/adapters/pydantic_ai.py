@@ -2,7 +2,7 @@
 
 # ruff: noqa: E402 - the check for the extra has to come before the imports that need it.
 
-from .._common.extras import require
+from ..lowlevel import require
 
 require("pydantic_ai", extra="pydantic-ai")
 
@@ -17,7 +17,6 @@ from pydantic_ai import workspaces
 from pydantic_ai.workspaces import CommandResult, FileEntry, WorkspaceCommand, WorkspaceRef
 
 from .. import BackendError, Stat, StoreError, SyncError, Workspace
-from .._common.root import ROOT_PATH
 from ..tools import Tool, Tools
 from ._cancel import cancelled_once
 
@@ -57,7 +56,9 @@ class _Commands:
         with _unavailable():
             running = self._ws.exec(command, backend=self._backend, env=env, timeout=timeout)
             result = await cancelled_once(running)
-            if result.status == "killed":  # This fails if it was because the workspace is closing.
+            if result.status == "killed":
+                # If the workspace is closing, the caller should get an error and not an exit code.
+                # An empty command raises it.
                 await cancelled_once(self._ws.exec("", backend=self._backend))
         stdout, stderr = result.stdout, result.stderr
         if result.status == "timed_out":
@@ -112,7 +113,7 @@ class ComputerBackend(_Commands):
         return await self._container.make_dir(path)
 
     async def remove(self, path: str) -> None:
-        if posixpath.normpath(path).strip("/") in ("", ROOT_PATH.strip("/")):
+        if posixpath.normpath(path).strip("/") in ("", "workspace"):
             raise ValueError(f"{path} holds the whole workspace, so it cannot be removed")
         with self._in_store():
             return await self._fs.remove(path, recursive=True)

@@ -52,7 +52,7 @@ async def run_task(
 
     Skills are read again before each turn. Pass the same `history` list again to go on with a
     conversation: it stays usable if a task is stopped, or the provider refuses a request. Pass
-    the same `tools` too, if its jobs and its Python variables are to last.
+    the same `tools` too, if its background commands and its Python variables are to last.
     """
     messages = [] if history is None else history
     messages.append({"role": "user", "content": task})
@@ -97,8 +97,10 @@ async def run_task(
 async def _next_turn(
     model: ChatModel, system: dict[str, Any], messages: list[dict[str, Any]], tools: Tools
 ) -> Completion:
-    """A provider first reads its model's answer with the user's next message, and may refuse
-    either. If the answer stayed, so would the refusal, so the request is tried without it.
+    """Ask for the next turn, without the model's own last answer if the provider refuses that.
+
+    A provider first checks an answer when it comes back with the user's next message. If the fault
+    is in the answer, withdrawing only the message would leave every later request refused.
     """
     try:
         return await model.complete([system, *messages], tools)

@@ -1,6 +1,5 @@
 """What a store is given to keep, and how a file is described to whoever downloads it."""
 
-import codecs
 import functools
 import mimetypes
 import os
@@ -12,7 +11,8 @@ from dataclasses import dataclass
 from typing import Final, Protocol, runtime_checkable
 from urllib.parse import quote
 
-from .._common.errors import ComputerError
+from .. import ComputerError
+from ..lowlevel.text import detect
 
 _STAMP: Final = re.compile(r"(\d{13})-[0-9a-f]{32}")
 _PREFIX_PART: Final = re.compile(r"(?!\.+$)[\w.=@-]{1,100}")
@@ -70,12 +70,12 @@ def describe(name: str, head: bytes, *, prefix: str, lifetime: float) -> Asset:
     name = re.sub(r"[\x00-\x1f\x7f]", "_", os.fsencode(name).decode(errors="replace"))
     stamp = f"{now_ms() + round(lifetime * 1000)}-{secrets.token_hex(16)}"
     key = "/".join([*_prefix_parts(prefix), stamp, re.sub(r"[^\w.-]+", "_", name)])
-    kind = _media_type(name)
+    kind = _types().get(os.path.splitext(name)[1].lower(), "application/octet-stream")
     plain_name = re.sub(r'[^ -~]|["\\%;]', "_", name)
     disposition = f'{"inline" if _INERT.fullmatch(kind) else "attachment"}; filename="{plain_name}"'
     if plain_name != name:
         disposition += f"; filename*=UTF-8''{quote(name, safe='')}"
-    if kind.startswith("text/") and _is_utf8(head):
+    if kind.startswith("text/") and (saved := detect(head)) and saved.codec == "utf-8":
         kind += "; charset=utf-8"
     return Asset(key, {"Content-Type": kind, "Content-Disposition": disposition}, lifetime)
 
@@ -107,18 +107,6 @@ def _prefix_parts(prefix: str) -> list[str]:
     return parts
 
 
-def _media_type(name: str) -> str:
-    return _types().get(os.path.splitext(name)[1].lower(), "application/octet-stream")
-
-
 @functools.cache
 def _types() -> dict[str, str]:
     return mimetypes.MimeTypes().types_map[True] | _MORE_TYPES
-
-
-def _is_utf8(head: bytes) -> bool:
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(head)
-    except UnicodeDecodeError:
-        return False
-    return True

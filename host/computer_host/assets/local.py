@@ -1,4 +1,4 @@
-"""Share links that need no account: copies in a folder, served from this machine."""
+"""Share links that need no account: copies in a folder, served from the host."""
 
 import asyncio
 import contextlib
@@ -91,7 +91,7 @@ class _App:
             body = answer.body()
             while scope["method"] != "HEAD" and (piece := await asyncio.to_thread(next, body, b"")):
                 await send({"type": "http.response.body", "body": piece, "more_body": True})
-                if hung_up.done():  # Servers take the rest without complaint, and drop it.
+                if hung_up.done():  # Otherwise we would read the whole file for nobody.
                     break
             await send({"type": "http.response.body", "body": b""})
         finally:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Final
 from urllib.parse import unquote
 
-from .._common.held_files import hold, read_held
+from ..lowlevel.held_files import hold, read_held
 from .asset import ShareError
 from .folder import Folder
 
@@ -81,7 +81,7 @@ def _run_process() -> None:
     os.chdir("/")
     while True:
         with announce(server.folder, server.url):
-            for output in (1, 2):  # The starter waits for this.
+            for output in (1, 2):  # The starter reads these until they close, then gives the link.
                 os.dup2(0, output)
             server.serve_until_empty()
         if not server.folder.sweep():  # A link may have been made as the announcement ended.

@@ -7,14 +7,15 @@ from collections.abc import AsyncIterator
 from datetime import timedelta
 from typing import Any, Final
 
-from .._common.extras import require
+from ..lowlevel import require
 from .asset import Asset, ShareError, expiry_of, now_ms
 
 _log = logging.getLogger(__name__)
 
 _LONGEST: Final = timedelta(days=7)  # The most that S3's signatures allow.
 _PART: Final = 8 << 20
-# It covers a whole request, so this lets four parts at once through at 20 kB/s.
+# The timeout is for a whole request, so a short one would fail every upload on a slow line. This
+# is long enough for four parts at once at 20 kB/s.
 REQUEST_WAIT: Final = timedelta(minutes=30)
 _MOST_SWEPT: Final = 1000
 

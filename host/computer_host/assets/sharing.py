@@ -9,8 +9,8 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Final, Protocol
 
-from .._common.durations import Duration, seconds
 from ..fs import FileSystem
+from ..lowlevel import Duration, seconds
 from .asset import AssetStore, describe
 from .local import LocalAssets
 

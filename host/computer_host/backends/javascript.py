@@ -1,15 +1,13 @@
 """ES modules that run straight on the store."""
 
-from collections.abc import Mapping
 from typing import Any
 
-from .._common.durations import Duration
 from .._common.frames import Message
 from .._engines.files import as_bytes
 from .._engines.javascript import driver, values
 from .._engines.worker import Worker
 from .._exec.backend import Ending
-from .light import DEFAULT_MEMORY, DEFAULT_TIMEOUT, LightBackend, WorkerExecution
+from .light import LightBackend, WorkerExecution
 
 _DESCRIPTION = (
     "JavaScript: the command is the source of an ES module, not a shell line. It has top-level "
@@ -20,7 +18,7 @@ _DESCRIPTION = (
 
 
 class _ModuleExecution(WorkerExecution):
-    engine, library = "javascript", "quickjs_rs"
+    engine = "javascript"
 
     def prepare(self) -> None:
         command = self.request.command
@@ -31,20 +29,20 @@ class _ModuleExecution(WorkerExecution):
             "argv": ["node", *(["[command]"] if is_source else command)],
             "cwd": self.cwd,
             "env": self.request.env,
-            "seed": driver.new_seed(),
         }
         if self.request.input is not None:  # Left undefined, a parameter takes its default.
             self._start["input"] = values.pack(self.request.input)
 
     async def run(self, worker: Worker) -> Ending:
-        await driver.reset(worker, self.memory)
+        engine = driver.Engine(worker)
+        await engine.reset(self.memory)
         try:
-            run = await driver.execute(
-                worker, self._start, self.timeout, self._serve, self._print, record=False
+            run = await engine.execute(
+                self._start, self.timeout, self._serve, self._print, record=False
             )
         except driver.Exit as asked:
             return Ending("completed", asked.code % 256)
-        await driver.reset(worker, self.memory)  # An idle worker should hold little memory.
+        await engine.reset(self.memory)  # An idle worker should hold little memory.
         self.reusable = True
         if run.fault == "time":
             return await self.stopped("timed_out", f"stopped after {self.timeout:g} s\n{run.stack}")
@@ -71,20 +69,7 @@ class _ModuleExecution(WorkerExecution):
 
 
 class JavaScriptBackend(LightBackend):
-    """Runs a command as the source of an ES module, or an argv list as a script and its arguments.
-
-    `timeout` is for commands that give none of their own, and `memory` is in bytes.
-    """
+    """Runs a command as the source of an ES module, or an argv list as a script and arguments."""
 
     _execution = _ModuleExecution
-
-    def __init__(
-        self,
-        *,
-        id: str = "javascript",
-        description: str = _DESCRIPTION,
-        timeout: Duration = DEFAULT_TIMEOUT,
-        memory: int = DEFAULT_MEMORY,
-        env: Mapping[str, str] | None = None,
-    ) -> None:
-        super().__init__(id=id, description=description, timeout=timeout, memory=memory, env=env)
+    _usual_description = _DESCRIPTION

@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 
 from .._common.durations import Duration, seconds
 from .._common.errors import BackendError
-from .._common.extras import require
 from .._common.options import checked_env, typed
 from .._common.results import Status
 from .._engines.worker import Worker, WorkerLost, checked_memory
@@ -19,9 +18,6 @@ from .._files import paths
 from .._store.store import Store
 from ..fs.filesystem import FileSystem
 from .command_files import CommandFiles
-
-DEFAULT_TIMEOUT = 60.0
-DEFAULT_MEMORY = 256 << 20
 
 _MOST_IDLE_WORKERS = 2
 _LARGEST_INPUT = 32 << 20
@@ -38,18 +34,26 @@ class LightSettings:
 
 
 class LightBackend(Backend):
+    """`id` is by default the engine's name. `timeout` is for commands that give none of their own,
+    and `memory` is in bytes.
+    """
+
     _execution: ClassVar[type["WorkerExecution"]]
+    _usual_description: ClassVar[str]
 
     def __init__(
         self,
         *,
-        id: str,
-        description: str,
-        timeout: Duration,
-        memory: int,
-        env: Mapping[str, str] | None,
+        id: str | None = None,
+        description: str | None = None,
+        timeout: Duration = 60.0,
+        memory: int = 256 << 20,
+        env: Mapping[str, str] | None = None,
     ) -> None:
-        super().__init__(id=id, description=description)
+        super().__init__(
+            id=self._execution.engine if id is None else id,
+            description=self._usual_description if description is None else description,
+        )
         self.is_offline = True
         self.timeout = seconds(timeout, "timeout")
         self.memory = checked_memory(typed(memory, "memory", int, "a number of bytes"))
@@ -64,7 +68,6 @@ class WorkerExecution(Execution):
     """One command. Set `reusable` once the worker is known to be waiting for another."""
 
     engine: ClassVar[str]  # Its package under `_engines`, which is also the name of its extra.
-    library: ClassVar[str]
 
     def __init__(
         self, settings: LightSettings, store: Store, request: Request, output: OutputLog, cwd: str
@@ -196,11 +199,6 @@ class _Runner(Runner):
             if (worker := self._idle.pop()).alive:
                 return worker
             await worker.close()
-        require(
-            self._settings.execution.library,
-            extra=self._settings.execution.engine,
-            error=BackendError,
-        )
         worker = await Worker.start(self._settings.execution.engine)
         if self._closed:
             await worker.close()

@@ -3,14 +3,12 @@
 import asyncio
 import errno
 import os
-from collections.abc import Mapping
 
-from .._common.durations import Duration
 from .._common.errors import BackendError
 from .._common.frames import Message
 from .._engines.worker import Worker
 from .._exec.backend import Ending
-from .light import DEFAULT_MEMORY, DEFAULT_TIMEOUT, LightBackend, WorkerExecution
+from .light import LightBackend, WorkerExecution
 
 _DESCRIPTION = (
     "A light bash with pipes, redirection, loops and the usual file and text commands (grep, sed, "
@@ -20,7 +18,7 @@ _DESCRIPTION = (
 
 
 class _ShellExecution(WorkerExecution):
-    engine, library = "shell", "bashkit"
+    engine = "shell"
     _input_refused = False
 
     def prepare(self) -> None:
@@ -65,20 +63,7 @@ class _ShellExecution(WorkerExecution):
 
 
 class ShellBackend(LightBackend):
-    """Runs command lines in a built-in shell, with no container and no other programs.
-
-    `timeout` is for commands that give none of their own, and `memory` is in bytes.
-    """
+    """Runs command lines in a built-in shell, with no container and no other programs."""
 
     _execution = _ShellExecution
-
-    def __init__(
-        self,
-        *,
-        id: str = "shell",
-        description: str = _DESCRIPTION,
-        timeout: Duration = DEFAULT_TIMEOUT,
-        memory: int = DEFAULT_MEMORY,
-        env: Mapping[str, str] | None = None,
-    ) -> None:
-        super().__init__(id=id, description=description, timeout=timeout, memory=memory, env=env)
+    _usual_description = _DESCRIPTION

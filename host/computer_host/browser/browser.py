@@ -5,15 +5,14 @@ import contextlib
 import os
 import shutil
 from collections.abc import AsyncIterator, Iterable
-from typing import TYPE_CHECKING, Final, Self
+from typing import Final, Self
 
-from .._common.durations import Duration, seconds
-from .._common.extras import require
-from .allowlist import Allowlist, start_refuser
+from playwright.async_api import Browser as Chromium
+from playwright.async_api import Error, async_playwright
+
+from ..lowlevel import Duration, seconds
+from .confinement import Confinement, start_refuser
 from .session import BrowserError, Session, brief
-
-if TYPE_CHECKING:
-    from playwright.async_api import Browser as Chromium
 
 _NAMES: Final = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
 _CLOSE_WAIT: Final = 10.0
@@ -38,10 +37,9 @@ class Browser:
         executable: str | os.PathLike[str] | None = None,
         sandbox: bool | None = None,
     ) -> None:
-        require("playwright", extra="browser", error=BrowserError)
         if page_chars < 500:
             raise ValueError(f"page_chars must be at least 500, not {page_chars}")
-        self._allowlist = Allowlist(allow)
+        self._confinement = Confinement(allow)
         self._idle_timeout = seconds(idle_timeout, "idle_timeout")
         self._action_timeout = seconds(action_timeout, "action_timeout")
         self._page_chars = page_chars
@@ -64,20 +62,18 @@ class Browser:
         return self._chromium is not None and self._chromium.is_connected()
 
     def allows(self, url: str) -> bool:
-        return self._allowlist.allows(url)
+        return self._confinement.allows(url)
 
     @contextlib.asynccontextmanager
     async def session(self) -> AsyncIterator[Session]:
         """A blank page with cookies, storage and a cache of its own, which end with the block."""
-        from playwright.async_api import Error
-
         self._sessions += 1
         context = None
         try:
             try:
                 context = await (await self._started()).new_context(accept_downloads=False)
                 context.set_default_timeout(self._action_timeout * 1000)
-                session = Session(context, self._allowlist, self._page_chars)
+                session = Session(context, self._confinement, self._page_chars)
                 await context.new_page()
             except Error as error:
                 raise BrowserError(f"The browser could not start: {brief(error)}") from error
@@ -99,9 +95,7 @@ class Browser:
         async with self._lock:
             await self._stop()
 
-    async def _started(self) -> "Chromium":
-        from playwright.async_api import async_playwright
-
+    async def _started(self) -> Chromium:
         self._stop_waiting()
         async with self._lock:
             if not self.running:
@@ -112,14 +106,12 @@ class Browser:
                 self._chromium = await playwright.chromium.launch(
                     executable_path=self._executable and os.fspath(self._executable),
                     chromium_sandbox=self._sandbox,
-                    args=self._allowlist.chromium_flags(refuser),
+                    args=self._confinement.chromium_flags(refuser),
                 )
             assert self._chromium
             return self._chromium
 
     async def _stop(self) -> None:
-        from playwright.async_api import Error
-
         chromium, self._chromium = self._chromium, None
         if chromium:
             with contextlib.suppress(Error, TimeoutError):

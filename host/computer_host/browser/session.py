@@ -4,17 +4,16 @@ import asyncio
 import contextlib
 import re
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, Final
+from typing import Any, Final
+
+from playwright.async_api import BrowserContext, Error, Locator, Page
 
 from .. import ComputerError
 from ..tools import Reply, Tool, ToolError, Tools
 from ..tools.arguments import boolean, integer, object_schema, string
 from .activity import LONGEST_LOAD, Activity
-from .allowlist import Allowlist
+from .confinement import Confinement
 from .outline import outline
-
-if TYPE_CHECKING:
-    from playwright.async_api import BrowserContext, Locator, Page
 
 _LOAD_MS: Final = LONGEST_LOAD * 1000
 _LOOK_MS: Final = 10_000
@@ -29,16 +28,16 @@ class BrowserError(ComputerError):
 class Session:
     """Each tool's reply is one line on what happened, a blank line, and the page as it now is."""
 
-    def __init__(self, context: "BrowserContext", allowlist: Allowlist, page_chars: int) -> None:
+    def __init__(self, context: BrowserContext, confinement: Confinement, page_chars: int) -> None:
         self._context = context
-        self._allowlist = allowlist
+        self._confinement = confinement
         self._page_chars = page_chars
-        self._activity = Activity(context, allowlist)
+        self._activity = Activity(context, confinement)
         self._turn = asyncio.Lock()
         self._names: dict[str, str] = {}
 
     @property
-    def page(self) -> "Page":
+    def page(self) -> Page:
         """Playwright's object for the newest tab, which is the one that the tools work."""
         self.check()
         return self._context.pages[-1]
@@ -50,8 +49,6 @@ class Session:
 
     async def screenshot(self) -> bytes | None:
         """A JPEG of the window, or None if the page does not respond."""
-        from playwright.async_api import Error
-
         with contextlib.suppress(Error, BrowserError):
             return await self.page.screenshot(type="jpeg", quality=80, timeout=_LOOK_MS)
         return None
@@ -63,7 +60,7 @@ class Session:
 
             return Tool(f"browser_{name}", about, schema, run, readonly=name == "read")
 
-        url = string(f"An http or https address on one of these hosts: {self._allowlist}.")
+        url = string(f"An http or https address on one of these hosts: {self._confinement}.")
         text = {"ref": _REF, "text": string("The field's new text.")}
         submit = boolean("Press Enter afterwards.")
         option = {"ref": _REF, "option": string("The option's label or value.")}
@@ -79,7 +76,7 @@ class Session:
         )
 
     async def _open(self, url: str) -> str:
-        if not self._allowlist.allows(url):
+        if not self._confinement.allows(url):
             raise ToolError(self._refusal(url))
         await self.page.goto(url, wait_until="domcontentloaded", timeout=_LOAD_MS)
         return f"Opened {url}"
@@ -94,7 +91,7 @@ class Session:
         await element.fill(text)
         if submit:
             await element.press("Enter", no_wait_after=True)
-        return f'Typed "{text[:200]}" into {name}' + " and pressed Enter" * submit
+        return f'Typed "{text[:200]}" into {name}' + (" and pressed Enter" if submit else "")
 
     async def _select(self, ref: str, option: str) -> str:
         element, name = self._find(ref)
@@ -112,15 +109,13 @@ class Session:
     async def _read(self) -> str:
         return "Read the page"
 
-    def _find(self, ref: str) -> tuple["Locator", str]:
+    def _find(self, ref: str) -> tuple[Locator, str]:
         ref = ref.strip("[] ").removeprefix("ref=")
         if ref not in self._names:
             raise ToolError(f"The page has no element {ref!r}: use a ref from its latest view.")
         return self.page.locator(f"aria-ref={ref}"), self._names[ref]
 
     async def _perform(self, action: Callable[[], Awaitable[str]], part: int) -> Reply:
-        from playwright.async_api import Error
-
         async with self._turn:
             failed = True
             try:
@@ -153,8 +148,6 @@ class Session:
             return Reply(f"{summary}\n\n{view}".strip(), is_error=failed)
 
     async def _settle(self) -> None:
-        from playwright.async_api import Error
-
         with contextlib.suppress(Error):  # A round trip, by which the page has seen the action.
             await self.page.locator(":root").wait_for(state="attached")
         await self._activity.settle()
@@ -163,9 +156,9 @@ class Session:
         """Leave the error page that a refused address has put in the tab."""
         self._activity.refused = None
         page = self.page
-        if not self._allowlist.allows(page.url) and page.url != "about:blank":
+        if not self._confinement.allows(page.url) and page.url != "about:blank":
             await page.go_back(wait_until="domcontentloaded", timeout=_LOAD_MS)
-            if not self._allowlist.allows(page.url) and len(self._context.pages) > 1:
+            if not self._confinement.allows(page.url) and len(self._context.pages) > 1:
                 await page.close()
 
     async def _replace_page(self) -> None:
@@ -187,7 +180,7 @@ class Session:
         return f"{heading}\n{parts[part - 1] or '(The page is empty.)'}"
 
     def _refusal(self, url: str) -> str:
-        return f"{url[:300]} is not allowed. The browser can reach: {self._allowlist}"
+        return f"{url[:300]} is not allowed. The browser can reach: {self._confinement}"
 
 
 def brief(error: Exception) -> str:

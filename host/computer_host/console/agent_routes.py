@@ -62,10 +62,9 @@ async def list_faults(branch: Open) -> Json:
 async def add_skill(branch: Open, body: NewSkill) -> None:
     """Write a skill. The agent has it from its next turn."""
     folder = f"{FOLDER}/{body.name}"
-    is_sound = not deviation(body.name, body.description)  # Or else `add` says what is wrong.
-    if (
-        is_sound and not body.replace and await branch.ws.fs.exists(folder)
-    ):  # Even if it is not listed.
+    # A bad name is left for `add` to explain. A broken skill is not listed, so look for its folder.
+    is_sound = not deviation(body.name, body.description)
+    if is_sound and not body.replace and await branch.ws.fs.exists(folder):
         raise HTTPException(409, f"There is already a skill named {body.name}, in {folder}.")
     await branch.skills.add(body.name, description=body.description, instructions=body.instructions)
 

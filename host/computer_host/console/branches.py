@@ -51,7 +51,7 @@ class Branches:
                     stack.push_async_callback(self._close, name)
 
     def around(self, app: ASGIApp) -> ASGIApp:
-        """Middleware, because a dependency may end before a streamed response does."""
+        """A dependency would let the branch close under a streamed response. Middleware cannot."""
 
         async def with_branch(scope: Scope, receive: Receive, send: Send) -> None:
             is_api = scope["path"].startswith("/api/")
@@ -95,7 +95,7 @@ class Branches:
         while True:
             await asyncio.sleep(_LINGER / 3)
             for name, branch in list(self._others.items()):
-                # An agent's background jobs and Python variables live in its machine.
+                # An agent's background commands and Python variables live in its machine.
                 if time.monotonic() > branch.last_used + _LINGER and not branch.conversation.tools:
                     with contextlib.suppress(*EXPECTED):
                         await self.release(name)

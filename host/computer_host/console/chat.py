@@ -14,7 +14,7 @@ from fastapi import HTTPException
 from .. import ComputerError, Workspace
 from ..agent import ChatModel, run_task
 from ..tools import Tools, create_tools
-from ..tools.background import JobTool
+from ..tools.background import BackgroundTool
 
 log = logging.getLogger("computer_host")
 
@@ -35,7 +35,7 @@ class Conversation:
 
     def __init__(self, ws: Workspace) -> None:
         self.events: list[Event] = []
-        self.tools: Tools | None = None  # They hold its jobs, and its Python process.
+        self.tools: Tools | None = None  # They hold its background commands and its Python.
         self._ws = ws
         self._records = ws.records("console chat")
         self._history: list[dict[str, Any]] = []
@@ -97,7 +97,7 @@ class Conversation:
     async def _drop_tools(self) -> None:
         tools, self.tools = self.tools, None
         for tool in tools or ():
-            if isinstance(tool, JobTool):
+            if isinstance(tool, BackgroundTool):
                 await tool.stop_all()
 
     async def _require_idle(self) -> None:

@@ -78,7 +78,7 @@ async def stop_agent(branch: Open) -> None:
 
 @router.delete("/chat", status_code=204)
 async def clear_chat(branch: Open) -> None:
-    """Start a new conversation, and end the last one's background jobs."""
+    """Start a new conversation, and end the last one's background commands."""
     await branch.conversation.clear()
 
 

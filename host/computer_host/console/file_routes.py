@@ -117,7 +117,7 @@ async def download(ws: Ws, path: Path, at: At = None, enclose: bool = False) -> 
         name = found.name or "workspace"
         archive = archives.pack(view, path, name if enclose else None)
         return Stream(archive, download_headers(f"{name}.tar", b""))
-    headers = download_headers(posixpath.basename(path), await view.read_bytes(path, length=4096))
+    headers = download_headers(posixpath.basename(path), await view.read_bytes(path, length=8192))
     return Stream(view.read_stream(path), headers | {"Content-Length": str(found.size)})
 
 

@@ -66,6 +66,6 @@ class Stream(Response):
             await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
             while piece is not None:
                 await send({"type": "http.response.body", "body": piece, "more_body": True})
-                await asyncio.sleep(0)  # Neither side need wait, and others must have a turn.
+                await asyncio.sleep(0)  # If neither end ever waits, other requests would starve.
                 piece = await anext(pieces, None)
         await send({"type": "http.response.body", "body": b""})

@@ -81,8 +81,8 @@ class _Link:
 
     async def carry(self, process: Process) -> None:
         """Until the shell exits, or the client hangs up."""
-        jobs = self._listen(process), self._type(process), process.wait()
-        tasks = [asyncio.create_task(job) for job in jobs]
+        parts = self._listen(process), self._type(process), process.wait()
+        tasks = [asyncio.create_task(part) for part in parts]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:

@@ -12,9 +12,9 @@ from inspect import Parameter
 from types import SimpleNamespace
 from typing import Any
 
-from .. import ComputerError, Workspace
-from .._engines.files import FileService
-from .._engines.javascript import values
+from .. import ComputerError
+from ..fs import FileView
+from ..lowlevel.javascript import FileService, pack
 from . import describe
 
 _NAME = re.compile(r"[A-Za-z_$][A-Za-z0-9_$]*")
@@ -43,8 +43,7 @@ class _Grant:
 
 
 class Grants:
-    def __init__(self, ws: Workspace) -> None:
-        self._files_type = type(ws.fs.at(0))  # The read-only view, which `ws.fs` extends.
+    def __init__(self) -> None:
         self._grants: dict[str, _Grant] = {}
 
     @property
@@ -94,9 +93,8 @@ class Grants:
 
     def _shape(self, grant: _Grant, path: tuple[str, ...], value: Any) -> dict[str, Any]:
         name = ".".join(path)
-        if isinstance(
-            value, self._files_type
-        ):  # Not its Python methods: upload and download reach the host's disk.
+        if isinstance(value, FileView):
+            # Its own methods would include upload and download, which reach the host's disk.
             operations = FileService(value).operations
             grant.calls |= {(*path, each): function for each, function in operations.items()}
             grant.help.append(describe.files(name))
@@ -107,7 +105,7 @@ class Grants:
             return {"kind": "function"}
         members = self._members(value, _DEEPEST - len(path))
         if members is None:
-            data = values.pack(value)
+            data = pack(value)
             grant.help.append(describe.data(name, value, data))
             return {"kind": "data", "value": data}
         if not isinstance(value, Mapping | SimpleNamespace):
@@ -143,7 +141,7 @@ def _is_data(value: object) -> bool:
     if isinstance(value, list | tuple | set | frozenset):
         return True  # Treated as an object, a container would expose its own methods.
     try:
-        values.pack(value)
+        pack(value)
     except TypeError:
         return False
     return True

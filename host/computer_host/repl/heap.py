@@ -1,16 +1,13 @@
-"""Keeps a worker's heap in step with the stored session."""
+"""Keeps an engine's heap in step with the stored session."""
 
 import json
 from dataclasses import replace
 from typing import Any
 
-from .. import BackendError
-from .._common.extras import require
-from .._engines.javascript import driver
-from .._engines.worker import Worker
+from ..lowlevel.javascript import Engine, Run
 from .storage import SessionHead, Storage
 
-# A replay may meet a slower engine or a busier machine than the first run did.
+# A replay may meet a slower engine or a busier host than the first run did.
 _REPLAY_SLACK = 4
 _LEAST_REPLAY_TIME = 30.0
 _COMPACT_AT = 2  # Deltas are replaced by one image when they add up to this many heaps.
@@ -24,25 +21,24 @@ class Heap:
         self.head = SessionHead()
         self._storage = storage
         self._memory = memory
-        self._worker: Worker | None = None
-        self._token: str | None = None  # Of the state that the worker holds.
+        self._engine: Engine | None = None
+        self._token: str | None = None  # Of the state that the engine holds.
 
-    async def current(self, notes: list[str]) -> Worker:
-        """A worker that holds the session as it is stored."""
-        if self._worker is None or not self._worker.alive:
+    async def current(self, notes: list[str]) -> Engine:
+        """An engine that holds the session as it is stored."""
+        if self._engine is None or not self._engine.alive:
             await self.close()
-            require("quickjs_rs", extra="javascript", error=BackendError)
-            self._worker = await Worker.start("javascript")
-        worker, head = self._worker, await self._storage.head()
+            self._engine = await Engine.start()
+        engine, head = self._engine, await self._storage.head()
         if head.token != self._token:
-            if head.engine == worker.build:
-                await self._load(worker)
+            if head.engine == engine.build:
+                await engine.load(self._memory, await self._storage.deltas())
             else:
-                head = await self._rebuild(worker, head, notes)
+                head = await self._rebuild(engine, head, notes)
         self.head, self._token = head, head.token
-        return worker
+        return engine
 
-    async def keep(self, run: driver.Run, timeout: float, *, release: bool, **changes: Any) -> None:
+    async def keep(self, run: Run, timeout: float, *, release: bool, **changes: Any) -> None:
         """Store a run that succeeded. `changes` are to the head."""
         entry = {"steps": run.steps, "calls": run.calls, "timeout": timeout}
         head = replace(self.head, **changes)
@@ -52,29 +48,25 @@ class Heap:
         self.head = await self._store(head, entry, whole=whole, release=release)
         self._token = self.head.token
 
-    async def undo(self) -> None:
-        assert self._worker
-        await self._worker.send({"op": "undo"})
-
     async def close(self) -> None:
-        worker, self._worker, self._token = self._worker, None, None
-        if worker:
-            await worker.close()
+        engine, self._engine, self._token = self._engine, None, None
+        if engine:
+            await engine.close()
 
-    async def _rebuild(self, worker: Worker, head: SessionHead, notes: list[str]) -> SessionHead:
+    async def _rebuild(self, engine: Engine, head: SessionHead, notes: list[str]) -> SessionHead:
         """Replay the journal, which for a new session is empty, and store the heap it gives."""
-        await driver.reset(worker, max(self._memory, head.size + head.size // 2))
+        await engine.reset(max(self._memory, head.size + head.size // 2))
         skipped, lost = list(head.skipped), []
         for number in range(1, head.entries + 1):
             if number in skipped:
                 continue
             entry = await self._storage.entry(number)
             timeout = max(_LEAST_REPLAY_TIME, _REPLAY_SLACK * entry["timeout"])
-            run = await driver.replay(worker, entry["steps"], timeout)
+            run = await engine.replay(entry["steps"], timeout)
             if run.end is not None and "error" not in run.end and run.calls == entry["calls"]:
-                await worker.ask({"op": "save", "whole": False})
+                await engine.save(whole=False)
             else:
-                await self.undo()
+                await engine.undo()
                 skipped.append(number)
                 lost.append(summary(json.loads(entry["steps"][0][0]).get("code", "(grants)")))
         if lost:
@@ -82,22 +74,17 @@ class Heap:
                 "The JavaScript engine has changed, and some earlier cells no longer run as they "
                 f"did. What they defined is gone, and their calls were not made again: {lost}"
             )
-        head = replace(head, engine=worker.build, skipped=skipped)
+        head = replace(head, engine=engine.build, skipped=skipped)
         head = await self._store(head, None, whole=True, release=False)
-        await self._load(worker)  # With the session's own limit on memory.
+        # The replay had more memory than the session may use. Loading puts the limit back.
+        await engine.load(self._memory, await self._storage.deltas())
         return head
-
-    async def _load(self, worker: Worker) -> None:
-        deltas = await self._storage.deltas()
-        await worker.send({"op": "load", "memory": self._memory, "deltas": len(deltas)})
-        for delta in deltas:
-            await worker.send({}, delta)
 
     async def _store(
         self, head: SessionHead, entry: Any, *, whole: bool, release: bool
     ) -> SessionHead:
-        assert self._worker
-        saved, delta = await self._worker.ask({"op": "save", "whole": whole})
+        assert self._engine
+        saved, delta = await self._engine.save(whole=whole)
         changed = 0 if whole else head.changed + saved["changed"]
         head = replace(head, size=saved["size"], changed=changed)
         return await self._storage.commit(head, delta, entry, whole=whole, release=release)

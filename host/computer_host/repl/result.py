@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..tools.display import shares
+
 _FRAME = re.compile(r"cell-(\d+):(\d+):\d+\)?$", re.MULTILINE)
 _MOST_FRAMES = 5
 
@@ -47,10 +49,8 @@ class CellResult:
             "Notes": "\n".join(self.notes),
         }
         present = {title: body for title, body in sections.items() if body}
-        # The shortest first, so that the long ones share what it leaves.
-        for taken, title in enumerate(sorted(present, key=lambda title: len(present[title]))):
-            present[title] = _shorten(present[title], max(0, limit) // (len(present) - taken))
-            limit -= len(present[title])
+        rooms = shares({title: len(body) for title, body in present.items()}, max(0, limit))
+        present = {title: _shorten(body, rooms[title]) for title, body in present.items()}
         if list(present) == ["Value"]:
             return present["Value"]
         return "\n\n".join(f"{title}:\n{body}" for title, body in present.items()) or "(no value)"

@@ -3,22 +3,19 @@
 import asyncio
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from .. import BackendError, ComputerError, Workspace
-from .._common.durations import Duration, seconds
-from .._common.frames import Message
-from .._common.record_lock import LockLost
-from .._engines.javascript import driver, values
-from .._engines.worker import Worker, checked_memory
+from ..lowlevel import Duration, seconds
+from ..lowlevel.javascript import Run, checked_memory, unpack
+from ..lowlevel.record_lock import LockLost
+from ..tools import Reply, Tool
+from ..tools.arguments import object_schema, string
 from . import describe
 from .grants import Grants
 from .heap import Heap, summary
 from .result import CellError, CellResult, cell_error
 from .storage import Storage
-
-if TYPE_CHECKING:
-    from ..tools import Tool
 
 _LONGEST_CELL = 1 << 20
 _GRANTS_TIMEOUT = 60.0
@@ -45,7 +42,7 @@ class Repl:
         self.name = name
         self._timeout = seconds(timeout, "timeout")
         self._memory = checked_memory(memory)
-        self._grants = Grants(ws)
+        self._grants = Grants()
         for grant, value in (grants or {}).items():
             self._grants.add(grant, value)
         self._storage = Storage(ws, name)
@@ -106,42 +103,41 @@ class Repl:
                     await self._heap.close()
                     raise
 
-    def tool(self, name: str = "js") -> "Tool":
+    def tool(self, name: str = "js") -> Tool:
         """A tool that runs cells here. Its description lists the grants as they are now."""
-        from ..tools import Reply, Tool
 
         async def run(code: str) -> Reply:
             result = await self.eval(code)
             return Reply(result.render(), is_error=result.error is not None)
 
-        schema = {
-            "type": "object",
-            "properties": {"code": {"type": "string", "description": "The JavaScript to run."}},
-            "required": ["code"],
-            "additionalProperties": False,
-        }
+        schema = object_schema({"code": string("The JavaScript to run.")})
         return Tool(name, describe.tool(self._grants.help), schema, run)
 
     async def _run(self, code: str, timeout: float, result: CellResult) -> CellResult:
-        async def listen(message: Message) -> None:
+        async def listen(message: dict[str, Any]) -> None:
             if message["op"] == "log":
                 result.logs.append(message["text"])
             else:
-                result.results.append(values.unpack(message["value"]))
+                result.results.append(unpack(message["value"]))
+
+        async def execute(start: dict[str, Any], limit: float) -> Run:
+            return await engine.execute(start, limit, self._grants.call, listen, record=True)
 
         heap = self._heap
-        worker = await heap.current(result.notes)
-        await self._update_grants(worker, listen)
+        engine = await heap.current(result.notes)
+        # A change of grants is an entry of the journal, so an old cell replays with its own.
+        if heap.head.grants != (digest := self._grants.digest):
+            run = await execute(self._grants.manifest(), _GRANTS_TIMEOUT)
+            if error := run.error(_GRANTS_TIMEOUT, self._memory):
+                raise ComputerError(f"the session cannot take its grants: {error['message']}")
+            await heap.keep(run, _GRANTS_TIMEOUT, release=False, grants=digest)
         number = heap.head.cells + 1
-        start = {"start": "cell", "code": code, "number": number, "seed": driver.new_seed()}
         try:
-            run = await driver.execute(
-                worker, start, timeout, self._grants.call, listen, record=True
-            )
+            run = await execute({"start": "cell", "code": code, "number": number}, timeout)
             end = run.end or {}
             result.notes.extend(end.get("notes", ()))
             if error := run.error(timeout, self._memory):
-                await heap.undo()
+                await engine.undo()
                 return replace(result, error=cell_error(error, number))
             await heap.keep(run, timeout, release=True, cells=number)
         except (TimeoutError, BackendError, LockLost) as failure:
@@ -151,16 +147,4 @@ class Repl:
             else:
                 failed = CellError("InternalError", str(failure))
             return replace(result, error=failed)
-        return replace(result, value=values.unpack(end["value"]), text=end["text"])
-
-    async def _update_grants(self, worker: Worker, listen: driver.Listen) -> None:
-        """A change of grants is an entry of the journal, so an old cell replays with its own."""
-        digest = self._grants.digest
-        if self._heap.head.grants != digest:
-            manifest = self._grants.manifest()
-            run = await driver.execute(
-                worker, manifest, _GRANTS_TIMEOUT, self._grants.call, listen, record=True
-            )
-            if error := run.error(_GRANTS_TIMEOUT, self._memory):
-                raise ComputerError(f"the session cannot take its grants: {error['message']}")
-            await self._heap.keep(run, _GRANTS_TIMEOUT, release=False, grants=digest)
+        return replace(result, value=unpack(end["value"]), text=end["text"])

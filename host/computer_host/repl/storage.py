@@ -19,7 +19,7 @@ from urllib.parse import quote
 import zstandard
 
 from .. import StoreError, Workspace
-from .._common.record_lock import RecordLock
+from ..lowlevel.record_lock import RecordLock
 
 _SPACE = "repl"
 _FORMAT = 1

@@ -100,7 +100,7 @@ class Skills:
         return await self._install(name, write, starter)
 
     async def add_folder(self, local: str | os.PathLike[str], *, starter: bool = False) -> bool:
-        """Copy a skill's folder from this machine, as `add` would write it."""
+        """Copy a skill's folder from the host, as `add` would write it."""
         name = os.path.basename(os.path.abspath(local))
 
         async def write(folder: str) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._files.encoding import EncodingError, detect
+from ..lowlevel.text import EncodingError, detect
 
 MAX_SIZE = 256 << 10
 MAX_DESCRIPTION = 1024

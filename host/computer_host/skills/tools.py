@@ -1,8 +1,8 @@
 """The tools through which a model uses skills."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
-from typing import Any, Self
+from typing import Any
 
 from .. import Workspace
 from ..tools import Reply, Tool, ToolError, Tools
@@ -14,14 +14,6 @@ from .manifest import Skill
 
 _MOST_RESOURCES = 100
 _NAME = string("The skill's name.")
-
-
-class _SkillTools(Tools):
-    """Every other call on Skills is awaited, so awaiting this one is allowed too."""
-
-    def __await__(self) -> Generator[Any, None, Self]:
-        yield from ()
-        return self
 
 
 def skill_tools(ws: Workspace, current: Callable[[], Awaitable[list[Skill]]]) -> Tools:
@@ -69,7 +61,7 @@ def skill_tools(ws: Workspace, current: Callable[[], Awaitable[list[Skill]]]) ->
 
     paging = {key: value for key, value in read.schema["properties"].items() if key != "path"}
     path = string("The file, from the skill's folder, such as references/guide.md.")
-    return _SkillTools(
+    return Tools(
         [
             Tool(
                 "activate_skill",

@@ -64,7 +64,7 @@ def _forgive(value: Any, schema: Any) -> Any:
             value = _loads(value)
         except (ValueError, RecursionError):
             return value
-    if wanted == "integer" and isinstance(value, float) and value.is_integer():
+    if "integer" in (wanted or ()) and isinstance(value, float) and value.is_integer():
         return int(value)
     if wanted == "array" and isinstance(value, list | tuple):
         return [_forgive(item, schema.get("items")) for item in value]

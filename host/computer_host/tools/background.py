@@ -1,4 +1,8 @@
-"""Work that outlives the call that started it, and `job`, through which a model follows it."""
+"""Commands and cells that outlive the call that started them, and the tool that follows them.
+
+That tool is named `job`, as a shell would say, and its replies use the word. It has nothing to do
+with `computer_host.jobs`, so the code says "background work".
+"""
 
 import asyncio
 import contextlib
@@ -9,6 +13,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
+from .. import Output
 from .arguments import boolean, integer, object_schema, string
 from .display import shown
 from .reply import Reply, ToolError
@@ -31,8 +36,10 @@ class Unread:
         self.data = bytearray()
         self._dropped = 0
 
-    def add(self, data: bytes) -> None:
-        self.data += data
+    def add(self, output: Output) -> None:
+        if output.dropped:
+            self.data += b"\n[%d bytes were not kept]\n" % output.dropped
+        self.data += output.data
         if (excess := len(self.data) - _MOST_UNREAD) > _MOST_UNREAD // 8:
             del self.data[_MOST_UNREAD // 2 : _MOST_UNREAD // 2 + excess]
             self._dropped += excess
@@ -53,6 +60,11 @@ class Work(ABC):
 
     def __init__(self) -> None:
         self.printed = asyncio.Event()
+
+    def begin(self, work: Awaitable[Any]) -> None:
+        self.ended = asyncio.ensure_future(work)
+        # The model may never ask for a report. asyncio would then log an error as never retrieved.
+        self.ended.add_done_callback(lambda done: done.cancelled() or done.exception())
 
     @abstractmethod
     async def report(self) -> Reply:
@@ -81,26 +93,26 @@ class Work(ABC):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class JobTool(Addition):
-    """`stop_all` is for whoever discards the conversation in which the jobs have their numbers."""
+class BackgroundTool(Addition):
+    """Call `stop_all` when a conversation is discarded, as no model can stop its work then."""
 
     stop_all: Callable[[], Awaitable[None]] = field(repr=False)
 
 
 class Background:
     def __init__(self) -> None:
-        self._jobs: dict[int, Work] = {}
+        self._work: dict[int, Work] = {}
         self._numbers = itertools.count(1)
 
     def check_room(self) -> None:
-        if sum(not work.ended.done() for work in self._jobs.values()) >= _MOST_RUNNING:
+        if sum(not work.ended.done() for work in self._work.values()) >= _MOST_RUNNING:
             raise ToolError(f"{_MOST_RUNNING} jobs are running already. Stop one first.")
 
     def number_of(self, work: Work) -> int | None:
-        return next((number for number, each in self._jobs.items() if each is work), None)
+        return next((number for number, each in self._work.items() if each is work), None)
 
     async def finish(self, work: Work, *, detach: bool = False) -> Reply:
-        """The reply to the call that started `work`, which becomes a job if it is still running."""
+        """The reply to the call that started `work`, which gets a number if it is still running."""
         try:
             await (work.wait_for_a_pause() if detach else work.wait(None))
         except asyncio.CancelledError:
@@ -108,13 +120,13 @@ class Background:
             raise
         if work.ended.done() and not detach:
             return await work.report()
-        ended = [number for number, each in self._jobs.items() if each.ended.done()]
+        ended = [number for number, each in self._work.items() if each.ended.done()]
         for number in ended[:-_MOST_ENDED]:
-            del self._jobs[number]
-        self._jobs[number := next(self._numbers)] = work
+            del self._work[number]
+        self._work[number := next(self._numbers)] = work
         return await self._report(number, f" Follow it with job(id={number}).")
 
-    def tool(self, reach: Callable[[], dict[str, Any]]) -> JobTool:
+    def tool(self, reach: Callable[[], dict[str, Any]]) -> BackgroundTool:
         description = (
             "Get a job's output since you last looked, and its result once it has ended. Send it "
             "input, wait for it, or stop it. With no id, list the jobs."
@@ -126,32 +138,31 @@ class Background:
             wait={"type": "number", "description": "Seconds to wait for its end.", "minimum": 0},
             kill=boolean("Stop it."),
         )
-        return JobTool(
+        return BackgroundTool(
             "job",
             description,
             schema,
-            self._job,
+            self._follow,
             needs="exec",
             destructive=True,
             stop_all=self._stop_all,
-            _live=reach,
-            **reach(),
+            live=reach,
         )
 
     async def _stop_all(self) -> None:
-        running = [work for work in self._jobs.values() if not work.ended.done()]
+        running = [work for work in self._work.values() if not work.ended.done()]
         await asyncio.gather(*(work.stop() for work in running))
 
-    async def _job(
+    async def _follow(
         self, id: int | None = None, input: str | None = None, wait: float = 0, kill: bool = False
     ) -> Reply | str:
         if id is None and not (input or wait or kill):
             return self._listing()
-        if id is None or id not in self._jobs:
+        if id is None or id not in self._work:
             raise ToolError(
                 f"{'Give an id' if id is None else f'There is no job {id}'}.\n{self._listing()}"
             )
-        work = self._jobs[id]
+        work = self._work[id]
         if input is not None and not (kill or work.ended.done()):
             work.printed.clear()
             await work.send(input)
@@ -165,7 +176,7 @@ class Background:
         return Reply(reply.text, media=reply.media) if kill else reply
 
     async def _report(self, number: int, advice: str = "") -> Reply:
-        work = self._jobs[number]
+        work = self._work[number]
         state = "has ended." if work.ended.done() else f"is running.{advice}"
         reply = await work.report()
         text = f"Job {number} {state}\n{reply.text or '[No new output.]'}"
@@ -174,6 +185,6 @@ class Background:
     def _listing(self) -> str:
         rows = [
             f"{number} ({'ended' if work.ended.done() else 'running'}): {shown(work.title)[:120]}"
-            for number, work in self._jobs.items()
+            for number, work in self._work.items()
         ]
         return "\n".join(rows) or "[There are no jobs.]"

@@ -7,20 +7,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import Stat, Workspace
-from .._files.encoding import NOT_TEXT, Encoding, EncodingError, detect, uses_lone_cr
+from ..lowlevel.text import SAMPLE, Encoding, EncodingError, detect, uses_lone_cr
 from .arguments import boolean, object_schema, string
 from .diffs import unified_diff
 from .display import count, shown
 from .patching import MAX_SIZE, Document, Replacement, Splice
-from .read import ENCODING
+from .read import ENCODING, NOT_TEXT
 from .reply import ToolError
 from .sources import meant
 from .tool import Tool
 from .write_lock import write_lock
 
 _ATTEMPTS = 5
-_SAMPLE = 1 << 16
-# Western text has an accent here and there. Other scripts, and UTF-8, have runs of such bytes.
+# Windows-1252 is only a guess, and an edit in the wrong encoding would damage the file. Western
+# text has a high byte here and there, so runs of them say that the guess is wrong.
 _NOT_WESTERN = re.compile(
     rb"[\x80-\xff]{3}|(?:[\x80-\x9f][\x40-\x7e\x80-\xff]){2}|[\xc2-\xc5][\x80-\xbf]"
 )
@@ -33,15 +33,12 @@ def write_tool(ws: Workspace) -> Tool:
         data = _checked(content, "content").encode()
         async with write_lock(ws):
             path = await meant(ws, path)
-            verb, notes = "Created", []
-            if await ws.fs.exists(path):
-                old = await ws.fs.read_bytes(path, length=_SAMPLE)
-                verb, notes = (
-                    "Replaced",
-                    [_dropped(old, content), _read_only(await ws.fs.stat(path))],
-                )
+            notes = []
+            if existed := await ws.fs.exists(path):
+                old = await ws.fs.read_bytes(path, length=SAMPLE)
+                notes = [_dropped(old, content), _read_only(await ws.fs.stat(path))]
             await ws.fs.write_bytes(path, data)
-        done = f"{verb} {shown(path)} ({count(len(data), 'byte')})."
+        done = f"{'Replaced' if existed else 'Created'} {shown(path)} ({count(len(data), 'byte')})."
         return "\n".join(filter(None, [done, *notes]))
 
     description = (

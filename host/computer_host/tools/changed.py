@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from .. import Change, Conflict, Step, Workspace
-from .._common.left_out import name_some
-from .display import count, relative, shown
+from ..lowlevel import name_some
+from .display import count, relative, shares, shown
 
 _MOST_ROWS = 40
 _MOST_LOOKED_UP = 20
@@ -23,7 +23,8 @@ async def change_rows(
         changes += await ws.diff(
             each, end, path=path, generated=False, on_generated=generated.append
         )
-    # Losing `.git` or an ignored `.env` matters, however dull their changes are.
+    # Generated files are folded into one line, which would hide that `.git` or an ignored `.env`
+    # was removed. So those that are gone get a row of their own.
     roots = [root for root in Counter(generated) if not root.endswith("/__pycache__/")]
     files = ws.fs if to is None else ws.fs.at(to)
     gone = [root for root in roots[:_MOST_LOOKED_UP] if not await files.exists(root)]
@@ -51,11 +52,7 @@ def _rows(changes: list[Change]) -> list[str]:
         changes = _fold(changes, inside)
     changes.sort(key=lambda change: change.path.count("/"))
     groups = {kind: [_row(c, inside) for c in changes if c.kind == kind] for kind in _ORDER}
-    room = _MOST_ROWS
-    # Each kind has a share of the room, so that none crowds out another.
-    for done, kind in enumerate(sorted(groups, key=lambda kind: len(groups[kind]))):
-        share = min(len(groups[kind]), room // (len(groups) - done))
-        room -= share
+    for kind, share in shares({kind: len(groups[kind]) for kind in groups}, _MOST_ROWS).items():
         if more := len(groups[kind]) - share:
             groups[kind][share:] = [f"... and {more:,} more {kind}"]
     return [row for rows in groups.values() for row in rows]

@@ -16,14 +16,14 @@ _RECENT_STEPS = 200
 
 @dataclass(frozen=True)
 class Context:
-    """`longest` bounds a command that is waited for, and `longest_job` one in the background."""
+    """`longest` bounds a command that is waited for, in seconds."""
 
     ws: Workspace
     outputs: Outputs
     machines: Machines
     background: Background
     longest: float
-    longest_job: float | None
+    longest_in_background: float | None
 
     async def printed(self, texts: dict[str, str]) -> dict[str, str]:
         plain = await asyncio.to_thread(lambda: {k: as_on_terminal(v) for k, v in texts.items()})
@@ -34,7 +34,7 @@ class Context:
         if after <= before:
             return ""
         try:
-            await self.ws.step(before)  # If that was collected, the log is not whole.
+            await self.ws.step(before)  # Raises if it was collected, when the log would have gaps.
             steps = await self.ws.log(limit=min(_RECENT_STEPS, await self.ws.revision() - before))
             steps = [step for step in reversed(steps) if step.revision > before]
             own = [step for step in steps if step.id == exec_id]

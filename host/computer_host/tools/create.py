@@ -6,8 +6,7 @@ from datetime import timedelta
 from functools import partial
 
 from .. import Workspace
-from .._common.authors import Author
-from .._common.durations import Duration, seconds
+from ..lowlevel import Author, Duration, seconds
 from .background import Background
 from .browse import ls_tool
 from .change import delete_tool, edit_tool, write_tool
@@ -46,8 +45,8 @@ def create_tools(
     `publish` is offered by default if the workspace was given `assets=`, unless `readonly`.
     `fetch` is a URL allowlist or a FetchPolicy, and adds `fetch_url`. Turn `media` off for a model
     that takes only text. `max_chars` bounds the content of one reply. `preview` lets the model
-    open ports on this machine's loopback. `exec_timeout` bounds every command; by default it is
-    300 s, and background jobs have no bound.
+    open ports on the host's loopback. `exec_timeout` bounds every command; by default it is
+    300 s, and background commands have no bound.
     """
     if not isinstance(ws, Workspace):
         raise TypeError(f"tools need a computer_host.Workspace, the async one, not {ws!r}")
@@ -81,7 +80,9 @@ def create_tools(
         context = Context(ws, outputs, machines, Background(), waited_for, longest)
         tools += [exec_tool(context), context.background.tool(context.reach)]
         if machines.ids:
-            tools += [python_tool(context, media=media)] + [preview_tool(context)] * preview
+            tools.append(python_tool(context, media=media))
+            if preview:
+                tools.append(preview_tool(context))
     tools += [changes_tool(ws, outputs)] + ([] if readonly else [undo_tool(ws, author)])
     if publish or (publish is None and not readonly and ws.assets.configured):
         tools.append(publish_tool(ws, lifetime=seconds(link_lifetime, "link_lifetime")))

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
-from .._common.hunks import CONTEXT_LINES, hunk_rows
+from ..lowlevel.text import CONTEXT_LINES, hunk_rows
 from .display import excerpt
 from .patching import Splice, spliced
 

@@ -2,9 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import AsyncGenerator
-
-from .._common.root import ROOT_PATH
+from collections.abc import AsyncGenerator, Mapping
 
 LONGEST_LINE = 500
 
@@ -17,11 +15,20 @@ def shown(path: str) -> str:
 
 
 def relative(path: str) -> str:
-    return shown(path.removeprefix(ROOT_PATH + "/"))
+    return shown(path.removeprefix("/workspace/"))
 
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def shares(sizes: Mapping[str, int], room: int) -> dict[str, int]:
+    """Divide room evenly, except that what needs less than its share leaves the rest to others."""
+    given: dict[str, int] = {}
+    for name in sorted(sizes, key=sizes.__getitem__):
+        given[name] = min(sizes[name], room // (len(sizes) - len(given)))
+        room -= given[name]
+    return given
 
 
 def excerpt(line: str, place: int) -> str:

@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from .. import ComputerError, ExecResult, Output, Process, SyncError
-from .._common.tracing import note_result, span
+from ..lowlevel import note_result, span
 from .arguments import boolean, object_schema, string
 from .background import Unread, Work
 from .changed import conflict_rows, first_of, listed
@@ -37,7 +37,7 @@ def exec_tool(context: Context) -> Tool:
     ) -> Reply:
         if unknown:
             raise ToolError(f"There is no argument {min(unknown)!r}. Use: {', '.join(arguments)}.")
-        limits = timeout, context.longest_job if background else context.longest
+        limits = timeout, context.longest_in_background if background else context.longest
         timeout = min((each for each in limits if each is not None), default=None)
         directory = await meant(ws, cwd, outside=True) if cwd else None
         chosen = backend or ws.backends[0].id
@@ -46,7 +46,8 @@ def exec_tool(context: Context) -> Tool:
         if background:
             context.background.check_room()
         if on_terminal := background and on_machine:
-            await machines.run("", chosen)  # A restart is reported with a result: get one now.
+            # Only a result says that the machine has restarted, and a server may never give one.
+            await machines.run("", chosen)
         work = _Command(context, command, timeout, on_terminal)
         await work.start(chosen, directory, background)
         return await context.background.finish(work, detach=background)
@@ -71,13 +72,13 @@ def exec_tool(context: Context) -> Tool:
         timeout={
             "type": "number",
             "description": f"Seconds until it is stopped. Default and most: {context.longest:g}"
-            + ("." if context.longest_job else ", except in the background."),
+            + ("." if context.longest_in_background else ", except in the background."),
             "minimum": 0.001,
         },
         background=boolean("Run it as a job, on a terminal: for servers, long builds and prompts."),
     )
     arguments = list(schema["properties"])
-    # A lone backend is not offered, but a caller that names it is understood.
+    # With one backend the schema leaves `backend` out, to save tokens. A program may still pass it.
     schema["additionalProperties"] = len(ws.backends) == 1
 
     def live() -> dict[str, Any]:
@@ -86,7 +87,7 @@ def exec_tool(context: Context) -> Tool:
             about = " Backends:" + "".join(f"\n- {b.id}: {b.description}" for b in ws.backends)
         return {"description": description + about, **context.reach()}
 
-    return Tool("exec", schema=schema, function=execute, destructive=True, _live=live, **live())
+    return Tool("exec", description, schema, execute, destructive=True, live=live)
 
 
 class _Command(Work):
@@ -116,8 +117,7 @@ class _Command(Work):
             timeout=self._timeout,
             on_output=self._hear,
         )
-        self.ended = asyncio.ensure_future(self._outcome(backend))
-        self.ended.add_done_callback(lambda done: done.cancelled() or done.exception())
+        self.begin(self._outcome(backend))
 
     async def send(self, text: str) -> None:
         if not self._on_terminal:
@@ -158,9 +158,7 @@ class _Command(Work):
         return Reply("\n".join(filter(None, [*parts, context.machines.take_news()])), failed)
 
     def _hear(self, output: Output) -> None:
-        if output.dropped:
-            self._unread[output.stream].add(b"\n[%d bytes were not kept]\n" % output.dropped)
-        self._unread[output.stream].add(output.data)
+        self._unread[output.stream].add(output)
         self.printed.set()
 
     async def _outcome(self, backend: str) -> tuple[ExecResult, str]:

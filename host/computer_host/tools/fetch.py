@@ -7,10 +7,9 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING
 
 from .. import Workspace
-from .._common.durations import Duration, seconds
-from .._common.extras import require
-from .._common.secret import Secret, checked_secrets, placeholder
-from .._files.encoding import EncodingError, detect
+from ..backends import Secret
+from ..lowlevel import Duration, require, seconds
+from ..lowlevel.text import EncodingError, detect
 from .arguments import boolean, integer, object_schema, string
 from .display import count, shown
 from .media import media_reply
@@ -20,9 +19,8 @@ from .tool import Tool
 from .write_lock import write_lock
 
 if TYPE_CHECKING:
-    from .download import Download
+    from ..lowlevel.web import Download
 
-_DECLARED_CHARSET = re.compile(rb"<(?:meta|\?xml)[^>]*?(?:charset|encoding)=[\"']?([\w-]+)", re.I)
 _LEAD = 200
 _ERROR_PAGE = 2000
 
@@ -49,7 +47,6 @@ class FetchPolicy:
             if isinstance(value := getattr(self, name), str):
                 raise TypeError(f"{name} must be a list, such as [{value!r}]")
             object.__setattr__(self, name, tuple(value))
-        object.__setattr__(self, "secrets", checked_secrets(self.secrets) or None)
         if not self.allow:
             raise ValueError("the URL allowlist is empty, so nothing could be fetched")
         if self.redirects < 0 or self.max_bytes < 1:
@@ -60,12 +57,9 @@ def fetch_tool(
     ws: Workspace, policy: FetchPolicy, *, max_chars: int, media: bool, readonly: bool
 ) -> Tool:
     require("httpx", extra="agents")
-    from .._network.allowlist import Allowlist
-    from .._network.substitution import Secrets
-    from .download import download
+    from ..lowlevel.web import Downloader
 
-    allowlist = Allowlist(policy.allow, policy.private_networks)
-    secrets = Secrets(policy.secrets or {})
+    downloader = Downloader(policy.allow, policy.private_networks, policy.secrets or {})
     timeout = seconds(policy.timeout, "timeout")
     cap = f"the limit of {count(policy.max_bytes, 'byte')}"
 
@@ -79,13 +73,8 @@ def fetch_tool(
     ) -> Reply | str:
         try:
             async with asyncio.timeout(timeout):
-                got = await download(
-                    url,
-                    allowlist,
-                    secrets,
-                    headers or {},
-                    redirects=policy.redirects,
-                    max_bytes=policy.max_bytes,
+                got = await downloader.get(
+                    url, headers or {}, redirects=policy.redirects, max_bytes=policy.max_bytes
                 )
         except TimeoutError:
             raise ToolError(f"Fetching {url[:500]} timed out after {timeout:g} s.") from None
@@ -122,7 +111,7 @@ def fetch_tool(
         "find": string("Start just before the next occurrence of this text, in any case."),
     }
     if policy.secrets:
-        known = (f"{placeholder(k)} to {', '.join(v.hosts)}" for k, v in policy.secrets.items())
+        known = (f"{k} to {', '.join(hosts)}" for k, hosts in downloader.placeholders.items())
         options["headers"] = {
             "type": "object",
             "additionalProperties": {"type": "string"},
@@ -143,9 +132,11 @@ def fetch_tool(
 
 
 def _text(got: "Download") -> str | None:
-    declared = _DECLARED_CHARSET.search(got.body[:2048])
+    from bs4.dammit import EncodingDetector
+
+    declared = EncodingDetector.find_declared_encoding(got.body[:2048], is_html=True)
     try:
-        encoding = detect(got.body, got.charset or (declared[1].decode() if declared else None))
+        encoding = detect(got.body, got.charset or declared)
     except EncodingError:  # A charset that does not exist.
         encoding = detect(got.body)
     return encoding.text(got.body) if encoding else None

@@ -71,7 +71,7 @@ def anthropic_messages(answers: Answers) -> list[Json]:
 
 def _definition(tool: Tool, schema_key: str) -> Json:
     schema = copy.deepcopy(tool.schema)  # Some clients rewrite what they are given.
-    return {"name": tool.name, "description": tool._now().description, schema_key: schema}
+    return {"name": tool.name, "description": tool.current().description, schema_key: schema}
 
 
 def _text(reply: Reply) -> str:

@@ -4,9 +4,7 @@ import contextlib
 from dataclasses import dataclass, field
 
 from .. import ForceNeededError, RevisionError, Step, Workspace
-from .._common.authors import Author
-from .._common.left_out import name_some
-from .._common.requests import request_lines
+from ..lowlevel import Author, name_some, request_lines
 from .arguments import boolean, integer, object_schema, string
 from .changed import change_rows, conflict_rows, first_of, listed
 from .display import excerpt, shown
@@ -30,7 +28,8 @@ def changes_tool(ws: Workspace, outputs: Outputs) -> Addition:
             if step.kind != "write" or step.summary.startswith("upload"):
                 with contextlib.suppress(RevisionError):
                     rows = await change_rows(ws, [step], step.revision, path)
-                    rows = rows or ["(nothing under /workspace)"] * (path is None)
+                    if not rows and path is None:
+                        rows = ["(nothing under /workspace)"]
                     lines += [f"  {row}" for row in first_of(rows, _ROWS_FOR_A_STEP)]
             lines += [f"  {line}" for line in request_lines(step.requests)]
         return "\n".join(lines) or "[No step has changed it.]"
@@ -102,12 +101,12 @@ def _heading(step: Step) -> str:
     summary = shown(" ".join(step.summary.split()))
     if len(summary) > _LONGEST_SUMMARY:
         summary = f"{summary[:_LONGEST_SUMMARY]}..."
-    is_job = step.kind == "background" and step.id is not None
+    in_background = step.kind == "background" and step.id is not None
     notes = {
-        "background": is_job,
+        "background": in_background,
         "shared with another command": step.shared_with,
         f"exit {step.exit_code}": step.exit_code,
     }
-    prompt = "$ " if step.kind == "command" or is_job else ""
+    prompt = "$ " if step.kind == "command" or in_background else ""
     remarks = "".join(f" ({note})" for note, applies in notes.items() if applies)
     return f"{step.revision}: {prompt}{summary}{remarks}"

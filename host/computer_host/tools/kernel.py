@@ -90,8 +90,8 @@ def describe(error: BaseException) -> str:
     inner = frames[start:]
     kept = [f for f in inner if f is inner[-1] or f.filename.startswith("<cell") or is_own(f[0])]
     lines = traceback.format_list(kept if len(kept) < 12 else kept[:3] + kept[-5:])
-    heading = ["Traceback (most recent call last):\n"] * bool(lines)
-    text = "".join(heading + lines + traceback.format_exception_only(type(error), error))
+    heading = "Traceback (most recent call last):\n" if lines else ""
+    text = heading + "".join(lines + traceback.format_exception_only(type(error), error))
     if (cause := error.__cause__) and repr(cause) != repr(error):
         text += "Caused by " + "".join(traceback.format_exception_only(type(cause), cause))
     return text
@@ -109,7 +109,8 @@ def stale_modules() -> list[str]:
         if isinstance(path, str) and is_own(path):
             with contextlib.suppress(OSError):
                 changed = os.stat(path).st_mtime
-                stale += [path] * (imported.get(path, changed) != changed)
+                if imported.get(path, changed) != changed:
+                    stale.append(path)
                 imported[path] = changed
     return stale
 

@@ -1,19 +1,16 @@
 """What one tool set knows of the machines that its commands run on."""
 
 import contextlib
+import re
 from typing import Any
 
 from .. import ExecResult, SyncError, Workspace
+from . import sandbox_files
 from .display import count, shown
 from .reply import ToolError
 
 _LARGEST_FILE = 32 << 20
 _READ_WAIT = 30.0
-_READ = f"""
-if [ -d "$1" ]; then echo "It is a directory. List or search it with exec." >&2; exit 1; fi
-if [ ! -f "$1" ]; then echo "No such file in the sandbox." >&2; exit 1; fi
-exec head -c {_LARGEST_FILE + 1} -- "$1"
-"""
 _RESTARTED = (
     "[The machine has restarted. /workspace is intact. Jobs, background processes, Python's "
     "variables, and files elsewhere, as in /tmp, are gone.]"
@@ -21,7 +18,9 @@ _RESTARTED = (
 
 
 class Machines:
-    """A restart is reported to one command only, which may be ours and not the model's."""
+    """Only the first result after a restart reports it, and that may be of a command which the
+    tools ran for themselves. So the news is kept here until a reply can give it to the model.
+    """
 
     def __init__(self, ws: Workspace) -> None:
         self.ids = [backend.id for backend in ws.backends if backend.has_machine]
@@ -37,27 +36,29 @@ class Machines:
         return _RESTARTED if restarted else ""
 
     async def run(self, command: str | list[str], backend: str | None, **more: Any) -> ExecResult:
-        """Run a command of the tools' own, which the log must not credit with a job's changes."""
-        with contextlib.suppress(SyncError):  # The command's own barrier reports it.
+        """Run a command of the tools' own. It syncs first, or the log might credit it with what a
+        background command has changed.
+        """
+        with contextlib.suppress(SyncError):  # The command syncs too, and raises it then.
             await self._ws.sync()
         self.hear(result := await self._ws.exec(command, backend=backend, **more))
         return result
 
     async def read(self, path: str) -> bytes:
         """A file that is outside the workspace, as commands see it."""
-        data, script = bytearray(), _READ
-        for home in "~", "$HOME":
-            if f"{path}/".startswith(f"{home}/"):
-                path, script = path.removeprefix(home), f'set -- "$HOME$1"{script}'
+        data = bytearray()
+        rest = re.sub(r"^(~|\$HOME)(?=/|$)", "", path)
         result = await self.run(
-            ["sh", "-c", script, "sh", path],
+            sandbox_files.reading(rest, _LARGEST_FILE + 1, in_home=rest != path),
             self.latest,
             timeout=_READ_WAIT,
             on_output=lambda output: data.extend(output.data if output.stream == "stdout" else b""),
         )
-        if result.exit_code != 0:
-            reason = result.stderr.strip() or f"Reading it was {result.status}."
-            raise ToolError(f"{shown(path)[:500]}: {reason} {self.take_news()}".strip())
+        try:
+            sandbox_files.check(result, path)
+        except OSError as error:
+            problem = f"{error.strerror} in the sandbox: {shown(path)[:500]}. Use exec there."
+            raise ToolError(f"{problem} {self.take_news()}".strip()) from None
         if len(data) > _LARGEST_FILE:
             limit = count(_LARGEST_FILE, "byte")
             raise ToolError(f"Outside /workspace, the limit is {limit}. Use exec for this file.")

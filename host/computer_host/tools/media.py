@@ -7,7 +7,7 @@ import io
 import re
 from typing import TYPE_CHECKING
 
-from .._common.extras import require
+from ..lowlevel import require
 from .display import count
 from .reply import Media, Reply, ToolError
 

@@ -3,7 +3,7 @@
 import itertools
 import re
 
-from .display import count
+from .display import count, shares
 from .reply import ToolError
 
 _NAME = re.compile(r"output:\d+")
@@ -27,11 +27,9 @@ class Outputs:
     def fit(self, texts: dict[str, str]) -> dict[str, str]:
         """Those that are not empty. A short one leaves its spare room to the rest."""
         texts = {label: text.removesuffix("\n") for label, text in texts.items() if text}
-        room = self._max_chars
-        for done, label in enumerate(sorted(texts, key=lambda label: len(texts[label]))):
-            share = min(len(texts[label]), room // (len(texts) - done))
-            room -= share
-            if share < len(texts[label]):
+        sizes = {label: len(text) for label, text in texts.items()}
+        for label, share in shares(sizes, self._max_chars).items():
+            if share < sizes[label]:
                 texts[label] = self._ends(texts[label], share)
         return texts
 

@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from .._common.line_diff import Hunk, hunks
-from .._files.encoding import uses_lone_cr
+from ..lowlevel.text import Hunk, hunks, uses_lone_cr
 from .matching import Matcher, Shortened, Span, occurrences
 from .reply import ToolError
 
@@ -88,7 +87,7 @@ class Document:
         ):
             # The edit spells out its line endings, perhaps to change them.
             return [Splice(start, end, new, number, True) for start, end in spans]
-        if "\r\n" in old:  # It has the endings wrong, so the file's own are kept.
+        if "\r\n" in old:  # The model quoted CRLF where the file has none. Keep the file's endings.
             old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
         attempts = [(self._matcher.exact, old, new), (self._matcher.forgiving, old, new)]
         if _SHOWN_BYTE.search(old):

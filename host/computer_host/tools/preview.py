@@ -19,7 +19,7 @@ def preview_tool(context: Context) -> Addition:
         if len(forwards) > _MOST_PORTS:
             await forwards.pop(next(iter(forwards))).close()
         probe = await context.machines.run(_PROBE.format(port), backend, timeout=10)
-        idle = f"[Nothing is listening on port {port} yet.]" * bool(probe.exit_code)
+        idle = f"[Nothing is listening on port {port} yet.]" if probe.exit_code else ""
         return "\n".join(filter(None, [url, idle, context.machines.take_news()]))
 
     description = (

@@ -63,8 +63,7 @@ def python_tool(context: Context, *, media: bool) -> Addition:
         _Python(context, backend.id, media).run,
         needs="exec",
         destructive=True,
-        open_world=not backend.is_offline,
-        _live=lambda: {"open_world": not backend.is_offline},
+        live=lambda: {"open_world": not backend.is_offline},
     )
 
 
@@ -84,14 +83,15 @@ class _Python:
         context = self._context
         async with self._one_at_a_time:
             if (last := self._cell) and not last.ended.done() and not restart:
-                job = context.background.number_of(last)
-                raise ToolError(f"Python is still busy with job {job}. Wait for it, or kill it.")
+                number = context.background.number_of(last)
+                raise ToolError(f"Python is still busy with job {number}. Wait for it, or kill it.")
             directory = await meant(context.ws, cwd, outside=True) if cwd else None
             kernel, notes = await self._ready(restart, directory)
             context.machines.latest = self._backend
             self._cells += 1
             cell = self._cell = _Cell(context, kernel, code, notes, self._media)
-            cell.start(f"<cell {self._cells}>", min(timeout or context.longest, context.longest))
+            limit = min(timeout or context.longest, context.longest)
+            cell.begin(cell.run(f"<cell {self._cells}>", limit))
             return await context.background.finish(cell)
 
     async def _ready(self, restart: bool, cwd: str | None) -> tuple["_Kernel", list[str]]:
@@ -101,14 +101,17 @@ class _Python:
         venv = (await self._context.machines.run(_FIND_VENV, self._backend, cwd=cwd)).stdout
         if old and old.process.running and not restart and cwd == old.cwd:
             is_new, old.newest_venv = venv not in (old.newest_venv, ""), venv
-            return old, [f"[To use the virtualenv {relative(venv)}, set restart.]"] * is_new
-        notes = [f"[Python has started in the virtualenv {relative(venv)}.]"] * bool(venv)
+            advice = f"[To use the virtualenv {relative(venv)}, set restart.]"
+            return old, [advice] if is_new else []
+        notes = [f"[Python has started in the virtualenv {relative(venv)}.]"] if venv else []
         if old:
             await old.process.kill()
-            notes += ["[This is a new Python process, with no variables.]"] * (not restart)
+            if not restart:
+                notes.append("[This is a new Python process, with no variables.]")
         self._kernel = _Kernel(cwd, venv)
         await self._kernel.start(self._context, self._backend)
-        # A tool set has no `close`, and a program may create one for each task.
+        # A tool set has no `close`, so a program that creates one for each task would pile up
+        # Python processes. Each is killed when its tool is collected.
         weakref.finalize(self, _dismiss, asyncio.get_running_loop(), self._kernel.process)
         return self._kernel, notes
 
@@ -150,7 +153,7 @@ class _Kernel:
     def _hear(self, output: Output) -> None:
         # The kernel keeps its stderr for results, but notices about a command come there too.
         if output.stream == "stdout" or output.data.startswith((b"computer: ", b"computerd: ")):
-            self.unread.add(output.data)
+            self.unread.add(output)
         elif len(self.results) < _LARGEST_RESULT:
             self.results += output.data
         self.heard.set()
@@ -169,10 +172,6 @@ class _Cell(Work):
         self._media = media
         self._interrupted = asyncio.Event()
         self._last_output = ""
-
-    def start(self, name: str, timeout: float) -> None:
-        self.ended = asyncio.ensure_future(self._run(name, timeout))
-        self.ended.add_done_callback(lambda done: done.cancelled() or done.exception())
 
     async def send(self, text: str) -> None:
         raise ToolError("A Python cell takes no input.")
@@ -193,9 +192,9 @@ class _Cell(Work):
         notes, self._notes = self._notes, []
         parts = [*printed.values(), *notes, self._context.machines.take_news()]
         text = "\n".join(filter(None, parts))
-        return Reply(text or "[No output.]" * self.ended.done(), bool(error), images)
+        return Reply(text or ("[No output.]" if self.ended.done() else ""), bool(error), images)
 
-    async def _run(self, name: str, timeout: float) -> tuple[str, tuple[Media, ...]]:
+    async def run(self, name: str, timeout: float) -> tuple[str, tuple[Media, ...]]:
         """Returns the error, if there was one, and the figures."""
         ws, kernel, process = self._context.ws, self._kernel, self._kernel.process
         request = json.dumps({"code": self._code, "name": name, "end": kernel.end})
@@ -218,10 +217,8 @@ class _Cell(Work):
 
     async def _result(self, timeout: float) -> dict[str, Any]:
         process = self._kernel.process
-        answer, exit = (
-            asyncio.ensure_future(self._kernel.result()),
-            asyncio.ensure_future(self._exit()),
-        )
+        answer = asyncio.ensure_future(self._kernel.result())
+        exit = asyncio.ensure_future(self._exit())
         interrupt = asyncio.ensure_future(self._interrupted.wait())
         first = asyncio.FIRST_COMPLETED
         try:
@@ -242,12 +239,8 @@ class _Cell(Work):
     async def _exit(self) -> str:
         how = ""
         with contextlib.suppress(ComputerError):
-            result = await self._kernel.process.wait()
-            how = (
-                " with its machine"
-                if result.exit_code is None
-                else f" with code {result.exit_code}"
-            )
+            code = (await self._kernel.process.wait()).exit_code
+            how = " with its machine" if code is None else f" with code {code}"
         last_words = self._kernel.results.decode(errors="replace")[-2000:]
         return f"{last_words}Python has exited{how}, and its variables are gone."
 
@@ -258,9 +251,8 @@ class _Cell(Work):
         media: list[Media] = []
         for number, image in enumerate(images, 1):
             try:
-                reply = await asyncio.to_thread(
-                    media_reply, base64.b64decode(image), f"Figure {number}"
-                )
+                data = base64.b64decode(image)
+                reply = await asyncio.to_thread(media_reply, data, f"Figure {number}")
             except ComputerError as error:
                 reply = Reply(shown(str(error)))
             if reply:

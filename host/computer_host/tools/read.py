@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 
-from .._files.encoding import NOT_TEXT, SAMPLE, Encoding, detect, uses_lone_cr
+from ..lowlevel.text import SAMPLE, Encoding, detect, uses_lone_cr
 from . import media as media_files
 from .arguments import integer, object_schema, string
 from .display import LONGEST_LINE, count, shown
@@ -16,6 +16,7 @@ MAX_CHARS = 40_000
 _DEFAULT_LINES = 2000
 _COUNT_LINES_UP_TO = 32 << 20  # A larger file is read no further than the page.
 
+NOT_TEXT = "is a binary file, not text. If it is UTF-16 with no BOM, pass encoding utf-16-le or -be"
 ENCODING = string("Only if the text looks wrong, such as cp1251.")
 
 

@@ -7,8 +7,9 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 
 from .. import Workspace
-from .._common.left_out import name_some
-from .._files.grep import Match, Search
+from ..fs import Match
+from ..lowlevel import name_some
+from ..lowlevel.text import Search
 from .arguments import boolean, integer, object_schema, string
 from .browse import DIRECTORY, ENTRIES, OFFSET, limit_of
 from .display import LONGEST_LINE, excerpt, page_of, relative, shown
@@ -158,7 +159,7 @@ def _as_typed(pattern: str) -> str:
 
 
 def _note(left_out: list[str]) -> str:
-    # Nobody would think that these two had been searched.
+    # No model expects .git or __pycache__ to be searched, so naming them would only be noise.
     if paths := [each for each in left_out if not each.endswith(("/.git/", "/__pycache__/"))]:
         names = shown(name_some(paths))
         return f"\n[Passed over as generated: {names}. To look there, set generated.]"

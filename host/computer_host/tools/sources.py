@@ -8,7 +8,6 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 
 from .. import Workspace
-from .._common.root import ROOT_PATH
 from .display import shown
 from .machine import Machines
 from .outputs import Outputs
@@ -26,17 +25,17 @@ async def meant(ws: Workspace, path: str, *, outside: bool = False) -> str:
     """The path that a model means. Raises OutsideError for one elsewhere, unless `outside`."""
     raw = _ESCAPE.sub(lambda match: bytes([int(match[1], 16)]), os.fsencode(path))
     usual = os.fsdecode(raw).removeprefix("file://")
-    if usual != path and not await _is_there(ws, path):  # Its name may really look like that.
+    if usual != path and not await _is_there(ws, path):  # Unless that is its real name.
         path = usual
     if (home := _HOME.match(path)) and not await _is_there(ws, home[1]):
         raise OutsideError(
-            f"{home[1]} is the sandbox's home, which is outside the workspace root {ROOT_PATH}. "
+            f"{home[1]} is the sandbox's home, which is outside the workspace root /workspace. "
             "Use exec there."
         )
     first, _, rest = path.partition("/")
-    if first == ROOT_PATH[1:] and not await _is_there(ws, first) and rest:
+    if first == "workspace" and not await _is_there(ws, first) and rest:
         if await _is_there(ws, rest):
-            return rest  # It has lost its first slash.
+            return rest  # The model left the first slash off /workspace/...
     elif not outside:
         await _check_inside(ws, path)
     return path

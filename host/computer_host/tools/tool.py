@@ -9,7 +9,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from .. import ComputerError
-from .._common.tracing import span
+from ..lowlevel import span
 from .arguments import Arguments, Checker
 from .reply import Reply
 
@@ -24,7 +24,8 @@ class Tool:
 
     `schema` is the JSON Schema of the arguments. `readonly` says that a call changes nothing,
     `destructive` that it may remove or overwrite, and `open_world` that it may reach the network.
-    None leaves a hint unsaid.
+    None leaves a hint unsaid. `live` gives new values for fields that can change, as a description
+    of a backend does with the saved settings.
     """
 
     name: str
@@ -35,8 +36,7 @@ class Tool:
     readonly: bool = False
     destructive: bool | None = None
     open_world: bool | None = None
-    # Gives the fields that change with a backend's saved settings, as they now are.
-    _live: Callable[[], dict[str, Any]] = field(default=dict, repr=False)
+    live: Callable[[], dict[str, Any]] = field(default=dict, repr=False)
     _checker: Checker = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -47,6 +47,7 @@ class Tool:
         if self.schema.get("type") != "object":
             raise ValueError(f'the schema of the tool {self.name} must have "type": "object"')
         object.__setattr__(self, "_checker", Checker(self.schema))
+        vars(self).update(self.live())
 
     async def run(self, arguments: Arguments = None, /, **named: Any) -> Reply:
         """Call it with a dict, a JSON string or keywords. A failure is an error reply."""
@@ -65,10 +66,10 @@ class Tool:
             traced.set_attribute("computer.tool.is_error", reply.is_error)
             return reply
 
-    def _now(self) -> "Tool":
-        """What to describe to a model at this moment."""
+    def current(self) -> "Tool":
+        """The tool as it should be described to a model at this moment."""
         current = copy.copy(self)
-        vars(current).update(self._live())
+        vars(current).update(self.live())
         return current
 
     def _explain(self, error: Exception) -> str:
@@ -83,7 +84,7 @@ class Tool:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Addition(Tool):
-    """A tool of ours that is newer than some callers' own, so one of theirs may take its name.
+    """A tool of ours with a common name, such as `undo`. A caller's tool of that name replaces it.
 
     It leaves a set along with the tool that it `needs`.
     """

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from weakref import WeakValueDictionary
 
 from .. import Workspace
-from .._common.record_lock import RecordLock
+from ..lowlevel.record_lock import RecordLock
 
 _LEASE_LIFETIME = 30.0
 

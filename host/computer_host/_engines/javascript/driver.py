@@ -12,7 +12,7 @@ import os
 import secrets
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from ..._common.errors import BackendError
 from ..._common.frames import Message
@@ -65,44 +65,67 @@ class Run:
         return {"name": name, "message": message, "stack": self.stack}
 
 
-def new_seed() -> list[int]:
-    return [secrets.randbits(32) for _ in range(4)]
+class Engine:
+    """A worker process with one heap. Only an engine of the same `build` can load that heap."""
 
+    def __init__(self, worker: Worker) -> None:
+        self.build, self.close = worker.build, worker.close
+        self._worker = worker
 
-async def reset(worker: Worker, memory: int) -> None:
-    """Give the worker a fresh heap."""
-    await worker.send({"op": "reset", "memory": memory})
+    @classmethod
+    async def start(cls) -> Self:
+        return cls(await Worker.start("javascript"))
 
+    @property
+    def alive(self) -> bool:
+        return self._worker.alive
 
-async def execute(
-    worker: Worker, start: Message, timeout: float, serve: Serve, listen: Listen, *, record: bool
-) -> Run:
-    """Raises TimeoutError if the worker did not stop in time, and must be killed."""
-    stepper = _Stepper(worker, timeout, serve, listen)
-    run, text, recorded = stepper.run, json.dumps(start), 0
-    try:
-        while True:
-            clock = await stepper.step(text, None)
-            if record:
-                run.steps.append((text, clock))
-                if (recorded := recorded + len(text)) > _MOST_RECORDED:
-                    run.end, run.fault = None, "record"
-            if run.end is not None or run.fault or not (text := await stepper.answers()):
-                break
-        if calls := list(stepper.calls):  # Effects that have begun get a moment to finish.
-            await asyncio.wait(calls, timeout=_LAST_CALLS_WAIT)
-        return run
-    finally:
-        stepper.stop()
+    async def reset(self, memory: int) -> None:
+        """Start a fresh heap, which may grow to `memory` bytes."""
+        await self._worker.send({"op": "reset", "memory": memory})
 
+    async def load(self, memory: int, deltas: list[bytes]) -> None:
+        await self._worker.send({"op": "load", "memory": memory, "deltas": len(deltas)})
+        for delta in deltas:
+            await self._worker.send({}, delta)
 
-async def replay(worker: Worker, steps: list[RecordedInput], timeout: float) -> Run:
-    """Feed a run's steps again. Its calls and its output go nowhere."""
-    stepper = _Stepper(worker, timeout, None, None)
-    for text, clock in steps:
-        if stepper.run.end is None and not stepper.run.fault:
-            await stepper.step(text, clock)
-    return stepper.run
+    async def save(self, *, whole: bool) -> tuple[Message, bytes]:
+        """The heap's `size` and the bytes `changed`, and its delta from the last save, or all."""
+        return await self._worker.ask({"op": "save", "whole": whole})
+
+    async def undo(self) -> None:
+        """Go back to the last save."""
+        await self._worker.send({"op": "undo"})
+
+    async def execute(
+        self, start: Message, timeout: float, serve: Serve, listen: Listen, *, record: bool
+    ) -> Run:
+        """Raises TimeoutError if the worker did not stop in time, and must be closed."""
+        stepper = _Stepper(self._worker, timeout, serve, listen)
+        seed = [secrets.randbits(32) for _ in range(4)]
+        run, text, recorded = stepper.run, json.dumps(start | {"seed": seed}), 0
+        try:
+            while True:
+                clock = await stepper.step(text, None)
+                if record:
+                    run.steps.append((text, clock))
+                    if (recorded := recorded + len(text)) > _MOST_RECORDED:
+                        run.end, run.fault = None, "record"
+                if run.end is not None or run.fault or not (text := await stepper.answers()):
+                    break
+            if calls := list(stepper.calls):  # Effects that have begun get a moment to finish.
+                await asyncio.wait(calls, timeout=_LAST_CALLS_WAIT)
+            return run
+        finally:
+            stepper.stop()
+
+    async def replay(self, steps: list[RecordedInput], timeout: float) -> Run:
+        """Feed a run's steps again. Its calls and its output go nowhere."""
+        stepper = _Stepper(self._worker, timeout, None, None)
+        for text, clock in steps:
+            if stepper.run.end is None and not stepper.run.fault:
+                await stepper.step(text, clock)
+        return stepper.run
 
 
 class _Stepper:

@@ -131,7 +131,7 @@ class Interpreter:
     def collect_garbage(self) -> None:
         self._run("run_gc")
 
-    def run_jobs(self) -> None:
+    def run_callbacks(self) -> None:
         while self._run("execute_pending_jobs") > 0:
             pass
 

@@ -145,7 +145,7 @@ class _Heap:
                 interpreter.call(self._entry, "fail", thrown.handle)
             else:
                 interpreter.call(self._entry, "follow", promise)
-        interpreter.run_jobs()
+        interpreter.run_callbacks()
         return interpreter.call(self._entry, "pause")
 
     def _explain(self, error: Exception) -> Message:

@@ -4,11 +4,13 @@ import errno
 import posixpath
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from ..wire import Link
 from .guard import Guard
-from .mount import Entry
+
+# A name, a kind, a size, a mode and a time of last change in microseconds.
+Entry: TypeAlias = tuple[str, str, int, int, int]
 
 ROOT = "/workspace"
 
@@ -19,8 +21,9 @@ _STAND_IN = re.compile(rb"\xf4\x8f[\xba\xbb][\x80-\xbf]")
 
 
 class WorkspaceFiles:
-    """After it has refused to store corrupt data, it refuses everything until the next command.
+    """Paths are absolute, from the mount point. Failures are OSErrors.
 
+    After it has refused to store corrupt data, it refuses everything until the next command.
     So in `sort in > out; mv out in`, the second step cannot do harm either.
     """
 

@@ -10,7 +10,7 @@ from ..._common.frames import Message
 from ..wire import Link, resident_memory
 from .commands import GREP, PRINTF, RECURSIVE_GREP, WATCH, Commands
 from .files import ROOT, WatchedOutput, WorkspaceFiles
-from .mount import Files, Mount
+from .mount import Mount
 
 _STDIN = "/tmp/.stdin"
 _INEXACT = b"bash: the output is not exact: bytes that are not UTF-8 were replaced\n"
@@ -34,7 +34,7 @@ class _Shell:
         self._link = link
         self._files = WorkspaceFiles(link)
         self._mount = Mount(self._files)
-        self._watched = Mount(cast(Files, WatchedOutput(self._files)))
+        self._watched = Mount(cast(WorkspaceFiles, WatchedOutput(self._files)))
         self._commands = Commands(self._files)
         self._inexact_output = False
 

@@ -7,12 +7,11 @@ from ctypes import CFUNCTYPE, POINTER, Structure, c_bool, c_int64, c_size_t, c_v
 from ctypes import c_uint8 as u8
 from ctypes import c_uint32 as u32
 from ctypes import c_uint64 as u64
-from typing import Any, Protocol, TypeAlias
+from typing import Any
 
 import bashkit
 
-# A name, a kind, a size, a mode and a time of last change in microseconds.
-Entry: TypeAlias = tuple[str, str, int, int, int]
+from .files import Entry, WorkspaceFiles
 
 _CAPSULE_NAME = b"bashkit.FileSystem.v1"
 _KINDS = {"file": 0, "directory": 1, "symlink": 2}
@@ -25,23 +24,6 @@ _ERROR_KINDS: dict[int | None, int] = {
     errno.ENOTDIR: 6,
     errno.ENOTEMPTY: 7,
 }
-
-
-class Files(Protocol):
-    """Paths are absolute, from the mount point. Failures are OSErrors."""
-
-    def read(self, path: str) -> bytes: ...
-    def write(self, path: str, data: bytes) -> None: ...
-    def append(self, path: str, data: bytes) -> None: ...
-    def mkdir(self, path: str, recursive: bool) -> None: ...
-    def remove(self, path: str, recursive: bool) -> None: ...
-    def stat(self, path: str) -> Entry: ...
-    def entries(self, path: str) -> list[Entry]: ...
-    def rename(self, source: str, target: str) -> None: ...
-    def copy(self, source: str, target: str) -> None: ...
-    def symlink(self, target: str, path: str) -> None: ...
-    def readlink(self, path: str) -> str: ...
-    def chmod(self, path: str, mode: int) -> None: ...
 
 
 class _Slice(Structure):
@@ -87,7 +69,7 @@ class _Handle(Structure):
 class Mount:
     """Keep it until the process ends: the engine may call back into it at any time."""
 
-    def __init__(self, files: Files) -> None:
+    def __init__(self, files: WorkspaceFiles) -> None:
         self._files = files
         self._lent: dict[int, object] = {}  # Memory that the engine has yet to give back.
         self._callbacks: list[Any] = []

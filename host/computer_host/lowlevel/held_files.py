@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,8 +11,6 @@ from pathlib import Path
 @contextlib.contextmanager
 def hold(path: Path, text: str = "", *, mode: int = 0o600) -> Iterator[None]:
     """Keep a locked file with this text at `path` for the length of the block."""
-    import tempfile
-
     descriptor, staged = tempfile.mkstemp(dir=path.parent, prefix=".held-")
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)

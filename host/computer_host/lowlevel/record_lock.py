@@ -13,18 +13,11 @@ import json
 import secrets
 import time
 from collections.abc import AsyncIterator, Mapping
-from typing import Protocol, TypeAlias
 
-from .errors import ComputerError, StoreError
+from .._common.errors import ComputerError, StoreError
+from .._store.records import Records
 
 _RETRY_EVERY = 0.02
-
-_Values: TypeAlias = Mapping[str, bytes | None]
-
-
-class _Records(Protocol):
-    async def get(self, key: str) -> bytes | None: ...
-    async def update(self, changes: _Values, *, expect: _Values) -> bool: ...
 
 
 class LockLost(ComputerError):
@@ -34,7 +27,7 @@ class LockLost(ComputerError):
 class RecordLock:
     """One object serves one task at a time. `lifetime` is a lease's, in seconds."""
 
-    def __init__(self, records: _Records, prefix: str, lifetime: float) -> None:
+    def __init__(self, records: Records, prefix: str, lifetime: float) -> None:
         self._records = records
         self._owner, self._lease = prefix + "owner", prefix + "lease"
         self._lifetime = lifetime
@@ -57,7 +50,7 @@ class RecordLock:
                 with contextlib.suppress(StoreError):  # The lease will expire instead.
                     await asyncio.shield(self._records.update(freed, expect={self._owner: token}))
 
-    async def update(self, changes: _Values, *, release: bool = False) -> None:
+    async def update(self, changes: Mapping[str, bytes | None], *, release: bool = False) -> None:
         """Change records if the lock is still ours, and `release` it in the same transaction."""
         if release:
             changes = {**changes, self._owner: None, self._lease: None}
