@@ -80,7 +80,7 @@ class ScriptedModel:
 
     def _respond(self, path, headers, request):
         if path not in ("/v1/chat/completions", "/v1/responses"):
-            return Raw(404, "no such route")
+            return Raw(404, f"no such route: {path}")
         if headers["Authorization"] != f"Bearer {KEY}":
             return Raw(401, {"error": {"message": f"bad key: {headers['Authorization']}"}})
         try:

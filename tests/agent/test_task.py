@@ -83,6 +83,19 @@ async def test_failures_name_their_cause_and_never_the_key():
         ChatModel("localhost:11434", "m")
 
 
+async def test_only_the_given_key_goes_and_only_to_the_given_address(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "for-another-server")
+    with ScriptedModel("hi") as other:
+        moved = Raw(307, "moved", {"Location": f"{other.url}/chat/completions"})
+        with ScriptedModel(moved) as model:
+            with pytest.raises(ModelError, match=r"401.*bad key: None"):
+                await ChatModel(model.url, "m").complete(HELLO)
+            with pytest.raises(ModelError, match="answered 307"):
+                await model.client().complete(HELLO)
+            with pytest.raises(ModelError, match=r"no such route: /v1/chat/completions\?v=1"):
+                await ChatModel(f"{model.url}?v=1", "m").complete(HELLO)
+
+
 def test_a_key_alone_chooses_no_endpoint(monkeypatch):
     monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
     monkeypatch.setenv("OPENAI_API_KEY", "k")

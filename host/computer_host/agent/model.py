@@ -1,33 +1,24 @@
 """A client for the Chat Completions API, which most model servers offer."""
 
-import asyncio
-import contextlib
-import functools
 import json
 import os
 import secrets
-import ssl
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Final, Self
 from urllib.parse import urlsplit
 
 from .. import ComputerError
-from .._common.durations import Duration, seconds
-from .._common.extras import require
-from .._common.tracing import span
+from ..lowlevel import Duration, require, seconds, span
 from .conversation import REASONING_FIELDS, Adjustments
 
 if TYPE_CHECKING:
-    import httpx
-
     from ..tools import Tools
 
 _HOW_TO_SET: Final = (
     "Set OPENAI_BASE_URL to an OpenAI-compatible endpoint (such as http://127.0.0.1:11434/v1), "
     "OPENAI_MODEL to a model there that can call tools and, if it needs a key, OPENAI_API_KEY."
 )
-_TRANSIENT: Final = frozenset({408, 409, 429, *range(500, 600)}) - {501, 505}
 _REFUSALS: Final = frozenset({400, 403, 413, 415, 422, 451})
 _UNFINISHED: Final = {
     "length": "reached its limit of tokens before it finished",
@@ -36,8 +27,6 @@ _UNFINISHED: Final = {
     "insufficient_system_resource": "was stopped because the provider is overloaded",
     "error": "failed before it finished",
 }
-_RETRY_WAITS: Final = (0.5, 2.0)
-_LONGEST_WAIT: Final = 30
 
 
 class ModelError(ComputerError):
@@ -72,7 +61,7 @@ class ChatModel:
     def __init__(
         self, base_url: str, name: str, *, api_key: str | None = None, timeout: Duration = 300
     ) -> None:
-        require("httpx", extra="agents", error=ModelError)
+        require("openai", extra="agents", error=ModelError)
         parts = urlsplit(base_url)
         if parts.scheme not in ("http", "https") or not parts.hostname:
             raise ModelError(f"The model's address must start with http:// or https://: {base_url}")
@@ -108,9 +97,9 @@ class ChatModel:
         """
         attributes = {"gen_ai.operation.name": "chat", "gen_ai.request.model": self.name}
         with span(f"chat {self.name}", {**attributes}) as traced:
-            response = await self._accepted(messages, tools)
+            answer = await self._accepted(messages, tools)
             try:
-                body = response.json()
+                body = json.loads(answer)
                 usage = body.get("usage") or {}
                 for ours, theirs in ("input", "prompt"), ("output", "completion"):
                     if isinstance(count := usage.get(f"{theirs}_tokens"), int):
@@ -122,58 +111,56 @@ class ChatModel:
                     raise kind(f"The model at {self._where} {what}.")
                 return _completion(choice["message"])
             except (ValueError, LookupError, TypeError, AttributeError):
-                problem = self._describe("did not answer with a chat completion", response)
+                problem = self._describe("did not answer with a chat completion", answer)
                 raise ModelError(problem) from None
 
-    async def _accepted(
-        self, messages: Sequence[Mapping[str, Any]], tools: "Tools | None"
-    ) -> "httpx.Response":
+    async def _accepted(self, messages: Sequence[Mapping[str, Any]], tools: "Tools | None") -> str:
         """Adjust the request until the provider takes it, and remember how for the next."""
+        import openai
+
         request = {"model": self.name, **({"tools": tools.for_openai()} if tools else {})}
         adjustments: Adjustments | None = self._adjustments
         while adjustments:
-            text = json.dumps(
-                request | {"messages": adjustments.apply(messages)}, ensure_ascii=False
-            )
-            # An odd file name can bring in half a surrogate pair, which providers refuse.
-            response = await self._post(text.encode(errors="replace"))
-            if response.is_success:
+            try:
+                answer = await self._post(request | {"messages": adjustments.apply(messages)})
+            except openai.APIStatusError as error:
+                status, reason = error.status_code, error.response.text.lower()
+                problem = self._describe(f"answered {status}", error.response.text)
+            except openai.APIError as error:
+                reason = str(error.__cause__ or "") or error.message
+                raise ModelError(self._describe("gave no answer", reason)) from error
+            else:
                 self._adjustments = adjustments
-                return response
-            status, reason = response.status_code, response.text.lower()
-            problem = self._describe(f"answered {status}", response)
+                return answer
             # Some servers report a model that takes no images as missing, or as their own fault.
             if status not in _REFUSALS and not (status in (404, 500) and "image" in reason):
                 raise ModelError(problem)
-            adjustments = adjustments.after_refusal(
-                messages, "too large" * (status == 413) + reason
-            )
+            reason = f"too large {reason}" if status == 413 else reason
+            adjustments = adjustments.after_refusal(messages, reason)
         raise Refusal(problem)
 
-    async def _post(self, body: bytes) -> "httpx.Response":
-        import httpx
+    async def _post(self, request: dict[str, Any]) -> str:
+        """Gives the answer unparsed, as many servers' answers do not fit the package's types."""
+        from openai import AsyncOpenAI, Omit
 
-        headers = {"Content-Type": "application/json"}
-        if self._key:
-            headers["Authorization"] = f"Bearer {self._key}"
-        try:
-            async with httpx.AsyncClient(verify=_tls(), timeout=self._timeout) as client:
-                post = functools.partial(client.post, self._url, content=body, headers=headers)
-                for wait in _RETRY_WAITS:
-                    with contextlib.suppress(httpx.NetworkError, httpx.RemoteProtocolError):
-                        response = await post()
-                        if response.status_code not in _TRANSIENT:
-                            return response
-                        if (asked := response.headers.get("Retry-After", "")).isdecimal():
-                            wait = min(int(asked), _LONGEST_WAIT)
-                    await asyncio.sleep(wait)
-                return await post()
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            reason = str(error) or type(error).__name__
-            raise ModelError(f"The model at {self._where} gave no answer: {reason}") from error
+        # An odd file name can bring in half a surrogate pair, which providers refuse.
+        body = json.loads(json.dumps(request, ensure_ascii=False).encode(errors="replace"))
+        # The package would take these from the environment, where they may be another server's.
+        headers: dict[str, str | Omit] = {
+            "Authorization": f"Bearer {self._key}" if self._key else Omit(),
+            "OpenAI-Organization": Omit(),
+            "OpenAI-Project": Omit(),
+        }
+        async with AsyncOpenAI(base_url=self._url, api_key="-", timeout=self._timeout) as client:
+            return await client.post(
+                self._url,
+                cast_to=str,
+                body=body,
+                options={"headers": headers, "follow_redirects": False},
+            )
 
-    def _describe(self, what: str, response: "httpx.Response") -> str:
-        text = response.text.replace(self._key, "<key>") if self._key else response.text
+    def _describe(self, what: str, text: str) -> str:
+        text = text.replace(self._key, "<key>") if self._key else text
         return f"The model at {self._where} {what}: {' '.join(text.split())[:500]}"
 
 
@@ -200,10 +187,3 @@ def _completion(message: dict[str, Any]) -> Completion:
     if calls:
         kept |= {"content": text or None, "tool_calls": message["tool_calls"]}
     return Completion(text, tuple(calls), kept)
-
-
-@functools.cache
-def _tls() -> ssl.SSLContext:
-    import httpx
-
-    return httpx.create_ssl_context()
