@@ -20,6 +20,7 @@ from computer_host.backends._container.build import build_command, write_context
 
 ROOT = Path(__file__).resolve().parent.parent
 HOME = ROOT / ".tools" / "containers"
+BASE = "localhost/test-debian:12"
 BUILD_OPTIONS = ("--pull-never", "--network=host")
 
 # These suit a machine with no systemd and modest limits, and do no harm on others.
@@ -87,18 +88,34 @@ def podman(*arguments: str | Path, check: bool = True) -> subprocess.CompletedPr
     return done
 
 
-def build() -> Images:
+def debian_root() -> Path:
+    """The base image's root as a tar. The same, with gzip, lies beside it."""
     HOME.mkdir(parents=True, exist_ok=True)
+    archive = HOME / "debian.tar"
+    with open(HOME / "base-lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not _exists(BASE):
+            _bootstrap(BASE)
+        if not archive.exists():
+            container = podman("create", "--pull=never", BASE, "true").stdout.strip()
+            podman("export", "-o", draft := HOME / "draft.tar", container)
+            podman("rm", container)
+            with open(f"{archive}.gz", "wb") as packed:
+                subprocess.run(["gzip", "-1c", draft], stdout=packed, check=True)
+            draft.replace(archive)
+    return archive
+
+
+def build() -> Images:
+    debian_root()
     with open(HOME / "lock", "w") as lock, tempfile.TemporaryDirectory() as folder:
         fcntl.flock(lock, fcntl.LOCK_EX)
         context = Path(folder)
         tag = _copy_sources(context)
         images = Images(
-            "localhost/test-debian:12",
+            BASE,
             *(f"localhost/test-{name}:{tag}" for name in ("computerd", "users", "empty")),
         )
-        if not _exists(images.base):
-            _bootstrap(images.base)
         if not _exists(images.empty):
             _build_from(context, images)
         return images

@@ -83,3 +83,34 @@ async def ws(request, tmp_path, mount):
         yield workspace
         await workspace.sync()
         assert await workspace.check() == []
+
+
+@pytest.fixture(scope="session")
+def debian_tar():
+    """The path of a tar of a bare Debian root."""
+    from tests.system.images import debian_root
+
+    return debian_root()
+
+
+@pytest.fixture(scope="session")
+def registry(tmp_path_factory):
+    """A real registry on loopback, which asks for no login."""
+    from tests.system.registries import Registry
+
+    with Registry(tmp_path_factory.mktemp("registry")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def pushed_debian(registry, debian_tar):
+    from tests.system.images import debian
+
+    return registry.push("debian:12", debian(debian_tar))
+
+
+@pytest.fixture
+def debian_image(pushed_debian, registry, monkeypatch):
+    """That root's reference in the registry. Its layer is downloaded once in a session."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(registry.folder / "cache"))
+    return pushed_debian

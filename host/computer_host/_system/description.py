@@ -31,6 +31,9 @@ class System(msgspec.Struct, frozen=True, kw_only=True):
 
     `env`, `user` and `workdir` are the image's ENV, USER and WORKDIR. `user` is a name or a number,
     perhaps with `:group`. The last two are empty if the image has none.
+
+    While a Dockerfile `is_building`, no folder is ephemeral: one instruction may leave a file in
+    /tmp, or a package index, for the next.
     """
 
     source: str
@@ -38,6 +41,7 @@ class System(msgspec.Struct, frozen=True, kw_only=True):
     env: dict[str, str] = {}
     user: str = ""
     workdir: str = ""
+    is_building: bool = False
 
 
 def read(view: View) -> System | None:
