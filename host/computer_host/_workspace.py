@@ -6,20 +6,21 @@ import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from computer_protocol import limits
 from computer_protocol.messages import Running
 
 from ._common.durations import Duration, seconds
-from ._common.errors import BackendError, ComputerError, StoreError
+from ._common.errors import ComputerError, StoreError
 from ._common.results import ExecResult, Skipped
 from ._common.tracing import note_result, span
-from ._exec.backend import Backend
-from ._exec.commands import Command, Commands
+from ._exec.backend import Backend, Runner
+from ._exec.commands import Commands
 from ._exec.machine import spawning
-from ._exec.machine_runner import MachineRunner
-from ._exec.process import DEFAULT_MAX_OUTPUT, OutputHandler, OutputLog, Process
+from ._exec.machine.rendezvous import Address
+from ._exec.output import DEFAULT_MAX_OUTPUT, OutputHandler, OutputLog
+from ._exec.process import Process
 from ._exec.request import make_request
 from ._files.paths import PathArg
 from ._history.methods import History
@@ -32,6 +33,8 @@ from .fs.filesystem import FileSystem
 if TYPE_CHECKING:
     from ._exec.forward import Forward
     from .assets import Assets, AssetStore
+
+Command: TypeAlias = str | Sequence[PathArg]
 
 _KILL_WAIT = 5.0
 
@@ -103,14 +106,20 @@ class Workspace(History):
                 )
                 await store.open()
                 try:
-                    for backend in self.backends:
-                        await backend._prepare(store)
-                    commands = Commands(store, self.fs, self.backends)
+                    self._commands = await self._commands_for(store)
                 except BaseException:
                     await store.close()
                     raise
-                self._store, self._commands = store, commands
+                self._store = store
         return self
+
+    async def _commands_for(self, store: Store) -> Commands:
+        runners: dict[str, Runner] = {}
+        for backend in self.backends:
+            may_join = not any(each.is_guest for each in runners.values())
+            runner = await backend.open_runner(store, self.fs, may_join)
+            runners[backend.id] = runner  # Saved settings give the id only now.
+        return Commands(runners, Address.of(store.path, store.branch, store.workspace_id), store)
 
     async def close(self) -> None:
         """End its commands, sync, stop any machine that no other call uses, and close the file."""
@@ -171,8 +180,7 @@ class Workspace(History):
 
     async def ready(self, backend: str | None = None) -> None:
         """Start one backend, or all, now and not at first use."""
-        commands = (await self.open())._open_commands()
-        await (commands.ready() if backend is None else commands.runner(backend).ready())
+        await (await self.open())._open_commands().ready(backend)
 
     async def exec(
         self,
@@ -248,7 +256,7 @@ class Workspace(History):
             background=background,
         )
         output = OutputLog(self._max_output, on_output)
-        return await self._open_commands().start(backend, request, output, data)
+        return await self._open_commands().spawn(request, output, backend, data or b"")
 
     async def attach(
         self, exec_id: str, *, backend: str | None = None, on_output: OutputHandler | None = None
@@ -262,13 +270,7 @@ class Workspace(History):
 
         Use it with `async with`, or await it. The result has the host's `port`, and a `url`.
         """
-        from ._exec.forward import Forward
-
-        runner = self._open_commands().runner(backend)
-        if not isinstance(runner, MachineRunner):
-            name = backend or self.backends[0].id
-            raise BackendError(f"the backend {name!r} runs no daemon, so it has no ports")
-        return Forward(runner, port, local_port)
+        return self._open_commands().forward(port, local_port, backend)
 
     async def sync(self) -> tuple[Skipped, ...]:
         """Store what running backends have changed, and show them what the host has.

@@ -62,7 +62,7 @@ class _Loop:
         """Call a function on the loop, and await its result if it is awaitable."""
         if self.is_inherited:
             raise ComputerError("a workspace cannot be used after a fork: open the file again")
-        thread, stopped = self._start()
+        thread, stopped = self._ensure_thread()
         if thread is threading.current_thread():
             raise RuntimeError("a blocking workspace cannot be called from one of its callbacks")
         loop = stopped.get_loop()
@@ -73,10 +73,7 @@ class _Loop:
             try:
                 value = function(*arguments, **options)
                 return (await value if inspect.isawaitable(value) else value), None
-            except (
-                SystemExit,
-                KeyboardInterrupt,
-            ) as error:  # From a callback: it would end the loop.
+            except (SystemExit, KeyboardInterrupt) as error:  # These would end the loop.
                 return None, error
 
         def begin() -> None:
@@ -106,7 +103,7 @@ class _Loop:
             stopped.get_loop().call_soon_threadsafe(stopped.set_result, None)
             thread.join()
 
-    def _start(self) -> "tuple[threading.Thread, asyncio.Future[None]]":
+    def _ensure_thread(self) -> "tuple[threading.Thread, asyncio.Future[None]]":
         with self._lock:
             if self._running is None:
                 loop = asyncio.new_event_loop()
@@ -201,15 +198,15 @@ class Workspace(_Twin):
     """
 
     def __init__(self, path: PathArg, **options: Any) -> None:
-        self._start(workspace.Workspace(path, **options))
+        self._adopt(workspace.Workspace(path, **options))
 
     def branch(self, name: str, at: Any = None) -> "Workspace":
         """Create a branch. The workspace on it is open, and may outlive this one."""
         twin = Workspace.__new__(Workspace)
-        twin._start(self._loop.call(self._target.branch, name, at))
+        twin._adopt(self._loop.call(self._target.branch, name, at))
         return twin
 
-    def _start(self, target: workspace.Workspace) -> None:
+    def _adopt(self, target: workspace.Workspace) -> None:
         _Twin.__init__(self, target, _Loop(), None)
         weakref.finalize(self, _close_later, self._target, self._loop).atexit = False
         try:

@@ -18,6 +18,7 @@ import computer_protocol
 import computerd
 from computer_host import Workspace
 from computer_host._common import trust
+from computer_host._exec.machine import spawning
 from computer_host.backends import SandboxBackend
 from tests.backends.machines import with_files
 from tests.backends.places import output
@@ -263,3 +264,13 @@ async def test_a_bind_shows_neither_the_signing_key_nor_the_shares(tmp_path, mon
             assert await run(ws, f"find {folders} -mindepth 1") == ""
     finally:
         sockets.unlink()
+
+
+async def test_a_bind_hides_the_sockets_when_tmp_is_read_only(tmp_path, monkeypatch):
+    access = os.access
+    monkeypatch.setattr(os, "access", lambda path, mode: path != "/tmp" and access(path, mode))
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    write(Path(spawning.folder(), "some.socket"), "")
+    backend = SandboxBackend(id="own", binds={tmp_path: "/host"})
+    async with Workspace(tmp_path / "ws.db", backends=[backend]) as ws:
+        assert await run(ws, f"ls -A /host/computerd-{os.getuid()}") == ""

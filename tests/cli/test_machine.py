@@ -277,19 +277,23 @@ def test_a_guest_uses_the_owners_allowlist_and_secret_and_the_log_shows_it(compu
     assert "which is not set" in computer("exec", "--secret", "UNSET@a.test", "true", code=2).output
 
 
-def test_exec_on_a_machine_leaves_the_store_to_its_keeper(computer):
+@pytest.mark.parametrize("verb", ["exec", "shell"])
+def test_a_command_on_a_machine_leaves_the_store_to_its_keeper(computer, verb):
     computer("exec", "true")
     computer("branch", "try")
     computer("-b", "try", "up")
     try:
         env = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
-        code, _, imports = computer.pipe("-b", "try", "exec", "touch new; exit 3", env=env)
+        script = "touch new; exit 3"
+        arguments, typed = ([script], b"") if verb == "exec" else ([], script.encode())
+        code, _, imports = computer.pipe("-b", "try", verb, *arguments, input=typed, env=env)
     finally:
         computer("-b", "try", "down")
     assert code == 3
     assert b"computer_host._exec.machine.guest" in imports
     assert b"computer_host._store.store" not in imports
-    assert json.loads(computer("-b", "try", "log", "--json").stdout)[0]["exit_code"] == 3
+    step = json.loads(computer("-b", "try", "log", "--json").stdout)[0]
+    assert step["exit_code"] == 3 if verb == "exec" else step["summary"] == "(piped to a shell)"
     assert computer("ls").stdout == ""
 
 
@@ -341,7 +345,8 @@ def test_a_command_runs_on_when_its_project_is_moved(computer, tmp_path, mount):
     with computer.start("-w", "project/ws.db", "exec", script) as call:
         call.stdout.readline()
         os.rename("project", "moved")
-        assert computer.pipe("-w", "moved/ws.db", "exec", "ls /tmp")[:2] == (0, b"same\n")
+        code, listed, errors = computer.pipe("-w", "moved/ws.db", "exec", "ls /tmp")
+        assert (code, listed) == (0, b"same\n"), errors
         os.rename("moved", "again")
         errors = call.communicate(b"\n", 60)[1]
     assert call.returncode == 0, errors

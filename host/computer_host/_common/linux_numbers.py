@@ -2,6 +2,8 @@
 
 import errno
 
+SIGKILL = 9
+
 _SIGNALS = {
     "SIGBUS": 7,
     "SIGUSR1": 10,

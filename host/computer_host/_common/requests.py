@@ -11,6 +11,6 @@ def request_lines(requests: Sequence[NetworkRequest]) -> list[str]:
     lines = []
     for verb, allowed in ("reached", True), ("refused", False):
         if names := [f"{each.host}:{each.port}" for each in requests if each.allowed == allowed]:
-            more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+            more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
             lines.append(f"{verb}  {', '.join(names[:_MOST_NAMED])}{more}")
     return lines

@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from computer_protocol import messages as m
 
-from .._common.errors import SyncError
 from .._common.options import typed
-from .._common.results import Conflict, ExecResult, NetworkRequest, Skipped, Status
-from .process import Control, OutputLog
+from .._common.results import Conflict, NetworkRequest, Skipped, Status
+from .output import OutputLog
 
 if TYPE_CHECKING:
     from .._store.store import Store
@@ -54,7 +53,7 @@ class Ending:
     conflicts: tuple[Conflict, ...] = ()
 
 
-class Execution(Control, ABC):
+class Execution(ABC):
     """A command that has started, and that saw every revision up to `revision_before`."""
 
     revision_before: int
@@ -63,42 +62,22 @@ class Execution(Control, ABC):
     async def wait(self) -> Ending:
         """Return once it has ended, its output is logged and its writes are stored."""
 
-    async def begin_step(self, summary: str) -> None:
-        """Log later changes as a new step. A command that needs no machine is always one step."""
-
-    def result(self, exec_id: str, ending: Ending, output: OutputLog) -> ExecResult:
-        """Raises SyncError, which carries the result, if the command's changes are not stored."""
-        result = ExecResult(
-            id=exec_id,
-            status=ending.status,
-            exit_code=ending.exit_code,
-            stdout_bytes=output.captured("stdout"),
-            stderr_bytes=output.captured("stderr"),
-            truncated=output.truncated,
-            revision_before=self.revision_before,
-            revision_after=ending.revision_after or self.revision_before,
-            value=ending.value,
-            conflicts=ending.conflicts,
-            skipped=ending.skipped,
-            restarted=ending.restarted,
-            requests=ending.requests,
-        )
-        if ending.unsaved:
-            raise SyncError(f"the command's changes are not stored: {ending.unsaved}", result)
-        return result
-
-
-class MachineExecution(Execution):
-    """A command in a machine, or a connection to one of its ports."""
-
-    restarted = False
+    @abstractmethod
+    async def write(self, data: bytes, last: bool) -> None: ...
 
     @abstractmethod
-    def abandon(self) -> None:
-        """Nobody will wait for it, so end it."""
+    async def signal(self, number: int) -> None: ...
+
+    @abstractmethod
+    async def resize(self, rows: int, columns: int) -> None: ...
+
+    async def begin_step(self, summary: str) -> None:  # noqa: B027
+        """Log later changes as a new step. A command that needs no machine is always one step."""
 
 
 class Runner(ABC):
+    is_guest = False  # Its commands go to the branch's one machine.
+
     @abstractmethod
     async def ready(self) -> None:
         """Start whatever commands need, unless it is running."""
@@ -149,13 +128,9 @@ class Backend(ABC):
         """What a workspace gives to another branch that it opens."""
         return self
 
-    async def _prepare(self, store: "Store") -> None:  # noqa: B027
-        """A workspace calls this once its file is open, before it asks for a runner."""
-
-    def _create_guest(self, store: "Store", fs: "FileSystem") -> Runner:
-        """In place of `create_runner`, for the one backend that joins the branch's machine."""
-        raise NotImplementedError
-
     @abstractmethod
-    def create_runner(self, store: "Store", fs: "FileSystem") -> Runner:
-        """A workspace calls this as it opens. It starts nothing yet."""
+    async def open_runner(self, store: "Store", fs: "FileSystem", may_join: bool) -> Runner:
+        """A workspace calls this as it opens, and nothing starts yet.
+
+        Of a workspace's backends, only the first that can do so `may_join` the branch's machine.
+        """

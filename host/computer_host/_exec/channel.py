@@ -1,7 +1,17 @@
 """A command's input, output and end, as they cross a connection that may be cut and made again.
 
-Every byte has an offset, so nothing is lost or repeated. Each side sends only a window's worth
-beyond what the other has credited, so a slow reader slows its own command and no other.
+Theory of operation. Many commands share one connection, so none may block it, and it may be cut
+with any message in flight. Offsets deal with both. Each byte of input and of output has one.
+
+- Each side sends only a window's worth beyond the offset that the other has credited. We credit
+  output once the caller has taken it, so a slow reader slows its own command and no other.
+- Input is kept until it is credited. After a cut, `resume` sends it again, and asks for output from
+  the last offset received. The daemon drops the input that it already has.
+
+`hear` is called by the connection's reader, so it never waits: it puts output in an inbox. `drain`
+empties that into the log, at the caller's pace. The daemon is not trusted, so the inbox is bounded.
+
+A guest speaks to a keeper with the same messages, and so both of a command's hops use this class.
 """
 
 import asyncio
@@ -14,8 +24,9 @@ from computer_protocol import messages as m
 from computer_protocol.errors import ProtocolError
 
 from .._common.errors import LinkDownError
-from .backend import MachineExecution
-from .process import SIGKILL, OutputLog
+from .._common.linux_numbers import SIGKILL
+from .backend import Execution
+from .output import OutputLog
 
 # Attaching opens a new window, so it waits while more than this is still to be read.
 _MOST_UNREAD = 2 * limits.STREAM_WINDOW
@@ -30,12 +41,13 @@ class Sender(Protocol):
         """Raises LinkDownError once the connection has gone."""
 
 
-class Channel(MachineExecution):
+class Channel(Execution):
     """`start` is None for a command that was started over some earlier connection."""
 
     def __init__(self, exec_id: str, start: m.Start | None, output: OutputLog) -> None:
         self.id = exec_id
         self.revision_before = 0
+        self.restarted = False  # The daemon before this one died.
         self.failure: m.Failed | None = None
         self.answered = asyncio.Event()
         self.ending = asyncio.Event()
@@ -45,8 +57,9 @@ class Channel(MachineExecution):
         self._link: Sender | None = None
         self._inbox: deque[m.Output] = deque()
         self._inbox_moved = asyncio.Event()
-        self._exited: m.Exited | None = None
+        self._output_size = 0  # In all, once it has ended.
         self._inbox_bytes = 0
+        # Offsets of output. It is received, then logged, and then credited to the other side.
         self._received = self._logged = self._credited = 0
         self._unconfirmed: deque[m.Input] = deque()
         self._input_sent = self._input_used = 0
@@ -90,7 +103,7 @@ class Channel(MachineExecution):
                 self.answered.set()
             case m.Failed():
                 self.failure = None if self.answered.is_set() else message
-                self.lose()
+                self.end()
             case m.Output():
                 self._receive(message)
             case m.Credit():
@@ -98,14 +111,16 @@ class Channel(MachineExecution):
                 while self._unconfirmed and self._is_confirmed(self._unconfirmed[0]):
                     self._unconfirmed.popleft()
                 self._input_moved.set()
-            case m.Exited():
-                self._end(message)
 
-    def lose(self) -> None:
-        self._end(None)
+    def end(self, output_size: int = 0) -> None:
+        """No more will be heard of it. Unless a subclass has been told how it ended, it is lost."""
+        if not self.ended:
+            self._output_size = output_size
+            for event in self.ending, self._inbox_moved, self.answered, self._input_moved:
+                event.set()
 
-    async def drain(self) -> m.Exited | None:
-        """Log all the output, and return how the command ended, or None if it was lost."""
+    async def drain(self) -> None:
+        """Log all the output, to the command's end."""
         while output := await self._next_output():
             try:
                 await self._log(output)
@@ -113,9 +128,8 @@ class Channel(MachineExecution):
                 self._inbox.appendleft(output)
                 self.abandon()
                 raise
-        if self._exited and self._exited.output_size > self._logged:
-            self._output.skip(self._exited.output_size - self._logged)
-        return self._exited
+        if self._output_size > self._logged:
+            self._output.skip(self._output_size - self._logged)
 
     async def write(self, data: bytes, last: bool) -> None:
         async with self._writing:
@@ -165,6 +179,7 @@ class Channel(MachineExecution):
             raise ProtocolError("a command's output is empty or out of order")
         if self._inbox_bytes > 4 * limits.STREAM_WINDOW or len(inbox) > _MOST_PIECES:
             raise ProtocolError("a command's output overran its window")
+        # A command that prints a byte at a time would otherwise cost an object for each.
         adjoins = inbox and (inbox[-1].stream, self._received) == (message.stream, message.offset)
         self._received = message.offset + size
         if adjoins and len(inbox[-1].data) + size <= _SMALL_PIECE:
@@ -201,14 +216,6 @@ class Channel(MachineExecution):
         elif self._logged - self._credited >= limits.STREAM_WINDOW // 4:
             self._credited = self._logged
             await self._send(m.Credit(self.id, self._logged))
-
-    def _end(self, message: m.Exited | None) -> None:
-        if not self.ended:
-            self.ending.set()
-            self._exited = message
-            self._inbox_moved.set()
-            self.answered.set()
-            self._input_moved.set()
 
     async def _send(self, message: m.Message) -> None:
         async with self._sending:

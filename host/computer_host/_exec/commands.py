@@ -1,85 +1,93 @@
-"""Starts a command on a backend, and follows it to its result."""
+"""Starts a command on a backend, and follows it to its result.
+
+`computer exec` comes this way without opening the store, so this must not import that.
+"""
 
 import asyncio
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Awaitable, Iterable
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from computer_protocol import messages as m
 
-from .._common.errors import BackendError
+from .._common.errors import BackendError, SyncError
 from .._common.results import ExecResult, Skipped
-from .._files.paths import PathArg
-from .._store.store import Store
-from ..fs.filesystem import FileSystem
-from .backend import Backend, Execution, Request, Runner
+from .._common.tasks import Tasks
+from .backend import Execution, Request, Runner
 from .machine.rendezvous import Address
-from .process import OutputLog, Process
-from .settle import settle
+from .machine_runner import MachineRunner
+from .output import OutputLog
+from .process import Process
 
-Command: TypeAlias = str | Sequence[PathArg]
+if TYPE_CHECKING:
+    from .._store.store import Store
+    from .forward import Forward
+
+T = TypeVar("T")
 
 
 class Commands:
-    """One workspace's runners, and the commands that are running on them."""
+    """A branch's runners, by their backends' ids, and the commands that are running on them.
 
-    def __init__(self, store: Store, fs: FileSystem, backends: Sequence[Backend]) -> None:
+    With no `store`, the only runner must be a guest, whose keeper has one.
+    """
+
+    def __init__(self, runners: dict[str, Runner], address: Address, store: "Store | None") -> None:
+        self.runners = runners
+        self._address = address
         self._store = store
-        shared = next((backend for backend in backends if backend._is_shared), None)
-        self._runners = {
-            each.id: each._create_guest(store, fs)
-            if each is shared
-            else each.create_runner(store, fs)
-            for each in backends
-        }
-        self._address = Address.of(store.path, store.branch, store.workspace_id)
-        self._is_guest = shared is not None
         self._running: dict[str, Process] = {}
-        self._feeding: set[asyncio.Task[None]] = set()
+        self._feeding = Tasks()
 
     def runner(self, backend: str | None) -> Runner:
-        if not self._runners:
+        if not self.runners:
             raise BackendError("this workspace has no backends, so it cannot run commands")
         if backend is None:
-            return next(iter(self._runners.values()))
-        if backend not in self._runners:
-            known = ", ".join(map(repr, self._runners))
+            return next(iter(self.runners.values()))
+        if backend not in self.runners:
+            known = ", ".join(map(repr, self.runners))
             raise BackendError(f"there is no backend {backend!r}; this workspace has {known}")
-        return self._runners[backend]
+        return self.runners[backend]
 
-    async def start(
-        self, backend: str | None, request: Request, output: OutputLog, stdin: bytes | None
+    async def spawn(
+        self, request: Request, output: OutputLog, backend: str | None = None, stdin: bytes = b""
     ) -> Process:
         execution = await self.runner(backend).start(request, output)
         if stdin:  # It may be more than the command will read, so nothing waits for it.
-            feeding = asyncio.create_task(execution.write(bytes(stdin), True))
-            self._feeding.add(feeding)
-            feeding.add_done_callback(self._feeding.discard)
+            self._feeding.spawn(execution.write(bytes(stdin), True))
         return self._follow(request.id, execution, output, bool(request.terminal))
 
     async def attach(self, exec_id: str, backend: str | None, output: OutputLog) -> Process:
         if exec_id in self._running:
             return self._running[exec_id]
-        for runner in self._runners.values() if backend is None else [self.runner(backend)]:
+        for runner in self._chosen(backend):
             if execution := await runner.attach(exec_id, output):
-                return self._follow(exec_id, execution, output)
+                return self._follow(exec_id, execution, output, False)
         raise BackendError(f"no running daemon knows the command {exec_id!r}")
 
-    async def ready(self) -> None:
-        await _all([runner.ready() for runner in self._runners.values()])
+    def forward(self, port: int, local_port: int, backend: str | None = None) -> "Forward":
+        from .forward import Forward
+
+        if not isinstance(runner := self.runner(backend), MachineRunner):
+            name = backend or next(iter(self.runners))
+            raise BackendError(f"the backend {name!r} runs no daemon, so it has no ports")
+        return Forward(runner, port, local_port)
+
+    async def ready(self, backend: str | None) -> None:
+        await _all(runner.ready() for runner in self._chosen(backend))
 
     async def sync(self) -> tuple[Skipped, ...]:
-        syncs = [runner.sync for runner in self._runners.values()]
-        if not self._is_guest and self._address.may_be_served():
+        syncs = [runner.sync for runner in self.runners.values()]
+        if self._may_miss_machine():
             from .machine.guest import sync_machine
 
             syncs.append(lambda: sync_machine(self._address))
         if len(syncs) > 1:  # Each must store its changes before the others can be shown them.
-            await _all([sync() for sync in syncs])
-        return tuple(each for skipped in await _all([sync() for sync in syncs]) for each in skipped)
+            await _all(sync() for sync in syncs)
+        return tuple(each for skipped in await _all(sync() for sync in syncs) for each in skipped)
 
     async def activity(self) -> list[m.Running]:
-        surveys = [runner.activity() for runner in self._runners.values()]
-        if not self._is_guest and self._address.may_be_served():
+        surveys = [runner.activity() for runner in self.runners.values()]
+        if self._may_miss_machine():
             from .machine.guest import survey_machine
 
             surveys.append(survey_machine(self._address))
@@ -87,13 +95,21 @@ class Commands:
 
     async def close(self) -> None:
         try:
-            await _all([runner.close() for runner in self._runners.values()])
+            await _all(runner.close() for runner in self.runners.values())
         finally:
             results = [process.wait() for process in self._running.values()]
             await asyncio.gather(*results, return_exceptions=True)
 
+    def _chosen(self, backend: str | None) -> Iterable[Runner]:
+        return self.runners.values() if backend is None else [self.runner(backend)]
+
+    def _may_miss_machine(self) -> bool:
+        """Other calls may be running the branch's machine, though no runner of ours joins it."""
+        is_guest = any(runner.is_guest for runner in self.runners.values())
+        return not is_guest and self._address.may_be_served()
+
     def _follow(
-        self, exec_id: str, execution: Execution, output: OutputLog, is_terminal: bool = False
+        self, exec_id: str, execution: Execution, output: OutputLog, is_terminal: bool
     ) -> Process:
         result = asyncio.create_task(self._result(exec_id, execution, output))
         process = self._running[exec_id] = Process(exec_id, output, execution, result, is_terminal)
@@ -101,16 +117,37 @@ class Commands:
 
     async def _result(self, exec_id: str, execution: Execution, output: OutputLog) -> ExecResult:
         try:
-            ending = await settle(self._store, exec_id, execution, await execution.wait())
+            ending = await execution.wait()
+            if self._store and ending.revision_after is None:  # No keeper has settled it.
+                from .settle import settle
+
+                ending = await settle(self._store, exec_id, execution, ending)
         finally:
             self._running.pop(exec_id, None)
-        return execution.result(exec_id, ending, output)
+        result = ExecResult(
+            id=exec_id,
+            status=ending.status,
+            exit_code=ending.exit_code,
+            stdout_bytes=output.captured("stdout"),
+            stderr_bytes=output.captured("stderr"),
+            truncated=output.truncated,
+            revision_before=execution.revision_before,
+            revision_after=ending.revision_after or execution.revision_before,
+            value=ending.value,
+            conflicts=ending.conflicts,
+            skipped=ending.skipped,
+            restarted=ending.restarted,
+            requests=ending.requests,
+        )
+        if ending.unsaved:
+            raise SyncError(f"the command's changes are not stored: {ending.unsaved}", result)
+        return result
 
 
-async def _all(jobs: list[Any]) -> list[Any]:
-    """Like gather, but every job has ended before the first error is raised."""
-    outcomes = await asyncio.gather(*jobs, return_exceptions=True)
-    for outcome in outcomes:
-        if isinstance(outcome, BaseException):
-            raise outcome
-    return outcomes
+async def _all(calls: Iterable[Awaitable[T]]) -> list[T]:
+    """Like gather, but every call has ended before the first error is raised."""
+    results = await asyncio.gather(*calls, return_exceptions=True)
+    for each in results:
+        if isinstance(each, BaseException):
+            raise each
+    return cast(list[T], results)

@@ -1,4 +1,14 @@
-"""Runs commands on a daemon that this process talks to: it starts one, and replaces a dead one."""
+"""Runs commands on a daemon that this process talks to: it launches one, and replaces a dead one.
+
+Theory of operation. There is at most one `Session`, and `_session` is the only way to get it. A
+session mends its own link, and sets `error` only when the daemon has gone for good. The next call
+then replaces it, and the next command's result says `restarted`.
+
+Until a sync has ended, the daemon has the only copy of what commands wrote. So every way of letting
+it go syncs first. If that fails because the host's disk is full, the daemon is kept until there is
+room. A remote daemon is not ours: it is never stopped, and may hold changes from when we could not
+reach it.
+"""
 
 import asyncio
 import contextlib
@@ -13,11 +23,11 @@ from .._common.linux_numbers import DIRECTORY_ERRORS
 from .._common.results import Skipped
 from .._store.store import Store
 from .._sync.link import Link
-from .backend import Ending, MachineExecution
-from .command import RemoteCommand, skipped_in
+from .backend import Ending
 from .daemon import Daemon, DaemonSettings
+from .daemon_command import DaemonCommand, skipped_in
 from .machine_runner import MachineRunner
-from .process import OutputLog
+from .output import OutputLog
 from .request import with_defaults
 from .session import Session
 
@@ -27,7 +37,7 @@ _SHUTDOWN_WAIT = 60.0
 _ROOM_WAIT = 2.0
 
 
-class _Command(RemoteCommand):
+class _Command(DaemonCommand):
     """A command that says on its stderr why it was lost."""
 
     session: Session | None = None
@@ -50,13 +60,13 @@ class DaemonRunner(MachineRunner):
         self.forwards_elsewhere: set[object] = set()  # The guests that have a port open.
         self._launched = launched
         self.session: Session | None = None
-        self._settings = settings
+        self.settings = settings
         self._store = store
-        self._starting = asyncio.Lock()
+        self._replacing = asyncio.Lock()  # Held while `session` is made or let go.
         self._restarted = False
         self._given_up: m.Welcome | None = None  # Of a remote daemon that could not be reached.
         self._closed = False
-        self._callers = 0
+        self._callers = 0  # These two tell `_stop_if_idle` of calls that are under way, or over.
         self._used = False
         self._idling: asyncio.Task[None] | None = None
 
@@ -81,8 +91,8 @@ class DaemonRunner(MachineRunner):
 
     async def amend(self, settings: DaemonSettings) -> None:
         """Take on other hosts and secrets at once. The rest must be as it was."""
-        self._settings = settings
-        async with self._starting:
+        self.settings = settings
+        async with self._replacing:
             if self.session and not self.session.error:
                 await self.session.permit(settings.spec.access)
 
@@ -90,14 +100,14 @@ class DaemonRunner(MachineRunner):
         with self._in_use():
             await self._session()
 
-    async def run(self, start: m.Start, summary: str, output: OutputLog) -> MachineExecution:
+    async def run(self, start: m.Start, summary: str, output: OutputLog) -> DaemonCommand:
         if start.port:
-            tunnel = RemoteCommand(start.id, start, summary, output)
+            tunnel = DaemonCommand(start.id, start, summary, output)
             await self._follow(tunnel, barrier=False)
             if tunnel.failure:
                 raise BackendError(tunnel.failure.reason)
             return tunnel
-        command = _Command(start.id, with_defaults(start, self._settings.spec.env), summary, output)
+        command = _Command(start.id, with_defaults(start, self.settings.spec.env), summary, output)
         command.session = await self._follow(command)
         if failure := command.failure:
             if code := DIRECTORY_ERRORS.get(failure.errno):
@@ -105,7 +115,7 @@ class DaemonRunner(MachineRunner):
             raise BackendError(f"could not start the command: {failure.reason}")
         return command
 
-    async def _follow(self, command: RemoteCommand, *, barrier: bool = True) -> Session:
+    async def _follow(self, command: DaemonCommand, *, barrier: bool = True) -> Session:
         """Hand a command to the daemon: with `barrier`, once it has been sent every change."""
 
         async def begin(link: Link) -> None:
@@ -127,8 +137,8 @@ class DaemonRunner(MachineRunner):
                 await session.over_link(begin)
         return session
 
-    async def attach(self, exec_id: str, output: OutputLog) -> MachineExecution | None:
-        if self.session is None and not self._settings.spec.outlives_host:
+    async def attach(self, exec_id: str, output: OutputLog) -> DaemonCommand | None:
+        if self.session is None and not self.settings.spec.outlives_host:
             return None
         command = _Command(exec_id[:128], None, "an attached command", output)
         command.session = await self._follow(command)
@@ -147,12 +157,12 @@ class DaemonRunner(MachineRunner):
     async def _rejoin(self) -> None:
         """A daemon that is not ours may have run on, and have changes, since it was given up."""
         if self._given_up or (
-            self.session and self.session.error and self._settings.spec.outlives_host
+            self.session and self.session.error and self.settings.spec.outlives_host
         ):
             try:
                 await self._session()
             except BackendError as error:
-                raise SyncError(f"could not sync with {self._settings.id!r}: {error}") from error
+                raise SyncError(f"could not sync with {self.settings.id!r}: {error}") from error
 
     async def _sync(self, session: Session | None) -> tuple[Skipped, ...]:
         if session is None or session.error or session.welcome is None:
@@ -165,9 +175,9 @@ class DaemonRunner(MachineRunner):
         try:
             outcome = await session.over_link(barrier)
         except BackendError as error:
-            raise SyncError(f"could not sync with {self._settings.id!r}: {error}") from error
+            raise SyncError(f"could not sync with {self.settings.id!r}: {error}") from error
         if outcome.error:
-            raise SyncError(f"changes in {self._settings.id!r} are not stored: {outcome.error}")
+            raise SyncError(f"changes in {self.settings.id!r} are not stored: {outcome.error}")
         return skipped_in(outcome)
 
     async def close(self, *, wait_for_room: bool = True) -> None:
@@ -204,7 +214,7 @@ class DaemonRunner(MachineRunner):
 
         If the sync fails, that is raised. With `keep_unstored`, our own daemon then runs on.
         """
-        async with self._starting:
+        async with self._replacing:
             if launched := self._launched:
                 self._launched = None
                 await launched.stop()
@@ -233,17 +243,17 @@ class DaemonRunner(MachineRunner):
 
     async def _session(self) -> Session:
         """A session that has connected, with a new daemon if the last one died."""
-        async with self._starting:
+        async with self._replacing:
             if self._closed:
                 raise BackendError("the workspace is closed")
             if (dead := self.session) and dead.error:
-                log.warning("replacing the daemon of %r: %s", self._settings.id, dead.error)
+                log.warning("replacing the daemon of %r: %s", self.settings.id, dead.error)
                 self.session = None
                 self._restarted |= dead.daemon.owned or dead.restarts > 0
                 self._given_up = None if dead.daemon.owned else dead.welcome
                 await dead.close()
             if self.session is None:
-                settings = self._settings
+                settings = self.settings
                 launched, self._launched = self._launched, None
                 daemon = launched or await settings.launch(settings.spec, self._store)
                 session = Session(daemon, self._store, settings.tuning, settings.spec)
@@ -285,5 +295,5 @@ class DaemonRunner(MachineRunner):
                         self._restarted = True
                         await self.stop()
                 except ComputerError as error:
-                    log.warning("could not stop %r, which is idle: %s", self._settings.id, error)
+                    log.warning("could not stop %r, which is idle: %s", self.settings.id, error)
                     last_used = loop.time()

@@ -11,10 +11,12 @@ from typing import Any, Self
 from computer_protocol import limits
 
 from .._common.errors import ComputerError
+from .._common.linux_numbers import SIGKILL
 from .._common.results import Output
-from .backend import MachineExecution
+from .._common.tasks import Tasks
+from .channel import Channel
 from .machine_runner import MachineRunner
-from .process import SIGKILL, OutputLog
+from .output import OutputLog
 
 log = logging.getLogger("computer_host")
 
@@ -35,7 +37,7 @@ class Forward:
         self.remote_port = remote_port
         self._runner = runner
         self._server: asyncio.Server | None = None
-        self._connections: set[asyncio.Task[None]] = set()
+        self._connections = Tasks()
 
     def __repr__(self) -> str:
         return f"Forward({_LOOPBACK}:{self.port} -> {self.remote_port})"
@@ -68,13 +70,10 @@ class Forward:
             self._runner.forwards.discard(self.close)
             self._runner.forwards_changed()
             server.close()
-            for task in self._connections:
-                task.cancel()
-            await asyncio.gather(*self._connections, return_exceptions=True)
+            await self._connections.cancel()
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         def finish(task: asyncio.Task[None]) -> None:
-            self._connections.discard(task)
             if not writer.is_closing():  # A reset tells the client that what it got is not whole.
                 linger = struct.pack("ii", 1, 0)
                 writer.get_extra_info("socket").setsockopt(
@@ -82,8 +81,7 @@ class Forward:
                 )
                 writer.transport.abort()
 
-        self._connections.add(task := asyncio.create_task(self._relay(reader, writer)))
-        task.add_done_callback(finish)
+        self._connections.spawn(self._relay(reader, writer)).add_done_callback(finish)
 
     async def _relay(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         async def deliver(output: Output) -> None:
@@ -104,7 +102,7 @@ class Forward:
             tunnel.abandon()
 
 
-async def _feed(reader: asyncio.StreamReader, tunnel: MachineExecution) -> None:
+async def _feed(reader: asyncio.StreamReader, tunnel: Channel) -> None:
     try:
         while data := await reader.read(limits.MAX_STREAM_DATA):
             await tunnel.write(data, False)

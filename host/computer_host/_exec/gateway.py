@@ -14,8 +14,8 @@ from .._common.results import NetworkRequest, Output
 from .._store import requests
 from .._store.publish import Cause
 from .._store.store import Store
-from .command import RemoteCommand
-from .process import OutputLog
+from .daemon_command import DaemonCommand
+from .output import OutputLog
 
 if TYPE_CHECKING:
     from .._network.proxy import Proxy
@@ -36,7 +36,7 @@ class _Client:
         self._pieces: asyncio.Queue[bytes] = asyncio.Queue(1)
         self._discarding = False
         output = OutputLog(0, self._hear)
-        self.tunnel = RemoteCommand(connection, None, "a connection to the proxy", output)
+        self.tunnel = DaemonCommand(connection, None, "a connection to the proxy", output)
         self.tunnel.starts_anew = True  # So that abandoning it closes it.
 
     async def read(self) -> bytes:
@@ -70,8 +70,8 @@ class Gateway:
         self,
         proxy: "Proxy",
         store: Store,
-        commands: Mapping[str, RemoteCommand],
-        follow: Callable[[RemoteCommand], Awaitable[None]],
+        commands: Mapping[str, DaemonCommand],
+        follow: Callable[[DaemonCommand], Awaitable[None]],
         cause_of: Callable[[str], Cause],
     ) -> None:
         self.listen = Listen(proxy.authority.bundle, proxy.node_preload)

@@ -6,8 +6,9 @@ from collections.abc import Awaitable, Callable
 
 from computer_protocol import messages as m
 
-from .backend import MachineExecution, Request, Runner
-from .process import OutputLog
+from .backend import Request, Runner
+from .channel import Channel
+from .output import OutputLog
 from .request import start_message
 
 
@@ -21,10 +22,10 @@ class MachineRunner(Runner):
         self.forwards: set[Callable[[], Awaitable[None]]] = set()
 
     @abstractmethod
-    async def run(self, start: m.Start, summary: str, output: OutputLog) -> MachineExecution:
+    async def run(self, start: m.Start, summary: str, output: OutputLog) -> Channel:
         """Returns once the daemon has taken it. `summary` is what the log calls it."""
 
-    async def start(self, request: Request, output: OutputLog) -> MachineExecution:
+    async def start(self, request: Request, output: OutputLog) -> Channel:
         try:
             return await self.run(start_message(request), request.summary, output)
         except OSError as error:
@@ -32,7 +33,7 @@ class MachineRunner(Runner):
                 error.filename = request.cwd
             raise
 
-    async def connect(self, port: int, output: OutputLog) -> MachineExecution:
+    async def connect(self, port: int, output: OutputLog) -> Channel:
         """Connect to a port on the machine's loopback. What it sends is the output."""
         start = m.Start(os.urandom(12).hex(), [], b"", {}, True, None, None, port)
         return await self.run(start, f"a connection to port {port}", output)

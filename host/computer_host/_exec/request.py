@@ -15,7 +15,6 @@ from .._common.errors import BackendError
 from .._common.options import checked_env
 from .._common.root import ROOT_PATH
 from .backend import Request
-from .process import check_terminal_size
 
 if TYPE_CHECKING:
     from .._files.paths import PathArg
@@ -28,11 +27,11 @@ def make_request(
     command: "str | Sequence[PathArg]",
     *,
     cwd: "PathArg | None",
-    env: Mapping[str, str] | None,
-    stdin: bool,
-    terminal: tuple[int, int] | None,
-    timeout: Duration | None,
-    input: Any,
+    stdin: bool = True,
+    env: Mapping[str, str] | None = None,
+    terminal: tuple[int, int] | None = None,
+    timeout: Duration | None = None,
+    input: Any = None,
     background: bool = False,
 ) -> Request:
     if isinstance(command, bytes) or not isinstance(command, Sequence):
@@ -52,6 +51,11 @@ def make_request(
     return Request(
         exec_id, checked, directory, variables, stdin, terminal, limit, input, summary, background
     )
+
+
+def check_terminal_size(rows: int, columns: int) -> None:
+    if not (1 <= rows <= 65_535 and 1 <= columns <= 65_535):
+        raise ValueError(f"a terminal cannot have {rows} rows and {columns} columns")
 
 
 def start_message(request: Request) -> m.Start:

@@ -17,8 +17,8 @@ from .._store.publish import Cause
 from .._store.store import LEASE_LIFETIME, Lease, Store
 from .._sync.ledger import SupersededError
 from .._sync.link import AboutCommand, Link
-from .command import RemoteCommand
 from .daemon import Daemon, Tuning
+from .daemon_command import DaemonCommand
 from .gateway import Gateway
 from .spec import Spec
 
@@ -63,7 +63,7 @@ class Session:
         self.welcome: m.Welcome | None = None
         self.error: ComputerError | None = None  # Why it ended.
         self.restarts = 0
-        self.commands: dict[str, RemoteCommand] = {}
+        self.commands: dict[str, DaemonCommand] = {}
         self._store = store
         self._tuning = tuning
         self._spec = spec
@@ -95,7 +95,7 @@ class Session:
                 while self._link is link:
                     await self._changed.wait()
 
-    async def follow(self, command: RemoteCommand, link: Link) -> None:
+    async def follow(self, command: DaemonCommand, link: Link) -> None:
         """Start or attach to a command, and wait for the daemon's first answer."""
         if link is not self._link:
             raise LinkDownError("the connection closed")
@@ -139,7 +139,7 @@ class Session:
             raise ProtocolError("got a connection for a proxy that was not asked for")
         self._gateway.accept(connection)
 
-    async def _attach(self, tunnel: RemoteCommand) -> None:
+    async def _attach(self, tunnel: DaemonCommand) -> None:
         await self.over_link(lambda link: self.follow(tunnel, link))
 
     def cause_of(self, command: str) -> Cause:
@@ -274,5 +274,5 @@ class Session:
 
     def _lose_commands(self) -> None:
         for command in self.commands.values():
-            command.lose()
+            command.end()
         self.commands.clear()

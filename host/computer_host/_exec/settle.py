@@ -22,8 +22,6 @@ async def settle(store: Store, exec_id: str, execution: Execution, ending: Endin
         head = read_head(db).revision
         return head, conflicts.between(db, before, head) if head > before else []
 
-    if ending.revision_after is not None:
-        return ending
     after, arisen = await store.read(aftermath)
     if after > before and code is not None:
         try:

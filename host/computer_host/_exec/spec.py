@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from .._common.options import checked_env
 from .._network.access import Access
 from .limits import Limits, spelled
 
@@ -60,6 +61,10 @@ class Spec(Struct, frozen=True):
         if self.access.has_proxy or self.kind in ("sandbox", "container"):  # Else we cannot know.
             text += f", {self.access}"
         return f"{text}. Its home directory is kept too" if self.keep_home else text
+
+    def check_variables(self) -> None:
+        if both := checked_env(self.variables).keys() & self.access.secrets.keys():
+            raise ValueError(f"{min(both)} is both a secret and a variable that commands can see")
 
     def grants(self) -> dict[str, str]:
         """All that lets a command reach outside, as options, each with any value that is hidden."""

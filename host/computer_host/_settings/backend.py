@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator, Sequence
 
 from .._common.errors import ComputerError
+from .._common.tasks import running
 from .._exec.backend import Backend, Runner
 from .._exec.machine import messages as k
 from .._exec.machine.guest import GuestRunner, Terms
@@ -29,34 +30,27 @@ class SavedBackend(Backend):
         super().__init__(id="sandbox", description="")
         self._call = call or Call()
         self._guest: GuestRunner | None = None
-        self._light: Backend | None = None
         self._offer(k.Offering.of(Spec("sandbox")))  # Until the file is open.
 
     def _for_branch(self) -> Backend:
         return SavedBackend(self._call)
 
-    async def _prepare(self, store: Store) -> None:
-        self._store = store
+    async def open_runner(self, store: Store, fs: FileSystem, may_join: bool) -> Runner:
+        self._store, address = store, Address.of(store.path, store.branch, store.workspace_id)
         # Files work whatever the settings are. The first command says what is wrong with them.
         with contextlib.suppress(ComputerError, ValueError):
             spec = self._call.spec(await self._saved())
-            light = self._light = light_backend(spec) if spec.kind in LIGHT else None
-            self.id = spec.kind
-            self.has_machine = self._is_shared = not light
+            light = light_backend(spec) if spec.kind in LIGHT else None
+            self.id, self.has_machine = spec.kind, not light
             self._offer(k.Offering(light.description, True) if light else k.Offering.of(spec))
-
-    def _create_guest(self, store: Store, fs: FileSystem) -> Runner:
-        address = Address.of(store.path, store.branch, store.workspace_id)
+            if light:
+                return await light.open_runner(store, fs, may_join)
 
         async def terms() -> Terms:
             return await self._call.terms(address, await self._saved())
 
-        if self._light:
-            return self._light.create_runner(store, fs)
         self._guest = GuestRunner(address, terms, store, self._call.on_beyond, self._offer)
         return self._guest
-
-    create_runner = _create_guest
 
     async def _refresh(self) -> None:
         """With no machine to say what it offers, describe the one that a command would start."""
@@ -85,11 +79,8 @@ async def attending(backends: Sequence[Backend]) -> AsyncIterator[None]:
 
     if backend._guest:
         await backend._guest.join()
-    refreshing = asyncio.create_task(keep_true())
-    try:
+    async with running(keep_true()):
         yield
-    finally:
-        refreshing.cancel()
 
 
 async def carry_trust(store: Store, fork: str) -> None:

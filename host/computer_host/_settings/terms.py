@@ -32,6 +32,7 @@ class Call(Struct, frozen=True):
 
     async def terms(self, address: Address, saved: Saved) -> Terms:
         spec = saved.under(self.options).spec()
+        replace(spec, variables=self.env).check_variables()
         caller = replace(self.caller, is_plain=not self.options, follows_settings=True)
         remote = self.options.get("remote") or self.options.get("listen")
         if remote and caller.role != "up" and remote not in (each.value for each in saved.options):

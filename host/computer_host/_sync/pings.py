@@ -5,7 +5,7 @@ reads would fill this process's memory with pongs. And after a bad frame, it goe
 for as long as it hopes for a polite close.
 
 It has no setting or hook for either, so this wraps two of a connection's undocumented methods.
-Nothing else touches them, and tests/seams fails if they move.
+Nothing else touches them, and tests/untrusted/test_floods.py fails if they move.
 """
 
 import time

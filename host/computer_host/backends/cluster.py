@@ -13,6 +13,7 @@ import kr8s
 import kr8s.asyncio
 
 from .._common.errors import BackendError, LinkDownError
+from .._common.tasks import running
 from .pods import Json
 
 log = logging.getLogger("computer_host")
@@ -33,9 +34,8 @@ class Cluster:
     @classmethod
     async def open(cls, namespace: str | None, kubeconfig: str | None, context: str | None) -> Self:
         if kubeconfig and not os.path.exists(os.path.expanduser(kubeconfig)):
-            raise BackendError(
-                f"there is no kubeconfig at {kubeconfig}"
-            )  # kr8s would pass over it.
+            # kr8s would pass over it.
+            raise BackendError(f"there is no kubeconfig at {kubeconfig}")
         # Given no setting at all, kr8s hands back any client that is open, whatever its cluster.
         account = "" if kubeconfig or context else str(_SERVICE_ACCOUNT)
         try:
@@ -91,19 +91,14 @@ class Cluster:
                 opened.add(frame[0])
 
         try:
-            async with self._api.open_websocket(
+            opening = self._api.open_websocket(
                 namespace=self.namespace,
                 url=f"pods/{pod}/portforward",
                 params={"ports": str(port)},
                 keepalive_ping_interval_seconds=None,  # The link has pings of its own.
-            ) as tunnel:
-                tasks = [asyncio.create_task(job(tunnel)) for job in (send, receive)]
-                try:
-                    await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-                finally:
-                    for task in tasks:
-                        task.cancel()
-                    await asyncio.gather(*tasks, return_exceptions=True)
+            )
+            async with opening as tunnel, running(send(tunnel), receive(tunnel)) as tasks:
+                await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         except Exception as error:
             log.info("the port-forward to %s ended: %r", pod, error)
             with contextlib.suppress(AttributeError):

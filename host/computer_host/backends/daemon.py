@@ -78,30 +78,25 @@ class DaemonBackend(Backend):
     def mount(self) -> str:
         return self._settings.spec.mount
 
-    def create_runner(self, store: "Store", fs: "FileSystem") -> Runner:
-        from .._exec.daemon_runner import DaemonRunner
+    async def open_runner(self, store: "Store", fs: "FileSystem", may_join: bool) -> Runner:
+        if not (may_join and self._is_shared):
+            from .._exec.daemon_runner import DaemonRunner
 
-        return DaemonRunner(self._settings, store)
-
-    def _create_guest(self, store: "Store", fs: "FileSystem") -> Runner:
+            return DaemonRunner(self._settings, store)
         from .._exec.machine.guest import GuestRunner, Terms, this_program
         from .._exec.machine.rendezvous import Address
 
-        address, spec = (
-            Address.of(store.path, store.branch, store.workspace_id),
-            self._settings.spec,
-        )
-
         async def terms() -> Terms:
+            spec = self._settings.spec
             return Terms(address, this_program(), replace(spec, variables={}), spec.variables)
 
+        address = Address.of(store.path, store.branch, store.workspace_id)
         return GuestRunner(address, terms, store)
 
     def _checked(self, spec: Spec) -> Spec:
         """The spec in its one spelling. It may be the command line's, and not this backend's."""
         one_of(spec.mount, "mount", Mount)
-        if both := checked_env(spec.variables).keys() & spec.access.secrets.keys():
-            raise ValueError(f"{min(both)} is both a secret and a variable that commands can see")
+        spec.check_variables()
         return spec
 
     @abstractmethod

@@ -1,6 +1,5 @@
 """Runs commands in a Kubernetes pod, one for each workspace."""
 
-import asyncio
 import contextlib
 import logging
 import os
@@ -14,6 +13,7 @@ from .._common.durations import Duration, seconds
 from .._common.errors import BackendError, LinkDownError
 from .._common.extras import require
 from .._common.options import one_of, typed
+from .._common.tasks import Tasks
 from .._exec.daemon import Daemon, Site, Tuning
 from .._exec.limits import Limits, Size
 from .._exec.spec import Spec
@@ -107,7 +107,7 @@ class _Pod(Daemon):
         self._direct = direct
         self._secret = token_urlsafe(32)
         self._death: str | None = None
-        self._relays: set[asyncio.Task[None]] = set()
+        self._relays = Tasks()
 
     async def _create(self) -> None:
         """The pod comes first so that it can own the Secret, which then never outlives it."""
@@ -145,10 +145,7 @@ class _Pod(Daemon):
         if self._direct:
             return await dial(url, self._secret, open_timeout=_DIAL_WAIT)
         ours, theirs = socket.socketpair()
-        self._relays.add(
-            relay := asyncio.create_task(self._cluster.relay(self.name, pods.PORT, theirs))
-        )
-        relay.add_done_callback(self._relays.discard)
+        relay = self._relays.spawn(self._cluster.relay(self.name, pods.PORT, theirs))
         try:
             return await dial(url, self._secret, sock=ours, open_timeout=2 * _DIAL_WAIT)
         except BaseException:
@@ -161,9 +158,7 @@ class _Pod(Daemon):
         return self._death and f"the pod {self.name} {self._death}"
 
     async def stop(self) -> None:
-        for relay in self._relays:
-            relay.cancel()
-        await asyncio.gather(*self._relays, return_exceptions=True)
+        await self._relays.cancel()
         try:
             await self._cluster.call("DELETE", f"pods/{self.name}")
         except (BackendError, OSError) as error:

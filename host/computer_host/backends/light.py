@@ -9,11 +9,12 @@ from typing import Any, ClassVar
 
 from .._common.durations import Duration, seconds
 from .._common.errors import BackendError
+from .._common.linux_numbers import SIGKILL
 from .._common.options import checked_env, typed
 from .._common.results import Status
 from .._engines.worker import Worker, WorkerLost, checked_memory
 from .._exec.backend import Backend, Ending, Execution, Request, Runner
-from .._exec.process import SIGKILL, OutputLog
+from .._exec.output import OutputLog
 from .._files import paths
 from .._store.store import Store
 from ..fs.filesystem import FileSystem
@@ -59,7 +60,7 @@ class LightBackend(Backend):
         self.memory = checked_memory(typed(memory, "memory", int, "a number of bytes"))
         self.env = checked_env(env)
 
-    def create_runner(self, store: Store, fs: FileSystem) -> Runner:
+    async def open_runner(self, store: Store, fs: FileSystem, may_join: bool) -> Runner:
         settings = LightSettings(self.id, self.timeout, self.memory, self.env, self._execution)
         return _Runner(settings, store, fs)
 

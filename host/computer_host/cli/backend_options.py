@@ -75,7 +75,7 @@ def call_with(options: Options, env: dict[str, str]) -> Call:
     return Call(caller, options, env, tell)
 
 
-def with_call(call: Call, work: Callable[["Workspace"], Awaitable[T]], **more: Any) -> T:
+def with_call(call: Call, work: Callable[["Workspace"], Awaitable[T]]) -> T:
     """Run `work` on the chosen workspace, with the call's options laid over the saved settings."""
     from .._settings.backend import SavedBackend
     from ..backends._from_spec import check
@@ -85,7 +85,7 @@ def with_call(call: Call, work: Callable[["Workspace"], Awaitable[T]], **more: A
     with as_usage_error():  # Before a file is created for it.
         check(call.spec(Saved.decode(path, found and found.settings)))
     quota = call.options.quota
-    return with_workspace(work, create=True, backends=[SavedBackend(call)], max_bytes=quota, **more)
+    return with_workspace(work, create=True, backends=[SavedBackend(call)], max_bytes=quota)
 
 
 @contextlib.contextmanager

@@ -5,15 +5,16 @@ import contextlib
 import os
 import select
 import signal
-from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 
 import click
 
 from .. import ComputerError, ExecResult, Output, Process
-from .._exec.machine.guest import GuestRunner, Terms
+from .._common.tasks import running
+from .._exec.commands import Commands
+from .._exec.machine.guest import GuestRunner
 from .._exec.machine.rendezvous import Address
-from .._exec.process import OutputLog
+from .._exec.output import OutputLog
 from .._exec.request import make_request
 from .._exec.spec import LIGHT
 from .._settings.saved import Saved
@@ -22,10 +23,7 @@ from .._store.identity import peek
 from .backend_options import as_usage_error, backend_options, with_call
 from .common import chosen, run_to_end, stdin_blocks, warn
 
-if TYPE_CHECKING:
-    from .. import Workspace
-
-_KEPT = 4096  # The output has gone by when the result comes, so little of it need be kept.
+KEPT_OUTPUT = 4096  # It has gone by when the result comes, so little of it need be kept.
 _TIMED_OUT = 124
 LOST = 125
 _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -60,61 +58,13 @@ def exec_command(
     computer exec 'sort data.txt | uniq -c > counts.txt'
     """
 
-    line = command[0] if len(command) == 1 else command
+    async def run(commands: Commands) -> ExecResult:
+        line, relay = command[0] if len(command) == 1 else command, _Relay(no_stdin)
+        request = make_request(line, cwd=directory, stdin=not no_stdin, timeout=timeout)
+        return await relay.follow(await commands.spawn(request, OutputLog(KEPT_OUTPUT, relay.show)))
 
     directory = chosen().path(cwd or "") or None
-    path, branch = os.path.realpath(chosen().workspace), chosen().branch
-
-    async def run_as_guest() -> ExecResult | None:
-        """Opening the store takes longer than most commands, so it is left to the keeper."""
-
-        async def terms() -> Terms:
-            return await call.terms(address, saved)
-
-        async def follow() -> ExecResult:
-            return execution.result(request.id, await execution.wait(), output)
-
-        if not (identity := peek(path, branch)):
-            return None
-        address, saved = (
-            Address.of(path, branch, identity.workspace_id),
-            Saved.decode(path, identity.settings),
-        )
-        if call.options.over(saved.options).kind in LIGHT:
-            return None
-        relay = _Relay(no_stdin)
-        request = make_request(
-            line,
-            cwd=directory,
-            env={},
-            stdin=not no_stdin,
-            terminal=None,
-            timeout=timeout,
-            input=None,
-        )
-        output, runner = (
-            OutputLog(_KEPT, relay.show),
-            GuestRunner(address, terms, None, call.on_beyond),
-        )
-        try:
-            with as_usage_error():
-                await runner.join(is_eager=True)
-            execution = await runner.start(request, output)
-            result = asyncio.create_task(follow())
-            return await relay.follow(Process(request.id, output, execution, result))
-        finally:
-            await runner.close()
-
-    async def run(ws: "Workspace") -> ExecResult:
-        relay = _Relay(no_stdin)
-        stdin = b"" if no_stdin else None
-        return await relay.follow(
-            await ws.spawn(line, cwd=directory, stdin=stdin, timeout=timeout, on_output=relay.show)
-        )
-
-    result = run_to_end(run_as_guest()) or with_call(call, run, max_output=_KEPT)
-    for skipped in result.skipped:
-        warn(f"{skipped.path} was not stored: {skipped.reason}")
+    result = with_commands(call, run)
     for conflict in result.conflicts:
         warn(f"{conflict.path} was also changed elsewhere; see `computer conflicts`")
     if result.status == "timed_out":
@@ -125,6 +75,36 @@ def exec_command(
     raise click.exceptions.Exit(LOST if result.exit_code is None else result.exit_code)
 
 
+def with_commands(call: Call, work: Callable[[Commands], Awaitable[ExecResult]]) -> ExecResult:
+    """Run a command, and warn of what it wrote that is not stored.
+
+    Opening the store takes longer than most commands, and the machine's keeper has it open anyway.
+    So we open it only if the file must be created or upgraded, or if there is to be no keeper.
+    """
+
+    async def join_and_work() -> ExecResult | None:
+        if not (found := peek(path, branch)):
+            return None
+        saved = Saved.decode(path, found.settings)
+        if (kind := call.options.over(saved.options).kind) in LIGHT:
+            return None
+        address = Address.of(path, branch, found.workspace_id)
+        guest = GuestRunner(address, lambda: call.terms(address, saved), None, call.on_beyond)
+        commands = Commands({kind: guest}, address, None)
+        try:
+            with as_usage_error():
+                await guest.join(is_eager=True)
+            return await work(commands)
+        finally:
+            await commands.close()
+
+    path, branch = os.path.realpath(chosen().workspace), chosen().branch
+    result = run_to_end(join_and_work()) or with_call(call, lambda ws: work(ws._open_commands()))
+    for skipped in result.skipped:
+        warn(f"{skipped.path} was not stored: {skipped.reason}")
+    return result
+
+
 class _Relay:
     """Takes the command's output to this process's, and this process's signals to the command."""
 
@@ -132,54 +112,51 @@ class _Relay:
         self._no_stdin = no_stdin
         self._failure: OSError | None = None
         self._signals: asyncio.Queue[int] = asyncio.Queue()
-        self._broken: set[int] = set()
+        self._broken: set[str] = set()
 
     async def follow(self, process: Process) -> ExecResult:
-        jobs = [self._send_signals(process), *([] if self._no_stdin else [send_input(process)])]
-        result = await wait_beside(process, *jobs)
+        async with running(self._send_signals(process)) as tasks:
+            if not self._no_stdin:
+                tasks.spawn(send_input(process))
+            result = await process.wait()
         if self._failure:
             raise self._failure
         return result
 
     async def show(self, output: Output) -> None:
-        descriptor = 1 if output.stream == "stdout" else 2
-        if descriptor in self._broken:
+        if output.stream in self._broken:
             return
         try:
-            await asyncio.to_thread(write_all, descriptor, output.data)
+            await show(output)
         except OSError as error:
-            self._broken.add(descriptor)
+            self._broken.add(output.stream)
             self._signals.put_nowait(signal.SIGPIPE)
             if not isinstance(error, BrokenPipeError):
                 self._failure = OSError(error.errno, error.strerror, output.stream)
 
     async def _send_signals(self, process: Process) -> None:
         """The first signal is passed on, and the next kills."""
-        loop = asyncio.get_running_loop()
-        for each in _FORWARDED:
-            if signal.getsignal(each) is not signal.SIG_IGN:  # As under nohup.
-                loop.add_signal_handler(each, self._signals.put_nowait, each)
-        try:
+        # A signal that is ignored, as under nohup, stays so.
+        wanted = [each for each in _FORWARDED if signal.getsignal(each) is not signal.SIG_IGN]
+        with catching(wanted, self._signals):
             number = await self._signals.get()
             while True:
                 with contextlib.suppress(ComputerError):
                     await process.kill(number)
                 await self._signals.get()
                 number = signal.SIGKILL
-        finally:
-            for each in _FORWARDED:
-                loop.remove_signal_handler(each)
 
 
-async def wait_beside(process: Process, *jobs: Coroutine[Any, Any, None]) -> ExecResult:
-    """Run the jobs until the process ends."""
-    tasks = [asyncio.create_task(job) for job in jobs]
+@contextlib.contextmanager
+def catching(signals: Sequence[int], caught: asyncio.Queue[int]) -> Iterator[None]:
+    loop = asyncio.get_running_loop()
+    for number in signals:
+        loop.add_signal_handler(number, caught.put_nowait, number)
     try:
-        return await process.wait()
+        yield
     finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        for number in signals:
+            loop.remove_signal_handler(number)
 
 
 async def send_input(process: Process, step: str | None = None) -> None:
@@ -191,7 +168,11 @@ async def send_input(process: Process, step: str | None = None) -> None:
     await process.close_stdin()
 
 
-def write_all(descriptor: int, data: bytes) -> None:
+async def show(output: Output) -> None:
+    await asyncio.to_thread(_write_all, 1 if output.stream == "stdout" else 2, output.data)
+
+
+def _write_all(descriptor: int, data: bytes) -> None:
     while data:
         try:
             data = data[os.write(descriptor, data) :]

@@ -10,11 +10,16 @@ from collections.abc import Iterator
 
 import click
 
-from .. import ExecResult, Output, Process, Workspace
+from .. import ExecResult, Process
+from .._common.tasks import running
+from .._exec.commands import Commands
+from .._exec.output import OutputLog
+from .._exec.request import make_request
+from .._exec.spec import LIGHT
 from .._settings.terms import Call
-from .backend_options import backend_options, with_call
+from .backend_options import backend_options
 from .common import chosen, failure, warn
-from .run import LOST, send_input, wait_beside, write_all
+from .run import KEPT_OUTPUT, LOST, catching, send_input, show, with_commands
 
 _SHELL = ("sh", "-c", "command -v bash >/dev/null && exec bash; exec sh")
 
@@ -42,30 +47,24 @@ def shell_command(cwd: str | None, ports: list[tuple[int, int]], call: Call) -> 
     """Open an interactive shell on the workspace, and exit with its exit code."""
     is_interactive = os.isatty(0) and os.isatty(1)
 
-    async def show(output: Output) -> None:
-        await asyncio.to_thread(write_all, 1 if output.stream == "stdout" else 2, output.data)
-
-    async def run(ws: Workspace) -> ExecResult:
-        if not (backend := ws.backends[0]).has_machine:
-            raise failure(f"the {backend.id} backend has no terminal: use `computer exec`")
+    async def run(commands: Commands) -> ExecResult:
+        if (kind := next(iter(commands.runners))) in LIGHT:
+            raise failure(f"the {kind} backend has no terminal: use `computer exec`")
         for local_port, port in ports:
-            forward = await ws.forward(port, local_port=local_port)
-            warn(f"port {port} is at {forward.url}")
-        process = await ws.spawn(
+            warn(f"port {port} is at {(await commands.forward(port, local_port)).url}")
+        request = make_request(
             _SHELL,
             cwd=chosen().path(cwd or "") or None,
             env={"TERM": os.environ["TERM"]} if os.environ.get("TERM") else None,
-            pty=is_interactive,
-            size=_size() if is_interactive else (24, 80),
-            on_output=show,
+            terminal=_size() if is_interactive else None,
         )
+        process = await commands.spawn(request, OutputLog(KEPT_OUTPUT, show))
         with _raw_terminal() if is_interactive else contextlib.nullcontext():
             step = None if is_interactive else "(piped to a shell)"
-            return await wait_beside(process, send_input(process, step), _send_signals(process))
+            async with running(send_input(process, step), _send_signals(process)):
+                return await process.wait()
 
-    result = with_call(call, run, max_output=4096)
-    for skipped in result.skipped:
-        warn(f"{skipped.path} was not stored: {skipped.reason}")
+    result = with_commands(call, run)
     raise click.exceptions.Exit(LOST if result.exit_code is None else result.exit_code)
 
 
@@ -88,13 +87,9 @@ def _raw_terminal() -> Iterator[None]:
 
 async def _send_signals(process: Process) -> None:
     """Pass on the window's size. When told to stop, hang up on the shell, and next time kill it."""
-    loop = asyncio.get_running_loop()
     caught: asyncio.Queue[int] = asyncio.Queue()
-    numbers = (signal.SIGWINCH, signal.SIGHUP, signal.SIGTERM, signal.SIGINT)
-    for number in numbers:
-        loop.add_signal_handler(number, caught.put_nowait, number)
     ending = signal.SIGHUP
-    try:
+    with catching((signal.SIGWINCH, signal.SIGHUP, signal.SIGTERM, signal.SIGINT), caught):
         while True:
             if await caught.get() != signal.SIGWINCH:
                 await process.kill(ending)
@@ -102,6 +97,3 @@ async def _send_signals(process: Process) -> None:
             else:
                 with contextlib.suppress(OSError, ValueError):  # One side has no terminal.
                     await process.resize(*_size())
-    finally:
-        for number in numbers:
-            loop.remove_signal_handler(number)

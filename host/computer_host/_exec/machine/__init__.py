@@ -13,5 +13,6 @@ never go through it, as each guest has the workspace file open itself.
     spawning     starts a keeper, and `orders` gives it a machine
     messages     what the two say over the `wire`: a daemon's messages, and a few more
     server       one machine in a keeper; `visit` is one guest there, and `relay` one command
-    admission    who may join a running machine
+    roster       who is on that machine; `admission` is the rule for who may join
+    workspace_file   the keeper's store, which it follows if the file is moved
 """

@@ -1,6 +1,7 @@
 """A guest's connection to a keeper: its questions, and the commands that it follows."""
 
 import asyncio
+import contextlib
 import logging
 import socket
 import time
@@ -16,7 +17,7 @@ from ..._common import tracing
 from ..._common.errors import BackendError, LinkDownError
 from ..backend import Ending
 from ..channel import Channel
-from ..process import OutputLog
+from ..output import OutputLog
 from . import messages as k
 from . import orders, spawning, wire
 from .rendezvous import Address
@@ -73,7 +74,7 @@ class Connection:
                 if not answer.done():
                     answer.set_exception(self._end_error())
             for command in self.commands.values():
-                command.lose()
+                command.end()
             self.commands.clear()
 
     def _end_error(self) -> Exception:
@@ -86,7 +87,8 @@ class Connection:
                     command.hear(message)
             case k.Ended():
                 if command := self.commands.pop(message.id, None):
-                    command.end(message)
+                    command.last_word = message
+                    command.end(message.output_size)
             case k.Answer():
                 if (answer := self._waiting.get(message.id)) and not answer.done():
                     answer.set_result(message)
@@ -122,10 +124,6 @@ class GuestCommand(Channel):
         self.has_started = True
         super().hear(message)
 
-    def end(self, message: k.Ended) -> None:
-        self.last_word = message
-        self._end(m.Exited(self.id, "completed", 0, message.output_size, m.Outcome(0, [], "")))
-
     async def wait(self) -> Ending:
         await self.drain()
         if self.last_word and self.last_word.ending:
@@ -138,10 +136,8 @@ class GuestCommand(Channel):
         return Ending("lost", None)
 
     async def begin_step(self, summary: str) -> None:
-        try:
+        with contextlib.suppress(LinkDownError):
             await self._connection.ask(lambda number: k.Step(number, self.id, summary))
-        except LinkDownError:
-            return
 
 
 async def join(
@@ -150,6 +146,8 @@ async def join(
     hear: Callable[[k.Serving | k.Offering | k.Advanced], None],
 ) -> tuple[Connection, k.Answer]:
     """Join the branch's machine, and start a keeper for it if it has none."""
+    # Between its last answer and its release, a keeper holds the lock and accepts nobody. So may a
+    # rival call, which has the lock and is about to listen. Both pass, so we try again.
     deadline = time.monotonic() + _CLAIM_WAIT
     while True:
         is_ours = False

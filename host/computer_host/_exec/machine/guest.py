@@ -16,9 +16,8 @@ from computer_protocol import messages as m
 from ..._common import tracing
 from ..._common.errors import BackendError, ComputerError, LinkDownError, SyncError
 from ..._common.results import Skipped
-from ..backend import MachineExecution
 from ..machine_runner import MachineRunner
-from ..process import OutputLog
+from ..output import OutputLog
 from ..request import with_defaults
 from ..spec import Spec
 from . import messages as k
@@ -52,6 +51,8 @@ class GuestRunner(MachineRunner):
     With no `store`, this process has not opened the workspace, and the keeper does all that needs
     it. `on_offering` hears what the machine can do, and `on_beyond` what it grants unasked.
     """
+
+    is_guest = True
 
     def __init__(
         self,
@@ -107,14 +108,14 @@ class GuestRunner(MachineRunner):
     async def ready(self) -> None:
         await self._on_machine(lambda connection: connection.ask(k.Ready))
 
-    async def run(self, start: m.Start, summary: str, output: OutputLog) -> MachineExecution:
+    async def run(self, start: m.Start, summary: str, output: OutputLog) -> GuestCommand:
         async def follow(connection: Connection) -> GuestCommand:
             full = start if start.port else with_defaults(start, self._env)
             return await self._follow(connection, k.Run(full, summary), full, output)
 
         return await self._on_machine(follow)
 
-    async def attach(self, exec_id: str, output: OutputLog) -> MachineExecution | None:
+    async def attach(self, exec_id: str, output: OutputLog) -> GuestCommand | None:
         if not (self.is_joined or await ask_once(self._address, k.Describe)):
             return None
         command = await self._on_machine(
@@ -180,6 +181,8 @@ class GuestRunner(MachineRunner):
             command.abandon()
             raise
         if not command.has_started:
+            # Only a keeper that stopped in order vouches that the command never began. If it
+            # crashed, the command may have run, so it is reported lost and not run again.
             if command.last_word and command.last_word.failure:
                 raise command.last_word.failure.error()
             if connection.was_stopped and not command.last_word:

@@ -8,9 +8,12 @@ from typing import Any
 from computer_protocol import limits
 from computer_protocol import messages as m
 
+from ..._common.linux_numbers import SIGKILL
 from ..._common.results import Stream
-from ..backend import Ending, MachineExecution
-from ..process import SIGKILL, OutputLog
+from ..._common.tasks import running
+from ..backend import Ending
+from ..channel import Channel
+from ..output import OutputLog
 from . import messages as k
 from .wire import Wire
 
@@ -22,7 +25,7 @@ class Relay(OutputLog):
         super().__init__(0)
         self.id = exec_id
         self.is_tunnel = is_tunnel
-        self.execution: MachineExecution | None = None
+        self.execution: Channel | None = None
         self.task: asyncio.Task[None] | None = None
         self._wire = wire
         self._sent = self._credit = self._input_used = 0
@@ -61,24 +64,19 @@ class Relay(OutputLog):
         self._sent += size
         self._credit += size  # The guest credits only what it was sent.
 
-    async def serve(
-        self, execution: MachineExecution, wait: Callable[[], Awaitable[Ending]]
-    ) -> None:
+    async def serve(self, execution: Channel, wait: Callable[[], Awaitable[Ending]]) -> None:
         """Obey the guest until the command has ended, and tell it how that was."""
         self.execution = execution
         self._wire.post(m.Started(self.id, execution.revision_before, 0))
-        obeying = [asyncio.create_task(job(execution)) for job in (self._feed, self._control)]
         try:
-            ending = await wait()
-            self._wire.post(k.Ended(self.id, self._sent, ending))
+            async with running(self._feed(execution), self._control(execution)):
+                ending = await wait()
+                self._wire.post(k.Ended(self.id, self._sent, ending))
         except BaseException:
             execution.abandon()
             raise
-        finally:
-            for task in obeying:
-                task.cancel()
 
-    async def _feed(self, execution: MachineExecution) -> None:
+    async def _feed(self, execution: Channel) -> None:
         while True:
             message = await self._input.get()
             with contextlib.suppress(ValueError):  # Its input was closed before it was attached to.
@@ -87,7 +85,7 @@ class Relay(OutputLog):
             if message.data:
                 self._wire.post(m.Credit(self.id, self._input_used))
 
-    async def _control(self, execution: MachineExecution) -> None:
+    async def _control(self, execution: Channel) -> None:
         while True:
             match await self._controls.get():
                 case m.Signal(number=number):

@@ -4,12 +4,13 @@ The right to serve that socket is a file lock, which the kernel drops however it
 what a crash leaves behind blocks nobody.
 """
 
+import asyncio
 import contextlib
 import fcntl
 import os
 import re
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -113,21 +114,51 @@ class Claim(Struct, frozen=True):
     lock: int
     listener: socket.socket
 
-    def is_intact(self) -> bool:
-        """False once a cleaner of /tmp has removed its files."""
-        return self._has_lock() and os.path.exists(self.address.file("socket"))
-
     def close(self) -> None:
         """Let go of this process's copy."""
         self.listener.close()
         os.close(self.lock)
 
-    def release(self) -> None:
+
+class Listener:
+    """A claim in its keeper, which calls `accept` with each connection."""
+
+    def __init__(self, claim: Claim, accept: Callable[[socket.socket], object]) -> None:
+        self._claim = claim
+        self._address = claim.address
+        self._accept = accept
+
+    def listen(self) -> None:
+        def take() -> None:
+            with contextlib.suppress(OSError):
+                self._accept(self._claim.listener.accept()[0])
+
+        self._claim.listener.setblocking(False)
+        asyncio.get_running_loop().add_reader(self._claim.listener, take)
+
+    def mend(self) -> None:
+        """A cleaner of /tmp may remove either file, and calls would then not find the machine."""
         if self._has_lock():
+            if os.path.exists(self._address.file("socket")):
+                return
+            os.unlink(self._address.file("lock"))  # Or our own lock would refuse the new claim.
+        if claim := self._address.claim():
+            self._close()
+            self._claim = claim
+            self.listen()
+
+    def release(self) -> None:
+        if self._has_lock():  # Otherwise the files may be another keeper's by now.
             for suffix in "socket", "lock":
                 with contextlib.suppress(OSError, BackendError):
-                    os.unlink(self.address.file(suffix))
-        self.close()
+                    os.unlink(self._address.file(suffix))
+        self._close()
+
+    def _close(self) -> None:
+        asyncio.get_running_loop().remove_reader(self._claim.listener)
+        self._claim.close()
 
     def _has_lock(self) -> bool:
-        return os.fstat(self.lock).st_nlink > 0
+        with contextlib.suppress(OSError, BackendError):
+            return os.path.samestat(os.fstat(self._claim.lock), os.stat(self._address.file("lock")))
+        return False

@@ -1,35 +1,43 @@
-"""One branch's machine in a keeper, from its first caller to its last."""
+"""One branch's machine in a keeper, from its first caller to its last.
+
+Theory of operation. The first guest's `Join` starts the machine, with that guest's spec. Later ones
+must pass the `Roster`. When the last caller leaves, the machine stores its changes and stops,
+unless `computer up` has kept it. If it cannot store them, it has the only copy, so it stays up and
+tries again every few seconds.
+
+Guests arrive at any moment, even as it stops. So whatever starts, stops or changes it holds
+`_changing`, and a request that finds it stopped raises StoppedError and gets no answer. The last
+word to each guest is `Stopped`, which tells it to take such requests to a new machine.
+
+The store is slow to import, so that waits until the daemon has been launched.
+"""
 
 import asyncio
 import contextlib
 import dataclasses
-import functools
 import logging
-import operator
 import os
-import shlex
 import socket
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
-
 from computer_protocol import messages as m
 
 from ..._common.errors import BackendError, ComputerError, StoreError, SyncError
-from ..._network.access import Access
-from ..backend import Ending, MachineExecution
-from ..daemon import Daemon, DaemonSettings
+from ..._common.tasks import Tasks
+from ..backend import Ending
+from ..channel import Channel
+from ..daemon import DaemonSettings
 from ..spec import Spec
 from . import messages as k
-from .admission import admit, clashes
-from .rendezvous import Claim
+from .rendezvous import Claim, Listener
+from .roster import Roster
 from .visit import StoppedError, Visit
 
 if TYPE_CHECKING:
-    from ..._store.store import Store
     from ..daemon_runner import DaemonRunner
+    from .workspace_file import WorkspaceFile
 
 log = logging.getLogger("computer_host")
 
@@ -38,49 +46,37 @@ _FAREWELL = 10.0  # How long guests get to read their last results once the mach
 
 
 class Server:
-    """`resolve` asks a spec's backend how to start it, and raises if the spec is malformed."""
+    """`resolve` asks a spec's backend how to launch it, and raises if the spec is malformed."""
 
-    _spec: Spec  # What it was started with, but for hosts and secrets.
-    _starter: k.Caller
-    _store: "Store"
-    _file: os.stat_result
-    _settings: DaemonSettings  # For `_terms`.
+    _roster: Roster  # These two exist once `_runner` does.
+    _file: "WorkspaceFile"
 
     def __init__(self, claim: Claim, resolve: Callable[[Spec], DaemonSettings]) -> None:
-        self.workspace_id = claim.address.workspace_id
+        self.address = claim.address
         self.visits: set[Visit] = set()
-        self._claim = claim
-        self._address = claim.address
+        self._accepting = Tasks()
+        self._listener = Listener(claim, lambda sock: self._accepting.spawn(self._accept(sock)))
         self._resolve = resolve
         self._runner: DaemonRunner | None = None
         self._since = time.time()
-        self._floors: list[int] = []
-        # Hosts and secrets last while a caller that asked for them does, or if `up` has kept them.
-        self._held: dict[Visit, Access] = {}
-        self._kept: Access | None = None
         self._holds_unstored = False
         self._first_has_asked = asyncio.Event()
         self._stopped = asyncio.Event()
-        # Held while the machine starts, stops or changes its terms, and never for a command.
-        self._changing = asyncio.Lock()
-
-    @property
-    def _is_up(self) -> bool:
-        return self._kept is not None
+        self._changing = asyncio.Lock()  # It is never held for the length of a command.
 
     async def serve(self, first: socket.socket) -> None:
         """`first` is the starter's connection. Nobody is accepted before it has had its answer."""
         await self._accept(first)
         await self._first_has_asked.wait()
         if not self._stopped.is_set():
-            self._listen()
+            self._listener.listen()
         while not self._stopped.is_set():
             try:
                 await asyncio.wait_for(self._stopped.wait(), _LOOK_EVERY)
             except TimeoutError:
-                with contextlib.suppress(ComputerError, OSError):
+                with contextlib.suppress(ComputerError, OSError, StoppedError):
                     await self._look_around()
-        await asyncio.gather(*map(self._see_off, self.visits))
+        await asyncio.gather(*(visit.see_off(_FAREWELL) for visit in self.visits))
 
     async def stop(self, force: bool) -> None:
         async with self._changing:
@@ -96,17 +92,21 @@ class Server:
             case k.Ready():
                 await (await self.runner_for(visit)).ready()
                 if visit.caller and visit.caller.role == "up":
-                    self._kept = (self._kept or Access()) | self._held[visit]
+                    self._roster.keep(visit)
             case m.Barrier():
                 skipped = await (await self._running()).sync()
-                await self._record_floors()
+                await self._file.record_floors()
                 return k.Answer(number, skipped=skipped)
             case m.Survey():
                 return k.Answer(number, running=await (await self._running()).activity())
             case k.Describe():
                 return k.Answer(number, facts=self._facts(await self._running()))
             case k.Amend():
-                await self._amend(question)
+                async with self._changing:
+                    runner, objections = self._live_runner(), self._roster.amend(question)
+                    await self._follow_roster(runner)
+                if objections:
+                    raise BackendError(objections[0])
             case k.Stop():
                 try:
                     await self.stop(question.force)
@@ -121,19 +121,20 @@ class Server:
             raise BackendError("the workspace is closed")
         return runner
 
-    async def settle(self, exec_id: str, execution: MachineExecution) -> Ending:
+    async def settle(self, command: Channel) -> Ending:
+        """Wait for a command's end, and finish its result, as its guest may have no store."""
         from ..settle import settle
 
-        path, ending = self._address.path, await execution.wait()
+        store, ending = self._file.store, await command.wait()
         if self._stopped.is_set():
             return ending
-        if ending.unsaved and (not self._has_file() or self._address.path != path):
+        if ending.unsaved and not (self._file.is_in_place() and self._file.store is store):
             # The file has moved, and the changes may yet be stored in its new place.
             with contextlib.suppress(ComputerError, StoppedError):
                 skipped = await (await self._running()).sync()
                 ending = dataclasses.replace(ending, skipped=skipped, unsaved="")
         try:
-            return await settle(self._store, exec_id, execution, ending)
+            return await settle(self._file.store, command.id, command, ending)
         except StoreError:  # The machine stopped meanwhile, or the file has gone.
             return ending
 
@@ -141,26 +142,26 @@ class Server:
         await visit.end_commands()
         async with self._changing:
             was_caller, visit.caller = visit.caller, None
-            self._held.pop(visit, None)
-            if not self._runner:  # Its starter went away, or was refused, before it began.
-                await self._stop(force=True)
-            if not (was_caller and self._runner) or self._stopped.is_set():
+            if not (runner := self._runner):  # Its starter went away before it began.
+                return await self._stop(force=True)
+            if not was_caller or self._stopped.is_set():
                 return None
-            if not (self._is_up or self._callers()):
-                return await self._retire()
-            self._runner.forwards_elsewhere.discard(visit)
-            await self._apply_terms()
+            self._roster.remove(visit)
+            if not (self._roster.is_up or self._roster.callers):
+                return await self._retire(runner)
+            runner.forwards_elsewhere.discard(visit)
+            await self._follow_roster(runner)
         try:
-            await self._runner.sync()
+            await runner.sync()
         except SyncError:
-            if self._runner.is_alive:  # Otherwise there is nothing left to save.
+            if runner.is_alive:  # Otherwise there is nothing left to save.
                 raise
 
     def hear(self, visit: Visit, message: k.Advanced | k.Forwarding) -> None:
         if not (self._runner and visit.caller):
             return
         if isinstance(message, k.Advanced):
-            self._store.announce(message.revision)
+            self._file.store.announce(message.revision)
         elif message.is_on:
             self._runner.forwards_elsewhere.add(visit)
         else:
@@ -173,160 +174,97 @@ class Server:
             if visit.hears_news and is_wanted and not visit.wire.is_backed_up:
                 visit.wire.post(news)
 
+    def _live_runner(self) -> "DaemonRunner":
+        if self._stopped.is_set() or not self._runner:
+            raise StoppedError
+        return self._runner
+
     async def _running(self) -> "DaemonRunner":
         async with self._changing:
-            if self._stopped.is_set() or not self._runner:
-                raise StoppedError
-            await self._follow_move()
-            return self._runner
-
-    def _callers(self) -> list[k.Caller]:
-        return [each.caller for each in self._held if each.caller]
-
-    def _terms(self) -> Spec:
-        parts = [self._kept or Access(), *self._held.values()]
-        return replace(self._spec, access=functools.reduce(operator.or_, parts, self._spec.access))
+            runner = self._live_runner()
+            await self._file.follow_move(runner.use_store)
+            return runner
 
     async def _join(self, visit: Visit, join: k.Join) -> tuple[str, ...]:
         beyond: tuple[str, ...] = ()
         visit.hears_news, visit.is_traced = True, join.is_traced
-        if self._runner and join.spec.mount != "auto" and self._spec.mount == "auto":
+        if self._runner and join.spec.mount != "auto" and self._roster.spec().mount == "auto":
             await (await self._running()).ready()  # Only the daemon knows what "auto" comes to.
         async with self._changing:
             if self._stopped.is_set():
                 raise StoppedError
             try:
                 settings = self._resolve(join.spec)
-                if self._runner:
-                    beyond = self._admit(join.caller, settings.spec)
+                if runner := self._runner:
+                    beyond = self._roster.check(join.caller, settings.spec, runner.projection)
                 else:
-                    await self._start(settings, join)
-            except BaseException:
+                    runner = self._runner = await self._open(settings, join)
+            finally:
                 if not self._runner:
                     await self._stop(force=True)
-                raise
-            finally:
                 self._first_has_asked.set()
             visit.caller = join.caller
-            # One that defers to `up` on another kind of machine has asked nothing of this one.
-            self._held[visit] = join.spec.access if join.spec.kind == self._spec.kind else Access()
-            await self._apply_terms()
-            visit.wire.post(k.Offering.of(self._settings.spec))
+            self._roster.add(visit, join.caller, join.spec)
+            await self._follow_roster(runner)
+            visit.wire.post(k.Offering.of(runner.settings.spec))
         return beyond
 
-    def _admit(self, caller: k.Caller, asked: Spec) -> tuple[str, ...]:
-        assert self._runner
-        machine = self._terms()
-        if machine.mount == "auto" and self._runner.projection:
-            machine = replace(machine, mount=self._runner.projection)
-        verdict = admit(caller, asked, machine, self._callers(), self._kept)
-        if verdict.differences:
-            raise BackendError(self._refusal(verdict.differences))
-        return verdict.beyond
+    async def _open(self, settings: DaemonSettings, join: k.Join) -> "DaemonRunner":
+        async with contextlib.AsyncExitStack() as on_error:
+            daemon = None
+            # The daemon starts while we import the store. But a bind may show the workspace's side
+            # files, and only those that exist at the launch can be masked, so then it must wait.
+            if join.is_eager and not settings.spec.binds:
+                daemon = await settings.launch(settings.spec, self.address)
+                on_error.push_async_callback(daemon.stop)
+            from ..daemon_runner import DaemonRunner
+            from .workspace_file import WorkspaceFile
 
-    def _refusal(self, differences: tuple[str, ...]) -> str:
-        users = ["`computer up`"] if self._is_up else []
-        users += [str(each) for each in self._callers() if each.role != "up"]
-        branch = self._address.branch
-        program = "computer" if branch == "main" else f"computer -b {shlex.quote(branch)}"
-        return (
-            f"this branch already has a machine, for {' and '.join(users) or self._starter}, and "
-            f"this call cannot join it: {'; '.join(differences)}.\n"
-            f"Fix: save the options that every call should have with `computer config`, stop that "
-            f"machine with `{program} down`, or work on a branch of your own (`computer branch`)"
-        )
+            self._file = WorkspaceFile(self.address, settings.spec)
+            await self._file.open()
+            on_error.pop_all()
+        self._file.store.listeners.append(lambda revision: self.tell(k.Advanced(revision)))
+        self._roster = Roster(settings.spec, join.caller, self.address.branch)
+        return DaemonRunner(settings, self._file.store, daemon)
 
-    async def _start(self, settings: DaemonSettings, join: k.Join) -> None:
-        daemon = None
-        # The daemon takes longer to start than the rest takes to import, so it goes first. A bind
-        # may show the workspace's side files, and only those that exist by then can be masked.
-        if join.is_eager and not settings.spec.binds:
-            daemon = await settings.launch(settings.spec, self._address)
-        try:
-            await self._open_store(settings, daemon)
-        except BaseException:
-            if daemon:
-                await daemon.stop()
-            raise
-        self._settings, self._starter = settings, join.caller
-        self._spec = replace(settings.spec, access=Access(settings.spec.access.is_open))
-
-    async def _open_store(self, settings: DaemonSettings, daemon: Daemon | None) -> None:
-        from ..._store.store import Quota, Store
-        from ..daemon_runner import DaemonRunner
-
-        address, spec = self._address, settings.spec
-        self._file = os.stat(address.path)
-        store = Store(address.path, Quota.of(spec.max_bytes, spec.max_files), branch=address.branch)
-        await store.open()
-        try:
-            if store.workspace_id != address.workspace_id:
-                raise StoreError(f"{address.path} was replaced by another workspace")
-            if not (address.remote or store.claim_machine()):
-                raise BackendError(
-                    "this branch already has a machine, which this call cannot reach: it is "
-                    "another user's, or its program has a /tmp of its own.\n"
-                    "Fix: stop that machine, or work on a branch of your own (`computer branch`)"
-                )
-        except BaseException:
-            await store.close()
-            raise
-        store.listeners.append(lambda revision: self.tell(k.Advanced(revision)))
-        self._store, self._runner = store, DaemonRunner(settings, store, daemon)
-
-    async def _amend(self, amend: k.Amend) -> None:
-        async with self._changing:
-            if self._stopped.is_set():
-                raise StoppedError
-            terms = self._terms()
-            objections = clashes(
-                amend.access, replace(terms, access=terms.access.without(amend.dropped))
-            )
-            if terms.access | amend.access != terms.access:
-                own = [each for each in self._callers() if not each.follows_settings]
-                objections += [f"{each} has chosen what its commands may reach" for each in own]
-            added = Access() if objections else amend.access
-            for visit, held in self._held.items():
-                if visit.caller and visit.caller.follows_settings:
-                    self._held[visit] = held.without(amend.dropped) | added
-            if self._kept is not None:
-                self._kept = self._kept.without(amend.dropped) | added
-            await self._apply_terms()
-            granted = self._terms().access.grants()
-            if remaining := [each for each in amend.dropped if each in granted]:
-                objections.append(f"a program has asked for {' '.join(remaining)} itself")
-            if objections:
-                raise BackendError(objections[0])
-
-    async def _apply_terms(self) -> None:
-        assert self._runner
-        if (terms := self._terms()) != self._settings.spec:
-            self._settings = self._resolve(terms)
-            await self._runner.amend(self._settings)
+    async def _follow_roster(self, runner: "DaemonRunner") -> None:
+        """Give the machine the hosts and secrets that its callers now hold, and tell them."""
+        if (spec := self._roster.spec()) != runner.settings.spec:
+            await runner.amend(self._resolve(spec))
             for visit in self.visits:
                 if visit.caller:
-                    visit.wire.post(k.Offering.of(self._settings.spec))
+                    visit.wire.post(k.Offering.of(runner.settings.spec))
 
     def _facts(self, runner: "DaemonRunner") -> k.Facts:
         commands = runner.session.commands.values() if runner.session else ()
         return k.Facts(
-            self._starter,
-            self._callers(),
-            self._is_up,
+            self._roster.starter,
+            self._roster.callers,
+            self._roster.is_up,
             self._holds_unstored,
             os.getpid(),
             runner.session.daemon.pid if runner.session else None,
             self._since,
-            self._terms().flags(),
+            self._roster.spec().flags(),
             runner.projection,
             [each.cause.summary for each in commands],
         )
 
-    async def _retire(self) -> None:
+    async def _look_around(self) -> None:
+        async with self._changing:
+            runner = self._live_runner()
+            await self._file.follow_move(runner.use_store)
+            # Once the file has been renamed or removed, no call could find the machine to stop it.
+            if not (self._roster.callers or (self._roster.is_up and self._file.is_in_place())):
+                return await self._retire(runner)
+            self._listener.mend()
+        return await self._file.record_floors()
+
+    async def _retire(self, runner: "DaemonRunner") -> None:
         """Stop, as nobody needs the machine, unless it has the only copy of somebody's work."""
-        await self._follow_move()
+        await self._file.follow_move(runner.use_store)
         try:
-            await self._stop(force=False, is_last_chance=not self._has_file())
+            await self._stop(force=False, is_last_chance=not self._file.is_in_place())
         except SyncError as error:
             if self._stopped.is_set():
                 raise
@@ -337,7 +275,10 @@ class Server:
             ) from None
 
     async def _stop(self, force: bool, is_last_chance: bool = False) -> None:
-        """Unless forced, raises SyncError and runs on if some changes cannot be stored."""
+        """If some changes cannot be stored, that is logged with `force`, and otherwise raised.
+
+        The machine then runs on, unless it is forced, or has no file left to store them in.
+        """
         if self._stopped.is_set():
             return
         if self._runner and not (force or is_last_chance):
@@ -352,73 +293,11 @@ class Server:
                     log.warning("%s", error)
                 finally:
                     await asyncio.gather(*(each.finish_commands(1.0) for each in self.visits))
-                    await self._store.close()
+                    await self._file.store.close()
         finally:
-            asyncio.get_running_loop().remove_reader(self._claim.listener)
-            self._claim.release()
+            self._listener.release()
             self._first_has_asked.set()
             self._stopped.set()
-
-    async def _look_around(self) -> None:
-        async with self._changing:
-            if self._stopped.is_set():
-                return
-            await self._follow_move()
-            # Once the file has been renamed or removed, no call could find the machine to stop it.
-            if not self._callers() and not (self._is_up and self._has_file()):
-                await self._retire()
-                return
-            if not self._claim.is_intact():
-                self._renew_claim()
-        await self._record_floors()
-
-    async def _follow_move(self) -> None:
-        """A project's folder may be moved while its commands run, with the workspace file in it."""
-        if self._has_file() or not (self._runner and (path := self._store.database.moved_whole())):
-            return
-        from ..._store.store import Store
-
-        old, new = self._store, Store(path, self._store.quota, branch=self._address.branch)
-        await new.open()
-        new.listeners = old.listeners
-        self._store, self._address = new, replace(self._address, path=path)
-        self._runner.use_store(new)
-        await old.close()  # That ends the daemon's link, and the next is to the new store.
-        if not self._address.remote:
-            new.claim_machine()
-
-    def _renew_claim(self) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            if os.path.samestat(os.fstat(self._claim.lock), os.stat(self._address.file("lock"))):
-                os.unlink(self._address.file("lock"))
-        if claim := self._address.claim():
-            asyncio.get_running_loop().remove_reader(self._claim.listener)
-            self._claim.close()
-            self._claim = claim
-            self._listen()
-
-    async def _record_floors(self) -> None:
-        """Other processes collect history, and know only the floors that are in the file."""
-        if (floors := [each.floor for each in self._store.leases.values()]) != self._floors:
-            with contextlib.suppress(StoreError):
-                await self._store.renew_leases()
-                self._floors = floors
-
-    def _has_file(self) -> bool:
-        with contextlib.suppress(OSError):
-            return os.path.samestat(self._file, os.stat(self._address.path))
-        return False
-
-    def _listen(self) -> None:
-        def accept() -> None:
-            with contextlib.suppress(OSError):
-                task = asyncio.create_task(self._accept(listener.accept()[0]))
-                accepting.add(task)
-                task.add_done_callback(accepting.discard)
-
-        listener, accepting = self._claim.listener, set[asyncio.Task[None]]()
-        listener.setblocking(False)
-        asyncio.get_running_loop().add_reader(listener, accept)
 
     async def _accept(self, sock: socket.socket) -> None:
         visit = Visit(self)
@@ -427,12 +306,3 @@ class Server:
             visit.wire.close()
         else:
             self.visits.add(visit)
-
-    async def _see_off(self, visit: Visit) -> None:
-        if visit.tasks:
-            await asyncio.wait(visit.tasks, timeout=_FAREWELL)
-        visit.wire.post(k.Stopped())
-        # If we hung up first, a guest that is still sending would lose what it has not read yet.
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(visit.gone.wait(), _FAREWELL)
-        visit.wire.close()

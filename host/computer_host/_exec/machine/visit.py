@@ -1,23 +1,26 @@
 """One guest's connection in the keeper: its questions, and the commands that are its own."""
 
 import asyncio
+import contextlib
 import hmac
 import logging
 import signal
-from collections.abc import Coroutine
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from computer_protocol import messages as m
 
 from ..._common.errors import BackendError, ComputerError
-from ..process import SIGKILL
+from ..._common.linux_numbers import SIGKILL
+from ..._common.tasks import Tasks
+from ..backend import Ending
+from ..channel import Channel
 from . import messages as k
 from . import wire
 from .relay import Relay
+from .rendezvous import Address
 
 if TYPE_CHECKING:
-    from ..backend import Ending, MachineExecution
     from ..daemon_runner import DaemonRunner
 
 log = logging.getLogger("computer_host")
@@ -34,12 +37,12 @@ class StoppedError(Exception):
 class Host(Protocol):
     """The machine, as a visit uses it."""
 
-    workspace_id: str
+    address: Address
     visits: set["Visit"]
 
     async def answer(self, visit: "Visit", question: k.Question) -> k.Answer: ...
     async def runner_for(self, visit: "Visit") -> "DaemonRunner": ...
-    async def settle(self, exec_id: str, execution: "MachineExecution") -> "Ending": ...
+    async def settle(self, command: Channel) -> Ending: ...
     async def leave(self, visit: "Visit") -> None: ...
     def hear(self, visit: "Visit", message: k.Advanced | k.Forwarding) -> None: ...
 
@@ -53,8 +56,8 @@ class Visit:
         self.hears_news = False
         self.wire = wire.Wire(_decode, self._receive)
         self.relays: dict[str, Relay] = {}
-        self.gone = asyncio.Event()
-        self.tasks: set[asyncio.Task[None]] = set()
+        self._gone = asyncio.Event()
+        self.tasks = Tasks()
         self._host = host
         self._is_greeted = False
         self._incarnation = ""
@@ -74,12 +77,21 @@ class Visit:
         if tasks := [relay.task for relay in self.relays.values() if relay.task]:
             await asyncio.wait(tasks, timeout=patience)
 
+    async def see_off(self, patience: float) -> None:
+        if self.tasks:
+            await asyncio.wait(self.tasks, timeout=patience)
+        self.wire.post(k.Stopped())
+        # If we hung up first, a guest that is still sending would lose what it has not read yet.
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._gone.wait(), patience)
+        self.wire.close()
+
     def _receive(self, message: k.FromGuest | None) -> None:
         match message:
             case None:
                 for relay in self.relays.values():
                     relay.discard_output()
-                self._spawn(self._depart())
+                self.tasks.spawn(self._depart())
             case m.Hello():
                 self._greet(message)
             case _ if not self._is_greeted:
@@ -91,16 +103,18 @@ class Visit:
                 start = message.start if isinstance(message, k.Run) else None
                 exec_id = message.start.id if isinstance(message, k.Run) else message.id
                 relay = self.relays[exec_id] = Relay(exec_id, self.wire, bool(start and start.port))
-                relay.task = self._spawn(self._run(relay, message))
+                relay.task = self.tasks.spawn(self._run(relay, message))
                 relay.task.add_done_callback(partial(self._forget, relay))
             case k.Advanced() | k.Forwarding():
                 self._host.hear(self, message)
             case _:
-                self._spawn(self._answer(message))
+                self.tasks.spawn(self._answer(message))
 
     def _greet(self, hello: m.Hello) -> None:
         # A container that was shown /tmp can reach the socket, but cannot read the workspace's id.
-        if not hmac.compare_digest(hello.workspace.encode(), self._host.workspace_id.encode()):
+        if not hmac.compare_digest(
+            hello.workspace.encode(), self._host.address.workspace_id.encode()
+        ):
             self.wire.post(m.Refusal("this is another workspace's machine"))
         elif k.VERSION not in hello.versions:
             advice = "end the calls that use it, and run that release's `computer down`"
@@ -136,7 +150,7 @@ class Visit:
             if self._incarnation != runner.incarnation:
                 self._incarnation = runner.incarnation
                 self.wire.post(k.Serving(runner.incarnation))
-            settle = partial(self._host.settle, relay.id, execution)
+            settle = partial(self._host.settle, execution)
             await relay.serve(execution, execution.wait if relay.is_tunnel else settle)
         except StoppedError:
             pass
@@ -155,12 +169,7 @@ class Visit:
             log.warning("%s", error)
         finally:
             self._host.visits.discard(self)
-            self.gone.set()
-
-    def _spawn(self, job: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
-        self.tasks.add(task := asyncio.create_task(job))
-        task.add_done_callback(self.tasks.discard)
-        return task
+            self._gone.set()
 
 
 def _failure(error: Exception) -> k.Failure:

@@ -30,9 +30,8 @@ def encode(message: object) -> bytes:
 
 def decoder(kinds: Any) -> Callable[[bytes], Any]:
     """Gives one of `kinds`, or raises ValueError."""
-    holder: Any = msgspec.defstruct(
-        "Holder", [("message", kinds)]
-    )  # It caches the types' analysis.
+    # msgspec analyses a union anew at each call, but a struct's fields only once.
+    holder: Any = msgspec.defstruct("Holder", [("message", kinds)])
 
     def decode(frame: bytes) -> Any:
         plain = msgpack.unpackb(frame, unicode_errors=_ODD_TEXT, strict_map_key=False)

@@ -12,6 +12,7 @@ from computer_protocol import limits
 from computer_protocol.stdio import GREETING, HEADER, segment
 
 from ..._common.errors import LinkDownError
+from ..._common.tasks import Tasks
 from ..._sync.link import Transport
 from ..._sync.websocket import dial
 
@@ -24,11 +25,11 @@ class StdioLink:
         self._greeted = asyncio.Event()
         self._number = 0
         self._current: asyncio.StreamWriter | None = None
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Tasks()
 
     def attach(self, source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
         self._sink = sink
-        self._receiving = asyncio.create_task(self._receive(source))
+        self._receiving = self._tasks.spawn(self._receive(source))
 
     async def connect(self) -> Transport:
         """websockets wants a socket, so each connection is relayed to one end of a private pair."""
@@ -39,10 +40,7 @@ class StdioLink:
         try:
             reader, writer = await asyncio.open_connection(sock=theirs, limit=BLOCK)
             self._number, self._current = self._number + 1, writer
-            self._tasks.add(
-                sending := asyncio.create_task(self._send(self._number, reader, writer))
-            )
-            sending.add_done_callback(self._tasks.discard)
+            self._tasks.spawn(self._send(self._number, reader, writer))
             if self._receiving.done():
                 raise LinkDownError("the container's standard output has ended")
             return await dial("ws://container/api", self._secret, sock=ours)
@@ -51,10 +49,7 @@ class StdioLink:
             raise
 
     async def close(self) -> None:
-        tasks = [*self._tasks, self._receiving]
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
+        await self._tasks.cancel()
 
     async def _send(
         self, number: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter

@@ -13,7 +13,7 @@ from .._store.publish import Cause
 from .._sync.link import Link
 from .backend import Ending
 from .channel import Channel
-from .process import OutputLog
+from .output import OutputLog
 
 _MOST_REQUESTS, _MOST_TOLD = 1024, 8
 _STEP_WAIT = 2.0  # The longest that input waits for earlier changes to be stored.
@@ -23,7 +23,7 @@ def skipped_in(outcome: m.Outcome) -> tuple[Skipped, ...]:
     return tuple(Skipped(str(spelled(each.path)), each.reason) for each in outcome.skipped)
 
 
-class RemoteCommand(Channel):
+class DaemonCommand(Channel):
     _link: Link | None
 
     def __init__(
@@ -34,8 +34,16 @@ class RemoteCommand(Channel):
         self.cause = Cause(
             "background" if start and start.background else "command", summary, exec_id
         )
+        self._exited: m.Exited | None = None
         self.requests: dict[NetworkRequest, None] = {}
         self._skipped: dict[Skipped, None] = {}  # By earlier steps. Some are reported only once.
+
+    def hear(self, message: m.Message) -> None:
+        if isinstance(message, m.Exited) and not self.ended:
+            self._exited = message
+            self.end(message.output_size)
+        else:
+            super().hear(message)
 
     async def note(self, request: NetworkRequest) -> None:
         """Many clients say only "403" of a refusal, so the first few are told on stderr too."""
@@ -47,7 +55,8 @@ class RemoteCommand(Channel):
             await self._output.add("stderr", f"computer: {request.reason}{end}".encode())
 
     async def wait(self) -> Ending:
-        if (message := await self.drain()) is None:
+        await self.drain()
+        if (message := self._exited) is None:
             return Ending("lost", None, requests=tuple(self.requests))
         return Ending(
             message.status,
