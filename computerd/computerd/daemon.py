@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+from dataclasses import replace
 from functools import partial
 
 import trio
@@ -11,6 +12,7 @@ from computer_protocol.handshake import VERSIONS
 
 from . import server
 from .config import Config
+from .exec.capacity import Capacity
 from .exec.guard import Guard
 from .exec.registry import Registry
 from .exec.spawn import Spawner
@@ -32,6 +34,8 @@ async def run(config: Config, projection: Projection) -> None:
     """Serve until asked to stop, then end the process."""
     trio.socket.set_custom_hostname_resolver(Resolver())
     sync, init, stopping = projection.sync, Init(), trio.Event()
+    capacity = Capacity(config)
+    config = replace(config, command_env=capacity.environment(config.command_env))
     code = 0
 
     def info() -> dict[str, object]:
@@ -56,7 +60,7 @@ async def run(config: Config, projection: Projection) -> None:
         stopping.set()
 
     async with trio.open_nursery() as nursery:
-        spawner = Spawner(init, projection.private_fds)
+        spawner = Spawner(init, projection.private_fds, capacity.confine)
         home = Home(config, projection, nursery)
         replicas = Replicas(sync, home)
         commands: Registry = Registry(replicas, spawner, projection.writers, nursery, config)
@@ -67,7 +71,7 @@ async def run(config: Config, projection: Projection) -> None:
         nursery.start_soon(init.run, stopping.set, commands.signal_all)
         nursery.start_soon(show)
         if config.limits:
-            nursery.start_soon(Guard(config, commands, projection.helper_pids).run)
+            nursery.start_soon(Guard(config, commands, projection.helper_pids, capacity).run)
         nursery.start_soon(sync.run)
         nursery.start_soon(server.listen, config, sessions, info, stopping.set)
         await stopping.wait()

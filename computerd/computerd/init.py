@@ -10,7 +10,7 @@ import os
 import resource
 import signal
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import trio
 
@@ -20,7 +20,7 @@ from .config import ConfigError
 _STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
 _FORWARDED = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _SIGNALS = (*_STOPPING, *_FORWARDED, signal.SIGCHLD)
-_SIGNAL_INFO = struct.Struct("IiiI112x")  # Number, errno, code and sender.
+_SIGNAL_INFO = struct.Struct("IiiI")  # Number, errno, code and sender.
 _SI_USER, _SI_KERNEL = 0, 128
 _DESCRIPTORS = 16_384  # Each command takes three, and each segment of the cache one.
 
@@ -65,6 +65,13 @@ def enter_sandbox() -> None:
             raise ConfigError(f"commands could change the host's {path}: run as another user")
 
 
+def _read_signals(fd: int) -> Iterator[tuple[int, ...]]:
+    """A record is 128 bytes in Linux and 130 in gVisor, so there is room for one at a time."""
+    with contextlib.suppress(BlockingIOError):
+        for _ in _SIGNALS:  # No more can be pending, and a flood must not hold up the loop.
+            yield _SIGNAL_INFO.unpack_from(os.read(fd, 255))
+
+
 class Init:
     def __init__(self) -> None:
         self._waiting: dict[int, Callable[[int], None]] = {}
@@ -90,7 +97,7 @@ class Init:
         fd = linux.checked(linux.libc.signalfd(-1, mask, os.O_CLOEXEC | os.O_NONBLOCK))
         while True:
             await trio.lowlevel.wait_readable(fd)
-            for number, _, code, sender in _SIGNAL_INFO.iter_unpack(os.read(fd, 4096)):
+            for number, _, code, sender in _read_signals(fd):
                 from_outside = sender == 0 and code in (_SI_USER, _SI_KERNEL)
                 if number == signal.SIGCHLD:
                     self._reap()

@@ -61,7 +61,7 @@ def _start(config: Config) -> None:
     cache = open_cache(config)
     projection = open_projection(config, cache)
     if os.getpid() == 1 and not config.sandbox_fd:
-        _prepare_container()
+        _prepare_container(config)
     elif "processes" in config.limits:
         from .threads import reserve_threads
 
@@ -80,7 +80,8 @@ def _start(config: Config) -> None:
         projection.close()
 
 
-def _prepare_container() -> None:
+def _prepare_container(config: Config) -> None:
+    from .exec.login import keep_path_at_login
     from .seccomp import forbid_user_namespaces
     from .threads import reserve_threads
 
@@ -88,4 +89,5 @@ def _prepare_container() -> None:
         forbid_user_namespaces()
     except OSError as error:
         log.warning("commands may create user namespaces: seccomp failed (%s)", error.strerror)
+    keep_path_at_login(config)
     reserve_threads()

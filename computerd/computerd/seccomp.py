@@ -1,13 +1,10 @@
-"""Keeps a container's commands out of user namespaces, in which they could mount.
-
-Docker's own filter does that, but it relaxes for a container that has CAP_SYS_ADMIN, as one with
-FUSE must; it then allows bpf and perf_event_open too. Podman's never forbids them.
-"""
+"""Filters on system calls. Each binds the calling thread, and all that descends from it."""
 
 import ctypes
 import errno
 import struct
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
 from . import linux
 
@@ -17,14 +14,19 @@ class _Calls(NamedTuple):
     unshare: int
     bpf: int
     perf_event_open: int
+    sched_setaffinity: int
+
+
+# An operation, how many steps to skip if true and if false, and an operand.
+_Step: TypeAlias = tuple[int, int, int, int]
 
 
 # By AUDIT_ARCH: x86-64, i386, AArch64 and ARM.
 _ARCHITECTURES = {
-    0xC000003E: _Calls(56, 272, 321, 298),
-    0x40000003: _Calls(120, 310, 357, 336),
-    0xC00000B7: _Calls(220, 97, 280, 241),
-    0x40000028: _Calls(120, 337, 386, 364),
+    0xC000003E: _Calls(56, 272, 321, 298, 203),
+    0x40000003: _Calls(120, 310, 357, 336, 241),
+    0xC00000B7: _Calls(220, 97, 280, 241, 122),
+    0x40000028: _Calls(120, 337, 386, 364, 241),
 }
 _CLONE3, _CLONE_NEWUSER, _X32_BIT = 435, 0x10000000, 0x40000000
 _LOAD, _AND, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x54, 0x15, 0x45, 0x06
@@ -34,10 +36,30 @@ _PR_SET_SECCOMP, _MODE_FILTER = 22, 2
 
 
 def forbid_user_namespaces() -> None:
-    """Call before any thread starts. It binds the daemon and all that descends from it."""
+    """Keep a container's commands out of them, as they could mount there. Call before any thread.
+
+    Docker's own filter does that, but it relaxes for a container that has CAP_SYS_ADMIN, as one
+    with FUSE must; it then allows bpf and perf_event_open too. Podman's never forbids them.
+    """
+    _install(_namespace_rules)
+
+
+def freeze_affinity() -> None:
+    """Asking for other processors does nothing. It seems to succeed, or OpenMP would give up."""
+    _install(
+        lambda calls: [
+            (_IF_EQUAL, 0, 1, calls.sched_setaffinity),
+            (_RETURN, 0, 0, _FAIL | 0),
+            (_RETURN, 0, 0, _ALLOW),
+        ]
+    )
+
+
+def _install(rules_for: Callable[[_Calls], list[_Step]]) -> None:
+    """The rules start with the call's number loaded."""
     steps = []
     for architecture, calls in _ARCHITECTURES.items():
-        rules = _rules(calls)
+        rules = [(_LOAD, 0, 0, _NUMBER), (_AND, 0, 0, 0xFFFFFFFF ^ _X32_BIT), *rules_for(calls)]
         steps += [(_LOAD, 0, 0, _ARCHITECTURE), (_IF_EQUAL, 0, len(rules), architecture), *rules]
     steps.append((_RETURN, 0, 0, _ALLOW))
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
@@ -46,11 +68,8 @@ def forbid_user_namespaces() -> None:
     linux.checked(linux.libc.prctl(_PR_SET_SECCOMP, ctypes.c_ulong(_MODE_FILTER), program))
 
 
-def _rules(calls: _Calls) -> list[tuple[int, int, int, int]]:
-    """A step is an operation, how many steps to skip if true and if false, and an operand."""
+def _namespace_rules(calls: _Calls) -> list[_Step]:
     return [
-        (_LOAD, 0, 0, _NUMBER),
-        (_AND, 0, 0, 0xFFFFFFFF ^ _X32_BIT),
         # A filter cannot read clone3's flags. On ENOSYS, C libraries fall back to clone.
         (_IF_EQUAL, 0, 1, _CLONE3),
         (_RETURN, 0, 0, _FAIL | errno.ENOSYS),

@@ -151,7 +151,7 @@ async def test_scratch_disk(tmp_path, mount):
 
 async def test_a_limit_that_cannot_be_enforced_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(cgroups, "ROOT", str(tmp_path / "absent"))
-    for name, value in {"cpus": 1, **({"processes": 64} if os.getuid() == 0 else {})}.items():
+    for name, value in {"cpus": 0.5, **({"processes": 64} if os.getuid() == 0 else {})}.items():
         backend = SandboxBackend(id="own", **{name: value})
         async with Workspace(tmp_path / "ws.db", backends=[backend]) as ws:
             with pytest.raises(BackendError, match=f"{name}= needs a control group"):

@@ -26,7 +26,8 @@ async def test_the_projection_is_the_one_asked_for(ws):
 async def test_commands_see_only_the_allowlist(tmp_path, mount, monkeypatch):
     monkeypatch.setenv("HOST_ONLY", "private")
     async with Workspace(tmp_path / "ws.db", backends=[SandboxBackend(mount=mount)]) as ws:
-        hidden = [ws.path, tmp_path, "/run", "/etc/shadow", "/sys", __file__]
+        hidden = [ws.path, tmp_path, "/etc/shadow", "/sys/firmware", "/sys/class/dmi", __file__]
+        hidden += [entry for entry in Path("/run").iterdir() if not entry.is_dir()]
         hidden += [entry for entry in Path.home().iterdir() if entry.is_file()]
         script = 'for path; do test -e "$path" && echo "$path"; done; true'
         assert await run(ws, ["bash", "-c", script, "-", *hidden]) == ""

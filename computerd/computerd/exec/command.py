@@ -9,6 +9,7 @@ import signal
 import struct
 import termios
 from collections.abc import Mapping
+from functools import partial
 from typing import Literal
 
 import trio
@@ -20,6 +21,7 @@ from ..processes import Family
 from ..replicas import Replicas
 from ..writers import Writer, Writers
 from .channel import Channel
+from .login import PATIENCE, Login
 from .memory import MemoryWatch
 from .spawn import Launch, ProgramError, Spawner
 
@@ -28,10 +30,12 @@ _END_OF_FILE = b"\x04"
 
 
 class Command:
-    def __init__(self, start: m.Start, writers: Writers) -> None:
+    def __init__(self, start: m.Start, writers: Writers, login: Login) -> None:
         self.channel = Channel(start.id)
         self.writer = Writer(start.id, _title(start.argv), start.background)
         self._writers = writers
+        self._login = login
+        self._notice = b""
         self.exited = trio.Event()
         self._start = start
         self.family: Family | None = None
@@ -70,6 +74,8 @@ class Command:
             return
         else:
             channel.begin(revision)
+            if self._notice:
+                channel.write(2, self._notice)
             await self._supervise(nursery)
             if self._code and (notice := self._memory.notice()):
                 channel.write(2, notice)
@@ -103,6 +109,7 @@ class Command:
     async def _spawn(self, spawner: Spawner, cwd: bytes, base_env: Mapping[bytes, bytes]) -> None:
         start = self._start
         env = {**base_env, b"PWD": cwd, **({b"TERM": b"xterm-256color"} if start.terminal else {})}
+        env = await self._log_in(env | start.env, cwd)
         theirs: list[int] = []
         try:
             stdio = self._open_terminal(theirs) if start.terminal else self._open_pipes(theirs)
@@ -119,6 +126,15 @@ class Command:
         finally:
             for fd in theirs:
                 os.close(fd)
+
+    async def _log_in(self, env: dict[bytes, bytes], cwd: bytes) -> dict[bytes, bytes]:
+        try:
+            adopt = partial(self._writers.adopt, command=self.writer)
+            return dict(await self._login.environment(env, cwd, adopt))
+        except TimeoutError as error:
+            why = f"it took over {PATIENCE:g} s, and is left out until it is changed"
+            self._notice = os.fsencode(f"computerd: {error}: {why}\n")
+            return env
 
     def _open_pipes(self, theirs: list[int]) -> tuple[int, int, int]:
         if self._start.stdin:

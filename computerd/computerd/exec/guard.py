@@ -22,6 +22,7 @@ from ..config import Config
 from ..processes import Family, descendants
 from ..threads import run_in_thread
 from . import usage
+from .capacity import Capacity
 from .command import Command
 from .registry import Registry
 
@@ -38,7 +39,10 @@ class _Excess(NamedTuple):
 
 
 class Guard:
-    def __init__(self, config: Config, registry: Registry, helpers: Collection[int]) -> None:
+    def __init__(
+        self, config: Config, registry: Registry, helpers: Collection[int], capacity: Capacity
+    ) -> None:
+        self._capacity = capacity
         self._limits = config.limits
         self._not_scratch = config.mount_point, config.cache_dir
         self._registry = registry
@@ -79,6 +83,7 @@ class Guard:
             shares = {pid: usage.memory(pid, exact) for pid in pids}
             if (used := sum(shares.values())) <= limit:
                 self._room = min(self._room, limit - used)
+                self._capacity.show_use(used)
                 return None
         return _Excess(f"out of memory (the limit is {limit // MIB} MiB)", shares)
 

@@ -28,12 +28,16 @@ class MemoryWatch:
 
     def notice(self) -> bytes:
         """A line for the stderr of a command that failed, if memory ran out while it ran."""
-        if not (files := _files()) or _count_kills() <= self._kills:
+        if _count_kills() <= self._kills:
             return b""
-        limit = _read(files[1]).strip()
-        limited = limit.isdigit() and int(limit) < _UNLIMITED
-        detail = b" (the limit is %d MiB)" % (int(limit) // MIB) if limited else b""
+        detail = b" (the limit is %d MiB)" % (limit // MIB) if (limit := container_limit()) else b""
         return b"computerd: out of memory%s, so the kernel killed a process\n" % detail
+
+
+def container_limit() -> int | None:
+    """The bytes that the container's control group allows."""
+    limit = _read(files[1]).strip() if (files := _files()) else b""
+    return int(limit) if limit.isdigit() and int(limit) < _UNLIMITED else None
 
 
 @functools.cache

@@ -20,6 +20,7 @@ from ..replicas import Replicas
 from ..writers import Writer, Writers
 from .channel import Channel
 from .command import GRACE, Command
+from .login import Login
 from .proxy import ProxyPort
 from .spawn import Spawner
 from .tunnel import Tunnel
@@ -42,6 +43,7 @@ class Registry:
     ) -> None:
         self._replicas = replicas
         self._spawner = spawner
+        self._login = Login(config, spawner)
         self._writers = writers
         self._nursery = nursery
         self._root = os.fsencode(config.mount_point)
@@ -91,7 +93,7 @@ class Registry:
                 self._nursery.start_soon(self._relay, tunnel)
             case m.Start():
                 _check(message)
-                command = self._running[message.id] = Command(message, self._writers)
+                command = self._running[message.id] = Command(message, self._writers, self._login)
                 self.one_started.ring()
                 command.channel.attach(peer, 0)
                 env = {**self._env, **self.proxy.environment(peer, message.id)}

@@ -44,12 +44,15 @@ class Launch:
 
 
 class Spawner:
-    """`private_fds` are closed before anything that could wait on the mount."""
+    """`private_fds` are closed before anything that could wait on the mount.
 
-    def __init__(self, init: Init, private_fds: Sequence[int]) -> None:
+    `confine` is called in each thread that starts commands, which inherit what it does there.
+    """
+
+    def __init__(self, init: Init, private_fds: Sequence[int], confine: Callable[[], None]) -> None:
         self._init = init
         self._private_fds = private_fds
-        self._threads = ThreadPoolExecutor(64, "spawn", _drop_privileges)
+        self._threads = ThreadPoolExecutor(64, "spawn", _drop_privileges, (confine,))
         self._attributes = ctypes.create_string_buffer(_OPAQUE)
         libc.posix_spawnattr_init(self._attributes)
         libc.posix_spawnattr_setsigmask(self._attributes, linux.signal_set(()))
@@ -149,7 +152,8 @@ def _strings(items: list[bytes]) -> "ctypes.Array[ctypes.c_char_p]":
     return (ctypes.c_char_p * (len(items) + 1))(*items, None)
 
 
-def _drop_privileges() -> None:
+def _drop_privileges(confine: Callable[[], None]) -> None:
+    confine()
     keep = _ROOT_KEEPS if os.geteuid() == 0 else 0
     linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
     for bit in range(64):

@@ -20,7 +20,8 @@ def memory(pid: int, exact: bool) -> int:
         return 0
     if exact and (shares := _fields(pid, "smaps_rollup", b"Pss_Anon:", b"Pss_Shmem:", b"SwapPss:")):
         return sum(shares) << 10
-    return sum(_fields(pid, "status", b"RssAnon:", b"RssShmem:", b"VmSwap:")) << 10
+    sizes = _fields(pid, "status", b"RssAnon:", b"RssShmem:", b"VmSwap:")
+    return sum(sizes or _fields(pid, "status", b"VmRSS:")) << 10  # gVisor gives only the whole.
 
 
 def _borrows_memory(pid: int) -> bool:

@@ -26,6 +26,7 @@ from ._container.engine import Image, ask, find_image
 from ._container.stdio_link import BLOCK, StdioLink
 from .daemon import NO_COMPUTERD, DaemonBackend, Mount, Shared, check_image
 from .log_tail import LogTail
+from .processors import processor_settings
 from .scratch import Scratch
 
 _ENGINE_FAILED, _CANNOT_RUN, _NOT_FOUND, _KILLED = 125, 126, 127, 137
@@ -74,14 +75,16 @@ class ContainerBackend(DaemonBackend):
 
     async def _launch(self, spec: Spec, site: Site) -> Daemon:
         image = await find_image(spec.place["image"], spec.place["engine"])
-        common = [f"--label=computerd.workspace={site.workspace_id}", *_run_options(spec, image)]
+        scratch = await asyncio.to_thread(Scratch)
+        common = [f"--label=computerd.workspace={site.workspace_id}"]
+        common += _run_options(spec, image, scratch)
         grant = ["--device=/dev/fuse", "--cap-add=SYS_ADMIN"]
         if spec.mount == "fuse":  # The default profile forbids mounts, so "auto" gets the shim.
             attempts = [[*grant, "--security-opt=apparmor=unconfined"]]
         else:
             attempts = [grant, []] if spec.mount == "auto" else [[]]
         options = [[*each, *common] for each in attempts]
-        container = _Container(image, spec.limits, options, await asyncio.to_thread(Scratch))
+        container = _Container(image, spec.limits, options, scratch)
         try:
             await container.run_client()
         except BaseException:
@@ -90,22 +93,22 @@ class ContainerBackend(DaemonBackend):
         return container
 
 
-def _run_options(spec: Spec, image: Image) -> list[str]:
+def _run_options(spec: Spec, image: Image, scratch: Scratch) -> list[str]:
     limits, run_args = spec.limits, spec.place["run_args"]
     # An engine runs a health check with the container's capabilities, and commands could have
     # replaced the program that it runs.
     options = ["--no-healthcheck", "--init=false", "--security-opt=no-new-privileges"]
     options += ["--hostname=computer", f"--entrypoint={image.program}"]
-    options += [] if spec.access.is_open else ["--network=none"]
+    options += [] if spec.access.is_open else ["--network=none", "--add-host=computer:127.0.1.1"]
     # The link is any bytes at all: none is a key that detaches, and they are not for a log.
     options += ["--detach-keys="]
     options += [] if any(a.startswith("--log-") for a in run_args) else ["--log-driver=none"]
     # Not every engine can limit memory, so the daemon holds commands to the default.
-    guarded = {"memory": limits.memory} if "memory" in limits.defaults else {}
-    if limits.memory and not guarded:
+    if "memory" in limits.chosen():
         options += [f"--memory={limits.memory}", f"--memory-swap={limits.memory}"]
     options += [f"--cpus={limits.cpus}"] if limits.cpus else []
     options += [f"--pids-limit={limits.processes}"] if limits.processes else []
+    shown = {"memory": limits.memory} if limits.memory else {}
     variables = {
         f"COMPUTER_VAR_{name}": value
         for name, value in image.env.items()
@@ -115,7 +118,7 @@ def _run_options(spec: Spec, image: Image) -> list[str]:
         "PORT": "",  # The image's is for its own server.
         "FUSE_MOUNT": spec.mount,
         "MOUNT_POINT": ROOT_PATH,
-        "COMPUTER_LIMITS": json.dumps(guarded),
+        "COMPUTER_LIMITS": json.dumps(shown | processor_settings(limits.cpus, scratch.held)),
     }
     options += [f"--env={name}={value}" for name, value in variables.items()]
     return [*options, *run_args]

@@ -76,7 +76,7 @@ class SandboxBackend(DaemonBackend):
 async def _create_sandbox(spec: Spec, database: str) -> Daemon:
     def prepare() -> tuple[python.Python, list[Bind], list[str]]:
         interpreter, system = python.find(), installed.binds(spec.access.is_open)
-        furnish.for_daemon(root)
+        furnish.for_daemon(root, spec.access.is_open)
         arguments = bubblewrap.arguments(program, root, interpreter, system, spec, database)
         return interpreter, system, arguments
 
@@ -90,7 +90,7 @@ async def _create_sandbox(spec: Spec, database: str) -> Daemon:
         on_error.callback(ours.close)
         group = await asyncio.to_thread(ControlGroup, spec.limits)
         on_error.callback(group.remove)
-        limits = enforcement.daemon_settings(spec.limits, group)
+        limits = enforcement.daemon_settings(spec.limits, group, scratch.held)
         interpreter, system, arguments = await asyncio.to_thread(prepare)
         variables = {f"COMPUTER_VAR_{k}": v for k, v in furnish.environment().items()} | {
             "PATH": bubblewrap.PATH,

@@ -16,7 +16,10 @@ _REMOVE = 'rm -rf -- "$1" || { chmod -R u+rwx -- "$1"; rm -rf -- "$1"; }'
 
 
 class Scratch:
+    """`held` is for whatever else the machine has until this is removed."""
+
     def __init__(self) -> None:
+        self.held = contextlib.ExitStack()
         # /tmp is often kept in memory, and this may have to hold a whole workspace.
         usable = not os.environ.get("TMPDIR") and os.access("/var/tmp", os.W_OK)
         parent = "/var/tmp" if usable else tempfile.gettempdir()
@@ -34,6 +37,7 @@ class Scratch:
 
     def remove(self) -> None:
         """Returns at once, as a copy of a large workspace takes seconds to delete."""
+        self.held.close()
         lock, self._lock = self._lock, -1
         if lock >= 0:
             try:

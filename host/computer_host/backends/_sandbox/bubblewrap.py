@@ -13,9 +13,9 @@ from ..._common.errors import BackendError
 from ..._common.trust import state_folder
 from ..._exec.machine import spawning
 from ..._exec.spec import Spec
-from . import installed
+from . import installed, kernel
 from .binds import Bind, in_place, is_shown, is_within
-from .furnish import HOME, USER_ID, WRITABLE
+from .furnish import HOME, HOST_NAME, USER_ID, WRITABLE
 from .python import Python
 
 # The shim renames from here into the workspace, and `_above` may make /var a mount of its own.
@@ -50,14 +50,14 @@ def arguments(
             raise BackendError(f"cannot bind {bind.source} into the sandbox: it does not exist")
     command = [*(_with_devices_read_only() if os.geteuid() == 0 else ()), program]
     command += ["--unshare-all", "--unshare-user", "--as-pid-1", "--die-with-parent"]
-    command += ["--new-session", "--hostname", "computer", "--chdir", "/"]
+    command += ["--new-session", "--hostname", HOST_NAME, "--chdir", "/"]
     command += ["--uid", str(USER_ID), "--gid", str(USER_ID), "--cap-drop", "ALL"]
     # These are the daemon's alone, and on the shim it can do without them.
     for capability in ("SETPCAP", "DAC_OVERRIDE", *(() if mount == "shim" else ("SYS_ADMIN",))):
         command += ["--cap-add", f"CAP_{capability}"]
     command += ["--disable-userns"] if _can_disable_userns(program) else []
     command += ["--share-net"] if spec.access.is_open else []
-    command += ["--bind", root, "/", "--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev"]
+    command += ["--bind", root, "/", *kernel.arguments(root, spec.limits), "--dev", "/dev"]
     if mount != "shim":
         command += ["--dev-bind-try", "/dev/fuse", "/dev/fuse"]
     for path in filter(os.path.islink, installed.SYSTEM):

@@ -1,7 +1,7 @@
 """Puts a sandbox in a control group, where this machine lets us create one.
 
 The daemon itself holds commands to their memory and processes: see its exec/guard.py. The group is
-the kernel's backstop for those, with room for the daemon, and the only means to limit processors.
+the kernel's backstop for those, with room for the daemon, and the only way to share a processor.
 """
 
 import contextlib

@@ -1,11 +1,14 @@
-"""The sandbox's own files and variables: its /etc, and a home that programs can install into."""
+"""The sandbox's own files and variables: its /etc and /run, and a home to install into."""
 
+import contextlib
 import glob
 import importlib.util
 import os
 import site
 import sys
 import sysconfig
+import uuid
+from pathlib import Path
 
 from ..._common.root import ROOT_PATH
 from . import installed
@@ -14,18 +17,31 @@ from .python import Python, programs_folder
 
 USER_ID = 1000
 HOME = "/home/agent"
-WRITABLE = ("/etc", "/tmp", "/var/tmp", HOME, ROOT_PATH)
+HOST_NAME = "computer"
+WRITABLE = ("/etc", "/run", "/tmp", "/var/tmp", HOME, ROOT_PATH)
 
 SKELETON = "/etc/computerd/home"  # The daemon gives the home whatever of this it lacks.
 
 _VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 _VENV = f".python-{_VERSION}"
 _HOST_PYTHON = "/etc/computerd/python"
+_RUNTIME = f"/run/user/{USER_ID}"
+_FOLDERS = {
+    **dict.fromkeys(("/tmp", "/var/tmp", "/run/lock"), 0o1777),
+    **dict.fromkeys(("/var/cache", "/var/lib", "/var/log"), 0o755),
+    _RUNTIME: 0o700,
+}
+_LINKS = {"/var/run": "../run", "/var/lock": "../run/lock", "/etc/mtab": "../proc/self/mounts"}
+# The name has an address to itself, or looking that up would give "localhost".
+_HOSTS = f"127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n127.0.1.1 {HOST_NAME}\n"
 _ETC = {
     "passwd": f"root:x:0:0::/root:/bin/sh\nagent:x:{USER_ID}:{USER_ID}:agent:{HOME}:/bin/bash\n"
     "nobody:x:65534:65534::/:/bin/false\n",
     "group": f"root:x:0:\nagent:x:{USER_ID}:\nnogroup:x:65534:\n",
-    "hosts": "127.0.0.1 localhost computer\n::1 localhost\n",
+    "hostname": f"{HOST_NAME}\n",
+    "shells": "/bin/sh\n/bin/bash\n",
+    # A distribution's would set a PATH of its own.
+    "profile": 'for i in /etc/profile.d/*.sh; do [ ! -r "$i" ] || . "$i"; done\nunset i\n',
     "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
     # Chromium's own sandbox is made of namespaces, which commands may not create.
     "chromium.d/sandbox": 'export CHROMIUM_FLAGS="$CHROMIUM_FLAGS --no-sandbox"\n',
@@ -42,25 +58,42 @@ def environment() -> dict[str, str]:
         "PATH": ":".join(dict.fromkeys(folders)),
         "HOME": HOME,
         "USER": "agent",
+        "LOGNAME": "agent",
+        "SHELL": "/bin/bash",
+        "XDG_RUNTIME_DIR": _RUNTIME,
         "LANG": "C.UTF-8",
         "NPM_CONFIG_PREFIX": f"{HOME}/.local",
         "GEM_HOME": f"{HOME}/.gem",
     }
 
 
-def for_daemon(root: str) -> None:
+def for_daemon(root: str, shares_network: bool) -> None:
     """What must be there before the sandbox starts."""
     for folder in WRITABLE:
         os.makedirs(root + folder)
-    for name, text in _ETC.items():
+    for folder, mode in _FOLDERS.items():
+        os.makedirs(root + folder, exist_ok=True)
+        os.chmod(root + folder, mode)
+    for link, target in _LINKS.items():
+        os.symlink(target, root + link)
+    for name, text in (_ETC | {"machine-id": f"{uuid.uuid4().hex}\n"}).items():
         _write(f"{root}/etc/{name}", text.encode(), 0o644)
+    hosts = _HOSTS.encode()
+    if shares_network:  # The host's names are a part of its network.
+        with contextlib.suppress(OSError):
+            hosts += Path("/etc/hosts").read_bytes()
+    _write(f"{root}/etc/hosts", hosts, 0o644)
 
 
 def for_commands(root: str, python: Python, shown: list[Bind]) -> None:
     """The rest, which can be added while the daemon starts."""
-    for path, content, mode in installed.packaged_settings():
+    settings = installed.packaged_settings()
+    for path, content, mode in settings:
         if path.removeprefix("/etc/") not in _ETC and not is_shown(path, shown):
             _write(root + path, content, mode)
+    for folder in installed.service_folders(path for path, _, _ in settings):
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(root + folder)
     _create_environment(python, root)
 
 

@@ -12,7 +12,7 @@ import hashlib
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from .binds import Bind, in_place
 
@@ -30,7 +30,7 @@ _ETC = (
     *("php/*/mods-available", "php/*/cli/conf.d", "libreoffice/registry", "papersize"),
     *("xml", "sgml", "chromium/chromium.conf"),
 )
-_NETWORK_ETC = ("resolv.conf", "hosts")
+_NETWORK_ETC = ("resolv.conf",)
 _VAR = (
     *("lib/texmf", "lib/ghostscript", "lib/libreoffice", "lib/ghc", "lib/gems", "lib/aspell"),
     *("lib/dictionaries-common", "cache/fontconfig"),
@@ -58,6 +58,20 @@ def private_files(shown: list[Bind]) -> Iterator[str]:
                     yield entry.path
                 elif entry.is_dir():
                     folders.append(entry.path)
+
+
+def service_folders(settings: Iterable[str]) -> set[str]:
+    """Those that installed servers expect, such as /run/postgresql and /var/log/nginx.
+
+    They are the ones that a boot would create, and the ones named as a package's folder in /etc is.
+    """
+    names = {path.split("/")[2] for path in settings}
+    named = (f"/var/{part}/{name}" for name in names for part in ("cache", "lib", "log"))
+    found = set(filter(os.path.isdir, named))
+    for path in glob.glob("/usr/lib/tmpfiles.d/*.conf"):
+        with contextlib.suppress(OSError), open(path, errors="replace") as rules:
+            found.update(re.findall(r"(?m)^d\s+(?:/var)?(/run/\w[\w.-]*)\s", rules.read()))
+    return found
 
 
 def packaged_settings() -> list[tuple[str, bytes, int]]:
