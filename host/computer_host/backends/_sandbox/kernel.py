@@ -9,6 +9,7 @@ import glob
 import os
 import re
 import uuid
+from collections.abc import Mapping
 from pathlib import Path
 
 from ..._exec.limits import Limits
@@ -28,7 +29,7 @@ _ROOTS_OWN = (
     *("/proc/timer_list", "/proc/vmallocinfo", "/proc/kpage*"),
     f"{_PROCESSORS}/cpu[0-9]*/topology/ppin",
 )
-_LOOPBACK = {"address": "00:00:00:00:00:00", "ifindex": 1, "mtu": 65536, "operstate": "unknown"}
+_LOOPBACK = {"address": "00:00:00:00:00:00", "ifindex": "1", "mtu": "65536", "operstate": "unknown"}
 _EMPTY_FOLDERS = ("/sys/block", "/sys/dev/block", "/sys/bus/pci/devices", *_SHOWN)
 _CPU_PERIOD = 100_000
 
@@ -67,7 +68,10 @@ def _own_files(limits: Limits) -> dict[str, str]:
         "memory.current": 0,
         "pids.max": limits.processes or "max",
     }
-    folders = {"/sys/fs/cgroup": group, "/sys/class/net/lo": _LOOPBACK}
+    folders: dict[str, Mapping[str, object]] = {
+        "/sys/fs/cgroup": group,
+        "/sys/class/net/lo": _LOOPBACK,
+    }
     return {
         f"{folder}/{name}": f"{value}\n"
         for folder, files in folders.items()
