@@ -48,6 +48,8 @@ class Config:
     tethered: bool
     stdio: bool
     sandbox_fd: int
+    sysctl_fd: int
+    owns: Sequence[str]  # "files" and "network", if this machine's exist only for the daemon.
     health_check: bool
     secret: str
     command_env: Mapping[bytes, bytes]
@@ -176,6 +178,8 @@ _SETTINGS = (
         "1 to be tethered, and to take connections on stdin and stdout alone",
     ),
     _Setting("sandbox_fd", "COMPUTER_SANDBOX_FD", _whole(3, 1 << 30), 0, None),
+    _Setting("sysctl_fd", "COMPUTER_SYSCTL_FD", _whole(3, 1 << 30), 0, None),
+    _Setting("owns", "COMPUTER_OWNS", str.split, (), None),
 )
 
 

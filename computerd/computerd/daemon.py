@@ -82,7 +82,7 @@ async def run(config: Config, projection: Projection) -> None:
         # Threads may be waiting on the mount, so there is no unwinding past them.
         projection.close()
         home.close()
-        commands.proxy.close()
+        commands.network.close()
         logging.shutdown()
         os._exit(code)
 

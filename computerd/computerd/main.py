@@ -49,6 +49,7 @@ def _start(config: Config) -> None:
 
     from . import daemon, init, linux
     from .choose import open_cache, open_projection
+    from .exec.network.outside import take_network
 
     init.harden()
     linux.keep_freed_memory()
@@ -58,6 +59,10 @@ def _start(config: Config) -> None:
         import pyfastcdc  # noqa: F401  Its libraries load now, before a command can swap /lib.
 
         init.enter_sandbox()
+    if config.sysctl_fd:
+        if "network" in config.owns:
+            take_network(config.sysctl_fd)
+        os.close(config.sysctl_fd)
     cache = open_cache(config)
     projection = open_projection(config, cache)
     if os.getpid() == 1 and not config.sandbox_fd:

@@ -176,9 +176,9 @@ class Sessions:
                     peer.send(m.Pong(message.id))
                 case m.Start() | m.Attach() | m.Input() | m.Credit() | m.Signal() | m.Resize():
                     self._commands.handle(peer, message)
-                case m.Listen():
+                case m.Listen() | m.Resolved():
                     try:
-                        self._commands.proxy.listen(peer, message)
+                        self._commands.network.hear(peer, message)
                     except OSError as error:
                         raise _RefusedError(f"cannot start the proxy: {error}") from None
                 case m.Barrier():

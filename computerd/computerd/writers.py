@@ -59,18 +59,18 @@ class _Job(Writer):
 
     def __init__(self, shell: Writer, group: int) -> None:
         super().__init__(secrets.token_hex(12), "", background=True)
-        self._shell, self._group = shell, group
+        self.shell, self._group = shell, group
         self._in_background = False
 
     def credited(self) -> Writer:
         with contextlib.suppress(ProcessLookupError):  # One that has ended stays as it last was.
-            foreground = self._shell.foreground() if self._shell.foreground else 0
+            foreground = self.shell.foreground() if self.shell.foreground else 0
             with contextlib.suppress(PermissionError):
                 os.killpg(self._group, 0)
             self._in_background = foreground != self._group
             if self._in_background and not self.title:  # By now it has its program's name.
                 self.title = _name(status_of(self._group))
-        return self if self._in_background else self._shell
+        return self if self._in_background else self.shell
 
 
 class Writers:
@@ -97,6 +97,10 @@ class Writers:
         except OSError:
             return UNKNOWN
         return writer
+
+    def command_of(self, pid: int) -> Writer:
+        """The same, but a shell's jobs count as the shell."""
+        return writer.shell if isinstance(writer := self.of(pid), _Job) else writer.credited()
 
     def _trace(self, pid: int, session: int) -> Writer:
         top, status = session, status_of(pid)

@@ -19,6 +19,8 @@ Nonce: TypeAlias = Annotated[bytes, Meta(max_length=16)]
 Hashes: TypeAlias = Annotated[list[Hash], Meta(max_length=limits.MAX_HASHES)]
 StreamData: TypeAlias = Annotated[bytes, Meta(max_length=limits.MAX_STREAM_DATA)]
 Cells: TypeAlias = Annotated[int, Meta(ge=1, le=65_535)]
+Port: TypeAlias = Annotated[int, Meta(ge=0, le=65_535)]
+Host: TypeAlias = Annotated[str, Meta(max_length=254, pattern=r"\A[a-z0-9_.:-]*\Z")]
 
 
 class Message(Record, frozen=True, tag=str.lower):
@@ -280,7 +282,7 @@ class Start(Message, frozen=True):
     stdin: bool
     terminal: Terminal | None
     timeout: Annotated[float, Meta(ge=0)] | None
-    port: Annotated[int, Meta(ge=0, le=65_535)]
+    port: Port
     background: bool = False
 
 
@@ -357,17 +359,41 @@ class Shutdown(Message, frozen=True):
 class Listen(Message, frozen=True):
     """Gives commands a proxy whose connections go to the host.
 
-    They are to trust `authorities`, and Node is to load `node_preload` first.
+    They are to trust `authorities`, and Node is to load `node_preload` if it must use the proxy's
+    variables. `loopback` has the servers on the host's loopback that they may reach on their own.
     """
 
     authorities: bytes
+    java_authorities: bytes
     node_preload: bytes
+    loopback: list[tuple[str, Port]]
 
 
 class Opened(Message, frozen=True):
-    """A command has connected to the proxy. The host attaches to it by this id."""
+    """A command is connecting to `host`, or with none, to the proxy.
+
+    The host accepts it by attaching to this id, and refuses it with a Signal.
+    """
 
     id: Token
+    command: Token
+    host: Host
+    port: Port
+
+
+class Resolve(Message, frozen=True):
+    """A command has looked up a name."""
+
+    id: Token
+    command: Token
+    name: Host
+
+
+class Resolved(Message, frozen=True):
+    """An IPv4 address that stands for the name, or 0 if that is not allowed."""
+
+    id: Token
+    address: Annotated[int, Meta(ge=0, lt=1 << 32)]
 
 
 class Home(Message, frozen=True):
@@ -379,10 +405,10 @@ class Home(Message, frozen=True):
 FromHost: TypeAlias = (
     Hello | Resume | Refusal | Ping | Changes | Advance | Chunks | Wanted | Rejection | Barrier
     | Start | Attach | Input | Credit | Signal | Resize | Shutdown | Home | Listen | Partial
-    | Trail | Survey
+    | Trail | Survey | Resolved
 )  # fmt: skip
 FromDaemon: TypeAlias = (
     Welcome | Refusal | Pong | List | Fetch | Chunks | Offer | Proposal | Commit | Synced
     | Started | Failed | Output | Credit | Exited | Home | Opened | Lookup | Trail | Claim
-    | Activity
+    | Activity | Resolve
 )  # fmt: skip

@@ -244,6 +244,15 @@ finally: print("cut")"""
     assert "needs a restart for --keep-home" in computer("config", "--keep-home").stderr
 
 
+def test_a_command_that_started_with_no_network_gets_the_first_host(computer, site):
+    host, fetch = site
+    computer("up")
+    with computer.start("exec", f"{fetch}; echo; read; {fetch}") as call:
+        assert call.stdout.readline() == b"000\n"
+        computer("config", "--allow", host)
+        assert call.communicate(b"\n", 60)[0] == b"200"
+
+
 def test_a_persons_hosts_last_only_as_long_as_their_call(computer, site):
     host, fetch = site
     computer("up")

@@ -9,13 +9,25 @@ from cryptography import x509
 
 from computer_host import Workspace
 from computer_host._network import upstream
+from computer_host._network.authority import Authority
+from computer_host._network.trust import as_pem
 from computer_host.backends import SandboxBackend
 from computer_host.lowlevel import web
 from tests import internals
 
-from .sites import Site, new_authority, serving
+from .sites import Site, serving
 
 LOOPBACK = ["127.0.0.1/32"]
+ADDRESSES = ("192.0.2.7", "2001:db8::7")  # These too lead to loopback.
+HOSTS = (
+    "api.test",
+    "other.test",
+    "plain.test",
+    "a.wild.test",
+    "localhost",
+    "127.0.0.1",
+    *ADDRESSES,
+)
 
 
 @pytest.fixture
@@ -23,7 +35,7 @@ def sites(tmp_path, monkeypatch):
     """Three servers of one folder. The host trusts their authority, and knows only their names."""
     (folder := tmp_path / "www").mkdir()
     (folder / "hello").write_text("hello\n")
-    (tmp_path / "authority.pem").write_bytes((authority := new_authority()).bundle)
+    (tmp_path / "authority.pem").write_bytes(as_pem([(authority := Authority()).certificate]))
     for name in [each for each in os.environ if each.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
@@ -32,7 +44,7 @@ def sites(tmp_path, monkeypatch):
 
     async def resolve(host, port):
         looked_up.append(host)
-        if host not in ("api.test", "other.test", "plain.test", "127.0.0.1"):
+        if host not in HOSTS:
             raise socket.gaierror("no such name")
         return [ipaddress.ip_address("127.0.0.1")]
 
@@ -49,7 +61,10 @@ def sites(tmp_path, monkeypatch):
 
         yield SimpleNamespace(
             folder=folder,
-            authority_name=x509.load_pem_x509_certificate(authority.bundle).issuer.rfc4514_string(),
+            authority=authority,
+            authority_name=x509.load_der_x509_certificate(
+                authority.certificate
+            ).issuer.rfc4514_string(),
             looked_up=looked_up,
             api=site("api.test", "https"),
             other=site("other.test", "https"),

@@ -6,13 +6,11 @@ import gzip
 import json
 import select
 import socket
-import ssl
+import socketserver
 import threading
 from functools import partial
 from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote, urlsplit
-
-from computer_host._network.authority import Authority
 
 TOKEN = "the-real/t0ken+value"
 
@@ -87,6 +85,15 @@ class UpstreamProxy(BaseHTTPRequestHandler):
                 ends[ready].sendall(data)
 
 
+class Script(socketserver.BaseRequestHandler):
+    """Gives each connection to a function, and closes it with no shutdown first."""
+
+    def __init__(self, *arguments, play):
+        with arguments[0] as connection:
+            connection.settimeout(30)
+            play(connection)
+
+
 class _Server(ThreadingHTTPServer):
     request_queue_size = 512
 
@@ -106,7 +113,3 @@ def serving(handler, context=None, **options):
             yield server
         finally:
             server.shutdown()
-
-
-def new_authority():
-    return Authority(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))

@@ -25,36 +25,12 @@ from tests.support import eventually, need, run
 
 from .sites import TOKEN, UpstreamProxy, serving
 
-CLIENTS = {
-    "curl": "curl -fsS",
-    "urllib": """python -c 'import sys, urllib.request as u
-print(u.urlopen(sys.argv[1]).read().decode())' """,
-    "httpx": "python -c 'import sys, httpx; print(httpx.get(sys.argv[1]).raise_for_status().text)'",
-    "fetch": "node -e 'fetch(process.argv[1]).then(r => r.text()).then(console.log)'",
-    "node": """node -e 'u = process.argv[1]
-        require(u.split(":")[0]).get(u, r => r.pipe(process.stdout))' """,
-}
-
 
 def publish_repository(folder, name):
     script = f"""git init -q source && cd source && echo kept >file && git add . &&
         git -c user.name=t -c user.email=t@example.invalid commit -qm one &&
         git clone -q --bare . ../{name} && git -C ../{name} update-server-info"""
     subprocess.run(script, shell=True, cwd=folder, check=True)
-
-
-@pytest.mark.parametrize("client", CLIENTS)
-async def test_a_client_reaches_what_is_allowed_and_is_told_of_the_rest(sandbox, sites, client):
-    need(shutil.which("node"), "node")
-    ws = await sandbox(network=[sites.api.host, sites.plain.host])
-    for site in sites.api, sites.plain:
-        result = await ws.exec(f"{CLIENTS[client]} {site.url}/hello", timeout=60)
-        assert (result.exit_code, result.stdout.strip()) == (0, "hello"), result
-        assert result.requests == (NetworkRequest(site.host.split(":")[0], site.port, True),)
-    result = await ws.exec(f"{CLIENTS[client]} {sites.other.url}/hello", timeout=60)
-    assert result.exit_code and [each.allowed for each in result.requests] == [False]
-    assert f"--allow {sites.other.host}" in result.stderr
-    assert (sites.other.seen, "other.test" in sites.looked_up) == ([], False)
 
 
 async def test_pip_uv_npm_and_git(sandbox, sites):
@@ -83,15 +59,17 @@ async def test_pip_uv_npm_and_git(sandbox, sites):
         assert result.requests == (NetworkRequest("api.test", sites.api.port, True),), command
 
 
-async def test_ignoring_the_proxy_reaches_nothing_and_the_sandboxs_own_servers_work(sandbox, sites):
-    ws = await sandbox(network=[f"127.0.0.1:{sites.plain.port}"], private_networks=[])
-    url = f"http://127.0.0.1:{sites.plain.port}/hello"
-    assert (await ws.exec(f"curl -s {url}")).exit_code == 7
-    assert await run(ws, f"curl -s --noproxy '' {url}") == "hello\n"  # The entry spells it out.
+@pytest.mark.parametrize("host", ["localhost", "127.0.0.1"])
+async def test_only_an_allowed_port_on_loopback_is_the_hosts(sandbox, sites, host):
+    ws = await sandbox(network=[f"{host}:{sites.plain.port}"], private_networks=[])
+    result = await ws.exec(f"curl -s {host}:{sites.plain.port}/hello")
+    assert result.stdout == "hello\n"
+    assert result.requests == (NetworkRequest(host, sites.plain.port, True),)
+    assert (await ws.exec(f"curl -sk https://{host}:{sites.api.port}")).exit_code == 7
     await ws.fs.write_text("own", "own\n")
-    await ws.spawn("python -m http.server 8000")
-    result = await ws.exec("curl -s --retry 9 --retry-connrefused localhost:8000/own")
-    assert (result.stdout, result.requests) == ("own\n", ())
+    await ws.spawn("python -m http.server 80")
+    result = await ws.exec("curl -s --retry 9 --retry-connrefused {localhost,$(hostname)}/own")
+    assert (result.stdout, result.requests) == ("own\n" * 2, ())
 
 
 async def test_a_name_with_a_private_address_is_refused(sandbox, sites):
@@ -119,13 +97,16 @@ async def test_large_bodies_many_connections_and_cuts_lose_nothing(sandbox, site
         assert (await process.wait()).stdout == f"{digest}  -\n{len(data)} bytes"
         assert site.seen[-1]["body"] == data
     many = "curl -s -Z --parallel-immediate --parallel-max 300 -H 'Connection: close'"
-    assert await run(ws, f"{many} '{sites.plain.url}/hello?[1-300]'") == "hello\n" * 300
+    for road in "", "--noproxy '*'":
+        assert await run(ws, f"{many} {road} '{sites.plain.url}/hello?[1-300]'") == "hello\n" * 300
     await eventually(lambda: not internals.followed_commands(ws))
 
 
 async def test_the_hosts_own_proxy_is_used_and_its_password_stays_here(sandbox, sites, monkeypatch):
     async def no_dns(host, port):
-        raise socket.gaierror("no DNS here")
+        if host != "127.0.0.1":
+            raise socket.gaierror("no DNS here")
+        return [ipaddress.ip_address(host)]
 
     monkeypatch.setattr(upstream, "resolve", no_dns)
     with serving(UpstreamProxy) as company:

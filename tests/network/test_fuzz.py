@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -45,6 +46,9 @@ class Client:
     async def write(self, data):
         self.got += data
 
+    async def finish(self):
+        pass
+
 
 @pytest.fixture(scope="module")
 def serve():
@@ -59,7 +63,8 @@ def serve():
         assert request.host.isascii() and request.host.isprintable() and len(request.host) < 255
 
     def serve(pieces):
-        asyncio.run(asyncio.wait_for(proxy.serve(client := Client(pieces), record), 10))
+        recorder = SimpleNamespace(record=record)
+        asyncio.run(asyncio.wait_for(proxy.serve(client := Client(pieces), recorder), 10))
         assert all(
             host in ("ok.test", "api.test") and port in (80, 443) for host, port in looked_up
         )

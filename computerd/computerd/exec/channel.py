@@ -99,8 +99,9 @@ class Channel:
         self._pump()
         await self.bell.until(lambda: self._peer is None)
 
-    def drop_log(self) -> None:
-        self._log.clear()
+    def drop_log(self, before: float = math.inf) -> None:
+        while self._log and self._log[0].offset + len(self._log[0].data) <= before:
+            self._log.popleft()
 
     def credit(self, offset: int) -> None:
         self._credit = max(self._credit, offset)

@@ -4,7 +4,8 @@ import errno
 import os
 import signal
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
+from functools import partial
 from typing import TypeAlias
 
 import trio
@@ -21,13 +22,13 @@ from ..writers import Writer, Writers
 from .channel import Channel
 from .command import GRACE, Command
 from .login import Login
-from .proxy import ProxyPort
+from .network.gateway import Gateway
 from .spawn import Spawner
-from .tunnel import Tunnel
+from .tunnel import Tunnel, connect_to_port
 
 AboutCommand: TypeAlias = m.Start | m.Attach | m.Input | m.Credit | m.Signal | m.Resize
 
-_MOST_TUNNELS = 512
+_MOST_FORWARDED = 512
 _REMEMBERED = 4096
 _REMEMBERED_OUTPUT = 32 * limits.MIB
 
@@ -48,9 +49,10 @@ class Registry:
         self._nursery = nursery
         self._root = os.fsencode(config.mount_point)
         self._env = config.command_env
-        self.proxy = ProxyPort(config.cache_dir, nursery, self._relay)
+        self.network = Gateway(config, replicas.tree.uplink, writers, nursery, self._relay)
         self._running: dict[str, Command] = {}
         self._tunnels: dict[str, Tunnel] = {}
+        self._forwarded = 0
         self._finished: dict[str, Channel] = {}
         self._with_output: dict[str, Channel] = {}
         self._output_kept = 0
@@ -84,20 +86,21 @@ class Registry:
                 channel.attach(peer, message.offset if isinstance(message, m.Attach) else 0)
             case m.Start() if self._stopping:
                 peer.send(m.Failed(message.id, errno.ESHUTDOWN, "the daemon is stopping"))
-            case m.Start() if message.port and len(self._tunnels) >= _MOST_TUNNELS:
-                reason = f"{_MOST_TUNNELS} forwarded connections are open already"
+            case m.Start() if message.port and self._forwarded >= _MOST_FORWARDED:
+                reason = f"{_MOST_FORWARDED} forwarded connections are open already"
                 peer.send(m.Failed(message.id, errno.EMFILE, reason))
             case m.Start() if message.port:
-                tunnel = self._tunnels[message.id] = Tunnel(message.id, message.port)
+                connect = partial(connect_to_port, message.port)
+                tunnel = self._tunnels[message.id] = Tunnel(message.id, connect)
+                self._forwarded += 1
                 tunnel.handle(peer, message)
-                self._nursery.start_soon(self._relay, tunnel)
+                self._nursery.start_soon(self._forward, tunnel)
             case m.Start():
                 _check(message)
                 command = self._running[message.id] = Command(message, self._writers, self._login)
                 self.one_started.ring()
                 command.channel.attach(peer, 0)
-                env = {**self._env, **self.proxy.environment(peer, message.id)}
-                self._nursery.start_soon(self._run, command, env)
+                self._nursery.start_soon(self._run, command, peer)
             case m.Attach():
                 peer.send(m.Failed(message.id, errno.ESRCH, "no such command"))
             case m.Credit() if channel:
@@ -145,7 +148,12 @@ class Registry:
         await tunnel.run()
         del self._tunnels[tunnel.channel.id]
 
-    async def _run(self, command: Command, env: Mapping[bytes, bytes]) -> None:
+    async def _forward(self, tunnel: Tunnel) -> None:
+        await self._relay(tunnel)
+        self._forwarded -= 1
+
+    async def _run(self, command: Command, peer: Peer) -> None:
+        env = {**self._env, **await self.network.environment(peer, command.channel.id)}
         await command.run(self._replicas, self._spawner, self._nursery, self._root, env)
         channel = command.channel
         del self._running[channel.id]

@@ -46,7 +46,10 @@ class Skipped:
 
 @dataclass(frozen=True)
 class NetworkRequest:
-    """A server that a command asked the proxy for. If it was not `allowed`, `reason` says why."""
+    """A server that a command asked for. If it was not `allowed`, `reason` says why.
+
+    `port` is 0 for a name whose lookup was refused.
+    """
 
     host: str
     port: int

@@ -36,6 +36,7 @@ class DaemonCommand(Channel):
         )
         self._exited: m.Exited | None = None
         self.requests: dict[NetworkRequest, None] = {}
+        self._told: set[str] = set()
         self._skipped: dict[Skipped, None] = {}  # By earlier steps. Some are reported only once.
 
     def hear(self, message: m.Message) -> None:
@@ -46,13 +47,17 @@ class DaemonCommand(Channel):
             super().hear(message)
 
     async def note(self, request: NetworkRequest) -> None:
-        """Many clients say only "403" of a refusal, so the first few are told on stderr too."""
-        if request in self.requests or len(self.requests) >= _MOST_REQUESTS:
-            return
-        self.requests[request] = None
-        if not request.allowed and sum(not each.allowed for each in self.requests) <= _MOST_TOLD:
+        if len(self.requests) < _MOST_REQUESTS:
+            self.requests[request] = None
+        if not request.allowed:
+            await self.tell(request.reason)
+
+    async def tell(self, text: str) -> None:
+        """On its stderr, as a client says only "refused". Each step is told a few, once each."""
+        if text not in self._told and len(self._told) < _MOST_TOLD:
+            self._told.add(text)
             end = "\r\n" if self._start and self._start.terminal else "\n"
-            await self._output.add("stderr", f"computer: {request.reason}{end}".encode())
+            await self._output.add("stderr", f"computer: {text}{end}".encode())
 
     async def wait(self) -> Ending:
         await self.drain()
@@ -73,6 +78,7 @@ class DaemonCommand(Channel):
             with contextlib.suppress(LinkDownError, TimeoutError):
                 async with asyncio.timeout(_STEP_WAIT):
                     self._skipped |= dict.fromkeys(skipped_in(await self._link.barrier()))
+        self._told.clear()
         key = f"{self.id}/{secrets.token_hex(4)}"
         self.cause = (
             Cause("command", summary, key)

@@ -85,8 +85,10 @@ class Forward:
 
     async def _relay(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         async def deliver(output: Output) -> None:
+            if output.stream == "stderr":  # The server has finished sending.
+                return writer.write_eof()
             writer.write(output.data)
-            await writer.drain()
+            return await writer.drain()
 
         try:
             tunnel = await self._runner.connect(self.remote_port, OutputLog(0, deliver))

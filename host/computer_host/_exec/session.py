@@ -6,7 +6,7 @@ import logging
 import random
 import time
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from computer_protocol import messages as m
 from computer_protocol.errors import ProtocolError
@@ -21,6 +21,9 @@ from .daemon import Daemon, Tuning
 from .daemon_command import DaemonCommand
 from .gateway import Gateway
 from .spec import Spec
+
+if TYPE_CHECKING:
+    from .._network.proxy import Proxy
 
 T = TypeVar("T")
 
@@ -67,7 +70,7 @@ class Session:
         self._store = store
         self._tuning = tuning
         self._spec = spec
-        self._gateway: Gateway | None = None
+        self._gateway = Gateway(store, self.commands, self._attach, self._send, self.cause_of)
         self._link: Link | None = None
         self._leases: list[Lease] = []
         self._changed = asyncio.Event()
@@ -117,27 +120,26 @@ class Session:
     def use_store(self, store: Store) -> None:
         """From the next link on."""
         self._store = store
-        if self._gateway:
-            self._gateway.store = store
+        self._gateway.store = store
 
     async def permit(self, access: Access) -> None:
-        """Let commands reach these hosts, and no others. A first proxy serves only new commands."""
-        if self._gateway:
-            self._gateway.proxy.adopt(access.policy())
-        elif gateway := await self._open_gateway(access):
-            with contextlib.suppress(BackendError):  # The next daemon gets one from its start.
-                await self.over_link(lambda link: link.send(gateway.listen))
+        """Let commands reach these hosts, and no others."""
+        if proxy := self._gateway.proxy:
+            proxy.adopt(access.policy())
+        if proxy := proxy or await self._open_proxy(access):
+            with contextlib.suppress(BackendError):  # The next daemon is told at its start.
+                await self._send(proxy.listen())
 
-    async def _open_gateway(self, access: Access) -> Gateway | None:
+    async def _open_proxy(self, access: Access) -> "Proxy | None":
         if access.has_proxy:
-            proxy = await asyncio.to_thread(access.create_proxy)
-            self._gateway = Gateway(proxy, self._store, self.commands, self._attach, self.cause_of)
-        return self._gateway
+            self._gateway.proxy = await asyncio.to_thread(access.create_proxy)
+        return self._gateway.proxy
 
-    def accept(self, connection: str) -> None:
-        if not self._gateway:
-            raise ProtocolError("got a connection for a proxy that was not asked for")
-        self._gateway.accept(connection)
+    def accept(self, asked: m.Opened | m.Resolve) -> None:
+        self._gateway.accept(asked)
+
+    async def _send(self, message: m.Message) -> None:
+        await self.over_link(lambda link: link.send(message))
 
     async def _attach(self, tunnel: DaemonCommand) -> None:
         await self.over_link(lambda link: self.follow(tunnel, link))
@@ -160,8 +162,7 @@ class Session:
         await asyncio.wait([self._task])
         self._end(BackendError("the workspace was closed"))
         try:
-            if self._gateway:
-                await self._gateway.close()
+            await self._gateway.close()
             await self.daemon.stop()
         finally:
             for lease in self._leases:
@@ -174,7 +175,7 @@ class Session:
 
     async def _run(self) -> None:
         try:
-            await self._open_gateway(self._spec.access)
+            await self._open_proxy(self._spec.access)
             tries = _Tries(self._tuning.start_timeout)
             while not self._stopping:
                 link = await self._connect(tries)
@@ -252,8 +253,8 @@ class Session:
     async def _resume(self, link: Link) -> None:
         """Pick the commands up again, and only then open the link to new work."""
         with contextlib.suppress(LinkDownError):
-            if self._gateway:
-                await link.send(self._gateway.listen)
+            if proxy := self._gateway.proxy:
+                await link.send(proxy.listen())
             # The changes that a command must see may have been lost along with its start.
             if not all(command.answered.is_set() for command in self.commands.values()):
                 await link.catch_up()

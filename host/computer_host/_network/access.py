@@ -56,7 +56,7 @@ class Access(Struct, frozen=True):
         """For a model."""
         hosts = [*self.hosts, *(host for each in self.secrets.values() for host in each.hosts)]
         names = ["any public host" if each == "*" else each for each in dict.fromkeys(hosts)]
-        reach = f"with HTTP and HTTPS access to only {', '.join(names)}"
+        reach = f"with network access to only {', '.join(names)}"
         if self.is_open or self.is_offline:
             reach = "with network access" if self.is_open else "with no network"
         for name, secret in self.secrets.items():

@@ -1,48 +1,32 @@
-"""The certificate authorities that commands trust: the host's own, and one that is ours."""
+"""The certificate authority under which we play a secret's host."""
 
 import datetime
 import functools
 import ipaddress
-import os
 import secrets
 import ssl
 import tempfile
 
-import httpx
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-_BUNDLES = (
-    *("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"),
-    *("PIP_CERT", "GIT_SSL_CAINFO"),
-)
 _LIFETIME = datetime.timedelta(days=90)
 _CLOCK_SKEW = datetime.timedelta(days=1)
 _PEM = serialization.Encoding.PEM
 
 
-def host_trust() -> ssl.SSLContext:
-    """What the host's own programs would accept from a server."""
-    context = httpx.create_ssl_context()
-    context.load_default_certs()
-    for path in filter(os.path.isfile, (os.environ.get(name, "") for name in _BUNDLES)):
-        context.load_verify_locations(path)
-    return context
-
-
 class Authority:
     """Its key is only ever in this process's memory, and so it ends with its sandbox."""
 
-    def __init__(self, trust: ssl.SSLContext) -> None:
+    def __init__(self) -> None:
         self.context_for = functools.lru_cache(256)(self._context_for)
         self._key = ec.generate_private_key(ec.SECP256R1())
         self._name = _name(f"computerd sandbox {secrets.token_hex(4)}")
         usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
         own = self._sign(self._name, self._key, x509.BasicConstraints(True, 0), usage)
-        theirs = map(ssl.DER_cert_to_PEM_cert, trust.get_ca_certs(binary_form=True))
-        self.bundle = own + "".join(theirs).encode()
+        self.certificate = ssl.PEM_cert_to_DER_cert(own.decode())
 
     def _context_for(self, host: str) -> ssl.SSLContext:
         """To serve as this host."""

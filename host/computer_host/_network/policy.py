@@ -1,12 +1,14 @@
 """Which servers commands may reach."""
 
-import shlex
+import ipaddress
 from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
 
 import httpx
 
 from .._common.secret import Secret
 from .allowlist import Address, Allowlist, RefusedError, host_of, port_of
+from .hints import not_allowed
 from .substitution import Secrets
 
 
@@ -27,14 +29,20 @@ class Policy:
                 )
         self.secrets = Secrets(secrets)
         self._allowlist = None if hosts is None else Allowlist(entries, private_networks)
+        self._servers = self._allowlist.servers() if self._allowlist else []
+        self.hosts = {host for host, _ in self._servers}
+
+    def loopback_servers(self) -> list[tuple[str, int]]:
+        """The ports on the host's own loopback that are spelled out."""
+        return sorted({each for each in self._servers if is_loopback(each[0])})
+
+    def allows_name(self, name: str) -> bool:
+        """On some port."""
+        return not self._allowlist or any(fnmatchcase(name, each) for each in self.hosts)
 
     def check_host(self, url: httpx.URL) -> None:
         if self._allowlist and not self._allowlist.allows(url):
-            entry = _entry_for(url)
-            raise RefusedError(
-                f"{entry} is not on this sandbox's network allowlist. Its owner can allow it with "
-                f"`computer config --allow {shlex.quote(entry)}`, or network=['{entry}']"
-            )
+            raise RefusedError(not_allowed(host_of(url), port_of(url)))
 
     def check_address(self, url: httpx.URL, address: Address) -> None:
         try:
@@ -56,7 +64,8 @@ class Policy:
         return plain if only_plain or self.secrets.for_url(plain) else url
 
 
-def _entry_for(url: httpx.URL) -> str:
-    host, port = host_of(url), port_of(url)
-    host = f"[{host}]" if ":" in host else host
-    return host if port in (80, 443) else f"{host}:{port}"
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,7 +1,8 @@
-"""Serves one connection from a command, which is not trusted, as an HTTP proxy.
+"""Serves one connection from a command, which is not trusted.
 
-A CONNECT becomes a tunnel that we do not look into, unless it leads to a secret's host. There we
-play the server, and pass on each request as we do a plain one.
+It is made to an HTTP proxy, or straight to a server. The latter, like a CONNECT, becomes a tunnel
+that we do not look into, unless it leads to a secret's host. There we play the server, and pass on
+each request as we do a plain one.
 """
 
 import asyncio
@@ -9,51 +10,77 @@ import base64
 import contextlib
 import ssl
 import zlib
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from importlib.resources import files
-from typing import Any
+from typing import Any, Protocol
 
 import h11
 import httpx
 
+from computer_protocol.messages import Listen
+
 from .._common.results import NetworkRequest
 from .allowlist import RefusedError, host_of, parse_url, port_of
-from .authority import Authority, host_trust
+from .authority import Authority
+from .exchange import Exchange
+from .names import Names
 from .policy import Policy
-from .streams import BLOCK, Http, Pipe, Socket, TlsServer
-from .substitution import Substitution
-from .upstream import Route
-
-Headers = list[tuple[bytes, bytes]]
-# Is told the id of the command, as far as the client says, and what it asked for.
-Recorder = Callable[[str, NetworkRequest], Awaitable[None]]
+from .streams import Http, Pipe, Resumed, Socket, Tls, splice
+from .trust import as_keystore, as_pem, host_trust
+from .upstream import Route, authority_of
 
 _HEAD_WAIT = 60.0
 _TLS_HANDSHAKE = b"\x16"
-_HOP_BY_HOP = {
-    *(b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization"),
-    *(b"proxy-authenticate", b"te", b"trailer", b"upgrade", b"expect"),
-}
 _FAILURES = (OSError, h11.ProtocolError, zlib.error)
 
 
+class Recorder(Protocol):
+    """`command` is an id, as far as the client or the daemon says."""
+
+    async def record(self, command: str, request: NetworkRequest) -> None: ...
+    async def tell(self, command: str, text: str) -> None: ...
+
+
 class Proxy:
-    """One for each sandbox. Creating it reads files, so do that in a thread."""
+    """One for each sandbox. Creating it reads files, so do that in a thread.
+
+    A client whose pipe is not finished when it has been served is to be reset.
+    """
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self._serving: dict[_Connection, asyncio.Task[Any] | None] = {}
-        self.trust = host_trust()
-        self.authority = Authority(self.trust)
-        self.node_preload = files(__package__).joinpath("preload.js").read_bytes()
+        self._names = Names()
+        self.trust, trusted = host_trust()
+        self.authority = Authority()
+        trusted.insert(0, self.authority.certificate)
+        preload = files(__package__).joinpath("preload.js").read_bytes()
+        self._files = as_pem(trusted), as_keystore(trusted), preload
 
-    async def serve(self, client: Pipe, record: Recorder) -> None:
-        with contextlib.suppress(*_FAILURES), contextlib.closing(_Connection(self, record)) as each:
-            self._serving[each] = asyncio.current_task()
-            try:
-                await each.serve(client)
-            finally:
-                del self._serving[each]
+    def listen(self) -> Listen:
+        return Listen(*self._files, self.policy.loopback_servers())
+
+    def address_of(self, name: str) -> str | None:
+        """A made-up one, if the name is allowed. Nothing is looked up."""
+        policy = self.policy
+        return self._names.address_of(name, policy.hosts) if policy.allows_name(name) else None
+
+    async def serve(self, client: Pipe, recorder: Recorder) -> None:
+        """As an HTTP proxy."""
+        with self._connection(recorder, "") as connection:
+            await connection.serve(client)
+
+    async def carry(
+        self,
+        server: tuple[str, int],
+        accept: Callable[[], Awaitable[Pipe]],
+        recorder: Recorder,
+        command: str,
+    ) -> None:
+        """For a client that is connecting to `server`. It waits, until we `accept` it."""
+        host = self._names.host_at(server[0], self.policy.hosts)
+        with self._connection(recorder, command) as connection:
+            await connection.carry(authority_of(host, server[1]), accept)
 
     def adopt(self, policy: Policy) -> None:
         """Obey another policy, and cut the connections that it would not have allowed."""
@@ -68,54 +95,82 @@ class Proxy:
                 if task:
                     task.cancel()
 
+    @contextlib.contextmanager
+    def _connection(self, recorder: Recorder, command: str) -> Iterator["_Connection"]:
+        connection = _Connection(self, recorder, command)
+        self._serving[connection] = asyncio.current_task()
+        try:
+            with contextlib.suppress(RefusedError, *_FAILURES):
+                yield connection
+        finally:
+            del self._serving[connection]
+            connection.close(reset=True)
+
 
 class _Connection:
-    def __init__(self, proxy: Proxy, record: Recorder) -> None:
+    def __init__(self, proxy: Proxy, recorder: Recorder, command: str) -> None:
         self.route: Route | None = None  # The latest that was allowed.
         self._proxy = proxy
-        self._record = record
-        self._command = ""
-        self._server: tuple[httpx.URL, Route, Socket, Http] | None = None
+        self._recorder = recorder
+        self._command = command
+        self._socket: Socket | None = None
+        self._server: tuple[Route, Http] | None = None  # On that socket, if we speak HTTP there.
 
-    async def serve(self, pipe: Pipe, inside: httpx.URL | None = None, early: bytes = b"") -> None:
+    async def carry(self, target: str, accept: Callable[[], Awaitable[Pipe]]) -> None:
+        url = self._tunnel_to(target)
+        try:
+            server = await self._open_tunnel(url)
+        except ConnectionRefusedError:  # The client is told just that.
+            return
+        except _FAILURES as error:
+            await self._recorder.tell(self._command, _unreached(url, error))
+            return
+        await self._run_tunnel(await accept(), url, server)
+
+    async def serve(self, pipe: Pipe, inside: httpx.URL | None = None) -> None:
         """`inside` is where the tunnel leads that this pipe came out of."""
         client = Http(pipe, h11.SERVER)
-        if early:
-            client.state.receive_data(early)
-        while True:
-            url = inside
-            try:
-                try:
-                    request = await asyncio.wait_for(client.receive(), _HEAD_WAIT)
-                except h11.RemoteProtocolError as error:
-                    return await _answer(client, error.error_status_hint, "that is not HTTP/1.1")
-                except TimeoutError:
-                    return None
-                if not isinstance(request, h11.Request):
-                    return None
-                self._command = self._command if inside else _command_of(request)
-                if request.method == b"CONNECT" and not inside:
-                    url = parse_url(f"https://{request.target.decode('latin-1')}")
-                    return await self._tunnel(client, self._proxy.policy.tunnel_to(url))
-                if inside and not request.target.startswith(b"/"):
-                    raise RefusedError("a request in a tunnel must name only a path")
-                url = inside or parse_url(request.target.decode("latin-1"))
-                await self._forward(
-                    client, request, url, request.target if inside else url.raw_path
-                )
-            except RefusedError as error:
-                return await _answer(client, 403, str(error))
-            except _FAILURES as error:
-                if url is None:
-                    raise
-                return await _answer(client, 502, f"could not reach {host_of(url)}: {_why(error)}")
+        while await self._serve_request(client, inside):
             if not client.start_next():
-                return None
+                self.close()
+                await pipe.finish()
+                return
 
-    def close(self) -> None:
-        if self._server:
-            self._server[2].close()
-            self._server = None
+    def close(self, *, reset: bool = False) -> None:
+        if self._socket:
+            self._socket.close(reset=reset)
+        self._socket = self._server = None
+
+    async def _serve_request(self, client: Http, inside: httpx.URL | None) -> bool:
+        """False if the connection went on to carry something else, and that has ended."""
+        try:
+            async with asyncio.timeout(_HEAD_WAIT):
+                request = await client.receive()
+        except h11.RemoteProtocolError as error:
+            return await _answer(client, None, error.error_status_hint, "that is not HTTP/1.1")
+        except TimeoutError:
+            return True
+        if not isinstance(request, h11.Request):
+            return True
+        url, target = inside, request.target.decode("latin-1")
+        self._command = self._command if inside else _command_of(request)
+        try:
+            if request.method == b"CONNECT" and not inside:
+                await self._connect(client, url := self._tunnel_to(target))
+                return False
+            if inside and not (target.startswith("/") or target == "*"):
+                raise RefusedError("a request in a tunnel must name only a path")
+            url = inside or parse_url(target)
+            return await self._forward(client, request, url, inside is not None)
+        except RefusedError as error:
+            return await _answer(client, request, 403, str(error))
+        except _FAILURES as error:
+            if url is None or client.state.our_state is not h11.SEND_RESPONSE:
+                raise
+            if client.state.their_state is h11.ERROR:
+                return await _answer(client, request, 400, "that is not HTTP/1.1")
+            status = 504 if isinstance(error, TimeoutError) else 502
+            return await _answer(client, request, status, _unreached(url, error))
 
     async def _route(self, url: httpx.URL) -> Route:
         """Decide, and put that on record before anything is sent."""
@@ -128,135 +183,78 @@ class _Connection:
             raise
         finally:
             asked = NetworkRequest(host_of(url), port_of(url), not refusal, refusal)
-            await self._record(self._command, asked)
+            await self._recorder.record(self._command, asked)
 
-    async def _tunnel(self, client: Http, url: httpx.URL) -> None:
-        route, proxy = await self._route(url), self._proxy
+    def _tunnel_to(self, target: str) -> httpx.URL:
+        return self._proxy.policy.tunnel_to(parse_url(f"https://{target}"))
+
+    async def _connect(self, client: Http, url: httpx.URL) -> None:
+        server = await self._open_tunnel(url)
         if not isinstance(await client.receive(), h11.EndOfMessage):
             raise RefusedError("a CONNECT has no body")
-        established = h11.Response(status_code=200, headers=[], reason="Connected")
-        if proxy.policy.secrets.for_url(url):
-            await client.send(established)
-            early = client.state.trailing_data[0] or await asyncio.wait_for(
-                client.pipe.read(), _HEAD_WAIT
-            )
-            is_tls = early.startswith(_TLS_HANDSHAKE)
-            url = url.copy_with(scheme="https" if is_tls else "http", port=port_of(url))
-            if not is_tls:
-                return await self.serve(client.pipe, url, early)
-            context = await asyncio.to_thread(proxy.authority.context_for, host_of(url))
-            await self.serve(tls := TlsServer(client.pipe, context, early), url)
-            return await tls.finish()
-        with contextlib.closing(await route.connect(proxy.trust, tunnel=True, tls=False)) as server:
-            await client.send(established)
-            await server.write(client.state.trailing_data[0])
-            await _first_to_end(_copy(client.pipe, server), _copy(server, client.pipe))
-            return await server.flush()
+        await client.send(h11.Response(status_code=200, headers=[], reason="Connected"))
+        await self._run_tunnel(client.rest(), url, server)
+
+    async def _open_tunnel(self, url: httpx.URL) -> Pipe | None:
+        """None if we are to play the server."""
+        self.close()
+        route = await self._route(url)
+        # A company's proxy seldom allows a CONNECT to port 80.
+        if self._proxy.policy.secrets.for_url(url) or (route.proxy and port_of(url) == 80):
+            return None
+        self._socket, server = await route.connect(self._proxy.trust, tunnel=True, tls=False)
+        return server
+
+    async def _run_tunnel(self, client: Pipe, url: httpx.URL, server: Pipe | None) -> None:
+        if server:
+            await splice(client, server)
+            return self.close()
+        async with asyncio.timeout(_HEAD_WAIT):
+            client = Resumed(client, early := await client.read())
+            if is_tls := early.startswith(_TLS_HANDSHAKE):
+                context = await asyncio.to_thread(self._proxy.authority.context_for, host_of(url))
+                client = await Tls(client, context).shake_hands()
+        url = url.copy_with(scheme="https" if is_tls else "http", port=port_of(url))
+        return await self.serve(client, url)
 
     async def _forward(
-        self, client: Http, request: h11.Request, url: httpx.URL, path: bytes
-    ) -> None:
-        route, server = await self._server_for(
-            origin := url.copy_with(raw_path=b"/", fragment=None)
-        )
-        swap = self._proxy.policy.secrets.for_url(url)
-        # We give the name, or a server that hosts many sites could pass a secret to another.
-        headers = [(b"Host", url.netloc), *_end_to_end(request, b"host")]
-        if swap:  # We must be able to read the response, to take the secret out of it.
-            headers = [(k, swap.reveal(v)) for k, v in headers if k.lower() != b"accept-encoding"]
-            headers.append((b"Accept-Encoding", b"identity"))
-        if route.proxy and url.scheme == "http":
-            headers, path = headers + route.proxy_headers, str(origin).encode()[:-1] + path
-        if client.state.they_are_waiting_for_100_continue:
-            await client.send(h11.InformationalResponse(status_code=100, headers=[]))
-        await server.send(h11.Request(method=request.method, target=path, headers=headers))
-        # A server may answer before it has read the whole body.
-        sending = asyncio.create_task(_pass_body(client, server))
-        try:
-            await asyncio.sleep(0)
-            await _first_to_end(
-                _pass_response(server, client, request, swap), _until_error(sending)
-            )
-        finally:
-            sending.cancel()
+        self, client: Http, request: h11.Request, url: httpx.URL, is_inside: bool
+    ) -> bool:
+        origin = url.copy_with(raw_path=b"/", fragment=None)
+        if self._server and (self._server[0].url != origin or not self._is_still_open()):
+            self.close()
+        while True:
+            is_reused = self._server is not None
+            route, server = self._server = self._server or await self._open_server(origin)
+            target = request.target if is_inside else url.raw_path
+            extra = [] if is_inside else [(b"Via", request.http_version + b" computerd")]
+            if route.proxy and url.scheme == "http":
+                target, extra = str(origin).encode()[:-1] + target, extra + route.proxy_headers
+            exchange = Exchange(client, request, url, self._proxy.policy.secrets.for_url(url))
+            try:
+                await exchange.run(server, target, extra)
+                break
+            except _FAILURES:
+                if not is_reused or server.has_heard:
+                    raise
+                self.close()  # The server was closing it as we sent the request.
+                if not exchange.can_repeat:  # Whether to try again is then for the client to say.
+                    return True
+        if switched := exchange.switched(server):
+            await self._run_tunnel(client.rest(), url, switched)
+            return False
         if not server.start_next():
             self.close()
+        return True
 
-    async def _server_for(self, origin: httpx.URL) -> tuple[Route, Http]:
-        if self._server and (self._server[0] != origin or self._server[2].reader.at_eof()):
-            self.close()
-        if not self._server:
-            route, tls = await self._route(origin), origin.scheme == "https"
-            socket = await route.connect(self._proxy.trust, tunnel=tls, tls=tls)
-            self._server = origin, route, socket, Http(socket, h11.CLIENT)
-        return self._server[1], self._server[3]
+    def _is_still_open(self) -> bool:
+        assert self._socket and self._server
+        return self._socket.is_quiet and not self._server[1].state.trailing_data[0]
 
-
-async def _pass_body(client: Http, server: Http) -> None:
-    while isinstance(event := await client.receive(), h11.Data):
-        await server.send(event)
-    await server.send(h11.EndOfMessage())
-
-
-async def _pass_response(
-    server: Http, client: Http, request: h11.Request, swap: Substitution | None
-) -> None:
-    while isinstance(response := await server.receive(), h11.InformationalResponse):
-        pass
-    if not isinstance(response, h11.Response):
-        raise ConnectionResetError("it closed the connection")
-    headers, reason, inflater = _end_to_end(response), response.reason, None
-    if swap:
-        if request.method != b"HEAD" and response.status_code not in (204, 304):
-            inflater = _Inflater.of(response)
-            headers = _end_to_end(response, b"content-length", b"content-encoding")
-        headers = [(swap.conceal(k), swap.conceal(v)) for k, v in headers]
-        reason = swap.conceal(reason)
-    await client.send(
-        h11.Response(status_code=response.status_code, headers=headers, reason=reason)
-    )
-    while isinstance(event := await server.receive(), h11.Data):
-        for piece in inflater.feed(event.data) if inflater else [event.data]:
-            await client.send(h11.Data(data=swap.conceal_part(bytes(piece)) if swap else piece))
-    if inflater:
-        inflater.finish()
-    rest = swap.conceal_part(b"", last=True) if swap else b""
-    await client.send(h11.Data(data=rest), h11.EndOfMessage())
-
-
-class _Inflater:
-    """Some servers send what they have stored compressed, whatever was asked for."""
-
-    def __init__(self) -> None:
-        self._member: zlib._Decompress | None = None  # gzip may have several, one after another.
-
-    @classmethod
-    def of(cls, response: h11.Response) -> "_Inflater | None":
-        coding = b",".join(v for name, v in response.headers if name == b"content-encoding").lower()
-        if coding not in (b"", b"identity", b"gzip", b"x-gzip", b"deflate"):
-            raise OSError("its answer is compressed, unasked, so a secret in it would go unseen")
-        return None if coding in (b"", b"identity") else cls()
-
-    def feed(self, data: bytes) -> Iterator[bytes]:
-        piece = b""
-        while data or (piece and self._member):
-            member = self._member = self._member or zlib.decompressobj(wbits=32 + zlib.MAX_WBITS)
-            yield (piece := member.decompress(data, BLOCK))
-            data = member.unconsumed_tail
-            if member.eof:
-                data, self._member = member.unused_data, None
-
-    def finish(self) -> None:
-        if self._member:
-            raise OSError("its compressed answer ended early")
-
-
-def _end_to_end(message: h11.Request | h11.Response, *also: bytes) -> Headers:
-    """Without the headers that are about one connection."""
-    left_out = _HOP_BY_HOP.union(also)
-    if any(name == b"transfer-encoding" for name, _ in message.headers):
-        left_out.add(b"content-length")  # Servers differ on which of the two counts.
-    return [(k, v) for k, v in message.headers.raw_items() if k.lower() not in left_out]
+    async def _open_server(self, origin: httpx.URL) -> tuple[Route, Http]:
+        route, tls = await self._route(origin), origin.scheme == "https"
+        self._socket, pipe = await route.connect(self._proxy.trust, tunnel=tls, tls=tls)
+        return route, Http(pipe, h11.CLIENT)
 
 
 def _command_of(request: h11.Request) -> str:
@@ -267,15 +265,20 @@ def _command_of(request: h11.Request) -> str:
     return ""
 
 
-async def _answer(client: Http, status: int, text: str) -> None:
+async def _answer(client: Http, request: h11.Request | None, status: int, text: str) -> bool:
     """Many clients show only the status line of a failed CONNECT, so the text is there too."""
-    if client.state.our_state in (h11.IDLE, h11.SEND_RESPONSE):
-        line = " ".join(f"computerd: {text}".split()).encode("ascii", "replace")
-        line = bytes(each for each in line if 32 <= each < 127)
-        headers = [("Content-Type", "text/plain"), ("Connection", "close")]
-        headers.append(("Content-Length", str(len(line) + 1)))
-        await client.send(h11.Response(status_code=status, headers=headers, reason=line))
-        await client.send(h11.Data(data=line + b"\n"), h11.EndOfMessage())
+    line = " ".join(f"computerd: {text}".split()).encode("ascii", "replace")
+    line = bytes(each for each in line if 32 <= each < 127)
+    headers = [("Content-Type", "text/plain"), ("Connection", "close")]
+    headers.append(("Content-Length", str(len(line) + 1)))
+    body = b"" if request and request.method == b"HEAD" else line + b"\n"
+    response = h11.Response(status_code=status, headers=headers, reason=line)
+    await client.send(response, h11.Data(data=body), h11.EndOfMessage())
+    return True
+
+
+def _unreached(url: httpx.URL, error: Exception) -> str:
+    return f"could not reach {host_of(url)}: {_why(error)}"
 
 
 def _why(error: Exception) -> str:
@@ -285,26 +288,3 @@ def _why(error: Exception) -> str:
     if isinstance(error, OSError):
         return error.strerror or str(error) or "it did not answer in time"
     return "the exchange was not valid HTTP/1.1"
-
-
-async def _copy(source: Pipe, target: Pipe) -> None:
-    while data := await source.read():
-        await target.write(data)
-
-
-async def _until_error(task: "asyncio.Task[None]") -> None:
-    """A server that stops reading may still have an answer, so only the client's faults count."""
-    with contextlib.suppress(OSError):
-        await task
-    await asyncio.Future()
-
-
-async def _first_to_end(*jobs: Awaitable[None]) -> None:
-    tasks: Iterable[asyncio.Future[None]] = [asyncio.ensure_future(job) for job in jobs]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    done.pop().result()

@@ -2,6 +2,8 @@
 
 import asyncio
 import base64
+import itertools
+import os
 import socket
 import ssl
 import urllib.request
@@ -12,10 +14,10 @@ import h11
 import httpx
 
 from .allowlist import Address, host_of, port_of, resolve
-from .policy import Policy
-from .streams import BLOCK, Http, Socket
+from .policy import Policy, is_loopback
+from .streams import Http, Pipe, Socket, Tls
 
-_EACH_ADDRESS, _CONNECTING = 5.0, 30.0
+_HEAD_START, _CONNECTING = 0.25, 30.0
 
 
 @dataclass(frozen=True)
@@ -46,52 +48,99 @@ class Route:
         token = base64.b64encode(f"{self.proxy.username}:{self.proxy.password}".encode())
         return [(b"Proxy-Authorization", b"Basic " + token)]
 
-    async def connect(self, trust: ssl.SSLContext, *, tunnel: bool, tls: bool) -> Socket:
+    async def connect(
+        self, trust: ssl.SSLContext, *, tunnel: bool, tls: bool
+    ) -> tuple[Socket, Pipe]:
         """Without `tunnel`, this may be the proxy, for plain requests that name their server."""
+        proxy = self.proxy
+        if proxy and proxy.scheme not in ("http", "https"):
+            raise OSError(f"the host's own proxy is {proxy.scheme}, and only HTTP is supported")
         async with asyncio.timeout(_CONNECTING):
-            server = await self._open(trust)
+            port = port_of(proxy or self.url)
+            addresses = await _addresses_of(proxy) if proxy else self.addresses
+            pipe: Pipe = (connected := Socket(await _race(addresses, port)))
             try:
-                if self.proxy and tunnel:
-                    await self._ask_for_tunnel(server)
+                if proxy and proxy.scheme == "https":
+                    pipe = await Tls(pipe, trust, host_of(proxy)).shake_hands()
+                if proxy and tunnel:
+                    pipe = await self._ask_for_tunnel(pipe)
                 if tls:
-                    await server.writer.start_tls(trust, server_hostname=host_of(self.url))
+                    pipe = await Tls(pipe, trust, host_of(self.url)).shake_hands()
             except BaseException:
-                server.close()
+                connected.close()
                 raise
-        return server
+        return connected, pipe
 
-    async def _open(self, trust: ssl.SSLContext) -> Socket:
-        if proxy := self.proxy:
-            if proxy.scheme not in ("http", "https"):
-                raise OSError(f"the host's own proxy is {proxy.scheme}, and only HTTP is supported")
-            tls = trust if proxy.scheme == "https" else None
-            opening = asyncio.open_connection(proxy.host, port_of(proxy), ssl=tls, limit=BLOCK)
-            return Socket(*await opening)
-        for address in self.addresses:
-            is_last = address == self.addresses[-1]
-            try:
-                opening = asyncio.open_connection(str(address), port_of(self.url), limit=BLOCK)
-                return Socket(*await asyncio.wait_for(opening, None if is_last else _EACH_ADDRESS))
-            except OSError:
-                if is_last:
-                    raise
-        raise OSError("its name has no address")
-
-    async def _ask_for_tunnel(self, server: Socket) -> None:
-        host, http = host_of(self.url), Http(server, h11.CLIENT)
-        target = f"{f'[{host}]' if ':' in host else host}:{port_of(self.url)}".encode()
-        headers = [(b"Host", target), *self.proxy_headers]
-        await http.send(h11.Request(method="CONNECT", target=target, headers=headers))
-        await http.send(h11.EndOfMessage())
-        if not 200 <= (status := getattr(await http.receive(), "status_code", 0)) < 300:
+    async def _ask_for_tunnel(self, pipe: Pipe) -> Pipe:
+        http, target = Http(pipe, h11.CLIENT), authority_of(host_of(self.url), port_of(self.url))
+        headers = [(b"Host", target.encode()), *self.proxy_headers]
+        request = h11.Request(method="CONNECT", target=target, headers=headers)
+        await http.send(request, h11.EndOfMessage())
+        while isinstance(response := await http.receive(), h11.InformationalResponse):
+            pass
+        if not 200 <= (status := getattr(response, "status_code", 0)) < 300:
             raise OSError(f"the host's own proxy answered {status}")
-        server.early = http.state.trailing_data[0]
+        return http.rest()
+
+
+def authority_of(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+async def _addresses_of(proxy: httpx.URL) -> list[Address]:
+    try:
+        return await resolve(host_of(proxy), port_of(proxy))
+    except socket.gaierror as error:
+        raise OSError(f"the host's own proxy does not resolve ({error})") from None
+
+
+async def _race(addresses: list[Address], port: int) -> socket.socket:
+    """The first to answer, as in RFC 8305. The families take turns, each with a head start."""
+    first = [each for each in addresses if each.version == addresses[0].version]
+    pairs = itertools.zip_longest(first, [each for each in addresses if each not in first])
+    waiting = [each for pair in pairs for each in pair if each is not None]
+    running: set[asyncio.Task[socket.socket]] = set()
+    failure: BaseException = OSError("its name has no address")
+    try:
+        while waiting or running:
+            if waiting:
+                running.add(asyncio.create_task(_connect(waiting.pop(0), port)))
+            patience = _HEAD_START if waiting else None
+            done, _ = await asyncio.wait(running, timeout=patience, return_when="FIRST_COMPLETED")
+            for task in done:
+                running.remove(task)
+                if not (error := task.exception()):
+                    return task.result()
+                # A server's own refusal says more than a family that the host lacks.
+                failure = failure if isinstance(failure, ConnectionRefusedError) else error
+        raise failure
+    finally:
+        for task in running:
+            if not task.cancel() and not task.exception():
+                task.result().close()
+
+
+async def _connect(address: Address, port: int) -> socket.socket:
+    made = socket.socket(socket.AF_INET if address.version == 4 else socket.AF_INET6)
+    try:
+        made.setblocking(False)
+        made.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        await asyncio.get_running_loop().sock_connect(made, (str(address), port))
+    except BaseException as error:
+        made.close()
+        if isinstance(error, OSError) and error.errno:  # asyncio's own words give the address.
+            error.strerror = os.strerror(error.errno)
+        raise
+    return made
 
 
 def _hosts_proxy(url: httpx.URL) -> httpx.URL | None:
     proxies = urllib.request.getproxies()
     address = proxies.get(url.scheme) or proxies.get("all")
-    if not address or urllib.request.proxy_bypass(f"{host_of(url)}:{port_of(url)}"):
+    if not address or is_loopback(host_of(url)):
+        return None
+    if urllib.request.proxy_bypass(f"{host_of(url)}:{port_of(url)}"):
         return None
     try:
         return httpx.URL(address if "://" in address else f"http://{address}")

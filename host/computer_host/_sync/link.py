@@ -39,7 +39,7 @@ class Listener(Protocol):
     """Whoever keeps track of the daemon's commands."""
 
     def hear(self, message: AboutCommand) -> None: ...
-    def accept(self, connection: str) -> None: ...
+    def accept(self, asked: m.Opened | m.Resolve) -> None: ...
     def cause_of(self, command: str) -> Cause: ...
 
 
@@ -201,8 +201,8 @@ class Link:
                     expected = self._expected.get(message.id) is type(message)
                     if expected and not self._waiting[message.id].done():
                         self._waiting[message.id].set_result(message)
-                case m.Opened():
-                    self._listener.accept(message.id)
+                case m.Opened() | m.Resolve():
+                    self._listener.accept(message)
                 case m.Home():
                     await self._read_home(message.frame)
                 case m.Welcome() | m.Refusal():

@@ -79,6 +79,7 @@ class ContainerBackend(DaemonBackend):
         common = [f"--label=computerd.workspace={site.workspace_id}"]
         common += _run_options(spec, image, scratch)
         grant = ["--device=/dev/fuse", "--cap-add=SYS_ADMIN"]
+        grant += ["--cap-add=NET_ADMIN", "--cap-add=NET_RAW"] if _owns_network(spec) else []
         if spec.mount == "fuse":  # The default profile forbids mounts, so "auto" gets the shim.
             attempts = [[*grant, "--security-opt=apparmor=unconfined"]]
         else:
@@ -91,6 +92,11 @@ class ContainerBackend(DaemonBackend):
             await container.stop()
             raise
         return container
+
+
+def _owns_network(spec: Spec) -> bool:
+    is_given = any(each.startswith(("--net", "--pod")) for each in spec.place["run_args"])
+    return not (spec.access.is_open or is_given)
 
 
 def _run_options(spec: Spec, image: Image, scratch: Scratch) -> list[str]:
@@ -119,6 +125,7 @@ def _run_options(spec: Spec, image: Image, scratch: Scratch) -> list[str]:
         "FUSE_MOUNT": spec.mount,
         "MOUNT_POINT": ROOT_PATH,
         "COMPUTER_LIMITS": json.dumps(shown | processor_settings(limits.cpus, scratch.held)),
+        "COMPUTER_OWNS": "files network" if _owns_network(spec) else "files",
     }
     options += [f"--env={name}={value}" for name, value in variables.items()]
     return [*options, *run_args]

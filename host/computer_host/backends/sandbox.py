@@ -85,9 +85,11 @@ async def _create_sandbox(spec: Spec, database: str) -> Daemon:
     scratch = await asyncio.to_thread(Scratch)
     root, secret = scratch.path, token_urlsafe(32)
     ours, theirs = socket.socketpair()
-    with theirs, contextlib.ExitStack() as on_error:
+    with theirs, contextlib.ExitStack() as opened, contextlib.ExitStack() as on_error:
         on_error.callback(scratch.remove)
         on_error.callback(ours.close)
+        # The sandbox's /proc is read-only. The daemon closes this before any command runs.
+        opened.callback(os.close, sysctl := os.open("/proc/sys", os.O_PATH))
         group = await asyncio.to_thread(ControlGroup, spec.limits)
         on_error.callback(group.remove)
         limits = enforcement.daemon_settings(spec.limits, group, scratch.held)
@@ -101,6 +103,8 @@ async def _create_sandbox(spec: Spec, database: str) -> Daemon:
             "COMPUTER_HOME": furnish.HOME,
             "COMPUTER_SKELETON": furnish.SKELETON,
             "COMPUTER_SANDBOX_FD": str(theirs.fileno()),
+            "COMPUTER_SYSCTL_FD": str(sysctl),
+            "COMPUTER_OWNS": "files" if spec.access.is_open else "files network",
         }
         process = await asyncio.create_subprocess_exec(
             *group.wrapper,
@@ -109,7 +113,7 @@ async def _create_sandbox(spec: Spec, database: str) -> Daemon:
             stdin=asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.DEVNULL,
             stderr=asyncio.subprocess.PIPE,
-            pass_fds=[theirs.fileno()],
+            pass_fds=[theirs.fileno(), sysctl],
             start_new_session=True,  # Ctrl-C is for the host, which then closes in order.
         )
         on_error.pop_all()

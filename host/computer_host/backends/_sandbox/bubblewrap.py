@@ -22,6 +22,7 @@ from .python import Python
 CACHE = "/.computerd-cache"
 PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"  # The daemon's has nothing that is writable.
 
+_FOR_NETWORK = ("NET_ADMIN", "NET_RAW", "NET_BIND_SERVICE")
 _DEVICES = tuple(f"/dev/{n}" for n in ("null", "zero", "full", "random", "urandom", "tty", "fuse"))
 
 
@@ -52,8 +53,8 @@ def arguments(
     command += ["--unshare-all", "--unshare-user", "--as-pid-1", "--die-with-parent"]
     command += ["--new-session", "--hostname", HOST_NAME, "--chdir", "/"]
     command += ["--uid", str(USER_ID), "--gid", str(USER_ID), "--cap-drop", "ALL"]
-    # These are the daemon's alone, and on the shim it can do without them.
-    for capability in ("SETPCAP", "DAC_OVERRIDE", *(() if mount == "shim" else ("SYS_ADMIN",))):
+    # These are the daemon's alone.
+    for capability in ("SETPCAP", "DAC_OVERRIDE", "SYS_ADMIN", *_FOR_NETWORK):
         command += ["--cap-add", f"CAP_{capability}"]
     command += ["--disable-userns"] if _can_disable_userns(program) else []
     command += ["--share-net"] if spec.access.is_open else []

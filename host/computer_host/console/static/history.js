@@ -155,7 +155,7 @@ function requests(asked) {
       "li",
       {},
       h(`span.badge.${allowed ? "added" : "failed"}`, {}, allowed ? "reached" : "refused"),
-      h("code", {}, `${name(host)}:${port}`),
+      h("code", {}, port ? `${name(host)}:${port}` : name(host)),
       h("small", {}, visible(reason)),
     );
   return h(

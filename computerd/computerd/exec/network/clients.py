@@ -1,0 +1,138 @@
+"""The files and variables that tell programs where to connect, and whom to trust.
+
+All of the files are in one folder. On a machine that is the daemon's own, they also take the place
+of the system's, which is where programs that read no variable look.
+"""
+
+import contextlib
+import glob
+import os
+import shutil
+import socket
+import sys
+import tempfile
+
+from computer_protocol import messages as m
+
+from ... import linux
+from .outside import NAME_SERVER, OWN_ADDRESS
+
+_PROXY = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+_AUTHORITIES = (
+    *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT"),
+    *("NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE", "DENO_CERT"),
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+)
+_SYSTEM_STORES = (
+    *("/etc/ssl/certs/ca-certificates.crt", "/etc/ssl/cert.pem"),
+    *("/etc/pki/tls/certs/ca-bundle.crt", "/var/lib/ca-certificates/ca-bundle.pem"),
+)
+_PYTHON_FOLDERS = ("/usr/lib*/python3*/*-packages", "/usr/local/lib*/python3*/*-packages")
+_JAVA_STORES = (
+    "/etc/ssl/certs/java/cacerts",
+    *(
+        f"{home}/{runtime}lib/security/cacerts"
+        for home in ("/usr/lib/jvm/*", "/usr/java/*", "/usr/local/*", "/opt/*", "/opt/java/*")
+        for runtime in ("", "jre/")
+    ),
+)
+_STORE_NAMES = ("cacerts", ".pem", ".crt")
+_MS_BIND = 0x1000
+
+
+class Clients:
+    """Its methods that write raise OSError, and may wait on the mount."""
+
+    def __init__(self, cache_dir: str, owns_files: bool) -> None:
+        self._cache_dir = cache_dir
+        self._owns_files = owns_files
+        self._folder = ""
+        self._authorities = b""
+        self._has_names = False
+        self._java_trusts = False
+
+    def use_name_server(self) -> None:
+        # One lookup for each name, with no suffix tried after it.
+        path = self._write("resolv.conf", f"nameserver {NAME_SERVER}\noptions ndots:0\n".encode())
+        _replace("/etc/resolv.conf", path)
+        self._write("authorities.pem", b"")
+        self._has_names = True
+
+    def trust(self, listen: m.Listen) -> None:
+        if listen.authorities == self._authorities:
+            return
+        bundle = self._write("authorities.pem", listen.authorities)
+        keystore = self._write("cacerts", listen.java_authorities)
+        self._write("preload.js", listen.node_preload)
+        self._write("wgetrc", os.fsencode(f"ca_certificate = {bundle}\n"))
+        self._authorities = listen.authorities
+        if self._owns_files:
+            folders = *_PYTHON_FOLDERS, *map(glob.escape, filter(os.path.isabs, sys.path))
+            _replace_stores(
+                [*_SYSTEM_STORES, *(f"{it}/certifi/cacert.pem" for it in folders)], bundle
+            )
+            self._java_trusts = _replace_stores(list(_JAVA_STORES), keystore)
+
+    def environment(self, proxy: str) -> dict[bytes, bytes]:
+        """With no `proxy`, it is for a command that may be given a network later."""
+        folder, env = self._folder, {}
+        if self._has_names:  # Node alone has no store that could be replaced by then.
+            env["NODE_EXTRA_CA_CERTS"] = f"{folder}/authorities.pem"
+        if proxy:
+            own = f"localhost,127.0.0.1,::1,0.0.0.0,{OWN_ADDRESS},{socket.gethostname()}"
+            env |= dict.fromkeys(_PROXY, proxy) | dict.fromkeys(("no_proxy", "NO_PROXY"), own)
+            env |= dict.fromkeys(_AUTHORITIES, f"{folder}/authorities.pem")
+            env["GIT_HTTP_PROXY_AUTHMETHOD"] = "basic"  # Or git would keep its name to itself.
+            env["SYSTEM_WGETRC"] = f"{folder}/wgetrc"
+            if not self._java_trusts:  # The last resort, as the JVM prints it at every start.
+                env["JAVA_TOOL_OPTIONS"] = f'-Djavax.net.ssl.trustStore="{folder}/cacerts"'
+            if not self._has_names:
+                env |= {"COMPUTER_PROXY": proxy, "NODE_OPTIONS": f'--require "{folder}/preload.js"'}
+        return {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
+
+    def close(self) -> None:
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _write(self, name: str, content: bytes) -> str:
+        if not os.path.isdir(self._folder):
+            self._folder = tempfile.mkdtemp(prefix="computerd-network-", dir=self._cache_dir)
+            os.chmod(self._folder, 0o755)  # A command may change to another user.
+        _put(path := os.path.join(self._folder, name), content)
+        return path
+
+
+def _replace_stores(patterns: list[str], source: str) -> bool:
+    """Whether all that exist were replaced."""
+    replaced = True
+    for path in {os.path.realpath(each) for pattern in patterns for each in glob.glob(pattern)}:
+        try:
+            if path.endswith(_STORE_NAMES):  # A command may have linked one to the daemon's code.
+                _replace(path, source)
+        except OSError:
+            replaced = False
+    return replaced
+
+
+def _replace(path: str, source: str) -> None:
+    """A file of the machine's own is rewritten, so that a package can still be upgraded.
+
+    One that is mounted from elsewhere is not ours to change, and is covered.
+    """
+    target = os.fsencode(path)
+    if not any((target + b"/").startswith(each + b"/") for each in linux.mount_points()):
+        with open(source, "rb") as file:
+            return _put(path, file.read())
+    with contextlib.ExitStack() as stack:
+        stack.callback(os.close, fd := os.open(path, os.O_PATH))
+        if os.readlink(pinned := b"/proc/self/fd/%d" % fd) != target:
+            raise FileNotFoundError(f"{path} is a link")
+        linux.checked(linux.libc.mount(os.fsencode(source), pinned, None, _MS_BIND, None))
+    return None
+
+
+def _put(path: str, content: bytes) -> None:
+    with tempfile.NamedTemporaryFile(dir=os.path.dirname(path), delete=False) as file:
+        file.write(content)
+        os.fchmod(file.fileno(), 0o644)
+    os.replace(file.name, path)
