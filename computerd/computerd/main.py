@@ -49,6 +49,7 @@ def _start(config: Config) -> None:
 
     from . import daemon, init, linux
     from .choose import open_cache, open_projection
+    from .exec.network.outside import take_network
 
     init.harden()
     linux.keep_freed_memory()
@@ -58,10 +59,14 @@ def _start(config: Config) -> None:
         import pyfastcdc  # noqa: F401  Its libraries load now, before a command can swap /lib.
 
         init.enter_sandbox()
+    if config.sysctl_fd:
+        if "network" in config.owns:
+            take_network(config.sysctl_fd)
+        os.close(config.sysctl_fd)
     cache = open_cache(config)
     projection = open_projection(config, cache)
     if os.getpid() == 1 and not config.sandbox_fd:
-        _prepare_container()
+        _prepare_container(config)
     elif "processes" in config.limits:
         from .threads import reserve_threads
 
@@ -80,7 +85,8 @@ def _start(config: Config) -> None:
         projection.close()
 
 
-def _prepare_container() -> None:
+def _prepare_container(config: Config) -> None:
+    from .exec.login import keep_path_at_login
     from .seccomp import forbid_user_namespaces
     from .threads import reserve_threads
 
@@ -88,4 +94,5 @@ def _prepare_container() -> None:
         forbid_user_namespaces()
     except OSError as error:
         log.warning("commands may create user namespaces: seccomp failed (%s)", error.strerror)
+    keep_path_at_login(config)
     reserve_threads()

@@ -76,7 +76,7 @@ class SandboxBackend(DaemonBackend):
 async def _create_sandbox(spec: Spec, database: str) -> Daemon:
     def prepare() -> tuple[python.Python, list[Bind], list[str]]:
         interpreter, system = python.find(), installed.binds(spec.access.is_open)
-        furnish.for_daemon(root)
+        furnish.for_daemon(root, spec.access.is_open)
         arguments = bubblewrap.arguments(program, root, interpreter, system, spec, database)
         return interpreter, system, arguments
 
@@ -85,12 +85,14 @@ async def _create_sandbox(spec: Spec, database: str) -> Daemon:
     scratch = await asyncio.to_thread(Scratch)
     root, secret = scratch.path, token_urlsafe(32)
     ours, theirs = socket.socketpair()
-    with theirs, contextlib.ExitStack() as on_error:
+    with theirs, contextlib.ExitStack() as opened, contextlib.ExitStack() as on_error:
         on_error.callback(scratch.remove)
         on_error.callback(ours.close)
+        # The sandbox's /proc is read-only. The daemon closes this before any command runs.
+        opened.callback(os.close, sysctl := os.open("/proc/sys", os.O_PATH))
         group = await asyncio.to_thread(ControlGroup, spec.limits)
         on_error.callback(group.remove)
-        limits = enforcement.daemon_settings(spec.limits, group)
+        limits = enforcement.daemon_settings(spec.limits, group, scratch.held)
         interpreter, system, arguments = await asyncio.to_thread(prepare)
         variables = {f"COMPUTER_VAR_{k}": v for k, v in furnish.environment().items()} | {
             "PATH": bubblewrap.PATH,
@@ -101,6 +103,8 @@ async def _create_sandbox(spec: Spec, database: str) -> Daemon:
             "COMPUTER_HOME": furnish.HOME,
             "COMPUTER_SKELETON": furnish.SKELETON,
             "COMPUTER_SANDBOX_FD": str(theirs.fileno()),
+            "COMPUTER_SYSCTL_FD": str(sysctl),
+            "COMPUTER_OWNS": "files" if spec.access.is_open else "files network",
         }
         process = await asyncio.create_subprocess_exec(
             *group.wrapper,
@@ -109,7 +113,7 @@ async def _create_sandbox(spec: Spec, database: str) -> Daemon:
             stdin=asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.DEVNULL,
             stderr=asyncio.subprocess.PIPE,
-            pass_fds=[theirs.fileno()],
+            pass_fds=[theirs.fileno(), sysctl],
             start_new_session=True,  # Ctrl-C is for the host, which then closes in order.
         )
         on_error.pop_all()
