@@ -14,7 +14,7 @@ import trio
 
 T = TypeVar("T")
 
-_RESERVED = 8  # More than the jobs that may be in a thread at the same time.
+_RESERVED = 8  # More than the calls that may be in a thread at the same time.
 _pool = ThreadPoolExecutor(64, "sync")
 _worker = threading.local()
 

@@ -40,7 +40,7 @@ class Writer:
         self.printed = 0  # Bytes that it wrote to its output, and so to no file.
         # On a terminal, gives the process group that is in the foreground, or else 0.
         self.foreground: Callable[[], int] | None = None
-        self.has_jobs = False
+        self.has_pipelines = False
         self.part_of: Writer | None = None
 
     def credited(self) -> "Writer":
@@ -54,8 +54,8 @@ NOBODY: Final[Credit] = frozenset()
 UNKNOWN: Final = Writer("", "an unknown writer", background=True)
 
 
-class _Job(Writer):
-    """A process group of an interactive shell."""
+class _Pipeline(Writer):
+    """What an interactive shell runs for one command line, in a process group of its own."""
 
     def __init__(self, shell: Writer, group: int) -> None:
         super().__init__(secrets.token_hex(12), "", background=True)
@@ -76,7 +76,7 @@ class _Job(Writer):
 class Writers:
     def __init__(self) -> None:
         self.running: dict[Writer, None] = {}  # Commands whose end the host has yet to hear of.
-        self._by_leader: dict[int, Writer] = {}  # Of a session, or of a job's group.
+        self._by_leader: dict[int, Writer] = {}  # Of a session, or of a pipeline's group.
         self._most_records = _SPARE_RECORDS
 
     def adopt(self, leader: int, command: Writer) -> None:
@@ -93,7 +93,7 @@ class Writers:
             session = os.getsid(pid)
             writer = self._by_leader.get(session) or self._trace(pid, session)
             if writer.foreground and (group := os.getpgid(pid)) != session:
-                return self._by_leader.get(group) or self._find_job(writer, session, group)
+                return self._by_leader.get(group) or self._find_pipeline(writer, session, group)
         except OSError:
             return UNKNOWN
         return writer
@@ -108,13 +108,13 @@ class Writers:
                 top, status = os.getsid(parent), above
         return self._record(session, self._by_leader.get(top, UNKNOWN))
 
-    def _find_job(self, command: Writer, session: int, group: int) -> Writer:
-        """Other programs create groups too, as `timeout` does, and those are not jobs."""
+    def _find_pipeline(self, command: Writer, session: int, group: int) -> Writer:
+        """Other programs create groups too, as `timeout` does, and those stay their command's."""
         ignored = int(status_of(session).get(b"SigIgn", b"0"), 16)
         if ignored & _IGNORED_BY_SHELLS != _IGNORED_BY_SHELLS:
             return self._record(group, command)
-        command.has_jobs = True
-        return self._record(group, _Job(command, group))
+        command.has_pipelines = True
+        return self._record(group, _Pipeline(command, group))
 
     def _record(self, leader: int, writer: Writer) -> Writer:
         if len(self._by_leader) > self._most_records:  # Process ids are used again, in time.

@@ -26,16 +26,16 @@ _unclosed: "dict[_Loop, workspace.Workspace]" = {}
 
 
 class _Executor(concurrent.futures.ThreadPoolExecutor):
-    """Runs jobs in place once the interpreter is exiting, when a pool refuses them."""
+    """Runs calls in place once the interpreter is exiting, when a pool refuses them."""
 
     def submit(
-        self, job: Callable[..., Any], /, *arguments: Any, **options: Any
+        self, work: Callable[..., Any], /, *arguments: Any, **options: Any
     ) -> concurrent.futures.Future[Any]:
         with contextlib.suppress(RuntimeError):
-            return super().submit(job, *arguments, **options)
+            return super().submit(work, *arguments, **options)
         future: concurrent.futures.Future[Any] = concurrent.futures.Future()
         try:
-            future.set_result(job(*arguments, **options))
+            future.set_result(work(*arguments, **options))
         except Exception as error:
             future.set_exception(error)
         return future

@@ -131,7 +131,7 @@ class Attribution:
         for writer, count in written.items():
             if count < 0 or writer not in alive:  # It has ended, and taken its count with it.
                 written[writer] = math.inf
-            elif not writer.has_jobs:  # A shell's output is its jobs' too.
+            elif not writer.has_pipelines:  # A shell's output is its pipelines' too.
                 written[writer] -= now.printed.get(writer, 0) - before.printed.get(writer, 0)
         for command, has_exited in now.has_exited.items():
             if (has_exited or command not in alive) and not before.has_exited.get(command):

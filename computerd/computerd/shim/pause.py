@@ -1,7 +1,7 @@
 """Holds commands' threads still for a moment, in a way that they do not notice.
 
 It uses ptrace's seize and interrupt, which need no capability. SIGSTOP would be seen: a shell
-reports its job as stopped and takes the terminal back, and the SIGCONT would also wake a job that
+reports its command as stopped and takes the terminal back, and the SIGCONT would also wake one that
 the user had stopped. The cgroup freezer needs a control group of our own, which is rare.
 
 Tracees belong to a thread, and the kernel lets them go when that thread ends. So each pause has a

@@ -12,6 +12,7 @@ from .._common.errors import BackendError
 from .._common.linux_numbers import SIGKILL
 from .._common.options import checked_env, typed
 from .._common.results import Status
+from .._common.tasks import Tasks
 from .._engines.worker import Worker, WorkerLost, checked_memory
 from .._exec.backend import Backend, Ending, Execution, Request, Runner
 from .._exec.output import OutputLog
@@ -85,7 +86,7 @@ class WorkerExecution(Execution):
         self.reusable = False
         self._id = settings.id
         self._files = CommandFiles(store, request)
-        self._file_calls: set[asyncio.Task[Any]] = set()
+        self._file_calls = Tasks()
         self._signal = 0
         self._running: asyncio.Task[Ending] | None = None
         self.finished: asyncio.Task[Ending]
@@ -100,10 +101,7 @@ class WorkerExecution(Execution):
 
     async def file_call(self, operation: str, arguments: list[Any]) -> Any:
         """An operation that has begun is finished, even if the command is stopped meanwhile."""
-        call = asyncio.create_task(self._files.call(operation, arguments))
-        self._file_calls.add(call)
-        call.add_done_callback(self._file_calls.discard)
-        return await asyncio.shield(call)
+        return await asyncio.shield(self._file_calls.spawn(self._files.call(operation, arguments)))
 
     async def supervise(self, worker: Worker) -> Ending:
         self._running = asyncio.create_task(self.run(worker))

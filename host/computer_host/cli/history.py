@@ -111,9 +111,9 @@ def _step_line(step: Step, width: int, snapshots: list[str]) -> str:
     if len(summary) > _WIDEST_SUMMARY:
         summary = summary[: _WIDEST_SUMMARY - 3] + "..."
     parts = [click.style(_span(step).rjust(width), fg="yellow"), local_time(step.time)]
-    is_job = step.kind == "background" and step.id is not None
-    parts.append(f"$ {summary}" if step.kind == "command" or is_job else summary)
-    if is_job:
+    in_background = step.kind == "background" and step.id is not None
+    parts.append(f"$ {summary}" if step.kind == "command" or in_background else summary)
+    if in_background:
         parts.append("(background)")
     if step.shared_with:
         parts.append("(shared)")
@@ -197,7 +197,7 @@ def undo_command(
 ) -> None:
     """Reverse the step that made REV, and keep all later work.
 
-    By default that is the latest step that changed something. Those of background jobs, and of
+    By default that is the latest step that changed something. Those of background work, and of
     commands that are still running, are passed over.
 
     A path where later work overlaps the step is left as it is, and the exit code is then 1. The

@@ -38,7 +38,7 @@ _STOPS = (signal.SIGINT, signal.SIGTERM)
     "--exec-timeout",
     metavar="DURATION",
     callback=parse_duration,
-    help="Stop any command after this long. By default 5m, and never for a background job.",
+    help="Stop any command after this long. By default 5m, and never in the background.",
 )
 @click.option("--http", is_flag=True, help="Serve over HTTP, and not on stdin and stdout.")
 @click.option("--host", default="127.0.0.1", show_default=True, help="With --http.")

@@ -11,6 +11,8 @@ from typing import Any
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
+from .._common.tasks import running
+
 
 def encode(value: object) -> bytes:
     """As ASCII, so a name that is not UTF-8 comes through as os.fsdecode spells it."""
@@ -49,16 +51,10 @@ class Stream(Response):
             while (await receive())["type"] != "http.disconnect":
                 pass
 
-        sending = asyncio.create_task(self._send(send))
-        tasks = [sending, asyncio.create_task(hang_up())]
-        try:
-            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)
-        if not sending.cancelled():
-            sending.result()
+        async with running(self._send(send), hang_up()) as tasks:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in done:
+            task.result()
 
     async def _send(self, send: Send) -> None:
         async with contextlib.aclosing(self._pieces) as pieces:

@@ -13,6 +13,7 @@ from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 from pydantic import BaseModel, Field, ValidationError
 
 from .. import Output, Process
+from .._common.tasks import running
 from .command_routes import exit_event, stop
 from .common import Ws
 from .guard import offered_protocols
@@ -81,16 +82,12 @@ class _Link:
 
     async def carry(self, process: Process) -> None:
         """Until the shell exits, or the client hangs up."""
-        parts = self._listen(process), self._type(process), process.wait()
-        tasks = [asyncio.create_task(part) for part in parts]
         try:
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            async with running(self._listen(process), self._type(process), process.wait()) as tasks:
+                done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
             self._is_open = False
             self._has_room.set()
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
         for task in done:
             task.result()
 

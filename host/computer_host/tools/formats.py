@@ -16,17 +16,9 @@ def field(item: object, name: str) -> Any:
     return item.get(name) if isinstance(item, Mapping) else getattr(item, name, None)
 
 
-def openai_definition(tool: Tool) -> Json:
-    return {"type": "function", "function": _definition(tool, "parameters")}
-
-
-def responses_definition(tool: Tool) -> Json:
-    # Strict mode, the default there, would make every optional argument required.
-    return {"type": "function", **_definition(tool, "parameters"), "strict": False}
-
-
-def anthropic_definition(tool: Tool) -> Json:
-    return _definition(tool, "input_schema")
+def definition(tool: Tool, schema_key: str) -> Json:
+    schema = copy.deepcopy(tool.schema)  # Some clients rewrite what they are given.
+    return {"name": tool.name, "description": tool.current().description, schema_key: schema}
 
 
 def openai_messages(answers: Answers) -> list[Json]:
@@ -67,11 +59,6 @@ def anthropic_messages(answers: Answers) -> list[Json]:
         for call_id, reply in answers
     ]
     return [{"role": "user", "content": results}] if results else []
-
-
-def _definition(tool: Tool, schema_key: str) -> Json:
-    schema = copy.deepcopy(tool.schema)  # Some clients rewrite what they are given.
-    return {"name": tool.name, "description": tool.current().description, schema_key: schema}
 
 
 def _text(reply: Reply) -> str:

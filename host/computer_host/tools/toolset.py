@@ -6,7 +6,7 @@ from typing import Any
 
 from . import formats
 from .arguments import Arguments
-from .formats import field
+from .formats import definition, field
 from .history import UndoTool
 from .reply import Reply
 from .tool import Addition, Reaching, Tool
@@ -68,15 +68,16 @@ class Tools:
 
     def for_openai(self) -> list[Any]:
         """`tools=` for the Chat Completions API."""
-        return [formats.openai_definition(tool) for tool in self]
+        return [{"type": "function", "function": definition(tool, "parameters")} for tool in self]
 
     def for_openai_responses(self) -> list[Any]:
         """`tools=` for the Responses API."""
-        return [formats.responses_definition(tool) for tool in self]
+        # Strict mode, the default there, would make every optional argument required.
+        return [{"type": "function", **definition(t, "parameters"), "strict": False} for t in self]
 
     def for_anthropic(self) -> list[Any]:
         """`tools=` for the Messages API."""
-        return [formats.anthropic_definition(tool) for tool in self]
+        return [definition(tool, "input_schema") for tool in self]
 
     async def answer_openai(self, tool_calls: Iterable[object] | None) -> list[Any]:
         """Run a message's `tool_calls` in order, and return the messages to append."""

@@ -16,6 +16,7 @@ from typing import Any, Self, TypeAlias
 
 from ..._common.errors import BackendError
 from ..._common.frames import Message
+from ..._common.tasks import Tasks
 from ..worker import Worker
 from . import values
 
@@ -133,7 +134,7 @@ class _Stepper:
         self, worker: Worker, timeout: float, serve: Serve | None, listen: Listen | None
     ) -> None:
         self.run = Run()
-        self.calls: set[asyncio.Task[None]] = set()
+        self.calls = Tasks()
         self._worker = worker
         self._serve, self._listen = serve, listen
         self._loop = asyncio.get_running_loop()
@@ -187,9 +188,7 @@ class _Stepper:
         if self._listen is None:
             return
         if operation == "call":
-            call = asyncio.create_task(self._queue_answer(message))
-            self.calls.add(call)
-            call.add_done_callback(self.calls.discard)
+            self.calls.spawn(self._queue_answer(message))
         elif operation == "ask":
             await self._worker.send({}, (await self._answer(message)).encode())
         elif operation == "timer":
