@@ -80,6 +80,20 @@ async def joining(folder, table, rounds):
             table.add(row, "result", await warm(shared) / await warm(own))
 
 
+async def kept_home(folder, table, rounds):
+    async def started(name):
+        async with workspace(folder / name, "fuse", keep_home=True) as ws:
+            return await timed(run(ws, "true"))
+
+    fill = "for d in {1..150}; do mkdir -p ~/.cache/$d; head -c 2M /dev/urandom"
+    async with workspace(folder / "full.db", "fuse", keep_home=True) as ws:
+        await run(ws, f"{fill} | split -b 20K - ~/.cache/$d/; done")
+    await started("empty.db")
+    table.targets[row := "start with a kept home of 300 MB, against an empty one, on FUSE"] = "1.25"
+    for _ in range(rounds * 2):
+        table.add(row, "result", await started("full.db") / await started("empty.db"))
+
+
 async def huge_directory(folder, table, rounds):
     async def first_cat(directory):
         async with workspace(folder / "ws.db", "fuse") as ws:
@@ -145,5 +159,5 @@ async def crowd(folder, table, rounds):
 
 
 async def main(rounds, only):
-    parts = crowd, command_line, joining, huge_directory, many_files, large_content
+    parts = crowd, command_line, joining, kept_home, huge_directory, many_files, large_content
     return [await measure_parts("Other waits", parts, rounds, only)]

@@ -14,9 +14,11 @@ from urllib.parse import urlsplit
 
 from computer_protocol.handshake import check_secret
 from computer_protocol.limits import MIB
+from computer_protocol.tree import HOME, WORKSPACE
 
 NOWHERE = "none"
 UNIX_SCHEME = "unix:"
+ANNEX = b".computerd-folders"  # See fuse/mount.py.
 
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LANGUAGE", "TZ", "TMPDIR")
 _VARIABLE_PREFIX = "COMPUTER_VAR_"
@@ -56,6 +58,14 @@ class Config:
     def cache_size(self) -> int:
         return self.cache_mib * MIB
 
+    @property
+    def folders(self) -> dict[int, str]:
+        """Which of the tree's folders can be shown, and where. None lies inside another.
+
+        The first is always shown, and the rest when a host asks for them.
+        """
+        return {WORKSPACE: self.mount_point, HOME: self.home}
+
 
 def _whole(least: int, most: int) -> Callable[[str], int]:
     def parse(text: str) -> int:
@@ -84,7 +94,8 @@ def _projection(text: str) -> str:
 def _mount_point(text: str) -> str:
     if not os.path.isabs(text) or os.path.realpath(text) == "/":
         raise ValueError("an absolute path other than /")
-    return os.path.realpath(text)
+    real = os.path.realpath(text)  # A daemon may have put a link to its own mount there.
+    return os.path.normpath(text) if ANNEX in os.fsencode(real) else real
 
 
 def _host_url(text: str) -> str:
@@ -195,10 +206,8 @@ def load(argv: Sequence[str] | None, environ: Mapping[str, str]) -> Config:
     variables = {setting.field: setting.variable for setting in _SETTINGS}
     for outer in "mount_point", "home":  # All that is inside these is synced.
         for inner in {"cache_dir", "mount_point", "home"} - {outer}:
-            if (
-                os.path.commonpath([os.path.realpath(values[inner]), values[outer]])
-                == values[outer]
-            ):
+            path = os.path.realpath(values[inner]) if inner == "cache_dir" else values[inner]
+            if os.path.commonpath([path, values[outer]]) == values[outer]:
                 raise ConfigError(f"{variables[inner]} must not be inside {variables[outer]}")
     health_check = flags["command"] == "health"
     secret = "" if health_check else _secret(environ, values["tethered"] or values["stdio"])

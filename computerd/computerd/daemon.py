@@ -14,12 +14,12 @@ from .config import Config
 from .exec.guard import Guard
 from .exec.registry import Registry
 from .exec.spawn import Spawner
-from .home import Home
+from .folders import Folders
 from .init import Init
 from .peer import LinkDownError
 from .processes import kill_descendants
 from .projection import Projection
-from .replicas import Replicas
+from .replica.sync import Sync
 from .session import Sessions
 from .threads import Resolver
 
@@ -57,13 +57,10 @@ async def run(config: Config, projection: Projection) -> None:
 
     async with trio.open_nursery() as nursery:
         spawner = Spawner(init, projection.private_fds)
-        home = Home(config, projection, nursery)
-        replicas = Replicas(sync, home)
-        commands: Registry = Registry(replicas, spawner, projection.writers, nursery, config)
+        folders = Folders(config, projection)
+        commands: Registry = Registry(projection, folders, spawner, nursery, config)
         evict = partial(kill_descendants, projection.helper_pids)
-        sessions = Sessions(
-            replicas, commands, projection.name, config.mount_point, stopping.set, evict
-        )
+        sessions = Sessions(sync, folders, commands, projection.name, config, stopping.set, evict)
         nursery.start_soon(init.run, stopping.set, commands.signal_all)
         nursery.start_soon(show)
         if config.limits:
@@ -72,24 +69,23 @@ async def run(config: Config, projection: Projection) -> None:
         nursery.start_soon(server.listen, config, sessions, info, stopping.set)
         await stopping.wait()
         await commands.stop(spared=projection.helper_pids)
-        if sessions.workspace and not await _flush(replicas, commands):
+        if sessions.workspace and not await _flush(sync, commands):
             log.error("stopped with changes that the host does not have")
             code = 1
         # Threads may be waiting on the mount, so there is no unwinding past them.
         projection.close()
-        home.close()
         commands.proxy.close()
         logging.shutdown()
         os._exit(code)
 
 
-async def _flush(replicas: Replicas, commands: Registry) -> bool:
+async def _flush(sync: Sync, commands: Registry) -> bool:
     """Store everything, for as long as that takes while the host is there."""
-    uplink, stored = replicas.tree.uplink, False
-    if not (uplink.peer or replicas.tree.has_unsaved or await replicas.home.find_unsaved()):
+    uplink, stored = sync.uplink, False
+    if not (uplink.peer or sync.has_unsaved):
         return True
     with uplink.patience(_HOST_WAIT):
-        stored = not (await replicas.barrier()).error
+        stored = not (await sync.barrier()).error
     with trio.move_on_after(2), contextlib.suppress(LinkDownError):
         await commands.all_finished()
         if uplink.peer:

@@ -16,6 +16,7 @@ PR_CAPBSET_DROP: Final = 24
 PR_SET_CHILD_SUBREAPER: Final = 36
 PR_SET_NO_NEW_PRIVS: Final = 38
 
+OPEN_DIRECTORY: Final = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 RENAME_NOREPLACE: Final = 1
 RENAME_EXCHANGE: Final = 2
 
@@ -61,7 +62,8 @@ def limit_capabilities(keep: int) -> None:
     checked(libc.capset(header, (ctypes.c_uint32 * 6)(low, low, 0, high, high, 0)))
 
 
-def mount_points() -> set[bytes]:
+def mount_points(kind: bytes = b"") -> set[bytes]:
+    """All of them, or those of one kind of filesystem."""
     with open("/proc/self/mountinfo", "rb") as table:
-        escaped = [line.split(b" ")[4] for line in table]
+        escaped = [line.split(b" ")[4] for line in table if b" - " + kind in line]
     return {re.sub(rb"\\(\d{3})", lambda code: bytes([int(code[1], 8)]), each) for each in escaped}

@@ -87,13 +87,12 @@ def sessions_and_groups() -> set[int]:
     return {leader for each in _processes() for leader in (each.session, each.group)}
 
 
-def working_directories(top: str) -> list[bytes]:
-    """Those of all processes that lie at or under `top`, as paths from there."""
-    return _targets_under(top, (f"/proc/{pid}/cwd" for pid in _pids()))
+def working_directories() -> list[bytes]:
+    return _targets(f"/proc/{pid}/cwd" for pid in _pids())
 
 
-def files_open_for_writing(top: str) -> list[bytes]:
-    """Those of other processes that lie under `top`, as paths from there."""
+def files_open_for_writing() -> list[bytes]:
+    """The paths of those that other processes have."""
     links = []
     for pid in set(_pids()) - {os.getpid()}:
         with contextlib.suppress(OSError), os.scandir(f"/proc/{pid}/fd") as descriptors:
@@ -101,15 +100,14 @@ def files_open_for_writing(top: str) -> list[bytes]:
                 with contextlib.suppress(OSError):  # A link's mode shows how its file was opened.
                     if each.stat(follow_symlinks=False).st_mode & stat.S_IWUSR:
                         links.append(each.path)
-    return _targets_under(top, links)
+    return _targets(links)
 
 
-def _targets_under(top: str, links: Iterable[str]) -> list[bytes]:
-    prefix, found = os.fsencode(top).rstrip(b"/") + b"/", []
+def _targets(links: Iterable[str]) -> list[bytes]:
+    found = []
     for link in links:
         with contextlib.suppress(OSError):
-            if (target := os.readlink(link.encode()) + b"/").startswith(prefix):
-                found.append(target[len(prefix) : -1])
+            found.append(os.readlink(link.encode()))
     return found
 
 
@@ -117,7 +115,7 @@ def _pids() -> Iterable[int]:
     return map(int, filter(str.isdigit, os.listdir("/proc")))
 
 
-def status_of(pid: int) -> dict[bytes, bytes]:
+def status_of(pid: int | str) -> dict[bytes, bytes]:
     """The fields of its `status` in /proc, or none if it has gone."""
     try:
         with open(f"/proc/{pid}/status", "rb") as status:

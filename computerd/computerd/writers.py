@@ -13,8 +13,9 @@ import contextlib
 import os
 import secrets
 import signal
+import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Final, TypeAlias
 
 from computer_protocol import limits
@@ -78,6 +79,16 @@ class Writers:
         self.running: dict[Writer, None] = {}  # Commands whose end the host has yet to hear of.
         self._by_leader: dict[int, Writer] = {}  # Of a session, or of a pipeline's group.
         self._most_records = _SPARE_RECORDS
+        self._by_own_thread: dict[int, Writer] = {}
+
+    @contextlib.contextmanager
+    def acting_for(self, command: Writer) -> Iterator[None]:
+        """Credit a command with what this thread of the daemon's does on the mount."""
+        self._by_own_thread[thread := threading.get_native_id()] = command
+        try:
+            yield
+        finally:
+            del self._by_own_thread[thread]
 
     def adopt(self, leader: int, command: Writer) -> None:
         """A command's process has started. It may have written before we learnt its id."""
@@ -89,6 +100,8 @@ class Writers:
         """Takes a process or a thread. FUSE gives 0 for one that is outside our namespace."""
         if not pid:
             return UNKNOWN
+        if command := self._by_own_thread.get(pid):
+            return command
         try:
             session = os.getsid(pid)
             writer = self._by_leader.get(session) or self._trace(pid, session)

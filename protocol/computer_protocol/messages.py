@@ -9,7 +9,7 @@ from msgspec import Meta, field
 
 from . import limits
 from .chunking import Chunk, Hash
-from .tree import Count, Entry, EntryChange, Id, Node, NodeChange, Record, check_name
+from .tree import WORKSPACE, Count, Entry, EntryChange, Id, Node, NodeChange, Record, check_name
 
 _FRAME = Meta(max_length=limits.MAX_FRAME_ITEMS)
 
@@ -47,12 +47,16 @@ class Welcome(Message, frozen=True):
 
 
 class Resume(Message, frozen=True):
-    """Whether the replica may go on from where it was, its last stored commit, and its ids."""
+    """Whether the replica may go on from where it was, its last stored commit, and its ids.
+
+    `folders` are those that commands are to see.
+    """
 
     continuous: bool
     sequence: Count
     first_id: Id
     last_id: Id
+    folders: Annotated[list[Id], Meta(max_length=8)] = field(default_factory=lambda: [WORKSPACE])
 
 
 class Refusal(Message, frozen=True):
@@ -370,19 +374,13 @@ class Opened(Message, frozen=True):
     id: Token
 
 
-class Home(Message, frozen=True):
-    """A handshake or sync message, already encoded, for the replica of the home."""
-
-    frame: bytes
-
-
 FromHost: TypeAlias = (
     Hello | Resume | Refusal | Ping | Changes | Advance | Chunks | Wanted | Rejection | Barrier
-    | Start | Attach | Input | Credit | Signal | Resize | Shutdown | Home | Listen | Partial
+    | Start | Attach | Input | Credit | Signal | Resize | Shutdown | Listen | Partial
     | Trail | Survey
 )  # fmt: skip
 FromDaemon: TypeAlias = (
     Welcome | Refusal | Pong | List | Fetch | Chunks | Offer | Proposal | Commit | Synced
-    | Started | Failed | Output | Credit | Exited | Home | Opened | Lookup | Trail | Claim
+    | Started | Failed | Output | Credit | Exited | Opened | Lookup | Trail | Claim
     | Activity
 )  # fmt: skip

@@ -68,18 +68,38 @@ def wrap_bubblewrap(folder, monkeypatch, script):
     monkeypatch.setenv("PATH", f"{programs}:{os.environ['PATH']}")
 
 
+def _needed_in_home():
+    needed = {sys.base_prefix, sys.prefix, str(Path(__file__).parents[2])}
+    return sorted(each for each in needed if Path(each).is_relative_to(Path.home()))
+
+
 def as_ordinary_user(*command):
     """As root, become nobody, in a mount namespace where the way to the interpreter is open."""
     if os.getuid() != 0:
         return list(command)
     need(shutil.which("setpriv"), "setpriv")
-    needed = {sys.base_prefix, sys.prefix, str(Path(__file__).parents[2])}
     opened = [shutil.which("bwrap"), "--dev-bind", "/", "/", "--tmpfs", str(Path.home())]
-    for path in sorted(each for each in needed if Path(each).is_relative_to(Path.home())):
+    for path in _needed_in_home():
         for parent in reversed(Path(path).parents):
             opened += ["--perms", "755", "--dir", str(parent)]
         opened += ["--bind", path, path]
     return [*opened, "setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", *command]
+
+
+def with_fuse_for_all(*command):
+    """As root: new namespaces, where any user may open /dev/fuse and reach the interpreter."""
+    script = """set -e
+        mount -t tmpfs none /mnt; mknod -m 666 /mnt/fuse c 10 229; mount --bind /mnt/fuse /dev/fuse
+        mkdir /mnt/home; mount --rbind "$1" /mnt/home; mount -t tmpfs -o mode=755 none "$1"
+        home=$1; shift
+        while test "$1" != --; do
+            mkdir -p "$home/$1"; mount --bind "/mnt/home/$1" "$home/$1"; shift
+        done
+        shift; exec "$@"
+    """
+    hidden = [str(Path(each).relative_to(Path.home())) for each in _needed_in_home()]
+    isolate = ["unshare", "--mount", "--pid", "--net", "--mount-proc", "--kill-child"]
+    return [*isolate, "sh", "-c", script, "sh", str(Path.home()), *hidden, "--", *command]
 
 
 def with_files(files, *command):

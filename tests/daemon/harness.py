@@ -17,14 +17,12 @@ from computerd.fuse.inodes import Inode, Inodes
 from computerd.fuse.misses import Misses
 from computerd.fuse.prefetch import Prefetcher
 from computerd.fuse.rules import Rules
-from computerd.home import Home
 from computerd.peer import Uplink
 from computerd.replica.cache import Cache
 from computerd.replica.fetch import Fetcher
 from computerd.replica.replica import Replica
 from computerd.replica.sync import Sync, WorkingTree
 from computerd.replica.tree import Tree
-from computerd.replicas import Replicas
 from computerd.session import Sessions
 
 MISS_TIMEOUT = 30
@@ -86,8 +84,8 @@ class Daemon:
         self.sync = Sync(replica, Files(), Fetcher(Uplink(), cache))
         self.misses = Misses(self.sync, Prefetcher(self.sync), MISS_TIMEOUT)
         commands = SimpleNamespace(forget_all=lambda: None, detach_all=lambda: None)
-        replicas = Replicas(self.sync, Home(SimpleNamespace(home=""), None, nursery))
-        self.sessions = Sessions(replicas, commands, "fuse", "/workspace", None, None)
+        folders, config = SimpleNamespace(want=list), SimpleNamespace(mount_point="/workspace")
+        self.sessions = Sessions(self.sync, folders, commands, "fuse", config, None, None)
         self._rules, self._nursery = Rules(replica, cache), nursery
         nursery.start_soon(self.sync.run)
 

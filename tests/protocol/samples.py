@@ -16,7 +16,7 @@ TIME = 1_600_000_000_123_456_789
 MESSAGES = [
     m.Hello([3], "a1b2", 1 << 20),
     m.Welcome(3, "c3d4", "fuse", "/workspace", 7, NONCE, [1, 2]),
-    m.Resume(True, 3, FIRST, 2 * FIRST - 1),
+    m.Resume(True, 3, FIRST, 2 * FIRST - 1, [1, FIRST - 1]),
     m.Refusal("no"),
     m.Ping(1),
     m.Pong(300),
@@ -50,7 +50,6 @@ MESSAGES = [
     m.Resize("e5", m.Terminal(50, 132)),
     m.Exited("e5", "timed_out", 143, 7, m.Outcome(8, [], "")),
     m.Shutdown(),
-    m.Home(b"\x92\xa4ping\x01"),
     m.Listen(b"PEM", b";"),
     m.Opened("f6"),
     m.Lookup([2], [3], 16, 4096, b"caf\xe9", 2048),

@@ -14,6 +14,8 @@ import stat
 from computerd import linux
 from computerd.shim.threads import Thread
 
+FOLDERS = ("home", "workspace")  # In the root. Commands act only inside them.
+OWNERS = (os.geteuid(), 61001) if os.geteuid() == 0 else (os.geteuid(),)
 SIZES = [0, 1, 9, 9, 300, 70_000, 150_000]
 
 
@@ -22,29 +24,26 @@ def digest(data):
 
 
 def state_of(root):
-    """Each path's kind, mode and content, and the first path of the same file."""
+    """Each path's kind, owner, mode and content, and the first path of that file in its folder."""
     found, first = {}, {}
 
-    def visit(folder, prefix):
-        for name in sorted(os.listdir(folder)):
-            path, status = f"{prefix}{name}", os.lstat(real := f"{folder}/{name}")
+    def visit(top, prefix):
+        for name in sorted(os.listdir(f"{root}/{prefix}")):
+            status = os.lstat(real := f"{root}/{(path := prefix + name)}")
+            owner, mode = (status.st_uid, status.st_gid), stat.S_IMODE(status.st_mode)
             if stat.S_ISDIR(status.st_mode):
-                found[path] = ("directory", stat.S_IMODE(status.st_mode))
-                visit(real, f"{path}/")
+                found[path] = ("directory", owner, mode)
+                visit(top, f"{path}/")
             elif stat.S_ISLNK(status.st_mode):
-                found[path] = ("symlink", os.readlink(real))
+                found[path] = ("symlink", owner, os.readlink(real))
             else:
                 with open(real, "rb") as file:
-                    content, same = digest(file.read()), first.setdefault(status.st_ino, path)
-                found[path] = (
-                    "file",
-                    stat.S_IMODE(status.st_mode),
-                    content,
-                    status.st_mtime_ns,
-                    same,
-                )
+                    content = digest(file.read())
+                same = first.setdefault((top, status.st_ino), path)
+                found[path] = ("file", owner, mode, content, status.st_mtime_ns, same)
 
-    visit(root, "")
+    for top in FOLDERS:
+        visit(top, f"{top}/")
     return found
 
 
@@ -110,7 +109,7 @@ class Commands:
         if paths:
             return f"{self._root}/{rng.choice(paths)}"
         folders = [path for path, facts in self.states[-1].items() if facts[0] == "directory"]
-        return f"{self._root}/{rng.choice(['.', '.', *folders])}/{rng.choice('abcd')}"
+        return f"{self._root}/{rng.choice([*FOLDERS, 'workspace', *folders])}/{rng.choice('abcd')}"
 
     def _choose(self):
         """The steps of one operation. Each changes the tree at most once."""
@@ -179,6 +178,7 @@ class Commands:
             "flip": [using(file, 0, flip_quietly)],
             "truncate": [using(file, 0, lambda fd: os.ftruncate(fd, offset))],
             "chmod": [using(file, 0, lambda fd: os.fchmod(fd, mode))],
+            "chown": [lambda: os.lchown(anything, rng.choice(OWNERS), rng.choice((-1, *OWNERS)))],
             "mkdir": [lambda: os.mkdir(new, mode)],
             "symlink": [lambda: os.symlink("nowhere", new)],
             "unlink": [lambda: os.unlink(anything)],

@@ -10,17 +10,18 @@ from computer_host.backends import SandboxBackend
 from tests.faults.daemons import Standalone, remote
 from tests.support import run
 
+# Links go beside /workspace. /tmp or the home is a mount of its own if this checkout lies in it.
 # Each leaves "new" in src/a. Size and mtime are put back, so that only the ctime tells.
 THROUGH_LINKS = [
     "cp -al src tmp; put tmp/a; rm -r tmp",
     "ln src/a b; put b; rm b",
     "ln src/a b; put b; touch c; mv c b; mv b src",
     "ln src/a b; mv b c; put c; rm c",
-    "ln src/a /tmp/a; put /tmp/a; rm /tmp/a",
-    "mkdir -p ~/x/y; ln src/a ~/x/y/a; put ~/x/y/a; rm -r ~/x",
-    "ln src/a b; mv b /tmp/b; put /tmp/b; rm /tmp/b",
+    "ln src/a /away/a; put /away/a; rm /away/a",
+    "mkdir -p /far/x/y; ln src/a /far/x/y/a; put /far/x/y/a; rm -r /far/x",
+    "ln src/a b; mv b /away/b; put /away/b; rm /away/b",
     "ln src/a b; put b; rm b; mv src/a src/b; mv src/b src/a",
-    "mv src /tmp; put /tmp/src/a; mv /tmp/src .",
+    "mv src /away; put /away/src/a; mv /away/src .",
 ]
 PUT = 'put() { echo new > "$1"; touch -d @5 "$1"; }; '
 
@@ -41,6 +42,7 @@ async def obedient(ws):
 
 
 async def test_writes_through_links_that_came_and_went(ws):
+    await run(ws, "mkdir /away")
     for script in THROUGH_LINKS:
         await run(ws, "mkdir -p src; echo old > src/a; touch -d @5 src/a; sleep .06")
         await run(ws, "mkdir d; rmdir d")  # So that the file is not read again for being new.
@@ -49,19 +51,19 @@ async def test_writes_through_links_that_came_and_went(ws):
 
 
 async def test_writes_through_a_link_that_stays_outside(ws):
-    await run(ws, "mkdir -p /tmp/x/y; echo 0 > /tmp/x/y/a; ln /tmp/x/y/a a")
-    await run(ws, "echo 1 > /tmp/x/y/a")
+    await run(ws, "mkdir -p /away/x/y; echo 0 > /away/x/y/a; ln /away/x/y/a a")
+    await run(ws, "echo 1 > /away/x/y/a")
     assert await ws.fs.read_text("a") == "1\n"
-    await run(ws, "mv /tmp/x ~/moved")
-    await run(ws, "echo 2 > ~/moved/y/a; chmod 600 ~/moved/y/a")
+    await run(ws, "mv /away/x /moved")
+    await run(ws, "echo 2 > /moved/y/a; chmod 600 /moved/y/a")
     assert (await ws.fs.read_text("a"), (await ws.fs.stat("a")).mode) == ("2\n", 0o600)
 
 
 async def test_writes_to_a_file_that_is_open_under_a_removed_name(ws):
-    await run(ws, "mkdir d; touch a b; ln a d/a; ln b /tmp/b")
+    await run(ws, "mkdir d /away; touch a b; ln a d/a; ln b /away/b")
     order = await obedient(ws)
-    await order("a, b = os.open('d/a', os.O_WRONLY), os.open('/tmp/b', os.O_WRONLY)")
-    await order("os.unlink('d/a'); os.rmdir('d'); os.unlink('/tmp/b')")
+    await order("a, b = os.open('d/a', os.O_WRONLY), os.open('/away/b', os.O_WRONLY)")
+    await order("os.unlink('d/a'); os.rmdir('d'); os.unlink('/away/b')")
     await order("os.write(a, b'1'); os.write(b, b'1')")
     assert [await ws.fs.read_text(name) for name in "ab"] == ["1", "1"]
     await order("os.write(a, b'2'); os.write(b, b'2'); os.close(a); os.close(b)")

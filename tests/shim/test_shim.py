@@ -130,7 +130,7 @@ async def test_a_file_over_the_size_limit_is_reported_until_it_fits(ws):
     "script",
     [
         "echo new > a; touch -d @5 a; mv a b",
-        "ln a /tmp/a; rm a; echo new > /tmp/a; touch -d @5 /tmp/a; mv /tmp/a b",
+        "ln a /a; rm a; echo new > /a; touch -d @5 /a; mv /a b",
     ],
 )
 async def test_new_content_of_the_same_size_and_time_is_found(ws, script):

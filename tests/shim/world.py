@@ -1,7 +1,7 @@
 """One random history of the real shim, syncers and store: python -m tests.shim.world.
 
-Commands change the directory in the middle of scans and writes. Commits are rejected, links are
-cut, events overflow, the host makes changes of its own, and the daemon is killed. The rules:
+Commands change the workspace and the home in the middle of scans and writes. Commits are rejected,
+links are cut, events overflow, the host makes changes of its own, and the daemon is killed.
 
 - A commit that meets no change by the host stores a tree that the disk has been through.
 - A barrier stores one that is no older than the barrier.
@@ -20,10 +20,12 @@ import tempfile
 from types import SimpleNamespace
 from unittest import mock
 
-from computer_host._files import operations
+from computer_host._common.root import HomePath
+from computer_host._files import operations, paths
 from computer_protocol import limits, local_files
-from computer_protocol.tree import WORKSPACE, Kind
+from computer_protocol.tree import HOME, WORKSPACE, Kind
 from computerd import linux
+from computerd.owners import GROUPS, USERS
 from computerd.replica.cache import Cache
 from computerd.replica.syncer import Capture, Captured, Change, Seal, Syncer
 from computerd.shim import build, capture, content, disk, inotify, links, scanner, spill, writer
@@ -32,7 +34,7 @@ from computerd.writers import Writers
 from tests.simulation.daemon import Daemon
 from tests.simulation.host import new_host
 
-from .commands import SIZES, Commands, digest
+from .commands import OWNERS, SIZES, Commands, digest
 
 _RACING_MODULES = (build, content, disk, inotify, links, local_files, scanner, writer)
 _RACING_CALLS = {"open", "lstat", "fstat", "listdir", "pread", "read", "rename", "link", "rmdir"}
@@ -63,6 +65,7 @@ class ShimDaemon(Daemon):
         self.mirror = Mirror(
             f"{folder}/workspace", f"{folder}/cache", 1, cache, chunks, commands, Writers()
         )
+        self.mirror.show(HOME, f"{folder}/home")
         self.replica, self.tree = self.mirror.replica, self.mirror.replica.tree
         self.syncer = Syncer(self.replica, False, lambda: self._now)
         self.expected = None  # The states that the commit in flight may lead to.
@@ -115,13 +118,13 @@ class World:
 
     def start(self):
         folder = f"{self._folder}/{next(self._lives)}"
-        for name in ("workspace", "cache", "outside"):
+        for name in ("workspace", "home", "cache", "outside"):
             os.makedirs(f"{folder}/{name}")
 
         def log(*words):
             self.log.append(" ".join(map(str, words)))
 
-        self.commands = Commands(self.rng, f"{folder}/workspace", f"{folder}/outside", log)
+        self.commands = Commands(self.rng, folder, f"{folder}/outside", log)
         before = self.stored()
         with mock.patch.object(linux, "mount_points", lambda: {folder.encode()}):
             self.daemon = ShimDaemon(self, folder)
@@ -132,7 +135,11 @@ class World:
         if self.daemon:
             self.pauses += self.commands.pauses
             self.commands.close()
-            self.daemon.mirror.close()
+            mirror = self.daemon.mirror
+            for top in mirror.replica.tree.tops.values():
+                top.disk.close()
+            for fd in {mirror.watcher.fd, mirror.outside.fd} - {-1}:
+                os.close(fd)
         self.daemon = self.commands = None
 
     def work(self):
@@ -170,10 +177,11 @@ class World:
             self._sync("timer")
 
     def host_edit(self):
-        rng, stored = self.rng, self.stored()
-        folders = ["", *(f"{path}/" for path, facts in stored.items() if facts[0] == "directory")]
-        new, old = (rng.choice(folders) + rng.choice("abcd")).encode(), rng.choice([*stored, "a"])
-        data, old = rng.randbytes(rng.choice(SIZES)), old.encode()
+        rng, top = self.rng, self.rng.choice(["workspace", "workspace", "home"])
+        stored = {path: facts for path, facts in self.stored().items() if path.startswith(top)}
+        folders = [top, *(path for path, facts in stored.items() if facts[0] == "directory")]
+        new = _for_host(f"{rng.choice(folders)}/{rng.choice('abcd')}")
+        data, old = rng.randbytes(rng.choice(SIZES)), _for_host(rng.choice([*stored, f"{top}/a"]))
         name, *arguments = rng.choice(
             [
                 ("write", new, self.host.content(data), None),
@@ -182,11 +190,13 @@ class World:
                 ("remove", old, True, False),
                 ("rename", old, new),
                 ("chmod", old, rng.choice([0o700, 0o750])),
+                ("chown", old, USERS.stored(rng.choice(OWNERS))),
             ]
         )
         self.log.append(f"{name} {old} {new}")
         with contextlib.suppress(OSError):
-            self.host.edit(lambda edit: getattr(operations, name)(edit, *arguments))
+            operation = _chown if name == "chown" else getattr(operations, name)
+            self.host.edit(lambda edit: operation(edit, *arguments))
         if rng.random() < 0.5:
             self._sync("command", push=True)
 
@@ -203,17 +213,18 @@ class World:
 
         def visit(directory, prefix):
             for name, node in sorted(host.view.listing(directory), key=lambda each: each[0]):
-                path = prefix + name.decode()
+                path, owner = prefix + name.decode(), (USERS[node.owner], GROUPS[node.group])
                 if node.kind is Kind.DIRECTORY:
-                    found[path] = ("directory", node.mode)
+                    found[path] = ("directory", owner, node.mode)
                     visit(node.id, f"{path}/")
                 elif node.kind is Kind.SYMLINK:
-                    found[path] = ("symlink", node.content.decode())
+                    found[path] = ("symlink", owner, node.content.decode())
                 else:
                     data, same = host.data(node.kind, node.content), first.setdefault(node.id, path)
-                    found[path] = ("file", node.mode, digest(data), node.mtime_ns, same)
+                    found[path] = ("file", owner, node.mode, digest(data), node.mtime_ns, same)
 
-        visit(WORKSPACE, "")
+        visit(WORKSPACE, "workspace/")
+        visit(HOME, "home/")
         return found
 
     def _sync(self, reason, turns=500, push=False, eagerness=None):
@@ -248,6 +259,15 @@ class World:
             lines = [f"stored: {each}" for each in sorted(stored.items() - nearest.items())]
             lines += [f"disk:   {each}" for each in sorted(nearest.items() - stored.items())]
             raise AssertionError("\n".join([problem, *self.log[-40:], *lines]))
+
+
+def _for_host(path):
+    top, _, rest = path.partition("/")
+    return HomePath(f"~/{rest}") if top == "home" else rest
+
+
+def _chown(edit, path, owner):
+    edit.update(paths.existing(edit, path, follow=False)[1].id, owner=owner)
 
 
 def _overflowing(parse):

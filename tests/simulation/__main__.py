@@ -4,11 +4,12 @@ import argparse
 import sys
 import time
 import traceback
+from concurrent.futures import ProcessPoolExecutor
 
 from computer_host._store import conflicts
-from computer_protocol.tree import WORKSPACE, Kind
+from computer_protocol.tree import HOME, WORKSPACE, Kind
 
-from .histories import failure_of, from_seed, shorten
+from .histories import failure_of, from_seed, report_on, shorten
 from .world import play
 
 
@@ -17,17 +18,20 @@ def main():
     parser.add_argument("--histories", type=int, default=1000, help="how many to play")
     parser.add_argument("--first", type=int, default=0, help="the first one's seed")
     parser.add_argument("--explain", type=int, metavar="SEED", help="shorten one, and show it")
+    parser.add_argument("--jobs", type=int, help="how many cores to use, if not all")
     options = parser.parse_args()
     if options.explain is not None:
         return explain(options.explain)
     started, failures = time.monotonic(), 0
-    for played, seed in enumerate(range(options.first, options.first + options.histories), 1):
-        if error := failure_of(from_seed(seed)):
-            failures += 1
-            print(f"seed {seed}: {type(error).__name__}: {error}", flush=True)
-        if played % 1000 == 0 or played == options.histories:
-            seconds = time.monotonic() - started
-            print(f"{played} histories, {failures} failed, {seconds:.0f} s", flush=True)
+    seeds = range(options.first, options.first + options.histories)
+    with ProcessPoolExecutor(options.jobs) as pool:
+        for played, report in enumerate(pool.map(report_on, seeds, chunksize=50), 1):
+            if report:
+                failures += 1
+                print(report, flush=True)
+            if played % 1000 == 0 or played == options.histories:
+                seconds = time.monotonic() - started
+                print(f"{played} histories, {failures} failed, {seconds:.0f} s", flush=True)
     return bool(failures)
 
 
@@ -68,7 +72,8 @@ def _host(host):
         return f"{_id(node.id)}[{' '.join(names)}]"
 
     lost = [f"{each.kind}:{each.path}" for each in conflicts.between(host.db)]
-    return f"r{host.revision} {show(host.view.node(WORKSPACE))} {' '.join(lost)}"
+    tops = (show(host.view.node(top)) for top in (WORKSPACE, HOME))
+    return " ".join([f"r{host.revision}", *tops, *lost])
 
 
 def _daemon(daemon):
@@ -86,7 +91,7 @@ def _daemon(daemon):
         names = (f"{name.decode()}={show(each)}" for name, each in node.children.items())
         return f"{text}[{' '.join(names)}{'' if node.loaded else '?'}]"
 
-    parts = [f"r{daemon.replica.revision} floor {tree.floor} {show(tree.root)}"]
+    parts = [f"r{daemon.replica.revision} floor {tree.floor}", *map(show, tree.tops.values())]
     parts += [f"held:{show(node)}@{floor}" for node, floor in tree.floors.items()]
     parts += [
         f"due:{_id(parent)}/{name.decode()}={_id(node_id)}"

@@ -1,16 +1,19 @@
 """A program on the host: the real file operations, snapshots and restores."""
 
+import os
+
+from computer_host._common.root import HomePath
 from computer_host._files import operations
 from computer_host._history.restore import restore
 from computer_host._store import conflicts, snapshots
-from computer_protocol.tree import Kind
+from computer_protocol.tree import WORKSPACE, Kind
 
 from .kernel import MODES
 
 
 class Agent:
-    def __init__(self, host, writes):
-        self._host, self._writes = host, writes
+    def __init__(self, host, writes, top=WORKSPACE):
+        self._host, self._writes, self._top = host, writes, top
 
     def create(self, pick):
         self._write(self._place(pick), b"")
@@ -52,7 +55,7 @@ class Agent:
         (revision,) = pick(
             db.execute("SELECT revision FROM revisions WHERE branch = @branch").fetchall()
         )
-        path = pick((None, self._place(pick)))
+        path = pick((None, self._place(pick))) if self._top == WORKSPACE else None
         self._edit(lambda edit: restore(db, edit, revision, path))
 
     def discard_conflict(self, pick):
@@ -62,12 +65,19 @@ class Agent:
             self._writes.overwritten(self._host.data(each.kind, each.content), b"")
         conflicts.forget(db, conflict.id)
 
+    def _nodes(self, *kinds):
+        found = self._host.tree(top=self._top)[1:]
+        return [(path[1:], node) for path, node in found if node.kind in kinds]
+
     def _paths(self, *kinds):
-        return [(path[1:], node) for path, node in self._host.tree()[1:] if node.kind in kinds]
+        return [(self._spelled(path), node) for path, node in self._nodes(*kinds)]
 
     def _place(self, pick):
-        directories = [b"", *(path + b"/" for path, _ in self._paths(Kind.DIRECTORY))]
-        return pick(directories) + pick(self._writes.names)
+        directories = [b"", *(path + b"/" for path, _ in self._nodes(Kind.DIRECTORY))]
+        return self._spelled(pick(directories) + pick(self._writes.names))
+
+    def _spelled(self, path):
+        return path if self._top == WORKSPACE else HomePath(f"~/{os.fsdecode(path)}")
 
     def _write(self, path, start):
         self._with_word(

@@ -5,7 +5,7 @@ from computer_host._store.check import check_tree
 from computer_host._store.revisions import is_kept
 from computer_host._store.view import HEAD, View
 from computer_protocol.content import chunks_of, digest
-from computer_protocol.tree import NEW, Kind
+from computer_protocol.tree import HOME, NEW, WORKSPACE, Kind
 from computerd.replica.life import Life
 
 from .writes import words_in
@@ -27,12 +27,14 @@ def check_sound(tree):
     for key, node in tree.nodes.items():
         assert node.id == key, "unsound: a node is filed under another's id"
     for node in everything:
-        assert node.places or node in tree.floors or node is tree.root, "unsound: a node has leaked"
-        facts = bool(node.id), bool(node.places) or node is tree.root
+        is_named = bool(node.places) or node in tree.tops.values()
+        assert is_named or node in tree.floors, "unsound: a node has leaked"
+        facts = bool(node.id), is_named
         assert facts in _HAS_ID_AND_NAME[node.life], f"unsound: a node is wrongly {node.life}"
         assert node.links >= 0, "unsound: a link count is negative"
         for parent, name in node.places:
             assert parent.children.get(name) is node, "unsound: a place is not an entry"
+            assert parent.top == node.top, "unsound: a node has strayed from its folder"
             assert parent in everything, "unsound: a node's parent was let go"
         for name, child in node.children.items():
             assert (node, name) in child.places, "unsound: an entry is not a place"
@@ -48,7 +50,7 @@ def check_current(daemon):
     tree, replica = daemon.tree, daemon.replica
     assert not replica.backlog, "diverged: the backlog waits for nothing"
     view = View(daemon.host.db, replica.revision)
-    todo = [tree.root]
+    todo = list(tree.tops.values())
     for node in todo:
         assert node.state() == view.node(node.id), f"diverged: node {node.id} differs"
         if node.loaded:
@@ -115,7 +117,7 @@ def check_shares(host, revision_before):
 
 
 def words_shown(host, revision=HEAD):
-    nodes = (node for _, node in host.tree(revision))
+    nodes = (node for top in (WORKSPACE, HOME) for _, node in host.tree(revision, top))
     return words_in(b" ".join(host.data(node.kind, node.content) for node in nodes))
 
 

@@ -36,6 +36,7 @@ def from_seed(seed):
 
     Every fourth instead has all sides rearrange one tree, unaware of each other. In every third,
     the daemons are on a branch that has inherited some files. In every fifth, the names make units.
+    In three of seven, the home is used too.
     """
     chance = random.Random(seed)
     lazy = tuple(chance.random() < 0.75 for _ in range(chance.choice((2, 2, 3))))
@@ -55,7 +56,8 @@ def from_seed(seed):
             daemon = chance.randrange(len(lazy))
         steps.append(Step(action, daemon, chance.getrandbits(48)))
     names = chance.choice(OF_UNITS) if seed % 5 == 4 else PLAIN
-    return History(lazy, steps, seed if seed % 3 == 2 else 0, names)
+    homes = chance.randint(1, len(lazy)) if seed % 7 < 3 else 0
+    return History(lazy, steps, seed if seed % 3 == 2 else 0, names, homes)
 
 
 def histories():
@@ -63,7 +65,7 @@ def histories():
     steps = st.builds(Step, actions, st.integers(0, 2), st.integers(0, 2**32))
     lazy = st.lists(st.booleans(), min_size=2, max_size=3).map(tuple)
     some = st.lists(steps, min_size=20, max_size=70)
-    return st.builds(History, lazy, some, st.integers(0, 9), st.just(PLAIN))
+    return st.builds(History, lazy, some, st.integers(0, 9), st.just(PLAIN), st.integers(0, 2))
 
 
 def failure_of(history):
@@ -72,6 +74,11 @@ def failure_of(history):
     except Exception as error:
         return error
     return None
+
+
+def report_on(seed):
+    error = failure_of(from_seed(seed))
+    return error and f"seed {seed}: {type(error).__name__}: {error}"
 
 
 def shorten(history):

@@ -65,9 +65,9 @@ class Host:
     def on(self, branch):
         return Host(self.db.on(branch), self.every_chunk)
 
-    def tree(self, revision=HEAD):
+    def tree(self, revision=HEAD, top=WORKSPACE):
         view = View(self.db, revision)
-        found = [(b"", view.node(WORKSPACE))]
+        found = [(b"", view.node(top))]
         for path, node in found:
             if node.kind is Kind.DIRECTORY:
                 found += [(path + b"/" + name, child) for name, child in view.listing(node.id)]
@@ -119,12 +119,12 @@ class Host:
 class Stream:
     """The host's end of one connection: it performs the real syncer's actions."""
 
-    def __init__(self, host, connection, welcome):
+    def __init__(self, host, connection, welcome, folders=(WORKSPACE,)):
         self.connection = connection
         self.rejecting = False
         self.uncontested = None  # The sequence of a commit that is not stale, and its revision.
         self._host = host
-        self._syncer = Syncer(Quota(), limits.MIN_FRAME_SIZE, _cause_of)
+        self._syncer = Syncer(Quota(), limits.MIN_FRAME_SIZE, _cause_of, list(folders))
         self._commit = None  # The one that is being handled, with its changes.
         self._answering = None
         for _ in self._drive(self._syncer.open(welcome, _LIFETIME)):

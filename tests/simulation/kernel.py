@@ -7,17 +7,22 @@ still remembers and that has since lost its name, as a program with a stale path
 import os
 import stat
 from collections import Counter
+from unittest import mock
 
 from computer_protocol.content import HOLE
 from computer_protocol.tree import Kind
+from computerd.fuse import rules
 from computerd.fuse.rules import Rules
 from computerd.linux import RENAME_EXCHANGE
+from computerd.owners import Ids
 from computerd.replica.life import STALE
 from computerd.writers import Writer
 
 from .writes import WORD_SIZE
 
 MODES = (0o700, 0o750, 0o755, 0o777)
+OWNERS = (0, 7, 8)
+_AS_ROOT = Ids(0, [range(1 << 32)])
 
 
 class NothingToDoError(Exception):
@@ -100,7 +105,13 @@ class Kernel:
         self._rules.set_mode(self._by_name(pick, Kind.FILE, Kind.DIRECTORY), pick(MODES))
 
     def touch(self, pick):
-        self._rules.set_mtime(self._by_name(pick, *Kind), pick(range(100)))
+        """Or, every other time, chown."""
+        node, number = self._by_name(pick, *Kind), pick(range(100))
+        if number % 2:
+            self._rules.set_mtime(node, number)
+        else:
+            with mock.patch.multiple(rules, USERS=_AS_ROOT, GROUPS=_AS_ROOT):
+                self._rules.set_owner(node, pick((None, *OWNERS)), pick((None, *OWNERS)))
 
     def remove(self, pick):
         self._remove(*self._taken_place(pick), pick)
@@ -160,7 +171,7 @@ class Kernel:
         self.daemon.replica.sweep()
 
     def _known(self, *kinds):
-        found = {self._tree.root: None}
+        found = dict.fromkeys(self._tree.tops.values())
         found |= {self._inodes.by_number[number]: None for number in self._lookups}
         todo = list(found)
         for node in todo:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from computer_host._store.check import check
 from computer_protocol.messages import Resume
-from computer_protocol.tree import Kind
+from computer_protocol.tree import HOME, Kind
 
 from . import checks
 from .agent import Agent
@@ -37,12 +37,13 @@ class History(NamedTuple):
     steps: list[Step]
     inheritance: int = 0  # If not 0, the daemons are on a branch, and this decides what main has.
     names: tuple[bytes, ...] = PLAIN
+    homes: int = 0  # So many daemons show the home from the start. The rest do after a cut.
 
 
 def play(history, watch=None):
     """Raises if anything goes wrong. `watch` is given the world after each step."""
     with new_host() as host:
-        world = World(host, history.lazy, history.inheritance, history.names)
+        world = World(host, history.lazy, history.inheritance, history.names, history.homes)
         for step in history.steps:
             try:
                 world.take(step)
@@ -68,7 +69,7 @@ def _picker(salt):
 
 
 class World:
-    def __init__(self, host, lazy, inheritance=0, names=PLAIN):
+    def __init__(self, host, lazy, inheritance=0, names=PLAIN, homes=0):
         self.writes = Writes(names)
         self.family = Family(host, self.writes)
         if inheritance:
@@ -77,11 +78,14 @@ class World:
             )
         self.host = host
         self.agent = Agent(host, self.writes)
+        self._home_agent = Agent(host, self.writes, HOME) if homes else None
         self._incarnations = count()
         self._words_backed_up = None
         self.kernels = [self._boot(each) for each in lazy]
-        for kernel in self.kernels:
-            self.commit(kernel.daemon)
+        for daemon in self.daemons[:homes]:
+            self._show_home(daemon)
+        for daemon in self.daemons:
+            self.commit(daemon)
 
     @property
     def daemons(self):
@@ -97,8 +101,9 @@ class World:
             elif actor == "family":
                 getattr(self.family, method)(pick)
             else:
+                agent = (step.salt >> 47 and self._home_agent) or self.agent
                 with contextlib.suppress(OSError):  # A refusal such as ENOTEMPTY.
-                    getattr(kernel if actor == "kernel" else self.agent, method)(pick)
+                    getattr(kernel if actor == "kernel" else agent, method)(pick)
         if actor in ("kernel", "world"):
             self._check(kernel.daemon)
 
@@ -183,6 +188,8 @@ class World:
 
     def drop(self, daemon, pick):
         daemon.disconnect()
+        if self._home_agent:
+            self._show_home(daemon)
         if pick((True, False)):
             daemon.connect()
 
@@ -229,6 +236,10 @@ class World:
         self.writes.excused |= self.writes.written - self._words_backed_up - unsaved
         for each in self.daemons:
             each.has_lease = False
+
+    def _show_home(self, daemon):
+        if HOME not in daemon.tree.tops:
+            daemon.tree.add_top(HOME)
 
     def _boot(self, lazy):
         daemon = Daemon(self.host, f"daemon-{next(self._incarnations)}", lazy=lazy)

@@ -16,8 +16,9 @@ import trio
 from computer_protocol import limits
 from computer_protocol import messages as m
 
+from ..folders import Folders
 from ..processes import Family
-from ..replicas import Replicas
+from ..replica.sync import Sync
 from ..writers import Writer, Writers
 from .channel import Channel
 from .memory import MemoryWatch
@@ -46,17 +47,18 @@ class Command:
 
     async def run(
         self,
-        replicas: Replicas,
+        sync: Sync,
+        folders: Folders,
         spawner: Spawner,
         nursery: trio.Nursery,
         root: bytes,
         env: Mapping[bytes, bytes],
     ) -> None:
         start, channel = self._start, self.channel
-        env = await replicas.prepare(env)
-        revision = replicas.tree.syncer.position[0]
-        self._writers.running[self.writer] = None
         try:
+            env = await folders.prepare(env, self.writer)
+            revision = sync.syncer.position[0]
+            self._writers.running[self.writer] = None
             await self._spawn(spawner, os.path.join(root, start.cwd) if start.cwd else root, env)
         except ProgramError as error:  # As a shell reports it.
             channel.begin(revision)
@@ -65,7 +67,7 @@ class Command:
             channel.write(2, b"%s: %s\n" % (start.argv[0][:4096], reason.encode()))
             self._code = 127 if missing else 126
         except OSError as error:
-            del self._writers.running[self.writer]
+            self._writers.running.pop(self.writer, None)
             await channel.end(m.Failed(start.id, error.errno or errno.EIO, str(error.strerror)))
             return
         else:
@@ -76,7 +78,7 @@ class Command:
         finally:
             self.exited.set()
             self.writer.has_exited = True
-        outcome = await replicas.barrier()
+        outcome = await sync.barrier()
         del self._writers.running[self.writer]
         self.writer.background = True  # Whatever it has left running.
         await channel.end(m.Exited(start.id, self._status, self._code, channel.size, outcome))

@@ -40,7 +40,7 @@ class _Excess(NamedTuple):
 class Guard:
     def __init__(self, config: Config, registry: Registry, helpers: Collection[int]) -> None:
         self._limits = config.limits
-        self._not_scratch = config.mount_point, config.cache_dir
+        self._not_scratch = *config.folders.values(), config.cache_dir
         self._registry = registry
         self._helpers = helpers
         self._room = 0  # The bytes left under the nearest limit.

@@ -14,10 +14,11 @@ from computer_protocol import messages as m
 from computer_protocol.errors import ProtocolError
 
 from ..config import Config
+from ..folders import Folders
 from ..peer import Bell, Peer
 from ..processes import signal_descendants
-from ..replicas import Replicas
-from ..writers import Writer, Writers
+from ..projection import Projection
+from ..writers import Writer
 from .channel import Channel
 from .command import GRACE, Command
 from .proxy import ProxyPort
@@ -34,15 +35,16 @@ _REMEMBERED_OUTPUT = 32 * limits.MIB
 class Registry:
     def __init__(
         self,
-        replicas: Replicas,
+        projection: Projection,
+        folders: Folders,
         spawner: Spawner,
-        writers: Writers,
         nursery: trio.Nursery,
         config: Config,
     ) -> None:
-        self._replicas = replicas
+        self._sync = projection.sync
+        self._folders = folders
         self._spawner = spawner
-        self._writers = writers
+        self._writers = projection.writers
         self._nursery = nursery
         self._root = os.fsencode(config.mount_point)
         self._env = config.command_env
@@ -61,7 +63,7 @@ class Registry:
 
     async def survey(self) -> list[m.Running]:
         """Every running command, and whatever else has files open for writing."""
-        held = await self._replicas.open_files()
+        held = await self._sync.open_files()
         files: dict[Writer, set[int]] = {each.writer: set() for each in self._running.values()}
         for writer, node_id in held:
             files.setdefault(writer.credited(), set()).add(node_id)
@@ -144,7 +146,7 @@ class Registry:
         del self._tunnels[tunnel.channel.id]
 
     async def _run(self, command: Command, env: Mapping[bytes, bytes]) -> None:
-        await command.run(self._replicas, self._spawner, self._nursery, self._root, env)
+        await command.run(self._sync, self._folders, self._spawner, self._nursery, self._root, env)
         channel = command.channel
         del self._running[channel.id]
         self._one_finished.ring()

@@ -10,6 +10,7 @@ from computer_protocol.content import EXTENT_BYTES, HOLE
 from computer_protocol.messages import Room
 from computer_protocol.tree import Kind
 
+from ..owners import GROUPS, USERS
 from ..replica.tree import DIRECTORY
 from .inodes import Inode
 
@@ -57,8 +58,8 @@ def attributes_of(node: Inode, reply: pyfuse3.EntryAttributes = _reply) -> pyfus
     reply.st_ino = node.ino
     reply.st_mode = (node.special or _TYPES[kind]) | node.mode
     reply.st_nlink = node.links
-    reply.st_uid = node.uid
-    reply.st_gid = node.gid
+    reply.st_uid = USERS[node.owner]
+    reply.st_gid = GROUPS[node.group]
     reply.st_rdev = node.rdev
     reply.st_atime_ns = node.atime_ns
     reply.st_mtime_ns = node.mtime_ns

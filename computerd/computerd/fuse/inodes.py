@@ -4,7 +4,6 @@ A number is the replica's own, and doubles as the file handle. When the host rep
 content the node gets a new number, and the old one goes on showing the old version, whole.
 """
 
-import os
 import time
 from enum import Enum, auto
 from itertools import count
@@ -14,14 +13,14 @@ from computer_protocol import tree as wire
 from computer_protocol.content import Layout
 from computer_protocol.tree import CONTENT, MTIME, Kind
 
-from ..replica.tree import DIRECTORY, Node, Tree
+from ..config import ANNEX
+from ..replica.tree import DIRECTORY, Node, Tree, attributes
 from ..replica.write_buffer import Span, WriteBuffer
 
 if TYPE_CHECKING:
     from pyfuse3 import EntryAttributes
 
 ROOT_INODE = 1
-_UID, _GID = os.geteuid(), os.getegid()
 
 
 class Inode(Node):
@@ -29,7 +28,7 @@ class Inode(Node):
 
     __slots__ = (
         *("ino", "lookups", "opens", "seen", "paged", "layout", "writes_clear_setid"),
-        *("uid", "gid", "atime_ns", "ctime_ns", "special", "rdev", "xattrs"),
+        *("atime_ns", "ctime_ns", "special", "rdev", "xattrs"),
         *("kept", "kept_at", "watchable", "answered"),
     )
     unsaved: WriteBuffer | None
@@ -45,7 +44,6 @@ class Inode(Node):
         self.paged = False  # Whether it has had a chance to cache the content.
         self.writes_clear_setid = False
         self.layout: tuple[bytes, Layout] | None = None
-        self.uid, self.gid = _UID, _GID
         self.atime_ns = self.ctime_ns = state.mtime_ns
         self.kept_at: int | None = None
         self.xattrs: dict[bytes, bytes] | None = None
@@ -63,7 +61,7 @@ class Inode(Node):
         return self.unsaved
 
     def has_local_state(self) -> bool:
-        return bool(self.special or self.xattrs or (self.uid, self.gid) != (_UID, _GID))
+        return bool(self.special or self.xattrs)
 
     def spans(self, start: int, end: int) -> list[Span]:
         return list((self.unsaved.spans if self.unsaved else self.extents().cover)(start, end))
@@ -113,9 +111,18 @@ class Inodes:
         self.stale_entries: list[tuple[int, bytes]] = []
         self.stale_inodes: list[int] = []
         self.notices: dict[Notice, None] = {}  # In order, and each once.
+        self.annex = stand_in(DIRECTORY)  # Its children are the other tops: see mount.py.
         self._tree = tree
         self._numbers = count(ROOT_INODE + 1)
         tree.root.ino, tree.root.lookups = ROOT_INODE, 1
+
+    def path_to(self, node: Inode) -> list[bytes] | None:
+        """The names that lead to it from the mount's root, if any do."""
+        top = [node, *node.ancestors()][-1]
+        for name, each in self.annex.children.items():
+            if each is top:
+                return [ANNEX, name, *node.names()]
+        return node.names() if top is self._tree.root else None
 
     def remember(self, node: Inode) -> None:
         """The kernel is about to be told of this node, once more."""
@@ -168,7 +175,7 @@ class Inodes:
 
     def update(self, node: Inode, state: wire.Node) -> bool:
         replaced = state.content != node.content and node.kind is Kind.FILE
-        if replaced or (state.mode, state.mtime_ns) != (node.mode, node.mtime_ns):
+        if replaced or attributes(state) != attributes(node):
             for place in node.places:
                 self._note(Verb.ARRIVED if replaced else Verb.TOUCHED, place, node)
         if replaced:
@@ -202,7 +209,7 @@ class Inodes:
         old = self.by_number[node.ino] = self._tree.stray_from(node)
         old.ino, old.lookups, old.opens = node.ino, node.lookups, node.opens
         old.unsaved = node.unsaved
-        old.uid, old.gid, old.ctime_ns = node.uid, node.gid, node.ctime_ns
+        old.ctime_ns = node.ctime_ns
         node.lookups = node.opens = 0
         for place in node.places:
             self._stale_name(*place)

@@ -1,4 +1,10 @@
-"""Makes the mount, and sees that it is removed however the daemon ends."""
+"""Makes the mount, and sees that it is removed however the daemon ends.
+
+There is one mount, and its root is the first folder. Any other folder that is shown lies in the
+*annex*, a directory in that root which can be looked up and is never listed. From there it is bound
+onto its own path. An ordinary user may mount FUSE, through fusermount3, but may not bind. So for
+such a daemon the path becomes a symlink into the annex.
+"""
 
 import contextlib
 import ctypes
@@ -7,20 +13,26 @@ import os
 import signal
 import subprocess
 import tempfile
+from collections.abc import Sequence
 
 import pyfuse3
 
 from .. import linux
-from ..config import ConfigError
+from ..config import ANNEX, ConfigError
 
 _FORCE, _DETACH = 1, 2
+_BIND = 4096
 
 
 class Mount:
     """Must be made before any thread starts, as it forks."""
 
-    def __init__(self, operations: pyfuse3.Operations, path: str) -> None:
+    def __init__(self, operations: pyfuse3.Operations, path: str, others: Sequence[str]) -> None:
+        """`others` are the paths at which more folders may come to be shown."""
         self._path = path
+        self._others = others
+        for other in others:
+            _unlink(other)  # Left by a daemon whose machine went down.
         options = {"default_permissions", "fsname=computerd", "subtype=computerd"}
         if os.geteuid() == 0:  # Root's commands may become other users.
             options.add("allow_other")
@@ -45,6 +57,9 @@ class Mount:
         self._remove()
 
     def _remove(self) -> None:
+        for other in self._others:
+            with contextlib.suppress(OSError):
+                detach(other)
         path = os.fsencode(self._path)
         failed = all(linux.libc.umount2(path, flags) for flags in (_FORCE | _DETACH, _DETACH))
         # Only a daemon with no privileges runs a program, since a command may have replaced it.
@@ -70,6 +85,39 @@ class Mount:
             self._remove()
         finally:
             os._exit(0)
+
+
+def attach(source: bytes, path: bytes) -> tuple[bytes, bytes]:
+    """Make `path` lead to a folder in the annex. Returns the path to use, and the real one.
+
+    The loop must be free to serve the mount.
+    """
+    fd = os.open(path, linux.OPEN_DIRECTORY)  # A command may have put a symlink there.
+    try:
+        if linux.libc.mount(source, b"/proc/self/fd/%d" % fd, None, _BIND, None) == 0:
+            return path, path
+    finally:
+        os.close(fd)
+    try:
+        os.rmdir(path)
+        os.symlink(source, path)
+    except OSError:  # It holds files, or its parent is not ours to change.
+        return source, source
+    return path, source
+
+
+def detach(path: str) -> None:
+    """Undo `attach`, if that was done."""
+    _unlink(path)
+    if os.fsencode(path) in linux.mount_points(b"fuse.computerd"):
+        linux.checked(linux.libc.umount2(os.fsencode(path), _DETACH))
+
+
+def _unlink(path: str) -> None:
+    with contextlib.suppress(OSError):
+        if ANNEX in os.readlink(os.fsencode(path)):
+            os.unlink(path)
+            os.mkdir(path)
 
 
 def _find_device() -> int:

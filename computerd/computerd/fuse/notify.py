@@ -214,15 +214,15 @@ class Notifier:
         finally:
             self.replay = None
         for directory in disturbed:
-            if call is not _touch and directory.places:
+            if call is not _touch and (path := self._inodes.path_to(directory)):
                 with contextlib.suppress(OSError):
-                    await _in_thread(_look_up, self._mount_point, directory.names(), directory.ino)
+                    await _in_thread(_look_up, self._mount_point, path, directory.ino)
 
     def _path_to(self, directory: Inode, replay: _Replay) -> list[bytes]:
         """One that has been removed is reached through the hidden directory."""
+        if (path := self._inodes.path_to(directory)) is not None:
+            return path
         top = [directory, *directory.ancestors()][-1]
-        if top is self._root:
-            return directory.names()
         if top is self._hidden:
             return [self._hidden_name]
         replay.shown[self._hidden.ino, name := next(self._names)] = top

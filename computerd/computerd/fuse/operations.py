@@ -27,7 +27,7 @@ from pyfuse3 import EntryAttributes, FileInfo, FUSEError, RequestContext
 from computer_protocol import limits
 from computer_protocol.content import HOLE
 
-from ..config import Config
+from ..config import ANNEX, Config
 from ..linux import RENAME_EXCHANGE, kernel_version
 from ..replica.cache import Slice
 from ..replica.life import STALE
@@ -112,6 +112,8 @@ class Operations(pyfuse3.Operations):
         parent = self._nodes[parent_inode]
         if self._notifier.replay and (entry := self._notifier.lookup(parent, name, ctx.pid)):
             return entry
+        if name == ANNEX and parent is self._tree.root and self._inodes.annex.children:
+            return self._entry(self._inodes.annex)
         if len(name) > limits.MAX_NAME:
             raise FUSEError(errno.ENAMETOOLONG)
         if not parent.knows(name):
@@ -157,10 +159,9 @@ class Operations(pyfuse3.Operations):
             self._rules.set_mtime(node, attr.st_mtime_ns)
         if fields.update_atime:
             node.atime_ns = attr.st_atime_ns
-        if fields.update_uid:
-            node.uid = attr.st_uid
-        if fields.update_gid:
-            node.gid = attr.st_gid
+        if fields.update_uid or fields.update_gid:
+            uid = attr.st_uid if fields.update_uid else None
+            self._rules.set_owner(node, uid, attr.st_gid if fields.update_gid else None)
         node.ctime_ns = time_ns()
         return attributes_of(node)
 

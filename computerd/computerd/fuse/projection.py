@@ -9,7 +9,9 @@ from typing import Any
 import pyfuse3
 import trio
 
-from ..config import Config
+from computer_protocol.tree import FIXED_PLACES
+
+from ..config import ANNEX, Config
 from ..peer import Bell, Uplink
 from ..processes import working_directories
 from ..projection import Projection
@@ -23,7 +25,7 @@ from ..threads import run_in_thread
 from ..writers import Writer, Writers
 from . import loop
 from .inodes import Inode, Inodes
-from .mount import Mount
+from .mount import Mount, attach, detach
 from .notify import Notifier
 from .operations import Operations
 from .prefetch import Prefetcher
@@ -37,20 +39,21 @@ class FuseProjection(Projection):
     lazy = True
 
     def __init__(self, config: Config, cache: Cache) -> None:
-        tree = Tree(Inode, on_dirty=lambda: self.sync.soon())
+        (first, path), *others = config.folders.items()
+        self._tree = tree = Tree(Inode, lambda: self.sync.soon(), first)
+        self.paths = {first: os.fsencode(path)}
         self._inodes = Inodes(tree)
         replica = Replica(tree, self._inodes)
         self.sync = Sync(replica, self, Fetcher(Uplink(), cache))
         self.skipped = {}
-        self._notifier = Notifier(self._inodes, config.mount_point)
+        self._notifier = Notifier(self._inodes, path)
         self._prefetcher = Prefetcher(self.sync)
         self._trimmer = Trimmer(replica, self._inodes, config.cache_mib)
         self.writers = Writers()
         self._operations = Operations(
             self.sync, self._inodes, self._notifier, self._prefetcher, self.writers, config
         )
-        top = os.path.realpath(config.mount_point)  # Before the mount, which this would wait for.
-        replica.use.directories = lambda: directories_at(tree, working_directories(top))
+        replica.use.directories = lambda: directories_at(tree, self.paths, working_directories())
         replica.use.files = lambda: (
             place
             for _, node_id in self.open_files()
@@ -59,11 +62,11 @@ class FuseProjection(Projection):
         )
         self._bell = Bell()
         self._rounds_begun = self._rounds_done = 0
-        hidden = os.listdir(config.mount_point)
-        self._mount = Mount(self._operations, config.mount_point)
+        hidden = os.listdir(path)
+        self._mount = Mount(self._operations, path, [other for _, other in others])
         self.private_fds, self.helper_pids = (self._mount.fd,), (self._mount.watchdog,)
         if hidden:
-            log.warning("the mount hides the files that were in %s", config.mount_point)
+            log.warning("the mount hides the files that were in %s", path)
 
     async def serve(self) -> None:
         changed = self.sync.uplink.bell
@@ -74,6 +77,25 @@ class FuseProjection(Projection):
             nursery.start_soon(self._prefetcher.run)
             await loop.serve(self._mount.fd)
             nursery.cancel_scope.cancel()
+
+    async def show(self, folder: int, path: str) -> str:
+        tree, name = self._tree, FIXED_PLACES[folder][1]
+        self._inodes.annex.children[name] = tree.tops.get(folder) or tree.add_top(folder)
+        await self._annex_changed(name)
+        source = os.path.join(self.paths[tree.root.id], ANNEX, name)
+        usable, self.paths[folder] = await run_in_thread(attach, source, os.fsencode(path))
+        return os.fsdecode(usable)
+
+    async def hide(self, folder: int, path: str) -> None:
+        """The replica keeps the top, as the kernel lets go of its nodes only in its own time."""
+        await run_in_thread(detach, path)
+        del self._inodes.annex.children[name := FIXED_PLACES[folder][1]], self.paths[folder]
+        await self._annex_changed(name)
+
+    async def _annex_changed(self, name: bytes) -> None:
+        self._inodes.stale_entries += (self._inodes.annex.ino, name), (self._tree.root.ino, ANNEX)
+        self.sync.uplink.bell.ring()
+        await self._invalidated()
 
     def open_files(self) -> Iterable[tuple[Writer, int]]:
         return self._operations.open_files()

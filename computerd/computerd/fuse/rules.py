@@ -11,9 +11,10 @@ from time import time_ns
 
 from computer_protocol import limits
 from computer_protocol import tree as wire
-from computer_protocol.tree import CONTENT, MODE, MTIME, Kind, clamp_time
+from computer_protocol.tree import CONTENT, FIXED, MODE, MTIME, OWNER, Kind, clamp_time
 
 from ..linux import RENAME_EXCHANGE, RENAME_NOREPLACE
+from ..owners import GROUPS, USERS
 from ..replica.cache import Cache
 from ..replica.life import STALE, Life
 from ..replica.replica import Replica
@@ -43,17 +44,17 @@ class Rules:
         now, kind = time_ns(), _KINDS.get(stat.S_IFMT(mode))
         if kind is DIRECTORY and len(parent.names()) >= limits.MAX_DEPTH - 1:
             raise error(errno.ENAMETOOLONG)
+        owner, group = USERS.stored(uid), GROUPS.stored(gid)
         if parent.mode & stat.S_ISGID:
-            gid = parent.gid
+            group = parent.group
             mode |= stat.S_ISGID if kind is DIRECTORY else 0
         if kind is None:
-            node = Inode(wire.Node(0, Kind.FILE, mode & 0o7777, now, 0, b"", 0))
+            node = Inode(wire.Node(0, Kind.FILE, mode & 0o7777, now, 0, b"", 0, owner, group))
             node.special = stat.S_IFMT(mode)
         elif self._replica.room_for(len(target), 1):
-            node = self._tree.create(kind, mode & 0o7777, now, target)
+            node = self._tree.create(kind, mode & 0o7777, now, target, owner, group)
         else:
             raise error(errno.ENOSPC)
-        node.uid, node.gid = uid, gid
         self._tree.link(parent, name, node)
         self._touch(parent, now)
         return node
@@ -62,6 +63,7 @@ class Rules:
         self._check_free(parent, name)
         if not node.links:
             raise error(errno.ESTALE if node.life is Life.STRAY else errno.ENOENT)
+        _check_same_folder(node, parent)
         if node.links >= limits.MAX_LINKS:
             raise error(errno.EMLINK)
         self._tree.link(parent, name, node)
@@ -80,6 +82,8 @@ class Rules:
     ) -> None:
         tree, node, other = self._tree, _child(parent, name), new_parent.children.get(new_name)
         exchange = flags & RENAME_EXCHANGE
+        if other and other.id in FIXED:
+            raise error(errno.EBUSY)
         if flags & ~(RENAME_EXCHANGE | RENAME_NOREPLACE):
             raise error(errno.EINVAL)
         if other is None:
@@ -90,6 +94,7 @@ class Rules:
             raise error(errno.EEXIST)
         elif other is node:
             return
+        _check_same_folder(node, new_parent)
         if _encloses(node, new_parent) or (exchange and other and _encloses(other, parent)):
             raise error(errno.EINVAL)
         if other and not exchange:
@@ -137,6 +142,13 @@ class Rules:
         node.mode = mode & 0o7777
         self._mark(node, MODE)
 
+    def set_owner(self, node: Inode, uid: int | None, gid: int | None) -> None:
+        owner = node.owner if uid is None else USERS.stored(uid, node.owner)
+        group = node.group if gid is None else GROUPS.stored(gid, node.group)
+        if (owner, group) != (node.owner, node.group):
+            node.owner, node.group = owner, group
+            self._mark(node, OWNER)
+
     def set_mtime(self, node: Inode, mtime_ns: int) -> None:
         node.mtime_ns = clamp_time(mtime_ns)
         self._mark(node, MTIME)
@@ -179,7 +191,15 @@ def _child(parent: Inode, name: bytes) -> Inode:
     node = parent.children.get(name)
     if node is None:
         raise error(errno.ENOENT)
+    if node.id in FIXED:  # As for a mount point.
+        raise error(errno.EBUSY)
     return node
+
+
+def _check_same_folder(node: Inode, directory: Inode) -> None:
+    """Elsewhere two folders may be two filesystems. Told so, `mv` makes a copy."""
+    if node.top != directory.top:
+        raise error(errno.EXDEV)
 
 
 def _check_removable(node: Inode, directory: bool) -> None:

@@ -21,7 +21,7 @@ from itertools import chain
 from typing import Generic, Protocol, TypeVar
 
 from computer_protocol import tree as wire
-from computer_protocol.tree import CONTENT, MODE, MTIME
+from computer_protocol.tree import CONTENT, MODE, MTIME, OWNER
 
 from .holds import Holds, Use
 from .life import Life
@@ -112,8 +112,8 @@ class Backlog(Generic[N]):
 
     def unlisted(self) -> list[int]:
         """Directories that are new to the tree, and whose entries the host has not sent."""
-        root, nodes = self._tree.root, self._tree.nodes
-        return [root.id] * (not root.loaded) + [
+        nodes = self._tree.nodes
+        return [
             key
             for key, state in self.states.items()
             if state and state.kind is DIRECTORY and key not in nodes and key not in self.listed
@@ -227,7 +227,7 @@ class _Application(Generic[N]):
             if (state := backlog.states.get(node_id)) is None:
                 return False
             node = tree.make_node(state)
-            node.loaded = node_id in backlog.listed
+            node.top, node.loaded = parent.top, node_id in backlog.listed
             if node.loaded:
                 node.children = self._new_files(node_id)
         assert node
@@ -335,6 +335,8 @@ class _Application(Generic[N]):
             node.size if own_content else state.size,
             node.content if own_content else state.content,
             node.links if flags & (PLACED | COUNTED) else state.links,
+            node.owner if flags & OWNER else state.owner,
+            node.group if flags & OWNER else state.group,
         )
         if shown != node.state():
             if not self.surface.update(node, shown):

@@ -9,10 +9,10 @@ A commit then says which revision each such unit is still based on. From that, t
 that both sides changed it, and can put this side's version together whole.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import chain
+from itertools import chain, product
 from typing import Generic, NamedTuple
 
 from computer_protocol import limits
@@ -177,18 +177,23 @@ class Lag(Generic[N]):
         return self._applied, behind[: limits.MAX_BEHIND]
 
 
-def places_of(tree: Tree[N], paths: Iterable[bytes]) -> Iterator[tuple[N, bytes]]:
-    """Where these paths from the tree's root lead. The root itself has an empty name."""
-    for path in paths:
-        *folders, name = path.split(b"/")
-        directory: N | None = tree.root
-        for each in folders:
-            directory = directory and directory.children.get(each)
-        if directory:
-            yield directory, name
+def places_of(
+    tree: Tree[N], shown: Mapping[int, bytes], paths: Iterable[bytes]
+) -> Iterator[tuple[N, bytes]]:
+    """Where these paths lead, given where each top is shown. A top itself has an empty name."""
+    for path, (top, start) in product(paths, shown.items()):
+        if (path + b"/").startswith(prefix := start.rstrip(b"/") + b"/"):
+            *folders, name = path[len(prefix) :].split(b"/")
+            directory = tree.tops.get(top)
+            for each in folders:
+                directory = directory and directory.children.get(each)
+            if directory:
+                yield directory, name
 
 
-def directories_at(tree: Tree[N], paths: Iterable[bytes]) -> Iterator[N]:
-    for parent, name in places_of(tree, paths):
+def directories_at(
+    tree: Tree[N], shown: Mapping[int, bytes], paths: Iterable[bytes]
+) -> Iterator[N]:
+    for parent, name in places_of(tree, shown, paths):
         if node := parent.children.get(name) if name else parent:
             yield node

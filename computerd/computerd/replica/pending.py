@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from computer_protocol.codec import batches
 from computer_protocol.content import digest
 from computer_protocol.messages import Claim, Proposal, Writer
-from computer_protocol.tree import CONTENT, MODE, MTIME, NEW, STRAY, EntryChange, NodeChange
+from computer_protocol.tree import CONTENT, MODE, MTIME, NEW, OWNER, STRAY, EntryChange, NodeChange
 
 from ..writers import Credit, name_writers
 from .life import Life
@@ -95,7 +95,7 @@ class PendingCommit(Generic[N]):
                 return
             changed, base = NEW, b""
         else:
-            changed, base = flags & (MODE | MTIME | CONTENT), digest(node.content)
+            changed, base = flags & (MODE | MTIME | CONTENT | OWNER), digest(node.content)
             if node.life is Life.NAMELESS and not node.links:  # Deleted here, with its changes.
                 changed = 0
             elif not node.unsaved:
@@ -104,5 +104,6 @@ class PendingCommit(Generic[N]):
             self.frozen[node] = node.unsaved.freeze()
         content = node.content if changed & NEW else b""
         self.changes[node] = NodeChange(
-            node.id, node.kind, changed, base, node.mode, node.mtime_ns, content, node.links
+            *(node.id, node.kind, changed, base, node.mode, node.mtime_ns, content, node.links),
+            *(node.owner, node.group),
         )

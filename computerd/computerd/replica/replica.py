@@ -160,6 +160,12 @@ class Replica(Generic[N]):
         """Forget a directory's entries, which must all be saved. It is listed again at next use."""
         self._empty(directory)
 
+    def drop_top(self, top: N) -> None:
+        """Stop holding a folder, which must be all saved."""
+        self.unload(top)
+        self.sweep()
+        del self.tree.tops[top.id], self.tree.nodes[top.id]
+
     def restart(self, resume: Resume) -> None:
         """Join a history that this replica has no place in. Its next commit yields to the host."""
         self.abandon_commit()

@@ -26,13 +26,14 @@ def start_afresh(tree: Tree[N], surface: Surface[N], ids: range) -> None:
     tree.ids = iter(ids)
     _recover_directories(tree, surface)
     written = {node for node in tree.nameless() if tree.flags(node) & CONTENT}
-    tree.dirty, tree.nodes, tree.floor = Journal(), {tree.root.id: tree.root}, 0
+    tree.dirty, tree.nodes, tree.floor = Journal(), dict(tree.tops), 0
     for node in tree.nameless():
         _disown(tree, surface, node)
         if node in written:
             tree.mark(node, CONTENT)
     _recreate_named(tree, surface)
-    tree.root.loaded = False
+    for top in tree.tops.values():
+        top.loaded = False
 
 
 def _drop_clean(tree: Tree[N], surface: Surface[N]) -> None:
@@ -40,16 +41,16 @@ def _drop_clean(tree: Tree[N], surface: Surface[N]) -> None:
     backlog = Backlog(tree)
     for directory in [node.id for node in tree.nodes.values() if node.loaded]:
         backlog.add_listing(directory)  # This also recalls the files in it.
-    backlog.states = {node_id: None for node_id in tree.nodes if node_id != tree.root.id}
+    backlog.states = {node_id: None for node_id in tree.nodes if node_id not in tree.tops}
     backlog.apply(surface)
 
 
 def _recover_directories(tree: Tree[N], surface: Surface[N]) -> None:
     """One that the host had moved out of sight may hold unsaved work, and has no known path."""
     for node in [each for each in tree.nameless() if any(n.id for n in each.children.values())]:
-        name = b"recovered-%d" % next(tree.ids)
-        if surface.put(tree.root, name, node, None):
-            tree.attach(tree.root, name, node)
+        top, name = tree.tops[node.top], b"recovered-%d" % next(tree.ids)
+        if surface.put(top, name, node, None):
+            tree.attach(top, name, node)
 
 
 def _disown(tree: Tree[N], surface: Surface[N], node: N) -> None:
@@ -61,7 +62,7 @@ def _disown(tree: Tree[N], surface: Surface[N], node: N) -> None:
 
 
 def _recreate_named(tree: Tree[N], surface: Surface[N]) -> None:
-    todo, seen = [tree.root], set[N]()
+    todo, seen = list(tree.tops.values()), set[N]()
     for node in todo:
         tree.recreate(node)
         node.loaded = node.kind is DIRECTORY

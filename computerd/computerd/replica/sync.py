@@ -122,13 +122,22 @@ class Sync:
             peer.close()
             self._wake.ring()
 
-    def receive(self, peer: Peer, message: Streamed) -> None:
-        peer.updates += isinstance(message, m.Advance)
-        if isinstance(message, m.Rejection):
-            log.warning("the host could not store a commit: %s", message.reason)
-        self.syncer.receive(message)
-        if self.syncer.in_round or self.syncer.inbox:
-            self._wake.ring()
+    async def receive(self, peer: Peer, message: Streamed | m.Chunks | m.Trail | m.Wanted) -> None:
+        match message:
+            case m.Chunks():
+                await self.fetcher.receive(peer, message)
+            case m.Trail():
+                self.trail.resume(peer, message.nodes)
+            case m.Wanted():
+                peer.answers.append(message.hashes)
+            case _:
+                peer.updates += isinstance(message, m.Advance)
+                if isinstance(message, m.Rejection):
+                    log.warning("the host could not store a commit: %s", message.reason)
+                self.syncer.receive(message)
+                if self.syncer.in_round or self.syncer.inbox:
+                    self._wake.ring()
+        self.uplink.bell.ring()
 
     def soon(self, delay: float = COMMIT_DELAY) -> None:
         """Commit within `delay`, or after a rejection, at the next retry."""
@@ -238,6 +247,6 @@ class Sync:
             if upload.met_damage:
                 upload.met_damage = False
                 reason = "the host has lost part of the version that this was written over"
-                path = b"/".join(node.names())[: limits.MAX_TEXT]
+                path = node.path()[: limits.MAX_TEXT]
                 self._damaged[path] = f"{reason}; that part now reads as zeros"
         await upload.finish()

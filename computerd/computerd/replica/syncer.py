@@ -266,11 +266,16 @@ class Syncer:
 
     def _list(self, connection: _Connection, directory: int, *likely: int) -> Actions[None]:
         _check(connection)
-        yield Send(self.ask_for(m.List([directory], list(likely), _EAGER_ENTRIES, _EAGER_BYTES)))
+        extras = (0, 0) if self.lazy else (_EAGER_ENTRIES, _EAGER_BYTES)
+        yield Send(self.ask_for(m.List([directory], list(likely), *extras)))
         yield from _until(connection, lambda: directory not in connection.asked)
 
     def _unlisted(self) -> list[int]:
-        return [] if self.lazy else self.replica.backlog.unlisted()
+        """Even a lazy replica lists its tops. After a restart, the kernel may still remember that
+        a name in one is absent, and only the listing tells us which names to correct.
+        """
+        tops = [top.id for top in self.replica.tree.tops.values() if not top.loaded]
+        return tops if self.lazy else tops + self.replica.backlog.unlisted()
 
     def _ingest(self) -> bool:
         """Move updates to the backlog, as far as any restart. Returns whether there were any."""

@@ -1,5 +1,9 @@
 """The tree as this replica has it, and a journal of how that differs from the host's.
 
+The replica holds only the folders that are shown, and what lies in them. Each of those is a *top*:
+a node with no place, since the directories above it are not held. A node stays under the top that
+it first came to, because the folders may be on different filesystems.
+
 `create`, `link`, `unlink`, `resize` and `mark` are for local changes, and are journalled. `attach`,
 `detach`, `adopt` and `note_removal` are for the host's, and are not.
 
@@ -11,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Final, Generic, Protocol, Self, TypeVar
 
 from computer_protocol import tree as wire
-from computer_protocol.tree import CONTENT, MTIME, NEW, WORKSPACE, Kind
+from computer_protocol.tree import CONTENT, FIXED_PLACES, MTIME, NEW, WORKSPACE, Kind
 
 from ..writers import NOBODY, Credit
 from .life import STALE, TRANSITIONS, Event, Life
@@ -46,8 +50,8 @@ class Node:
     """
 
     __slots__ = (
-        *("id", "kind", "mode", "mtime_ns", "size", "content", "links"),
-        *("places", "children", "loaded", "looked_up", "unsaved", "life", "token"),
+        *("id", "kind", "mode", "mtime_ns", "size", "content", "links", "owner", "group"),
+        *("top", "places", "children", "loaded", "looked_up", "unsaved", "life", "token"),
     )
 
     def __init__(self, state: wire.Node) -> None:
@@ -58,6 +62,9 @@ class Node:
         self.size = state.size
         self.content = state.content
         self.links = state.links
+        self.owner = state.owner
+        self.group = state.group
+        self.top = WORKSPACE  # The id of the folder that it is in, or was last in.
         self.places: tuple[tuple[Self, bytes], ...] = ()
         self.children: dict[bytes, Self] = {} if state.kind is DIRECTORY else _NO_CHILDREN
         self.loaded = False
@@ -78,7 +85,8 @@ class Node:
 
     def state(self) -> wire.Node:
         return wire.Node(
-            self.id, self.kind, self.mode, self.mtime_ns, self.size, self.content, self.links
+            *(self.id, self.kind, self.mode, self.mtime_ns, self.size, self.content, self.links),
+            *(self.owner, self.group),
         )
 
     def ancestors(self) -> Iterator[Self]:
@@ -91,6 +99,14 @@ class Node:
         """The path of its first place, from the topmost ancestor that the replica knows."""
         chain = (self, *self.ancestors())
         return [node.places[0][1] for node in reversed(chain) if node.places]
+
+    def path(self, name: bytes = b"") -> bytes:
+        """Its path in the whole tree, or that of a name in it, for people to read."""
+        names, above = [*self.names(), *filter(None, [name])], self.top
+        while above in FIXED_PLACES:
+            above, fixed_name = FIXED_PLACES[above]
+            names.insert(0, fixed_name)
+        return b"/" + b"/".join(names)
 
 
 _NO_CHILDREN: dict[bytes, Any] = {}  # Shared by all that are not directories.
@@ -130,8 +146,9 @@ class Tree(Generic[N]):
     ) -> None:
         self._on_dirty = on_dirty
         self.make_node = make_node
-        self.root = make_node(wire.Node(root, DIRECTORY, 0o755, 0, 0, b"", 2))
-        self.nodes: dict[int, N] = {root: self.root}
+        self.nodes: dict[int, N] = {}
+        self.tops: dict[int, N] = {}
+        self.root = self.add_top(root)  # The folder that is always shown.
         self.dirty: Journal[N] = Journal()
         self.sent: Journal[N] = Journal()
         self.ids: Iterator[int] = iter(())
@@ -143,10 +160,18 @@ class Tree(Generic[N]):
         # its floor until its content is known to be current.
         self.floors: dict[N, int] = {}
 
-    def create(self, kind: Kind, mode: int, mtime_ns: int, content: bytes = b"") -> N:
+    def add_top(self, folder: int) -> N:
+        """Hold one more folder. Its true state comes with its listing."""
+        top = self.make_node(wire.Node(folder, DIRECTORY, 0o755, 0, 0, b"", 2))
+        top.top, self.tops[folder], self.nodes[folder] = folder, top, top
+        return top
+
+    def create(
+        self, kind: Kind, mode: int, mtime_ns: int, content: bytes, owner: int, group: int
+    ) -> N:
         """A node for the caller to link."""
-        links = 2 if kind is DIRECTORY else 0
-        state = wire.Node(next(self.ids), kind, mode, mtime_ns, len(content), content, links)
+        links, size = 2 if kind is DIRECTORY else 0, len(content)
+        state = wire.Node(next(self.ids), kind, mode, mtime_ns, size, content, links, owner, group)
         node = self.nodes[state.id] = self.make_node(state)
         node.loaded = kind is DIRECTORY
         self.mark(node, NEW)
@@ -200,6 +225,7 @@ class Tree(Generic[N]):
     def attach(self, parent: N, name: bytes, node: N) -> None:
         parent.children[name] = node
         node.places += ((parent, name),)
+        node.top = parent.top
         if node in self.floors:
             _advance(node, Event.LINKED)
             if node.kind is not Kind.FILE:
@@ -221,11 +247,12 @@ class Tree(Generic[N]):
         """Take in a node that is new from the host, with any children that it came with."""
         self.nodes[node.id] = node
         for name, child in node.children.items():
-            child.places, self.nodes[child.id] = ((node, name),), child
+            child.places, child.top, self.nodes[child.id] = ((node, name),), node.top, child
 
     def adopt(self, node: N, state: wire.Node) -> None:
         node.mode, node.mtime_ns, node.links = state.mode, state.mtime_ns, state.links
         node.size, node.content = state.size, state.content
+        node.owner, node.group = state.owner, state.group
         if node.links:
             _advance(node, Event.HOST_RESTORED)
 
@@ -238,6 +265,7 @@ class Tree(Generic[N]):
     def stray_from(self, node: N) -> N:
         """A nameless copy of the node, to stand for its content once the host replaces that."""
         copy = self.make_node(node.state())
+        copy.top = node.top
         self._supersede(copy)
         self.floors[copy] = self.floors.get(node, self.floor)
         return copy
@@ -264,7 +292,7 @@ class Tree(Generic[N]):
 
     def recreate(self, node: N) -> None:
         """Journal a named node of a lost history as if a command had just created it."""
-        if node is not self.root:
+        if node.id not in self.tops:
             node.id = next(self.ids)
             self.nodes[node.id] = node
             _advance(node, Event.HOST_RESTORED)
@@ -302,6 +330,11 @@ class Tree(Generic[N]):
         else:
             node.links = max(node.links + step, len(node.places))
         self.mark(node, PLACED)
+
+
+def attributes(node: Node | wire.Node) -> tuple[int, int, int, int]:
+    """What `chmod`, `touch` and `chown` change."""
+    return node.mode, node.mtime_ns, node.owner, node.group
 
 
 def _advance(node: Node, event: Event) -> None:

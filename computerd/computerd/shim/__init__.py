@@ -1,4 +1,4 @@
-"""Shows the replica as a real directory, and reads back what commands do to it.
+"""Shows the replica as real directories, one for each folder, and reads back what commands do.
 
 Inwards, `writer` applies the host's changes, with `build`, `staging`, `readahead` and `replaced`.
 
@@ -6,6 +6,6 @@ Outwards, `inotify`, `open_files` and `links` say where to look. `scanner` looks
 `content` reads the files. `capture` repeats that until the result is the tree of one instant,
 with `pause` to hold commands still if they never rest.
 
-`disk`, `root` and `spill` keep the records that both directions share. `mirror` puts the parts
+`disk` and `spill` keep the records that both directions share. `mirror` puts the parts
 together, and `projection` runs them for the sync loop.
 """

@@ -9,29 +9,40 @@ from computer_protocol import tree as wire
 from computer_protocol.content import HOLE, extents
 from computer_protocol.tree import Kind
 
+from ..owners import GROUPS, USERS
 from ..replica.tree import DIRECTORY
-from .disk import Disk, DiskNode
+from .disk import Disk, DiskNode, ids_of
 from .readahead import ChunkReadahead
 from .staging import StagingDirectory
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 
-def build(staging: StagingDirectory, chunks: ChunkReadahead, state: wire.Node) -> bytes:
-    """Returns its name in staging."""
+def build(
+    staging: StagingDirectory, chunks: ChunkReadahead, state: wire.Node
+) -> tuple[bytes, os.stat_result]:
+    """Returns its name in staging, and how it looks there."""
     name = staging.new_name()
-    if state.kind is DIRECTORY:
-        os.mkdir(name, 0o700, dir_fd=staging.fd)
-    else:
-        _create(staging.fd, name, chunks, state)
-    return name
+    if state.kind is not DIRECTORY:
+        return name, _create(staging.fd, name, chunks, state)
+    os.mkdir(name, 0o700, dir_fd=staging.fd)
+    return name, give(staging.fd, name, state)
+
+
+def give(parent: int, name: bytes, node: wire.Node | DiskNode) -> os.stat_result:
+    """Set a file's owner, if the disk allows it. That may clear its setuid and setgid bits."""
+    uid, gid = USERS[node.owner], GROUPS[node.group]
+    with contextlib.suppress(OSError):
+        os.chown(name, uid, gid, dir_fd=parent, follow_symlinks=False)
+    return os.lstat(name, dir_fd=parent)
 
 
 def populate(fd: int, directory: DiskNode, chunks: ChunkReadahead, disk: Disk) -> None:
     """Write a staged directory's files in place. One that fails is left out, to be tried alone."""
     for name, node in list(directory.children.items()):
         try:
-            disk.index(node, _create(fd, name, chunks, node))
+            disk.index(node, status := _create(fd, name, chunks, node))
+            node.ids = ids_of(status)
         except OSError:
             del directory.children[name]
         node.racy = False  # Its mtime is in the past, so any write will move it.
@@ -53,12 +64,14 @@ def _create(
         if node.kind is Kind.SYMLINK:
             os.symlink(node.content, name, dir_fd=parent)
             os.utime(name, ns=times, dir_fd=parent, follow_symlinks=False)
-            return os.lstat(name, dir_fd=parent)
+            return give(parent, name, node)
         fd = os.open(name, _CREATE, node.mode & 0o777, dir_fd=parent)
         try:
             _fill(fd, chunks, node.content)
             os.utime(fd, ns=times)
-            if stat.S_IMODE((status := os.fstat(fd)).st_mode) == node.mode:
+            if ids_of(status := os.fstat(fd)) != (USERS[node.owner], GROUPS[node.group]):
+                status = give(parent, name, node)
+            if stat.S_IMODE(status.st_mode) == node.mode:
                 return status
             os.fchmod(fd, node.mode)
             return os.fstat(fd)

@@ -91,7 +91,7 @@ class Attribution:
             look.processes[pid] = process
             look.printed[process.writer] = process.writer.printed
             for inode in self._open_files.inodes_of(pid):
-                if node := self._spill.with_inode(inode):
+                for node in self._spill.with_inode(inode):
                     look.holders.setdefault(node, set()).add(process.writer)
         self.latest = look
 

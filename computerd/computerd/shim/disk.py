@@ -4,8 +4,10 @@ Commands may move anything at any moment, so a path is only a guess at where a n
 identifies it is its inode, here always the device and the inode number packed into one integer.
 """
 
+import contextlib
 import ctypes
 import errno
+import functools
 import os
 import stat
 import struct
@@ -15,10 +17,12 @@ from computer_protocol import tree as wire
 from computer_protocol.tree import Kind, clamp_time
 
 from .. import linux
+from ..linux import OPEN_DIRECTORY
+from ..owners import GROUPS, USERS
 from ..replica.tree import Node
+from .staging import StagingDirectory
 
 KINDS = {stat.S_IFREG: Kind.FILE, stat.S_IFDIR: Kind.DIRECTORY, stat.S_IFLNK: Kind.SYMLINK}
-OPEN_DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 OPEN_FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _RACY_NS = 50_000_000
 _STATX = struct.Struct("I76xqI164x")  # Its mask, and the seconds and nanoseconds of stx_btime.
@@ -26,13 +30,19 @@ _STATX_BTIME, _AT_SYMLINK_NOFOLLOW = 0x800, 0x100
 
 
 class DiskNode(Node):
-    """`inode` is 0 while it is not on disk. `parked` is its name in the staging directory."""
+    """`inode` is 0 while it is not on disk. `parked` is its name in the staging directory.
 
-    __slots__ = ("ctime_ns", "inode", "overwritten", "parked", "racy", "watch")
+    `ids` are the user and group that it last had on disk. A disk may refuse the stored owner, so
+    only a change from these shows that a command has given it another.
+    """
+
+    __slots__ = ("ctime_ns", "disk", "ids", "inode", "overwritten", "parked", "racy", "watch")
+    disk: "Disk"
 
     def __init__(self, state: wire.Node) -> None:
         Node.__init__(self, state)
         self.inode = self.ctime_ns = self.watch = 0
+        self.ids = _shared(USERS[0], GROUPS[0])
         self.racy = False
         self.overwritten = 0  # How many more appends it takes to be trusted as a log again.
         self.parked = b""
@@ -44,6 +54,16 @@ class DiskNode(Node):
     def has_content_of(self, status: os.stat_result) -> bool:
         """Whether size and mtime are as recorded, which a rename leaves them."""
         return status.st_size == self.size and clamp_time(status.st_mtime_ns) == self.mtime_ns
+
+
+@functools.lru_cache(1024)
+def _shared(uid: int, gid: int) -> tuple[int, int]:
+    """Most files have the same pair, so they need not each take the memory for one."""
+    return uid, gid
+
+
+def ids_of(status: os.stat_result) -> tuple[int, int]:
+    return _shared(status.st_uid, status.st_gid)
 
 
 def is_racy(status: os.stat_result) -> bool:
@@ -68,18 +88,67 @@ def inode_of(status: os.stat_result) -> int:
 
 
 class Disk:
-    def __init__(self, root: str, staging_fd: int) -> None:
-        self.root_fd = os.open(root, OPEN_DIRECTORY)
-        self.staging_fd = staging_fd
+    """One folder that is shown: its directory, and the nodes in it.
+
+    A command may link a file into two folders of one filesystem. It is then a node in each, so
+    every folder has an index of its own.
+    """
+
+    def __init__(self, path: str, top: DiskNode, cache_dir: str) -> None:
+        self.path = path
+        self.top = top
+        self.staging = StagingDirectory(cache_dir, path)
+        self.root_fd = os.open(path, OPEN_DIRECTORY)
         self.by_inode: dict[int, DiskNode] = {}
+        self.index(top, status := os.fstat(self.root_fd))
+        top.mode, top.mtime_ns, top.ids = (
+            status.st_mode & 0o7777,
+            status.st_mtime_ns,
+            ids_of(status),
+        )
+
+    def close(self) -> None:
+        self.staging.remove()
+        os.close(self.staging.fd)
+        os.close(self.root_fd)
+
+    def is_in_place(self) -> bool:
+        """Unlike a mount, the folder's own directory can be moved or replaced by a command."""
+        try:
+            return inode_of(os.lstat(self.path)) == self.top.inode
+        except OSError:
+            return False
+
+    def restore_root(self) -> None:
+        """If nothing is at the path, bring the directory back, or create another."""
+        if os.path.lexists(self.path):
+            return
+        with contextlib.suppress(OSError):
+            if os.fstat(self.root_fd).st_nlink:
+                os.rename(os.readlink(f"/proc/self/fd/{self.root_fd}"), self.path)
+            else:
+                os.mkdir(self.path)
+
+    def follow_root(self) -> bool:
+        """Returns whether another directory was at the path, and is now the top."""
+        if self.is_in_place():
+            return False
+        try:
+            fd = os.open(self.path, OPEN_DIRECTORY)
+        except OSError:
+            return False
+        os.close(self.root_fd)
+        self.root_fd = fd
+        self.index(self.top, os.fstat(fd))
+        return True
 
     def open(self, directory: DiskNode) -> int:
         """Open a directory where the tree has it. Raises FileNotFoundError if it is not there."""
         top = [directory, *directory.ancestors()][-1]
         names = directory.names()
         if top.parked:
-            fd = _walk(self.staging_fd, [top.parked, *names])
-        elif top.id in wire.ROOTS:
+            fd = _walk(self.staging.fd, [top.parked, *names])
+        elif top is self.top:
             fd = _walk(self.root_fd, names)
         else:
             raise FileNotFoundError
@@ -97,7 +166,7 @@ class Disk:
     def identify(self, node: DiskNode, inode: int) -> None:
         if node.inode != inode:
             self.unindex(node)
-        node.inode = inode
+        node.disk, node.inode = self, inode
         self.by_inode[inode] = node
 
     def unindex(self, node: DiskNode) -> None:

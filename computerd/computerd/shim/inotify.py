@@ -81,6 +81,9 @@ class Watcher:
             del self._watched[directory.watch]
         directory.watch = watch
         if watch:
+            # A directory that has moved to another folder is a new node, with the same watch.
+            if (former := self._watched.get(watch, directory)) is not directory:
+                former.watch = 0
             self._watched[watch] = directory
             self.unwatched.discard(directory)
         else:

@@ -14,7 +14,7 @@ import os
 from collections.abc import Iterator
 
 from ..replica.tree import DIRECTORY, Tree
-from .disk import Disk, DiskNode, inode_of
+from .disk import DiskNode, inode_of
 from .inotify import STAT, Marks
 from .outside import Outside
 from .scanner import Scanner
@@ -25,14 +25,12 @@ class UnseenLinks:
     def __init__(
         self,
         tree: Tree[DiskNode],
-        disk: Disk,
         spill: Spill,
         marks: Marks,
         scanner: Scanner,
         outside: Outside,
     ) -> None:
         self._tree = tree
-        self._disk = disk
         self._spill = spill
         self._marks = marks
         self._scanner = scanner
@@ -77,7 +75,7 @@ class UnseenLinks:
             if not directory.inode or (directory, b"") in failed:
                 continue
             try:
-                fd = self._disk.open(directory)
+                fd = directory.disk.open(directory)
             except FileNotFoundError:  # It has just moved, and its files have yet to be checked.
                 self._marks.unseen_links = True
                 yield directory, b""

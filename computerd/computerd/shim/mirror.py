@@ -1,4 +1,4 @@
-"""A real directory and the replica that it mirrors: the shim's parts, put together.
+"""The real directories and the replica that they mirror: the shim's parts, put together.
 
 Everything here blocks, and only one call may run at a time.
 """
@@ -22,14 +22,12 @@ from .credit import Attribution
 from .disk import Disk, DiskNode
 from .inotify import Marks, Watcher
 from .links import UnseenLinks
-from .open_files import OpenFiles, times_follow_mappings
+from .open_files import OpenFiles
 from .outside import Outside
 from .readahead import ChunkReadahead
 from .replaced import ReplacedFiles
-from .root import Root
 from .scanner import Scanner
 from .spill import Spill
-from .staging import StagingDirectory
 from .writer import Writer
 
 _MOST_LISTED = 100  # Of the paths that are held back, so that they do not crowd out the cause.
@@ -50,41 +48,68 @@ class Mirror:
         root: int = wire.WORKSPACE,
     ) -> None:
         self.held_back = False  # Whether the last capture must not be committed.
+        self.paths: dict[int, bytes] = {}  # Where each folder is shown.
+        self._cache_dir = cache_dir
         self._chunks = chunks
         self._commands = commands
         self._result = Result.INSTANT
         self._unscanned: list[tuple[DiskNode, bytes]] = []
         self._left_out: set[bytes] = set()  # Files with no room, which a barrier has reported.
 
-        self._staging = staging = StagingDirectory(cache_dir, path)
-        self._disk = disk = Disk(path, staging.fd)
-        tree = Tree(DiskNode, root=root)
-        disk.index(tree.root, status := os.fstat(disk.root_fd))
-        tree.root.mode, tree.root.mtime_ns = status.st_mode & 0o7777, status.st_mtime_ns
-        self._root = Root(path, tree.root, disk)
-        self._spill = spill = Spill(tree, disk, cache_dir, cache_mib)
+        self._tree = tree = Tree(DiskNode, root=root)
+        self._spill = spill = Spill(tree, cache_dir, cache_mib)
         self.watcher = watcher = Watcher()
         self._marks = marks = Marks()
-        marks.add_whole(tree.root)
 
-        self._replaced = ReplacedFiles(tree, disk, staging, cache)
-        self._writer = Writer(tree, disk, staging, watcher, self._replaced, marks, chunks)
-        self.replica = Replica(tree, self._writer, spill.recall)
-        self._top = top = os.path.realpath(path)
-        self.replica.use.directories = lambda: directories_at(tree, working_directories(top))
-        self.replica.use.files = self._being_written
+        self._replaced = ReplacedFiles(tree, cache)
+        self._writer = Writer(watcher, self._replaced, marks, chunks)
+        self.replica = replica = Replica(tree, self._writer, spill.recall)
+        replica.use.directories = lambda: directories_at(tree, self.paths, working_directories())
+        replica.use.files = self._being_written
 
         reader = Reader(cache)
-        self._scanner = scanner = Scanner(
-            self.replica, disk, watcher, spill, reader, marks, staging.name_in_workspace
-        )
-        self.outside = Outside(path, [staging.path])
-        links = UnseenLinks(tree, disk, spill, marks, scanner, self.outside)
-        open_files = OpenFiles(path, disk.root_fd, times_follow_mappings(staging.fd), spill.knows)
+        self._scanner = scanner = Scanner(replica, watcher, spill, reader, marks)
+        self.outside = Outside()
+        links = UnseenLinks(tree, spill, marks, scanner, self.outside)
+        self._open_files = open_files = OpenFiles(spill.knows)
         self.attribution = Attribution(writers, open_files, spill)
         self._capture = Capture(
             tree, marks, watcher, scanner, reader, links, open_files, commands, self.attribution
         )
+        self.show(root, path)
+
+    def show(self, folder: int, path: str) -> None:
+        """Files that are at `path` already are stored, but yield to any that the host has."""
+        tree = self._tree
+        top = tree.tops.get(folder) or tree.add_top(folder)
+        try:
+            self.replica.yielding |= top is not tree.root and bool(os.listdir(path))
+            disk = Disk(path, top, self._cache_dir)
+        except OSError:
+            self.replica.drop_top(top)
+            raise
+        self.paths[folder] = os.fsencode(path)
+        self.outside.add(disk)
+        self._open_files.add(disk)
+        self._marks.add_whole(top)
+
+    def hide(self, folder: int) -> None:
+        """Forget a folder that is all saved, and that no process uses. Its files stay on disk."""
+        top = self._tree.tops[folder]
+        for node in self._tree.nameless():
+            if node.top == folder:  # It goes with the staging directory.
+                node.parked = b""
+                self._replaced.held.pop(node, None)
+        self.replica.drop_top(top)
+        self._writer.release(top)
+        self.outside.remove(top.disk)
+        self._open_files.remove(top.disk)
+        del self.paths[folder]
+        top.disk.close()
+
+    @property
+    def _disks(self) -> list[Disk]:
+        return [top.disk for top in self._tree.tops.values()]
 
     @property
     def overhead(self) -> float:
@@ -98,20 +123,21 @@ class Mirror:
     def needs_polling(self) -> bool:
         """Whether there is work to come that no event will announce."""
         pending = self._marks or self._replaced.held or self.watcher.unwatched or self.held_back
-        return bool(pending) or self.outside.is_arming or not self._root.is_in_place()
+        is_moved = not all(disk.is_in_place() for disk in self._disks)
+        return bool(pending) or self.outside.is_arming or is_moved
 
     def is_captured(self) -> bool:
         return not (self.needs_polling() or self._capture.is_needed())
 
     def capture(self, barrier: bool) -> bool:
         """Bring commands' changes into the journal. False if more must follow its commit."""
-        self._find_root(restore=barrier)
+        self._find_roots(restore=barrier)
         self._replaced.examine()
         self._result = self._capture.run(urgent=barrier)
         # Storing a journal without its database would tear the pair. So a file that has no room
         # holds the rest back, unless commands have all ended and the caller will be told.
         failed, full = self._scanner.failed, (errno.ENOSPC, errno.EDQUOT)
-        no_room = {_path(*place) for place, error in failed.items() if error.errno in full}
+        no_room = {at.path(name) for (at, name), error in failed.items() if error.errno in full}
         if barrier and no_room and not self._commands.sample():
             self._left_out = no_room
         self._left_out &= no_room
@@ -120,12 +146,13 @@ class Mirror:
 
     def change(self, work: Callable[[], None]) -> None:
         """Run `work`, which applies the host's changes through the writer."""
-        self._find_root(restore=True)
+        self._find_roots(restore=True)
         self._writer.failed = {}
         self.watcher.collect(self._marks)  # Now, before the writer's own work raises events.
         self._unscanned = [(at, name) for at, names in self._marks.names.items() for name in names]
-        with contextlib.suppress(OSError):  # Each write then fails, and says why.
-            self._staging.ensure()
+        for disk in self._disks:
+            with contextlib.suppress(OSError):  # Each write then fails, and says why.
+                disk.staging.ensure()
         try:
             with self._chunks.expecting(self._due()):
                 work()
@@ -139,35 +166,30 @@ class Mirror:
         if self._result is Result.TORN:
             self.watcher.collect(self._marks)
             busy = [(parent, name) for parent, names in self._marks.names.items() for name in names]
-            found = {_path(*place): _UNPAUSABLE for place in busy or [(tree.root, b"")]}
+            found = {at.path(name): _UNPAUSABLE for at, name in busy or [(tree.root, b"")]}
         elif self.held_back:
             files = [node for node in tree.dirty.nodes if node.kind is not DIRECTORY]
             places = [*tree.dirty.entries, *(place for node in files for place in node.places)]
-            found = {_path(*place): _HELD_BACK for place in places[:_MOST_LISTED]}
-        failed = {_path(*place): str(e.strerror) for place, e in self._scanner.failed.items()}
+            found = {at.path(name): _HELD_BACK for at, name in places[:_MOST_LISTED]}
+        failed = {at.path(name): str(e.strerror) for (at, name), e in self._scanner.failed.items()}
         return found | self._writer.failed | failed
 
     def remove_staging(self) -> None:
-        self._staging.remove()
-
-    def close(self) -> None:
-        """For a process that will go on without it."""
-        self.remove_staging()
-        for fd in (self._staging.fd, self._disk.root_fd, self.watcher.fd, self.outside.fd):
-            if fd >= 0:
-                os.close(fd)
+        for disk in self._disks:
+            disk.staging.remove()
 
     def _being_written(self) -> Iterator[tuple[DiskNode, bytes]]:
         """What is open for writing, and what has changed since the last scan."""
-        yield from places_of(self.replica.tree, files_open_for_writing(self._top))
+        yield from places_of(self.replica.tree, self.paths, files_open_for_writing())
         yield from self._unscanned
 
-    def _find_root(self, restore: bool) -> None:
-        if restore:  # Otherwise a command may be about to put one there.
-            self._root.restore()
-        if self._root.follow():
-            self.watcher.forget(self.replica.tree.root)
-            self._marks.add_whole(self.replica.tree.root)
+    def _find_roots(self, restore: bool) -> None:
+        for disk in self._disks:
+            if restore:  # Otherwise a command may be about to put one there.
+                disk.restore_root()
+            if disk.follow_root():
+                self.watcher.forget(disk.top)
+                self._marks.add_whole(disk.top)
 
     def _due(self) -> Iterator[wire.Node]:
         """The states that the writer has yet to come to, in its order."""
@@ -182,7 +204,3 @@ class Mirror:
             state, node = backlog.states.get(key), nodes.get(key)
             if state and (node is None or node.content != state.content):
                 yield state
-
-
-def _path(directory: DiskNode, name: bytes) -> bytes:
-    return b"/".join(filter(None, [*directory.names(), name]))

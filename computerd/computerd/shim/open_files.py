@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from . import threads
-from .disk import inode_of, pack_inode
+from .disk import Disk, inode_of, pack_inode
 from .threads import Threads, read_proc
 
 _SHARED_MAPPING = re.compile(rb" .(.).s \w+ (\w+):(\w+) (\d+) +(/.*)")
@@ -26,24 +26,33 @@ class _Holdings(NamedTuple):
     hidden: bool  # /proc would not say.
 
 
+class _Folder(NamedTuple):
+    prefix: bytes
+    device: int
+    mount: list[bytes]
+    times_follow_mappings: bool
+
+
 class OpenFiles:
-    def __init__(
-        self,
-        root: str,
-        root_fd: int,
-        times_follow_mappings: bool,
-        is_known: Callable[[int], bool],
-    ) -> None:
+    def __init__(self, is_known: Callable[[int], bool]) -> None:
         # Files that may have changed, as in `_Holdings.files`. The scanner empties it.
         self.due: dict[int, bool] = {}
         self.hidden_process_ran = False
-        self._root = os.fsencode(os.path.realpath(root)) + b"/"
-        self._device = os.fstat(root_fd).st_dev
-        self._mount = _MOUNT_ID.findall(read_proc(f"/proc/self/fdinfo/{root_fd}"))
-        self._times_follow_mappings = times_follow_mappings
+        self._folders: dict[Disk, _Folder] = {}
         self._is_known = is_known
         self._threads: Threads = {}
         self._holdings: dict[int, _Holdings] = {}
+
+    def add(self, disk: Disk) -> None:
+        self._folders[disk] = _Folder(
+            os.fsencode(disk.path) + b"/",
+            os.fstat(disk.root_fd).st_dev,
+            _MOUNT_ID.findall(read_proc(f"/proc/self/fdinfo/{disk.root_fd}")),
+            _times_follow_mappings(disk.staging.fd),
+        )
+
+    def remove(self, disk: Disk) -> None:
+        del self._folders[disk]
 
     def update(self, now: Threads) -> None:
         """Add to `due` what each process that has run holds now, or held at the last look."""
@@ -59,7 +68,7 @@ class OpenFiles:
             self._note(self._holdings[pid])
 
     def held_by(self, pid: int) -> list[bool]:
-        """For each file of the workspace that it holds, whether it may be mapped for writing."""
+        """For each file of the tree that it holds, whether it may be mapped for writing."""
         files = self._holdings[pid].files if pid in self._holdings else {}
         return [mapped for inode, mapped in files.items() if self._is_known(inode)]
 
@@ -86,9 +95,10 @@ class OpenFiles:
         for match in filter(None, map(_SHARED_MAPPING.search, lines)):
             access, major, minor, number, path = match.groups()
             # On btrfs and overlayfs, the device here is not the one that stat gives.
-            devices = (os.makedev(int(major, 16), int(minor, 16)), self._device)
+            devices = {each.device for each in self._folders.values()}
+            devices.add(os.makedev(int(major, 16), int(minor, 16)))
             inodes = [pack_inode(device, int(number)) for device in devices]
-            if path.startswith(self._root):
+            if self._folder_of(path):
                 with contextlib.suppress(OSError):
                     inodes.append(inode_of(os.lstat(path)))
             for inode in inodes:
@@ -101,16 +111,22 @@ class OpenFiles:
         if not access & stat.S_IWUSR or not (path := os.readlink(link.encode())).startswith(b"/"):
             return
         # A stat on some other mount could wait for a process that we have paused.
-        if path.startswith(self._root) or self._mount == _MOUNT_ID.findall(
-            read_proc(f"/proc/{tid}/fdinfo/{number}")
-        ):
+        if folder := self._folder_of(path) or self._folder_beside(f"/proc/{tid}/fdinfo/{number}"):
             inode = inode_of(os.stat(link))
             # A mapping may have come and gone since the last look.
-            unmarked = bool(access & stat.S_IRUSR) and not self._times_follow_mappings
+            unmarked = bool(access & stat.S_IRUSR) and not folder.times_follow_mappings
             files[inode] = unmarked or files.get(inode, False)
 
+    def _folder_of(self, path: bytes) -> _Folder | None:
+        return next((each for each in self._folders.values() if path.startswith(each.prefix)), None)
 
-def times_follow_mappings(directory_fd: int) -> bool:
+    def _folder_beside(self, info: str) -> _Folder | None:
+        """One on the same mount as an open file, which may be a link to a file in it."""
+        mount = _MOUNT_ID.findall(read_proc(info))
+        return next((each for each in self._folders.values() if each.mount == mount), None)
+
+
+def _times_follow_mappings(directory_fd: int) -> bool:
     """Whether the first write through a mapping moves a file's mtime here. On tmpfs it need not."""
     try:
         fd = os.open("probe", os.O_RDWR | os.O_CREAT, 0o600, dir_fd=directory_fd)

@@ -6,7 +6,7 @@ of the same mount, which are the only places that a link can go. When a name app
 shim checks every file: see `links`.
 
 Each watch fires once, and is set again at the next scan, so work in /tmp costs next to nothing.
-A workspace that is a mount of its own has no outside.
+A folder that is a mount of its own has no outside.
 """
 
 import os
@@ -14,6 +14,7 @@ import threading
 
 from .. import linux
 from . import inotify
+from .disk import Disk
 
 _MOST_DIRECTORIES = 10_000
 _DIRECTORIES_AT_ONCE = 1000  # So that a large image does not hold up the first command.
@@ -22,20 +23,32 @@ _ONCE = inotify.ONESHOT | inotify.DONT_FOLLOW | inotify.ONLYDIR
 
 
 class Outside:
-    def __init__(self, root: str, private: list[str]) -> None:
-        """`private` directories are the daemon's own."""
-        path, mounts = os.fsencode(os.path.realpath(root)), linux.mount_points()
-        above = [each for each in mounts if (path + b"/").startswith(each.rstrip(b"/") + b"/")]
-        self._top = max(above, key=len, default=b"/")
-        self._left_out = {path, *mounts, *(os.fsencode(os.path.realpath(each)) for each in private)}
+    def __init__(self) -> None:
+        self.fd = inotify.open_queue()
+        self._left_out = linux.mount_points()
+        self._folders: set[bytes] = set()
         self._events = _ARRIVALS
         self._unparsed: list[bytes] = []
         self._reading = threading.Lock()
         self._paths: dict[int, bytes] = {}  # By watch.
-        self._todo = [] if self._top == path else [self._top]
-        self.fd = inotify.open_queue() if self._todo else -1
-        # There is too much to watch, so anything may have happened at any time.
-        self._gave_up = bool(self._todo) and self.fd < 0
+        self._todo: list[bytes] = []
+        self._gave_up = False  # There is too much to watch, so anything may happen at any time.
+
+    def add(self, disk: Disk) -> None:
+        """Watch the rest of this folder's mount, but not the folder or its staging."""
+        path, mounts = os.fsencode(disk.path), linux.mount_points()
+        self._folders.add(path)
+        self._left_out |= {*mounts, os.fsencode(os.path.realpath(disk.staging.path))}
+        if path not in mounts:
+            above = [each for each in mounts if _is_within(path, each)]
+            self._todo.append(max(above, key=len, default=b"/"))
+            self._gave_up |= self.fd < 0
+
+    def remove(self, disk: Disk) -> None:
+        """A folder that is no longer shown may be part of another's outside."""
+        self._folders.remove(path := os.fsencode(disk.path))
+        if os.path.dirname(path) in self._paths.values():
+            self._todo.append(os.path.dirname(path))
 
     @property
     def is_arming(self) -> bool:
@@ -87,6 +100,8 @@ class Outside:
 
     def _watch(self, path: bytes) -> bool:
         """Returns whether it had no watch under this path."""
+        if any(_is_within(path, folder) for folder in self._folders):
+            return False
         try:
             watch = linux.checked(linux.libc.inotify_add_watch(self.fd, path, self._events | _ONCE))
         except (FileNotFoundError, NotADirectoryError, PermissionError):
@@ -97,3 +112,7 @@ class Outside:
         last, self._paths[watch] = self._paths.get(watch), path
         self._gave_up |= len(self._paths) > _MOST_DIRECTORIES
         return last != path
+
+
+def _is_within(path: bytes, folder: bytes) -> bool:
+    return (path + b"/").startswith(folder.rstrip(b"/") + b"/")

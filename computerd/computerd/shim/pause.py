@@ -35,7 +35,7 @@ class Stopper(Protocol):
     def stop(self, threads: Threads, insist: bool) -> None: ...
 
 
-# A thread can have only one tracer, and the tree and the home each have a shim that pauses.
+# A thread can have only one tracer, and the last pause may still be letting its threads go.
 _one_at_a_time = threading.Lock()
 
 

@@ -1,6 +1,6 @@
 """Runs the shim for the sync loop: says when to commit, and moves the work to a thread.
 
-The loop waits for that thread, so the mirror needs no lock.
+The sync loop waits for that thread, so only showing or hiding a folder could overlap its work.
 """
 
 import logging
@@ -9,8 +9,6 @@ from functools import partial
 from typing import TypeVar
 
 import trio
-
-from computer_protocol.tree import HOME, WORKSPACE
 
 from ..config import Config
 from ..peer import Uplink
@@ -40,27 +38,25 @@ class ShimProjection(Projection):
     name = "shim"
     lazy = False
 
-    def __init__(
-        self, config: Config, cache: Cache, root: int = WORKSPACE, beside: Projection | None = None
-    ) -> None:
-        """One that is `beside` another has the same commands, and that one's helpers are none."""
-        self.writers = beside.writers if beside else Writers()
-        helpers = beside.helper_pids if beside else ()
+    def __init__(self, config: Config, cache: Cache) -> None:
+        first, path = next(iter(config.folders.items()))
+        self.writers = Writers()
         fetcher = Fetcher(Uplink(), cache)
         self._mirror = Mirror(
-            config.mount_point if root == WORKSPACE else config.home,
+            path,
             config.cache_dir,
             config.cache_mib,
             cache,
             ChunkReadahead(fetcher),
-            Commands(lambda: threads.sample(descendants(helpers)), pause.while_paused),
+            Commands(lambda: threads.sample(descendants()), pause.while_paused),
             self.writers,
-            root,
+            first,
         )
         self.replica = self._mirror.replica
         self.sync = Sync(self.replica, self, fetcher)
+        self.paths = self._mirror.paths
         self.skipped = {}
-        self._working = False
+        self._working = trio.Lock()
         self._rest_until = 0.0
         if self._mirror.watcher.fd < 0:
             log.warning("inotify is not available, so every sync scans the whole workspace")
@@ -71,6 +67,17 @@ class ShimProjection(Projection):
                 if events.fd >= 0:
                     nursery.start_soon(self._listen, events.fd, events.drain)
             await trio.sleep_forever()
+
+    async def show(self, folder: int, path: str) -> str:
+        async with self._working:
+            self._mirror.show(folder, path)
+        self._commit_soon(COMMIT_DELAY)
+        return path
+
+    async def hide(self, folder: int, path: str) -> None:
+        async with self._working:
+            self._mirror.hide(folder)
+        self._commit_soon(COMMIT_DELAY)
 
     @property
     def torn(self) -> bool:
@@ -89,7 +96,7 @@ class ShimProjection(Projection):
         return [(each, node.id) for node, writers in holders.items() for each in writers]
 
     def is_captured(self) -> bool:
-        return not self._working and self._mirror.is_captured()
+        return not self._working.locked() and self._mirror.is_captured()
 
     async def capture(self, thorough: bool) -> bool:
         return self.is_captured() or await self._in_thread(partial(self._mirror.capture, thorough))
@@ -107,7 +114,7 @@ class ShimProjection(Projection):
         while True:
             await trio.lowlevel.wait_readable(fd)
             # A scan that is under way may take these events, or leave them: `_in_thread` sees.
-            if drain() and not self._working:
+            if drain() and not self._working.locked():
                 self._commit_soon(COMMIT_DELAY)
             await trio.sleep(_DRAIN_EVERY)
 
@@ -116,11 +123,10 @@ class ShimProjection(Projection):
 
     async def _in_thread(self, work: Callable[[], T]) -> T:
         mirror, overhead = self._mirror, self._mirror.overhead
-        self._working = True
         try:
-            return await run_in_thread(work)
+            async with self._working:
+                return await run_in_thread(work)
         finally:
-            self._working = False
             rest = _REST_FACTOR * (mirror.overhead - overhead)
             self._rest_until = max(self._rest_until, trio.current_time() + rest)
             self.skipped = mirror.skipped()
@@ -128,23 +134,3 @@ class ShimProjection(Projection):
                 self._commit_soon(COMMIT_DELAY)
             elif mirror.needs_polling():
                 self._commit_soon(_POLL_EVERY)
-
-
-class HomeShim(ShimProjection):
-    """The home is always on the shim, as pyfuse3 serves one mount in a process."""
-
-    def __init__(self, config: Config, cache: Cache, tree: Projection) -> None:
-        super().__init__(config, cache, HOME, tree)
-
-    def is_captured(self) -> bool:
-        # Finding out means looking at commands' open files. Those may be on our own FUSE mount,
-        # which the loop cannot serve while it waits for the answer. So `capture` asks in a thread.
-        return False
-
-    async def capture(self, thorough: bool) -> bool:
-        mirror = self._mirror
-        return await self._in_thread(lambda: mirror.is_captured() or mirror.capture(thorough))
-
-    def release(self) -> None:
-        """For a daemon that will go on without it."""
-        self._mirror.close()

@@ -14,12 +14,11 @@ from computer_protocol.local_files import has_content
 from computer_protocol.tree import CONTENT, Kind, clamp_time
 from computer_protocol.units import is_companion
 
-from ..linux import RENAME_NOREPLACE
+from ..linux import OPEN_DIRECTORY, RENAME_NOREPLACE
 from ..replica.cache import Cache
 from ..replica.tree import Tree
 from .content import EMPTY, read_file
-from .disk import OPEN_DIRECTORY, OPEN_FILE, Disk, DiskNode, rename
-from .staging import StagingDirectory
+from .disk import OPEN_FILE, Disk, DiskNode, rename
 
 # How long a file is kept where the filesystem cannot say whether it is open.
 _BENEFIT_OF_DOUBT = 600.0
@@ -27,31 +26,28 @@ _BENEFIT_OF_DOUBT = 600.0
 
 @dataclass
 class _Held:
+    disk: Disk
     name: bytes
     since: float
-    home: list[bytes] | None
+    path: list[bytes] | None
     content: bytes
     was_open: bool = False
 
 
 class ReplacedFiles:
-    def __init__(
-        self, tree: Tree[DiskNode], disk: Disk, staging: StagingDirectory, cache: Cache
-    ) -> None:
+    def __init__(self, tree: Tree[DiskNode], cache: Cache) -> None:
         self.held: dict[DiskNode, _Held] = {}
         self._tree = tree
-        self._disk = disk
-        self._staging = staging
         self._cache = cache
 
-    def hold(self, node: DiskNode, name: bytes, home: list[bytes] | None) -> None:
-        """Take over the staged file that was `node`. A removed one has a `home`."""
+    def hold(self, node: DiskNode, name: bytes, path: list[bytes] | None) -> None:
+        """Take over the staged file that was `node`. A removed one has a `path` to go back to."""
         if node.kind is not Kind.FILE:
-            self._discard(name)
+            _discard(node.disk, name)
             return
         stray = self._tree.stray_from(node)
         stray.racy = node.racy
-        self.held[stray] = _Held(name, time.monotonic(), home, node.content)
+        self.held[stray] = _Held(node.disk, name, time.monotonic(), path, node.content)
 
     def examine(self) -> None:
         for stray, held in list(self.held.items()):
@@ -62,15 +58,11 @@ class ReplacedFiles:
             except OSError:
                 finished = time.monotonic() - held.since > _BENEFIT_OF_DOUBT
             if finished:
-                self._discard(held.name)
+                _discard(held.disk, held.name)
                 del self.held[stray]
 
-    def _discard(self, name: bytes) -> None:
-        with contextlib.suppress(OSError):  # A command may have made staging read-only.
-            self._staging.discard(name)
-
     def _examine(self, stray: DiskNode, held: _Held) -> bool:
-        fd = os.open(held.name, OPEN_FILE, dir_fd=self._staging.fd)
+        fd = os.open(held.name, OPEN_FILE, dir_fd=held.disk.staging.fd)
         try:
             is_open = _is_open_for_writing(fd, held)  # Asked first, so no write comes after.
             status = os.fstat(fd)
@@ -90,22 +82,27 @@ class ReplacedFiles:
 
     def _put_back(self, held: _Held) -> bool:
         """Return a removed file to its path, recreating any directory that went with it."""
-        if not held.home or is_companion(held.home[-1]):
+        if not held.path or is_companion(held.path[-1]):
             return False
-        (*folders, name), held.home = held.home, None
-        fd = os.dup(self._disk.root_fd)
+        (*folders, name), held.path = held.path, None
+        fd = os.dup(held.disk.root_fd)
         try:
             for folder in folders:
                 with contextlib.suppress(FileExistsError):
                     os.mkdir(folder, dir_fd=fd)
                 fd, parent_fd = os.open(folder, OPEN_DIRECTORY, dir_fd=fd), fd
                 os.close(parent_fd)
-            rename(self._staging.fd, held.name, fd, name, RENAME_NOREPLACE)
+            rename(held.disk.staging.fd, held.name, fd, name, RENAME_NOREPLACE)
         except OSError:
             return False
         finally:
             os.close(fd)
         return True
+
+
+def _discard(disk: Disk, name: bytes) -> None:
+    with contextlib.suppress(OSError):  # A command may have made staging read-only.
+        disk.staging.discard(name)
 
 
 def _is_open_for_writing(fd: int, held: _Held) -> bool:

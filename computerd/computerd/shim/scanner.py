@@ -11,15 +11,17 @@ import errno
 import os
 import stat
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from computer_protocol import limits
-from computer_protocol.tree import CONTENT, MODE, MTIME, Kind, clamp_time
+from computer_protocol.tree import CONTENT, MODE, MTIME, OWNER, Kind, clamp_time
 
+from ..linux import OPEN_DIRECTORY
+from ..owners import GROUPS, USERS
 from ..replica.replica import Replica
 from ..replica.tree import DIRECTORY
 from .content import FileCopy, Reader
-from .disk import KINDS, OPEN_DIRECTORY, OPEN_FILE, Disk, DiskNode, born_ns, inode_of, is_racy
+from .disk import KINDS, OPEN_FILE, DiskNode, born_ns, ids_of, inode_of, is_racy
 from .inotify import STAT, TAKEN, WRITTEN, Marks, Watcher
 from .spill import Spill
 
@@ -36,35 +38,40 @@ class Scanner:
     def __init__(
         self,
         replica: Replica[DiskNode],
-        disk: Disk,
         watcher: Watcher,
         spill: Spill,
         reader: Reader,
         marks: Marks,
-        ignored: bytes,
     ) -> None:
-        """`ignored` is a name in the root that is the daemon's own."""
         self.failed: dict[tuple[DiskNode, bytes], OSError] = {}
         self.recent: deque[tuple[DiskNode, bytes]] = deque(maxlen=_MOST_RECENT)  # Files' names.
         self._replica = replica
         self._tree = replica.tree
-        self._disk = disk
         self._watcher = watcher
         self._spill = spill
         self._reader = reader
         self._marks = marks
-        self._ignored = ignored
         self._later = Marks()
         self._vanished: list[DiskNode] = []
 
     def mark_open_files(self, files: Mapping[int, bool]) -> None:
         """Look at these inodes, and read the true ones whatever their times say."""
         for inode, mapped in files.items():
-            if (node := self._spill.with_inode(inode)) and node.kind is Kind.FILE:
-                if mapped:
+            self._mark_file(self._spill.with_inode(inode), mapped)
+
+    def _mark_file(self, nodes: Iterable[DiskNode], is_suspect: bool) -> None:
+        for node in nodes:
+            if node.kind is Kind.FILE:
+                if is_suspect:
                     self._marks.suspect.add(node)
                 for place in node.places:
                     self._marks.add(*place, STAT)
+
+    def _mark_twins(self, node: DiskNode, bits: int) -> None:
+        """A file that is linked into two folders is a node in each, and an event names only one."""
+        if bits & ~STAT and len(self._tree.tops) > 1:
+            twins = [each for each in self._spill.with_inode(node.inode) if each is not node]
+            self._mark_file(twins, bool(bits & WRITTEN))
 
     def scan(self) -> bool:
         """Returns False if it stopped early, because a commit can hold no more."""
@@ -122,7 +129,7 @@ class Scanner:
         if not directory.inode:
             return True
         try:
-            fd = self._disk.open(directory)
+            fd = directory.disk.open(directory)
         except FileNotFoundError:
             return False
         except OSError as error:
@@ -133,8 +140,11 @@ class Scanner:
                 self._watcher.assign(directory, self._watcher.watch(fd))
                 listed = map(os.fsencode, os.listdir(fd))
                 names = dict.fromkeys([*directory.children, *listed], 0) | names
+            staging = (
+                directory.disk.staging.name_in_folder if directory is directory.disk.top else b""
+            )
             for name, bits in names.items():
-                if name and not (name == self._ignored and directory is self._tree.root):
+                if name and name != staging:
                     self._try_name(directory, fd, name, bits | STAT if whole else bits)
             self._refresh_attributes(directory, os.fstat(fd))
         except OSError as error:
@@ -167,45 +177,47 @@ class Scanner:
         if holder and holder.inode == inode_of(status) and holder.kind is kind:
             node: DiskNode | None = holder
         else:
-            node = self._recognise(fd, name, status, kind)
+            node = self._recognise(parent, fd, name, status, kind)
         if kind is Kind.SYMLINK:
             target = os.readlink(name, dir_fd=fd)
             node = node if node and node.content == target else None
-            node = node or self._create(kind, status, target)
+            node = node or self._create(parent, kind, status, target)
             node.stamp(status)
         elif kind is DIRECTORY:
             if node is None and len(parent.names()) >= limits.MAX_DEPTH - 1:
                 raise OSError(errno.ENAMETOOLONG, f"it is over {limits.MAX_DEPTH} levels deep")
-            node = node or self._create(kind, status)
+            node = node or self._create(parent, kind, status)
             if bits & ~(WRITTEN | STAT) or not node.watch or node is not holder:
                 self._check_watch(node, fd, name)
         elif node is None or self._may_differ(node, status, bits):
             try:
-                node, status = self._read_file(node, fd, name, status)
+                node, status = self._read_file(parent, node, fd, name, status)
             except OSError:
                 if node and node is not holder:  # Its old name goes, and must not take it along.
                     self._link(parent, name, node, bits)
                 raise
         if node is not holder:
             self._link(parent, name, node, bits)
-        self._disk.identify(node, inode_of(status))
+        parent.disk.identify(node, inode_of(status))
         self._refresh_attributes(node, status)
         if kind is DIRECTORY:
             return
         self.recent += node.places
         if len(node.places) < status.st_nlink:
             self._marks.linked[node] = status.st_nlink
+            self._mark_twins(node, bits)
         elif len(node.places) > status.st_nlink and node is not holder:
             for place in node.places:
                 if place != (parent, name):
                     self._marks.add(*place)
 
     def _recognise(
-        self, fd: int, name: bytes, status: os.stat_result, kind: Kind
+        self, parent: DiskNode, fd: int, name: bytes, status: os.stat_result, kind: Kind
     ) -> DiskNode | None:
         """The node that has come to this name, unless its inode's number was only reused."""
-        node = self._spill.with_inode(inode_of(status))
-        if node is None or node.kind is not kind or node.parked or node is self._tree.root:
+        found = self._spill.with_inode(inode_of(status))
+        node = next((each for each in found if each.disk is parent.disk), None)
+        if node is None or node.kind is not kind or node.parked or node is node.disk.top:
             return None
         if kind is DIRECTORY:
             watch = self._watch_on(fd, name)  # One that cannot be read has none to tell it by.
@@ -241,7 +253,12 @@ class Scanner:
         return bool(in_doubt) and (node.racy or node.ctime_ns != status.st_ctime_ns)
 
     def _read_file(
-        self, node: DiskNode | None, parent_fd: int, name: bytes, seen: os.stat_result
+        self,
+        parent: DiskNode,
+        node: DiskNode | None,
+        parent_fd: int,
+        name: bytes,
+        seen: os.stat_result,
     ) -> tuple[DiskNode, os.stat_result]:
         if seen.st_size > limits.MAX_FILE_SIZE:
             raise OSError(errno.EFBIG, f"a file may hold at most {limits.MAX_FILE_SIZE} bytes")
@@ -255,7 +272,7 @@ class Scanner:
             copy = self._reader.read(node, fd, status.st_size)
         finally:
             os.close(fd)
-        node = node or self._create(Kind.FILE, status)
+        node = node or self._create(parent, Kind.FILE, status)
         node.ctime_ns, node.racy = status.st_ctime_ns, racy
         self._set_content(node, copy)
         self._marks.suspect.discard(node)
@@ -268,10 +285,16 @@ class Scanner:
         if node.unsaved:
             self._tree.mark(node, CONTENT | MTIME)
 
-    def _create(self, kind: Kind, status: os.stat_result, target: bytes = b"") -> DiskNode:
+    def _create(
+        self, parent: DiskNode, kind: Kind, status: os.stat_result, target: bytes = b""
+    ) -> DiskNode:
         self._check_room(len(target), 1)
-        mtime_ns = clamp_time(status.st_mtime_ns)
-        return self._tree.create(kind, stat.S_IMODE(status.st_mode), mtime_ns, target)
+        mode, mtime_ns = stat.S_IMODE(status.st_mode), clamp_time(status.st_mtime_ns)
+        inherited = parent.group if parent.mode & stat.S_ISGID else 0  # Even if the disk lacks it.
+        owner, group = USERS.stored(status.st_uid), GROUPS.stored(status.st_gid, inherited)
+        node = self._tree.create(kind, mode, mtime_ns, target, owner, group)
+        node.disk, node.ids = parent.disk, ids_of(status)
+        return node
 
     def _check_room(self, size: int, files: int) -> None:
         if not self._replica.room_for(size, files):
@@ -285,6 +308,11 @@ class Scanner:
         if mtime_ns != node.mtime_ns:
             node.mtime_ns = mtime_ns
             self._tree.mark(node, MTIME)
+        if (ids := ids_of(status)) != node.ids:
+            owner = node.owner if ids[0] == node.ids[0] else USERS.stored(ids[0], node.owner)
+            group = node.group if ids[1] == node.ids[1] else GROUPS.stored(ids[1], node.group)
+            node.ids, node.owner, node.group = ids, owner, group
+            self._tree.mark(node, OWNER)
 
     def _link(self, parent: DiskNode, name: bytes, node: DiskNode, bits: int) -> None:
         if node.kind is DIRECTORY and node.places:
@@ -300,6 +328,7 @@ class Scanner:
         self._vanished.append(node)
         for place in node.places:  # It may have been written through the name that has gone.
             self._marks.add(*place, bits & WRITTEN | STAT)
+        self._mark_twins(node, bits)
 
     def _bury_vanished(self) -> None:
         todo, self._vanished = self._vanished, []
@@ -310,7 +339,7 @@ class Scanner:
                     for place in child.places:
                         self._later.add(*place, STAT)
                 self._tree.uncount(node)
-                self._disk.unindex(node)
+                node.disk.unindex(node)
                 self._watcher.forget(node)
 
     def _carry_over(self) -> None:

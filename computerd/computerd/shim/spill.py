@@ -17,15 +17,15 @@ from computer_protocol import tree as wire
 from ..replica.cache import Segment, nameless_file
 from ..replica.life import STALE
 from ..replica.tree import DIRECTORY, Tree
-from .disk import Disk, DiskNode, pack_inode
+from .disk import DiskNode, pack_inode
 from .inotify import Marks
 
 _FILES_PER_CACHE_MIB = 50
 _SPARED = 4  # So that a large directory which every command uses does not go to and fro.
 _RUN = 128  # The numbers in a directory lie close together, so the index has a bit for each.
 
-# A file's name, state, device and inode number, ctime, and whether it is racy.
-_Row: TypeAlias = tuple[bytes, wire.Node, tuple[int, int], int, bool]
+# A file's name, state, device and inode number, ctime, whether it is racy, and its `ids`.
+_Row: TypeAlias = tuple[bytes, wire.Node, tuple[int, int], int, bool, tuple[int, int]]
 _decode = msgspec.msgpack.Decoder(list[_Row]).decode
 
 
@@ -71,9 +71,8 @@ class _Slots:
 
 
 class Spill:
-    def __init__(self, tree: Tree[DiskNode], disk: Disk, cache_dir: str, cache_mib: int) -> None:
+    def __init__(self, tree: Tree[DiskNode], cache_dir: str, cache_mib: int) -> None:
         self._tree = tree
-        self._disk = disk
         self._slots = _Slots(cache_dir)
         self._most = cache_mib * _FILES_PER_CACHE_MIB
         self._staying = 0  # How many nodes the last trim had to leave.
@@ -101,14 +100,18 @@ class Spill:
                 if node_id not in nodes:
                     self._find(node_id)
 
-    def with_inode(self, inode: int) -> DiskNode | None:
+    def with_inode(self, inode: int) -> list[DiskNode]:
+        """The nodes that are this file: at most one in each folder."""
         self._find(inode)
-        return self._disk.by_inode.get(inode)
+        return self._in_memory(inode)
+
+    def _in_memory(self, inode: int) -> list[DiskNode]:
+        return [node for top in self._tree.tops.values() if (node := top.disk.by_inode.get(inode))]
 
     def knows(self, inode: int) -> bool:
         run, bit = divmod(inode, _RUN)
         spilled = any(bits >> bit & 1 for _, bits in self._runs.get(run, ()))
-        return spilled or inode in self._disk.by_inode
+        return spilled or bool(self._in_memory(inode))
 
     def stamps(self, directory: DiskNode) -> Iterator[tuple[bytes, int, int, bool]]:
         """The name, inode, ctime and raciness of each file in it. None is brought back."""
@@ -118,7 +121,7 @@ class Spill:
                 yield name, node.inode, node.ctime_ns, node.racy
         if record:
             rows = _decode(self._slots.read(record.offset, record.size))
-            for name, _, numbers, ctime_ns, racy in rows:
+            for name, _, numbers, ctime_ns, racy, _ in rows:
                 yield name, pack_inode(*numbers), ctime_ns, racy
 
     def restore(self, directory: DiskNode) -> None:
@@ -131,14 +134,15 @@ class Spill:
             if others := tuple(each for each in self._runs.pop(run) if each[0] is not directory):
                 self._runs[run] = others
         directory.children = record.kept
-        for name, state, numbers, ctime_ns, racy in rows:
+        for name, state, numbers, ctime_ns, racy, ids in rows:
             inode = pack_inode(*numbers)
             node = self._tree.nodes[state.id] = DiskNode(state)
             node.inode, node.ctime_ns, node.racy = inode, ctime_ns, racy
+            node.disk, node.ids = directory.disk, ids
             self._tree.attach(directory, name, node)
-            rival = self._disk.by_inode.get(inode)  # If a number was reused, the later file has it.
+            rival = node.disk.by_inode.get(inode)  # If a number was reused, the later file has it.
             if rival is None or rival.ctime_ns < ctime_ns:
-                self._disk.by_inode[inode] = node
+                node.disk.by_inode[inode] = node
         self._recent.append(directory)
 
     def _write_out(self, directory: DiskNode, busy: set[DiskNode]) -> None:
@@ -149,7 +153,7 @@ class Spill:
         if not idle:
             return
         rows = [
-            (name, n.state(), divmod(n.inode, 1 << 64), n.ctime_ns, n.racy)
+            (name, n.state(), divmod(n.inode, 1 << 64), n.ctime_ns, n.racy, n.ids)
             for name, n in idle.items()
         ]
         packed = msgspec.msgpack.encode(rows)
@@ -157,7 +161,7 @@ class Spill:
         for run, bits in _runs_in(rows).items():
             self._runs[run] = (*self._runs.get(run, ()), (directory, bits))
         for node in idle.values():
-            del self._tree.nodes[node.id], self._disk.by_inode[node.inode]
+            del self._tree.nodes[node.id], node.disk.by_inode[node.inode]
         directory.children = cast(dict[bytes, DiskNode], _SpilledChildren(self, directory))
 
     def _is_idle(self, node: DiskNode) -> bool:
@@ -166,7 +170,7 @@ class Spill:
             node.kind is not DIRECTORY
             and len(node.places) == 1
             and not (node.unsaved or node.life in STALE or node.parked or self._tree.flags(node))
-            and self._disk.by_inode.get(node.inode) is node
+            and node.disk.by_inode.get(node.inode) is node
         )
 
     def _find(self, key: int) -> None:
@@ -179,7 +183,7 @@ class Spill:
 def _runs_in(rows: list[_Row]) -> dict[int, int]:
     """The files' ids and inode numbers, as a mask for each run that has any."""
     runs: dict[int, int] = {}
-    for _, state, numbers, _, _ in rows:
+    for _, state, numbers, *_ in rows:
         for key in (state.id, pack_inode(*numbers)):  # An inode is larger than any id.
             run, bit = divmod(key, _RUN)
             runs[run] = runs.get(run, 0) | 1 << bit

@@ -1,4 +1,4 @@
-"""A private directory on the workspace's filesystem, where things are built and set aside."""
+"""A private directory on a folder's filesystem, where things are built and set aside."""
 
 import contextlib
 import errno
@@ -7,20 +7,20 @@ import secrets
 import shutil
 from itertools import count
 
-from .disk import OPEN_DIRECTORY
+from ..linux import OPEN_DIRECTORY
 
-_IN_WORKSPACE = ".computerd-staging"
+_IN_FOLDER = ".computerd-staging"
 
 
 class StagingDirectory:
-    """It lives with the cache if a rename can reach the workspace from there, and inside if not."""
+    """It lives with the cache if a rename can reach the folder from there, and inside if not."""
 
-    def __init__(self, cache_dir: str, mount_point: str) -> None:
-        self.name_in_workspace = b""
+    def __init__(self, cache_dir: str, folder: str) -> None:
+        self.name_in_folder = b""
         self.path = os.path.join(cache_dir, f"computerd-staging-{secrets.token_hex(6)}")
-        if not _can_rename(cache_dir, mount_point):
-            self.name_in_workspace = _IN_WORKSPACE.encode()
-            self.path = os.path.join(mount_point, _IN_WORKSPACE)
+        if not _can_rename(cache_dir, folder):
+            self.name_in_folder = _IN_FOLDER.encode()
+            self.path = os.path.join(folder, _IN_FOLDER)
             self.remove()
         os.mkdir(self.path, 0o700)
         self.fd = os.open(self.path, OPEN_DIRECTORY)

@@ -16,15 +16,14 @@ from functools import partial
 from computer_protocol import tree as wire
 from computer_protocol.tree import Kind
 
-from ..linux import RENAME_EXCHANGE, RENAME_NOREPLACE
+from ..linux import OPEN_DIRECTORY, RENAME_EXCHANGE, RENAME_NOREPLACE
 from ..replica.life import Life
-from ..replica.tree import DIRECTORY, Tree
-from .build import build, depopulate, populate
-from .disk import KINDS, OPEN_DIRECTORY, Disk, DiskNode, inode_of, rename
+from ..replica.tree import DIRECTORY, attributes
+from .build import build, depopulate, give, populate
+from .disk import KINDS, DiskNode, ids_of, inode_of, rename
 from .inotify import WRITTEN, Marks, Watcher
 from .readahead import ChunkReadahead
 from .replaced import ReplacedFiles
-from .staging import StagingDirectory
 
 log = logging.getLogger("computerd")
 
@@ -42,25 +41,19 @@ class _ChangedError(FileExistsError):
 class Writer:
     def __init__(
         self,
-        tree: Tree[DiskNode],
-        disk: Disk,
-        staging: StagingDirectory,
         watcher: Watcher,
         replaced: ReplacedFiles,
         marks: Marks,
         chunks: ChunkReadahead,
     ) -> None:
         self.failed: dict[bytes, str] = {}
-        self._tree = tree
-        self._disk = disk
-        self._staging = staging
         self._watcher = watcher
         self._replaced = replaced
         self._marks = marks
         self._chunks = chunks
         self._open: dict[DiskNode, int] = {}
         self._unlocked: set[DiskNode] = set()
-        self._homes: dict[DiskNode, list[bytes]] = {}
+        self._paths: dict[DiskNode, list[bytes]] = {}
 
     def put(
         self, parent: DiskNode, name: bytes, node: DiskNode, source: tuple[DiskNode, bytes] | None
@@ -73,7 +66,7 @@ class Writer:
         return self._attempt(parent, name, partial(self._clear, parent, name, gone))
 
     def update(self, node: DiskNode, state: wire.Node) -> bool:
-        if (state.content, state.mode, state.mtime_ns) == (node.content, node.mode, node.mtime_ns):
+        if state.content == node.content and attributes(state) == attributes(node):
             return True
         if node.kind is DIRECTORY:
             return self._attempt(node, b"", partial(self._update_directory, node, state))
@@ -89,9 +82,9 @@ class Writer:
         if node.parked and node.kind is DIRECTORY:
             self._remove_parked(node)
         elif node.parked:
-            self._replaced.hold(node, node.parked, self._homes.get(node))
+            self._replaced.hold(node, node.parked, self._paths.get(node))
         node.parked = b""
-        self._homes.pop(node, None)
+        self._paths.pop(node, None)
         self._forget(node)
 
     def resend(self, node: DiskNode) -> None:
@@ -113,15 +106,16 @@ class Writer:
         except OSError as error:
             self._marks.add(parent, name)
             if error.errno is not None and error.errno not in _COLLISIONS:
-                path = b"/".join(filter(None, [*parent.names(), name]))
-                self.failed[path] = f"the host's version could not be written: {error.strerror}"
+                reason = f"the host's version could not be written: {error.strerror}"
+                self.failed[parent.path(name)] = reason
             return False
         return True
 
     def _put(
         self, parent: DiskNode, name: bytes, node: DiskNode, source: tuple[DiskNode, bytes] | None
     ) -> None:
-        fd, holder, staging = self._directory(parent), parent.children.get(name), self._staging
+        fd, holder = self._directory(parent), parent.children.get(name)
+        node.disk, staging = parent.disk, parent.disk.staging
         if holder:
             self._check(holder, fd, name)
         if source:
@@ -133,7 +127,7 @@ class Writer:
         else:
             staged = self._stage(node, source)
             try:
-                self._place(staged, holder, fd, name)
+                self._place(node, staged, holder, fd, name)
             except OSError:
                 if source:
                     rename(
@@ -143,41 +137,49 @@ class Writer:
                     staging.discard(staged)
                 raise
         node.parked = b""
-        self._homes.pop(node, None)
+        self._paths.pop(node, None)
         if not node.inode:
             with contextlib.suppress(OSError):  # If a command has taken it, an event says so.
-                self._disk.index(node, os.lstat(name, dir_fd=fd))
+                node.disk.index(node, os.lstat(name, dir_fd=fd))
 
     def _put_new_directory(
         self, node: DiskNode, holder: DiskNode | None, parent_fd: int, name: bytes
     ) -> None:
         """Watched once it is full and before it is in place, it has events only from commands."""
         taken = not holder and os.access(name, os.F_OK, dir_fd=parent_fd, follow_symlinks=False)
-        if taken or self._staging.name_in_workspace:  # There, commands could change them unseen.
+        disk, staging = node.disk, node.disk.staging
+        if taken or staging.name_in_folder:  # There, commands could change them unseen.
             node.children.clear()
-        staged, fd = build(self._staging, self._chunks, node.state()), -1
+        staged, fd = self._build(node), -1
         try:
-            self._open[node] = fd = os.open(staged, OPEN_DIRECTORY, dir_fd=self._staging.fd)
+            self._open[node] = fd = os.open(staged, OPEN_DIRECTORY, dir_fd=staging.fd)
             self._unlocked.add(node)
-            populate(fd, node, self._chunks, self._disk)
-            self._disk.index(node, os.fstat(fd))
+            populate(fd, node, self._chunks, disk)
+            disk.index(node, os.fstat(fd))
             self._watcher.assign(node, self._watcher.watch(fd))
             if len(os.listdir(fd)) != len(node.children):  # A command is clearing staging out.
                 raise _ChangedError
-            self._place(staged, holder, parent_fd, name)
+            self._place(node, staged, holder, parent_fd, name)
         except BaseException:
-            depopulate(fd, node, self._disk)
+            depopulate(fd, node, disk)
             self._forget(node)
             with contextlib.suppress(OSError):
-                self._staging.discard(staged)
+                staging.discard(staged)
             raise
 
-    def _place(self, staged: bytes, holder: DiskNode | None, fd: int, name: bytes) -> None:
+    def _build(self, node: DiskNode) -> bytes:
+        staged, status = build(node.disk.staging, self._chunks, node.state())
+        node.ids = ids_of(status)
+        return staged
+
+    def _place(
+        self, node: DiskNode, staged: bytes, holder: DiskNode | None, fd: int, name: bytes
+    ) -> None:
         if holder:
             self._swap(holder, fd, name, staged)
             self._set_aside(holder, staged)
         else:
-            self._rename_to(self._staging.fd, staged, fd, name)
+            self._rename_to(node.disk.staging.fd, staged, fd, name)
 
     def _clear(self, parent: DiskNode, name: bytes, gone: bool) -> None:
         fd, holder = self._directory(parent), parent.children[name]
@@ -189,17 +191,21 @@ class Writer:
             os.rmdir(name, dir_fd=fd)
             self._forget(holder)
             return
-        staged = self._staging.new_name()
-        os.rename(name, staged, src_dir_fd=fd, dst_dir_fd=self._staging.fd)
-        if inode_of(os.lstat(staged, dir_fd=self._staging.fd)) != holder.inode:
-            rename(self._staging.fd, staged, fd, name, RENAME_NOREPLACE)
+        staging = holder.disk.staging
+        os.rename(name, staged := staging.new_name(), src_dir_fd=fd, dst_dir_fd=staging.fd)
+        if inode_of(os.lstat(staged, dir_fd=staging.fd)) != holder.inode:
+            rename(staging.fd, staged, fd, name, RENAME_NOREPLACE)
             raise _ChangedError
         self._set_aside(holder, staged)
         if holder.parked:
-            self._homes[holder] = [*parent.names(), name]
+            self._paths[holder] = [*parent.names(), name]
 
     def _update_directory(self, directory: DiskNode, state: wire.Node) -> None:
         fd = self._directory(directory)  # Closing it sets its time.
+        if (state.owner, state.group) != (directory.owner, directory.group):
+            if ids_of(os.fstat(fd)) != directory.ids:
+                raise _ChangedError
+            directory.ids = ids_of(give(fd, b".", state))
         if state.mode != directory.mode:
             if (
                 directory not in self._unlocked
@@ -212,15 +218,16 @@ class Writer:
         places = [(self._directory(parent), name) for parent, name in node.places]
         for fd, name in places:
             self._check(node, fd, name)
-        staging, (fd, name) = self._staging, places[0]
+        staging, (fd, name) = node.disk.staging, places[0]
         if state.content == node.content:
-            if state.mode != node.mode and node.kind is Kind.FILE:
+            if is_given := (state.owner, state.group) != (node.owner, node.group):
+                node.ids = ids_of(give(fd, name, state))
+            if (is_given or state.mode != node.mode) and node.kind is Kind.FILE:
                 _chmod(fd, name, state.mode)
             os.utime(name, ns=(state.mtime_ns, state.mtime_ns), dir_fd=fd, follow_symlinks=False)
             return
-        staged = build(staging, self._chunks, state)
+        staged, status = build(staging, self._chunks, state)
         try:
-            status = os.lstat(staged, dir_fd=staging.fd)
             for other_fd, other in places[1:]:
                 os.link(
                     staged, link := staging.new_name(), src_dir_fd=staging.fd, dst_dir_fd=staging.fd
@@ -234,15 +241,16 @@ class Writer:
             staging.discard(staged)
             raise
         self._replaced.hold(node, staged, None)
-        self._disk.index(node, status)
+        node.disk.index(node, status)
+        node.ids = ids_of(status)
 
     def _stage(self, node: DiskNode, source: tuple[DiskNode, bytes] | None) -> bytes:
         """Get the node, or another link to it, into staging."""
-        staging = self._staging
+        staging = node.disk.staging
         if node.parked:
             return node.parked
         if not node.inode:
-            return build(staging, self._chunks, node.state())
+            return self._build(node)
         parent, name = source or node.places[0]
         fd, staged = self._directory(parent), staging.new_name()
         if source:
@@ -260,6 +268,8 @@ class Writer:
         if node.kind is Kind.FILE and not moving:
             if not node.has_content_of(status) or stat.S_IMODE(status.st_mode) != node.mode:
                 raise _ChangedError
+            if ids_of(status) != node.ids:
+                raise _ChangedError
             node.racy |= status.st_ctime_ns != node.ctime_ns
 
     def _rename_to(self, source_fd: int, source: bytes, fd: int, name: bytes) -> None:
@@ -272,27 +282,29 @@ class Writer:
             rename(source_fd, source, fd, name, RENAME_NOREPLACE)
 
     def _swap(self, holder: DiskNode, fd: int, name: bytes, staged: bytes) -> None:
-        rename(self._staging.fd, staged, fd, name, RENAME_EXCHANGE)
-        if inode_of(os.lstat(staged, dir_fd=self._staging.fd)) != holder.inode:
-            rename(self._staging.fd, staged, fd, name, RENAME_EXCHANGE)
+        staging = holder.disk.staging
+        rename(staging.fd, staged, fd, name, RENAME_EXCHANGE)
+        if inode_of(os.lstat(staged, dir_fd=staging.fd)) != holder.inode:
+            rename(staging.fd, staged, fd, name, RENAME_EXCHANGE)
             raise _ChangedError
 
     def _set_aside(self, node: DiskNode, staged: bytes) -> None:
         if len(node.places) > 1:
-            self._staging.discard(staged)
+            node.disk.staging.discard(staged)
         else:
             node.parked = staged
 
     def _remove_parked(self, directory: DiskNode) -> None:
-        staging = self._staging
+        disk, staging = directory.disk, directory.disk.staging
         try:
             staging.discard(directory.parked)
         except OSError:  # A command put something in it as it went.
             name = b"recovered-%d" % directory.id
             try:
-                rename(staging.fd, directory.parked, self._disk.root_fd, name, RENAME_NOREPLACE)
+                rename(staging.fd, directory.parked, disk.root_fd, name, RENAME_NOREPLACE)
             except OSError as error:
-                self.failed[name] = f"a removed directory's files were not kept: {error.strerror}"
+                reason = f"a removed directory's files were not kept: {error.strerror}"
+                self.failed[disk.top.path(name)] = reason
             else:
                 log.warning("kept what was in a removed directory as %s", name.decode())
 
@@ -301,12 +313,13 @@ class Writer:
             os.close(self._open.pop(node))
         self._unlocked.discard(node)
         self._watcher.forget(node)
-        self._disk.unindex(node)
+        if node.inode:
+            node.disk.unindex(node)
 
     def _directory(self, directory: DiskNode) -> int:
         fd = self._open.get(directory)
         if fd is None:
-            fd = self._open[directory] = self._disk.open(directory)
+            fd = self._open[directory] = directory.disk.open(directory)
             if directory.mode & 0o300 != 0o300 and not os.access(
                 ".", os.W_OK | os.X_OK, dir_fd=fd, effective_ids=True
             ):

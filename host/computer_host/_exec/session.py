@@ -69,7 +69,7 @@ class Session:
         self._spec = spec
         self._gateway: Gateway | None = None
         self._link: Link | None = None
-        self._leases: list[Lease] = []
+        self._lease: Lease | None = None
         self._changed = asyncio.Event()
         self._stopping = False
         self._did_work = False
@@ -164,7 +164,7 @@ class Session:
                 await self._gateway.close()
             await self.daemon.stop()
         finally:
-            for lease in self._leases:
+            if lease := self._lease:
                 if self.daemon.owned:
                     await self._store.release(lease)
                 else:
@@ -242,12 +242,10 @@ class Session:
         if self.welcome and self.welcome.incarnation != link.welcome.incarnation:
             self.restarts += 1
             self._lose_commands()
-        old, self._leases, self.welcome = self._leases, link.leases, link.welcome
-        current = {lease.id: lease for lease in self._leases}
-        self._store.leases.update(current)
-        for lease in old:
-            if lease.id not in current:
-                await self._store.release(lease)
+        old, self._lease, self.welcome = self._lease, link.lease, link.welcome
+        self._store.leases[link.lease.id] = link.lease
+        if old and old.id != link.lease.id:
+            await self._store.release(old)
 
     async def _resume(self, link: Link) -> None:
         """Pick the commands up again, and only then open the link to new work."""

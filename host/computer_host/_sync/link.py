@@ -6,8 +6,6 @@ from collections.abc import Callable
 from itertools import count
 from typing import Any, Protocol, TypeAlias
 
-from msgspec.structs import replace
-
 from computer_protocol import codec, limits
 from computer_protocol import messages as m
 from computer_protocol.errors import ProtocolError
@@ -18,7 +16,6 @@ from .._common.errors import BackendError, LinkDownError
 from .._store.publish import Cause
 from .._store.store import Lease, Store
 from .stream import Stream
-from .syncer import Ordered
 
 AboutCommand: TypeAlias = m.Started | m.Failed | m.Output | m.Credit | m.Exited
 
@@ -54,11 +51,8 @@ class Link:
         frame_size: int,
         keep_home: bool,
     ) -> None:
-        self._tree = Stream(store, WORKSPACE, frame_size, self.send, listener.cause_of)
-        self._home = None
-        if keep_home:
-            self._home = Stream(store, HOME, frame_size, self._send_home, listener.cause_of)
-        self._streams = [self._tree, *filter(None, [self._home])]
+        folders = [WORKSPACE, HOME] if keep_home else [WORKSPACE]
+        self._stream = Stream(store, folders, frame_size, self.send, listener.cause_of)
         self._transport = transport
         self._store = store
         self._listener = listener
@@ -71,34 +65,26 @@ class Link:
         self._down = False
 
     @property
-    def leases(self) -> list[Lease]:
-        return [stream.syncer.lease for stream in self._streams]
+    def lease(self) -> Lease:
+        return self._stream.syncer.lease
 
     async def greet(self, lease_lifetime: float) -> None:
-        hello = m.Hello(list(VERSIONS), self._store.workspace_id, self._frame_size)
-        await self.send(hello)
-        welcome = _welcome_in((await self._receive())[0])
+        await self.send(m.Hello(list(VERSIONS), self._store.workspace_id, self._frame_size))
+        welcome, _ = await self._receive()
+        if not isinstance(welcome, m.Welcome):
+            raise ProtocolError(f"expected a welcome, and got {type(welcome).__name__}")
         choose_version([welcome.version])
         self.welcome = welcome
-        if home := self._home:
-            await self._send_home(hello)
-            answer, _ = await self._receive()
-            if not isinstance(answer, m.Home):
-                raise ProtocolError(f"expected the home's welcome, and got {type(answer).__name__}")
-            # The incarnation names a replica's lease, and this replica needs one of its own.
-            second = _welcome_in(codec.decode_from_daemon(answer.frame))
-            second = replace(second, incarnation=f"{welcome.incarnation} home")
-            await home.drive(home.syncer.open(second, lease_lifetime))
-        await self._tree.drive(self._tree.syncer.open(welcome, lease_lifetime))
+        await self._stream.drive(self._stream.syncer.open(welcome, lease_lifetime))
         if welcome.projection == "fuse":  # The shim fetches everything.
-            await self._tree.drive(self._tree.syncer.offer_trail())
+            await self._stream.drive(self._stream.syncer.offer_trail())
 
     async def run(self, stall_timeout: float) -> None:
         """Serve the connection until it fails, and raise why."""
-        jobs = [self._read(), self._watch_for_stall(stall_timeout)]
-        for stream in self._streams:
-            jobs += [stream.run(), stream.push_forever(), stream.serve_fetches()]
-        tasks = [asyncio.create_task(job) for job in jobs]
+        stream = self._stream
+        parts = [self._read(), self._watch_for_stall(stall_timeout)]
+        parts += [stream.run(), stream.push_forever(), stream.serve_fetches()]
+        tasks = [asyncio.create_task(part) for part in parts]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -107,8 +93,7 @@ class Link:
             await asyncio.gather(*tasks, return_exceptions=True)
         errors = [error for task in done if (error := task.exception())]
         if breach := next((each for each in errors if isinstance(each, ProtocolError)), None):
-            for stream in self._streams:
-                await stream.drive(stream.syncer.discard_staged())
+            await stream.drive(stream.syncer.discard_staged())
         raise breach or errors[0]
 
     async def close(self, refusal: str = "") -> None:
@@ -131,16 +116,14 @@ class Link:
 
     async def catch_up(self) -> int:
         """Send the daemon all that is stored, prove that it is alive, and return the revision."""
-        expected = [self._expect(int) for _ in self._streams]
+        number, sent = self._expect(int)
         try:
-            for stream, (_, sent) in zip(self._streams, expected, strict=True):
-                stream.catch_up(sent)
+            self._stream.catch_up(sent)
             await self._ask(m.Ping, m.Pong)
-            revisions: list[int] = [await sent for _, sent in expected]
-            return revisions[0]
+            revision: int = await sent
+            return revision
         finally:
-            for number, _ in expected:
-                self._forget(number)
+            self._forget(number)
 
     async def barrier(self) -> m.Outcome:
         synced: m.Synced = await self._ask(m.Barrier, m.Synced)
@@ -190,10 +173,10 @@ class Link:
                 await asyncio.sleep(0)
             message, size = await self._receive()
             if isinstance(message, m.Exited | m.Synced):
-                self._tree.syncer.raise_floor(message.outcome.floor)
+                self._stream.syncer.raise_floor(message.outcome.floor)
             match message:
                 case m.Started():  # A revision in the future would hide what the command does.
-                    revision = min(message.revision, self._tree.syncer.revision)
+                    revision = min(message.revision, self._stream.syncer.revision)
                     self._listener.hear(m.Started(message.id, revision, message.input_offset))
                 case m.Failed() | m.Output() | m.Credit() | m.Exited():
                     self._listener.hear(message)
@@ -203,24 +186,10 @@ class Link:
                         self._waiting[message.id].set_result(message)
                 case m.Opened():
                     self._listener.accept(message.id)
-                case m.Home():
-                    await self._read_home(message.frame)
                 case m.Welcome() | m.Refusal():
                     raise ProtocolError("got a second welcome")
                 case _:
-                    await self._tree.submit(message, size)
-
-    async def _read_home(self, frame: bytes) -> None:
-        message = codec.decode_from_daemon(frame)
-        if self._home and isinstance(message, m.Synced):
-            self._home.syncer.raise_floor(message.outcome.floor)
-        elif self._home and isinstance(message, Ordered | m.Fetch):
-            await self._home.submit(message, len(frame))
-        else:
-            raise ProtocolError(f"got an unexpected {type(message).__name__} for the home")
-
-    async def _send_home(self, message: m.Message) -> None:
-        await self.send(m.Home(codec.encode(message)))
+                    await self._stream.submit(message, size)
 
     async def _watch_for_stall(self, timeout: float) -> None:
         """Counts pings, not seconds, so that a pause of this process is not blamed on the link."""
@@ -233,9 +202,3 @@ class Link:
                 # A daemon that takes what is sent is not to blame while the store holds us up.
                 self._silent_pings *= self._listening
         raise LinkDownError(f"the daemon was silent for {timeout:g} s")
-
-
-def _welcome_in(message: m.FromDaemon) -> m.Welcome:
-    if not isinstance(message, m.Welcome):
-        raise ProtocolError(f"expected a welcome, and got {type(message).__name__}")
-    return message

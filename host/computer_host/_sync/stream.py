@@ -23,17 +23,15 @@ _PUSH_DELAY = 0.02
 
 
 class Stream:
-    """A link has one for the tree, and another for the home if that is kept."""
-
     def __init__(
         self,
         store: Store,
-        root: int,
+        folders: list[int],
         frame_size: int,
         send: Callable[[m.Message], Awaitable[None]],
         cause_of: Callable[[str], Cause],
     ) -> None:
-        self.syncer = Syncer(store.quota, frame_size, cause_of, root)
+        self.syncer = Syncer(store.quota, frame_size, cause_of, folders)
         self._store = store
         self._frame_size = frame_size
         self._send = send

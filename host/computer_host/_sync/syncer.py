@@ -20,11 +20,12 @@ import contextlib
 from collections.abc import Callable, Generator
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+from msgspec.structs import replace
+
 from computer_protocol import limits
 from computer_protocol import messages as m
 from computer_protocol.chunking import Chunk, expand
 from computer_protocol.errors import ProtocolError
-from computer_protocol.tree import WORKSPACE
 
 from .._common.errors import StoreError
 from .._common.tracing import span
@@ -68,20 +69,23 @@ Ordered: TypeAlias = m.List | m.Offer | m.Chunks | m.Proposal | m.Claim | m.Comm
 
 
 class Syncer:
-    """`cause_of` says how the log describes a running command's changes, given its id."""
+    """`cause_of` says how the log describes a running command's changes, given its id.
+
+    `folders` are those that the daemon is to show.
+    """
 
     lease: Lease  # These three are known once `open` has ended.
     _ledger: Ledger
     _staged: int  # The weight of the chunks that wait for a commit.
 
     def __init__(
-        self, quota: Quota, frame_size: int, cause_of: Callable[[str], Cause], root: int = WORKSPACE
+        self, quota: Quota, frame_size: int, cause_of: Callable[[str], Cause], folders: list[int]
     ) -> None:
         self.proposed = Proposed()
-        self._root = root
+        self._folders = folders
         self._quota = quota
         self._cause_of = cause_of
-        self._feed = Feed(quota, frame_size, root)
+        self._feed = Feed(quota, frame_size, folders[0])
         files = min(quota.files, quota.bytes, limits.MAX_COMMIT_CHANGES)
         self._most_staged = 2 * quota.bytes + _CHUNK_OVERHEAD * files + _HELD_BYTES
 
@@ -97,7 +101,7 @@ class Syncer:
         self.lease.floor = max(self.lease.floor, min(floor, self.revision))
 
     def open(self, welcome: m.Welcome, lifetime: float) -> Actions:
-        ledger = self._ledger = Ledger(welcome.incarnation, self._quota, lifetime, self._root)
+        ledger = self._ledger = Ledger(welcome.incarnation, self._quota, lifetime)
         resume, lease = yield Write(lambda db: ledger.resume(db, welcome), durable=True)
         self.lease = Lease(lease.id, lease.floor, lifetime)
         # Staged chunks outlive a connection, so reconnecting must not renew the allowance for them.
@@ -105,7 +109,7 @@ class Syncer:
         self._staged = size + _CHUNK_OVERHEAD * count
         if resume.continuous:
             self._feed.resume(welcome.revision, welcome.watched)
-        yield Send(resume)
+        yield Send(replace(resume, folders=self._folders))
 
     def offer_trail(self) -> Actions:
         yield Send(m.Trail((yield Read(trail.read))))

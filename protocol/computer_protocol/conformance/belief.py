@@ -41,6 +41,8 @@ class Belief:
                     size,
                     content,
                     change.links,
+                    change.owner,
+                    change.group,
                 )
 
     def correct(self, tree: Tree, listed: Collection[int]) -> Changes:

@@ -35,6 +35,7 @@ class Host:
         self.target = target
         self.workspace = f"conformance-{secrets.token_hex(8)}"
         self.frame_size = limits.DEFAULT_FRAME_SIZE
+        self.folders = [WORKSPACE]
         self.tree = Tree()
         self.heard: list[m.FromDaemon] = []
         self.stored: list[Proposed] = []
@@ -83,8 +84,8 @@ class Host:
             self._granted, self._belief = range(first, first + _ID_RANGE), Belief()
             self._last_ack = m.Ack(0, [])
         self._proposed, self.held = Proposed(), []
-        granted = self._granted
-        await self.wire.send(m.Resume(continuous, self._last_ack.sequence, granted[0], granted[-1]))
+        ids = self._granted[0], self._granted[-1]
+        await self.wire.send(m.Resume(continuous, self._last_ack.sequence, *ids, self.folders))
         await self.update(listed=[] if continuous else [WORKSPACE])
         self._reader = asyncio.create_task(self._read(self.wire))
         self._reader.add_done_callback(self._notice_end)

@@ -13,9 +13,11 @@ from ..content import HOLE, chunks_of, extents, pack, size_of
 from ..messages import Claim, Commit
 from ..tree import (
     CONTENT,
+    HOME,
     MODE,
     MTIME,
     NEW,
+    OWNER,
     STRAY,
     WORKSPACE,
     EntryChange,
@@ -28,6 +30,7 @@ from ..tree import (
 from .verdict import require
 
 MTIME_NS = 1_600_000_000_123_456_789
+_TOPS = (WORKSPACE, HOME)
 
 
 @dataclass
@@ -41,10 +44,10 @@ class Proposed:
 
 
 class Tree:
-    """Paths are relative to the root. `chunks` holds plain bytes by hash."""
+    """Paths are in the workspace, or after `~/` in the home. `chunks` holds plain bytes by hash."""
 
     def __init__(self) -> None:
-        self.nodes = {WORKSPACE: Node(WORKSPACE, Kind.DIRECTORY, 0o755, MTIME_NS, 0, b"", 2)}
+        self.nodes = {key: Node(key, Kind.DIRECTORY, 0o755, MTIME_NS, 0, b"", 2) for key in _TOPS}
         self.entries: dict[Place, int] = {}
         self.chunks: dict[bytes, bytes] = {}
         self.strays: list[bytes] = []
@@ -52,7 +55,7 @@ class Tree:
         self._used: set[int] = set()
 
     def find(self, path: str) -> Node | None:
-        node_id = WORKSPACE
+        node_id, path = (HOME, path[1:]) if path.startswith("~") else (WORKSPACE, path)
         for name in filter(None, os.fsencode(path).split(b"/")):
             node_id = self.entries.get((node_id, name), 0)
         return self.nodes.get(node_id)
@@ -144,7 +147,7 @@ class Tree:
                     check_link_target(change.content)
                 self._used.add(change.id)
                 self.nodes[change.id] = Node(change.id, change.kind, 0, 0, 0, b"", 0)
-                changed = MODE | MTIME | CONTENT
+                changed = MODE | MTIME | CONTENT | OWNER
             require(change.id in self.nodes, f"a commit changes the unknown node {change.id}")
             node = self.nodes[change.id]
             require(node.kind is change.kind, f"a commit changes the kind of node {node.id}")
@@ -152,6 +155,8 @@ class Tree:
                 node = replace(node, content=change.content, size=size)
             if changed & MODE:
                 node = replace(node, mode=change.mode)
+            if changed & OWNER:
+                node = replace(node, owner=change.owner, group=change.group)
             if changed & MTIME:
                 node = replace(node, mtime_ns=change.mtime_ns)
             self.nodes[node.id] = node
@@ -177,11 +182,11 @@ class Tree:
         )
 
     def _settle(self) -> None:
-        """Drop what the root does not lead to, and count links."""
+        """Drop what neither folder leads to, and count links."""
         children: dict[int, list[int]] = {}
         for (parent, _), node_id in self.entries.items():
             children.setdefault(parent, []).append(node_id)
-        links, directories = Counter({WORKSPACE: 2}), [WORKSPACE]
+        links, directories = Counter(dict.fromkeys(_TOPS, 2)), list(_TOPS)
         for parent in directories:
             for node_id in children.get(parent, ()):
                 if self._is_directory(node_id):

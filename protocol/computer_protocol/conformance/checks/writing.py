@@ -5,7 +5,7 @@ import random
 from ... import limits
 from ... import messages as m
 from ...content import chunks_of, digest
-from ...tree import CONTENT, NEW, WORKSPACE, EntryChange, Kind, NodeChange
+from ...tree import CONTENT, HOME, NEW, WORKSPACE, EntryChange, Kind, NodeChange
 from .. import codec
 from ..host import Host
 from ..verdict import require, same
@@ -34,6 +34,26 @@ async def barrier(host: Host) -> None:
     await host.answer(host.held.pop())
     await host.exited(run)
     same(host.tree.read("file"), b"saved\n", "the stored content")
+
+
+async def home(host: Host) -> None:
+    """a home that is asked for is $HOME, and is stored with the workspace"""
+    host.folders.append(HOME)
+    host.tree.write("~/given", b"kept\n")
+    await host.connect()
+    await host.shell('cat "$HOME/given" > copy; mv copy "$HOME/moved"; echo new > file')
+    same(host.tree.read("~/moved"), b"kept\n", "the file in the home")
+    same((host.tree.find("copy"), host.tree.read("file")), (None, b"new\n"), "the workspace")
+
+
+async def owners(host: Host) -> None:
+    """new files have the owner 0, and a file that is written to keeps its owner"""
+    host.tree.write("theirs", b"old\n", mode=0o666)
+    host.tree.change("theirs", owner=61_001, group=61_002)
+    await host.connect()
+    await host.shell("echo new >> theirs; touch ours")
+    found = [(node.owner, node.group) for node in (host.tree["ours"], host.tree["theirs"])]
+    same(found, [(0, 0), (61_001, 61_002)], "the stored owners and groups")
 
 
 async def tree(host: Host) -> None:
