@@ -24,12 +24,11 @@ class Daemon(ABC):
     async def connect(self) -> "Transport":
         """Raise an OSError if trying again may help, and a BackendError if it cannot."""
 
-    @abstractmethod
     async def exit_report(self) -> str | None:
         """How it died, with its last log lines. None if it is, or may be, alive."""
+        return None
 
-    @abstractmethod
-    async def stop(self) -> None:
+    async def stop(self) -> None:  # noqa: B027
         """Remove it if it is owned, and let go of it either way."""
 
 

@@ -52,12 +52,15 @@ class SavedBackend(Backend):
         self._guest = GuestRunner(address, terms, store, self._call.on_beyond, self._offer)
         return self._guest
 
-    async def _refresh(self) -> None:
+    async def _keep_description_true(self) -> None:
         """With no machine to say what it offers, describe the one that a command would start."""
-        if self._guest and not self._guest.is_joined:
+        while guest := self._guest:
+            await asyncio.sleep(_REFRESH_EVERY)
             with contextlib.suppress(ComputerError, ValueError):
-                if (spec := self._call.spec(await self._saved())).kind not in LIGHT:
-                    self._offer(k.Offering.of(spec))
+                if not guest.is_joined:
+                    spec = self._call.spec(await self._saved())
+                    if spec.kind not in LIGHT:
+                        self._offer(k.Offering.of(spec))
 
     def _offer(self, offering: k.Offering) -> None:
         self.description, self.is_offline = offering.description, offering.is_offline
@@ -71,15 +74,9 @@ async def attending(backends: Sequence[Backend]) -> AsyncIterator[None]:
     """For a server: be a caller from now, before any command, and keep the description true."""
     backend = backends[0]
     assert isinstance(backend, SavedBackend)
-
-    async def keep_true() -> None:
-        while True:
-            await asyncio.sleep(_REFRESH_EVERY)
-            await backend._refresh()
-
     if backend._guest:
         await backend._guest.join()
-    async with running(keep_true()):
+    async with running(backend._keep_description_true()):
         yield
 
 

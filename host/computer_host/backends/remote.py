@@ -107,17 +107,9 @@ def _parse(url: str, default_path: str) -> SplitResult:
     return parts._replace(scheme=_SCHEMES[parts.scheme], path=path, fragment="")
 
 
-class _Remote(Daemon):
+class _Dialled(Daemon):
     owned = False
 
-    async def exit_report(self) -> str | None:
-        return None
-
-    async def stop(self) -> None:
-        pass
-
-
-class _Dialled(_Remote):
     def __init__(self, target: SplitResult, secret: str, ssl: SSLContext | None) -> None:
         self._target = target
         self._secret = secret
@@ -141,7 +133,9 @@ class _Dialled(_Remote):
             raise LinkDownError(f"{where}: {reason}") from None
 
 
-class _Dialling(_Remote):
+class _Dialling(Daemon):
+    owned = False
+
     def __init__(self, endpoint: Endpoint, server: Server | None) -> None:
         self._endpoint = endpoint
         self._server = server

@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from .._common.errors import ComputerError
 from .._exec.machine.messages import Caller, Role
 from .._settings.options import SETTINGS, Option, Options, flag, variables
 from .._settings.saved import Saved
 from .._settings.terms import Call
 from .._store.identity import peek
-from .common import chosen, explained, warn, with_workspace
+from .common import chosen, warn, with_workspace
 
 if TYPE_CHECKING:
     from .. import Workspace
@@ -94,5 +93,3 @@ def as_usage_error() -> Iterator[None]:
         yield
     except ValueError as error:
         raise click.UsageError(str(error)) from None
-    except ComputerError as error:
-        raise explained(error) from None

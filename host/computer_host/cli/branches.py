@@ -9,7 +9,7 @@ import click
 from .. import Branch, Conflict, Merge, Workspace
 from .._history import actions
 from .._history.review import Review
-from .common import json_option, offering_force, print_json, printable, program, with_workspace
+from .common import answer, json_option, print_json, printable, program, with_workspace
 from .rendering import colour_option, outline, wants_colour
 
 
@@ -61,12 +61,7 @@ def branch_command(
         found = await (ws.deleted_branches() if deleted else ws.branches())
         return found, list(_listing(found, None if deleted else ws.branch_name))
 
-    found, lines = with_workspace(work)
-    if as_json:
-        print_json(found)
-    else:
-        for line in lines:
-            click.echo(printable(line))
+    answer(as_json, *with_workspace(work))
 
 
 async def _delete(
@@ -111,8 +106,7 @@ def merge_command(name: str, dry_run: bool, force: bool, color: bool | None, as_
     """
 
     async def carry_out(ws: Workspace) -> Merge:
-        with offering_force():
-            return await ws.merge(name, dry_run=dry_run, force=force)
+        return await ws.merge(name, dry_run=dry_run, force=force)
 
     async def merge(ws: Workspace) -> tuple[bool, list[str]]:
         if dry_run:

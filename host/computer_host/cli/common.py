@@ -10,7 +10,6 @@ import os
 import re
 import select
 import shlex
-import signal
 import sys
 import threading
 from collections.abc import (
@@ -19,7 +18,7 @@ from collections.abc import (
     Awaitable,
     Callable,
     Coroutine,
-    Iterator,
+    Iterable,
     Sequence,
 )
 from datetime import datetime
@@ -27,7 +26,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import click
 
-from .. import ComputerError
+from .._common.errors import RefusedError
 from . import finding
 
 if TYPE_CHECKING:
@@ -41,7 +40,6 @@ _BLOCK = 256 << 10
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-
 at_option = click.option(
     "--at", metavar="REF", help="Read from this snapshot or revision, not from the newest."
 )
@@ -70,10 +68,7 @@ def chosen() -> Chosen:
     root = click.get_current_context().find_root()
     if root.obj is None:
         named, branch = root.params["workspace"], root.params["branch"]
-        try:
-            home = None if named or os.path.lexists(finding.NAME) else finding.find(os.getcwd())
-        except (ComputerError, OSError) as error:
-            raise failure(str(error)) from None
+        home = None if named or os.path.lexists(finding.NAME) else finding.find(os.getcwd())
         root.obj = Chosen.at(home, branch) if home else Chosen(named or finding.NAME, branch)
     found: Chosen = root.obj
     return found
@@ -135,21 +130,12 @@ def _require(path: str) -> None:
 
 
 def run_to_end(work: Coroutine[Any, Any, T]) -> T:
-    """An expected error becomes one line and exit code 1."""
     if not gc.isenabled():  # `computer_cli` turned it off for the imports, which are now done.
         gc.freeze()
         gc.enable()
     logging.getLogger("computer_host").addHandler(_WARNINGS)
     try:
         return asyncio.run(work)
-    except BrokenPipeError:
-        raise  # click exits quietly.
-    except OSError as error:
-        raise failure(describe(error)) from None
-    except (ComputerError, ValueError) as error:
-        raise explained(error) from None
-    except KeyboardInterrupt:
-        raise click.exceptions.Exit(128 + signal.SIGINT) from None
     finally:
         logging.getLogger("computer_host").removeHandler(_WARNINGS)
 
@@ -184,24 +170,17 @@ def failure(message: str) -> click.ClickException:
     return click.ClickException(printable(message))
 
 
-@contextlib.contextmanager
-def offering_force() -> Iterator[None]:
-    from .. import ForceNeededError  # Late, as `computer exec` never opens the store.
-
-    try:
-        yield
-    except ForceNeededError as error:
-        raise failure(f"{printable(error.reason)}, or add --force") from None
-
-
 def explained(error: Exception) -> click.ClickException:
-    """Its further lines may hold a fix, or a daemon's last log lines."""
+    if isinstance(error, OSError):
+        where = f": {os.fsdecode(error.filename)}" if error.filename else ""
+        return failure(f"{error.strerror or error}{where}")
+    if isinstance(error, RefusedError):
+        from .. import ForceNeededError  # Late, as `computer exec` never opens the store.
+
+        if isinstance(error, ForceNeededError):
+            return failure(f"{error.reason}, or add --force")
+    # Its further lines may hold a fix, or a daemon's last log lines.
     return click.ClickException("\n".join(map(printable, str(error).split("\n"))))
-
-
-def describe(error: OSError) -> str:
-    where = f": {os.fsdecode(error.filename)}" if error.filename else ""
-    return f"{error.strerror or error}{where}"
 
 
 def warn(message: str) -> None:
@@ -267,6 +246,15 @@ async def stdin_blocks() -> AsyncIterator[bytes]:
         if not block:
             return
         yield block
+
+
+def answer(as_json: bool, value: object, lines: Iterable[str]) -> None:
+    """Print the value for a program, or else the lines for a person."""
+    if as_json:
+        print_json(value)
+    else:
+        for line in lines:
+            click.echo(printable(line))
 
 
 def print_json(value: object) -> None:

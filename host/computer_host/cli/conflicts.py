@@ -8,8 +8,8 @@ from .. import Conflict, Workspace
 from .._history import unified
 from .common import (
     WORKSPACE_PATH,
+    answer,
     json_option,
-    offering_force,
     print_json,
     printable,
     with_workspace,
@@ -41,12 +41,13 @@ def conflicts_command(context: click.Context, as_json: bool) -> None:
 @json_option
 def list_conflicts(as_json: bool) -> None:
     """List the unresolved conflicts, oldest first. This is the default."""
-    found = with_workspace(Workspace.conflicts)
-    if as_json:
-        print_json(found)
-    for each in () if as_json else found:
+
+    def line(each: Conflict) -> str:
         what = _WHAT_HAPPENED[each.kind].format(size=each.size, other=each.other_path)
-        click.echo(printable(f"{each.id:4}  {each.path}: {what}"))
+        return f"{each.id:4}  {each.path}: {what}"
+
+    found = with_workspace(Workspace.conflicts)
+    answer(as_json, found, map(line, found))
 
 
 @conflicts_command.command("show")
@@ -107,8 +108,7 @@ def resolve_conflicts(
     async def resolve(ws: Workspace) -> list[Conflict]:
         chosen = await _chosen(ws, numbers)
         for each in chosen:
-            with offering_force():
-                await ws.resolve(each, keep, to=to, force=force)
+            await ws.resolve(each, keep, to=to, force=force)
             if not as_json:
                 where = f" as {to}" if to else ""
                 click.echo(printable(f"Kept the {keep} version of {each.path}{where}"))

@@ -13,8 +13,7 @@ from .common import (
     WORKSPACE_PATH,
     at_option,
     copy_to_stdout,
-    describe,
-    failure,
+    explained,
     json_option,
     print_json,
     printable,
@@ -107,7 +106,7 @@ async def _for_each(paths: Sequence[str], action: Callable[[str], Awaitable[None
         except OSError as error:
             if error.filename is None:  # It is the output that failed.
                 raise
-            failure(describe(error)).show()
+            explained(error).show()
             failed = True
     if failed:
         raise click.exceptions.Exit(1)

@@ -15,7 +15,7 @@ from .. import BackendError, ComputerError, Workspace, backends
 from .._exec.limits import default_memory, default_processes
 from .._store.connections import SQLITE_VERSION
 from ..backends._container.engine import find_engine
-from .common import counted, human_size, json_option, print_json, printable, with_workspace
+from .common import answer, counted, human_size, json_option, print_json, printable, with_workspace
 
 _TRIAL_LIMIT = 60.0
 
@@ -25,12 +25,8 @@ _TRIAL_LIMIT = 60.0
 def check_command(as_json: bool) -> None:
     """Check the workspace file for damage. Exits with 1 if there is any."""
     problems = with_workspace(Workspace.check)
-    if as_json:
-        print_json(problems)
-    else:
-        for problem in problems:
-            click.echo(printable(problem))
-        click.echo(counted(len(problems), "problem") if problems else "The workspace is sound.")
+    summary = counted(len(problems), "problem") if problems else "The workspace is sound."
+    answer(as_json, problems, [*problems, summary])
     raise click.exceptions.Exit(1 if problems else 0)
 
 

@@ -14,11 +14,11 @@ from .._common.requests import request_lines
 from .._history.actions import next_to_undo
 from .._history.review import Review
 from .common import (
+    answer,
     counted,
     failure,
     human_size,
     json_option,
-    offering_force,
     parse_duration,
     print_json,
     printable,
@@ -209,8 +209,7 @@ def undo_command(
         step = await ws.step(span[2] if span else revision)
         if span and _span(step) != revision:
             raise failure(f"{revision} is not one step: {span[2]} is part of {_span(step)}")
-        with offering_force():
-            done = await ws.undo(step if revision else None, path=path, force=force)
+        done = await ws.undo(step if revision else None, path=path, force=force)
         made = done.revision_before, done.revision
         if as_json:
             return done, await ws.diff(*made), []
@@ -258,16 +257,14 @@ def snapshot_command(
         if delete or takes:
             raise click.UsageError("give the snapshot's NAME")
         snapshots = with_workspace(Workspace.snapshots)
-        if as_json:
-            print_json(snapshots)
-        for each in () if as_json else snapshots:
-            click.echo(f"{each.revision:6}  {local_time(each.time)}  {each.name}")
+        lines = (f"{each.revision:6}  {local_time(each.time)}  {each.name}" for each in snapshots)
+        answer(as_json, snapshots, lines)
     elif delete:
         with_workspace(lambda ws: ws.delete_snapshot(name))
-        _report(as_json, {"deleted": name}, f"Deleted the snapshot {name}")
+        answer(as_json, {"deleted": name}, [f"Deleted the snapshot {name}"])
     else:
         taken = with_workspace(lambda ws: ws.snapshot(name, at=at, replace=replace))
-        _report(as_json, taken, f"{name} is revision {taken.revision}")
+        answer(as_json, taken, [f"{name} is revision {taken.revision}"])
 
 
 @click.command("restore")
@@ -279,15 +276,14 @@ def restore_command(revision: str, path: str | None, force: bool, as_json: bool)
     """Put the workspace, or PATH alone, back as it was at a REVISION or snapshot."""
 
     async def restore(ws: Workspace) -> tuple[int, int]:
-        with offering_force():
-            return await ws.revision(), await ws.restore(revision, path=path, force=force)
+        return await ws.revision(), await ws.restore(revision, path=path, force=force)
 
     before, after = with_workspace(restore)
     message = "Nothing differs, so nothing was restored"
     if after > before:
         before = after - 1
         message = f"Restored as revision {after}. To undo this, restore {before}"
-    _report(as_json, {"revision_before": before, "revision": after}, message)
+    answer(as_json, {"revision_before": before, "revision": after}, [message])
 
 
 @click.command("fork")
@@ -297,8 +293,8 @@ def restore_command(revision: str, path: str | None, force: bool, as_json: bool)
 def fork_command(file: str, at: str | None, as_json: bool) -> None:
     """Copy the workspace to a new FILE, even while it is in use."""
     revision = with_workspace(lambda ws: ws.fork(file, at))
-    message = f"Forked revision {revision} to {printable(file)}"
-    _report(as_json, {"path": file, "revision": revision}, message)
+    message = f"Forked revision {revision} to {file}"
+    answer(as_json, {"path": file, "revision": revision}, [message])
 
 
 @click.command("gc")
@@ -313,11 +309,4 @@ def gc_command(keep: float | None, as_json: bool) -> None:
     """Drop old history now, and return its space to the disk. Snapshots are kept."""
     done = with_workspace(lambda ws: ws.gc(keep))
     message = f"Collected {counted(done.revisions, 'revision')}, and freed {human_size(done.bytes)}"
-    _report(as_json, done, message)
-
-
-def _report(as_json: bool, value: object, message: str) -> None:
-    if as_json:
-        print_json(value)
-    else:
-        click.echo(message)
+    answer(as_json, done, [message])

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import click
 
-from .. import BackendError
 from ..backends._container.build import build_command, write_context
 from ..backends._container.engine import find_engine
 from ..backends.daemon import check_image
@@ -58,10 +57,7 @@ def image_command(
     computer image python:3.13
     computer exec --image computerd-python:3.13 -- python --version
     """
-    try:
-        program, version = asyncio.run(find_engine(engine, base))
-    except BackendError as error:
-        raise failure(str(error)) from None
+    program, version = asyncio.run(find_engine(engine, base))
     tag = tag or "computerd-" + re.sub("@.*", "", base).rpartition("/")[2]
     toolchain = toolchain or _find_toolchain(program, base)
     with tempfile.TemporaryDirectory(prefix="computer-image-") as folder:

@@ -14,7 +14,7 @@ from .._transfer.common import OwnFiles
 from .._transfer.local_source import LocalSource
 from ..fs import Transfer
 from . import finding
-from .common import Chosen, counted, describe, failure, human_size, printable, warn, with_workspace
+from .common import Chosen, counted, failure, human_size, printable, warn, with_workspace
 from .config import save
 from .progress import progress_bar
 from .transfer import tell_of_replaced_work, tell_of_skipped
@@ -60,13 +60,10 @@ def init_command(empty: bool, yes: bool) -> None:
         click.echo(printable(f"The workspace is {path}, and is already set up for {folder}"))
         click.echo("To send it your newer work: computer push")
         return
-    try:
-        if not (empty or yes):
-            _confirm(folder)
-        if not named:
-            finding.prepare(home)
-    except OSError as error:
-        raise failure(describe(error)) from None
+    if not (empty or yes):
+        _confirm(folder)
+    if not named:
+        finding.prepare(home)
     done = with_workspace(set_up, create=True)
     click.echo(printable(f"Created {path}" if is_new else f"The workspace is {path}"))
     if done:

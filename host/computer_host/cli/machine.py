@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 
 import click
 
+from .._common.tasks import running
 from .._exec.machine import messages as k
 from .._exec.machine.connection import Connection, ask_once
 from .._exec.machine.rendezvous import Address
 from .._settings.options import Options
 from .backend_options import call_with, machine_options, with_call
-from .common import failure, json_option, print_json, printable, program, with_workspace
+from .common import answer, failure, json_option, printable, program, with_workspace
 
 if TYPE_CHECKING:
     from .. import Workspace
@@ -54,19 +55,13 @@ def status_command(as_json: bool) -> None:
 
     path, (facts, *others) = with_workspace(look)
     remotes = [each for each in others if each]
-    if as_json:
-        own = _as_json(facts) if facts else {}
-        print_json(
-            {"workspace": path, "up": bool(facts), **own, "remote": [*map(_as_json, remotes)]}
-        )
-        return
     lines = [f"The workspace is {path}"]
     lines += (
         _as_lines("The", facts) if facts else [f"No machine is up. `{program()} up` starts one."]
     )
     lines += [line for each in remotes for line in _as_lines("A remote", each)]
-    for line in lines:
-        click.echo(printable(line))
+    own = {"workspace": path, "up": bool(facts), **(_as_json(facts) if facts else {})}
+    answer(as_json, own | {"remote": [*map(_as_json, remotes)]}, lines)
 
 
 @click.command("down")
@@ -97,7 +92,7 @@ def _address(ws: "Workspace") -> Address:
 
 
 async def _describe(address: Address) -> k.Facts | None:
-    return answer.facts if (answer := await ask_once(address, k.Describe)) else None
+    return reply.facts if (reply := await ask_once(address, k.Describe)) else None
 
 
 async def _stay(address: Address) -> None:
@@ -107,8 +102,8 @@ async def _stay(address: Address) -> None:
     connection, signalled = await Connection(lambda _: None).greet(sock, address), asyncio.Event()
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         asyncio.get_running_loop().add_signal_handler(number, signalled.set)
-    endings = [asyncio.create_task(each.wait()) for each in (signalled, connection.closed)]
-    await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+    async with running(signalled.wait(), connection.closed.wait()) as endings:
+        await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
     connection.close()
     if signalled.is_set():
         await ask_once(address, lambda number: k.Stop(number, False))

@@ -5,6 +5,8 @@ from importlib import import_module
 
 import click
 
+from .. import ComputerError
+
 # Subcommand -> the module that defines it, as `<name>_command`.
 _MODULES = {
     "init": "init",
@@ -61,10 +63,17 @@ class _LazyGroup(click.Group):
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> object:
+        """This is where every expected error becomes a message, and exit code 1."""
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:  # click would print "Aborted!" and exit as for an error.
             raise click.exceptions.Exit(128 + signal.SIGINT) from None
+        except BrokenPipeError:
+            raise  # click exits quietly.
+        except (ComputerError, OSError, ValueError) as error:
+            from .common import explained
+
+            raise explained(error) from None
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

@@ -63,10 +63,7 @@ def mcp_command(
     Over HTTP, clients send the bearer token in $COMPUTER_MCP_TOKEN. If that is not set, a token
     is made and printed, and the server listens on loopback only.
     """
-    try:
-        from ..adapters import mcp
-    except ComputerError as error:
-        raise click.ClickException(str(error)) from None
+    from ..adapters import mcp
     from ..skills import Skills
     from ..tools import create_tools
 

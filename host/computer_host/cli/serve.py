@@ -5,7 +5,7 @@ import signal
 
 import click
 
-from .. import ComputerError, Workspace
+from .. import Workspace
 from .._settings.backend import attending
 from .._settings.terms import Call
 from .backend_options import backend_options, with_call
@@ -25,10 +25,7 @@ def serve_command(call: Call, port: int) -> None:
 
     Open the address that it prints. Whoever has the token in it can change files and run commands.
     """
-    try:
-        from ..console import serve
-    except ComputerError as error:
-        raise click.ClickException(str(error)) from None
+    from ..console import serve
 
     async def until_stopped(ws: Workspace) -> None:
         stopped = asyncio.Event()
