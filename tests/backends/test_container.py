@@ -43,7 +43,8 @@ async def test_what_commands_can_and_cannot_do(workspace, engine, mount):
     async with workspace(id="own", mount=mount, memory="300m", cpus=1.5, processes=200) as ws:
         assert engine.containers(workspace_id := ws.id) == []
         assert (await run(ws, FILE_SYSTEM) == "fuse.computerd\n") == (mount == "fuse")
-        assert await run(ws, "cat /proc/1/comm; ls /sys/class/net") == "computerd\nlo\n"
+        devices = "eth0\nlo\n" if mount == "fuse" else "lo\n"
+        assert await run(ws, "cat /proc/1/comm; ls /sys/class/net") == f"computerd\n{devices}"
         assert await run(ws, INSTALL_A_PACKAGE) == "installed\nhi\n"
         for command in (
             "mount -t tmpfs none /mnt",
@@ -58,7 +59,7 @@ async def test_what_commands_can_and_cannot_do(workspace, engine, mount):
         env = dict(line.split("=", 1) for line in (await run(ws, ["env"])).splitlines())
         assert (env.pop("FLAVOUR"), env.pop("PORT")) == ("salt and vinegar", "3000")
         assert env.pop("PYTHONHOME") == "/opt/theirs"
-        assert set(env) <= {"PATH", "HOME", "PWD", "EMAIL"}
+        assert set(env) <= {"PATH", "HOME", "PWD", "EMAIL", "NPM_CONFIG_CAFILE"}
         assert await run(ws, ["ls", "/proc/self/fd"]) == "0\n1\n2\n3\n"
 
         process = await ws.spawn("read word; echo $word")

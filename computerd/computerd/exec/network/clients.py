@@ -6,11 +6,14 @@ of the system's, which is where programs that read no variable look.
 
 import contextlib
 import glob
+import json
 import os
+import re
 import shutil
 import socket
 import sys
 import tempfile
+from collections.abc import Iterable
 
 from computer_protocol import messages as m
 
@@ -28,6 +31,7 @@ _SYSTEM_STORES = (
     *("/etc/pki/tls/certs/ca-bundle.crt", "/var/lib/ca-certificates/ca-bundle.pem"),
 )
 _PYTHON_FOLDERS = ("/usr/lib*/python3*/*-packages", "/usr/local/lib*/python3*/*-packages")
+_CERTIFI = ("certifi/cacert.pem", "pip/_vendor/certifi/cacert.pem")
 _JAVA_STORES = (
     "/etc/ssl/certs/java/cacerts",
     *(
@@ -36,6 +40,9 @@ _JAVA_STORES = (
         for runtime in ("", "jre/")
     ),
 )
+_ANCHOR = "/usr/local/share/ca-certificates/computerd.crt"
+_BROWSERS = ("chromium", "opt/chrome", "opt/chrome_for_testing")
+_CERTIFICATE = re.compile(r"(?s)-----BEGIN CERTIFICATE-----(.*?)-----END CERTIFICATE-----\n")
 _STORE_NAMES = ("cacerts", ".pem", ".crt")
 _MS_BIND = 0x1000
 
@@ -68,27 +75,28 @@ class Clients:
         self._authorities = listen.authorities
         if self._owns_files:
             folders = *_PYTHON_FOLDERS, *map(glob.escape, filter(os.path.isabs, sys.path))
-            _replace_stores(
-                [*_SYSTEM_STORES, *(f"{it}/certifi/cacert.pem" for it in folders)], bundle
-            )
-            self._java_trusts = _replace_stores(list(_JAVA_STORES), keystore)
+            in_python = [f"{folder}/{name}" for folder in folders for name in _CERTIFI]
+            _replace_stores([*_SYSTEM_STORES, *in_python], bundle)
+            self._java_trusts = _replace_stores(_JAVA_STORES, keystore)
+            _add_settings(listen.authorities)
 
     def environment(self, proxy: str) -> dict[bytes, bytes]:
-        """With no `proxy`, it is for a command that may be given a network later."""
-        folder, env = self._folder, {}
-        if self._has_names:  # Node alone has no store that could be replaced by then.
-            env["NODE_EXTRA_CA_CERTS"] = f"{folder}/authorities.pem"
-        if proxy:
-            own = f"localhost,127.0.0.1,::1,0.0.0.0,{OWN_ADDRESS},{socket.gethostname()}"
-            env |= dict.fromkeys(_PROXY, proxy) | dict.fromkeys(("no_proxy", "NO_PROXY"), own)
-            env |= dict.fromkeys(_AUTHORITIES, f"{folder}/authorities.pem")
-            env["GIT_HTTP_PROXY_AUTHMETHOD"] = "basic"  # Or git would keep its name to itself.
-            env["SYSTEM_WGETRC"] = f"{folder}/wgetrc"
-            if not self._java_trusts:  # The last resort, as the JVM prints it at every start.
-                env["JAVA_TOOL_OPTIONS"] = f'-Djavax.net.ssl.trustStore="{folder}/cacerts"'
-            if not self._has_names:
-                env |= {"COMPUTER_PROXY": proxy, "NODE_OPTIONS": f'--require "{folder}/preload.js"'}
+        folder = self._folder
+        own = f"localhost,127.0.0.1,::1,0.0.0.0,{OWN_ADDRESS},{socket.gethostname()}"
+        env = dict.fromkeys(_PROXY, proxy) | dict.fromkeys(("no_proxy", "NO_PROXY"), own)
+        env |= dict.fromkeys(_AUTHORITIES, f"{folder}/authorities.pem")
+        env["GIT_HTTP_PROXY_AUTHMETHOD"] = "basic"  # Or git would keep its name to itself.
+        env["SYSTEM_WGETRC"] = f"{folder}/wgetrc"
+        if not self._java_trusts:  # The last resort, as the JVM prints it at every start.
+            env["JAVA_TOOL_OPTIONS"] = f'-Djavax.net.ssl.trustStore="{folder}/cacerts"'
+        if not self._has_names:
+            env |= {"COMPUTER_PROXY": proxy, "NODE_OPTIONS": f'--require "{folder}/preload.js"'}
         return {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
+
+    def offline_environment(self) -> dict[bytes, bytes]:
+        """A command may be given a network later. Node reads no store, and its variable is slow."""
+        bundle = os.fsencode(f"{self._folder}/authorities.pem")
+        return {b"NPM_CONFIG_CAFILE": bundle} if self._has_names else {}
 
     def close(self) -> None:
         if self._folder:
@@ -102,7 +110,19 @@ class Clients:
         return path
 
 
-def _replace_stores(patterns: list[str], source: str) -> bool:
+def _add_settings(authorities: bytes) -> None:
+    """Chromium's, and the source of a store that a package makes later. Our authority is first."""
+    found = list(_CERTIFICATE.finditer(authorities.decode("latin-1")))
+    policy = json.dumps({"CACertificates": [each[1].replace("\n", "") for each in found]})
+    files = {f"/etc/{name}/policies/managed/computerd.json": policy for name in _BROWSERS}
+    for path, text in (files | {_ANCHOR: found[0][0]} if found else {}).items():
+        with contextlib.suppress(OSError):
+            if not _is_mounted(path := os.path.realpath(path)):
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                _put(path, text.encode())
+
+
+def _replace_stores(patterns: Iterable[str], source: str) -> bool:
     """Whether all that exist were replaced."""
     replaced = True
     for path in {os.path.realpath(each) for pattern in patterns for each in glob.glob(pattern)}:
@@ -119,16 +139,20 @@ def _replace(path: str, source: str) -> None:
 
     One that is mounted from elsewhere is not ours to change, and is covered.
     """
-    target = os.fsencode(path)
-    if not any((target + b"/").startswith(each + b"/") for each in linux.mount_points()):
+    if not _is_mounted(path):
         with open(source, "rb") as file:
             return _put(path, file.read())
     with contextlib.ExitStack() as stack:
         stack.callback(os.close, fd := os.open(path, os.O_PATH))
-        if os.readlink(pinned := b"/proc/self/fd/%d" % fd) != target:
+        if os.readlink(pinned := b"/proc/self/fd/%d" % fd) != os.fsencode(path):
             raise FileNotFoundError(f"{path} is a link")
         linux.checked(linux.libc.mount(os.fsencode(source), pinned, None, _MS_BIND, None))
     return None
+
+
+def _is_mounted(path: str) -> bool:
+    """Whether it is at or under a mount point other than the root."""
+    return any(os.fsencode(f"{path}/").startswith(each + b"/") for each in linux.mount_points())
 
 
 def _put(path: str, content: bytes) -> None:

@@ -76,8 +76,9 @@ class Gateway:
     async def environment(self, peer: Peer, command: str) -> dict[bytes, bytes]:
         """Waits until the network is ready. The user name tells the host who is asking."""
         await self._bell.until(lambda: not self._unprepared)
-        proxy = f"http://{command}:-@127.0.0.1:{self._port}" if peer is self._peer else ""
-        return self._clients.environment(proxy)
+        if peer is not self._peer:
+            return self._clients.offline_environment()
+        return self._clients.environment(f"http://{command}:-@127.0.0.1:{self._port}")
 
     def close(self) -> None:
         self._clients.close()
@@ -214,9 +215,9 @@ class Gateway:
 
     async def _command_with(self, protocol: str, port: int, remote_port: int) -> str:
         async with self._searching:  # The threads are for syncing first.
-            pid = await run_in_thread(find_owner, protocol, port, remote_port)
-        if pid:
-            return self._writers.command_of(pid).id
+            with contextlib.suppress(OSError):
+                if pid := await run_in_thread(find_owner, protocol, port, remote_port):
+                    return self._writers.command_of(pid).id
         running = list(self._writers.running)  # The socket is closed, or is another user's.
         return running[0].id if len(running) == 1 else ""
 
