@@ -80,7 +80,7 @@ async def _serve(server: Server, first: socket.socket) -> None:
 def _pass_logs_on(loop: asyncio.AbstractEventLoop) -> None:
     """A machine's log goes to its callers' `logging`. Its warnings go to our own log file too."""
 
-    class Relay(logging.Handler):
+    class ToCallers(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             if server := _serving.get():
                 news = k.Logged(record.name, record.levelno, self.format(record))
@@ -92,4 +92,4 @@ def _pass_logs_on(loop: asyncio.AbstractEventLoop) -> None:
     logging.basicConfig(format="%(asctime)s %(process)d %(message)s")
     logging.getLogger().handlers[0].setLevel(logging.WARNING)
     log.setLevel(logging.INFO)
-    log.addHandler(Relay())
+    log.addHandler(ToCallers())

@@ -36,6 +36,10 @@ class SyncError(ComputerError):
         self.result = result
 
 
+class NoRoomError(SyncError):
+    """They are not stored because the host's disk is full, so waiting may help."""
+
+
 class LinkDownError(ConnectionError):
     """The connection is gone. Another may work."""
 

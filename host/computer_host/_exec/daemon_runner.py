@@ -18,7 +18,7 @@ from collections.abc import Iterator
 
 from computer_protocol import messages as m
 
-from .._common.errors import NO_ROOM, BackendError, ComputerError, SyncError
+from .._common.errors import BackendError, ComputerError, NoRoomError, SyncError
 from .._common.linux_numbers import DIRECTORY_ERRORS
 from .._common.results import Skipped
 from .._store.store import Store
@@ -168,17 +168,17 @@ class DaemonRunner(MachineRunner):
         if session is None or session.error or session.welcome is None:
             return ()
 
-        async def barrier(link: Link) -> m.Outcome:
+        async def barrier(link: Link) -> tuple[Skipped, ...]:
             await link.catch_up()
-            return await link.barrier()
+            if (outcome := await link.barrier()).error:
+                kind = NoRoomError if link.is_disk_full else SyncError
+                raise kind(f"changes in {self.settings.id!r} are not stored: {outcome.error}")
+            return skipped_in(outcome)
 
         try:
-            outcome = await session.over_link(barrier)
+            return await session.over_link(barrier)
         except BackendError as error:
             raise SyncError(f"could not sync with {self.settings.id!r}: {error}") from error
-        if outcome.error:
-            raise SyncError(f"changes in {self.settings.id!r} are not stored: {outcome.error}")
-        return skipped_in(outcome)
 
     async def close(self, *, wait_for_room: bool = True) -> None:
         try:
@@ -201,8 +201,8 @@ class DaemonRunner(MachineRunner):
         for attempt in itertools.count():
             try:
                 return await self.stop(keep_unstored=True)
-            except SyncError as error:
-                if not (self.session and str(error).endswith(NO_ROOM)):
+            except NoRoomError as error:
+                if not self.session:  # It was not ours, and so has been let go with them.
                     raise
                 if not attempt:
                     log.warning("%s. Closing waits until there is room for them", error)

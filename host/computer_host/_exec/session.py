@@ -1,4 +1,16 @@
-"""The host's tie to one daemon, over as many connections as it takes."""
+"""The host's tie to one daemon, over as many connections as it takes.
+
+Theory of operation. A cut connection must cost a caller nothing but time, as the daemon runs on and
+has its commands' work. So one task connects, serves the link until it fails, and connects again.
+Callers never hold a link. They give `over_link` something that is safe to repeat on the next one.
+
+A new link is not given to callers at once. The commands that we were following are picked up on it
+first, so that nothing new overtakes what is sent again. If the daemon that answers is another
+incarnation, those commands died with the last, and are lost.
+
+The session ends, with `error`, when the daemon is known to be dead, breaks the protocol, or cannot
+be reached for too long.
+"""
 
 import asyncio
 import contextlib

@@ -82,7 +82,8 @@ def _starts(data: bytes, value: bytes) -> list[int]:
     """Each offset from which all the rest of `data` is the beginning of `value`."""
     found, at = [], max(0, len(data) - len(value) + 1)
     while (at := data.find(value[:1], at)) >= 0:
-        found += [at] * value.startswith(data[at:])
+        if value.startswith(data[at:]):
+            found.append(at)
         at += 1
     return found
 

@@ -2,6 +2,10 @@
 
 A replica hears only of the directories that it has listed, and is not told what it has just
 said itself. Everything in one update is read at one revision.
+
+That is why a listing and the answer to a commit travel in updates too. Read apart from the changes,
+either could be newer or older than the rest of the replica, which would then show a tree that never
+existed.
 """
 
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,13 @@
-"""A replica's standing in the file: whether it may resume, and storing its commits once each."""
+"""A replica's standing in the file: whether it may resume, and storing its commits once each.
+
+Theory of operation. A connection may be cut after a commit is stored, and before its answer
+arrives. The replica then sends it again, and merging it twice would undo what others did between.
+So the replica's lease holds the number of its last commit and the answer to it, which are written
+in the commit's own transaction. A repeat gets that answer, and changes nothing.
+
+An old connection may also still be at work when a new one opens. So the lease names its holder,
+and only the newest connection can store anything.
+"""
 
 import errno
 import secrets
@@ -12,7 +21,7 @@ from computer_protocol.errors import ProtocolError
 from computer_protocol.messages import Ack, Claim, Commit, Resume, Room, Welcome
 from computer_protocol.tree import WORKSPACE, EntryChange, NodeChange
 
-from .._common.errors import ComputerError
+from .._common.errors import ComputerError, StoreFullError
 from .._files.operations import touch
 from .._store import chunks, conflicts, leases
 from .._store.edit import Edit
@@ -43,6 +52,12 @@ class Proposed:
     change_bytes: int = 0
     claim_items: int = 0
     failure: str = ""  # Why it cannot be stored.
+    is_disk_full: bool = False
+
+    def fail(self, error: Exception) -> None:
+        reason = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
+        self.failure = reason.encode(errors="backslashreplace").decode()
+        self.is_disk_full = isinstance(error, StoreFullError)
 
 
 class Ledger:

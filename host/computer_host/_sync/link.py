@@ -1,4 +1,12 @@
-"""One connection to a daemon: the handshake, and sorting what arrives."""
+"""One connection to a daemon: the handshake, and sorting what arrives.
+
+Theory of operation. One task reads every frame. What is about a command goes to the `Listener`, an
+answer goes to whoever asked, and the rest is sync, which is queued for the `Stream`. The reader
+waits only for room in that queue, and that is what slows a daemon that sends faster than we store.
+
+A link is never mended. When any of its tasks fails, all stop and every waiter gets LinkDownError.
+The session then makes a new one.
+"""
 
 import asyncio
 import contextlib
@@ -13,6 +21,7 @@ from computer_protocol.handshake import MISMATCH, REBUILD, VERSIONS, choose_vers
 from computer_protocol.tree import HOME, WORKSPACE
 
 from .._common.errors import BackendError, LinkDownError
+from .._common.tasks import running
 from .._store.publish import Cause
 from .._store.store import Lease, Store
 from .stream import Stream
@@ -68,6 +77,10 @@ class Link:
     def lease(self) -> Lease:
         return self._stream.syncer.lease
 
+    @property
+    def is_disk_full(self) -> bool:
+        return self._stream.syncer.is_disk_full
+
     async def greet(self, lease_lifetime: float) -> None:
         await self.send(m.Hello(list(VERSIONS), self._store.workspace_id, self._frame_size))
         welcome, _ = await self._receive()
@@ -84,13 +97,8 @@ class Link:
         stream = self._stream
         parts = [self._read(), self._watch_for_stall(stall_timeout)]
         parts += [stream.run(), stream.push_forever(), stream.serve_fetches()]
-        tasks = [asyncio.create_task(part) for part in parts]
-        try:
+        async with running(*parts) as tasks:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
         errors = [error for task in done if (error := task.exception())]
         if breach := next((each for each in errors if isinstance(each, ProtocolError)), None):
             await stream.drive(stream.syncer.discard_staged())
@@ -200,5 +208,6 @@ class Link:
                 async with asyncio.timeout(timeout / _SILENT_PINGS):
                     await self.send(m.Ping(0))
                 # A daemon that takes what is sent is not to blame while the store holds us up.
-                self._silent_pings *= self._listening
+                if not self._listening:
+                    self._silent_pings = 0
         raise LinkDownError(f"the daemon was silent for {timeout:g} s")

@@ -82,6 +82,7 @@ class Syncer:
         self, quota: Quota, frame_size: int, cause_of: Callable[[str], Cause], folders: list[int]
     ) -> None:
         self.proposed = Proposed()
+        self.is_disk_full = False  # That is why the latest commit was rejected.
         self._folders = folders
         self._quota = quota
         self._cause_of = cause_of
@@ -152,7 +153,7 @@ class Syncer:
             try:
                 return (yield Write(lambda db: work(db, self._ledger.lease(db).id, items)))
             except StoreError as error:
-                self.proposed.failure = _reason(error)
+                self.proposed.fail(error)
         return None
 
     def _add_chunks(self, received: list[Chunk]) -> Actions:
@@ -211,10 +212,11 @@ class Syncer:
                         lambda db: self._ledger.store(db, commit, proposed, claims), durable=True
                     )
             except (StoreError, OSError) as error:
-                proposed.failure = _reason(error)
+                proposed.fail(error)
             else:
                 self._staged = 0
                 self.raise_floor(commit.floor)
+        self.is_disk_full = not ack and proposed.is_disk_full
         if ack:
             yield from self.push(answer=(proposed, ack))
         else:
@@ -232,8 +234,3 @@ class Syncer:
 def _verify(received: list[Chunk]) -> None:
     for chunk in received:
         expand(chunk)
-
-
-def _reason(error: Exception) -> str:
-    reason = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
-    return reason.encode(errors="backslashreplace").decode()

@@ -54,10 +54,10 @@ class Chosen(NamedTuple):
     subfolder: str = ""
 
     @classmethod
-    def at(cls, home: finding.Home, branch: str) -> "Chosen":
-        below = os.path.relpath(os.getcwd(), home.checkout)
+    def at(cls, project: finding.Project, branch: str) -> "Chosen":
+        below = os.path.relpath(os.getcwd(), project.checkout)
         is_inside = below.split("/")[0] not in (".", "..", ".git", ".computer")
-        return cls(home.workspace, branch, home.checkout, below if is_inside else "")
+        return cls(project.workspace, branch, project.checkout, below if is_inside else "")
 
     def path(self, given: str = "") -> str:
         """A path of the workspace. One that is relative starts in the subfolder."""
@@ -68,8 +68,8 @@ def chosen() -> Chosen:
     root = click.get_current_context().find_root()
     if root.obj is None:
         named, branch = root.params["workspace"], root.params["branch"]
-        home = None if named or os.path.lexists(finding.NAME) else finding.find(os.getcwd())
-        root.obj = Chosen.at(home, branch) if home else Chosen(named or finding.NAME, branch)
+        project = None if named or os.path.lexists(finding.NAME) else finding.find(os.getcwd())
+        root.obj = Chosen.at(project, branch) if project else Chosen(named or finding.NAME, branch)
     found: Chosen = root.obj
     return found
 

@@ -11,14 +11,14 @@ NAME = "workspace.db"
 _SEALED = b"made by computer init"
 
 
-class Home(NamedTuple):
+class Project(NamedTuple):
     """A workspace file, and the folder that it shows at /workspace."""
 
     workspace: str
     checkout: str
 
 
-def find(start: str) -> Home | None:
+def find(start: str) -> Project | None:
     """The nearest. Raises StoreError at one that this user may not have made."""
     for folder in _upwards(start):
         in_git, beside = _in_git(folder), _beside(folder)
@@ -34,30 +34,30 @@ def find(start: str) -> Home | None:
                 raise StoreError(
                     f"{path} was not made by your `computer init`; to open it, name it with -w"
                 )
-            return Home(path, folder)
+            return Project(path, folder)
     return None
 
 
-def choose(start: str) -> Home:
+def choose(start: str) -> Project:
     """Where `init` puts the file: for the repository that `start` is in, or else for `start`."""
     for folder in _upwards(start):
         in_git, beside = _in_git(folder), _beside(folder)
         if in_git and os.path.lexists(in_git):
-            return Home(in_git, folder)
+            return Project(in_git, folder)
         if os.path.lexists(beside) and _is_sealed(beside):
-            return Home(beside, folder)
+            return Project(beside, folder)
         if in_git:
-            return Home(in_git, folder)
-    return Home(_beside(start), start)
+            return Project(in_git, folder)
+    return Project(_beside(start), start)
 
 
-def prepare(home: Home) -> None:
+def prepare(project: Project) -> None:
     """Make the file's folder, so that `find` accepts it and git does not show it."""
     from .._common import trust
 
-    folder = os.path.dirname(home.workspace)
+    folder = os.path.dirname(project.workspace)
     os.makedirs(folder, mode=0o700, exist_ok=True)
-    if home.workspace == _beside(home.checkout):
+    if project.workspace == _beside(project.checkout):
         for name, content in (".gitignore", b"*\n"), ("seal", trust.sign(_SEALED)):
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(os.path.join(folder, name))  # It may be a link that came with the folder.

@@ -59,9 +59,9 @@ def exec_command(
     """
 
     async def run(commands: Commands) -> ExecResult:
-        line, relay = command[0] if len(command) == 1 else command, _Relay(no_stdin)
+        line, pipes = command[0] if len(command) == 1 else command, _Pipes(no_stdin)
         request = make_request(line, cwd=directory, stdin=not no_stdin, timeout=timeout)
-        return await relay.follow(await commands.spawn(request, OutputLog(KEPT_OUTPUT, relay.show)))
+        return await pipes.follow(await commands.spawn(request, OutputLog(KEPT_OUTPUT, pipes.show)))
 
     directory = chosen().path(cwd or "") or None
     result = with_commands(call, run)
@@ -105,7 +105,7 @@ def with_commands(call: Call, work: Callable[[Commands], Awaitable[ExecResult]])
     return result
 
 
-class _Relay:
+class _Pipes:
     """Takes the command's output to this process's, and this process's signals to the command."""
 
     def __init__(self, no_stdin: bool) -> None:
