@@ -159,10 +159,10 @@ class Table:
 
     def __str__(self):
         columns = list(dict.fromkeys(column for row in self.cells.values() for column in row))
-        lines = [["Work", *columns] + ["Target"] * bool(self.targets)]
+        lines = [["Work", *columns, *(["Target"] if self.targets else [])]]
         lines.append(["---"] * len(lines[0]))
         for row in self.cells:
-            target = [self.targets.get(row, "")] * bool(self.targets)
+            target = [self.targets.get(row, "")] if self.targets else []
             lines.append([row, *(self._cell(row, column) for column in columns), *target])
         return f"### {self.title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
 

@@ -125,9 +125,8 @@ async def main(rounds, only):
                             os.sync()
                             await part(ws, Path(name), add)
             if not only or "cold_start" in only:
-                imports = (
-                    f"{sys.executable} -c 'import {LIBRARIES}{', pyfuse3' * (mount == 'fuse')}'"
-                )
+                libraries = f"{LIBRARIES}, pyfuse3" if mount == "fuse" else LIBRARIES
+                imports = f"{sys.executable} -c 'import {libraries}'"
                 with scratch() as name:
                     for attempt in range(3):
                         ours = await cold_start(Path(name, f"{attempt}.db"), mount)

@@ -196,6 +196,6 @@ async def test_a_running_daemon_meets_the_restored_workspace(machine, mount, beh
         await daemon.hear("done")
         await new.run(RESTORE)
         async with Workspace(new.path, backends=[remote(proxy.url)]) as ws:
-            expected = ["backed-up", *["removed"] * behind, "unsaved"]
+            expected = ["backed-up", *(["removed"] if behind else []), "unsaved"]
             assert (await run(ws, "ls")).split() == await ws.fs.listdir() == expected
             assert await ws.check() == []

@@ -60,7 +60,7 @@ async def listing(ws):
     for path, item in sorted(items.items()):
         if item.kind is Kind.FILE:
             letters = item.data.decode().replace("\n", "")
-            shown.append(f"{path}={letters}{'*' * bool(item.mode & 0o100)}")
+            shown.append(f"{path}={letters}{'*' if item.mode & 0o100 else ''}")
         elif item.kind is Kind.SYMLINK:
             shown.append(f"{path}->{item.data.decode()}")
         elif path != "/workspace" and not any(each.startswith(f"{path}/") for each in items):
@@ -109,7 +109,7 @@ def local_listing(folder):
             shown.append(f"{name}->{os.readlink(path)}")
         elif path.is_file():
             letters = path.read_text().replace("\n", "")
-            shown.append(f"{name}={letters}{'*' * bool(path.stat().st_mode & 0o100)}")
+            shown.append(f"{name}={letters}{'*' if path.stat().st_mode & 0o100 else ''}")
         elif not any(path.iterdir()):
             shown.append(f"{name}/")
     return " ".join(shown)

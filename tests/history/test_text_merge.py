@@ -107,6 +107,6 @@ def test_random_edits_merge_as_in_git(tmp_path, repeats):
 
 def test_many_scattered_edits_of_a_large_file_merge():
     def version(*offsets):
-        return b"".join(b"%d%s\n" % (n, b"!" * (n % 10 in offsets)) for n in range(50_000))
+        return b"".join(b"%d%s\n" % (n, b"!" if n % 10 in offsets else b"") for n in range(50_000))
 
     assert merge_text(version(), version(0), version(5)) == version(0, 5)

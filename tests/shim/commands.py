@@ -201,7 +201,7 @@ class Commands:
             "unmap": [lambda: mappings and mappings.pop(0).close()],
         }
         # These hide a change only after a rare run of others, so they get more turns.
-        favoured = ["map", *["flip and append"] * 3, *["write mapped"] * 8 * bool(mappings)]
+        favoured = ["map", *["flip and append"] * 3, *(["write mapped"] * 8 if mappings else [])]
         name = rng.choice([*operations, *favoured])
         paths = {"new": new, "file": file, "any": anything, "other": other, "folder": folder}
         self._log(

@@ -80,14 +80,12 @@ def _daemon(daemon):
     tree, backlog = daemon.tree, daemon.replica.backlog
 
     def show(node):
-        marks = f"!{tree.flags(node)}" * bool(tree.flags(node)) + f"~{node.life}" * (
-            node.life != "named"
-        )
+        marks = f"!{tree.flags(node)}" if tree.flags(node) else ""
+        marks += f"~{node.life}" if node.life != "named" else ""
         text = f"{_id(node.id)}x{node.links}{marks}"
         if node.kind is not Kind.DIRECTORY:
-            return (
-                text + daemon.host.data(node.kind, node.content).decode() + "+" * bool(node.unsaved)
-            )
+            text += daemon.host.data(node.kind, node.content).decode()
+            return f"{text}+" if node.unsaved else text
         names = (f"{name.decode()}={show(each)}" for name, each in node.children.items())
         return f"{text}[{' '.join(names)}{'' if node.loaded else '?'}]"
 
@@ -99,7 +97,8 @@ def _daemon(daemon):
         for name, node_id in names.items()
     ]
     parts += [f"due:{_id(key)}{'' if state else '~gone'}" for key, state in backlog.states.items()]
-    return " ".join(parts + ["sending"] * bool(tree.sent) + ["offline"] * (not daemon.connected))
+    parts += ["sending"] if tree.sent else []
+    return " ".join(parts if daemon.connected else [*parts, "offline"])
 
 
 if __name__ == "__main__":
