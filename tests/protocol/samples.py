@@ -16,7 +16,7 @@ TIME = 1_600_000_000_123_456_789
 MESSAGES = [
     m.Hello([3], "a1b2", 1 << 20),
     m.Welcome(3, "c3d4", "fuse", "/workspace", 7, NONCE, [1, 2]),
-    m.Resume(True, 3, FIRST, 2 * FIRST - 1),
+    m.Resume(True, 3, FIRST, 2 * FIRST - 1, [1, FIRST - 1]),
     m.Refusal("no"),
     m.Ping(1),
     m.Pong(300),
@@ -50,7 +50,6 @@ MESSAGES = [
     m.Resize("e5", m.Terminal(50, 132)),
     m.Exited("e5", "timed_out", 143, 7, m.Outcome(8, [], "")),
     m.Shutdown(),
-    m.Home(b"\x92\xa4ping\x01"),
     m.Listen(b"PEM", b"JKS", b";", [("localhost", 80)]),
     m.Opened("f6", "e5", "192.0.2.1", 22),
     m.Resolve("a7", "e5", "example.com"),

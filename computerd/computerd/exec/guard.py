@@ -44,7 +44,7 @@ class Guard:
     ) -> None:
         self._capacity = capacity
         self._limits = config.limits
-        self._not_scratch = config.mount_point, config.cache_dir
+        self._not_scratch = *config.folders.values(), config.cache_dir
         self._registry = registry
         self._helpers = helpers
         self._room = 0  # The bytes left under the nearest limit.

@@ -1,4 +1,16 @@
-"""The host's tie to one daemon, over as many connections as it takes."""
+"""The host's tie to one daemon, over as many connections as it takes.
+
+Theory of operation. A cut connection must cost a caller nothing but time, as the daemon runs on and
+has its commands' work. So one task connects, serves the link until it fails, and connects again.
+Callers never hold a link. They give `over_link` something that is safe to repeat on the next one.
+
+A new link is not given to callers at once. The commands that we were following are picked up on it
+first, so that nothing new overtakes what is sent again. If the daemon that answers is another
+incarnation, those commands died with the last, and are lost.
+
+The session ends, with `error`, when the daemon is known to be dead, breaks the protocol, or cannot
+be reached for too long.
+"""
 
 import asyncio
 import contextlib
@@ -72,7 +84,7 @@ class Session:
         self._spec = spec
         self._gateway = Gateway(store, self.commands, self._attach, self._send, self.cause_of)
         self._link: Link | None = None
-        self._leases: list[Lease] = []
+        self._lease: Lease | None = None
         self._changed = asyncio.Event()
         self._stopping = False
         self._did_work = False
@@ -165,7 +177,7 @@ class Session:
             await self._gateway.close()
             await self.daemon.stop()
         finally:
-            for lease in self._leases:
+            if lease := self._lease:
                 if self.daemon.owned:
                     await self._store.release(lease)
                 else:
@@ -243,12 +255,10 @@ class Session:
         if self.welcome and self.welcome.incarnation != link.welcome.incarnation:
             self.restarts += 1
             self._lose_commands()
-        old, self._leases, self.welcome = self._leases, link.leases, link.welcome
-        current = {lease.id: lease for lease in self._leases}
-        self._store.leases.update(current)
-        for lease in old:
-            if lease.id not in current:
-                await self._store.release(lease)
+        old, self._lease, self.welcome = self._lease, link.lease, link.welcome
+        self._store.leases[link.lease.id] = link.lease
+        if old and old.id != link.lease.id:
+            await self._store.release(old)
 
     async def _resume(self, link: Link) -> None:
         """Pick the commands up again, and only then open the link to new work."""

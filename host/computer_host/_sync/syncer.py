@@ -20,11 +20,12 @@ import contextlib
 from collections.abc import Callable, Generator
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+from msgspec.structs import replace
+
 from computer_protocol import limits
 from computer_protocol import messages as m
 from computer_protocol.chunking import Chunk, expand
 from computer_protocol.errors import ProtocolError
-from computer_protocol.tree import WORKSPACE
 
 from .._common.errors import StoreError
 from .._common.tracing import span
@@ -68,20 +69,24 @@ Ordered: TypeAlias = m.List | m.Offer | m.Chunks | m.Proposal | m.Claim | m.Comm
 
 
 class Syncer:
-    """`cause_of` says how the log describes a running command's changes, given its id."""
+    """`cause_of` says how the log describes a running command's changes, given its id.
+
+    `folders` are those that the daemon is to show.
+    """
 
     lease: Lease  # These three are known once `open` has ended.
     _ledger: Ledger
     _staged: int  # The weight of the chunks that wait for a commit.
 
     def __init__(
-        self, quota: Quota, frame_size: int, cause_of: Callable[[str], Cause], root: int = WORKSPACE
+        self, quota: Quota, frame_size: int, cause_of: Callable[[str], Cause], folders: list[int]
     ) -> None:
         self.proposed = Proposed()
-        self._root = root
+        self.is_disk_full = False  # That is why the latest commit was rejected.
+        self._folders = folders
         self._quota = quota
         self._cause_of = cause_of
-        self._feed = Feed(quota, frame_size, root)
+        self._feed = Feed(quota, frame_size, folders[0])
         files = min(quota.files, quota.bytes, limits.MAX_COMMIT_CHANGES)
         self._most_staged = 2 * quota.bytes + _CHUNK_OVERHEAD * files + _HELD_BYTES
 
@@ -97,7 +102,7 @@ class Syncer:
         self.lease.floor = max(self.lease.floor, min(floor, self.revision))
 
     def open(self, welcome: m.Welcome, lifetime: float) -> Actions:
-        ledger = self._ledger = Ledger(welcome.incarnation, self._quota, lifetime, self._root)
+        ledger = self._ledger = Ledger(welcome.incarnation, self._quota, lifetime)
         resume, lease = yield Write(lambda db: ledger.resume(db, welcome), durable=True)
         self.lease = Lease(lease.id, lease.floor, lifetime)
         # Staged chunks outlive a connection, so reconnecting must not renew the allowance for them.
@@ -105,7 +110,7 @@ class Syncer:
         self._staged = size + _CHUNK_OVERHEAD * count
         if resume.continuous:
             self._feed.resume(welcome.revision, welcome.watched)
-        yield Send(resume)
+        yield Send(replace(resume, folders=self._folders))
 
     def offer_trail(self) -> Actions:
         yield Send(m.Trail((yield Read(trail.read))))
@@ -148,7 +153,7 @@ class Syncer:
             try:
                 return (yield Write(lambda db: work(db, self._ledger.lease(db).id, items)))
             except StoreError as error:
-                self.proposed.failure = _reason(error)
+                self.proposed.fail(error)
         return None
 
     def _add_chunks(self, received: list[Chunk]) -> Actions:
@@ -207,10 +212,11 @@ class Syncer:
                         lambda db: self._ledger.store(db, commit, proposed, claims), durable=True
                     )
             except (StoreError, OSError) as error:
-                proposed.failure = _reason(error)
+                proposed.fail(error)
             else:
                 self._staged = 0
                 self.raise_floor(commit.floor)
+        self.is_disk_full = not ack and proposed.is_disk_full
         if ack:
             yield from self.push(answer=(proposed, ack))
         else:
@@ -228,8 +234,3 @@ class Syncer:
 def _verify(received: list[Chunk]) -> None:
     for chunk in received:
         expand(chunk)
-
-
-def _reason(error: Exception) -> str:
-    reason = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
-    return reason.encode(errors="backslashreplace").decode()
