@@ -60,11 +60,13 @@ async def run(config: Config, projection: Projection) -> None:
         folders = Folders(config, projection)
         commands: Registry = Registry(projection, folders, spawner, nursery, config)
         evict = partial(kill_descendants, projection.helper_pids)
-        sessions = Sessions(sync, folders, commands, projection.name, config, stopping.set, evict)
+        sessions = Sessions(
+            sync, folders, commands, projection.name, config.mount_point, stopping.set, evict
+        )
         nursery.start_soon(init.run, stopping.set, commands.signal_all)
         nursery.start_soon(show)
         if config.limits:
-            nursery.start_soon(Guard(config, commands, projection.helper_pids).run)
+            nursery.start_soon(Guard(config, commands, projection).run)
         nursery.start_soon(sync.run)
         nursery.start_soon(server.listen, config, sessions, info, stopping.set)
         await stopping.wait()

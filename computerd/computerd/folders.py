@@ -20,6 +20,7 @@ from computer_protocol.errors import ProtocolError
 from computer_protocol.tree import HOME
 
 from .config import ANNEX, Config
+from .linux import OPEN_DIRECTORY
 from .processes import descendants
 from .projection import Projection
 from .threads import run_in_thread
@@ -36,15 +37,12 @@ class Folders:
         self._arranging = trio.Lock()
 
     def want(self, folders: Sequence[int]) -> None:
-        """Take a host's choice. Raises OSError if there is no place for one of them."""
         first, *others = self._config.folders
         if list(folders[:1]) != [first] or not set(folders[1:]) <= set(others):
             raise ProtocolError(f"this daemon cannot show the folders {folders}")
         self._wanted = folders[1:]
-        for folder in set(self._wanted) - self._shown.keys():
-            os.makedirs(self._config.folders[folder], exist_ok=True)
 
-    async def prepare(self, env: Mapping[bytes, bytes], command: Writer) -> dict[bytes, bytes]:
+    async def prepare(self, env: Mapping[bytes, bytes], command: Writer) -> Mapping[bytes, bytes]:
         """Show a command every update that has arrived, and return its environment."""
         wanted, skeleton = self._wanted, self._config.skeleton
         await self._sync.visible()
@@ -54,13 +52,14 @@ class Folders:
                 for folder in set(wanted) - self._shown.keys():
                     await self._show(folder, command)
         await self._sync.make_way()
-        if HOME not in wanted or HOME not in self._shown:
-            if skeleton:
-                _copy_missing(skeleton, self._config.home)
-            return dict(env)
-        if skeleton:
-            await self._furnish(skeleton, self._shown[HOME], command)
-        return _with_home(env, self._shown[HOME], self._projection.paths[HOME])
+        home = self._shown.get(HOME)
+        if skeleton and home:
+            await self._furnish(skeleton, home, command)
+        elif skeleton:
+            _copy_missing(skeleton, self._config.home)
+        if home and HOME in wanted:
+            return _with_home(env, home, self._projection.paths[HOME])
+        return env
 
     async def hide_all(self) -> None:
         """Another workspace is taking over, and must see nothing of this one's."""
@@ -71,7 +70,7 @@ class Folders:
     async def _show(self, folder: int, command: Writer) -> None:
         path = self._config.folders[folder]
         try:
-            beneath = os.open(path, os.O_PATH)
+            beneath = await run_in_thread(_open_place, path)
             try:
                 self._shown[folder] = await self._projection.show(folder, path)
                 await self._sync.visible()
@@ -80,7 +79,8 @@ class Folders:
             finally:
                 os.close(beneath)
         except OSError as error:
-            raise OSError(errno.EIO, no_place_for_home(path, error)) from None
+            problem = f"cannot keep a home in {path}: {error.strerror}"
+            raise OSError(errno.EIO, f"{problem}; set COMPUTER_HOME") from None
 
     async def _hide_unused(self, folders: set[int]) -> None:
         projection = self._projection
@@ -105,8 +105,9 @@ class Folders:
         await run_in_thread(copy)
 
 
-def no_place_for_home(path: str, error: OSError) -> str:
-    return f"cannot keep a home in {path}: {error.strerror}; set COMPUTER_HOME"
+def _open_place(path: str) -> int:
+    os.makedirs(path, exist_ok=True)
+    return os.open(path, OPEN_DIRECTORY)
 
 
 def _with_home(env: Mapping[bytes, bytes], path: str, real: bytes) -> dict[bytes, bytes]:
@@ -135,7 +136,7 @@ def _copy_missing(source: str, target: str) -> None:
 
 def _empty(directory: str) -> None:
     """The directory itself stays, as we may have no right to create it again."""
-    if not os.path.isdir(directory):
+    if os.path.islink(directory) or not os.path.isdir(directory):
         return
     for folder, names, _ in os.walk(directory):
         for path in (os.path.join(folder, name) for name in names):

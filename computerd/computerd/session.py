@@ -13,9 +13,8 @@ from computer_protocol import messages as m
 from computer_protocol.errors import ProtocolError
 from computer_protocol.handshake import choose_version
 
-from .config import Config
 from .exec.registry import Registry
-from .folders import Folders, no_place_for_home
+from .folders import Folders
 from .peer import Peer
 from .replica.sync import Sync
 from .websocket import Socket
@@ -39,7 +38,7 @@ class Sessions:
         folders: Folders,
         commands: Registry,
         projection: str,
-        config: Config,
+        mount_point: str,
         stop: Callable[[], None],
         evict: Callable[[], Awaitable[None]],
     ) -> None:
@@ -49,7 +48,7 @@ class Sessions:
         self._folders = folders
         self._commands = commands
         self._projection = projection
-        self._config = config
+        self._mount_point = mount_point
         self._stop = stop
         self._evict = evict
         self._serving = trio.Lock()
@@ -94,7 +93,10 @@ class Sessions:
             await self._check_saved()
             await self._evict()  # What the last workspace left running must not see the next.
             await self._check_saved()
-            await self._folders.hide_all()
+            try:
+                await self._folders.hide_all()
+            except OSError as error:
+                raise self._busy(f"cannot remove ({error.strerror}) the home of") from None
 
     def _check_free(self) -> None:
         if self._sync.uplink.peer:
@@ -117,7 +119,7 @@ class Sessions:
             self.workspace = hello.workspace
             syncer.leave_history()
             self._commands.forget_all()
-        who = version, self.incarnation, self._projection, self._config.mount_point
+        who = version, self.incarnation, self._projection, self._mount_point
         with trio.fail_after(_HANDSHAKE_WAIT):
             await socket.send(codec.encode(m.Welcome(*who, *syncer.position, syncer.watched())))
             resume = codec.decode_from_host(await socket.recv())
@@ -125,10 +127,7 @@ class Sessions:
             raise _RefusedError(f"the host refused: {resume.reason}")
         if not isinstance(resume, m.Resume):
             raise ProtocolError(f"expected a resume, and got {type(resume).__name__}")
-        try:
-            self._folders.want(resume.folders)
-        except OSError as error:
-            raise _RefusedError(no_place_for_home(self._config.home, error)) from None
+        self._folders.want(resume.folders)
         return resume
 
     async def _converse(self, socket: Socket, resume: m.Resume, frame_size: int) -> None:

@@ -39,6 +39,19 @@ def workspace(tmp_path, engine, images):
     return make
 
 
+async def test_root_and_another_user_share_one_workspace_and_home(workspace, mount):
+    owners = "stat -c %u:%g ours theirs theirs/a ~/a | xargs"
+    async with workspace(mount=mount, keep_home=True) as ws:
+        await run(ws, "mkdir -m 700 theirs; touch ours theirs/a ~/a; chown -R 61001:61002 theirs")
+        assert await run(ws, "stat -fc %T ~ . | uniq | wc -l") == "1\n"
+    async with workspace(keep_home=True, run_args=["--user=1234:1234"]) as ws:
+        await run(ws, "echo user | tee -a ours theirs/a ~/a; touch new")
+        assert await run(ws, owners) == "1234:1234 1234:1234 1234:1234 1234:1234\n"
+    async with workspace(mount=mount, keep_home=True) as ws:
+        assert await run(ws, owners) == "0:0 61001:61002 61001:61002 0:0\n"
+        assert await run(ws, "cat theirs/a ~/a; stat -c %u new") == "user\nuser\n0\n"
+
+
 async def test_what_commands_can_and_cannot_do(workspace, engine, mount):
     async with workspace(id="own", mount=mount, memory="300m", cpus=1.5, processes=200) as ws:
         assert engine.containers(workspace_id := ws.id) == []

@@ -225,6 +225,16 @@ async def test_the_home_counts_against_the_quota(tmp_path, mount):
         await run(ws, "rm ~/large")
 
 
+async def test_a_daemon_with_no_place_for_the_home_says_so_and_serves_on(tmp_path, mount):
+    async with Standalone(mount, COMPUTER_HOME="/usr/no-such-home") as daemon:
+        url = f"unix:{daemon.socket}"
+        async with Workspace(tmp_path / "ws.db", backends=[remote(url, keep_home=True)]) as ws:
+            with pytest.raises(BackendError, match=r"/usr/no-such-home: .*; set COMPUTER_HOME"):
+                await ws.exec("true")
+        async with Workspace(tmp_path / "ws.db", backends=[remote(url)]) as ws:
+            await run(ws, "true")
+
+
 async def test_a_bind_inside_the_home_is_refused_and_not_stored(tmp_path):
     backend = SandboxBackend(keep_home=True, binds={tmp_path: "/home/agent/.ssh"})
     async with Workspace(tmp_path / "ws.db", backends=[backend]) as ws:

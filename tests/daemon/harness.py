@@ -84,8 +84,8 @@ class Daemon:
         self.sync = Sync(replica, Files(), Fetcher(Uplink(), cache))
         self.misses = Misses(self.sync, Prefetcher(self.sync), MISS_TIMEOUT)
         commands = SimpleNamespace(forget_all=lambda: None, detach_all=lambda: None)
-        folders, config = SimpleNamespace(want=list), SimpleNamespace(mount_point="/workspace")
-        self.sessions = Sessions(self.sync, folders, commands, "fuse", config, None, None)
+        folders = SimpleNamespace(want=list)
+        self.sessions = Sessions(self.sync, folders, commands, "fuse", "/workspace", None, None)
         self._rules, self._nursery = Rules(replica, cache), nursery
         nursery.start_soon(self.sync.run)
 

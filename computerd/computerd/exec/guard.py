@@ -11,7 +11,6 @@ import logging
 import os
 import signal
 import time
-from collections.abc import Collection
 from typing import NamedTuple
 
 import trio
@@ -20,6 +19,7 @@ from computer_protocol.limits import GIB, MIB
 
 from ..config import Config
 from ..processes import Family, descendants
+from ..projection import Projection
 from ..threads import run_in_thread
 from . import usage
 from .command import Command
@@ -38,11 +38,12 @@ class _Excess(NamedTuple):
 
 
 class Guard:
-    def __init__(self, config: Config, registry: Registry, helpers: Collection[int]) -> None:
+    def __init__(self, config: Config, registry: Registry, projection: Projection) -> None:
         self._limits = config.limits
-        self._not_scratch = *config.folders.values(), config.cache_dir
+        self._cache_dir = config.cache_dir
+        self._shown = projection.paths
         self._registry = registry
-        self._helpers = helpers
+        self._helpers = projection.helper_pids
         self._room = 0  # The bytes left under the nearest limit.
         self._saw_processes = True
         self._stored = 0  # In scratch files, at the last walk.
@@ -100,7 +101,9 @@ class Guard:
         if room >= 0 and (before <= limit or free == self._free) and is_fresh:
             return None
         written = {pid: usage.written(pid) for pid in pids}
-        found = usage.scratch(self._limits["scratch"], self._not_scratch, pids)
+        others = [self._cache_dir, *map(os.fsdecode, list(self._shown.values()))]
+        folders = [each for each in self._limits["scratch"] if each not in others]
+        found = usage.scratch(folders, others, pids)
         shares = {pid: size - self._written.get(pid, 0) for pid, size in written.items()}
         for inode, pid in found.writers.items():  # tmpfs and fallocate write to no disk.
             shares[pid] += max(0, found.sizes.get(inode, 0) - self._sizes.get(inode, 0))

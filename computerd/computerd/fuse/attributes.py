@@ -41,7 +41,7 @@ def expired_entry(node: Inode | None) -> pyfuse3.EntryAttributes:
 
 
 def keep_attributes(node: Inode) -> None:
-    """For later listings, which are most of `git status`. Every change gives a new `ctime_ns`."""
+    """Keep a reply for later listings, as in `git status`. It holds until `ctime_ns` changes."""
     node.kept = attributes_of(node, _blank())
     node.kept_at = node.ctime_ns if node.kept.attr_timeout else None
 
@@ -49,8 +49,9 @@ def keep_attributes(node: Inode) -> None:
 def attributes_of(node: Inode, reply: pyfuse3.EntryAttributes = _reply) -> pyfuse3.EntryAttributes:
     kind = node.kind
     if kind is DIRECTORY:
-        # The host tells us nothing about a directory that we have not listed. With its attributes
-        # expired, nobody can watch it without a `getattr`, which is our chance to list it.
+        # The host tells us nothing about a directory that we have not listed, so an inotify watch
+        # on it would stay silent. We let its attributes expire at once. Adding a watch then costs
+        # a `getattr`, which is our chance to list it.
         node.watchable = node.is_whole
         if not node.watchable:
             reply = _unlisted_reply if reply is _reply else reply

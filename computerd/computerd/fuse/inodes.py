@@ -38,7 +38,8 @@ class Inode(Node):
         Node.__init__(self, state)
         self.ino = self.lookups = self.opens = self.special = self.rdev = 0
         self.seen = False  # Whether the kernel may have cached a name, or its absence, in here.
-        # If it was first seen while held in part, the only names that the kernel can have cached.
+        # For a huge directory that is held in part, the names that the kernel has asked about.
+        # Only those need invalidating. None means that it may have cached any name.
         self.answered: set[bytes] | None = None
         self.watchable = False  # Whether inotify may be watching this directory.
         self.paged = False  # Whether it has had a chance to cache the content.
@@ -142,7 +143,9 @@ class Inodes:
             node.unsaved = None  # An unlinked file's bytes should not wait for the next commit.
 
     def renumber_removed(self, directory: Inode) -> None:
-        """After an rmdir the kernel holds a number dead for good, but a restore may need it."""
+        """The kernel never lets a removed directory's number hold names again, yet a restore may
+        bring the directory back. So a stand-in keeps the dead number, and it will get a new one.
+        """
         if directory.lookups:
             dead = self.by_number[directory.ino] = stand_in(DIRECTORY)
             dead.ino, dead.lookups = directory.ino, directory.lookups

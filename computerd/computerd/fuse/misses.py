@@ -15,7 +15,7 @@ from .loop import step_aside
 from .prefetch import Prefetcher
 from .rules import error
 
-# Writers wait for a commit beyond the first pair, and get ENOSPC beyond the last number.
+# With this much unsaved, writers wait for a commit. Past _MOST_CHANGES, they get ENOSPC.
 _BUSY_CHANGES, _BUSY_BYTES = 40_000, 512 * limits.MIB
 _MOST_CHANGES = limits.MAX_COMMIT_CHANGES // 4
 
@@ -30,7 +30,8 @@ class Misses:
     async def load(self, directory: Inode, name: bytes | None = None) -> None:
         with self._waiting():
             await self._prefetcher.load(directory, name)
-            # Another name of a file that was just linked or unlinked here shows after a commit.
+            # The listing may name a file whose links a command has just changed. That name waits in
+            # the backlog, and would seem to be missing. A commit lets it through.
             waiting = self._sync.replica.backlog.entries.get(directory.id, {})
             if any(node and not self._tree.is_changed(directory, n) for n, node in waiting.items()):
                 await self._sync.flush()

@@ -32,7 +32,7 @@ class Mount:
         self._path = path
         self._others = others
         for other in others:
-            _unlink(other)  # Left by a daemon whose machine went down.
+            detach(other)  # Left by a daemon whose machine went down.
         options = {"default_permissions", "fsname=computerd", "subtype=computerd"}
         if os.geteuid() == 0:  # Root's commands may become other users.
             options.add("allow_other")
@@ -58,8 +58,8 @@ class Mount:
 
     def _remove(self) -> None:
         for other in self._others:
-            with contextlib.suppress(OSError):
-                detach(other)
+            with contextlib.suppress(OSError):  # The watchdog has only the kernel to ask.
+                detach(other, os.fsencode(other) in linux.mount_points(b"fuse.computerd"))
         path = os.fsencode(self._path)
         failed = all(linux.libc.umount2(path, flags) for flags in (_FORCE | _DETACH, _DETACH))
         # Only a daemon with no privileges runs a program, since a command may have replaced it.
@@ -106,14 +106,10 @@ def attach(source: bytes, path: bytes) -> tuple[bytes, bytes]:
     return path, source
 
 
-def detach(path: str) -> None:
+def detach(path: str, is_bound: bool = False) -> None:
     """Undo `attach`, if that was done."""
-    _unlink(path)
-    if os.fsencode(path) in linux.mount_points(b"fuse.computerd"):
+    if is_bound:
         linux.checked(linux.libc.umount2(os.fsencode(path), _DETACH))
-
-
-def _unlink(path: str) -> None:
     with contextlib.suppress(OSError):
         if ANNEX in os.readlink(os.fsencode(path)):
             os.unlink(path)

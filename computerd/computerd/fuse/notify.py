@@ -108,7 +108,8 @@ class Notifier:
         """Whether a request to change the tree is ours, and must succeed without doing so."""
         if not self.replay or thread != self.replay.thread:
             return False
-        # The kernel took a name from its cache, and would mark what lives there now as deleted.
+        # If the kernel took a name from its cache, it has the true node and not our stand-in.
+        # Success would make it mark that node as deleted. So we fail, and the thread retries.
         if self.replay.needed - self.replay.asked:
             raise FUSEError(errno.EAGAIN)
         return True

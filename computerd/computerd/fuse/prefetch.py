@@ -92,7 +92,8 @@ class Prefetcher:
     def opened(self, node: Inode) -> None:
         """Call for a file that is in `planned`."""
         if (end := self.planned[node]) > self._reached:
-            # A file that is found by passing over many others says little for the guess.
+            # If the command skipped many planned files to reach this one, the guess was poor, and
+            # fetching further would be waste. So then the file's size earns nothing.
             size, advance, self._reached = min(node.size, _HEAD), end - self._reached, end
             self._earn(size if advance < 4 * (size + _FEWEST_BYTES) or self._on_trail else 0)
 

@@ -1,4 +1,9 @@
-"""The FUSE projection: serves the mount, and keeps the kernel's caches exact."""
+"""The FUSE projection: serves the mount, and keeps the kernel's caches exact.
+
+The kernel may cache every answer for good, so that most calls never reach us. In return we must
+tell it of each change by the host. Applying one only notes what is stale, in `Inodes`. A thread
+then invalidates that, in numbered rounds, and a starting command waits for its round.
+"""
 
 import contextlib
 import logging
@@ -88,7 +93,7 @@ class FuseProjection(Projection):
 
     async def hide(self, folder: int, path: str) -> None:
         """The replica keeps the top, as the kernel lets go of its nodes only in its own time."""
-        await run_in_thread(detach, path)
+        await run_in_thread(detach, path, self.paths[folder] == os.fsencode(path))
         del self._inodes.annex.children[name := FIXED_PLACES[folder][1]], self.paths[folder]
         await self._annex_changed(name)
 

@@ -1,16 +1,13 @@
 """Keeps the replica's memory in step with what is in use, and not with all that was ever seen.
 
 Past a limit, the kernel is asked to forget the directories that were loaded first, and they are
-then unloaded. One that is open, unsaved, or holds anything which
-only this container knows, stays.
+then unloaded. One that is open, unsaved, or holds anything which only this container knows, stays.
 """
-
-import contextlib
-import os
 
 import trio
 
 from ..peer import Bell
+from ..processes import working_directories
 from ..replica.replica import Replica
 from ..threads import run_in_thread
 from .inodes import Inode, Inodes
@@ -31,7 +28,9 @@ class Trimmer:
         tree, limit = self._tree, self._most
         while True:
             await changed.until(lambda most=limit: len(tree.nodes) > most)  # type: ignore[misc]
-            occupied = await run_in_thread(_working_directories)
+            # Invalidating a name on the way to a process's directory would break its getcwd.
+            paths = await run_in_thread(working_directories)
+            occupied = {name for path in paths for name in path.split(b"/")}
             chosen = self._choose(len(tree.nodes) - self._most * 3 // 4, occupied)
             for directory in chosen:
                 if directory.lookups:
@@ -66,19 +65,10 @@ class Trimmer:
 
     def _unload(self, directory: Inode) -> bool:
         """Returns whether there is nothing more to try."""
-        # While the kernel has the directory it may have names in it, which must be kept exact.
-        # A file that it has without the directory is being watched, and must stay current.
+        # Once unloaded, we hear no more of the directory, and could not correct what the kernel has
+        # cached. So we wait until it has forgotten the directory, and every file in it.
         if directory.lookups or any(node.lookups for node in directory.children.values()):
             return False
         if directory.loaded and self._is_idle(directory) and not self._replica.backlog:
             self._replica.unload(directory)
         return True
-
-
-def _working_directories() -> set[bytes]:
-    """The names on the way to any process's directory. Invalidating one would break its getcwd."""
-    names: set[bytes] = set()
-    for pid in filter(bytes.isdigit, os.listdir(b"/proc")):
-        with contextlib.suppress(OSError):
-            names.update(os.readlink(b"/proc/%s/cwd" % pid).split(b"/"))
-    return names

@@ -64,7 +64,8 @@ class Backlog(Generic[N]):
         self._tree = tree
         self._use = use or Use()
         self.is_holding = False  # Whether the last `apply` left changes to a unit that is in use.
-        # Directories and names that we hear of for the first time. They change nothing that shows.
+        # Directories and names that we hear of for the first time. They were there all along, so a
+        # unit in use must not hold them back: it would seem to lack some of its files.
         self.discovered: set[int | tuple[int, bytes]] = set()
         self.entries: dict[int, dict[bytes, int]] = {}  # By directory. 0 for a name that is gone.
         self.states: dict[int, wire.Node | None] = {}  # None for a node that is gone.
@@ -147,7 +148,11 @@ class Backlog(Generic[N]):
                 yield from holds.places(node)
 
     def _drop_unreachable(self) -> bool:
-        """Returns whether any names went: a node may have been keeping its old one for them."""
+        """Drop what concerns directories that we do not hold, and will not.
+
+        Returns whether any names went. A node that was due to move to one of them has kept its old
+        name meanwhile, so the backlog must be applied again to take that away.
+        """
         nodes, dropped = self._tree.nodes, False
         while True:
             targets = self.targets()
@@ -243,7 +248,7 @@ class _Application(Generic[N]):
             return False
         if is_new:
             tree.add(node)
-            if node.loaded:  # Or it would show as a directory that lacks some of its names.
+            if node.loaded:  # Its names are not changes either: see `discovered`.
                 backlog.discovered.add(node_id)
             del backlog.states[node_id]
             for child_name, child in node.children.items():
@@ -318,14 +323,17 @@ class _Application(Generic[N]):
 
     def _update(self, node: N, state: wire.Node) -> bool:
         """Take each part of the host's state that has no local change."""
-        if node in self.tree.sent.nodes:  # The answer will correct what the commit said it was.
+        # The host corrects only what differs from our commit. If we changed the node now, the
+        # answer might leave that wrong, so we wait for it.
+        if node in self.tree.sent.nodes:
             return False
         if state.content != node.content and self._has_held_name(node):
             return False
         if node.unsaved and state.links and not (node.links or self.tree.flags(node) & PLACED):
             self.tree.mark(node, CONTENT | MTIME)  # It was written to as a deleted file.
         flags = self.tree.flags(node)
-        # A removal gives up only the version that was seen, so its base must not move either.
+        # Say that a command removed the file, and the host rewrote it. With the new content as its
+        # base, our commit would delete a version that nobody here saw. So it keeps the old one.
         own_content = flags & (CONTENT | PLACED) and node.kind is not DIRECTORY
         shown = wire.Node(
             node.id,

@@ -1,4 +1,9 @@
-"""A commit: all of the replica's dirty state at one instant."""
+"""A commit: all of the replica's dirty state at one instant.
+
+Commands go on writing while a commit is sent. So it takes all that it needs from the tree at once,
+with no await: each node's state, and a frozen view of its unsaved content. The slow part, cutting
+that content into chunks, comes later and reads only the frozen views.
+"""
 
 from collections.abc import Iterator
 from typing import Any, Generic

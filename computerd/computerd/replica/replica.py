@@ -1,4 +1,14 @@
-"""A daemon's copy of the workspace: commits are taken from it, and updates are applied to it."""
+"""A daemon's copy of the tree: commits are taken from it, and updates are applied to it.
+
+Commands' changes go into the tree's journal. `begin_commit` sets that aside as the one commit in
+flight, and a new journal starts. The host's answer ends it. With no answer, `abandon_commit` joins
+the two journals again. The host's changes take two steps: `ingest` puts an update in the backlog,
+and `apply` shows whatever of it collides with nothing local.
+
+The host collects old history, but a merge or an open file may still need some. So the replica tells
+it a *floor*, the oldest revision that it refers to. A node that has lost its name holds the floor
+down, which is why `sweep` lets go of such nodes as soon as nothing uses them.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -46,11 +56,12 @@ class Replica(Generic[N]):
         self.revision = 0
         self.watched: set[int] = set()  # The directories that the host tells us about.
         self.forgotten: set[int] = set()
-        # The host ignores that for a directory that it has only just listed, as the listing may
-        # have crossed our commit. So each is named in two commits running.
+        # A commit tells the host to stop watching these. If it has just listed one, it cannot tell
+        # whether we forgot it before or after, and goes on. So we name each in the next commit too.
         self._forgotten_once: set[int] = set()
         self.in_flight: PendingCommit[N] | None = None
-        # Set while the tree holds things with no known base, which must not beat the host's.
+        # After a restart, we cannot tell whether our files or the host's are newer. While this is
+        # set, our commits lose every contest for a name, so that they overwrite nothing.
         self.yielding = False
         self.room = Room(0, 0)
         self._sequence = 0
@@ -152,7 +163,8 @@ class Replica(Generic[N]):
             if node in unsaved:
                 continue
             todo += self._empty(node)
-            if tree.release(node) and node.id in targets:  # A name waits for it in the backlog.
+            # The backlog is about to give it a name, and will need a state to make it again from.
+            if tree.release(node) and node.id in targets:
                 self.backlog.states.setdefault(node.id, node.state())
             self.surface.release(node)
 
@@ -181,7 +193,8 @@ class Replica(Generic[N]):
         pending, tree, backlog = self.in_flight, self.tree, self.backlog
         if pending is None or ack.sequence != self._sequence:
             raise ProtocolError(f"commit {ack.sequence} is acknowledged, and is not in flight")
-        # The same update says again whatever is still true of these.
+        # What waited behind this commit is from before the merge, and would now undo it. The update
+        # that brings the answer repeats whatever of it is still true, so it can all be dropped.
         for entry in pending.entries:
             backlog.entries.get(entry.parent, {}).pop(entry.name, None)
         for node in pending.changes:

@@ -1,4 +1,9 @@
-"""Drives the syncer on trio, with a real connection and real files."""
+"""Drives the syncer on trio, with a real connection and real files.
+
+The syncer decides, and does no I/O. One task, `run`, performs its actions in turn, so a capture and
+a change never overlap. Everyone else asks it for a round, and waits: `flush` until commands'
+changes are stored, and `visible` until the host's are shown.
+"""
 
 import contextlib
 import logging
@@ -104,7 +109,8 @@ class Sync:
             return bool(tree.dirty or tree.sent)
         if self.syncer.in_round:
             return self.has_unsaved
-        # Not `has_unsaved`: with no inotify, the shim never knows that it has seen everything.
+        # With no inotify, `has_unsaved` is always true, and no other workspace could ever connect.
+        # So we scan, and go by what that finds.
         await self._files.capture(thorough=True)
         return bool(tree.dirty or tree.sent or self._files.unstored)
 

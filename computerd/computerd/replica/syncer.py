@@ -214,7 +214,8 @@ class Syncer:
                 for request in requests:
                     request.done, request.error = True, self.error
             self.in_round = False
-            if self.replica.backlog.is_holding:  # No event says that a database has been closed.
+            # Changes wait for an open database, and no event will say that it has closed. So poll.
+            if self.replica.backlog.is_holding:
                 self.commit_soon()
 
     def _round(self, connection: _Connection, requests: list[Request]) -> Actions[None]:
@@ -241,7 +242,7 @@ class Syncer:
                 self.due = self._clock() + self._retry
                 return
             self._retry = 0.0
-            # Not later, as catching up may restart the replica, which sets this again.
+            # Catching up may restart the replica, which must then yield. So we clear this first.
             replica.yielding &= captured is Captured.PART
             yield from self._catch_up(connection, bool(replica.backlog or replica.tree.nameless()))
 

@@ -257,7 +257,7 @@ class Tree(Generic[N]):
             _advance(node, Event.HOST_RESTORED)
 
     def note_removal(self, node: N) -> None:
-        """The host no longer has this nameless node. That is news unless it was unlinked here."""
+        """The host no longer has this nameless node. If we unlinked it too, it just stays so."""
         if node.links:
             _advance(node, Event.HOST_REMOVED)
         node.links = 0
@@ -323,7 +323,9 @@ class Tree(Generic[N]):
         _advance(node, Event.SUPERSEDED)
 
     def _count(self, parent: N, node: N, step: int) -> None:
-        """The host's count may already lack a name that it removed too, and which stayed here."""
+        """Count a name that came or went. If the host removed it too, the count that we have from
+        the host may lack it already. So a count never falls below what we can see.
+        """
         if node.kind is DIRECTORY:
             parent.links = max(parent.links + step, min(parent.links, 2))
             self.mark(parent, COUNTED)

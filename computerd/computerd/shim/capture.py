@@ -98,7 +98,8 @@ class Capture:
         if self._open_files.due or self._open_files.hidden_process_ran:
             return True
         self._attribution.look(now)
-        # Someone wrote just before that look. We took the event, so nothing else will act on it.
+        # Someone may have written just before that look. Settling now would clear them of suspicion
+        # for a change that is yet to be captured, so we check for events once more.
         if self._watcher.drain():
             return True
         self._attribution.settle()
@@ -148,7 +149,7 @@ class Capture:
             if result is not Result.TORN:
                 return result
             if not (journal or self._marks or self._links.are_possible()):
-                return Result.INSTANT  # Nothing will be committed, and the host's tree was one.
+                return Result.INSTANT  # Nothing will be committed, so nothing can be torn.
             took = time.monotonic() - started
             burst = len(journal) - changes > _BURST_CHANGES or journal.bytes - size > _BURST_BYTES
             patient = burst and not urgent and started - began < _BURST_SECONDS
@@ -180,7 +181,8 @@ class Capture:
             return _Round(Result.OVERSIZE, {})
         if not self._marks:
             self._watcher.mark_scanned()
-        # The order matters: a thread that is at rest has raised the events for all that it did.
+        # Sample the threads first, and check for events after. A thread that is at rest has raised
+        # all its events, so none can slip in between. In the other order, one could.
         after = self._sample()
         active = {tid: t for tid, t in threads.active(before, after).items() if tid not in stopped}
         disturbed = self._may_have_written(active, unstoppable)  # By what they held before.

@@ -125,7 +125,8 @@ class Watcher:
                     marks.closed.add(node)
                 if bits & MOVED_FROM:
                     marks.moved.add(node)
-                elif bits & WRITTEN or len(node.places) == 1:  # Its number is now free.
+                # A deleted file frees its inode number, and a new file with it could pass for it.
+                elif bits & WRITTEN or len(node.places) == 1:
                     marks.suspect.add(node)
 
     def mark_scanned(self) -> None:

@@ -94,7 +94,7 @@ class UnseenLinks:
                     if status and status.st_ctime_ns == ctime_ns and not (racy and racy_too):
                         continue
                     if (directory, name) not in failed:
-                        # So has one that is no longer here.
+                        # If it has left this name, we could not check it, and must sweep again.
                         self._marks.unseen_links |= not status or inode_of(status) != inode
                         yield directory, name
             finally:

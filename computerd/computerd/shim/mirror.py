@@ -1,5 +1,9 @@
 """The real directories and the replica that they mirror: the shim's parts, put together.
 
+`capture` reads what commands did into the journal, and `change` writes what the host did to disk.
+Commands are not stopped for either, so both expect the disk to differ from the tree. What the
+writer finds changed it leaves alone, and marks for the next capture.
+
 Everything here blocks, and only one call may run at a time.
 """
 

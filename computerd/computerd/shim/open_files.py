@@ -110,7 +110,8 @@ class OpenFiles:
         access = os.lstat(link).st_mode
         if not access & stat.S_IWUSR or not (path := os.readlink(link.encode())).startswith(b"/"):
             return
-        # A stat on some other mount could wait for a process that we have paused.
+        # The file may be on a FUSE mount whose server we have paused, and a stat would then hang.
+        # So we look only at files on our own folders' mounts.
         if folder := self._folder_of(path) or self._folder_beside(f"/proc/{tid}/fdinfo/{number}"):
             inode = inode_of(os.stat(link))
             # A mapping may have come and gone since the last look.

@@ -78,7 +78,8 @@ class Scanner:
         for directory in self._watcher.unwatched:
             self._marks.add_whole(directory)
         self._retry_failures()
-        # Something that has gone may have moved, and the event that says where may be newer.
+        # A node that has gone may only have moved, with the event for its new name still queued.
+        # Burying it would turn a rename into a removal and a copy. So we collect events again.
         for _ in range(_MOST_PASSES):
             vanished = len(self._vanished)
             self._watcher.collect(self._marks)
@@ -171,7 +172,8 @@ class Scanner:
         if kind is None:  # FIFOs and their kin stay in the container.
             if holder:
                 self._unlink(parent, name, bits)
-            elif bits & WRITTEN and not bits & TAKEN:  # Through a name that went before.
+            elif bits & WRITTEN and not bits & TAKEN:
+                # A handle was written to under a name that is gone. The file may have another.
                 self._marks.unseen_links = True
             return
         if holder and holder.inode == inode_of(status) and holder.kind is kind:
@@ -193,7 +195,8 @@ class Scanner:
             try:
                 node, status = self._read_file(parent, node, fd, name, status)
             except OSError:
-                if node and node is not holder:  # Its old name goes, and must not take it along.
+                # It has moved here, and cannot be read. Left with no name, it would be deleted.
+                if node and node is not holder:
                     self._link(parent, name, node, bits)
                 raise
         if node is not holder:

@@ -145,10 +145,14 @@ class Writer:
     def _put_new_directory(
         self, node: DiskNode, holder: DiskNode | None, parent_fd: int, name: bytes
     ) -> None:
-        """Watched once it is full and before it is in place, it has events only from commands."""
+        """Fill it in staging, watch it, and then move it into place. So our own writes raise no
+        events to be scanned, and none of a command's is missed.
+        """
         taken = not holder and os.access(name, os.F_OK, dir_fd=parent_fd, follow_symlinks=False)
         disk, staging = node.disk, node.disk.staging
-        if taken or staging.name_in_folder:  # There, commands could change them unseen.
+        # Where commands can reach staging, they could change its files before the watch is set. And
+        # if the name is taken, filling it would be waste. In both cases its files are put later.
+        if taken or staging.name_in_folder:
             node.children.clear()
         staged, fd = self._build(node), -1
         try:
