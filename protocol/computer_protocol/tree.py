@@ -26,7 +26,6 @@ FIXED_PLACES: Final = {
     HOME: (HOMES, b"agent"),
 }
 FIXED: Final = frozenset({ROOT, *FIXED_PLACES})
-ROOTS: Final = (WORKSPACE, HOME, ROOT)
 
 Id: TypeAlias = Annotated[int, Meta(ge=0, le=limits.MAX_ID)]
 Count: TypeAlias = Id

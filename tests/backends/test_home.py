@@ -86,7 +86,7 @@ async def test_a_conflict_in_the_home_is_told_from_one_in_a_folder_named_so(ws):
     step = await ws.step()
     await run(ws, "echo three >~/rc")
     (conflict,) = (await ws.undo(step)).conflicts
-    assert (conflict.path, await ws.fs.read_text(conflict.path)) == ("~/rc", "three\n")
+    assert (conflict.path, await ws.root.read_text(conflict.path)) == ("~/rc", "three\n")
     await ws.resolve(conflict, keep="other")
     assert await run(ws, "cat ~/rc '~/rc'") == "one\ntree\n"
 

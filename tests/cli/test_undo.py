@@ -30,7 +30,7 @@ def test_a_merge_and_its_undo_list_the_home(computer):
     computer("exec", "-n", "--keep-home", "touch a")
     computer("branch", "try")
     computer("-b", "try", "exec", "-n", "--keep-home", "mkdir ~/.ssh; touch ~/.ssh/{a,b} ~/.bashrc")
-    line = "    4 changes in the home: ~/.ssh/, ~/.bashrc\n"
+    line = "    3 generated changes: ~/.ssh/, ~/.bashrc\n"
     assert computer("merge", "try", "--dry-run").output == f"Would merge try into main\n{line}"
     trial = json.loads(computer("merge", "try", "--dry-run", "--json").output)
     assert trial["home"] == ["~/.bashrc", "~/.ssh/"]

@@ -84,8 +84,13 @@ async def test_a_log_is_whole_from_any_of_a_files_names(files, rename):
         assert await revisions_of(files, name) == own, name
         assert await revisions_of(files, name, limit=2, before=own[1]) == own[2:4], name
     read = internals.store(files).read
-    assert await read(lambda db: path_log.path_now(db, b"/first", 1)) == b"/lib/third"
-    assert await read(lambda db: path_log.path_at(db, b"/second", 1)) == b"/first"
+    assert (
+        await read(lambda db: path_log.path_now(db, b"/workspace/first", 1))
+        == b"/workspace/lib/third"
+    )
+    assert (
+        await read(lambda db: path_log.path_at(db, b"/workspace/second", 1)) == b"/workspace/first"
+    )
     await files.fs.remove("lib/third")
     assert await revisions_of(files, "first") == [await files.revision(), *own]
 

@@ -34,7 +34,10 @@ class Commands:
             assert list(check_tree(db, revision)) == []
             others = steps.shared_revisions(db, revision - 1, revision).get(revision, [])
             writers = [steps.containing(db, revision).id, *(each.step for each in others)]
-            paths = {(new or old).path[1:] for _, old, new in deltas(db, revision - 1, revision)}
+            paths = {
+                (new or old).path.removeprefix(b"/workspace/")
+                for _, old, new in deltas(db, revision - 1, revision)
+            }
             found.append(f"{'+'.join(sorted(writers))}: {b' '.join(sorted(paths)).decode()}")
         return found
 

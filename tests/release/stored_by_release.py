@@ -52,12 +52,14 @@ async def store_format_2(ws, project):
     await ws.fs.upload(project, "project")
     await ws.fs.write_text("contested", "base")
     async with Workspace(ws.path, backends=[SandboxBackend(keep_home=True)]) as main:
-        await main.exec("echo main >~/rc")
-    for name in "deleted", "try":
-        await ws.branch(name)
+        await main.exec("echo main >~/rc; mkdir ~/d; echo base >~/d/both")
+        for name in "deleted", "try":
+            await ws.branch(name)
+        await main.exec("echo main >~/d/both")
     await ws.delete_branch("deleted")
     async with Workspace(ws.path, branch="try", backends=[SandboxBackend(keep_home=True)]) as other:
         await other.exec("echo try >>~/rc; printf try >contested; sed -i s/1/one/ project/list")
+        await other.exec("echo try >~/d/both")
         await other.records("app").update({"key": b"try"})
         await other.snapshot("own")
         async with Repl(other) as repl:

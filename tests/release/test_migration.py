@@ -2,15 +2,18 @@
 
 import asyncio
 import os
+import re
 import shutil
 import subprocess
 import sys
 
 import pytest
+from click.testing import CliRunner
 
 from computer_host import StoreError, Workspace
 from computer_host._store import migrate, schema
 from computer_host.backends import SandboxBackend
+from computer_host.cli.main import main
 from computer_host.repl import Repl
 from tests.history.test_format import build
 from tests.history.trees import sql
@@ -18,7 +21,7 @@ from tests.release import stored_by_release
 from tests.release.conftest import RELEASES
 from tests.release.stored_by_release import describe
 from tests.repl.support import value
-from tests.support import run
+from tests.support import need, run
 
 HOLD = """
 import sys
@@ -41,6 +44,24 @@ def doomed(*arguments):
 
 migrate.connect = doomed
 migrate.upgrade(sys.argv[1])
+"""
+# Opens a copy of the file on a small disk, with more room each time, until that succeeds.
+CRAMPED = """
+import os, shutil, sqlite3, sys
+from contextlib import closing
+from computer_host.blocking import Workspace
+path, filler = shutil.copy(sys.argv[1], sys.argv[2]), sys.argv[2] + "/filler"
+with open(filler, "wb") as file:
+    os.posix_fallocate(file.fileno(), 0, shutil.disk_usage(filler).free)
+while True:
+    os.truncate(filler, os.path.getsize(filler) - (64 << 10))
+    try:
+        with Workspace(path, backends=[]) as ws:
+            sys.exit(print(ws.check(), ws.fs.read_text("contested")))
+    except OSError as error:
+        with closing(sqlite3.connect(path)) as db:
+            query = "SELECT * FROM pragma_user_version, pragma_integrity_check"
+            print(error.strerror, *db.execute(query).fetchone())
 """
 
 
@@ -110,13 +131,45 @@ async def test_a_kill_at_any_point_leaves_it_whole(stored, tmp_path, growth):
     assert (code.returncode, kills >= 3) == (0, True), kills
 
 
-async def test_the_schema_becomes_a_new_files_and_content_is_not_copied(stored, tmp_path, files):
+async def test_the_schema_becomes_a_new_files_and_large_tables_stay(
+    stored, release, tmp_path, files
+):
+    def schema_of(path):
+        rows = sql(path, "SELECT name, sql FROM sqlite_master WHERE sql NOT NULL ORDER BY 1")
+        return [(name, re.findall(r"\w+|\S", re.sub("--.*", "", text))) for name, text in rows]
+
     path = copy(stored, tmp_path)
-    chunks = "SELECT rootpage FROM sqlite_master WHERE name = 'chunks'"
-    before = sql(path, chunks)
+    large = ["chunks", "uses"]
+    if RELEASES[release] > 1:
+        large += ["nodes", "entries", "revisions", "records"]
+    pages = f"SELECT name, rootpage FROM sqlite_master WHERE tbl_name IN {tuple(large)} ORDER BY 1"
+    before = sql(path, pages)
     migrate.upgrade(str(path))
-    tables = "SELECT name, sql FROM sqlite_master ORDER BY 1"
-    assert (sql(path, tables), sql(path, chunks)) == (sql(files.path, tables), before)
+    assert (schema_of(path), sql(path, pages)) == (schema_of(files.path), before)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_full_disk_leaves_it_as_it_was(tmp_path, version):
+    (disk := tmp_path / "disk").mkdir()
+    mount = 'mount -t tmpfs -o size=4m small "$0" && exec "$@"'
+    on_small_disk = ["unshare", "-rm", "sh", "-c", mount, disk]
+    need(subprocess.run([*on_small_disk, "true"]).returncode == 0, "user namespaces")
+    program = [*on_small_disk, sys.executable, "-c", CRAMPED, build(tmp_path, version), disk]
+    done = subprocess.run(program, capture_output=True, text=True, timeout=100)
+    *refusals, last = done.stdout.splitlines()
+    assert last == "[] replica" and len(refusals) >= 3, done.stderr
+    assert all("no room to upgrade" in it and it.endswith(f" {version} ok") for it in refusals)
+
+
+def test_only_a_long_one_reports_its_progress(tmp_path, monkeypatch, caplog):
+    migrate.upgrade(str(build(tmp_path, 2)))
+    assert caplog.messages == []
+    (tmp_path / "old.db").unlink()
+    monkeypatch.setattr(migrate, "_REPORT_EVERY", 0)
+    done = CliRunner().invoke(main, ["-w", str(build(tmp_path, 1)), "cat", "contested"])
+    shares = [int(each) for each in re.findall(r"upgrading .* format 3: (\d+)%", done.stderr)]
+    assert (done.stdout, shares[-1]) == ("replica", 100)
+    assert shares == sorted(shares) and len(set(shares)) > 10
 
 
 def test_leases_and_ids_carry_over(tmp_path):
@@ -137,8 +190,15 @@ async def test_branches_homes_pulls_and_sessions_go_on(stored, tmp_path):
         async with Repl(ws) as repl:
             assert await value(repl, "next()") == 42
     async with Workspace(path, backends=[]) as ws:
-        (conflict,) = await ws.conflicts()
-        await ws.resolve(conflict, keep="other")
+        revisions = [each.revision for each in await ws.log(search="~/d/both")]
+        homes = [await ws.root.read_text("~/d/both", at=each) for each in revisions]
+        assert homes == ["main\n", "base\n"]
+        assert await ws.root.at("main").listdir() == ["home", "workspace"]
+        conflicts = await ws.conflicts()
+        assert sorted(each.path for each in conflicts) == ["/workspace/contested", "~/d/both"]
+        for each in conflicts:
+            await ws.resolve(each, keep="other")
+        assert await ws.root.read_text("/home/agent/d/both") == "try\n"
         assert await ws.fs.read_text("contested") == "try"
         await ws.gc(keep=0)
         # Main has taken back a line that it merged. From too early a base, that would return.

@@ -13,10 +13,13 @@ def name_some(paths: Iterable[str]) -> str:
     counts = Counter(paths)
     by_name: dict[str, list[str]] = {}
     for path in counts:
-        by_name.setdefault(path[path.rfind("/", 0, -1) + 1 :], []).append(path)
+        name = path[path.rfind("/", 0, -1) + 1 :] if path.startswith(ROOT_PATH + "/") else path
+        by_name.setdefault(name, []).append(path)
 
-    def rank(name: str) -> tuple[bool, int]:
-        return name in (".git/", "__pycache__/"), -sum(counts[path] for path in by_name[name])
+    def rank(name: str) -> tuple[bool, bool, int]:
+        """The home comes first, as a change there may be to settings or keys."""
+        is_dull = name in (".git/", "__pycache__/")
+        return not name.startswith("~/"), is_dull, -sum(counts[path] for path in by_name[name])
 
     names = [
         f"{name} in {len(places):,} places"

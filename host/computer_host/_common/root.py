@@ -1,15 +1,28 @@
+"""Where the tree's fixed directories are, and how a path in it is shown to people.
+
+Inside the host, a path is bytes from the root with a slash before each name, so `/` is empty.
+"""
+
 import os
 from typing import Final
 
-# Where commands see the tree, and so how the host spells every path in it.
 ROOT_PATH: Final = "/workspace"
+WORKSPACE_DIR: Final = ROOT_PATH.encode()
+HOME_DIR: Final = b"/home/agent"
 
 
-class HomePath(str):
-    """A path such as `~/.npmrc` in the kept home. As a plain string it would be in the tree."""
+def is_within(path: bytes, top: bytes) -> bool:
+    return path == top or path.startswith(top + b"/")
 
 
 def spelled(path: bytes) -> str:
-    """Spell a conflict's or a skipped path. One that starts with a slash is in the home."""
-    text = os.fsdecode(path)
-    return HomePath(f"~{text}") if text.startswith("/") else f"{ROOT_PATH}/{text}"
+    """The home is `~`, since a sandbox may have it at any path."""
+    if is_within(path, HOME_DIR):
+        path = b"~" + path.removeprefix(HOME_DIR)
+    return os.fsdecode(path or b"/")
+
+
+def expanded(path: str | bytes) -> bytes:
+    """The opposite of `spelled`."""
+    path = os.fsencode(path)
+    return HOME_DIR + path[1:] if is_within(path, b"~") else path

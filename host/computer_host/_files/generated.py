@@ -3,6 +3,7 @@
 Generated are `.git`, what git ignores, and folders that say so themselves: `node_modules`,
 `__pycache__` and any that holds a `pyvenv.cfg`, a `CACHEDIR.TAG` or a `conda-meta/history`. What
 git tracks never is, and a database's journal is generated if and only if the database is.
+To someone who looks at /workspace, so is all that lies outside it, such as the home.
 The rule reads only the directories above the paths that it is asked about, and git's index only
 once one of those paths would otherwise be generated.
 """
@@ -15,9 +16,9 @@ from functools import lru_cache, partial
 from typing import Final
 
 from computer_protocol.content import Layout
-from computer_protocol.tree import WORKSPACE, Kind
+from computer_protocol.tree import ROOT, WORKSPACE, Kind
 
-from .._common.root import ROOT_PATH
+from .._common.root import HOME_DIR, WORKSPACE_DIR, is_within
 from .._store import chunks
 from .._store.diff import Delta
 from .._store.view import View
@@ -29,16 +30,15 @@ _NAMES: Final = (b"node_modules", b"__pycache__")
 _MARKERS: Final = (b"pyvenv.cfg", b"CACHEDIR.TAG", b"conda-meta/history")
 # What the rules look for in every directory, and seldom find.
 _SOUGHT: Final = (GIT, GITIGNORE, *(each.partition(b"/")[0] for each in _MARKERS))
-_ROOT: Final = os.fsencode(ROOT_PATH)
 _REMEMBERED = 256
 
 
 class StoredFiles:
     """One revision's files, by the paths that commands know them by. No link is followed."""
 
-    root = _ROOT
-
     def __init__(self, view: View) -> None:
+        self.root = WORKSPACE_DIR if view.confined else b"/"
+        self._top, self._top_id = (WORKSPACE_DIR, WORKSPACE) if view.confined else (b"", ROOT)
         self._view = view
         self._directories: dict[bytes, int] = {}
         self._sought_in = lru_cache(_REMEMBERED)(partial(view.may_have, names=_SOUGHT))
@@ -65,12 +65,12 @@ class StoredFiles:
 
     def _directory(self, path: bytes) -> int:
         missing = []
-        while path != _ROOT and path not in self._directories:
+        while path != self._top and path not in self._directories:
             if not path:
                 return 0
             path, _, name = path.rpartition(b"/")
             missing.append(name)
-        found = self._directories.get(path, WORKSPACE)
+        found = self._directories.get(path, self._top_id)
         for name in reversed(missing):
             if not found:
                 break
@@ -104,19 +104,19 @@ class Generated:
     user asked about. If that is itself generated, then nothing in it is but a `.git`.
     """
 
-    def __init__(self, view: View, top: bytes = b"") -> None:
+    def __init__(self, view: View, top: bytes = WORKSPACE_DIR) -> None:
         files = StoredFiles(view)
-        repository = Repository.around(files, _ROOT + top)
-        start = repository.top if repository else _ROOT
+        repository = Repository.around(files, top)
+        start = repository.top if repository else files.root
         self._top = top
-        self._rules = _Source(Rules(), files).descend(start, _ROOT + top) or _Source(Rules())
+        self._rules = _Source(Rules(), files).descend(start, top) or _Source(Rules())
         # A directory's rules or, if it is generated, the path of the outermost one that is.
         self._directories: dict[bytes, Ignore | bytes] = {top: self._rules}
 
     def root_of(self, path: bytes, is_directory: bool) -> bytes | None:
         """None for source. Else the outermost generated folder, with a last slash, or the file."""
         if not path.startswith(self._top + b"/"):
-            return None
+            return None if is_within(path, WORKSPACE_DIR) else outer_root(path, is_directory)
         if is_directory:
             found = self._in(path)
             return found if isinstance(found, bytes) else None
@@ -162,6 +162,13 @@ class _Narrowed:
         return wanted, _Narrowed(inner, source, path, self.left_out) if inner else None
 
 
+def outer_root(path: bytes, is_directory: bool) -> bytes:
+    """What a path outside /workspace is folded into: a name in the home, or else in the root."""
+    above = HOME_DIR if is_within(path, HOME_DIR) else b""
+    path += b"/" if is_directory else b""
+    return path[: path.find(b"/", len(above) + 1) + 1] or path
+
+
 def source_only(
     before: View, after: View, top: bytes, left_out: list[bytes]
 ) -> Callable[[Delta], bool]:
@@ -185,5 +192,5 @@ def report(left_out: list[bytes], handler: GeneratedHandler | None) -> None:
     """Hand the paths that have gathered to the caller's `on_generated`, and forget them."""
     if handler:
         for path in left_out:
-            handler(ROOT_PATH + os.fsdecode(path))
+            handler(os.fsdecode(path))
     left_out.clear()

@@ -8,14 +8,14 @@ from computer_protocol.tree import Kind, Node, Place
 from .._store.edit import Edit
 from .._store.view import View
 from . import operations
-from .paths import Found, PathArg, Tree, existing, resolve
+from .paths import Found, PathArg, existing, joined, resolve
 
 
 def may_have_journals(name: bytes, size: int) -> bool:
     return size > 0 and units.may_be_database(name, size)
 
 
-def beside(tree: Tree, place: Place, main: Node | None) -> dict[bytes, Node]:
+def beside(tree: Edit | View, place: Place, main: Node | None) -> dict[bytes, Node]:
     """The companions of the file `main` at this place, by suffix. Only a database has any."""
     parent, name = place
     if not (main and main.kind is Kind.FILE and may_have_journals(name, main.size)):
@@ -25,7 +25,7 @@ def beside(tree: Tree, place: Place, main: Node | None) -> dict[bytes, Node]:
     return {suffix: node for suffix, node in nodes if node and node.kind is Kind.FILE}
 
 
-def of(tree: Tree, found: Found) -> dict[bytes, Node]:
+def of(tree: Edit | View, found: Found) -> dict[bytes, Node]:
     return beside(tree, found.place, found.node) if found.node and found.names else {}
 
 
@@ -54,6 +54,7 @@ def copy(edit: Edit, src: PathArg, dst: PathArg) -> None:
         for suffix, each in own.items():
             if not units.is_scratch(suffix):
                 operations.write(edit, path_of(target, suffix), each.content, each.mode)
+                operations.chown(edit, path_of(target, suffix), each.owner, each.group)
 
 
 def rename(edit: Edit, src: PathArg, dst: PathArg) -> None:
@@ -68,7 +69,7 @@ def rename(edit: Edit, src: PathArg, dst: PathArg) -> None:
 
 
 def path_of(found: Found, suffix: bytes) -> bytes:
-    return b"/".join([b".", *found.names]) + suffix
+    return joined(found.names) + suffix
 
 
 def _sent_ahead(edit: Edit, new: Found) -> list[bytes]:

@@ -6,19 +6,19 @@ import time
 
 from computer_protocol import limits
 from computer_protocol.content import size_of
-from computer_protocol.tree import Kind, Node
+from computer_protocol.tree import FIXED, Kind, Node
 
 from .._store.edit import Edit
-from .paths import Found, PathArg, existing, fail, resolve
+from .paths import Found, PathArg, Tree, existing, fail, resolve, shown
 from .stat import Stat, stat_of
 
 FILE_MODE = 0o644
 DIRECTORY_MODE = 0o755
 
 
-def writable(edit: Edit, path: PathArg, exist_ok: bool = True) -> Found:
+def writable(tree: Tree, path: PathArg, exist_ok: bool = True) -> Found:
     """Where a write to `path` would go."""
-    found = resolve(edit, path)
+    found = resolve(tree, path)
     if found.wants_directory or (found.node and found.node.kind is Kind.DIRECTORY):
         raise fail(errno.EISDIR, path)
     if found.node and not exist_ok:
@@ -79,6 +79,10 @@ def chmod(edit: Edit, path: PathArg, mode: int) -> None:
     edit.update(existing(edit, path)[1].id, mode=mode)
 
 
+def chown(edit: Edit, path: PathArg, owner: int, group: int) -> None:
+    edit.update(existing(edit, path)[1].id, owner=owner, group=group)
+
+
 def remove(edit: Edit, path: PathArg, recursive: bool, missing_ok: bool) -> None:
     found = resolve(edit, path, follow=False)
     if found.node is None:
@@ -121,19 +125,20 @@ def copy(edit: Edit, src: PathArg, dst: PathArg) -> None:
     _, node = existing(edit, src)
     if node.kind is Kind.FILE:
         write(edit, dst, node.content, node.mode)
+        chown(edit, dst, node.owner, node.group)
         return
     target = resolve(edit, dst, follow=False)
     if target.node:
         raise fail(errno.EEXIST, dst)
     if node.id in target.directories:
         raise fail(errno.EINVAL, dst, "A directory cannot be copied into itself")
-    copies = {node.id: _duplicate(edit, node)}
+    copies = {node.id: edit.copy(node)}
     todo = [node.id]
     while todo:
         directory = todo.pop()
         for name, child in edit.children(directory).items():
             if child not in copies:  # Hard links within the tree stay one file.
-                copies[child] = _duplicate(edit, edit[child])
+                copies[child] = edit.copy(edit[child])
                 if edit[child].kind is Kind.DIRECTORY:
                     todo.append(child)
             edit.link(copies[directory], name, copies[child])
@@ -170,17 +175,13 @@ def new_directory(edit: Edit) -> int:
     return edit.create(Kind.DIRECTORY, DIRECTORY_MODE, time.time_ns(), 0, b"")
 
 
-def _duplicate(edit: Edit, node: Node) -> int:
-    return edit.create(node.kind, node.mode, node.mtime_ns, node.size, node.content)
-
-
 def _has_children(edit: Edit, node: Node) -> bool:
     return node.kind is Kind.DIRECTORY and bool(edit.children(node.id))
 
 
 def _check_detachable(edit: Edit, found: Found, path: PathArg) -> None:
-    if not found.names:
-        raise fail(errno.EBUSY, path, "The workspace root cannot be moved or removed")
+    if found.node and found.node.id in FIXED:
+        raise fail(errno.EBUSY, path, f"{shown(found.names)} cannot be moved or removed")
     # "link/" and "dir/.." resolve to a directory that the caller did not name.
     bare = os.fsencode(path).rstrip(b"/")
     if bare.rpartition(b"/")[2] in (b".", b".."):

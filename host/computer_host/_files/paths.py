@@ -1,6 +1,8 @@
 """Callers' paths: how they are spelled, and how they resolve to nodes.
 
-Resolution never leaves the store. A path or link that points outside the root is an error.
+Resolution never leaves the store. In a confined tree, as `ws.fs` has, a relative path starts at
+/workspace, and a path or link that points outside that is an error, whether or not anything is
+there. Otherwise a relative path starts at the root, or after `~`, at the home.
 """
 
 import errno
@@ -10,18 +12,20 @@ from dataclasses import dataclass
 from typing import Final, Protocol, TypeAlias
 
 from computer_protocol import limits
-from computer_protocol.tree import HOME, WORKSPACE, Kind, Node
+from computer_protocol.tree import ROOT, WORKSPACE, Kind, Node
 
 from .._common.errors import damaged
-from .._common.root import ROOT_PATH, HomePath
+from .._common.root import ROOT_PATH, WORKSPACE_DIR, expanded
 
 PathArg: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
-_ROOT_NAME: Final = os.fsencode(ROOT_PATH[1:])
+_WORKSPACE_NAME: Final = WORKSPACE_DIR[1:]
 _MOST_LINKS: Final = 40
 
 
 class Tree(Protocol):
+    confined: bool
+
     def node(self, node_id: int) -> Node | None: ...
     def child(self, parent: int, name: bytes) -> int: ...
 
@@ -58,9 +62,13 @@ def fail(code: int, path: PathArg, message: str | None = None) -> OSError:
     return OSError(code, message or os.strerror(code), os.fspath(path))
 
 
+def joined(names: Iterable[bytes]) -> bytes:
+    return b"/".join([b"", *names])
+
+
 def shown(names: Iterable[bytes]) -> str:
     """The absolute path of these names under the root."""
-    return "/".join([ROOT_PATH, *map(os.fsdecode, names)])
+    return os.fsdecode(joined(names) or b"/")
 
 
 def resolve(tree: Tree, path: PathArg, *, follow: bool = True) -> Found:
@@ -71,27 +79,26 @@ def resolve(tree: Tree, path: PathArg, *, follow: bool = True) -> Found:
     if not spelled:
         raise fail(errno.ENOENT, path, "The path is empty")
     wants_directory = spelled.endswith((b"/", b"/."))
-    todo = _split(spelled)
-    above_root = spelled.startswith(b"/")
+    confined = tree.confined
+    todo = _split(spelled if confined else expanded(spelled))
+    if confined and not spelled.startswith(b"/"):
+        todo.append(_WORKSPACE_NAME)
     names: list[bytes] = []
-    trail = [WORKSPACE]  # The ids of the root and of each name that exists.
-    if isinstance(path, HomePath):
-        todo, trail = todo[:-1], [HOME]
+    trail = [ROOT]  # The ids of the root and of each name that exists.
     links = 0
     while todo:
         name = todo.pop()
-        if above_root:
-            if name not in (_ROOT_NAME, b".."):
-                raise _outside(path, links)
-            above_root = name == b".."
-        elif name == b"..":
+        if name == b"..":
             if len(trail) <= len(names):
                 raise fail(errno.ENOENT, path)
-            above_root = not names
             if names:
                 names.pop()
                 trail.pop()
-        elif len(name) > limits.MAX_NAME or len(names) == limits.MAX_DEPTH:
+        elif not names and name == _WORKSPACE_NAME:  # It is fixed, which saves a look-up.
+            names, trail = [name], [ROOT, WORKSPACE]
+        elif not names and confined:
+            raise _outside(path, links)
+        elif len(name) > limits.MAX_NAME or len(names) > limits.MAX_DEPTH:
             raise fail(errno.ENAMETOOLONG, path)
         elif len(trail) <= len(names) or not (child := tree.child(trail[-1], name)):
             names.append(name)
@@ -104,18 +111,19 @@ def resolve(tree: Tree, path: PathArg, *, follow: bool = True) -> Found:
                 if links > _MOST_LINKS:
                     raise fail(errno.ELOOP, path)
                 todo += _split(node.content)
-                if above_root := node.content.startswith(b"/"):
-                    names, trail = [], [WORKSPACE]
+                if node.content.startswith(b"/"):
+                    names, trail = [], [ROOT]
             elif must_be_directory and node.kind is not Kind.DIRECTORY:
                 raise fail(errno.ENOTDIR, path)
             else:
                 names.append(name)
                 trail.append(child)
-    if above_root:
+    if confined and not names:
         raise _outside(path, links)
-    found = tree.node(trail.pop()) if len(trail) > len(names) else None
-    if not (found or names):
-        raise damaged("its root is missing")
+    if len(trail) <= len(names):
+        return Found(names, trail, None, wants_directory)
+    if not (found := tree.node(trail.pop())):
+        raise damaged(f"{shown(names)} is missing")
     return Found(names, trail, found, wants_directory)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 from computer_protocol.tree import Kind, Node
 
+from .._common.root import WORKSPACE_DIR, is_within
 from .._merge.inputs import Contents
 from .._merge.paths import NO_ID
 from .._store.edit import Edit
@@ -29,24 +30,25 @@ def merge_repositories(
 ) -> set[bytes]:
     """Returns the `.git` folders that it merged. `views` are the base, ours and theirs.
 
-    Paths have no leading slash, and `when` dates new commits. It leaves a repository alone if only
+    Paths are absolute, and `when` dates new commits. It leaves a repository alone if only
     a person could decide.
     """
     merged = set()
     for git_dir in git_dirs:
-        top, _, last = (b"/" + git_dir).rpartition(b"/")
+        top, _, last = git_dir.removeprefix(WORKSPACE_DIR).rpartition(b"/")
+        if last != b".git" or not is_within(git_dir, WORKSPACE_DIR):
+            continue
         try:
-            files = _merge(top, views, os.fsencode(name), when)[1] if last == b".git" else None
+            files = _merge(top, views, os.fsencode(name), when)[1]
         except GitError:
             continue
-        if files is not None:
-            nodes = {
-                path: Node(NO_ID, Kind.FILE, 0o644, 0, len(data), contents.add(data), 1)
-                for path, data in files.items()
-                if data is not None
-            }
-            write_files(edit, dict.fromkeys(files) | nodes)
-            merged.add(git_dir)
+        nodes = {
+            path: Node(NO_ID, Kind.FILE, 0o644, 0, len(data), contents.add(data), 1)
+            for path, data in files.items()
+            if data is not None
+        }
+        write_files(edit, dict.fromkeys(files) | nodes)
+        merged.add(git_dir)
     return merged
 
 

@@ -20,7 +20,6 @@ from .._store.steps import Step
 from .._store.view import Transaction, View, read_head
 from . import following, merge, parts, plans, resolve, undo
 from .methods import History
-from .path_log import node_at
 from .plans import Plan, StalePlanError, Terms, Work
 from .restore import restore_head
 from .stored import StoredContents
@@ -90,7 +89,7 @@ def combining(ws: History, conflict: Conflict, at: int, combined: bytes) -> Acti
     """Settle a conflict with `combined`, which was made from its file `at` a revision."""
 
     def work(terms: Terms, db: Transaction) -> int:
-        seen = node_at(View(db, require_kept(db, at)), from_root(conflict.path))
+        seen = View(db, require_kept(db, at)).at(from_root(conflict.path))
         current, other = _files_of(db, conflict) or (None, None)
         if not (seen and current and other) or differs(seen, current):
             raise StalePlanError(
@@ -109,9 +108,9 @@ def combining(ws: History, conflict: Conflict, at: int, combined: bytes) -> Acti
 
 def _files_of(db: Transaction, conflict: Conflict) -> tuple[Node, Node] | None:
     """The current side and the other, if each is one file."""
-    if conflict.kind in ("content", "name") and conflict.path.startswith(ROOT_PATH):
+    if conflict.kind in ("content", "name") and conflict.path.startswith(f"{ROOT_PATH}/"):
         current, other = (
-            node_at(View(db), from_root(conflict.path)),
+            View(db).at(from_root(conflict.path)),
             conflicts.find(db, conflict)[1],
         )
         if current and current.kind is other.kind is Kind.FILE:

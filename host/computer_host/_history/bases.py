@@ -7,7 +7,7 @@ to come again, it is a *virtual* base: an `Edit` of a stored revision that is ne
 from functools import partial
 from typing import NamedTuple
 
-from computer_protocol.tree import HOME, WORKSPACE, Kind, Node, Place
+from computer_protocol.tree import ROOT, Kind, Node, Place
 
 from .._merge import trees
 from .._merge.inputs import Descendant, Touched
@@ -110,8 +110,7 @@ class Bases:
         elif holder is None:  # One removed what the other changed. The earlier version stands.
             edit.link(*place, edit.bring_back(overlap.base or overlap.node))
         elif overlap.reason == "they removed" and holder.kind is overlap.node.kind:
-            earlier = overlap.node
-            edit.update(holder.id, mode=earlier.mode, size=earlier.size, content=earlier.content)
+            edit.assign(holder.id, overlap.node)
         elif holder.kind is not Kind.DIRECTORY:
             self._dispute(edit, holder, overlap.node if overlap.reason == "both added" else None)
         elif not edit.child(holder.id, DISPUTED.encode()):  # A folder that merges only whole.
@@ -139,8 +138,7 @@ def _trees_for(meeting: Meeting) -> list[Tips]:
 
 def _place(edit: Edit, path: bytes) -> Place:
     """Missing directories are made. If a file is in the way, it is that file's place."""
-    parent = HOME if path.startswith(b"/") else WORKSPACE
-    *folders, name = path.lstrip(b"/").split(b"/")
+    parent, (*folders, name) = ROOT, path[1:].split(b"/")
     for folder in folders:
         if not edit.child(parent, folder):
             edit.link(parent, folder, edit.create(Kind.DIRECTORY, 0o755, 0, 0, b""))

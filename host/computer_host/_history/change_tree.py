@@ -11,9 +11,9 @@ from itertools import chain
 from computer_protocol.tree import Kind
 
 from .._common.results import FileKind
-from .._common.root import ROOT_PATH
+from .._common.root import WORKSPACE_DIR, is_within, spelled
 from .._files.stat import KIND_NAMES
-from .._store.diff import ChangeKind, Delta, is_within
+from .._store.diff import ChangeKind, Delta
 
 _PAGE = 200
 _MOST_UNFOLDED = 60
@@ -109,14 +109,17 @@ class ChangeTree:
             found += ((path + b"/", each) for each in folder.counted)
             found += ((path + b"/" + k, each) for k, v in folder.files.items() for each in v)
         chosen = heapq.nsmallest(count, found, key=lambda it: (_GRAVITY.index(it[1].kind), it[0]))
-        return [(delta.kind, shown(path), _old_path(delta)) for path, delta in chosen]
+        return [(delta.kind, spelled(path), _old_path(delta)) for path, delta in chosen]
 
     def page(self, path: bytes, offset: int) -> tuple[list[Row], int | None]:
-        """Some of a folder's rows, folders first, and the offset of the next if there are more."""
+        """Some of a folder's rows, folders first, and the offset of the next if there are more.
+
+        The last page of /workspace also has a row for each thing beside it, under its whole path.
+        """
         folder = self._folders.get(path, Folder())
         inner, end = sorted(folder.folders), offset + _PAGE
-        room = _MOST_UNFOLDED
-        rows = [self._row(b".", path, each) for each in folder.own if not (path or offset)]
+        room, is_top = _MOST_UNFOLDED, path == WORKSPACE_DIR
+        rows = [self._row(b".", path, each) for each in folder.own if is_top and not offset]
         for name in inner[offset:end]:
             is_unfolded = folder.folders[name].count <= room
             if is_unfolded:
@@ -124,7 +127,17 @@ class ChangeTree:
             rows.append(self._folder_row(path, name, is_unfolded))
         for name in folder.file_names[max(0, offset - len(inner)) : max(0, end - len(inner))]:
             rows += (self._row(name, path + b"/" + name, each) for each in folder.files[name])
-        return rows, end if end < len(inner) + len(folder.files) else None
+        if end < len(inner) + len(folder.files):
+            return rows, end
+        return rows + self._beside_workspace() if is_top else rows, None
+
+    def _beside_workspace(self) -> list[Row]:
+        root = self._folders[b""]
+        names = sorted(root.folders.keys() - {WORKSPACE_DIR[1:]})
+        rows = [self._row(b"", b"", each) for each in root.own]
+        rows += (self._folder_row(b"", name, False) for name in names)
+        rows += (self._row(k, b"/" + k, each) for k in root.file_names for each in root.files[k])
+        return [replace(row, name=row.path) for row in rows]
 
     def _folder_row(self, parent: bytes, name: bytes, is_unfolded: bool) -> Row:
         folder = self._folders[parent + b"/" + name]
@@ -134,7 +147,7 @@ class ChangeTree:
         path = parent + b"/" + name
         is_leaf = not (folder.files or folder.folders)
         rows = self.page(path, 0)[0] if is_unfolded or is_leaf else None
-        row = Row(os.fsdecode(name), shown(path), "directory", None, None)
+        row = Row(os.fsdecode(name), spelled(path), "directory", None, None)
         row = self._row(name, path, folder.own[0]) if folder.own else row
         return replace(row, count=folder.count, removed=folder.removed, rows=rows)
 
@@ -146,7 +159,7 @@ class ChangeTree:
         is_contested = delta in self._contested
         mode_only = delta.kind == "modified" and len(contents) == 1 and not is_contested
         facts = file_kind, delta.kind, _old_path(delta), mode_only, is_contested
-        return Row(os.fsdecode(name), shown(path), *facts)
+        return Row(os.fsdecode(name), spelled(path), *facts)
 
     def _add(self, delta: Delta) -> None:
         subject = delta.new or delta.old
@@ -181,9 +194,5 @@ class ChangeTree:
         return folder
 
 
-def shown(path: bytes) -> str:
-    return ROOT_PATH + os.fsdecode(path)
-
-
 def _old_path(delta: Delta) -> str | None:
-    return shown(delta.old.path) if delta.old and delta.kind == "renamed" else None
+    return spelled(delta.old.path) if delta.old and delta.kind == "renamed" else None

@@ -1,19 +1,17 @@
 """Lists and reads conflicts. A conflict follows its file, so its path is where that is now."""
 
-import os
 from dataclasses import replace
 from typing import Literal, TypeAlias
 
 from computer_protocol.content import Layout
-from computer_protocol.tree import WORKSPACE, Kind, Node
+from computer_protocol.tree import Kind, Node
 
 from .._common.errors import RefusedError
 from .._common.results import Conflict
-from .._common.root import ROOT_PATH, HomePath
-from .._files import paths
+from .._common.root import expanded, spelled
 from .._merge import units
-from .._merge.inputs import ancestry
 from .._store import chunks, conflicts
+from .._store.diff import Paths
 from .._store.edit import PendingConflict
 from .._store.revisions import is_kept
 from .._store.view import Transaction, View
@@ -38,7 +36,7 @@ def pending(db: Transaction, after: int = -1) -> list[PendingConflict]:
         conflicts.between(db, after), conflicts.pending(db, after), strict=True
     ):
         now = _followed(db, listed)
-        carried.append(each if now == listed else replace(each, path=_from_root(now.path)[1:]))
+        carried.append(each if now == listed else replace(each, path=expanded(now.path)))
     return carried
 
 
@@ -84,23 +82,18 @@ def _other(db: Transaction, conflict: Conflict, lost: Node) -> Node:
 
 
 def _followed(db: Transaction, conflict: Conflict) -> Conflict:
-    if conflict.other_path or isinstance(conflict.path, HomePath):
+    if conflict.other_path:
         return conflict
-    head, path = View(db), _from_root(conflict.path)
-    node_id, holder = conflicts.node_of(db, conflict.id), path_log.node_at(head, path)
+    head, path = View(db), expanded(conflict.path)
+    node_id, holder = conflicts.node_of(db, conflict.id), head.at(path)
     if holder and holder.id == node_id:
         return conflict
     if is_kept(db, conflict.revision):
         # Where nothing stood, as when we had removed the file, it goes with its folder.
         then, above = View(db, conflict.revision), path
-        while above and not path_log.node_at(then, above):
+        while above and not then.at(above):
             above = above.rpartition(b"/")[0]
         path = (above and path_log.path_now(db, above, conflict.revision)) + path[len(above) :]
     elif not holder and node_id and head.node(node_id):
-        trail = ancestry(head, head.places(node_id)[0])
-        path = b"".join(b"/" + name for _, name in trail) if trail[0][0] == WORKSPACE else path
-    return replace(conflict, path=paths.shown(path.split(b"/")[1:]))
-
-
-def _from_root(path: str) -> bytes:
-    return os.fsencode(path.removeprefix(ROOT_PATH)).rstrip(b"/")
+        path = Paths(head).of(head.places(node_id)[0])
+    return replace(conflict, path=spelled(path))

@@ -1,11 +1,12 @@
 """What a file or folder that was seen in one revision is called in another, and at the head."""
 
-from .._store.diff import is_within
+import os
+
+from .._common.root import is_within
 from .._store.revisions import Ref, resolve_anywhere
 from .._store.transaction import is_qualified
 from .._store.view import Transaction, View, read_head
-from .change_tree import shown
-from .path_log import node_at, path_at, path_now
+from .path_log import path_at, path_now
 from .renames import net
 from .subjects import from_root
 
@@ -16,15 +17,15 @@ def then_and_now(db: Transaction, path: str, named_at: Ref, then: Ref) -> tuple[
     head = read_head(db).revision
     now = _across(db, spelled, seen, head) if is_qualified(seen) else _onward(db, spelled, seen)
     if wanted == seen:
-        return shown(spelled), shown(now)
+        return os.fsdecode(spelled), os.fsdecode(now)
     if is_qualified(seen) or is_qualified(wanted):
-        return shown(_across(db, spelled, seen, wanted)), shown(now)
-    return shown(path_at(db, now, wanted)), shown(now)
+        return os.fsdecode(_across(db, spelled, seen, wanted)), os.fsdecode(now)
+    return os.fsdecode(path_at(db, now, wanted)), os.fsdecode(now)
 
 
 def _onward(db: Transaction, path: bytes, revision: int) -> bytes:
     now = path_now(db, path, revision)
-    if now == path and path and not node_at(View(db), path):
+    if now == path and path and not View(db).at(path):
         # It has gone, and its folder may have moved since.
         folder, _, name = path.rpartition(b"/")
         return _onward(db, folder, revision) + b"/" + name

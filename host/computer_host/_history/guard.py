@@ -1,6 +1,5 @@
 """Stops an undo, restore or merge from harming another command's work, unless it is forced."""
 
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -8,7 +7,7 @@ from computer_protocol.messages import Running
 from computer_protocol.tree import Place
 
 from .._common.errors import RefusedError
-from .._common.root import ROOT_PATH
+from .._common.root import spelled
 from .._merge.units import Locator, Unit, members
 from .._store import conflicts
 from .._store.diff import Side
@@ -48,7 +47,7 @@ class Guard:
     mark: str = ""
 
     def check_unshared(self, step: int, paths: Iterable[bytes], commands: Iterable[str]) -> None:
-        shown, others = sorted(map(_shown, set(paths))), list(dict.fromkeys(commands))
+        shown, others = sorted(map(spelled, set(paths))), list(dict.fromkeys(commands))
         if shown and not self.force:
             raise SharedStepError(
                 f"step {step} may hold changes that {_name_commands(others, 'or')} made at the "
@@ -71,7 +70,7 @@ class Guard:
             return
         old, new = Side(db, before, before), View(db, after)
         kept = conflicts.between(db, before, after) if conflicts_too else ()
-        contested = {str(each.path) for each in kept}
+        contested = {each.path for each in kept}
         locator, verdicts = Locator(old.view), dict[Unit, bool]()
 
         def is_reached(node_id: int, place: Place) -> bool:
@@ -80,12 +79,12 @@ class Guard:
                 return True
             if (unit := locator.unit(place)) and unit not in verdicts:
                 verdicts[unit] = _contents(old.view, unit) != _contents(new, unit) or (
-                    bool(unit.place[0]) and _shown(old.path(unit.place)) in contested
+                    bool(unit.place[0]) and spelled(old.path(unit.place)) in contested
                 )
-            return (unit is not None and verdicts[unit]) or _shown(old.path(place)) in contested
+            return (unit is not None and verdicts[unit]) or spelled(old.path(place)) in contested
 
         held = [
-            (_shown(old.path(place)), each.writer.title)
+            (spelled(old.path(place)), each.writer.title)
             for each in self.running
             for node_id in each.files
             for place in old.view.places(node_id)
@@ -108,10 +107,6 @@ NOTHING_RUNNING = Guard()
 
 def _contents(view: View, unit: Unit) -> dict[bytes, bytes]:
     return {key: node.content for key, node in members(view, unit).items()}
-
-
-def _shown(path: bytes) -> str:
-    return os.fsdecode(path) if path.startswith(b"~") else ROOT_PATH + os.fsdecode(path)
 
 
 def _name_commands(commands: Sequence[str], last: str) -> str:

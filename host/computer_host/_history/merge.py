@@ -15,9 +15,8 @@ from .._store.store import Store
 from .._store.view import Transaction, View, read_head
 from .bases import Bases, Version
 from .conflicts import pending
-from .home import home_tops
 from .overlaps import keep_as_conflicts
-from .renames import changes
+from .renames import changes, folded_outside
 from .stored import StoredContents
 
 
@@ -26,7 +25,8 @@ class Merge:
     """The merge made `changes` as `revision`, which equals `revision_before` if it made none.
 
     The paths in `conflicts` were left as they are, and the other branch's versions are kept.
-    `home` names the files and top folders that were changed in the kept home.
+    `home` names the files and top folders that were changed in the home, or anywhere else
+    outside /workspace.
     """
 
     revision: int
@@ -82,6 +82,5 @@ def _merge(store: Store, name: str, when: float, db: Transaction) -> Merge:
     ancestry.note_merge(db, revision, theirs, meeting.undone)
     checkouts.note_merge(db, head, source)
     kept = tuple(conflicts.between(db, head, revision))
-    return Merge(
-        revision, kept, tuple(changes(db, head, revision)), head, home_tops(db, head, revision)
-    )
+    made = tuple(changes(db, head, revision))
+    return Merge(revision, kept, made, head, folded_outside(db, head, revision))

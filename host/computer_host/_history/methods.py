@@ -16,6 +16,7 @@ from .._common.durations import Duration, seconds
 from .._common.errors import StoreFullError
 from .._common.options import typed
 from .._common.results import Conflict, Skipped
+from .._common.root import WORKSPACE_DIR
 from .._files.generated import report, source_only
 from .._files.paths import PathArg
 from .._files.walk import GeneratedHandler
@@ -98,7 +99,7 @@ class History(ABC):
         typed(search, "search", str, "a string")
         end = HEAD if before is None else before
         store = self._open_store()
-        if spelled := from_root(path):
+        if (spelled := from_root(path)) not in (b"", WORKSPACE_DIR):
             return await store.read(lambda db: path_log.steps_of(db, spelled, end, limit, search))
         return await store.read(lambda db: list(islice(steps.newest_first(db, end, search), limit)))
 
@@ -123,7 +124,7 @@ class History(ABC):
         With `generated=False`, changes to generated files are left out. For each, `on_generated`
         is called with the path of the file, or of the generated folder that it is in.
         """
-        under = from_root(path)
+        under = from_root(path) or WORKSPACE_DIR
         store = await self._store_for(since.revision if isinstance(since, Step) else to)
         left_out: list[bytes] = []
 
@@ -156,7 +157,7 @@ class History(ABC):
         """
         from .patch import render  # Late, to keep importing the package quick.
 
-        under = from_root(path)
+        under = from_root(path) or WORKSPACE_DIR
         store = await self._store_for(since.revision if isinstance(since, Step) else to)
         left_out: list[bytes] | None = None if generated else []
         parts = []

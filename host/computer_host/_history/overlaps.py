@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Final
 
-from computer_protocol.tree import WORKSPACE, Kind
+from computer_protocol.tree import ROOT, Kind
 
 from .._common.results import ConflictKind
+from .._common.root import HOME_DIR
 from .._files.generated import Generated
 from .._merge.trees import Overlap, Reason
 from .._merge.units import MANY
@@ -58,19 +59,19 @@ def _by_generated_folder(edit: Edit, overlaps: list[Overlap]) -> dict[bytes, lis
         return {}
     rule, folders = Generated(edit.base), defaultdict(list)
     for each in overlaps:
-        if each.reason in _OF_ONE_FILE and not each.path.startswith(b"/"):
-            root = rule.root_of(b"/" + each.path, False)
+        if each.reason in _OF_ONE_FILE:
+            root = rule.root_of(each.path, False)
             if root and root.endswith(b"/") and not root.endswith(b"/.git/"):
-                folders[root[1:-1]].append(each)
+                folders[root[:-1]].append(each)
     return {path: inside for path, inside in folders.items() if len(inside) >= _FEWEST_FOLDED}
 
 
 def _is_cached(edit: Edit, path: bytes) -> bool:
     """Whether it lies in a cache, which its program rebuilds: nobody has to choose a version."""
-    if path.startswith(b"/"):  # It is in the home.
-        return path.startswith((b"/.cache/", b"/.npm/")) or b"/__pycache__/" in path
-    directory = WORKSPACE
-    for name in path.split(b"/")[:-1]:
+    if path.startswith((HOME_DIR + b"/.cache/", HOME_DIR + b"/.npm/")):
+        return True
+    directory = ROOT
+    for name in path.split(b"/")[1:-1]:
         if not (directory := edit.child(directory, name)):
             return False
         if edit[directory].kind is not Kind.DIRECTORY:

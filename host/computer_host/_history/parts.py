@@ -1,22 +1,20 @@
 """Chooses what an undo takes back: which step, and with a path, which of its changes."""
 
-import os
 from dataclasses import dataclass
 
 from computer_protocol.tree import Place
 
 from .._common.errors import RefusedError
-from .._common.root import ROOT_PATH
+from .._common.root import is_within, spelled
 from .._merge.inputs import Touched
 from .._merge.units import Locator
 from .._store import steps
-from .._store.diff import Side, Span, deltas, home_deltas, is_within, net_deltas
+from .._store.diff import Side, Span, deltas, net_deltas
 from .._store.revisions import Ref
 from .._store.steps import Step
 from .._store.view import HEAD, Transaction, View
 from . import path_log
 from .guard import Guard
-from .home import home_changes
 from .renames import net
 from .stored import touched_between
 
@@ -39,7 +37,7 @@ def choose(db: Transaction, which: Step | Ref | None, path: bytes, guard: Guard)
     if part is None:
         who = "no step of yours" if guard.mark else "no step in the foreground"
         raise RefusedError(
-            f"there is nothing to undo: {who} has changed {_shown(path) if path else 'anything'}. "
+            f"there is nothing to undo: {who} has changed {spelled(path) if path else 'anything'}. "
             "To undo another's, or a background job's, give its number"
         )
     _check_unshared(db, part, guard)
@@ -52,7 +50,7 @@ def _named(db: Transaction, which: Step | Ref, path: bytes) -> Part:
         start = "where the branch starts" if db.origin else "the empty workspace"
         raise RefusedError(f"there is nothing to undo: revision {step.revision} is {start}")
     if not (part := _narrow(db, step, spans, path)):
-        raise RefusedError(f"step {step.revision} did not change {_shown(path)}")
+        raise RefusedError(f"step {step.revision} did not change {spelled(path)}")
     return part
 
 
@@ -69,7 +67,7 @@ def latest(db: Transaction, path: bytes, guard: Guard) -> Part | None:
 
 def _has_effect(db: Transaction, spans: list[Span]) -> bool:
     """A step may have only used the network, changed a time, or put back what it changed."""
-    return bool(spans) and (any(net_deltas(db, spans)) or bool(home_changes(db, spans)))
+    return bool(spans) and any(net_deltas(db, spans))
 
 
 def _narrow(db: Transaction, step: Step, spans: list[Span], path: bytes) -> Part | None:
@@ -119,10 +117,7 @@ def _check_unshared(db: Transaction, part: Part, guard: Guard) -> None:
     commands: list[str] = []
     for span in part.spans if part.step.shared_with and not guard.force else ():
         for revision, others in steps.shared_revisions(db, *span).items():
-            changes = [
-                *deltas(db, revision - 1, revision),
-                *home_deltas(db, revision - 1, revision),
-            ]
+            changes = deltas(db, revision - 1, revision)
             versions = [each for _, *both in changes for each in both if each]
             if part.chosen is not None:
                 ids = _node_ids(db, span, part.chosen[span])
@@ -135,7 +130,3 @@ def _check_unshared(db: Transaction, part: Part, guard: Guard) -> None:
 def _node_ids(db: Transaction, span: Span, touched: Touched) -> set[int]:
     views = [View(db, revision) for revision in span]
     return touched.nodes | {view.child(*place) for view in views for place in touched.places}
-
-
-def _shown(path: bytes) -> str:
-    return ROOT_PATH + os.fsdecode(path)

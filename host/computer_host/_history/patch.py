@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import os
 from collections.abc import Iterator
 from functools import partial
 from typing import TypeAlias
@@ -10,11 +11,12 @@ from computer_protocol.content import Layout
 from computer_protocol.limits import MIB
 from computer_protocol.tree import Kind, Node
 
+from .._common.root import WORKSPACE_DIR, is_within
 from .._files import paths
 from .._files.generated import Generated
 from .._store import chunks
 from .._store.changed import check_changes
-from .._store.diff import Span, Version, is_within
+from .._store.diff import Span, Version
 from .._store.store import Store
 from .._store.view import Transaction, View
 from . import unified
@@ -40,12 +42,13 @@ async def render(
     for version in (each for pair in pairs if _is_edited(pair) for each in pair if each):
         if version.node.size > LARGEST_FILE and not brief:
             message = f"A patch holds files of at most {LARGEST_FILE // MIB} MiB"
-            raise paths.fail(errno.EFBIG, paths.shown([version.path[1:]]), message)
+            raise paths.fail(errno.EFBIG, os.fsdecode(version.path), message)
     sections = []
     for pair in pairs:
         edited = _is_edited(pair)
         largest = -1 if not edited else unified.LARGEST_TEXT if brief else LARGEST_FILE
-        old, new = await store.read(partial(_blobs, pair, under if relative else b"", largest))
+        top = under if relative else WORKSPACE_DIR
+        old, new = await store.read(partial(_blobs, pair, top, largest))
         sections.append(
             await asyncio.to_thread(unified.section, old, new, edited=edited, binary=not brief)
         )
@@ -64,7 +67,7 @@ def _pairs(
     old: dict[bytes, Version] = {}
     new: dict[bytes, Version] = {}
     origins: dict[bytes, bytes] = {}
-    for kind, was, now in net(db, [span]):
+    for kind, was, now in net(db, [span], WORKSPACE_DIR):
         # A reader is shown both ends of a rename. A patch to apply must stay inside its path.
         is_whole = brief and not relative and was and now and _is_either_in(was, now, under)
         top = b"" if is_whole else under

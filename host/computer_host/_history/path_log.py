@@ -11,11 +11,13 @@ So the other half is sought in that step, and in the steps on either side of it.
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from computer_protocol.tree import ROOTS, WORKSPACE, Kind, Node
+from computer_protocol.tree import ROOT, Kind, Node
 
+from .._common.root import is_within
+from .._files.paths import joined
 from .._store import steps
 from .._store.changed import writes_more_than
-from .._store.diff import Span, Version, deltas, differs, is_within
+from .._store.diff import Span, Version, deltas, differs
 from .._store.revisions import is_kept
 from .._store.steps import Step
 from .._store.touches import Names, kept_after, kept_before, last_touch, next_loss, trades_names
@@ -63,19 +65,14 @@ def path_at(db: Transaction, path: bytes, revision: int) -> bytes:
     names = start.names
     for touch in _touches(db, start):
         if touch.revision <= revision:
-            return _path(touch.names if touch.revision == revision else names)
+            return joined(touch.names if touch.revision == revision else names)
         names = touch.old_names
-    return _path(names)
+    return joined(names)
 
 
 def path_now(db: Transaction, path: bytes, revision: int) -> bytes:
     """Where the thing is now that was at `path` in a kept revision, or where it was last."""
-    return _path(_onward(db, _At(revision, _names(path))).names)
-
-
-def node_at(view: View, path: bytes) -> Node | None:
-    names = _names(path)
-    return _end(_trail(view, names), names)
+    return joined(_onward(db, _At(revision, _names(path))).names)
 
 
 def _steps_from(
@@ -183,7 +180,7 @@ def _original(db: Transaction, new: _At, made: int) -> Names | None:
         if _node(db, _At(before, names)):
             return names if names != new.names else None
         for was, now in _renames(db, before, after):
-            if now.path == _path(names):
+            if now.path == joined(names):
                 return _names(was.path)
     return None
 
@@ -192,7 +189,7 @@ def _copy(db: Transaction, names: Names, removed: int) -> _At | None:
     """The file that took over from one that a revision removed."""
     for before, after in _spans_around(db, removed):
         for was, now in _renames(db, before, after):
-            if was.path == _path(names):
+            if was.path == joined(names):
                 return _At(after, _names(now.path))
     return None
 
@@ -227,17 +224,13 @@ def _names(path: bytes) -> Names:
     return tuple(path.split(b"/")[1:])
 
 
-def _path(names: Names) -> bytes:
-    return b"".join(b"/" + name for name in names)
-
-
 def _node(db: Transaction, at: _At) -> Node | None:
     return _end(_trail(View(db, at.revision), at.names), at.names)
 
 
 def _trail(view: View, names: Names) -> list[Node]:
     """The root, and the nodes along the path for as far as it exists."""
-    trail = [node] if (node := view.node(WORKSPACE)) else []
+    trail = [node] if (node := view.node(ROOT)) else []
     for name in names:
         if not (node := view.node(view.child(trail[-1].id, name))):
             break
@@ -260,7 +253,7 @@ def _follow(here: View, there: View, names: Names, trail: list[Node]) -> Names:
             places = [] if there.child(*place) else sorted(others)
         if places:
             (parent, name), above = place if place in places else places[0], []
-            while parent not in ROOTS:
+            while parent != ROOT:
                 above.append(name)
                 parent, name = there.places(parent)[0]
             return (name, *reversed(above), *names[depth:])
@@ -268,7 +261,7 @@ def _follow(here: View, there: View, names: Names, trail: list[Node]) -> Names:
 
 
 def _holds_change(db: Transaction, before: int, after: int, names: Names) -> bool:
-    top = _path(names)
+    top = joined(names)
     return any(
         version and is_within(version.path, top)
         for _, *versions in deltas(db, before, after)

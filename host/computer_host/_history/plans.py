@@ -15,7 +15,6 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from computer_protocol.tree import Kind, Node
@@ -23,7 +22,7 @@ from computer_protocol.tree import Kind, Node
 from .._common.errors import RefusedError
 from .._common.results import Conflict
 from .._store import conflicts
-from .._store.diff import Version, deltas, differs, home_deltas
+from .._store.diff import Version, access, deltas, differs
 from .._store.edit import Edit
 from .._store.revisions import resolve
 from .._store.store import Store
@@ -142,7 +141,7 @@ def _run(work: Work[T], terms: Terms, db: Transaction) -> tuple[T, list[ForceNee
 
 def _effects(db: Transaction, before: int, after: int) -> Iterator[tuple[object, object]]:
     """What changes, and its contents. Times and new nodes' ids differ from one run to the next."""
-    for kind, old, new in chain(deltas(db, before, after), home_deltas(db, before, after)):
+    for kind, old, new in deltas(db, before, after):
         # A rename carries along whatever its file holds. An edit beside it has its own delta.
         versions = () if kind == "renamed" else (old, new)
         yield (kind, _path(old), _path(new)), [each and _content(each.node) for each in versions]
@@ -155,8 +154,8 @@ def _path(version: Version | None) -> bytes | None:
     return version.path if version else None
 
 
-def _content(node: Node) -> tuple[int, int, bytes]:
-    return node.kind, node.mode, node.content
+def _content(node: Node) -> object:
+    return node.kind, access(node), node.content
 
 
 def _hash(items: Iterable[object]) -> str:

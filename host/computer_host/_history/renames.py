@@ -7,35 +7,61 @@ stale copy under `build/` would pass for the new name of its source.
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
-from computer_protocol.tree import Kind
+from computer_protocol.tree import FIXED, FIXED_PLACES, WORKSPACE, Kind
 
-from .._files.generated import Generated
+from .._common.root import WORKSPACE_DIR, is_within, spelled
+from .._files.generated import Generated, outer_root
 from .._merge import likeness
-from .._store.diff import Change, Delta, Span, Version, concerns, describe, differs, net_deltas
+from .._store.diff import (
+    Change,
+    Delta,
+    Span,
+    Version,
+    concerns,
+    deltas,
+    describe,
+    differs,
+    net_deltas,
+)
 from .._store.view import Transaction, View
 from .stored import StoredContents
 
 
 def changes(db: Transaction, before: int, after: int) -> list[Change]:
-    """What turns one kept revision into another, earlier or later, in order of path."""
+    """What turns /workspace at one kept revision into another's, in order of path."""
     return changes_in(db, [(before, after)])
 
 
 def changes_in(
     db: Transaction,
     spans: list[Span],
-    under: bytes = b"",
+    under: bytes = WORKSPACE_DIR,
     wanted: Callable[[Delta], bool] | None = None,
 ) -> list[Change]:
     """The net effect of some spans of revisions, without what was done between them."""
-    return describe(filter(wanted, (each for each in net(db, spans) if concerns(each, under))))
+    found = net(db, spans, WORKSPACE_DIR)
+    return describe(filter(wanted, (each for each in found if concerns(each, under))))
 
 
-def net(db: Transaction, spans: list[Span]) -> Iterator[Delta]:
+def folded_outside(db: Transaction, before: int, after: int) -> tuple[str, ...]:
+    """What `changes` leaves out, as the folders and files that it is folded into."""
+    views, others = (View(db, before), View(db, after)), FIXED - {WORKSPACE}
+    if all(sum(v.count_children(it, 9) for it in others) == len(FIXED_PLACES) for v in views):
+        return ()  # Nothing is there, which is quicker to see than to compare.
+    roots = {
+        outer_root(each.path, each.node.kind is Kind.DIRECTORY)
+        for _, *versions in deltas(db, before, after)
+        for each in versions
+        if each and not is_within(each.path, WORKSPACE_DIR)
+    }
+    return tuple(map(spelled, sorted(roots)))
+
+
+def net(db: Transaction, spans: list[Span], top: bytes = b"") -> Iterator[Delta]:
     """A file that was renamed and edited has two deltas, one straight after the other."""
     lost: list[Version] = []
     new: list[Version] = []
-    for delta in net_deltas(db, spans):
+    for delta in net_deltas(db, spans, top):
         if delta.old and delta.new:
             yield delta
         elif delta.old:
@@ -60,7 +86,7 @@ def net(db: Transaction, spans: list[Span]) -> Iterator[Delta]:
 def source_files(db: Transaction, revision: int) -> Callable[[bytes], bool]:
     """Tells whether a file's path is in the project and not generated. Reads nothing till asked."""
     rule = cache(lambda: Generated(View(db, revision)))
-    return lambda path: path.startswith(b"/") and rule().root_of(path, False) is None
+    return lambda path: rule().root_of(path, False) is None
 
 
 def _sources(db: Transaction, revision: int, versions: Iterable[Version]) -> list[Version]:

@@ -11,7 +11,7 @@ from computer_protocol.tree import Kind, Node, Place
 
 from .._common.errors import RefusedError
 from .._common.results import Conflict
-from .._common.root import HomePath
+from .._common.root import WORKSPACE_DIR, expanded, is_within
 from .._files import operations, paths
 from .._files.paths import PathArg
 from .._merge import times, units
@@ -39,6 +39,11 @@ def resolve(
         is_source = source_files(db, read_head(db).revision)
 
         def take(edit: Edit) -> None:
+            # A link must not carry a file of /workspace out of it, and nor may `to`.
+            ends = found.path, found.other_path or found.path
+            edit.confined = to is not None or all(
+                is_within(expanded(it), WORKSPACE_DIR) for it in ends
+            )
             if to is not None:
                 _check_can_go_to(edit, found, members, to)
             _take_other(edit, found, lost, members, found.path if to is None else to)
@@ -118,10 +123,7 @@ def _put_unit(
     if found.names and not found.has_parent:
         if not members:
             return
-        parent = paths.shown(found.names[:-1])
-        if isinstance(path, HomePath):
-            parent = HomePath(os.path.dirname(path))
-        operations.mkdir(edit, parent, parents=True, exist_ok=True)
+        operations.mkdir(edit, paths.shown(found.names[:-1]), parents=True, exist_ok=True)
         found = paths.resolve(edit, path, follow=False)
     name = found.names[-1] if found.names else b""
     kind = kind or rule.folder_kind(name, lambda inside: b"/" + inside in members)
@@ -130,13 +132,12 @@ def _put_unit(
 
 def _put_version(edit: Edit, path: PathArg, lost: Node) -> None:
     found = paths.resolve(edit, path, follow=False)
-    state = {name: getattr(lost, name) for name in ("mode", "mtime_ns", "size", "content")}
     if found.node and found.node.kind is lost.kind is Kind.FILE:
-        edit.update(found.node.id, **state)
+        edit.assign(found.node.id, lost)
         return
     if found.node:
         operations.remove_tree(edit, *found.place)
-    operations.attach(edit, found, edit.create(lost.kind, **state))
+    operations.attach(edit, found, edit.copy(lost))
 
 
 def _make_move(edit: Edit, path: str, destination: str) -> None:

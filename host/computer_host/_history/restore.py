@@ -9,21 +9,20 @@ import os
 import time
 
 from computer_protocol import units as rule
-from computer_protocol.tree import ROOTS, WORKSPACE, Kind, Node, Place
+from computer_protocol.tree import ROOT, Kind, Node, Place
 
 from .._files import paths
 from .._files.operations import new_directory, remove_tree, touch
-from .._files.paths import PathArg
+from .._files.paths import PathArg, joined
 from .._merge import times, units
 from .._merge.units import TOP, Locator, Unit
 from .._store import ancestry, checkouts
-from .._store.diff import Side, differs
+from .._store.diff import Paths, Side, differs
 from .._store.edit import Edit
 from .._store.publish import Cause
 from .._store.revisions import Ref, Snapshot, resolve_anywhere
 from .._store.store import Store
 from .._store.view import Transaction, View, read_head
-from . import path_log
 from .renames import source_files
 
 
@@ -46,17 +45,16 @@ def restore(
 ) -> None:
     head = read_head(db).revision
     old, now = Side(db, revision, head), Side(db, head, revision)
-    if path is None or not (found := paths.resolve(old.view, path, follow=False)).names:
+    if path is None:
         _whole_tree(edit, old, now)
         return
+    found = paths.resolve(old.view, path, follow=False)
     target = found.names if into is None else paths.resolve(edit, into, follow=False).names
-    if not target:
-        raise paths.fail(errno.EBUSY, path, "The workspace root cannot be replaced")
-    if not (found.node or path_log.node_at(now.view, b"/" + b"/".join(target))):
+    if not (found.node or now.view.at(joined(target))):
         raise paths.fail(errno.ENOENT, path, "No such file or directory, then or now")
     if unit := _unit_of(old.view, found.names) or _unit_of(now.view, target):
         key, kind = unit
-        if not all(b"/".join([b"", *each]).endswith(key) for each in (found.names, target)):
+        if not all(joined(each).endswith(key) for each in (found.names, target)):
             raise paths.fail(errno.EINVAL, path, "A part of a database cannot be put back alone")
         was, whole = (_without(each, key) for each in (found.names, target))
         place = _place(edit, old.view, whole, found, path) if whole else TOP
@@ -72,14 +70,14 @@ def _unit_of(view: View, names: list[bytes]) -> tuple[bytes, rule.FolderKind | N
     trail = _places(view, names)
     if folder := Locator(view).folder(trail[-1]):
         (_, kind), key = folder
-        key += b"".join(b"/" + name for name in names[len(trail) :])
+        key += joined(names[len(trail) :])
         return (key, kind) if key and not units.is_apart(kind, key) else None
     unit = Locator(view).unit(trail[-1]) if len(trail) == len(names) else None
     return (names[-1].removeprefix(unit.place[1]), None) if unit else None
 
 
 def _without(names: list[bytes], key: bytes) -> list[bytes]:
-    return b"/".join([b"", *names]).removesuffix(key).split(b"/")[1:]
+    return joined(names).removesuffix(key).split(b"/")[1:]
 
 
 def _places(view: View, names: list[bytes]) -> list[Place]:
@@ -108,12 +106,12 @@ def _set_times(db: Transaction, edit: Edit, revision: int, now: View) -> None:
 
     written = {new.id for _, new in edit.changed_nodes() if new}
     written.update(after for *_, after in edit.changed_entries() if after)
-    spelled, changed = times.Paths(edit), []
+    spelled, changed = Paths(edit), []
     for node in (edit[each] for each in written):
         if node.kind is Kind.DIRECTORY:
             continue
         path = spelled.of(edit.places(node.id)[0])
-        holder = path_log.node_at(now, path)
+        holder = now.at(path)
         if not (holder and holder.content == node.content):
             changed.append(node.id)
         elif holder.mtime_ns > node.mtime_ns and is_source(path):
@@ -129,22 +127,16 @@ def _whole_tree(edit: Edit, old: Side, now: Side) -> None:
     ids = {}
     for node in old.nodes.values():
         if node.id in now.nodes:
-            _reset(edit, node)
+            edit.assign(node.id, node)
         else:
             ids[node.id] = edit.bring_back(node)
     for (parent, name), node_id in old.entries.items():
         edit.link(ids.get(parent, parent), name, ids.get(node_id, node_id))
 
 
-def _reset(edit: Edit, node: Node) -> None:
-    edit.update(
-        node.id, mode=node.mode, mtime_ns=node.mtime_ns, size=node.size, content=node.content
-    )
-
-
 def _place(edit: Edit, old: View, names: list[bytes], found: paths.Found, path: PathArg) -> Place:
     """Where these names lead now. Missing directories come back as they were above `found`."""
-    parent = WORKSPACE
+    parent = ROOT
     for depth, name in enumerate(names[:-1], 1):
         child = edit.child(parent, name)
         if child and edit[child].kind is not Kind.DIRECTORY:
@@ -171,7 +163,7 @@ class _PathRestore:
         self._edit, self._old, self._now = edit, old, now
         self._files: dict[int, int] = {}
         # Whether a directory is under the path, and has the same place there in both trees.
-        self._unmoved = dict.fromkeys(ROOTS, False)
+        self._unmoved = {ROOT: False}
 
     def run(self, place: Place, wanted: int) -> None:
         edit = self._edit
@@ -204,7 +196,7 @@ class _PathRestore:
                     if self._is_unmoved(place[0]):
                         stale[place] = node_id
             elif self._is_unmoved(node_id):
-                _reset(self._edit, node)
+                self._edit.assign(node.id, node)
         return stale
 
     def _is_unmoved(self, directory: int) -> bool:
@@ -213,7 +205,7 @@ class _PathRestore:
             trail.append(directory)
             places = self._now.view.places(directory)
             stayed = places and places == self._old.view.places(directory)
-            directory = places[0][0] if stayed else WORKSPACE
+            directory = places[0][0] if stayed else ROOT
         self._unmoved.update(dict.fromkeys(trail, self._unmoved[directory]))
         return self._unmoved[directory]
 

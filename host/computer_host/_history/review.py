@@ -15,6 +15,7 @@ from computer_protocol.tree import Kind
 
 from .._common.left_out import name_some
 from .._common.results import FileKind
+from .._common.root import WORKSPACE_DIR, is_within, spelled
 from .._files import paths
 from .._files.generated import source_only
 from .._files.stat import KIND_NAMES
@@ -28,12 +29,11 @@ from .._store.store import Store
 from .._store.touches import kept_after
 from .._store.view import Transaction, View, read_head
 from . import path_log
-from .change_tree import ChangeTree, shown
-from .home import home_changes
+from .change_tree import ChangeTree
 from .merge import merge
 from .methods import History
 from .renames import net
-from .subjects import from_root, spans_of
+from .subjects import anywhere, from_root, spans_of
 
 _MOST_KEPT = 200_000  # Changes, in all kept comparisons. Each takes about a kilobyte.
 _MOST_COMPARISONS = 500
@@ -41,7 +41,7 @@ _MOST_COMPARISONS = 500
 
 @dataclass(frozen=True)
 class Comparison:
-    """`generated_names` says in a few words what the generated changes are to.
+    """`generated_names` says in a few words what the generated changes are to, the home included.
 
     `merging` names a branch if these are what merging it would bring. They then lead to no stored
     revision, and the span ends at the branch's newest instead.
@@ -51,7 +51,6 @@ class Comparison:
     source: ChangeTree
     generated: ChangeTree
     generated_names: str = ""
-    home: tuple[str, ...] = ()
     merging: str | None = None
 
     def within(self, path: bytes) -> "Comparison":
@@ -132,7 +131,7 @@ class Review:
 
     async def versions(self, comparison: Comparison, path: str, most: int) -> list[Pair]:
         """A changed file, before and after. There are more pairs if others wrote it in between."""
-        store, wanted = self._store, from_root(path)
+        store, wanted = self._store, anywhere(path)
         deltas = comparison.source.of_file(wanted) + comparison.generated.of_file(wanted)
         if not deltas:
             raise paths.fail(errno.ENOENT, path, "No such file among these changes")
@@ -176,12 +175,11 @@ def compare(
     generated: list[Delta] = []
     roots: list[bytes] = []
     if spans:
-        is_source = source_only(View(db, spans[0][0]), View(db, spans[-1][1]), b"", roots)
+        is_source = source_only(View(db, spans[0][0]), View(db, spans[-1][1]), WORKSPACE_DIR, roots)
         for delta in net(db, list(spans)):
             (source if is_source(delta) else generated).append(delta)
-    names = name_some(map(shown, roots))
-    home = tuple(home_changes(db, spans))
-    return Comparison(spans, ChangeTree(source, contested), ChangeTree(generated), names, home)
+    names = name_some(map(spelled, roots))
+    return Comparison(spans, ChangeTree(source, contested), ChangeTree(generated), names)
 
 
 def _heads(name: str, db: Transaction) -> Span:
@@ -193,15 +191,14 @@ def _try_merge(store: Store, name: str, db: Transaction) -> Comparison:
     ours, theirs = _heads(name, db)
     with db.rolled_back():
         merge(store, name, False, db)
-        lost = conflicts.pending(db, ours)
-        contested = [_as_delta(each) for each in lost if not each.path.startswith(b"/")]
+        contested = list(map(_as_delta, conflicts.pending(db, ours)))
         found = compare(((ours, read_head(db).revision),), db, contested)
     return replace(found, spans=((ours, theirs),), merging=name)
 
 
 def _as_delta(lost: PendingConflict) -> Delta:
     """What the side that lost had done."""
-    version = Version(b"/" + lost.path, lost.version)
+    version = Version(lost.path, lost.version)
     if lost.kind == "removal":
         return Delta("removed", version, None)
     if main := lost.members.get(b""):  # A database, which stands for its log too.
@@ -216,7 +213,7 @@ def _merged_pairs(
 ) -> list[Pair]:
     def holder(version: Version) -> int | None:
         for revision in comparison.spans[0]:
-            node = path_log.node_at(View(db, revision), version.path)
+            node = View(db, revision).at(version.path)
             if node and not differs(node, version.node):
                 return revision
         return None
@@ -236,11 +233,13 @@ def _ref(db: Transaction, revision: int) -> str:
 
 
 def _shown(db: Transaction, revision: int | None, version: Version, most: int) -> Shown:
-    node, at = version.node, None if revision is None else _ref(db, revision)
+    node, at = version.node, None
+    if revision is not None and is_within(version.path, WORKSPACE_DIR):
+        at = _ref(db, revision)
     data = node.content
     if node.kind is Kind.FILE:
         data = chunks.read_range(db, Layout(node.content), 0, min(most, node.size))
-    return Shown(at, shown(version.path), KIND_NAMES[node.kind], node.size, node.mode, data)
+    return Shown(at, spelled(version.path), KIND_NAMES[node.kind], node.size, node.mode, data)
 
 
 def _pairs(db: Transaction, spans: tuple[Span, ...], delta: Delta, most: int) -> list[Pair]:
@@ -261,7 +260,7 @@ def _pairs(db: Transaction, spans: tuple[Span, ...], delta: Delta, most: int) ->
 
 def _file_at(view: View, candidates: Iterable[bytes]) -> Version | None:
     for path in candidates:
-        if (node := path_log.node_at(view, path)) and node.kind is not Kind.DIRECTORY:
+        if (node := view.at(path)) and node.kind is not Kind.DIRECTORY:
             return Version(path, node)
     return None
 

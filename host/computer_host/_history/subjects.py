@@ -1,7 +1,11 @@
 """What a caller asks about: the revisions to compare, and a path that need not exist."""
 
-from computer_protocol.tree import WORKSPACE, Kind, Node
+import os
+from dataclasses import dataclass
 
+from computer_protocol.tree import Kind, Node
+
+from .._common.root import ROOT_PATH, expanded
 from .._files import paths
 from .._files.paths import PathArg
 from .._store import steps
@@ -20,17 +24,27 @@ def spans_of(db: Transaction, since: Ref | Step, to: Ref | None) -> list[Span]:
     return steps.spans(db, steps.find(db, since))
 
 
+@dataclass
 class _EmptyTree:
+    confined: bool
+
     def node(self, node_id: int) -> Node | None:
-        return (
-            Node(WORKSPACE, Kind.DIRECTORY, 0o755, 0, 0, b"", 2) if node_id == WORKSPACE else None
-        )
+        return Node(node_id, Kind.DIRECTORY, 0o755, 0, 0, b"", 2)
 
     def child(self, parent: int, name: bytes) -> int:
         return 0
 
 
 def from_root(path: PathArg | None) -> bytes:
-    """A path from the root, with no link in it followed."""
-    names = [] if path is None else paths.resolve(_EmptyTree(), path).names
-    return b"".join(b"/" + name for name in names)
+    """A path in /workspace, with no link in it followed. None is the whole tree."""
+    return b"" if path is None else paths.joined(paths.resolve(_EmptyTree(True), path).names)
+
+
+def anywhere(path: str | None) -> bytes:
+    """The same for a path that a list of changes gave, which may be outside /workspace."""
+    absolute = os.path.join(os.fsencode(ROOT_PATH), expanded(path or "."))
+    return paths.joined(paths.resolve(_EmptyTree(False), absolute).names)
+
+
+def relative(path: bytes) -> str:
+    return os.fsdecode(path).removeprefix(ROOT_PATH + "/")

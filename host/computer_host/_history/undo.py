@@ -1,6 +1,5 @@
 """Undoes one step by merging: the base is the tree after it, and theirs is the tree before it."""
 
-import os
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -18,12 +17,11 @@ from .._store.steps import Step
 from .._store.store import Store
 from .._store.view import Transaction, View, read_head
 from .guard import NOTHING_RUNNING, Guard
-from .home import home_tops
 from .overlaps import keep_as_conflicts
 from .parts import choose
-from .renames import source_files
+from .renames import folded_outside, source_files
 from .stored import StoredContents, touched_between
-from .subjects import from_root
+from .subjects import from_root, relative
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,8 @@ class Undo:
     """`step` was undone as `revision`, which equals `revision_before` if nothing was left to do.
 
     The paths in `conflicts` were left as they are, because later work overlaps the step there.
-    `home` names the files and top folders that were changed in the kept home.
+    `home` names the files and top folders that were changed in the home, or anywhere else
+    outside /workspace.
     """
 
     revision: int
@@ -73,7 +72,7 @@ def undo(
             overlaps.update((each.path, each) for each in found)
         keep_as_conflicts(edit, overlaps.values())
 
-    subject = f"{os.fsdecode(under[1:])} in " if under else ""
+    subject = f"{relative(under)} in " if under else ""
     key = new_step_id(guard.mark) if guard.mark else None
     cause = Cause("undo", f"undo {subject}{step.revision}: {step.summary}", key)
     revision = store.apply(db, reverse, cause, contents.added)[1]
@@ -82,4 +81,4 @@ def undo(
     for span in () if under else reversed(spans):
         ancestry.note_undo(db, revision, *span)
     kept = tuple(conflicts.between(db, head, revision))
-    return Undo(revision, kept, step, head, home_tops(db, head, revision))
+    return Undo(revision, kept, step, head, folded_outside(db, head, revision))

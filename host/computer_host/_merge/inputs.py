@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from blake3 import blake3
 
-from computer_protocol.tree import ROOTS, Kind, Node, Place
+from computer_protocol.tree import ROOT, Kind, Node, Place
 
 from .text import LARGEST_TEXT
 
@@ -71,6 +71,6 @@ class Contents(ABC):
 def ancestry(tree: Tree, place: Place) -> list[Place]:
     """The places that lead from the root down to this one."""
     trail = [place]
-    while trail[-1][0] not in ROOTS:
+    while trail[-1][0] != ROOT:
         trail.append(tree.places(trail[-1][0])[0])
     return trail[::-1]

@@ -6,13 +6,13 @@ node that takes a lost one's name stands in for it. Content decides the cases th
 """
 
 from collections.abc import Iterable
-from functools import cache, cached_property
+from functools import cached_property
 from typing import NamedTuple
 
-from computer_protocol.tree import ROOTS, WORKSPACE, Kind, Node, Place
+from computer_protocol.tree import ROOT, Kind, Node, Place
 
-from .._store.diff import Version
-from .inputs import Contents, Descendant, Tree, ancestry
+from .._store.diff import Paths, Version, differs
+from .inputs import Contents, Descendant, Tree
 from .likeness import ALIKE, likeness, renames
 
 
@@ -36,7 +36,7 @@ class Matching:
         self._touched = side.touched
         self._is_source = side.is_source
         self._contents = contents
-        self._directories = {root: root for root in ROOTS}
+        self._directories = {ROOT: ROOT}
         self._origins: dict[int, int] = {}  # The side's directory -> the base's that it replaced.
         self._found: dict[Place, Named | None] = {}
         self._claimed: set[Place] = set()
@@ -86,7 +86,7 @@ class Matching:
         suspects = set(places)
         for node_id in nodes:
             was, now = self.base.node(node_id), self.tree.node(node_id)
-            if was and now and (was.mode, was.content) != (now.mode, now.content):
+            if was and now and differs(was, now):
                 suspects.update(self.base.places(node_id))
         pairs = []
         for place in sorted(suspects):
@@ -109,20 +109,9 @@ class Matching:
 
     def _sources(self, tree: Tree, candidates: Iterable[Named]) -> dict[Version, Named]:
         """The files and links among these that are in the project and not generated, by path."""
-
-        @cache
-        def path_of(directory: int) -> bytes | None:
-            places = [] if directory in ROOTS else ancestry(tree, tree.places(directory)[0])
-            root = places[0][0] if places else directory
-            return b"".join(b"/" + name for _, name in places) if root == WORKSPACE else None
-
-        found = {}
-        for each in candidates:
-            parent, name = each.place
-            above = path_of(parent) if each.node.size else None
-            if above is not None and self._is_source(path := above + b"/" + name):
-                found[Version(path, each.node)] = each
-        return found
+        paths = Paths(tree)
+        found = {Version(paths.of(it.place), it.node): it for it in candidates if it.node.size}
+        return {version: each for version, each in found.items() if self._is_source(version.path)}
 
     def _search(self, old: Named) -> Named | None:
         if old.node.kind is Kind.DIRECTORY:
@@ -169,4 +158,4 @@ def _named(tree: Tree, place: Place) -> Named | None:
 def _differs(was: Node, now: Node) -> bool:
     if was.links > 1 and was.id != now.id:
         return True  # This name no longer follows changes made through the others.
-    return (was.kind, was.mode, was.content) != (now.kind, now.mode, now.content)
+    return differs(was, now)

@@ -3,6 +3,7 @@
 The base and their side hold only the paths that differ, and the directories above them. Our side
 is read as it is asked for. A file there has no identity but its path, so it takes the id of what
 the base has at that path. The result is a list of paths to change, and nothing is written.
+Such trees have no owners.
 """
 
 import os
@@ -14,9 +15,8 @@ from typing import Final, NamedTuple
 
 from msgspec.structs import replace
 
-from computer_protocol.tree import WORKSPACE, Kind, Node, Place
+from computer_protocol.tree import ROOT, WORKSPACE, Kind, Node, Place
 
-from .._store.diff import differs
 from .._store.edit import Edit
 from .._store.view import EntryVersion
 from . import units
@@ -24,9 +24,10 @@ from .inputs import Contents, Descendant, Touched
 from .text import Side
 from .trees import Overlap, merge
 
-# The id for a file that has none. No file has the root's, so it is never followed to a new path.
+# The id for a file that has none. No file has this one, so it is never followed to a new path.
 NO_ID: Final = WORKSPACE
-DIRECTORY: Final = Node(WORKSPACE, Kind.DIRECTORY, 0o755, 0, 0, b"", 2)
+DIRECTORY: Final = Node(NO_ID, Kind.DIRECTORY, 0o755, 0, 0, b"", 2)
+_TOP: Final = replace(DIRECTORY, id=ROOT)
 
 
 class Step(NamedTuple):
@@ -40,9 +41,9 @@ class Ids:
     """One id for each path's file, and another for its directory."""
 
     def __init__(self) -> None:
-        self.paths = {WORKSPACE: b""}
-        self._ids = {(b"", True): WORKSPACE}
-        self._next = count(WORKSPACE + 1)
+        self.paths = {ROOT: b""}
+        self._ids = {(b"", True): ROOT}
+        self._next = count(NO_ID + 1)
 
     def of(self, path: bytes, is_directory: bool) -> int:
         if (path, is_directory) not in self._ids:
@@ -63,7 +64,7 @@ class PathTree(ABC):
 
     def __init__(self) -> None:
         self.ids = Ids()
-        self._nodes: dict[bytes, Node | None] = {b"": DIRECTORY}
+        self._nodes: dict[bytes, Node | None] = {b"": _TOP}
 
     @abstractmethod
     def read(self, path: bytes) -> Node | None: ...
@@ -78,7 +79,8 @@ class PathTree(ABC):
     def at(self, path: bytes) -> Node | None:
         if path not in self._nodes:
             if node := self.read(path):
-                node = replace(node, id=self.ids.of(path, node.kind is Kind.DIRECTORY), links=1)
+                node_id = self.ids.of(path, node.kind is Kind.DIRECTORY)
+                node = replace(node, id=node_id, links=1, owner=0, group=0)
             self._nodes[path] = node
         return self._nodes[path]
 
@@ -132,7 +134,7 @@ class PathMerge:
         def our_places() -> Touched:
             return Touched(set(), set(map(self._ids.place, [*steps, *ours.added()])))
 
-        self.overlaps = merge(
+        overlaps = merge(
             base,
             Descendant(ours, our_places),
             Descendant(
@@ -143,6 +145,10 @@ class PathMerge:
             time.time_ns(),
             prefer,
         )
+        self.overlaps = [
+            each._replace(path=each.path[1:], target=each.target and each.target[1:])
+            for each in overlaps
+        ]
         if prefer:
             self.overlaps = self._give_way(self.overlaps) if prefer == "theirs" else []
         self.outcomes = self._outcomes()
@@ -171,7 +177,7 @@ class PathMerge:
 
     def _directory(self, names: list[bytes]) -> int:
         """Creates what is missing. 0 if a file is in the way."""
-        edit, parent = self._edit, WORKSPACE
+        edit, parent = self._edit, ROOT
         for name in names:
             if not edit.child(parent, name):
                 edit.link(parent, name, edit.create(Kind.DIRECTORY, 0o755, 0, 0, b""))
@@ -194,7 +200,7 @@ class PathMerge:
         edit = self._edit
         places = {(parent, name) for parent, name, _, _ in edit.changed_entries()}
         for before, after in edit.changed_nodes():
-            if before and after and differs(before, after):
+            if before and after and is_change(before, after):
                 places.update(edit.places(after.id))
         outcomes = {}
         for parent, name in places:
@@ -208,7 +214,9 @@ class PathMerge:
 
 
 def is_change(before: Node | None, after: Node | None) -> bool:
-    return differs(before, after) if before and after else before is not after
+    if not (before and after):
+        return before is not after
+    return (before.kind, before.mode, before.content) != (after.kind, after.mode, after.content)
 
 
 class _SparseTree:
@@ -216,12 +224,12 @@ class _SparseTree:
         self.paths: dict[int, bytes] = {}
         self.entries: dict[Place, int] = {}
         self._ids = ids
-        self._nodes = {WORKSPACE: DIRECTORY}
+        self._nodes = {ROOT: _TOP}
         self._children: dict[int, dict[bytes, int]] = {}
 
     def add(self, path: bytes, node: Node, node_id: int = 0) -> None:
         node_id = node_id or self._ids.of(path, node.kind is Kind.DIRECTORY)
-        self._nodes[node_id] = replace(node, id=node_id, links=1)
+        self._nodes[node_id] = replace(node, id=node_id, links=1, owner=0, group=0)
         parent, name = place = self._ids.place(path)
         self.entries[place], self.paths[node_id] = node_id, path
         self._children.setdefault(parent, {})[name] = node_id

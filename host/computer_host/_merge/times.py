@@ -7,28 +7,12 @@ and a source that differs from what either side may have built with gets the pre
 
 from collections.abc import Callable, Collection, Iterable
 
-from computer_protocol.tree import HOME, WORKSPACE, Kind, Place
+from computer_protocol.tree import Kind, Place
 
+from .._common.root import WORKSPACE_DIR
+from .._store.diff import Paths
 from .._store.edit import Edit
 from .inputs import Descendant
-
-
-class Paths:
-    """Spells places as `is_source` takes them. It remembers directories."""
-
-    def __init__(self, edit: Edit) -> None:
-        self._edit = edit
-        self._directories = {WORKSPACE: b"", HOME: b"~"}
-
-    def of(self, place: Place) -> bytes:
-        missing = []
-        directory = place[0]
-        while directory not in self._directories:
-            missing.append((directory, above := self._edit.places(directory)[0]))
-            directory = above[0]
-        for each, (parent, name) in reversed(missing):
-            self._directories[each] = self._directories[parent] + b"/" + name
-        return self._directories[place[0]] + b"/" + place[1]
 
 
 def freshen(
@@ -67,7 +51,7 @@ def after_merge(
         return ours.is_source(path) and theirs.is_source(path)
 
     has_output = freshen(edit, written, is_source, now_ns) or any(
-        _may_be_output(path := b"/" + each) and not is_source(path) for each in rivals
+        _may_be_output(path) and not is_source(path) for path in rivals
     )
     if not has_output:
         return  # Only a merge that brings a build pays for a look at our own changes.
@@ -85,7 +69,7 @@ def after_merge(
 
 def _may_be_output(path: bytes) -> bool:
     """Git's own files and the home count as generated too, but no build is judged by them."""
-    return path.startswith(b"/") and not path.startswith(b"//") and b"/.git/" not in path
+    return path.startswith(WORKSPACE_DIR + b"/") and b"/.git/" not in path
 
 
 def _suspects(edit: Edit, *sides: Descendant) -> dict[int, Place]:

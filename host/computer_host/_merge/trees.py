@@ -20,9 +20,10 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
-from computer_protocol.tree import HOME, ROOTS, WORKSPACE, Kind, Node, Place
+from computer_protocol.tree import ROOT, Kind, Node, Place
 from computer_protocol.units import GIT, FolderKind
 
+from .._store.diff import differs
 from .._store.edit import Edit
 from . import git, times, units
 from .git import Rule
@@ -38,7 +39,7 @@ Reason: TypeAlias = Literal[
 
 
 class Overlap(NamedTuple):
-    """A change of theirs that was left out. Paths are in the result, with no leading slash.
+    """A change of theirs that was left out. Paths are absolute, and in the result.
 
     `node` is their version, or the base's if they removed it. A move's `target` is where to.
     `base` is what both sides changed. Their version of a whole unit is in `members`, which is empty
@@ -167,11 +168,10 @@ class _Planner:
             theirs = Unit(self._theirs.tree.places(folder)[0], GIT) if folder else None
             members = units.members(self._theirs.tree, theirs, apart=True) if theirs else {}
             plan.leave_out_unit(self._target(top.place, bool(old)), GIT, members)
-        was, now, mine = (
-            t.node(WORKSPACE) for t in (self._ours.base, self._theirs.tree, self._ours.tree)
-        )
-        if was and now and mine and was.mode != now.mode:
-            plan.updates[WORKSPACE] = replace(mine, mode=_merge_modes(was, mine, now))
+        # The root has no name, and so is in no pair.
+        was, now = self._ours.base.node(ROOT), self._theirs.tree.node(ROOT)
+        if was and now and differs(was, now) and (mine := self._ours.tree.node(ROOT)):
+            plan.updates[ROOT] = _merge_access(mine, was, mine, now)
         linked = {each.node.id for each in plan.arrivals if _is_hard_link(each.node)}
         plan.shared = set(filter(self._is_shared, sorted(linked)))
         # Directories that move get their names first, or a new directory could take one.
@@ -281,7 +281,9 @@ class _Planner:
         return self._ours.find_renamed(old)
 
     def _combine(self, was: Node, mine: Node, now: Node, rule: Rule) -> Node | None:
-        """Our node with their change to its content and mode, or None if that overlaps ours."""
+        """Our node with their change to its content and access, or None if that overlaps ours."""
+        if rule is not Rule.TAKE_THEIRS and _owners_clash(was, mine, now):
+            return None
         same, result = self._contents.same, mine
         if rule is not Rule.TAKE_THEIRS and (same(was, now) or same(mine, now)):
             pass
@@ -301,7 +303,7 @@ class _Planner:
                 case _:
                     return None
         if was.kind is mine.kind is now.kind:
-            return replace(result, mode=_merge_modes(was, mine, now))
+            return _merge_access(result, was, mine, now)
         return result if result.kind is mine.kind else replace(result, mode=now.mode)
 
     def _target(self, place: Place, in_base: bool = False) -> _Target:
@@ -345,10 +347,9 @@ class _Placer:
         """Carry out the plan, and return the arrivals that could not have their names."""
         edit, plan = self._edit, self._plan
         for node in plan.updates.values():
-            fields = {name: getattr(node, name) for name in ("mode", "mtime_ns", "size", "content")}
             if edit[node.id].content != node.content:
                 self.written.add(node.id)
-            edit.update(node.id, **fields)
+            edit.assign(node.id, node)
         for unit, members in plan.units:
             units.put(edit, unit, members)
         files = [each for each in plan.removals if each.node.kind is not Kind.DIRECTORY]
@@ -372,10 +373,10 @@ class _Placer:
         if target == _at(TOP):
             return b""
         directory, names = target.start, list(target.names)
-        while directory not in ROOTS:
+        while directory != ROOT:
             directory, name = self._vacated.get(directory) or self._edit.places(directory)[0]
             names.insert(0, name)
-        return b"/" * (directory == HOME) + b"/".join(names)
+        return b"/".join([b"", *names])
 
     def _arrive(self, arrival: _Arrival) -> bool:
         edit, (parent, names, between), node = self._edit, arrival.target, arrival.node
@@ -422,7 +423,18 @@ def _is_hard_link(node: Node) -> bool:
     return node.kind is not Kind.DIRECTORY and node.links > 1
 
 
-def _merge_modes(was: Node, mine: Node, now: Node) -> int:
+def _owners_clash(*versions: Node) -> bool:
+    """Whether each side gave a file to someone else. A directory just stays with ours."""
+    choices = {each.owner for each in versions}, {each.group for each in versions}
+    return 3 in map(len, choices) and versions[0].kind is not Kind.DIRECTORY
+
+
+def _merge_access(result: Node, was: Node, mine: Node, now: Node) -> Node:
     """Each bit that they changed is theirs. A bit has two values, so modes never conflict."""
     changed = was.mode ^ now.mode
-    return mine.mode & ~changed | now.mode & changed
+    return replace(
+        result,
+        mode=mine.mode & ~changed | now.mode & changed,
+        owner=now.owner if mine.owner == was.owner else mine.owner,
+        group=now.group if mine.group == was.group else mine.group,
+    )

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Final, NamedTuple, TypeAlias
 
 from computer_protocol import units as rule
-from computer_protocol.tree import ROOTS, WORKSPACE, Kind, Node, Place
+from computer_protocol.tree import FIXED, ROOT, Kind, Node, Place
 from computer_protocol.units import FolderKind
 
 from .._files.operations import remove_tree, touch
@@ -61,14 +61,14 @@ class Locator:
         trail: list[tuple[int, Place]] = []
         while directory and directory not in self._folders:
             self._folders[directory] = None  # A stale commit's directories may form a cycle.
-            places = [] if directory in ROOTS else self._tree.places(directory)
+            places = [] if directory == ROOT else self._tree.places(directory)
             trail.append((directory, places[0] if places else TOP))
             directory = trail[-1][1][0]
         found = self._folders.get(directory)
         for each, place in reversed(trail):
             if found:
                 found = found[0], (found[1] + b"/" + place[1])[:_LONGEST_KEY]
-            elif (place != TOP or each == WORKSPACE) and (kind := self._kind(each, place[1])):
+            elif (place != TOP or each == ROOT) and (kind := self._kind(each, place[1])):
                 found = Unit(place, kind), b""
             self._folders[each] = found
         return found
@@ -78,7 +78,7 @@ class Locator:
 
 
 def node_at(tree: Tree, place: Place) -> Node | None:
-    node_id = WORKSPACE if place == TOP else place[0] and tree.child(*place)
+    node_id = ROOT if place == TOP else place[0] and tree.child(*place)
     return tree.node(node_id) if node_id else None
 
 
@@ -159,7 +159,7 @@ def put(edit: Edit, unit: Unit, wanted: Members) -> None:
     for key, node in present.items():
         other = wanted.get(key)
         stays = other and other.kind is node.kind and _stands_for(edit, node, other)
-        if not stays and (place := place_of(key)) != TOP and node_at(edit, place):
+        if not stays and node.id not in FIXED and node_at(edit, place := place_of(key)):
             remove_tree(edit, *place)
             touch(edit, place[0])
     places.clear()
@@ -169,13 +169,11 @@ def put(edit: Edit, unit: Unit, wanted: Members) -> None:
         if (holder and is_apart(unit.kind, key)) or not (place[0] or holder):
             continue
         if holder and holder.kind is node.kind:
-            fields = {name: getattr(node, name) for name in ("mode", "mtime_ns", "size", "content")}
-            edit.update(holder.id, **fields)
+            edit.assign(holder.id, node)
             continue
         if holder:
             remove_tree(edit, *place)
-        fresh = node.kind, node.mode, node.mtime_ns, node.size, node.content
-        edit.link(*place, edit.bring_back(node) if node.id else edit.create(*fresh))
+        edit.link(*place, edit.bring_back(node) if node.id else edit.copy(node))
         if b"/" not in key:
             touch(edit, place[0])
 

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from computer_protocol import units
-from computer_protocol.tree import ROOTS, Kind, Node
+from computer_protocol.tree import FIXED, Kind, Node
 
 from .._common.results import Skipped
 from .._files.ignore import GITIGNORE, Ignore, Rules
@@ -76,7 +76,7 @@ class Admitted:
                 self._hold(path, OUTSIDE_LINK)
             elif not (generated or path in tracked) and self._is_ignored(path, node or base.node):
                 self._hold(path)
-                self.ignored.append(self._top + b"/" + path)
+                self.ignored.append(self._differences.now.point.absolute + b"/" + path)
             else:
                 self.steps[path] = Step(_plain(base.node), _plain(node))
         self._keep_moved_files()
@@ -130,11 +130,11 @@ class Admitted:
     def _lives_on(self, node: Node) -> bool:
         """Whether the workspace's directory has this file under a name that it did not have."""
         now, base = self._differences.now, self._differences.bases
-        if node.id in ROOTS or not now.view.node(node.id):
+        if node.id in FIXED or not now.view.node(node.id):
             return False
         for parent, name in now.view.places(node.id):
             names = [name]
-            while parent != now.point.directory and parent not in ROOTS:
+            while parent != now.point.directory and parent not in FIXED:
                 parent, name = now.view.places(parent)[0]
                 names.insert(0, name)
             if parent == now.point.directory and not base.of(b"/".join(names)).node:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from computer_protocol.tree import Kind, Node
 
+from .._common.root import WORKSPACE_DIR
 from .._files.generated import Generated
 from .._merge.paths import is_change
 from .._store.checkout_records import Base, Checkout, Point
@@ -31,7 +32,7 @@ class Subtree:
     def __init__(self, db: Transaction, point: Point | None) -> None:
         self.point = point or Point(0, 0, b"")
         self.view = View(db, self.point.revision)
-        self._rule = Generated(self.view, point.path) if point else None
+        self._rule = Generated(self.view, point.absolute) if point else None
         self._directories = {b"": self.point.directory}
 
     def node(self, path: bytes) -> Node | None:
@@ -55,10 +56,10 @@ class Subtree:
 
     def generated_root(self, path: bytes, is_directory: bool) -> bytes | None:
         rule = self._rule
-        return rule.root_of(self.point.path + b"/" + path, is_directory) if rule else None
+        return rule.root_of(self.point.absolute + b"/" + path, is_directory) if rule else None
 
     def relative(self, path: bytes) -> bytes | None:
-        top = self.point.path + b"/"
+        top = self.point.absolute + b"/"
         return path[len(top) :] if path.startswith(top) else None
 
     def under(self, path: bytes, directory: int) -> Iterator[bytes]:
@@ -135,7 +136,7 @@ def paths_between(db: Transaction, old: Subtree, new: Subtree) -> set[bytes]:
     if old.point.directory != new.point.directory:
         return {path for tree in (old, new) for path in tree.under(b"", tree.point.directory)}
     found = set()
-    for kind, was, now in deltas(db, old.point.revision, new.point.revision):
+    for kind, was, now in deltas(db, old.point.revision, new.point.revision, WORKSPACE_DIR):
         for tree, version in (old, was), (new, now):
             if version and (path := tree.relative(version.path)):
                 found.add(path)

@@ -9,13 +9,12 @@ from msgspec.structs import replace
 
 from computer_protocol.tree import Kind
 
-from .._common.root import ROOT_PATH
+from .._common.root import is_within
 from .._files import paths
-from .._files.paths import PathArg, fail
+from .._files.paths import Found, PathArg, fail
 from .._files.repository import GIT, Repository, pointed_to
 from .._store import branches, checkouts
 from .._store.checkout_records import Checkout, Point
-from .._store.diff import is_within
 from .._store.store import Store
 from .._store.view import Transaction, View
 from .._transfer.common import OwnFiles
@@ -29,11 +28,12 @@ def point_of(db: Transaction, revision: int, path: PathArg) -> Point:
     found, node = paths.existing(View(db, revision), path)
     if node.kind is not Kind.DIRECTORY:
         raise fail(errno.ENOTDIR, path, "Only a directory can be pulled or pushed")
-    return Point(revision, node.id, joined(found.names))
+    return Point(revision, node.id, inside(found))
 
 
-def joined(names: list[bytes]) -> bytes:
-    return b"".join(b"/" + name for name in names)
+def inside(found: Found) -> bytes:
+    """A path in /workspace, as a `Point` has it."""
+    return paths.joined(found.names[1:])
 
 
 def inode_of(local: bytes) -> tuple[int, int]:
@@ -95,9 +95,9 @@ class Folders:
         else:
             known = [(each, at) for each, at in known if is_within(real, each.local)] or known
             known = [(each, at) for each, at in known if each.holds_workspace] or known
-        places = {at.path: at for _, at in known}
+        places = {at.absolute: at for _, at in known}
         if len(places) > 1:
-            names = " and ".join(ROOT_PATH + os.fsdecode(path) for path in sorted(places))
+            names = " and ".join(map(os.fsdecode, sorted(places)))
             raise ValueError(f"{names} were each copied from or to a folder: name the one you mean")
         if not places:
             what = "No folder was" if local is None else f"{os.fsdecode(real)} was not"
@@ -106,7 +106,7 @@ class Folders:
 
     def choose(self, now: Point, local: PathArg | None, *, insist: bool) -> Checkout:
         """One that was never in step has no base, so that every file is new to the other side."""
-        known, shown = self.of(now), ROOT_PATH + os.fsdecode(now.path)
+        known, shown = self.of(now), os.fsdecode(now.absolute)
         if local is None:
             return self._only(known, now, shown)
         real = os.path.realpath(os.fsencode(local))
@@ -175,7 +175,7 @@ class Folders:
     def _hint(self, now: Point) -> str:
         for each in self.all:
             if each.point and each.point.path != now.path and is_within(now.path, each.point.path):
-                return f" (all of {ROOT_PATH}{os.fsdecode(each.point.path)} was)"
+                return f" (all of {os.fsdecode(each.point.absolute)} was)"
         return ""
 
 
@@ -194,7 +194,7 @@ def new_checkout(real: bytes, checkout_id: str | None = None) -> Checkout:
 async def forget(store: Store, path: PathArg) -> None:
     def work(db: Transaction) -> None:
         found, folders = paths.resolve(View(db), path), Folders(db, store.path)
-        known = folders.of(Point(0, found.node.id if found.node else 0, joined(found.names)))
+        known = folders.of(Point(0, found.node.id if found.node else 0, inside(found)))
         if not known:
             raise ValueError(f"{paths.shown(found.names)} was not copied from or to a folder")
         for each in known:

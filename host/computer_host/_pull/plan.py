@@ -64,9 +64,9 @@ class Plan:
         ]
 
     def changes(self) -> list[Change]:
-        found = []
+        found, top = [], self._now.point.absolute + b"/"
         for old, new in self._pairs():
-            was, now = (e and Version(self._top + b"/" + e.path, e.node) for e in (old, new))
+            was, now = (e and Version(top + e.path, e.node) for e in (old, new))
             if not (was and now):
                 found.append(Delta("added" if now else "removed", was, now))
                 continue

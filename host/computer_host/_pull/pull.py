@@ -128,7 +128,8 @@ def _plan_pull(visit: Visit, options: Options, db: Transaction) -> _Planned:
             )
             conflicts += [PullConflict(shown(top, each), _HOOK, "hook") for each in hooks]
         # What a commit changes in `.git` has come as that commit.
-        own = {os.path.join(top + b"/" + each, b".git/") for each in git.pairs if options.commits}
+        pulled = git.pairs if options.commits else ()
+        own = {os.path.join(visit.now.absolute, each, b".git/") for each in pulled}
         left_out = [each for each in differences.left_out if each not in own] + admitted.ignored
         planned = _Planned(plan, conflicts, None, admitted.skipped, left_out, git.commits)
         visit.notes += git.notes

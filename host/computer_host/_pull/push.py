@@ -17,6 +17,7 @@ from computer_protocol.chunking import Chunk
 from computer_protocol.messages import Running
 from computer_protocol.tree import Kind, Node
 
+from .._common.root import WORKSPACE_DIR, is_within
 from .._files.ignore import Ignore
 from .._files.ingest import StagedChunks
 from .._files.paths import PathArg, fail
@@ -25,7 +26,7 @@ from .._history.guard import Guard, InUseError
 from .._merge.paths import DIRECTORY, NO_ID, Step, is_change
 from .._store import checkouts
 from .._store.checkout_records import OWN_COPY, Base, Checkout, Point, Sent
-from .._store.diff import deltas, is_within
+from .._store.diff import deltas
 from .._store.publish import Cause
 from .._store.store import Store
 from .._store.view import Transaction, View, read_head
@@ -201,9 +202,10 @@ class _Push:
     def _is_overtaken(self, db: Transaction, git: Outgoing, head: int) -> bool:
         if checkouts.events(db, self._checkout) and self._checkout.base:
             return True
-        changes = deltas(db, self._visit.now.revision, head) if git.watched else ()
+        changes = deltas(db, self._visit.now.revision, head, WORKSPACE_DIR) if git.watched else ()
         paths = (version.path for _, *pair in changes for version in pair if version)
-        return any(is_within(p, w) or is_within(w, p) for p in paths for w in git.watched)
+        watched = [WORKSPACE_DIR + each for each in git.watched]
+        return any(is_within(p, w) or is_within(w, p) for p in paths for w in watched)
 
 
 def _to_read(

@@ -13,13 +13,13 @@ from msgspec.structs import replace
 from computer_protocol.tree import Kind
 
 from .._common.errors import StoreFullError
+from .._common.root import is_within
 from .._files import paths
 from .._files.ignore import Ignore
 from .._files.paths import PathArg
 from .._files.repository import GIT
 from .._store import checkouts, steps
 from .._store.checkout_records import Checkout, Point, Sent
-from .._store.diff import is_within
 from .._store.publish import Cause
 from .._store.revisions import RevisionError
 from .._store.store import Store
@@ -27,7 +27,7 @@ from .._store.view import Transaction, View
 from .._transfer.common import worker
 from .differences import Differences, Subtree
 from .folder import Folder
-from .folders import Folders, folder_around, inode_of, joined, new_checkout
+from .folders import Folders, folder_around, inode_of, inside, new_checkout
 from .history import with_sent
 from .replaced import keep_commits
 from .trees import LocalTree, PullContents
@@ -95,7 +95,7 @@ async def settle(store: Store, local: PathArg) -> None:
 
     for now, folder in await store.read(unsettled):
         with contextlib.suppress(ValueError):  # The folder or the branch has no use for it.
-            async with visiting(store, b"." + now.path, folder, None, dry_run=False):
+            async with visiting(store, now.absolute, folder, None, dry_run=False):
                 pass
 
 
@@ -104,7 +104,7 @@ async def is_remembered(store: Store, path: PathArg, local: PathArg) -> bool:
         found, folders = paths.resolve(View(db), path), Folders(db, store.path)
         if not (found.node and found.node.kind is Kind.DIRECTORY):
             return False
-        known = folders.of(Point(0, found.node.id, joined(found.names)))
+        known = folders.of(Point(0, found.node.id, inside(found)))
         return folders.same_folder(known, os.path.realpath(os.fsencode(local))) is not None
 
     return await store.read(work)
@@ -137,7 +137,7 @@ def _after_transfer(
 ) -> list[Checkout]:
     view, folders = View(db, revision), Folders(db, workspace_file)
     found = paths.resolve(view, path)
-    copied = joined(found.names)
+    copied = inside(found)
 
     def caught_up(checkout: Checkout, now: Point, before: Checkout | None) -> Checkout:
         if checkout.base != now:

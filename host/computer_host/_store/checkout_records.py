@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from computer_protocol.tree import Node
 
+from .._common.root import WORKSPACE_DIR
 from .diff import Change, Span
 
 # As a `Base`'s revision: none holds this version, so the checkout keeps its own copy of the chunks.
@@ -22,11 +23,15 @@ Staged: TypeAlias = tuple[int, bytes] | None  # A mode and an object's id, in gi
 
 
 class Point(Struct, frozen=True):
-    """A directory of the workspace at one revision. Its path has a slash before each name."""
+    """A directory of the workspace at one revision. Its path is what it adds to `/workspace`."""
 
     revision: int
     directory: int
     path: bytes
+
+    @property
+    def absolute(self) -> bytes:
+        return WORKSPACE_DIR + self.path
 
 
 class Base(Struct, frozen=True):

@@ -17,13 +17,14 @@ from msgspec.structs import replace
 
 from computer_protocol import content
 from computer_protocol.chunking import Chunk
-from computer_protocol.tree import ROOTS, WORKSPACE, Kind, Node
+from computer_protocol.tree import Kind
 
 from .._common import trust
 from .._common.errors import damaged
+from .._common.root import WORKSPACE_DIR, is_within
 from . import chunks
 from .checkout_records import OWN_COPY, Checkout, Event, Merged, Point, Rollback, Sent
-from .diff import Span, deltas, differs, is_within
+from .diff import Paths, Span, deltas, differs
 from .revisions import VISIBLE, resolve
 from .view import Transaction, View, read_head
 
@@ -138,12 +139,12 @@ def note_merge(db: Transaction, before: int, source: int) -> None:
     for checkout in listing(db) if theirs else ():
         if not (twin := theirs.get(checkout.id)) or not twin.base:
             continue
-        top, view, held = twin.base.path + b"/", View(other, twin.base.revision), []
-        for _, old, new in deltas(db, before, revision):
+        top, view, held = twin.base.absolute + b"/", View(other, twin.base.revision), []
+        for _, old, new in deltas(db, before, revision, WORKSPACE_DIR):
             version = new or old
             if version and version.path.startswith(top) and b"/.git/" not in version.path:
                 path = version.path.removeprefix(top)
-                had = twin.behind[path].node if path in twin.behind else _node(view, version.path)
+                had = twin.behind[path].node if path in twin.behind else view.at(version.path)
                 if not differs(had, new.node) if had and new else not (had or new):
                     held += [] if path in twin.absent else [path]
         commits = {path: each.commit for path, each in twin.repositories.items() if each.commit}
@@ -153,16 +154,15 @@ def note_merge(db: Transaction, before: int, source: int) -> None:
 
 def locate(view: View, point: Point) -> Point | None:
     """The same directory at another revision: the one with its path or, failing that, itself."""
-    node = _node(view, point.path)
+    node = view.at(point.absolute)
     if node and node.kind is Kind.DIRECTORY:
         return Point(view.revision, node.id, point.path)
     if not view.node(point.directory):
         return None
-    path, directory = b"", point.directory
-    while directory not in ROOTS:
-        directory, name = view.places(directory)[0]
-        path = b"/" + name + path
-    return Point(view.revision, point.directory, path)
+    path = Paths(view).of_directory(point.directory)
+    if not is_within(path, WORKSPACE_DIR):  # A pull does not follow it out of the workspace.
+        return None
+    return Point(view.revision, point.directory, path.removeprefix(WORKSPACE_DIR))
 
 
 def abandoned(db: Transaction, keep: float) -> list[Checkout]:
@@ -190,8 +190,9 @@ def release_history(db: Transaction, keep: float) -> None:
     def latest(point: Point | None) -> Point | None:
         if point is None or not (now := locate(view, point)) or now.path != point.path:
             return point
-        versions = (each for _, *pair in deltas(db, point.revision, now.revision) for each in pair)
-        touched = any(each and is_within(each.path, point.path) for each in versions)
+        changes = deltas(db, point.revision, now.revision)
+        versions = (each for _, *pair in changes for each in pair)
+        touched = any(each and is_within(each.path, point.absolute) for each in versions)
         return point if touched or now.directory != point.directory else now
 
     for each in reversed(listing(db)):
@@ -224,13 +225,6 @@ def _signed_texts(db: Transaction, checkout: Checkout, value: bytes) -> list[byt
     (path,) = db.execute("SELECT CAST(file AS BLOB) FROM pragma_database_list").fetchone()
     places = [None] if checkout.holds_workspace else trust.places(os.fsdecode(path))
     return [json.dumps([_CHECKOUTS, each]).encode() + value for each in places]
-
-
-def _node(view: View, path: bytes) -> Node | None:
-    node = view.node(WORKSPACE)
-    for name in path.split(b"/")[1:]:
-        node = node and view.node(view.child(node.id, name))
-    return node
 
 
 def _snapshots(checkout: Checkout) -> dict[str, int]:

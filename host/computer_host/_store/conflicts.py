@@ -10,7 +10,7 @@ from typing import Any, Final
 
 from computer_protocol.chunking import Chunk
 from computer_protocol.content import chunks_of, digest
-from computer_protocol.tree import HOME, WORKSPACE, Kind, Node
+from computer_protocol.tree import Kind, Node
 
 from .._common.errors import RefusedError, damaged
 from .._common.results import Conflict
@@ -42,13 +42,14 @@ def record(
     for twin, _ in earlier[1:]:
         forget(db, twin)
     conflict_id, replaced = earlier[0] if earlier else (None, b"")
+    holder = View(db).at(lost.path)
     conflict_id = db.execute(
         "INSERT OR REPLACE INTO conflicts (branch, id, revision, kind, path, other_path, token,"
         f" {_FIELDS}, node) VALUES (@branch, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (
             *(conflict_id, revision, lost.kind, lost.path, lost.other_path, lost.token),
             *_fields(version),
-            _holder(View(db), lost.path),
+            holder.id if holder else 0,
         ),
     ).lastrowid
     assert conflict_id
@@ -147,13 +148,6 @@ def forget(db: Transaction, conflict_id: int) -> None:
         chunks.release(db, -conflict_id, chunks_of(lost.content))
     _drop_parts(db, _part_ids(db, conflict_id))
     db.execute("DELETE FROM conflicts WHERE id = ?", (conflict_id,))
-
-
-def _holder(view: View, path: bytes) -> int:
-    node_id = HOME if path.startswith(b"/") else WORKSPACE
-    for name in filter(None, path.split(b"/")):
-        node_id = node_id and view.child(node_id, name)
-    return node_id
 
 
 def _fields(node: Node | None) -> tuple[int | bytes, ...]:

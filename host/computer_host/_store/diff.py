@@ -3,6 +3,7 @@
 A directory is followed by its identity, so moving one is a single rename. A file is followed by
 its name, as git does: whatever takes a file's name has modified it, and a file is renamed only
 from a name that is left free to one that was free. Times and link counts are not changes.
+In a diff of one folder, what moves in from elsewhere is added, and what moves out is removed.
 
 No file is read here. `_history/renames.py` adds the renames that only content shows.
 """
@@ -10,14 +11,13 @@ No file is read here. `_history/renames.py` adds the renames that only content s
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import filterfalse
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, Protocol, TypeAlias
 
-from computer_protocol.tree import HOME, ROOT, WORKSPACE, Kind, Node, Place
+from computer_protocol.tree import ROOT, WORKSPACE, Kind, Node, Place
 
 from .._common.errors import damaged
 from .._common.results import FileKind
-from .._common.root import ROOT_PATH
+from .._common.root import WORKSPACE_DIR, is_within
 from .changed import unshared
 from .transaction import Transaction
 from .view import View
@@ -25,7 +25,6 @@ from .view import View
 ChangeKind: TypeAlias = Literal["added", "modified", "removed", "renamed"]
 Span: TypeAlias = tuple[int, int]  # Two revisions: before, and after.
 
-_HOME_PATH = b"~"
 _FILE_KINDS: dict[Kind, FileKind] = {
     Kind.FILE: "file",
     Kind.DIRECTORY: "directory",
@@ -63,6 +62,30 @@ class Delta(NamedTuple):
     new: Version | None
 
 
+class Places(Protocol):
+    def places(self, node_id: int) -> list[Place]: ...
+
+
+class Paths:
+    """Spells places as paths from the root. It remembers directories, so none may move."""
+
+    def __init__(self, tree: Places) -> None:
+        self._tree = tree
+        self._directories = {ROOT: b"", WORKSPACE: WORKSPACE_DIR}
+
+    def of(self, place: Place) -> bytes:
+        return self.of_directory(place[0]) + b"/" + place[1]
+
+    def of_directory(self, directory: int) -> bytes:
+        missing, above = [], directory
+        while above not in self._directories:
+            missing.append((above, place := self._tree.places(above)[0]))
+            above = place[0]
+        for each, (parent, name) in reversed(missing):
+            self._directories[each] = self._directories[parent] + b"/" + name
+        return self._directories[directory]
+
+
 class Side:
     """The tree at one revision, and those of its rows that another revision does not share."""
 
@@ -70,7 +93,7 @@ class Side:
         self.view = View(db, revision)
         nodes, self.entries = unshared(db, revision, other)
         self.nodes = {node.id: node for node in nodes}
-        self._paths = {WORKSPACE: b"", HOME: _HOME_PATH, ROOT: _HOME_PATH}
+        self.path = Paths(self.view).of
 
     def node(self, node_id: int) -> Node:
         node = self.nodes.get(node_id) or self.view.node(node_id)
@@ -78,16 +101,19 @@ class Side:
             raise damaged(f"node {node_id} is missing")
         return node
 
-    def path(self, place: Place) -> bytes:
-        unnamed = []
-        directory = place[0]
-        while directory not in self._paths:
-            parent, name = self.view.places(directory)[0]
-            unnamed.append((directory, parent, name))
-            directory = parent
-        for directory, parent, name in reversed(unnamed):
-            self._paths[directory] = self._paths[parent] + b"/" + name
-        return self._paths[place[0]] + b"/" + place[1]
+    def keep_within(self, top: bytes) -> set[int]:
+        """Drop the entries that are outside a folder, and return their nodes."""
+        outside = [at for at in self.entries if not is_within(self.path(at), top)]
+        return {self.entries.pop(at) for at in outside}
+
+    def add_contents(self, crossed: set[int]) -> None:
+        """Count as this side's own what is in these directories, which the other has outside."""
+        todo = [each for each in self.entries.values() if each in crossed]
+        for directory in todo:
+            for name, node_id in self.view.children(directory).items():
+                if (directory, name) not in self.entries:
+                    self.entries[directory, name] = node_id
+                    todo.append(node_id)
 
     def versions(self) -> list[tuple[Place, Version]]:
         """This side's own entries, parents first."""
@@ -95,9 +121,9 @@ class Side:
         return sorted(found, key=lambda pair: pair[1].path)
 
 
-def net_deltas(db: Transaction, spans: list[Span]) -> Iterator[Delta]:
+def net_deltas(db: Transaction, spans: list[Span], top: bytes = b"") -> Iterator[Delta]:
     """The net effect of some spans of revisions, without what was done between them."""
-    return deltas(db, *spans[0]) if len(spans) == 1 else _net_deltas(db, spans)
+    return deltas(db, *spans[0], top) if len(spans) == 1 else _net_deltas(db, spans, top)
 
 
 def describe(differences: Iterable[Delta]) -> list[Change]:
@@ -105,22 +131,13 @@ def describe(differences: Iterable[Delta]) -> list[Change]:
     return sorted(found, key=lambda change: (change.path.split("/"), _ORDER[change.kind]))
 
 
-def deltas(db: Transaction, before: int, after: int) -> Iterator[Delta]:
-    """The changes to the tree, without those to the home."""
-    return filterfalse(_is_in_home, _deltas(db, before, after))
-
-
-def home_deltas(db: Transaction, before: int, after: int) -> Iterator[Delta]:
-    """Their paths start with `~/`."""
-    return filter(_is_in_home, _deltas(db, before, after))
-
-
-def _is_in_home(delta: Delta) -> bool:
-    return any(each and each.path.startswith(_HOME_PATH) for each in (delta.old, delta.new))
-
-
-def _deltas(db: Transaction, before: int, after: int) -> Iterator[Delta]:
+def deltas(db: Transaction, before: int, after: int, top: bytes = b"") -> Iterator[Delta]:
+    """The changes to the whole tree, or to the fixed directory `top`."""
     old, new = Side(db, before, after), Side(db, after, before)
+    if top:
+        was_outside, is_outside = old.keep_within(top), new.keep_within(top)
+        old.add_contents(is_outside)
+        new.add_contents(was_outside)
     arrived = dict(new.versions())
     left: dict[int, list[Version]] = {}
     remade: dict[int, int] = {}  # A directory that is gone -> the new one that has its name.
@@ -142,17 +159,17 @@ def _deltas(db: Transaction, before: int, after: int) -> Iterator[Delta]:
             yield Delta("added", None, now)
     for sources in left.values():
         yield from (Delta("removed", was, None) for was in sources)
-    yield from _modified_in_place(old, new)
+    yield from _modified_in_place(old, new, top)
 
 
-def _net_deltas(db: Transaction, spans: list[Span]) -> Iterator[Delta]:
+def _net_deltas(db: Transaction, spans: list[Span], top: bytes) -> Iterator[Delta]:
     # Each thing's first version and its latest, by the latest's node and name. A path would not do
     # as the key, because a directory above may move between two spans.
     present: dict[tuple[int, bytes], tuple[Version | None, Version, bool]] = {}
     removed: dict[bytes, Version] = {}
     for span in spans:
         pairs: dict[tuple[Version | None, Version | None], bool] = {}
-        for kind, was, now in deltas(db, *span):
+        for kind, was, now in deltas(db, *span, top):
             pairs[was, now] = kind == "renamed" or pairs.get((was, now), False)
         arrived = []
         for (was, now), renamed in pairs.items():
@@ -168,7 +185,8 @@ def _net_deltas(db: Transaction, spans: list[Span]) -> Iterator[Delta]:
     end = spans[-1][1] if spans else 0
     last = Side(db, end, end)
     for (node_id, name), (first, now, renamed) in present.items():
-        if paths := [last.path(at) for at in last.view.places(node_id) if at[1] == name]:
+        named = (last.path(at) for at in last.view.places(node_id) if at[1] == name)
+        if paths := [path for path in named if is_within(path, top)]:
             now = now if now.path in paths else Version(paths[0], now.node)
         if first is None:
             yield Delta("added", None, now)
@@ -190,13 +208,13 @@ def _stands_in(was: Node, now: Node, old: Side, new: Side) -> bool:
     return was.kind is now.kind and not new.view.node(was.id) and not old.view.node(now.id)
 
 
-def _modified_in_place(old: Side, new: Side) -> Iterator[Delta]:
+def _modified_in_place(old: Side, new: Side, top: bytes) -> Iterator[Delta]:
     for node_id, now in new.nodes.items():
         if (was := old.nodes.get(node_id)) and differs(was, now):
-            if node_id == WORKSPACE:
+            if node_id == ROOT and not top:
                 yield Delta("modified", Version(b"", was), Version(b"", now))
             for at in new.view.places(node_id):
-                if at not in new.entries:
+                if at not in new.entries and is_within(new.path(at), top):
                     yield Delta("modified", Version(old.path(at), was), Version(new.path(at), now))
 
 
@@ -211,10 +229,6 @@ def access(node: Node) -> tuple[int, int, int]:
 
 def differs(was: Node, now: Node) -> bool:
     return (was.kind, was.content, access(was)) != (now.kind, now.content, access(now))
-
-
-def is_within(path: bytes, top: bytes) -> bool:
-    return path == top or path.startswith(top + b"/")
 
 
 def concerns(delta: Delta, path: bytes) -> bool:
@@ -233,4 +247,4 @@ def _change(delta: Delta) -> Change:
 
 
 def _shown(version: Version) -> str:
-    return ROOT_PATH + os.fsdecode(version.path)
+    return os.fsdecode(version.path or b"/")

@@ -4,13 +4,14 @@ Host writes, merges and restores all build one of these. It keeps link counts ri
 keeps the rest of the rules: link only to a free name, and drop what has lost its last name.
 """
 
+import errno
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from msgspec.structs import replace
 
-from computer_protocol.tree import ROOTS, Kind, Node, Place
+from computer_protocol.tree import FIXED, ROOT, Kind, Node, Place
 
 from .._common.errors import damaged
 from .._common.results import ConflictKind
@@ -48,6 +49,7 @@ class PendingConflict:
 class Edit:
     def __init__(self, base: Base, next_id: int = 0) -> None:
         self.base = base
+        self.confined = True  # As for a View.
         self.next_id = next_id
         self.conflicts: list[PendingConflict] = []
         self.aliases: dict[int, int] = {}
@@ -99,15 +101,19 @@ class Edit:
 
     def ancestry(self, node_id: int) -> Iterator[Place]:
         """The node's first place, then its parent's, up to the root or a node with no name."""
-        while node_id not in ROOTS and (places := self.places(node_id)):
+        while node_id != ROOT and (places := self.places(node_id)):
             yield places[0]
             node_id = places[0][0]
 
     def create(self, kind: Kind, mode: int, mtime_ns: int, size: int, content: bytes) -> int:
         """Add a node with an id of the host's."""
+        return self.copy(Node(0, kind, mode, mtime_ns, size, content, 0))
+
+    def copy(self, node: Node) -> int:
+        """Add a node like this one, with an id of the host's."""
         node_id = self.next_id
         self.next_id += 1
-        self.add(Node(node_id, kind, mode, mtime_ns, size, content, 0))
+        self.add(replace(node, id=node_id))
         return node_id
 
     def add(self, node: Node) -> None:
@@ -124,12 +130,16 @@ class Edit:
     def bring_back(self, node: Node) -> int:
         """Add another tree's node, with no name: as itself if its id is free, or else as a copy."""
         if self.node(node.id) or self.base.alias(node.id):
-            return self.create(node.kind, node.mode, node.mtime_ns, node.size, node.content)
+            return self.copy(node)
         self.revive(node)
         return node.id
 
     def update(self, node_id: int, **fields: object) -> None:
         self._nodes[node_id] = replace(self[node_id], **fields)
+
+    def assign(self, node_id: int, state: Node) -> None:
+        """Make a node like another of its kind. It keeps its id and its names."""
+        self._nodes[node_id] = replace(state, id=node_id, links=self[node_id].links)
 
     def drop(self, node_id: int) -> None:
         self._nodes[node_id] = None
@@ -140,7 +150,8 @@ class Edit:
         self._count(parent, node_id, 1)
 
     def unlink(self, parent: int, name: bytes) -> int:
-        node_id = self.child(parent, name)
+        if (node_id := self.child(parent, name)) in FIXED:
+            raise OSError(errno.EBUSY, "This directory cannot be moved, removed or replaced")
         self._entries.setdefault(parent, {})[name] = 0
         self._count(parent, node_id, -1)
         return node_id

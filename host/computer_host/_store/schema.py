@@ -124,7 +124,7 @@ CREATE TABLE conflicts (
     branch INTEGER NOT NULL,
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     revision INTEGER NOT NULL, kind TEXT NOT NULL,
-    path BLOB NOT NULL, other_path BLOB,   -- from the root, or after a slash, from the home
+    path BLOB NOT NULL, other_path BLOB,   -- absolute
     token BLOB,
     node_kind INTEGER NOT NULL, mode INTEGER NOT NULL, mtime_ns INTEGER NOT NULL,
     size INTEGER NOT NULL, content BLOB NOT NULL,

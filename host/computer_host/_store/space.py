@@ -39,8 +39,10 @@ def pragma(db: _Db, name: str) -> int:
 
 def leaves_room(path: str, before: Usage, after: Usage) -> bool:
     """Whether a transaction that is about to commit may."""
-    if after.newest_chunk <= before.newest_chunk:
-        return True
+    return after.newest_chunk <= before.newest_chunk or has_room(path, before, after)
+
+
+def has_room(path: str, before: Usage, after: Usage) -> bool:
     try:
         disk, written = os.statvfs(path), os.path.getsize(path)
     except OSError:

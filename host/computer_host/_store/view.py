@@ -10,7 +10,7 @@ rows just as they do main's, and only a look-up that finds none goes on to the b
 import json
 from typing import NamedTuple
 
-from computer_protocol.tree import ROOTS, Node, Place
+from computer_protocol.tree import ROOT, Node, Place
 
 from .._common.errors import StoreError, damaged
 from .rows import ENTRIES_BY_NODE, Rows
@@ -44,9 +44,13 @@ def read_head(db: Transaction) -> Head:
 
 
 class View:
-    """`ref` is the revision as it was given, which may be another branch's: see `Transaction`."""
+    """`ref` is the revision as it was given, which may be another branch's: see `Transaction`.
 
-    def __init__(self, db: Transaction, revision: int = HEAD) -> None:
+    If it is `confined`, a caller's path leads nowhere but into /workspace: see `paths.resolve`.
+    """
+
+    def __init__(self, db: Transaction, revision: int = HEAD, *, confined: bool = True) -> None:
+        self.confined = confined
         self.ref = revision
         self.db, self.revision = db.locate(revision)
         self._own = Rows(self.db, self.revision)
@@ -67,6 +71,13 @@ class View:
             return node_id
         node_id = self.base.child(parent, name)
         return node_id if node_id and (parent, name) not in self._hidden_places(node_id) else 0
+
+    def at(self, path: bytes) -> Node | None:
+        """What is at a path from the root. No link is followed."""
+        node_id = ROOT
+        for name in path.split(b"/")[1:]:
+            node_id = node_id and self.child(node_id, name)
+        return self.node(node_id) if node_id else None
 
     def may_have(self, parent: int, names: tuple[bytes, ...]) -> set[bytes]:
         """Rules most of these names out of a directory, for much less than asking for each."""
@@ -107,7 +118,7 @@ class View:
     def places(self, node_id: int) -> list[Place]:
         """Every (parent, name) that the node has."""
         places = self.places_unchecked(node_id)
-        if not places and node_id not in ROOTS and self.node(node_id):
+        if not places and node_id != ROOT and self.node(node_id):
             raise damaged(f"the names of node {node_id} cannot be read")
         return places
 

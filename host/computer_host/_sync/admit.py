@@ -6,6 +6,7 @@ from computer_protocol.errors import ProtocolError
 from computer_protocol.tree import (
     CONTENT,
     FIXED,
+    FIXED_PLACES,
     NEW,
     STRAY,
     EntryChange,
@@ -16,6 +17,8 @@ from computer_protocol.tree import (
 
 from .._store.edit import Edit
 from .merge import resolve_alias
+
+_FIXED_PLACES = frozenset(FIXED_PLACES.values())
 
 
 def admit(
@@ -63,8 +66,10 @@ def admit(
     for entry in entries:
         if kind_of(entry.parent) is not Kind.DIRECTORY:
             raise ProtocolError(f"the entry {entry.name!r} is in something that is not a directory")
-        if entry.old in FIXED or entry.new in FIXED:
-            raise ProtocolError(f"the entry {entry.name!r} moves or removes a fixed directory")
+        if entry.old in FIXED or entry.new in FIXED or (entry.parent, entry.name) in _FIXED_PLACES:
+            raise ProtocolError(
+                f"the entry {entry.name!r} moves, removes or replaces a fixed directory"
+            )
         if entry.new and kind_of(entry.new) is Kind.DIRECTORY:
             if entry.new in parents:
                 raise ProtocolError(f"the commit gives directory {entry.new} a second name")

@@ -30,12 +30,13 @@ from computer_protocol.chunking import Chunk
 from computer_protocol.messages import Commit
 from computer_protocol.tree import (
     CONTENT,
-    HOME,
+    FIXED,
+    FIXED_PLACES,
     MODE,
     MTIME,
     NEW,
     OWNER,
-    ROOTS,
+    ROOT,
     STRAY,
     EntryChange,
     Kind,
@@ -44,7 +45,9 @@ from computer_protocol.tree import (
     Place,
 )
 
+from .._common.root import is_within
 from .._files.git_index import same_staged
+from .._files.paths import joined
 from .._history.stored import StoredContents
 from .._merge import units
 from .._merge.inputs import Tree
@@ -166,14 +169,18 @@ def find_contests(
     return [contest for unit in finder.touched() if (contest := finder.judge(unit))]
 
 
-def give_way(edit: Edit, contests: list[Contest], set_aside: list[Place], root: int) -> None:
+def give_way(edit: Edit, contests: list[Contest], set_aside: list[Place]) -> None:
     """Call on the merged commit. What the merge decided file by file in these units is undone.
 
     `set_aside` is the merge's, and is kept up to date.
     """
     if not contests:
         return
-    made = [new for old, new in edit.changed_nodes() if new and not old]
+    made = {
+        new: next(above for above, _ in edit.ancestry(new.id) if above in FIXED)
+        for old, new in edit.changed_nodes()
+        if new and not old
+    }
     for contest in contests:
         if not (unit := contest.where.within(edit)):
             continue
@@ -185,10 +192,10 @@ def give_way(edit: Edit, contests: list[Contest], set_aside: list[Place], root: 
         _reset(edit, contest.carried)
         units.put(edit, unit, contest.theirs)
         set_aside[:] = [place for place in set_aside if edit.child(*place)]
-    for node in made:  # The replica may speak of it again, so it must be stored once.
+    for node, top in made.items():  # The replica may speak of it again, so it must be stored once.
         if not edit.node(node.id):
             edit.revive(node)
-            edit.link(*(place := free_name(edit, root, b"recovered")), node.id)
+            edit.link(*(place := free_name(edit, top, b"recovered")), node.id)
             set_aside.append(place)
 
 
@@ -204,7 +211,7 @@ def _sort_losses(edit: Edit, unit: Unit, known: set[bytes]) -> None:
         if each.token or each.version.content not in known or not _is_member(each.path, path, unit)
     ]
     edit.conflicts += [
-        PendingConflict("name", node, path + key if path else key[1:])
+        PendingConflict("name", node, path + key)
         for key, node in units.members(edit, unit).items()
         if node.content not in known
     ]
@@ -236,8 +243,8 @@ class _Finder:
         # A replica that has lost its place does not know what its changes started from.
         self._revision = -1 if commit.yielding or commit.revision is None else commit.revision
         self._behind = {
-            (each.directory, each.name) if each.name else TOP: each.revision
-            for each in commit.behind
+            (it.directory, it.name) if it.name else FIXED_PLACES.get(it.directory, TOP): it.revision
+            for it in commit.behind
         }
 
     def touched(self) -> list[Unit]:
@@ -340,7 +347,7 @@ class _Finder:
 
 def _above(tree: Tree, directory: int) -> list[Place]:
     trail: list[Place] = []
-    while directory and directory not in ROOTS and len(trail) < limits.MAX_DEPTH:
+    while directory and directory != ROOT and len(trail) <= limits.MAX_DEPTH:
         if not (places := tree.places(directory)):
             break
         trail.append(places[0])
@@ -350,16 +357,13 @@ def _above(tree: Tree, directory: int) -> list[Place]:
 
 def _path(edit: Edit, unit: Unit) -> bytes:
     trail = [unit.place, *_above(edit, unit.place[0])]
-    path = b"/".join(name for _, name in reversed(trail))
-    return b"/" + path if trail[-1][0] == HOME else path
+    return joined(name for _, name in reversed(trail) if name)
 
 
 def _is_member(path: bytes, top: bytes, unit: Unit) -> bool:
     if unit.kind is None:
         return rule.main_of(path) == top
-    key = path.removeprefix(top) if top else b"/" + path
-    is_inside = path == top or (path.startswith(top) and key.startswith(b"/"))
-    return is_inside and not units.is_apart(unit.kind, key)
+    return is_within(path, top) and not units.is_apart(unit.kind, path.removeprefix(top))
 
 
 def _ids(version: Members) -> set[int]:

@@ -143,11 +143,10 @@ class Ledger:
             proposed.nodes,
             proposed.entries,
             yielding=commit.yielding,
-            root=self._root,
             earlier=partial(conflicts.version_with, db),
         )
         edit.next_id = before.next_id
-        give_way(edit, contests, set_aside, self._root)
+        give_way(edit, contests, set_aside)
         # A winner may itself have been merged since, and the feed must list the one that is left.
         aliases = [(loser, resolve_alias(edit, loser)) for loser in edit.aliases]
         try:

@@ -32,12 +32,11 @@ from computer_protocol.content import digest, size_of
 from computer_protocol.tree import (
     CONTENT,
     FIXED,
-    HOME,
     MODE,
     MTIME,
     NEW,
     OWNER,
-    ROOTS,
+    ROOT,
     STRAY,
     WORKSPACE,
     EntryChange,
@@ -49,6 +48,7 @@ from computer_protocol.tree import (
 from computer_protocol.units import is_companion
 
 from .._common.results import ConflictKind
+from .._files.paths import joined
 from .._store.edit import Edit, PendingConflict
 
 
@@ -58,7 +58,6 @@ def merge(
     entries: Sequence[EntryChange],
     *,
     yielding: bool = False,
-    root: int = WORKSPACE,
     earlier: Callable[[int, bytes], Node | None] = lambda node_id, base: None,
 ) -> list[Place]:
     """Apply a commit that `admit` has passed. A `yielding` one loses contests for names.
@@ -67,7 +66,7 @@ def merge(
     it or speak of it again. So it is set aside, and its place is returned for the next revision
     to clear. `earlier` finds a node's version by its digest, for a conflict to keep as its base.
     """
-    merger = _Merger(edit, root)
+    merger = _Merger(edit)
     for change in nodes:
         merger.change_node(change)
     merger.leave(entries)
@@ -107,9 +106,8 @@ class _Lost:
 
 
 class _Merger:
-    def __init__(self, edit: Edit, root: int) -> None:
+    def __init__(self, edit: Edit) -> None:
         self.edit = edit
-        self.root = root  # Of the replica's tree. What has nowhere else to go is put there.
         self.beliefs: dict[int, NodeChange] = {}  # What the replica took each node to be.
         self.left: dict[int, Place] = {}  # The name that each node last gave up.
         self.maybe_unnamed: list[int] = []  # Nodes that may have no name.
@@ -232,10 +230,10 @@ class _Merger:
             winner = edit.node(self.beaten[node.id])
             if not (winner and winner.links and _are_equal(node, winner)):
                 parent, name = self.left[node.id]
-                home = edit.node(resolve_alias(edit, parent))
-                place = free_name(
-                    edit, home.id if home and self._has_name(home) else self.root, name
-                )
+                folder = edit.node(parent := resolve_alias(edit, parent))
+                if not (folder and self._has_name(folder)):
+                    parent = self._fixed_above(parent)
+                place = free_name(edit, parent, name)
                 edit.link(*place, node.id)
                 self.set_aside.append(place)
                 return
@@ -300,7 +298,7 @@ class _Merger:
         parent, name = self._whereabouts(node_id)
         parent = self._alive(parent)
         if self._would_enclose(node_id, parent):
-            parent = self.root
+            parent = self._fixed_above(parent)
         self._place((parent, name), node_id, yielding)
         self.maybe_unnamed.append(parent)
 
@@ -320,7 +318,7 @@ class _Merger:
 
     def _has_name(self, node: Node) -> bool:
         if node.kind is Kind.DIRECTORY:
-            return node.id in ROOTS or bool(self.edit.places(node.id))
+            return node.id in FIXED or bool(self.edit.places(node.id))
         return node.links > 0
 
     def _would_enclose(self, node_id: int, parent: int) -> bool:
@@ -350,16 +348,23 @@ class _Merger:
         if node_id in self.left:
             return self.left[node_id]
         versions = self.edit.base.entry_versions(node_id)
-        return versions[-1].place if versions else (self.root, b"recovered-%d" % node_id)
+        return versions[-1].place if versions else (WORKSPACE, b"recovered-%d" % node_id)
+
+    def _trail(self, place: Place) -> list[Place]:
+        """From a place up to the root. Directories that are gone count as where they last were."""
+        trail = [place]
+        while (parent := resolve_alias(self.edit, trail[-1][0])) != ROOT:
+            is_too_deep = len(trail) > limits.MAX_DEPTH + len(FIXED)
+            trail.append(self._whereabouts(WORKSPACE if is_too_deep else parent))
+        return trail
 
     def _path(self, place: Place) -> bytes:
-        names = [place[1]]
-        while (parent := resolve_alias(self.edit, place[0])) not in ROOTS:
-            place = self._whereabouts(parent)
-            names.append(place[1])
-            if len(names) > limits.MAX_DEPTH:
-                break
-        return b"/" * (parent == HOME) + b"/".join(reversed(names))
+        return joined(name for _, name in reversed(self._trail(place)))
+
+    def _fixed_above(self, directory: int) -> int:
+        """Where to put what has nowhere else to go. So a file of the home stays in the home."""
+        trail = self._trail((directory, b""))
+        return next((it for it, _ in trail if it in FIXED and it != ROOT), WORKSPACE)
 
 
 def _are_equal(one: Node, other: Node) -> bool:

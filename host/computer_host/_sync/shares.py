@@ -49,9 +49,7 @@ class _Share:
         edit = Edit(view)
         for old, new in self.nodes:
             if new and old:
-                # Links are counted below.
-                fields = ("mode", "mtime_ns", "size", "content", "owner", "group")
-                edit.update(new.id, **{name: getattr(new, name) for name in fields})
+                edit.assign(new.id, new)  # Links are counted below.
             elif new:
                 edit.add(new)
         for parent, name, before, _ in self.entries:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import AsyncIterator, Callable
 from enum import Enum, auto
+from functools import partial
 from typing import Protocol
 
 from computer_protocol.tree import Kind
@@ -57,14 +58,15 @@ class Sink(Protocol):
 
 
 async def chosen(
-    store: Store, revision: int, path: PathArg, ignore: Ignore
+    store: Store, revision: int, path: PathArg, ignore: Ignore, confined: bool
 ) -> tuple[Item, Callable[[], AsyncIterator[list[Item]]]]:
     """The top of a download, and a function that walks all of it, from the top on."""
-    found, node = await store.read(lambda db: existing(View(db, revision), path))
+    view = partial(View, revision=revision, confined=confined)
+    found, node = await store.read(lambda db: existing(view(db), path))
     top, rules = Item(found.names, node), ignore
     if ignore.obeys_git and node.kind is Kind.DIRECTORY:
         start = os.fsencode(shown(top.names))
-        rules = await store.read(lambda db: ignore.at(StoredFiles(View(db, revision)), start))
+        rules = await store.read(lambda db: ignore.at(StoredFiles(view(db)), start))
 
     async def batches() -> AsyncIterator[list[Item]]:
         yield [top]
@@ -83,8 +85,9 @@ async def download(
     ignore: Ignore,
     outside_links: bool,
     progress: ProgressHandler | None,
+    confined: bool = True,
 ) -> Transfer:
-    top, batches = await chosen(store, revision, path, ignore)
+    top, batches = await chosen(store, revision, path, ignore, confined)
     tally = Tally(progress)
     feeder = _Feeder(sink, tally, len(top.names), outside_links)
     if tally.wants_totals:

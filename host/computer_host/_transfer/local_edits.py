@@ -13,7 +13,7 @@ from computer_protocol.tree import Kind, Node
 
 from .._files.ignore import Ignore
 from .._files.journals import may_have_journals
-from .._files.paths import PathArg
+from .._files.paths import PathArg, joined
 from .._files.walk import Item
 from .._history import path_log
 from .._store import chunks
@@ -28,10 +28,10 @@ _MOST_STEPS = 100  # How far back a file's history is searched for the local ver
 
 
 async def local_edits(
-    store: Store, revision: int, path: PathArg, local: PathArg, ignore: Ignore
+    store: Store, revision: int, path: PathArg, local: PathArg, ignore: Ignore, confined: bool
 ) -> list[str]:
     """The local files that hold neither the version to download nor another that is kept."""
-    top, batches = await chosen(store, revision, path, ignore)
+    top, batches = await chosen(store, revision, path, ignore, confined)
     if os.path.islink(local):  # A download refuses it.
         return []
     if top.node.kind is Kind.DIRECTORY and not os.path.exists(local):
@@ -112,12 +112,12 @@ def _is_kept(db: Transaction, item: Item, descriptor: int, status: os.stat_resul
         pieces = cut(read_blocks(descriptor, 0, status.st_size))
         if all(isinstance(each, int) or chunks.get(db, hash_of(each)) for each in pieces):
             return True
-    return any(map(holds, _versions(db, b"".join(b"/" + name for name in item.names))))
+    return any(map(holds, _versions(db, joined(item.names))))
 
 
 def _versions(db: Transaction, path: bytes) -> Iterator[Node | None]:
-    yield path_log.node_at(View(db), path)
+    yield View(db).at(path)
     for step in path_log.steps_of(db, path, HEAD, _MOST_STEPS):
         for revision in step.revision, step.revision_before:
             if revision is not None:
-                yield path_log.node_at(View(db, revision), path)
+                yield View(db, revision).at(path)

@@ -73,14 +73,16 @@ async def upload(
     progress: ProgressHandler | None,
     step: str | None = None,
     *,
+    confined: bool = True,
     check: Callable[[Edit], None] | None = None,
 ) -> Transfer:
     """`step` is the key for the upload's revisions in the log. `check` may refuse each of them."""
     tally = Tally(progress)
     cause = Cause("write", f"upload {source.name} {os.fsdecode(path)}", step or new_step_id())
-    await store.read(lambda db: resolve(View(db), path))  # Fail before the long part.
+    # Fail before the long part.
+    await store.read(lambda db: resolve(View(db, confined=confined), path))
     batches = in_batches(source.arrivals(tally))
-    place = partial(_place, path, check, set())
+    place = partial(_place, path, confined, check, set())
     async with StagedChunks(store) as staging, worker(batches.close) as start:
         coming = start(next, batches, None)
         while batch := await coming:
@@ -136,12 +138,14 @@ def in_batches(arrivals: Iterator[Arrival]) -> Generator[_Batch, None, None]:
 
 def _place(
     path: PathArg,
+    confined: bool,
     check: Callable[[Edit], None] | None,
     companions: set[tuple[Names, bytes]],
     batch: _Batch,
     edit: Edit,
 ) -> None:
     """`companions` gathers the journals that have come, by their database's names and a suffix."""
+    edit.confined = confined
     placer, databases = _Placer(edit, path), []
     batch.outcomes = []  # The store may run an edit twice.
     for arrival, packed, size in batch.arrivals:
@@ -199,13 +203,13 @@ class _Placer:
         fields = (kind, arrival.mode, clamp_time(arrival.mtime_ns), size, packed)
         if not names:
             return self._place_top(*fields)
-        if len(self._top.names) + len(names) > limits.MAX_DEPTH:
+        if len(self._top.names) + len(names) > limits.MAX_DEPTH + 1:
             raise self._fail(errno.ENAMETOOLONG, names)
         parent = self._directories.get(names[:-1]) or self._directory(names[:-1])
         twin = self._twin(arrival.same_as) if arrival.same_as else 0
         if old_id := edit.child(parent, names[-1]):
             old = edit[old_id]
-            if old_id == twin or (not twin and old == Node(old_id, *fields, old.links)):
+            if old_id == twin or (not twin and _state(old) == fields):
                 return False
             if not twin and old.kind is kind and (kind is Kind.DIRECTORY or _is_lone_file(old)):
                 self._update(old_id, *fields)
@@ -228,7 +232,7 @@ class _Placer:
             return True
         if old.kind is not kind:
             raise fail(errno.ENOTDIR, self._path)
-        if kind is Kind.DIRECTORY or old == Node(old.id, *fields, old.links):
+        if kind is Kind.DIRECTORY or _state(old) == fields:
             return False
         self._update(old.id, *fields)
         return True
@@ -263,6 +267,11 @@ class _Placer:
 
     def _fail(self, code: int, names: Names) -> OSError:
         return fail(code, shown([*self._top.names, *names]))
+
+
+def _state(node: Node) -> tuple[Kind, int, int, int, bytes]:
+    """All that an upload sets. A file that it replaces keeps its owner."""
+    return node.kind, node.mode, node.mtime_ns, node.size, node.content
 
 
 def _is_lone_file(node: Node) -> bool:

@@ -9,7 +9,6 @@ from datetime import datetime
 import click
 
 from .. import Change
-from .._common.left_out import name_some
 from .._common.root import ROOT_PATH
 from .._history.review import Comparison
 from .common import counted, printable
@@ -68,9 +67,6 @@ def outline(changes: Comparison) -> list[str]:
     lines = _some([_line(*each) for each in source.first(_MOST_LISTED)], source.total)
     if total := changes.generated.total:
         lines.append(generated_line(total, changes.generated_names))
-    if changes.home:
-        names = printable(name_some(changes.home))
-        lines.append(f"{counted(len(changes.home), 'change')} in the home: {names}")
     return [f"    {line}" for line in lines]
 
 

@@ -6,7 +6,6 @@ from typing import Annotated, Any, TypeAlias, TypeVar
 from fastapi import Depends, Query
 
 from .. import Conflict
-from .._common.left_out import name_some
 from .._history.actions import Action
 from .responses import Json
 
@@ -35,8 +34,6 @@ class Plan:
     total: int
     generated: int
     generated_names: str
-    home: int
-    home_names: str
     conflicts: list[Conflict]
     total_conflicts: int
     risks: list[str]
@@ -66,8 +63,6 @@ async def preview(action: Action[Any]) -> Json:
             total=found.source.total,
             generated=found.generated.total,
             generated_names=found.generated_names,
-            home=len(found.home),
-            home_names=name_some(found.home),
             conflicts=plan.conflicts[:_MOST_LISTED],
             total_conflicts=len(plan.conflicts),
             risks=plan.risks,

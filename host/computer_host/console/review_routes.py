@@ -6,11 +6,10 @@ from typing import Annotated, TypeAlias
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request
 
-from .._common.left_out import name_some
 from .._common.results import FileKind
 from .._history.change_tree import Row
 from .._history.review import Comparison, Shown
-from .._history.subjects import from_root
+from .._history.subjects import anywhere
 from . import comparing
 from .common import Open, OptionalPath, Path, exact_query
 from .comparing import Content
@@ -24,7 +23,7 @@ class Changes:
     """One folder's `rows`, from `offset` to `next_offset`, which is null after the last.
 
     `total` and `counts` are of the whole tree. `generated` more changes are left out of them, to
-    what `generated_names` says, and `home` more, to `home_names`. They lead from `before` to
+    what `generated_names` says, the home included. They lead from `before` to
     `after`, which are null for a merge that is not yet made.
     """
 
@@ -34,8 +33,6 @@ class Changes:
     counts: dict[str, int]
     generated: int
     generated_names: str
-    home: int
-    home_names: str
     before: str | None
     after: str | None
 
@@ -117,10 +114,9 @@ async def list_changes(
     tree = found.generated if generated else found.source
     counts = {str(kind): count for kind, count in tree.counts.items()}
     left_out = (0, "") if generated else (found.generated.total, found.generated_names)
-    home = len(found.home), name_some(found.home)
     ends = await branch.review.ends(found) or (None, None)
-    page = tree.page(from_root(path), offset)
-    return Json(Changes(*page, tree.total, counts, *left_out, *home, *ends))
+    page = tree.page(anywhere(path), offset)
+    return Json(Changes(*page, tree.total, counts, *left_out, *ends))
 
 
 @router.get("/kept", response_model=int)

@@ -24,8 +24,10 @@ class CheckoutCalls(FileView):
         self,
         store: Callable[[], Store],
         activity: Callable[[], Awaitable[list[Running]]] = _nothing_running,
+        *,
+        confined: bool = True,
     ) -> None:
-        super().__init__(store)
+        super().__init__(store, confined=confined)
         self._activity = activity
 
     async def pull(

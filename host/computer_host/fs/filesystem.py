@@ -20,7 +20,10 @@ from .watch import Watch
 
 
 class FileSystem(CheckoutCalls):
-    """The workspace's files. Relative paths start at /workspace."""
+    """As `ws.fs`, the files in /workspace. As `ws.root`, the whole tree.
+
+    Relative paths start at the top of either.
+    """
 
     _write = staticmethod(journals.write)
     _rename = staticmethod(journals.rename)
@@ -28,7 +31,7 @@ class FileSystem(CheckoutCalls):
 
     def at(self, revision: int | str) -> FileView:
         """The files as they were at a kept revision or a snapshot, to read."""
-        return FileView(self._store, revision)
+        return FileView(self._store, revision, confined=self._confined)
 
     async def write_bytes(
         self,
@@ -46,7 +49,7 @@ class FileSystem(CheckoutCalls):
         if mode is not None:
             _check_mode(mode)
         if not (isinstance(data, bytes) and len(data) <= BATCH):  # Fail before the long part.
-            await self._read(lambda view: operations.writable(Edit(view), path, exist_ok))
+            await self._read(lambda view: operations.writable(view, path, exist_ok))
         async with StagedChunks(self._store()) as staging:
             content = await ingest(data, staging, path)
 
@@ -90,6 +93,15 @@ class FileSystem(CheckoutCalls):
         _check_mode(mode)
         await self._edit("chmod", [path], lambda edit: operations.chmod(edit, path, mode))
 
+    async def chown(self, path: PathArg, owner: int, group: int) -> None:
+        """0 is the user, or the group, that commands run as by default."""
+        for each in owner, group:
+            if not isinstance(each, int) or not 0 <= each < 0xFFFF_FFFF:
+                raise ValueError(
+                    f"an owner or a group is a number from 0 to 2**32 - 2, not {each!r}"
+                )
+        await self._edit("chown", [path], lambda edit: operations.chown(edit, path, owner, group))
+
     async def upload(
         self,
         local: PathArg,
@@ -109,6 +121,8 @@ class FileSystem(CheckoutCalls):
         from .._transfer.upload import upload
 
         source = LocalSource(local, Ignore.of(ignore, gitignore), OwnFiles())
+        if not self._confined:  # Only `ws.fs` ties a folder to the workspace, for pulls.
+            return await upload(self._store(), source, path, progress, confined=False)
         async with uploading(self._store(), path, local, ignore, gitignore) as (step, notes):
             done = await upload(self._store(), source, path, progress, step)
         return dataclasses.replace(done, notes=(*notes, *done.notes))
@@ -133,7 +147,7 @@ class FileSystem(CheckoutCalls):
 
         rules = Ignore.of(ignore, gitignore)
         source = TarSource(archive, rules, OwnFiles(), allow_outside_links)
-        return await upload(self._store(), source, path, progress)
+        return await upload(self._store(), source, path, progress, confined=self._confined)
 
     def watch(
         self, path: PathArg = ".", *, since: int | None = None, backlog: int = 10_000
@@ -142,7 +156,7 @@ class FileSystem(CheckoutCalls):
 
         A reader that is more than `backlog` revisions behind gets a FellBehindError.
         """
-        return Watch(self._store, path, since, backlog)
+        return Watch(self._store, path, since, backlog, self._confined)
 
     def _cause_of(self, verb: str, subjects: list[PathArg]) -> Cause:
         return Cause("write", " ".join([verb, *map(os.fsdecode, subjects)]), marked_step_id())
@@ -154,9 +168,13 @@ class FileSystem(CheckoutCalls):
         work: Callable[[Edit], None],
         staging: StagedChunks | None = None,
     ) -> None:
+        def change(edit: Edit) -> None:
+            edit.confined = self._confined
+            work(edit)
+
         cause = self._cause_of(verb, subjects)
         try:
-            await self._store().edit(work, cause, staging.held if staging else None)
+            await self._store().edit(change, cause, staging.held if staging else None)
         except OSError as error:
             if error.filename is None:
                 error.filename = os.fspath(subjects[-1])

@@ -6,12 +6,13 @@ import errno
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import BinaryIO, TypeVar
 
 from computer_protocol import units
 from computer_protocol.content import Layout
-from computer_protocol.tree import Kind
+from computer_protocol.tree import WORKSPACE, Kind
 
 from .._common.durations import Duration, seconds
 from .._common.errors import StoreError
@@ -36,7 +37,11 @@ _MATCHES_AT_ONCE = 256
 class FileView:
     """Files to read. Each call sees one revision, however the files change meanwhile."""
 
-    def __init__(self, store: Callable[[], Store], at: int | str | None = None) -> None:
+    def __init__(
+        self, store: Callable[[], Store], at: int | str | None = None, *, confined: bool = True
+    ) -> None:
+        self._confined = confined
+        self._view = partial(View, confined=confined)
         self._store = store
         self._at = at
 
@@ -80,7 +85,7 @@ class FileView:
     ) -> AsyncGenerator[bytes, None]:
         """The file in pieces."""
         async with self._held(at) as (store, revision):
-            node = await store.read(lambda db: paths.existing_file(View(db, revision), path))
+            node = await store.read(lambda db: paths.existing_file(self._view(db, revision), path))
             layout = Layout(node.content)
 
             async def piece(start: int) -> bytes:
@@ -99,7 +104,9 @@ class FileView:
 
     async def stat(self, path: PathArg, follow_symlinks: bool = True) -> Stat:
         found, node = await self._read(lambda v: paths.existing(v, path, follow=follow_symlinks))
-        return stat_of(found.names, node)
+        stat = stat_of(found.names, node)
+        # As the top of all that `ws.fs` has, /workspace has no name.
+        return replace(stat, name="") if self._confined and node.id == WORKSPACE else stat
 
     async def exists(self, path: PathArg) -> bool:
         """Whether the path leads to something. A dangling link, or one that leaves, does not."""
@@ -159,8 +166,10 @@ class FileView:
             return Item(found.names, node)
 
         async with self._held() as (store, revision):
-            if top := await store.read(lambda db: locate(View(db, revision))):
-                async for items in _search(store, revision, top, selector, generated, on_generated):
+            if top := await store.read(lambda db: locate(self._view(db, revision))):
+                async for items in self._search(
+                    store, revision, top, selector, generated, on_generated
+                ):
                     for item in items:
                         yield paths.shown(item.names)
 
@@ -199,13 +208,17 @@ class FileView:
                         break
 
         async with self._held() as (store, revision):
-            found, node = await store.read(lambda db: paths.existing(View(db, revision), path))
+            found, node = await store.read(
+                lambda db: paths.existing(self._view(db, revision), path)
+            )
             top = Item(found.names, node)
             if node.kind is Kind.FILE:
                 async for match in searched([top]):
                     yield match
                 return
-            async for items in _search(store, revision, top, selector, generated, on_generated):
+            async for items in self._search(
+                store, revision, top, selector, generated, on_generated
+            ):
                 async for match in searched(items):
                     yield match
 
@@ -232,25 +245,31 @@ class FileView:
         from .._transfer.local_edits import local_edits, refusal
         from .._transfer.local_sink import LocalSink
 
-        rules = Ignore.of(ignore, gitignore)
+        rules, confined = Ignore.of(ignore, gitignore), self._confined
         if not self._store().database.read_only:
             await settle(self._store(), local)
         async with self._held() as (store, revision):
-            if not force and (edits := await local_edits(store, revision, path, local, rules)):
+            edits = (
+                [] if force else await local_edits(store, revision, path, local, rules, confined)
+            )
+            if edits:
                 raise refusal(edits)
-            coming = await store.read(lambda db: _journals(View(db, revision), path))
+            coming = await store.read(lambda db: _journals(self._view(db, revision), path))
             sink = LocalSink(local, OwnFiles(), coming)
-            done = await download(store, revision, path, sink, rules, allow_outside_links, progress)
+            done = await download(
+                store, revision, path, sink, rules, allow_outside_links, progress, confined
+            )
             for suffix, journal in coming.items():
                 sink = LocalSink(os.fsencode(local) + suffix, OwnFiles())
-                more = await download(store, revision, journal, sink, rules, False, None)
+                more = await download(store, revision, journal, sink, rules, False, None, confined)
                 done = replace(
                     done,
                     files=done.files + more.files,
                     bytes=done.bytes + more.bytes,
                     unchanged=done.unchanged + more.unchanged,
                 )
-            if not is_qualified(revision):  # A pull follows this branch, and no other.
+            # A pull follows this branch's /workspace, and nothing else.
+            if confined and not is_qualified(revision):
                 await remember(store, path, local, revision)
             return done
 
@@ -266,8 +285,9 @@ class FileView:
         from .._files.ignore import Ignore
         from .._transfer.local_edits import local_edits
 
+        rules = Ignore.of(ignore, gitignore)
         async with self._held() as (store, revision):
-            return await local_edits(store, revision, path, local, Ignore.of(ignore, gitignore))
+            return await local_edits(store, revision, path, local, rules, self._confined)
 
     async def download_tar(
         self,
@@ -290,12 +310,37 @@ class FileView:
         rules = Ignore.of(ignore, gitignore)
         async with self._held() as (store, revision):
             sink = TarSink(archive, OwnFiles())
-            return await download(store, revision, path, sink, rules, allow_outside_links, progress)
+            return await download(
+                store, revision, path, sink, rules, allow_outside_links, progress, self._confined
+            )
+
+    async def _search(
+        self,
+        store: Store,
+        revision: int,
+        top: Item,
+        selector: Selector,
+        generated: bool,
+        on_generated: GeneratedHandler | None,
+    ) -> AsyncIterator[list[Item]]:
+        from .._files.generated import Generated, report
+
+        left_out: list[bytes] = []
+        if not generated:
+            start = paths.joined(top.names)
+            rule = await store.read(lambda db: Generated(self._view(db, revision), start))
+            selector = rule.without(selector, left_out)
+        async for items in walk(store, revision, top, selector):
+            report(left_out, on_generated)
+            yield items
+        report(left_out, on_generated)
 
     async def _read(self, work: Callable[[View], T], at: int | str | None = None) -> T:
         at = self._at if at is None else at
         return await self._store().read(
-            lambda db: work(View(db, HEAD if at is None else revisions.resolve_anywhere(db, at)))
+            lambda db: work(
+                self._view(db, HEAD if at is None else revisions.resolve_anywhere(db, at))
+            )
         )
 
     @contextlib.asynccontextmanager
@@ -312,27 +357,6 @@ def _journals(view: View, path: PathArg) -> dict[bytes, bytes]:
     found = paths.existing(view, path)[0]
     suffixes = (each for each in journals.of(view, found) if not units.is_scratch(each))
     return {each: journals.path_of(found, each) for each in suffixes}
-
-
-async def _search(
-    store: Store,
-    revision: int,
-    top: Item,
-    selector: Selector,
-    generated: bool,
-    on_generated: GeneratedHandler | None,
-) -> AsyncIterator[list[Item]]:
-    from .._files.generated import Generated, report
-
-    left_out: list[bytes] = []
-    if not generated:
-        start = b"".join(b"/" + name for name in top.names)
-        rule = await store.read(lambda db: Generated(View(db, revision), start))
-        selector = rule.without(selector, left_out)
-    async for items in walk(store, revision, top, selector):
-        report(left_out, on_generated)
-        yield items
-    report(left_out, on_generated)
 
 
 def _take(matches: Iterator[Match]) -> list[Match]:

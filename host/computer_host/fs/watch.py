@@ -12,9 +12,10 @@ from dataclasses import dataclass
 from typing import Self
 
 from .._common.errors import StoreError
-from .._files.paths import PathArg, resolve, shown
+from .._common.root import WORKSPACE_DIR
+from .._files.paths import PathArg, joined, resolve
 from .._store import revisions
-from .._store.diff import Change, deltas, describe
+from .._store.diff import Change, concerns, deltas, describe
 from .._store.store import Store
 from .._store.view import Transaction, View, read_head
 
@@ -48,18 +49,25 @@ class Watch:
     """An async iterator of changes. It ends when it, or its workspace, is closed."""
 
     def __init__(
-        self, open_store: Callable[[], Store], path: PathArg, since: int | None, backlog: int
+        self,
+        open_store: Callable[[], Store],
+        path: PathArg,
+        since: int | None,
+        backlog: int,
+        confined: bool,
     ) -> None:
         if not isinstance(backlog, int) or backlog < 1:
             raise ValueError(f"backlog must be a number of revisions, 1 or more, not {backlog!r}")
         self._open_store = open_store
         self._store = open_store()
         self._backlog = backlog
+        self._top = WORKSPACE_DIR if confined else b""
         self._unread: deque[WatchedChange] = deque()
         self._closed = asyncio.Event()
 
-        def begin(db: Transaction) -> tuple[int, str]:
-            return revisions.resolve_or_head(db, since), shown(resolve(View(db), path).names)
+        def begin(db: Transaction) -> tuple[int, bytes]:
+            found = resolve(View(db, confined=confined), path)
+            return revisions.resolve_or_head(db, since), joined(found.names)
 
         # The start is fixed before this returns, and so cannot be awaited.
         start, self._path = self._store.database.read_blocking(begin)
@@ -121,21 +129,10 @@ class Watch:
             reached += 1
             if not revisions.is_kept(db, reached):
                 return head, head, None
-            found += [
-                WatchedChange(**vars(change), revision=reached)
-                for change in describe(deltas(db, reached - 1, reached))
-                if self._concerns(change)
-            ]
+            made = deltas(db, reached - 1, reached, self._top)
+            changes = describe(each for each in made if concerns(each, self._path))
+            found += [WatchedChange(**vars(each), revision=reached) for each in changes]
         return head, reached, found
-
-    def _concerns(self, change: Change) -> bool:
-        watched = self._path + "/"
-        return any(
-            f"{path}/".startswith(watched)
-            or (change.kind == "renamed" and watched.startswith(f"{path}/"))
-            for path in (change.path, change.old_path)
-            if path
-        )
 
     def _hold(self) -> None:
         self._keeper = asyncio.create_task(_keep(self._store, self._position, self._backlog))

@@ -3,7 +3,7 @@
 import { get } from "./api.js";
 import { fileDiff, layoutSwitch } from "./diff.js";
 import { button, empty, h, later, name, plural, relative, sleep } from "./dom.js";
-import { inHome, restorePath } from "./plans.js";
+import { restorePath } from "./plans.js";
 import { link } from "./route.js";
 
 const MOST_DIFFS_UNFOLDED = 5;
@@ -18,13 +18,11 @@ export function changes(points, { id, only, sides }) {
     const found = await get("changes", { ...points, only });
     tree.unfold = found.total <= MOST_DIFFS_UNFOLDED;
     Object.assign(tree, { before: found.before, after: found.after });
-    const isEmpty = !(found.generated || found.home);
     const nothing = points.merge ? "Merging it would change no file." : "No content changed.";
     return [
-      found.total ? summary(found) : isEmpty && empty(nothing),
+      found.total ? summary(found) : !found.generated && empty(nothing),
       ...rows(tree, null, found),
       found.generated > 0 && generated(tree, found),
-      found.home > 0 && h("p.note", {}, inHome(found)),
     ];
   };
   const isShown = last.id === id && last.element.isConnected;
@@ -95,9 +93,12 @@ function folder(tree, row) {
     row.rows ? rows(tree, row.path, { rows: row.rows }) : fetched(tree, row.path, 0);
   const selector = row.rows?.length === 0 ? "details.folder.leaf" : "details.folder";
   const isOpen = Boolean(row.rows) && !tree.generated;
-  const heading = [...label(row, "/"), count, removals, tree.after && folderActions(tree, row)];
+  const actions = tree.after && isInWorkspace(row) && folderActions(tree, row);
+  const heading = [...label(row, "/"), count, removals, actions];
   return fold(tree, selector, row.path, isOpen, heading, content);
 }
+
+const isInWorkspace = ({ path }) => `${path}/`.startsWith("/workspace/");
 
 // A row has the folder's name from after the changes, unless they removed it.
 function folderActions({ before, after }, { path, kind }) {
@@ -117,7 +118,8 @@ function folderActions({ before, after }, { path, kind }) {
 }
 
 function file(tree, row) {
-  const past = h("a.link", { href: link("history", null, { path: row.path }) }, "History");
+  const href = link("history", null, { path: row.path });
+  const past = isInWorkspace(row) && h("a.link", { href }, "History");
   const content = async () => {
     const diffs = await get("changes/file", { ...tree.points, path: row.path });
     const isInterrupted = diffs.length > 1 && !tree.points.merge;

@@ -87,7 +87,7 @@ const rewritten = () =>
   );
 
 function describe(plan, earlier) {
-  const { changes, total, generated, generated_names, home, conflicts, total_conflicts } = plan;
+  const { changes, total, generated, generated_names, conflicts, total_conflicts } = plan;
   const key = ({ kind, path }) => `${kind} ${path}`;
   const known = earlier && new Set([...earlier.changes, ...earlier.conflicts].map(key));
   const entry = (each, kind, word) =>
@@ -106,7 +106,7 @@ function describe(plan, earlier) {
       all > entries.length && h("li", {}, `and ${(all - entries.length).toLocaleString()} more`),
     );
   return [
-    !(total || generated || home) && h("p", {}, h("b", {}, "No file will change.")),
+    !(total || generated) && h("p", {}, h("b", {}, "No file will change.")),
     total > 0 && h("b", {}, plural(total, "change")),
     total > 0 &&
       list(
@@ -115,7 +115,6 @@ function describe(plan, earlier) {
       ),
     generated > 0 &&
       h("p", {}, `${plural(generated, "generated change")}: ${name(generated_names)}`),
-    home > 0 && h("p", {}, inHome(plan)),
     total_conflicts > 0 && h("b", {}, `${plural(total_conflicts, "conflict")} for you to settle`),
     total_conflicts > 0 &&
       list(
@@ -131,6 +130,3 @@ const forPage = (risk) =>
   `${visible(risk)}.`
     .replace(/^step/, "Step")
     .replace(/Give a path to undo only that\.$/, "To revert one path only, open its History.");
-
-export const inHome = ({ home, home_names }) =>
-  `${plural(home, "change")} in the home: ${name(home_names)}`;
