@@ -38,7 +38,9 @@ def credits(db, start):
         others = steps.shared_revisions(db, revision - 1, revision).get(revision, [])
         named = {each.summary[2] for each in [steps.containing(db, revision), *others]}
         for _, old, new in deltas(db, revision - 1, revision):
-            if not (path := (new or old).path.decode().removeprefix("/workspace/d/")).startswith("sed"):
+            if not (path := (new or old).path.decode().removeprefix("/workspace/d/")).startswith(
+                "sed"
+            ):
                 yield path, named
 
 

@@ -142,7 +142,8 @@ async def test_the_schema_becomes_a_new_files_and_large_tables_stay(
     large = ["chunks", "uses"]
     if RELEASES[release] > 1:
         large += ["nodes", "entries", "revisions", "records"]
-    pages = f"SELECT name, rootpage FROM sqlite_master WHERE tbl_name IN {tuple(large)} ORDER BY 1"
+    # A table that is made again comes last.
+    pages = f"SELECT name, rowid FROM sqlite_master WHERE tbl_name IN {tuple(large)} ORDER BY 1"
     before = sql(path, pages)
     migrate.upgrade(str(path))
     assert (schema_of(path), sql(path, pages)) == (schema_of(files.path), before)

@@ -13,7 +13,7 @@ from computer_protocol import codec, limits
 from computer_protocol import messages as m
 from computer_protocol.chunking import Chunk, hash_of
 from computer_protocol.content import HOLE, pack
-from computer_protocol.tree import CONTENT, MODE, STRAY, WORKSPACE, Kind
+from computer_protocol.tree import CONTENT, HOME, HOMES, MODE, ROOT, STRAY, WORKSPACE, Kind
 from tests.support import eventually
 from tests.untrusted.hostile import chunk, entry, extents, folder, node
 
@@ -120,7 +120,9 @@ COMMITS = {
     "nameless": (lambda a, b: ([node(a)], []), "no name"),
     "node twice": (lambda a, b: ([node(a)] * 2, [entry(WORKSPACE, b"a", a)]), "twice"),
     "entry twice": (lambda a, b: ([], [entry(WORKSPACE, b"a", FILE)] * 2), "twice"),
-    "named root": (lambda a, b: ([], [entry(FOLDER, b"a", WORKSPACE)]), "second name"),
+    "named root": (lambda a, b: ([], [entry(FOLDER, b"a", WORKSPACE)]), "fixed directory"),
+    "removed home": (lambda a, b: ([], [entry(HOMES, b"agent", 0, HOME)]), "fixed directory"),
+    "replaced": (lambda a, b: ([node(a)], [entry(ROOT, b"workspace", a)]), "fixed directory"),
     "two parents": (
         lambda a, b: ([folder(a)], [entry(WORKSPACE, b"a", a), entry(FOLDER, b"a", a)]),
         "second name",

@@ -2,14 +2,13 @@
 
 import asyncio
 import contextlib
-import os
-import re
 import secrets
 
 from computer_protocol import messages as m
 
 from .._common.errors import LinkDownError
 from .._common.results import NetworkRequest, Skipped
+from .._common.root import spelled
 from .._store.publish import Cause
 from .._sync.link import Link
 from .backend import Ending
@@ -21,9 +20,7 @@ _STEP_WAIT = 2.0  # The longest that input waits for earlier changes to be store
 
 
 def skipped_in(outcome: m.Outcome) -> tuple[Skipped, ...]:
-    paths = (re.sub(rb"^/home/agent\b", b"~", each.path) for each in outcome.skipped)
-    reasons = (each.reason for each in outcome.skipped)
-    return tuple(map(Skipped, map(os.fsdecode, paths), reasons))
+    return tuple(Skipped(spelled(each.path), each.reason) for each in outcome.skipped)
 
 
 class DaemonCommand(Channel):
