@@ -8,6 +8,9 @@ import tarfile
 import pytest
 
 from computer_host import Workspace, blocking
+from computer_host._files.paths import resolve
+from computer_host._store.publish import Cause
+from tests import internals
 
 FIXED = ["/", "/workspace", "/home", "/home/agent"]
 
@@ -24,6 +27,26 @@ async def root(files):
 async def owner(fs, path):
     stat = await fs.stat(path)
     return stat.owner, stat.group
+
+
+async def move(ws, source, target):
+    """Keeps the node, as a sandbox that shows the whole tree as one disk would."""
+
+    def work(edit):
+        edit.confined = False
+        old, new = (resolve(edit, each).place for each in (source, target))
+        edit.link(*new, edit.unlink(*old))
+
+    await internals.store(ws).edit(work, Cause("write", "move"))
+
+
+async def test_a_rename_between_the_workspace_and_the_home_makes_new_nodes(root):
+    await root.write_text("~/d/f", "f", mode=0o600)
+    before = await root.stat("~/d/f")
+    await root.rename("~/d", "/workspace/d")
+    after = await root.stat("/workspace/d/f")
+    assert (after.mode, after.mtime_ns) == (0o600, before.mtime_ns) and after.id != before.id
+    assert await root.listdir("~") == ["secret"]
 
 
 async def test_root_reads_and_writes_everywhere(files, root, tmp_path):
@@ -140,8 +163,8 @@ async def test_what_crosses_the_edge_of_the_workspace_is_added_or_removed(files,
     await files.fs.download("project", tmp_path / "project")
     await files.fs.download(".", tmp_path / "all")
     start = await files.revision()
-    await root.rename("/workspace/project", "~/project")
-    await root.rename("/etc", "/workspace/etc")
+    await move(files, "/workspace/project", "~/project")
+    await move(files, "/etc", "/workspace/etc")
     assert [(each.kind, each.path[11:]) for each in await files.diff(start)] == [
         *[("added", "etc"), ("added", "etc/conf")],
         *[("removed", "project"), ("removed", "project/sub"), ("removed", "project/sub/f")],
@@ -166,7 +189,7 @@ async def test_a_diff_turns_one_workspace_into_the_other_whatever_crosses(files,
         if number < 14:
             await files.root.write_text(f"{folder}/d{number}/{number}.f", str(number))
         elif (source := choose(known)) not in FIXED and not f"{folder}/".startswith(f"{source}/"):
-            await files.root.rename(source, f"{folder}/{number}{source[-2:]}")
+            await move(files, source, f"{folder}/{number}{source[-2:]}")
     head = await files.revision()
     for before, after in (choose([(a, a + 1), (a, head), (head, a)]) for a in range(14, head)):
         changes = await files.diff(before, after)

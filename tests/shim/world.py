@@ -20,7 +20,6 @@ import tempfile
 from types import SimpleNamespace
 from unittest import mock
 
-from computer_host._common.root import HomePath
 from computer_host._files import operations, paths
 from computer_protocol import limits, local_files
 from computer_protocol.tree import HOME, WORKSPACE, Kind
@@ -196,7 +195,7 @@ class World:
         self.log.append(f"{name} {old} {new}")
         with contextlib.suppress(OSError):
             operation = _chown if name == "chown" else getattr(operations, name)
-            self.host.edit(lambda edit: operation(edit, *arguments))
+            self.host.edit(lambda edit: operation(edit, *arguments), confined=False)
         if rng.random() < 0.5:
             self._sync("command", push=True)
 
@@ -263,7 +262,7 @@ class World:
 
 def _for_host(path):
     top, _, rest = path.partition("/")
-    return HomePath(f"~/{rest}") if top == "home" else rest
+    return f"~/{rest}" if top == "home" else f"/workspace/{rest}"
 
 
 def _chown(edit, path, owner):

@@ -1,8 +1,5 @@
 """A program on the host: the real file operations, snapshots and restores."""
 
-import os
-
-from computer_host._common.root import HomePath
 from computer_host._files import operations
 from computer_host._history.restore import restore
 from computer_host._store import conflicts, snapshots
@@ -77,7 +74,7 @@ class Agent:
         return self._spelled(pick(directories) + pick(self._writes.names))
 
     def _spelled(self, path):
-        return path if self._top == WORKSPACE else HomePath(f"~/{os.fsdecode(path)}")
+        return path if self._top == WORKSPACE else b"~/" + path
 
     def _write(self, path, start):
         self._with_word(
@@ -92,7 +89,9 @@ class Agent:
 
     def _edit(self, operation, *arguments):
         data = self._host.data
-        for before, after in self._host.edit(lambda edit: operation(edit, *arguments)):
+        for before, after in self._host.edit(
+            lambda edit: operation(edit, *arguments), confined=self._top == WORKSPACE
+        ):
             if before and before.kind is not Kind.DIRECTORY:
                 new = data(after.kind, after.content) if after else b""
                 self._writes.overwritten(data(before.kind, before.content), new)

@@ -93,8 +93,9 @@ class Host:
             for chunk_hash, size in extents(content)
         )
 
-    def edit(self, work):
+    def edit(self, work, *, confined=True):
         edit = Edit(self.view, read_head(self.db).next_id)
+        edit.confined = confined
         work(edit)
         changed = list(edit.changed_nodes())
         publish(self.db, edit, _CAUSE, self._supplied)

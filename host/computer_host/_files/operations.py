@@ -116,9 +116,12 @@ def rename(edit: Edit, src: PathArg, dst: PathArg) -> None:
         if _has_children(edit, replaced):
             raise fail(errno.ENOTEMPTY, dst)
         remove_tree(edit, *target.place)
-    edit.unlink(*source.place)
     touch(edit, source.place[0])
-    attach(edit, target, node.id)
+    if FIXED.intersection(source.directories) == FIXED.intersection(target.directories):
+        attach(edit, target, edit.unlink(*source.place))
+    else:  # A sandbox may have the two on different disks, so this does what `mv` would there.
+        attach(edit, target, _duplicate(edit, node))
+        remove_tree(edit, *source.place)
 
 
 def copy(edit: Edit, src: PathArg, dst: PathArg) -> None:
@@ -132,8 +135,12 @@ def copy(edit: Edit, src: PathArg, dst: PathArg) -> None:
         raise fail(errno.EEXIST, dst)
     if node.id in target.directories:
         raise fail(errno.EINVAL, dst, "A directory cannot be copied into itself")
+    attach(edit, target, _duplicate(edit, node))
+
+
+def _duplicate(edit: Edit, node: Node) -> int:
     copies = {node.id: edit.copy(node)}
-    todo = [node.id]
+    todo = [node.id] if node.kind is Kind.DIRECTORY else []
     while todo:
         directory = todo.pop()
         for name, child in edit.children(directory).items():
@@ -142,7 +149,7 @@ def copy(edit: Edit, src: PathArg, dst: PathArg) -> None:
                 if edit[child].kind is Kind.DIRECTORY:
                     todo.append(child)
             edit.link(copies[directory], name, copies[child])
-    attach(edit, target, copies[node.id])
+    return copies[node.id]
 
 
 def attach(edit: Edit, found: Found, node_id: int) -> None:

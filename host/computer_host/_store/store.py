@@ -113,10 +113,10 @@ class Store:
         except BaseException:
             await self.database.close()
             raise
-        jobs = [self._poll]
+        duties = [self._poll]
         if not self.database.read_only:
-            jobs += [self._renew_forever, self._watch_location, self.collector.run_forever]
-        self._tasks = [asyncio.create_task(job()) for job in jobs]
+            duties += [self._renew_forever, self._watch_location, self.collector.run_forever]
+        self._tasks = [asyncio.create_task(duty()) for duty in duties]
 
     async def close(self) -> None:
         for task in self._tasks:

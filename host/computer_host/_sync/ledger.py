@@ -63,10 +63,7 @@ class Proposed:
 class Ledger:
     """For one connection. The methods that take `db` run in a write transaction."""
 
-    def __init__(
-        self, incarnation: str, quota: Quota, lifetime: float, root: int = WORKSPACE
-    ) -> None:
-        self._root = root
+    def __init__(self, incarnation: str, quota: Quota, lifetime: float) -> None:
         self._incarnation = incarnation
         self._quota = quota
         self._lifetime = lifetime
@@ -79,9 +76,7 @@ class Ledger:
         seen = nonce_of(db, welcome.revision)
         continuous = bool(lease and lease.floor <= welcome.revision and seen == welcome.nonce)
         continuous = continuous and not self._is_overrun(db)
-        head = (
-            read_head(db) if continuous or not welcome.nonce else _mark_fresh_start(db, self._root)
-        )
+        head = read_head(db) if continuous or not welcome.nonce else _mark_fresh_start(db)
         if not continuous:
             leases.grant_replica(db, self._incarnation, head.revision, self._lifetime)
         # From here on, a commit still on its way from an older connection is turned away.
@@ -181,7 +176,7 @@ def _publish_shares(
     return head
 
 
-def _mark_fresh_start(db: Transaction, root: int) -> Head:
+def _mark_fresh_start(db: Transaction) -> Head:
     """Publish a revision that changes nothing, for a replica that is starting afresh.
 
     A replica may resume if the file has its lease and the revision that it last saw. Say that this
@@ -190,5 +185,5 @@ def _mark_fresh_start(db: Transaction, root: int) -> Head:
     revision, so having seen it, the replica fails the second test there, as it should.
     """
     edit = Edit(View(db))
-    touch(edit, root)
+    touch(edit, WORKSPACE)
     return publish(db, edit, Cause("background", "a daemon lost its place, and started afresh"), {})

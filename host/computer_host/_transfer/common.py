@@ -153,13 +153,13 @@ def points_outside(target: bytes, depth: int) -> bool:
 
 @contextlib.asynccontextmanager
 async def worker(clean_up: Callable[[], None]) -> AsyncIterator[Start]:
-    """A thread that runs jobs in order, and `clean_up` after them however the block ends."""
+    """A thread that runs functions in order, and `clean_up` after them however the block ends."""
     loop = asyncio.get_running_loop()
     executor = ThreadPoolExecutor(1, thread_name_prefix="computer-transfer")
 
-    def start(job: Callable[..., Any], *arguments: object) -> "asyncio.Future[Any]":
-        future = loop.run_in_executor(executor, job, *arguments)
-        # A job that was started ahead goes unawaited if the transfer fails first.
+    def start(work: Callable[..., Any], *arguments: object) -> "asyncio.Future[Any]":
+        future = loop.run_in_executor(executor, work, *arguments)
+        # Work that was started ahead goes unawaited if the transfer fails first.
         future.add_done_callback(lambda done: done.cancelled() or done.exception())
         return future
 
