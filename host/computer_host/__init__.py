@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from ._store.diff import Change
     from ._store.revisions import RevisionError, Snapshot
     from ._store.steps import Step
+    from ._system.description import System, SystemImageError
+    from ._system.results import Installed, SystemProgress
     from ._workspace import Workspace
 else:
     __getattr__, __dir__ = _lazy_exports(
@@ -31,6 +33,7 @@ else:
             "Conflict": "._common.results",
             "ExecResult": "._common.results",
             "ForceNeededError": "._history.guard",
+            "Installed": "._system.results",
             "Merge": "._history.merge",
             "NetworkRequest": "._common.results",
             "Output": "._common.results",
@@ -42,6 +45,9 @@ else:
             "Step": "._store.steps",
             "StoreError": "._common.errors",
             "SyncError": "._common.errors",
+            "System": "._system.description",
+            "SystemImageError": "._system.description",
+            "SystemProgress": "._system.results",
             "Undo": "._history.undo",
             "Workspace": "._workspace",
             "backends": ".backends",
@@ -58,6 +64,7 @@ __all__ = [
     "Conflict",
     "ExecResult",
     "ForceNeededError",
+    "Installed",
     "Merge",
     "NetworkRequest",
     "Output",
@@ -69,6 +76,9 @@ __all__ = [
     "Step",
     "StoreError",
     "SyncError",
+    "System",
+    "SystemImageError",
+    "SystemProgress",
     "Undo",
     "Workspace",
 ]

@@ -23,11 +23,11 @@ from ._exec.output import DEFAULT_MAX_OUTPUT, OutputHandler, OutputLog
 from ._exec.process import Process
 from ._exec.request import make_request
 from ._files.paths import PathArg
-from ._history.methods import History
 from ._store.records import Records
 from ._store.revisions import Ref
 from ._store.snapshots import check_name
 from ._store.store import Quota, Store
+from ._system.methods import Systems
 from .fs.filesystem import FileSystem
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ Command: TypeAlias = str | Sequence[PathArg]
 _KILL_WAIT = 5.0
 
 
-class Workspace(History):
+class Workspace(Systems):
     """A tree of files kept in one SQLite file, and the backends that run commands on it.
 
     Use it with `async with`, or call `open` and `close`. The file is made if it is missing.
@@ -178,6 +178,10 @@ class Workspace(History):
             max_files=self._quota.files,
             max_output=self._max_output,
         )
+
+    async def _exec_on_branch(self, name: str, command: Command, **options: Any) -> ExecResult:
+        async with self._on_branch(name) as other:
+            return await other.exec(command, **options)
 
     async def ready(self, backend: str | None = None) -> None:
         """Start one backend, or all, now and not at first use."""

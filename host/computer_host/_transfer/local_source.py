@@ -43,7 +43,7 @@ class LocalSource:
         if stat.S_ISREG(top.st_mode):
             tally.expect(top.st_size)
             check_size(top.st_size, self.name)
-            yield Arrival((), Kind.FILE, mode, top.st_mtime_ns, _blocks(self.name, 0))
+            yield Arrival((), Kind.FILE, mode, top.st_mtime_ns, file_blocks(self.name, 0))
             yield from self._journals(top.st_size, tally)
             return
         if not stat.S_ISDIR(top.st_mode):
@@ -198,7 +198,7 @@ class LocalSource:
         data = _whole(path, status.st_size) if status.st_size < limits.MIN_CHUNK else None
         if status.st_nlink > 1:
             self._linked[_inode(status)] = b"/".join(names)
-        blocks = _blocks(path, os.O_NOFOLLOW) if data is None else data
+        blocks = file_blocks(path, os.O_NOFOLLOW) if data is None else data
         return Arrival(names, Kind.FILE, mode, mtime_ns, blocks)
 
 
@@ -216,7 +216,7 @@ def _whole(path: str, size: int) -> bytes | None:
     return data if len(data) == size else None
 
 
-def _blocks(path: str, flags: int) -> Iterator[bytes | int]:
+def file_blocks(path: str, flags: int) -> Iterator[bytes | int]:
     """A file's data and the lengths of its holes, up to the size that it had when opened."""
     descriptor = os.open(path, _READING | flags)
     try:

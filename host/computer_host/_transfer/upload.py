@@ -34,7 +34,7 @@ class Arrival(NamedTuple):
     `data` is a link's target, a small file's bytes, or a file's blocks and lengths of holes. A
     hard link has none, and names an earlier arrival in `same_as`. One that `only_replaces` is
     dropped unless something has its name. If the top is a database, each of its journals has no
-    names either, and a `suffix`.
+    names either, and a `suffix`. Only a system keeps the `owner` and `group`.
     """
 
     names: Names
@@ -45,6 +45,8 @@ class Arrival(NamedTuple):
     same_as: Names | None = None
     only_replaces: bool = False
     suffix: bytes = b""
+    owner: int = 0
+    group: int = 0
 
 
 class Source(Protocol):

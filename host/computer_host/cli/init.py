@@ -17,6 +17,7 @@ from . import finding
 from .common import Chosen, counted, failure, human_size, printable, warn, with_workspace
 from .config import save
 from .progress import progress_bar
+from .system import install
 from .transfer import tell_of_replaced_work, tell_of_skipped
 
 _MOST_FILES = 200_000
@@ -26,7 +27,8 @@ _MOST_BYTES = 4 << 30
 @click.command("init")
 @click.option("--empty", is_flag=True, help="Copy nothing in for now.")
 @click.option("-y", "--yes", is_flag=True, help="Copy even a home folder or a huge tree.")
-def init_command(empty: bool, yes: bool) -> None:
+@click.option("--system", metavar="IMAGE", help="Also install a system, as `computer system` does.")
+def init_command(empty: bool, yes: bool, system: str | None) -> None:
     """Create a workspace that holds this checkout or folder, as git sees it.
 
     Later calls find it from here, and from any folder below. In a repository, the file is kept in
@@ -59,6 +61,7 @@ def init_command(empty: bool, yes: bool) -> None:
     if not is_new and with_workspace(is_set_up):
         click.echo(printable(f"The workspace is {path}, and is already set up for {folder}"))
         click.echo("To send it your newer work: computer push")
+        _install(system)
         return
     if not (empty or yes):
         _confirm(folder)
@@ -72,6 +75,12 @@ def init_command(empty: bool, yes: bool) -> None:
         warn(
             f"./{finding.NAME} comes first for calls in this folder; move it away to use the other"
         )
+    _install(system)
+
+
+def _install(system: str | None) -> None:
+    if system is not None:
+        with_workspace(lambda ws: install(ws, system))
 
 
 def _confirm(folder: str) -> None:

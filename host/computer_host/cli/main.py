@@ -11,6 +11,7 @@ from .. import ComputerError
 _MODULES = {
     "init": "init",
     "config": "config",
+    "system": "system",
     "exec": "run",
     "shell": "shell",
     "up": "machine",

@@ -18,24 +18,34 @@ _FILE_WEIGHT = 32 << 10  # A file takes about as long as this many bytes do.
 
 @contextlib.contextmanager
 def progress_bar(quiet: bool) -> Iterator[Callable[[Progress], None] | None]:
-    """A callback that draws on the terminal, if there is one, once a transfer proves long."""
+    with bar(quiet) as draw:
+
+        def show(now: Progress) -> None:
+            assert draw
+            done = now.bytes + now.files * _FILE_WEIGHT
+            draw(
+                done / max(1, now.total_bytes + now.total_files * _FILE_WEIGHT),
+                f"{human_size(now.bytes)} of {human_size(now.total_bytes)}, "
+                f"{now.files:,} of {counted(now.total_files, 'file')}",
+            )
+
+        yield show if draw else None
+
+
+@contextlib.contextmanager
+def bar(quiet: bool) -> Iterator[Callable[[float, str], None] | None]:
+    """Draws a share and some words on the terminal, if there is one, once the work proves long."""
     if quiet or not sys.stderr.isatty():
         yield None
         return
     next_draw = time.monotonic() + _BAR_AFTER
 
-    def draw(now: Progress) -> None:
+    def draw(share: float, words: str) -> None:
         nonlocal next_draw
         if time.monotonic() < next_draw:
             return
         next_draw = time.monotonic() + 0.1
-        done = now.bytes + now.files * _FILE_WEIGHT
-        share = done / max(1, now.total_bytes + now.total_files * _FILE_WEIGHT)
-        line = (
-            f"[{'#' * round(share * _BAR_WIDTH):-<{_BAR_WIDTH}}] {share:4.0%} "
-            f"{human_size(now.bytes)} of {human_size(now.total_bytes)}, "
-            f"{now.files:,} of {counted(now.total_files, 'file')}"
-        )
+        line = f"[{'#' * round(share * _BAR_WIDTH):-<{_BAR_WIDTH}}] {share:4.0%} {words}"
         click.echo(f"\r{line[: shutil.get_terminal_size().columns - 1]}\x1b[K", nl=False, err=True)
 
     try:

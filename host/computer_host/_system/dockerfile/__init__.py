@@ -1,0 +1,1 @@
+"""Builds a system from a Dockerfile."""
