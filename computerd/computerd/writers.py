@@ -13,8 +13,9 @@ import contextlib
 import os
 import secrets
 import signal
+import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Final, TypeAlias
 
 from computer_protocol import limits
@@ -40,7 +41,7 @@ class Writer:
         self.printed = 0  # Bytes that it wrote to its output, and so to no file.
         # On a terminal, gives the process group that is in the foreground, or else 0.
         self.foreground: Callable[[], int] | None = None
-        self.has_jobs = False
+        self.has_pipelines = False
         self.part_of: Writer | None = None
 
     def credited(self) -> "Writer":
@@ -54,30 +55,40 @@ NOBODY: Final[Credit] = frozenset()
 UNKNOWN: Final = Writer("", "an unknown writer", background=True)
 
 
-class _Job(Writer):
-    """A process group of an interactive shell."""
+class _Pipeline(Writer):
+    """What an interactive shell runs for one command line, in a process group of its own."""
 
     def __init__(self, shell: Writer, group: int) -> None:
         super().__init__(secrets.token_hex(12), "", background=True)
-        self._shell, self._group = shell, group
+        self.shell, self._group = shell, group
         self._in_background = False
 
     def credited(self) -> Writer:
         with contextlib.suppress(ProcessLookupError):  # One that has ended stays as it last was.
-            foreground = self._shell.foreground() if self._shell.foreground else 0
+            foreground = self.shell.foreground() if self.shell.foreground else 0
             with contextlib.suppress(PermissionError):
                 os.killpg(self._group, 0)
             self._in_background = foreground != self._group
             if self._in_background and not self.title:  # By now it has its program's name.
                 self.title = _name(status_of(self._group))
-        return self if self._in_background else self._shell
+        return self if self._in_background else self.shell
 
 
 class Writers:
     def __init__(self) -> None:
         self.running: dict[Writer, None] = {}  # Commands whose end the host has yet to hear of.
-        self._by_leader: dict[int, Writer] = {}  # Of a session, or of a job's group.
+        self._by_leader: dict[int, Writer] = {}  # Of a session, or of a pipeline's group.
         self._most_records = _SPARE_RECORDS
+        self._by_own_thread: dict[int, Writer] = {}
+
+    @contextlib.contextmanager
+    def acting_for(self, command: Writer) -> Iterator[None]:
+        """Credit a command with what this thread of the daemon's does on the mount."""
+        self._by_own_thread[thread := threading.get_native_id()] = command
+        try:
+            yield
+        finally:
+            del self._by_own_thread[thread]
 
     def adopt(self, leader: int, command: Writer) -> None:
         """A command's process has started. It may have written before we learnt its id."""
@@ -89,14 +100,21 @@ class Writers:
         """Takes a process or a thread. FUSE gives 0 for one that is outside our namespace."""
         if not pid:
             return UNKNOWN
+        if command := self._by_own_thread.get(pid):
+            return command
         try:
             session = os.getsid(pid)
             writer = self._by_leader.get(session) or self._trace(pid, session)
             if writer.foreground and (group := os.getpgid(pid)) != session:
-                return self._by_leader.get(group) or self._find_job(writer, session, group)
+                return self._by_leader.get(group) or self._find_pipeline(writer, session, group)
         except OSError:
             return UNKNOWN
         return writer
+
+    def command_of(self, pid: int) -> Writer:
+        """The same, but what an interactive shell runs counts as the shell."""
+        writer = self.of(pid)
+        return writer.shell if isinstance(writer, _Pipeline) else writer.credited()
 
     def _trace(self, pid: int, session: int) -> Writer:
         top, status = session, status_of(pid)
@@ -108,13 +126,13 @@ class Writers:
                 top, status = os.getsid(parent), above
         return self._record(session, self._by_leader.get(top, UNKNOWN))
 
-    def _find_job(self, command: Writer, session: int, group: int) -> Writer:
-        """Other programs create groups too, as `timeout` does, and those are not jobs."""
+    def _find_pipeline(self, command: Writer, session: int, group: int) -> Writer:
+        """Other programs create groups too, as `timeout` does, and those stay their command's."""
         ignored = int(status_of(session).get(b"SigIgn", b"0"), 16)
         if ignored & _IGNORED_BY_SHELLS != _IGNORED_BY_SHELLS:
             return self._record(group, command)
-        command.has_jobs = True
-        return self._record(group, _Job(command, group))
+        command.has_pipelines = True
+        return self._record(group, _Pipeline(command, group))
 
     def _record(self, leader: int, writer: Writer) -> Writer:
         if len(self._by_leader) > self._most_records:  # Process ids are used again, in time.

@@ -9,7 +9,7 @@ from msgspec import Meta, field
 
 from . import limits
 from .chunking import Chunk, Hash
-from .tree import Count, Entry, EntryChange, Id, Node, NodeChange, Record, check_name
+from .tree import WORKSPACE, Count, Entry, EntryChange, Id, Node, NodeChange, Record, check_name
 
 _FRAME = Meta(max_length=limits.MAX_FRAME_ITEMS)
 
@@ -19,6 +19,8 @@ Nonce: TypeAlias = Annotated[bytes, Meta(max_length=16)]
 Hashes: TypeAlias = Annotated[list[Hash], Meta(max_length=limits.MAX_HASHES)]
 StreamData: TypeAlias = Annotated[bytes, Meta(max_length=limits.MAX_STREAM_DATA)]
 Cells: TypeAlias = Annotated[int, Meta(ge=1, le=65_535)]
+Port: TypeAlias = Annotated[int, Meta(ge=0, le=65_535)]
+Host: TypeAlias = Annotated[str, Meta(max_length=254, pattern=r"\A[a-z0-9_.:-]*\Z")]
 
 
 class Message(Record, frozen=True, tag=str.lower):
@@ -47,12 +49,16 @@ class Welcome(Message, frozen=True):
 
 
 class Resume(Message, frozen=True):
-    """Whether the replica may go on from where it was, its last stored commit, and its ids."""
+    """Whether the replica may go on from where it was, its last stored commit, and its ids.
+
+    `folders` are those that commands are to see.
+    """
 
     continuous: bool
     sequence: Count
     first_id: Id
     last_id: Id
+    folders: Annotated[list[Id], Meta(max_length=8)] = field(default_factory=lambda: [WORKSPACE])
 
 
 class Refusal(Message, frozen=True):
@@ -280,7 +286,7 @@ class Start(Message, frozen=True):
     stdin: bool
     terminal: Terminal | None
     timeout: Annotated[float, Meta(ge=0)] | None
-    port: Annotated[int, Meta(ge=0, le=65_535)]
+    port: Port
     background: bool = False
 
 
@@ -357,32 +363,50 @@ class Shutdown(Message, frozen=True):
 class Listen(Message, frozen=True):
     """Gives commands a proxy whose connections go to the host.
 
-    They are to trust `authorities`, and Node is to load `node_preload` first.
+    They are to trust `authorities`, and Node is to load `node_preload` if it must use the proxy's
+    variables. `loopback` has the servers on the host's loopback that they may reach on their own.
     """
 
     authorities: bytes
+    java_authorities: bytes
     node_preload: bytes
+    loopback: list[tuple[str, Port]]
 
 
 class Opened(Message, frozen=True):
-    """A command has connected to the proxy. The host attaches to it by this id."""
+    """A command is connecting to `host`, or with none, to the proxy.
+
+    The host accepts it by attaching to this id, and refuses it with a Signal.
+    """
 
     id: Token
+    command: Token
+    host: Host
+    port: Port
 
 
-class Home(Message, frozen=True):
-    """A handshake or sync message, already encoded, for the replica of the home."""
+class Resolve(Message, frozen=True):
+    """A command has looked up a name."""
 
-    frame: bytes
+    id: Token
+    command: Token
+    name: Host
+
+
+class Resolved(Message, frozen=True):
+    """An IPv4 address that stands for the name, or 0 if that is not allowed."""
+
+    id: Token
+    address: Annotated[int, Meta(ge=0, lt=1 << 32)]
 
 
 FromHost: TypeAlias = (
     Hello | Resume | Refusal | Ping | Changes | Advance | Chunks | Wanted | Rejection | Barrier
-    | Start | Attach | Input | Credit | Signal | Resize | Shutdown | Home | Listen | Partial
-    | Trail | Survey
+    | Start | Attach | Input | Credit | Signal | Resize | Shutdown | Listen | Partial
+    | Trail | Survey | Resolved
 )  # fmt: skip
 FromDaemon: TypeAlias = (
     Welcome | Refusal | Pong | List | Fetch | Chunks | Offer | Proposal | Commit | Synced
-    | Started | Failed | Output | Credit | Exited | Home | Opened | Lookup | Trail | Claim
-    | Activity
+    | Started | Failed | Output | Credit | Exited | Opened | Lookup | Trail | Claim
+    | Activity | Resolve
 )  # fmt: skip

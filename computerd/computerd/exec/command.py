@@ -9,6 +9,7 @@ import signal
 import struct
 import termios
 from collections.abc import Mapping
+from functools import partial
 from typing import Literal
 
 import trio
@@ -16,10 +17,12 @@ import trio
 from computer_protocol import limits
 from computer_protocol import messages as m
 
+from ..folders import Folders
 from ..processes import Family
-from ..replicas import Replicas
+from ..replica.sync import Sync
 from ..writers import Writer, Writers
 from .channel import Channel
+from .login import PATIENCE, Login
 from .memory import MemoryWatch
 from .spawn import Launch, ProgramError, Spawner
 
@@ -28,10 +31,12 @@ _END_OF_FILE = b"\x04"
 
 
 class Command:
-    def __init__(self, start: m.Start, writers: Writers) -> None:
+    def __init__(self, start: m.Start, writers: Writers, login: Login) -> None:
         self.channel = Channel(start.id)
         self.writer = Writer(start.id, _title(start.argv), start.background)
         self._writers = writers
+        self._login = login
+        self._notice = b""
         self.exited = trio.Event()
         self._start = start
         self.family: Family | None = None
@@ -46,17 +51,18 @@ class Command:
 
     async def run(
         self,
-        replicas: Replicas,
+        sync: Sync,
+        folders: Folders,
         spawner: Spawner,
         nursery: trio.Nursery,
         root: bytes,
         env: Mapping[bytes, bytes],
     ) -> None:
         start, channel = self._start, self.channel
-        env = await replicas.prepare(env)
-        revision = replicas.tree.syncer.position[0]
-        self._writers.running[self.writer] = None
         try:
+            env = await folders.prepare(env, self.writer)
+            revision = sync.syncer.position[0]
+            self._writers.running[self.writer] = None
             await self._spawn(spawner, os.path.join(root, start.cwd) if start.cwd else root, env)
         except ProgramError as error:  # As a shell reports it.
             channel.begin(revision)
@@ -65,18 +71,20 @@ class Command:
             channel.write(2, b"%s: %s\n" % (start.argv[0][:4096], reason.encode()))
             self._code = 127 if missing else 126
         except OSError as error:
-            del self._writers.running[self.writer]
+            self._writers.running.pop(self.writer, None)
             await channel.end(m.Failed(start.id, error.errno or errno.EIO, str(error.strerror)))
             return
         else:
             channel.begin(revision)
+            if self._notice:
+                channel.write(2, self._notice)
             await self._supervise(nursery)
             if self._code and (notice := self._memory.notice()):
                 channel.write(2, notice)
         finally:
             self.exited.set()
             self.writer.has_exited = True
-        outcome = await replicas.barrier()
+        outcome = await sync.barrier()
         del self._writers.running[self.writer]
         self.writer.background = True  # Whatever it has left running.
         await channel.end(m.Exited(start.id, self._status, self._code, channel.size, outcome))
@@ -103,6 +111,7 @@ class Command:
     async def _spawn(self, spawner: Spawner, cwd: bytes, base_env: Mapping[bytes, bytes]) -> None:
         start = self._start
         env = {**base_env, b"PWD": cwd, **({b"TERM": b"xterm-256color"} if start.terminal else {})}
+        env = await self._log_in(env | start.env, cwd)
         theirs: list[int] = []
         try:
             stdio = self._open_terminal(theirs) if start.terminal else self._open_pipes(theirs)
@@ -119,6 +128,15 @@ class Command:
         finally:
             for fd in theirs:
                 os.close(fd)
+
+    async def _log_in(self, env: dict[bytes, bytes], cwd: bytes) -> dict[bytes, bytes]:
+        try:
+            adopt = partial(self._writers.adopt, command=self.writer)
+            return dict(await self._login.environment(env, cwd, adopt))
+        except TimeoutError as error:
+            why = f"it took over {PATIENCE:g} s, and is left out until it is changed"
+            self._notice = os.fsencode(f"computerd: {error}: {why}\n")
+            return env
 
     def _open_pipes(self, theirs: list[int]) -> tuple[int, int, int]:
         if self._start.stdin:

@@ -4,7 +4,8 @@ import errno
 import os
 import signal
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
+from functools import partial
 from typing import TypeAlias
 
 import trio
@@ -14,19 +15,21 @@ from computer_protocol import messages as m
 from computer_protocol.errors import ProtocolError
 
 from ..config import Config
+from ..folders import Folders
 from ..peer import Bell, Peer
 from ..processes import signal_descendants
-from ..replicas import Replicas
-from ..writers import Writer, Writers
+from ..projection import Projection
+from ..writers import Writer
 from .channel import Channel
 from .command import GRACE, Command
-from .proxy import ProxyPort
+from .login import Login
+from .network.gateway import Gateway
 from .spawn import Spawner
-from .tunnel import Tunnel
+from .tunnel import Tunnel, connect_to_port
 
 AboutCommand: TypeAlias = m.Start | m.Attach | m.Input | m.Credit | m.Signal | m.Resize
 
-_MOST_TUNNELS = 512
+_MOST_FORWARDED = 512
 _REMEMBERED = 4096
 _REMEMBERED_OUTPUT = 32 * limits.MIB
 
@@ -34,21 +37,24 @@ _REMEMBERED_OUTPUT = 32 * limits.MIB
 class Registry:
     def __init__(
         self,
-        replicas: Replicas,
+        projection: Projection,
+        folders: Folders,
         spawner: Spawner,
-        writers: Writers,
         nursery: trio.Nursery,
         config: Config,
     ) -> None:
-        self._replicas = replicas
+        self._sync = projection.sync
+        self._folders = folders
         self._spawner = spawner
-        self._writers = writers
+        self._login = Login(config, spawner)
+        self._writers = projection.writers
         self._nursery = nursery
         self._root = os.fsencode(config.mount_point)
         self._env = config.command_env
-        self.proxy = ProxyPort(config.cache_dir, nursery, self._relay)
+        self.network = Gateway(config, self._sync.uplink, self._writers, nursery, self._relay)
         self._running: dict[str, Command] = {}
         self._tunnels: dict[str, Tunnel] = {}
+        self._forwarded = 0
         self._finished: dict[str, Channel] = {}
         self._with_output: dict[str, Channel] = {}
         self._output_kept = 0
@@ -61,7 +67,7 @@ class Registry:
 
     async def survey(self) -> list[m.Running]:
         """Every running command, and whatever else has files open for writing."""
-        held = await self._replicas.open_files()
+        held = await self._sync.open_files()
         files: dict[Writer, set[int]] = {each.writer: set() for each in self._running.values()}
         for writer, node_id in held:
             files.setdefault(writer.credited(), set()).add(node_id)
@@ -82,20 +88,21 @@ class Registry:
                 channel.attach(peer, message.offset if isinstance(message, m.Attach) else 0)
             case m.Start() if self._stopping:
                 peer.send(m.Failed(message.id, errno.ESHUTDOWN, "the daemon is stopping"))
-            case m.Start() if message.port and len(self._tunnels) >= _MOST_TUNNELS:
-                reason = f"{_MOST_TUNNELS} forwarded connections are open already"
+            case m.Start() if message.port and self._forwarded >= _MOST_FORWARDED:
+                reason = f"{_MOST_FORWARDED} forwarded connections are open already"
                 peer.send(m.Failed(message.id, errno.EMFILE, reason))
             case m.Start() if message.port:
-                tunnel = self._tunnels[message.id] = Tunnel(message.id, message.port)
+                connect = partial(connect_to_port, message.port)
+                tunnel = self._tunnels[message.id] = Tunnel(message.id, connect)
+                self._forwarded += 1
                 tunnel.handle(peer, message)
-                self._nursery.start_soon(self._relay, tunnel)
+                self._nursery.start_soon(self._forward, tunnel)
             case m.Start():
                 _check(message)
-                command = self._running[message.id] = Command(message, self._writers)
+                command = self._running[message.id] = Command(message, self._writers, self._login)
                 self.one_started.ring()
                 command.channel.attach(peer, 0)
-                env = {**self._env, **self.proxy.environment(peer, message.id)}
-                self._nursery.start_soon(self._run, command, env)
+                self._nursery.start_soon(self._run, command, peer)
             case m.Attach():
                 peer.send(m.Failed(message.id, errno.ESRCH, "no such command"))
             case m.Credit() if channel:
@@ -143,8 +150,13 @@ class Registry:
         await tunnel.run()
         del self._tunnels[tunnel.channel.id]
 
-    async def _run(self, command: Command, env: Mapping[bytes, bytes]) -> None:
-        await command.run(self._replicas, self._spawner, self._nursery, self._root, env)
+    async def _forward(self, tunnel: Tunnel) -> None:
+        await self._relay(tunnel)
+        self._forwarded -= 1
+
+    async def _run(self, command: Command, peer: Peer) -> None:
+        env = {**self._env, **await self.network.environment(peer, command.channel.id)}
+        await command.run(self._sync, self._folders, self._spawner, self._nursery, self._root, env)
         channel = command.channel
         del self._running[channel.id]
         self._one_finished.ring()

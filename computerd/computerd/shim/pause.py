@@ -1,7 +1,7 @@
 """Holds commands' threads still for a moment, in a way that they do not notice.
 
 It uses ptrace's seize and interrupt, which need no capability. SIGSTOP would be seen: a shell
-reports its job as stopped and takes the terminal back, and the SIGCONT would also wake a job that
+reports its command as stopped and takes the terminal back, and the SIGCONT would also wake one that
 the user had stopped. The cgroup freezer needs a control group of our own, which is rare.
 
 Tracees belong to a thread, and the kernel lets them go when that thread ends. So each pause has a
@@ -35,7 +35,7 @@ class Stopper(Protocol):
     def stop(self, threads: Threads, insist: bool) -> None: ...
 
 
-# A thread can have only one tracer, and the tree and the home each have a shim that pauses.
+# A thread can have only one tracer, and the last pause may still be letting its threads go.
 _one_at_a_time = threading.Lock()
 
 

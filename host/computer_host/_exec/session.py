@@ -1,4 +1,16 @@
-"""The host's tie to one daemon, over as many connections as it takes."""
+"""The host's tie to one daemon, over as many connections as it takes.
+
+Theory of operation. A cut connection must cost a caller nothing but time, as the daemon runs on and
+has its commands' work. So one task connects, serves the link until it fails, and connects again.
+Callers never hold a link. They give `over_link` something that is safe to repeat on the next one.
+
+A new link is not given to callers at once. The commands that we were following are picked up on it
+first, so that nothing new overtakes what is sent again. If the daemon that answers is another
+incarnation, those commands died with the last, and are lost.
+
+The session ends, with `error`, when the daemon is known to be dead, breaks the protocol, or cannot
+be reached for too long.
+"""
 
 import asyncio
 import contextlib
@@ -6,7 +18,7 @@ import logging
 import random
 import time
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from computer_protocol import messages as m
 from computer_protocol.errors import ProtocolError
@@ -21,6 +33,9 @@ from .daemon import Daemon, Tuning
 from .daemon_command import DaemonCommand
 from .gateway import Gateway
 from .spec import Spec
+
+if TYPE_CHECKING:
+    from .._network.proxy import Proxy
 
 T = TypeVar("T")
 
@@ -67,9 +82,9 @@ class Session:
         self._store = store
         self._tuning = tuning
         self._spec = spec
-        self._gateway: Gateway | None = None
+        self._gateway = Gateway(store, self.commands, self._attach, self._send, self.cause_of)
         self._link: Link | None = None
-        self._leases: list[Lease] = []
+        self._lease: Lease | None = None
         self._changed = asyncio.Event()
         self._stopping = False
         self._did_work = False
@@ -117,27 +132,26 @@ class Session:
     def use_store(self, store: Store) -> None:
         """From the next link on."""
         self._store = store
-        if self._gateway:
-            self._gateway.store = store
+        self._gateway.store = store
 
     async def permit(self, access: Access) -> None:
-        """Let commands reach these hosts, and no others. A first proxy serves only new commands."""
-        if self._gateway:
-            self._gateway.proxy.adopt(access.policy())
-        elif gateway := await self._open_gateway(access):
-            with contextlib.suppress(BackendError):  # The next daemon gets one from its start.
-                await self.over_link(lambda link: link.send(gateway.listen))
+        """Let commands reach these hosts, and no others."""
+        if proxy := self._gateway.proxy:
+            proxy.adopt(access.policy())
+        if proxy := proxy or await self._open_proxy(access):
+            with contextlib.suppress(BackendError):  # The next daemon is told at its start.
+                await self._send(proxy.listen())
 
-    async def _open_gateway(self, access: Access) -> Gateway | None:
+    async def _open_proxy(self, access: Access) -> "Proxy | None":
         if access.has_proxy:
-            proxy = await asyncio.to_thread(access.create_proxy)
-            self._gateway = Gateway(proxy, self._store, self.commands, self._attach, self.cause_of)
-        return self._gateway
+            self._gateway.proxy = await asyncio.to_thread(access.create_proxy)
+        return self._gateway.proxy
 
-    def accept(self, connection: str) -> None:
-        if not self._gateway:
-            raise ProtocolError("got a connection for a proxy that was not asked for")
-        self._gateway.accept(connection)
+    def accept(self, asked: m.Opened | m.Resolve) -> None:
+        self._gateway.accept(asked)
+
+    async def _send(self, message: m.Message) -> None:
+        await self.over_link(lambda link: link.send(message))
 
     async def _attach(self, tunnel: DaemonCommand) -> None:
         await self.over_link(lambda link: self.follow(tunnel, link))
@@ -160,11 +174,10 @@ class Session:
         await asyncio.wait([self._task])
         self._end(BackendError("the workspace was closed"))
         try:
-            if self._gateway:
-                await self._gateway.close()
+            await self._gateway.close()
             await self.daemon.stop()
         finally:
-            for lease in self._leases:
+            if lease := self._lease:
                 if self.daemon.owned:
                     await self._store.release(lease)
                 else:
@@ -174,7 +187,7 @@ class Session:
 
     async def _run(self) -> None:
         try:
-            await self._open_gateway(self._spec.access)
+            await self._open_proxy(self._spec.access)
             tries = _Tries(self._tuning.start_timeout)
             while not self._stopping:
                 link = await self._connect(tries)
@@ -242,18 +255,16 @@ class Session:
         if self.welcome and self.welcome.incarnation != link.welcome.incarnation:
             self.restarts += 1
             self._lose_commands()
-        old, self._leases, self.welcome = self._leases, link.leases, link.welcome
-        current = {lease.id: lease for lease in self._leases}
-        self._store.leases.update(current)
-        for lease in old:
-            if lease.id not in current:
-                await self._store.release(lease)
+        old, self._lease, self.welcome = self._lease, link.lease, link.welcome
+        self._store.leases[link.lease.id] = link.lease
+        if old and old.id != link.lease.id:
+            await self._store.release(old)
 
     async def _resume(self, link: Link) -> None:
         """Pick the commands up again, and only then open the link to new work."""
         with contextlib.suppress(LinkDownError):
-            if self._gateway:
-                await link.send(self._gateway.listen)
+            if proxy := self._gateway.proxy:
+                await link.send(proxy.listen())
             # The changes that a command must see may have been lost along with its start.
             if not all(command.answered.is_set() for command in self.commands.values()):
                 await link.catch_up()
