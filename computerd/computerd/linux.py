@@ -34,6 +34,12 @@ def prctl(option: int, value: int | bytes = 0) -> None:
     checked(libc.prctl(option, argument, zero, zero, zero))
 
 
+def punch_hole(fd: int, offset: int, length: int) -> None:
+    """Give this part of a file back to the disk, if the disk can do that."""
+    keep_size, punch = 1, 2
+    libc.fallocate(fd, keep_size | punch, ctypes.c_int64(offset), ctypes.c_int64(length))
+
+
 def kernel_version() -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
 

@@ -28,4 +28,8 @@ class Projection(WorkingTree):
         """Undo `show`, for a folder with nothing unsaved. Files may be left at `path`."""
 
     @abstractmethod
+    def ephemeral_use(self) -> tuple[int, list[str]]:
+        """What ephemeral files take on the disk: so many bytes, and all in these real folders."""
+
+    @abstractmethod
     def close(self) -> None: ...

@@ -117,7 +117,7 @@ class Sessions:
             if self.workspace:  # Its last host must not count on what is forgotten here.
                 self.incarnation = secrets.token_hex(12)
             self.workspace = hello.workspace
-            syncer.leave_history()
+            syncer.leave_workspace()
             self._commands.forget_all()
         who = version, self.incarnation, self._projection, self._mount_point
         with trio.fail_after(_HANDSHAKE_WAIT):

@@ -49,7 +49,8 @@ class Welcome(Message, frozen=True):
 class Resume(Message, frozen=True):
     """Whether the replica may go on from where it was, its last stored commit, and its ids.
 
-    `folders` are those that commands are to see.
+    `folders` are those that commands are to see. What they make at or under the `ephemeral` paths
+    is never committed.
     """
 
     continuous: bool
@@ -57,6 +58,7 @@ class Resume(Message, frozen=True):
     first_id: Id
     last_id: Id
     folders: Annotated[list[Id], Meta(max_length=8)] = field(default_factory=lambda: [WORKSPACE])
+    ephemeral: list[bytes] = field(default_factory=list)
 
 
 class Refusal(Message, frozen=True):

@@ -67,8 +67,8 @@ async def kill(pid, number=signal.SIGKILL):
     await eventually(lambda: has_ended(pid))
 
 
-def remote(url, *, id="remote", keep_home=False, **tuning):
-    backend = RemoteBackend(url, secret=SECRET, id=id, keep_home=keep_home)
+def remote(url, *, id="remote", keep_home=False, ephemeral=(), **tuning):
+    backend = RemoteBackend(url, secret=SECRET, id=id, keep_home=keep_home, ephemeral=ephemeral)
     internals.tune(backend, **tuning)
     return backend
 

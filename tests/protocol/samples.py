@@ -16,7 +16,7 @@ TIME = 1_600_000_000_123_456_789
 MESSAGES = [
     m.Hello([3], "a1b2", 1 << 20),
     m.Welcome(3, "c3d4", "fuse", "/workspace", 7, NONCE, [1, 2]),
-    m.Resume(True, 3, FIRST, 2 * FIRST - 1, [1, FIRST - 1]),
+    m.Resume(True, 3, FIRST, 2 * FIRST - 1, [1, FIRST - 1], [b"/workspace/a"]),
     m.Refusal("no"),
     m.Ping(1),
     m.Pong(300),

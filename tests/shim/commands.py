@@ -23,13 +23,15 @@ def digest(data):
     return hashlib.sha1(data).hexdigest()[:8], len(data)
 
 
-def state_of(root):
+def state_of(root, is_stored=lambda path: True):
     """Each path's kind, owner, mode and content, and the first path of that file in its folder."""
     found, first = {}, {}
 
     def visit(top, prefix):
         for name in sorted(os.listdir(f"{root}/{prefix}")):
             status = os.lstat(real := f"{root}/{(path := prefix + name)}")
+            if not is_stored(path):
+                continue
             owner, mode = (status.st_uid, status.st_gid), stat.S_IMODE(status.st_mode)
             if stat.S_ISDIR(status.st_mode):
                 found[path] = ("directory", owner, mode)
@@ -48,8 +50,9 @@ def state_of(root):
 
 
 class Commands:
-    def __init__(self, rng, root, outside, log):
-        self.states = [state_of(root)]
+    def __init__(self, rng, root, outside, log, is_stored):
+        self._is_stored, self._whole = is_stored, state_of(root)
+        self.states = [state_of(root, is_stored)]
         self.eagerness = 0.0  # The chance of acting at each of the shim's calls.
         self.stopped = set()
         self.pauses = 0
@@ -91,7 +94,9 @@ class Commands:
 
     def note_state(self):
         acting, self._acting = self._acting, True
-        self.states.append(state_of(self._root))
+        self._whole = state_of(self._root)
+        has_ephemeral = not all(map(self._is_stored, self._whole))
+        self.states.append(state_of(self._root, self._is_stored) if has_ephemeral else self._whole)
         self._acting = acting
 
     def close(self):
@@ -103,12 +108,10 @@ class Commands:
     def _path(self, is_wanted=None):
         """Usually one that exists, if a kind is wanted."""
         rng = self._rng
-        paths = [
-            path for path, facts in self.states[-1].items() if is_wanted and is_wanted(facts[0])
-        ]
+        paths = [path for path, facts in self._whole.items() if is_wanted and is_wanted(facts[0])]
         if paths:
             return f"{self._root}/{rng.choice(paths)}"
-        folders = [path for path, facts in self.states[-1].items() if facts[0] == "directory"]
+        folders = [path for path, facts in self._whole.items() if facts[0] == "directory"]
         return f"{self._root}/{rng.choice([*FOLDERS, 'workspace', *folders])}/{rng.choice('abcd')}"
 
     def _choose(self):

@@ -6,6 +6,8 @@ links are cut, events overflow, the host makes changes of its own, and the daemo
 - A commit that meets no change by the host stores a tree that the disk has been through.
 - A barrier stores one that is no older than the barrier.
 - Once everyone rests, the disk and the host agree. So does a new daemon after a kill.
+
+In every third history some paths are ephemeral, and the rules are for the rest of the disk.
 """
 
 import argparse
@@ -33,10 +35,11 @@ from computerd.writers import Writers
 from tests.simulation.daemon import Daemon
 from tests.simulation.host import new_host
 
-from .commands import OWNERS, SIZES, Commands, digest
+from .commands import OWNERS, SIZES, Commands, digest, state_of
 
 _RACING_MODULES = (build, content, disk, inotify, links, local_files, scanner, writer)
 _RACING_CALLS = {"open", "lstat", "fstat", "listdir", "pread", "read", "rename", "link", "rmdir"}
+_EPHEMERAL = ("workspace/d", "workspace/a/d", "workspace/b/c", "home/d")
 
 
 class RacingOs:
@@ -56,6 +59,7 @@ class ShimDaemon(Daemon):
 
     def __init__(self, world, folder):
         super().__init__(world.host, os.path.basename(folder), lazy=False)
+        self.ephemeral = [f"/{p.replace('home', 'home/agent')}".encode() for p in world.ephemeral]
         self._world, self.commands = world, world.commands
         chunks = SimpleNamespace(read=world.host.every_chunk.__getitem__)
         chunks.expecting = lambda states: contextlib.nullcontext()
@@ -100,8 +104,10 @@ class ShimDaemon(Daemon):
 class World:
     def __init__(self, seed, host, folder):
         self.rng, self.host, self.log = random.Random(seed), host, []
+        self.ephemeral = _EPHEMERAL if seed % 3 == 2 else ()
         self.commands = self.daemon = None
         self.checked = self.pauses = 0
+        self.has_edited = False
         self._folder, self._lives = folder, itertools.count()
 
     def run(self, steps):
@@ -123,12 +129,15 @@ class World:
         def log(*words):
             self.log.append(" ".join(map(str, words)))
 
-        self.commands = Commands(self.rng, folder, f"{folder}/outside", log)
-        before = self.stored()
+        self.commands = Commands(self.rng, folder, f"{folder}/outside", log, self._is_stored)
+        before, self._root = self.stored(), folder
         with mock.patch.object(linux, "mount_points", lambda: {folder.encode()}):
             self.daemon = ShimDaemon(self, folder)
         self.rest()
         assert self.stored() == before, "a new daemon changed the stored tree"
+
+    def _is_stored(self, path):
+        return not f"{path}/".startswith(tuple(f"{each}/" for each in self.ephemeral))
 
     def stop(self):
         if self.daemon:
@@ -193,6 +202,7 @@ class World:
             ]
         )
         self.log.append(f"{name} {old} {new}")
+        self.has_edited = True
         with contextlib.suppress(OSError):
             operation = _chown if name == "chown" else getattr(operations, name)
             self.host.edit(lambda edit: operation(edit, *arguments), confined=False)
@@ -205,14 +215,20 @@ class World:
         self.commands.note_state()
         assert not self.daemon.mirror.skipped()
         self._check(self.commands.states[-1:], "the disk and the host differ")
+        stored = self.stored(whole=True)
+        assert self.has_edited or all(map(self._is_stored, stored)), "an ephemeral file is stored"
+        disk = state_of(self._root, stored.__contains__)
+        assert disk == stored, "what the host has in an ephemeral folder differs"
 
-    def stored(self):
+    def stored(self, whole=False):
         """As `commands.state_of` gives it."""
         found, first, host = {}, {}, self.host
 
         def visit(directory, prefix):
             for name, node in sorted(host.view.listing(directory), key=lambda each: each[0]):
                 path, owner = prefix + name.decode(), (USERS[node.owner], GROUPS[node.group])
+                if not (whole or self._is_stored(path)):
+                    continue
                 if node.kind is Kind.DIRECTORY:
                     found[path] = ("directory", owner, node.mode)
                     visit(node.id, f"{path}/")

@@ -1,11 +1,16 @@
 """What must be true of a replica: at every step, whenever it is clean, and at the end."""
 
+import math
+
+from msgspec.structs import replace
+
 from computer_host._store import chunks, conflicts, steps
 from computer_host._store.check import check_tree
 from computer_host._store.revisions import is_kept
 from computer_host._store.view import HEAD, View
-from computer_protocol.content import chunks_of, digest
+from computer_protocol.content import HOLE, chunks_of, digest
 from computer_protocol.tree import HOME, NEW, WORKSPACE, Kind
+from computerd.replica.cache import Region
 from computerd.replica.life import Life
 
 from .writes import words_in
@@ -24,6 +29,9 @@ _HAS_ID_AND_NAME = {
 def check_sound(tree):
     """Names and places mirror each other, and no directory has two parents or is inside itself."""
     everything = {*tree.nodes.values(), *tree.floors}
+    for node in (todo := list(everything)):
+        todo += (child for child in node.children.values() if not child.id)
+    everything.update(todo)
     for key, node in tree.nodes.items():
         assert node.id == key, "unsound: a node is filed under another's id"
     for node in everything:
@@ -45,6 +53,25 @@ def check_sound(tree):
                 assert depth <= len(everything), "unsound: a directory is inside itself"
 
 
+def check_border(tree):
+    """Only a FIFO is unstored outside an ephemeral folder, and nothing stored hangs from one."""
+    todo = list(tree.tops.values()) if tree.ephemeral else []
+    for node in todo:
+        for name, child in node.children.items():
+            is_ephemeral = tree.is_ephemeral(node, name)
+            assert child.id or child.special or is_ephemeral, "unstored: a file is not ephemeral"
+            assert node.id or not child.id, "unsound: a stored file is in a local directory"
+            todo.append(child)
+        folders = sum(not n.id and n.kind is Kind.DIRECTORY for n in node.children.values())
+        assert node.local_folders == folders, "unsound: local directories are miscounted"
+        if twin := node.stored:
+            assert twin.local is node, "unsound: twins disagree"
+        if node.kind is Kind.FILE and not (node.id or node.special):
+            spans = (node.stored or node).spans(0, math.inf)
+            is_here = all(each == HOLE or isinstance(each, Region) for each, _, _ in spans)
+            assert is_here, "unreadable: an ephemeral file depends on the host"
+
+
 def check_current(daemon):
     """A replica with nothing to commit shows the host's tree, as of the revision it has read."""
     tree, replica = daemon.tree, daemon.replica
@@ -52,7 +79,10 @@ def check_current(daemon):
     view = View(daemon.host.db, replica.revision)
     todo = list(tree.tops.values())
     for node in todo:
-        assert node.state() == view.node(node.id), f"diverged: node {node.id} differs"
+        state, stored = node.state(), view.node(node.id)
+        if stored and node.kind is Kind.DIRECTORY and tree.ephemeral.meets(tree.path(node)):
+            state = replace(state, mtime_ns=stored.mtime_ns)  # Ephemeral names move it.
+        assert state == stored, f"diverged: node {node.id} differs"
         if node.loaded:
             synced = {name: child for name, child in node.children.items() if child.id}
             names = {name: child.id for name, child in synced.items()}

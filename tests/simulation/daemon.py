@@ -6,6 +6,8 @@ A `lazy` one syncs as FUSE does, and any other as the shim does.
 import math
 import tempfile
 
+from msgspec.structs import replace
+
 from computer_host._store import chunks
 from computer_protocol import codec, limits
 from computer_protocol import messages as m
@@ -42,7 +44,8 @@ def finish(coroutine):
 
 
 class Daemon:
-    def __init__(self, host, incarnation, *, lazy):
+    def __init__(self, host, incarnation, *, lazy, ephemeral=()):
+        self.ephemeral = list(ephemeral)
         self.host, self.incarnation, self.lazy = host, incarnation, lazy
         self.tree = Tree(Inode, lambda: self.syncer.commit_soon())
         self.inodes = Inodes(self.tree)
@@ -78,7 +81,7 @@ class Daemon:
         self.stream = Stream(self.host, Connection(syncer.disconnect), welcome)
         if not self.stream.resume.continuous:
             assert not (self.has_lease and syncer.has_joined), "continuity was lost for no reason"
-        syncer.connect(self.stream.resume, _FRAME_SIZE)
+        syncer.connect(replace(self.stream.resume, ephemeral=self.ephemeral), _FRAME_SIZE)
         self.has_lease = True
 
     def disconnect(self):
@@ -150,7 +153,7 @@ class Daemon:
                 if self.slow:
                     yield
                 work()
-                if work != self.replica.apply:  # A restart.
+                if getattr(work, "func", None) == self.replica.restart:
                     self.orphans.update(self.tree.nameless())
             case Seal(commit):
                 yield from self._seal(commit, stream)

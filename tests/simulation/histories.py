@@ -4,7 +4,7 @@ import random
 
 from hypothesis import strategies as st
 
-from .world import OF_UNITS, PLAIN, History, Step, play
+from .world import EPHEMERAL, OF_UNITS, PLAIN, History, Step, play
 
 # How often each step is taken.
 _WEIGHTS = {
@@ -36,7 +36,7 @@ def from_seed(seed):
 
     Every fourth instead has all sides rearrange one tree, unaware of each other. In every third,
     the daemons are on a branch that has inherited some files. In every fifth, the names make units.
-    In three of seven, the home is used too.
+    In three of seven, the home is used too. In two of eleven, some folders are ephemeral.
     """
     chance = random.Random(seed)
     lazy = tuple(chance.random() < 0.75 for _ in range(chance.choice((2, 2, 3))))
@@ -57,7 +57,8 @@ def from_seed(seed):
         steps.append(Step(action, daemon, chance.getrandbits(48)))
     names = chance.choice(OF_UNITS) if seed % 5 == 4 else PLAIN
     homes = chance.randint(1, len(lazy)) if seed % 7 < 3 else 0
-    return History(lazy, steps, seed if seed % 3 == 2 else 0, names, homes)
+    ephemeral = EPHEMERAL[seed % 11] if seed % 11 < len(EPHEMERAL) else ()
+    return History(lazy, steps, seed if seed % 3 == 2 else 0, names, homes, ephemeral)
 
 
 def histories():
@@ -65,7 +66,8 @@ def histories():
     steps = st.builds(Step, actions, st.integers(0, 2), st.integers(0, 2**32))
     lazy = st.lists(st.booleans(), min_size=2, max_size=3).map(tuple)
     some = st.lists(steps, min_size=20, max_size=70)
-    return st.builds(History, lazy, some, st.integers(0, 9), st.just(PLAIN), st.integers(0, 2))
+    homes, ephemeral = st.integers(0, 2), st.sampled_from([(), *EPHEMERAL])
+    return st.builds(History, lazy, some, st.integers(0, 9), st.just(PLAIN), homes, ephemeral)
 
 
 def failure_of(history):

@@ -4,21 +4,23 @@ Each call takes `pick`, which chooses among what is there. It may choose an inod
 still remembers and that has since lost its name, as a program with a stale path or a cwd can.
 """
 
+import contextlib
 import os
 import stat
 from collections import Counter
 from unittest import mock
 
-from computer_protocol.content import HOLE
+from computer_protocol.content import HOLE, chunks_of
 from computer_protocol.tree import Kind
 from computerd.fuse import rules
+from computerd.fuse.border import Arrival
 from computerd.fuse.rules import Rules
 from computerd.linux import RENAME_EXCHANGE
 from computerd.owners import Ids
 from computerd.replica.life import STALE
 from computerd.writers import Writer
 
-from .writes import WORD_SIZE
+from .writes import WORD_SIZE, words_in
 
 MODES = (0o700, 0o750, 0o755, 0o777)
 OWNERS = (0, 7, 8)
@@ -41,6 +43,7 @@ class Kernel:
         self.take_turn(0)
         self._lookups = Counter()
         self._deleted = set()  # Inodes whose last name a program here removed.
+        self._ephemeral = {}  # What each ephemeral file must read as, by its inode.
 
     def take_turn(self, number):
         """One of three commands makes the calls that follow."""
@@ -79,11 +82,16 @@ class Kernel:
     def symlink(self, pick):
         parent, name = self._free_place(pick)
         target = self._word()
-        self._remember(self._rules.create(parent, name, stat.S_IFLNK | 0o777, 0, 0, target))
+        node = self._remember(self._rules.create(parent, name, stat.S_IFLNK | 0o777, 0, 0, target))
+        if not node.id:
+            self._writes.excused.add(target)
 
     def link(self, pick):
         parent, name = self._free_place(pick)
-        self._rules.link(self._remember(pick(self._known(Kind.FILE, Kind.SYMLINK))), parent, name)
+        node = self._remember(pick(self._known(Kind.FILE, Kind.SYMLINK)))
+        arrivals = [Arrival(node, self._tree.is_ephemeral(parent, name))]
+        with self._crossing(arrivals, pick) as chunks:
+            self._rules.link(node, parent, name, chunks)
 
     def write(self, pick):
         node = self._file(pick)
@@ -126,13 +134,16 @@ class Kernel:
             if parent.children.get(name) is not other:  # Its successor may be unlisted too.
                 raise NothingToDoError
         node, other = source[0].children.get(source[1]), parent.children.get(name)
-        self._rules.rename(*source, parent, name, 0)
-        self._remember(node)
-        if other and other is not node:
-            self._removed(other)
+        is_replaced = node and other and (other.stored or other) is not (node.stored or node)
+        arrivals = self._rules.border.moving(source, (parent, name), False)
+        with self._crossing(arrivals, pick) as got, self._removing(other if is_replaced else None):
+            self._rules.rename(*source, parent, name, 0, got)
+        self._remember(parent.children[name])
 
     def exchange(self, pick):
-        self._rules.rename(*self._taken_place(pick), *self._taken_place(pick), RENAME_EXCHANGE)
+        one, other = self._taken_place(pick), self._taken_place(pick)
+        with self._crossing(self._rules.border.moving(one, other, True), pick) as chunks:
+            self._rules.rename(*one, *other, RENAME_EXCHANGE, chunks)
 
     def open(self, pick):
         self._open(self._by_name(pick, Kind.FILE, Kind.FILE, Kind.DIRECTORY))
@@ -152,6 +163,8 @@ class Kernel:
         for number in [each for each in self._lookups if each not in self.handles]:
             if everything or pick((True, False)):
                 self._inodes.forget(self._inodes.by_number[number], self._lookups.pop(number))
+        for directory in self._known(Kind.DIRECTORY) if self._tree.ephemeral else ():
+            self._rules.border.shelves.shelve(directory)
 
     def unload(self, pick):
         """As fuse/trim.py does."""
@@ -163,24 +176,59 @@ class Kernel:
             if directory.children and directory.places and directory.loaded
             if not (directory.lookups or flags(directory) or self.daemon.replica.backlog)
             if not any(
-                node.children or node.opens or node.special or flags(node)
+                not node.id or node.local or node.children or node.opens or flags(node)
                 for node in directory.children.values()
             )
         ]
         self.daemon.replica.unload(pick(idle))
         self.daemon.replica.sweep()
 
+    def check_ephemeral(self):
+        """No commit, collection or change by the host alters an ephemeral file."""
+        for node in self._known(Kind.FILE) if self._ephemeral else ():
+            if node.ino in self._ephemeral and (node.local or (node.places and not node.id)):
+                assert self.read(node) == self._ephemeral[node.ino], "an ephemeral file has changed"
+
+    @contextlib.contextmanager
+    def _crossing(self, arrivals, pick):
+        """Gives the chunks that they need. What becomes ephemeral need not be stored any more."""
+        for node, _ in arrivals:
+            if node.kind is Kind.DIRECTORY and node.links and not node.is_whole:
+                self._load(node, pick)
+                raise NothingToDoError
+        shown = (self._remember(node) for node, _ in arrivals if node.kind is not Kind.DIRECTORY)
+        before = {node.ino: self.read(node) for node in shown if not node.special}
+        unstored = {n.ino for n, _ in arrivals if not (n.id or n.stored)}
+        hashes = {h for each in arrivals if each.needs_copy for h in chunks_of(each.node.content)}
+        yield self.daemon.cache.add({each: self.daemon.host.every_chunk[each] for each in hashes})
+        for number, data in before.items():
+            node = self._inodes.by_number[number]
+            assert self.read(node) == data, "a file changed as it crossed the border"
+            self._note_content(node, data)
+            if not node.id:
+                self._writes.overwritten(data, b"")
+            elif number in unstored:  # It is stored for whoever brought it out.
+                words = words_in(data) & self.daemon.host.unstored.keys()
+                self.daemon.host.unstored |= dict.fromkeys(words, self._writer)
+
+    def _note_content(self, node, data):
+        self._ephemeral.pop(node.ino, None)
+        if node.local or not node.id:
+            self._ephemeral[node.ino] = data
+
     def _known(self, *kinds):
         found = dict.fromkeys(self._tree.tops.values())
         found |= {self._inodes.by_number[number]: None for number in self._lookups}
         todo = list(found)
         for node in todo:
-            new = [child for child in node.children.values() if child not in found]
+            shown = (child.stored or child for child in node.children.values())
+            new = [child for child in shown if child not in found]
             found |= dict.fromkeys(new)
             todo += new
         return [node for node in found if node.kind in kinds and not node.special]
 
     def _remember(self, node):
+        node = node.stored or node
         if node is not self._tree.root:
             self._inodes.remember(node)
             self._lookups[node.ino] += 1
@@ -188,7 +236,7 @@ class Kernel:
 
     def _by_name(self, pick, *kinds):
         return self._remember(
-            pick([n for n in self._known(*kinds) if n.opens or n.life not in STALE])
+            pick([n for n in self._known(*kinds) if n.opens or n.local or n.life not in STALE])
         )
 
     def _file(self, pick):
@@ -243,13 +291,17 @@ class Kernel:
                 self._remove(node, child, pick, recursive)
         if node is None or parent.children.get(name) is not node:
             raise NothingToDoError
-        self._rules.remove(parent, name, node.kind is Kind.DIRECTORY)
-        self._removed(node)
+        with self._removing(node):
+            self._rules.remove(parent, name, node.kind is Kind.DIRECTORY)
 
-    def _removed(self, node):
-        if not node.links:
-            self._writes.overwritten(self.read(node), b"")
-            self._deleted.add(node.ino)
+    @contextlib.contextmanager
+    def _removing(self, node):
+        node = node and (node.stored or node)
+        number, data = (node.ino, self.read(node)) if node else (0, b"")
+        yield
+        if node and not node.links:
+            self._writes.overwritten(data, b"")
+            self._deleted.add(number)
 
     def _word(self):
         self.daemon.unsaved_words.add(word := self._writes.word())
@@ -260,7 +312,7 @@ class Kernel:
         before, word = self.read(node), self._word()
         self._rules.write(node, offset, word)
         self._changed(node, before, before[:offset] + word + before[offset + WORD_SIZE :])
-        if node.ino in self._deleted and not node.links:
+        if not node.id or (node.ino in self._deleted and not node.links):
             self._writes.excused.add(word)
 
     def _truncate(self, node, size):
@@ -271,3 +323,4 @@ class Kernel:
     def _changed(self, node, before, after):
         assert self.read(node) == after, "a file does not read as it was written"
         self._writes.overwritten(before, after)
+        self._note_content(node, after)

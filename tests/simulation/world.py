@@ -20,6 +20,10 @@ from .writes import Writes
 _MOST_ROUNDS = 12
 PLAIN = (b"a", b"b", b"c")
 OF_UNITS = ((b"a.db", b"a.db-wal", b"c"), (b"a", b"b", b"PG_VERSION"))
+EPHEMERAL = (
+    (b"/workspace/c", b"/home/agent/c"),
+    (b"/workspace/c", b"/workspace/a/c", b"/workspace/b/a/c"),
+)
 
 
 class Step(NamedTuple):
@@ -38,12 +42,13 @@ class History(NamedTuple):
     inheritance: int = 0  # If not 0, the daemons are on a branch, and this decides what main has.
     names: tuple[bytes, ...] = PLAIN
     homes: int = 0  # So many daemons show the home from the start. The rest do after a cut.
+    ephemeral: tuple[bytes, ...] = ()  # For every other daemon.
 
 
 def play(history, watch=None):
     """Raises if anything goes wrong. `watch` is given the world after each step."""
     with new_host() as host:
-        world = World(host, history.lazy, history.inheritance, history.names, history.homes)
+        world = World(host, history.lazy, *history[2:])
         for step in history.steps:
             try:
                 world.take(step)
@@ -69,7 +74,8 @@ def _picker(salt):
 
 
 class World:
-    def __init__(self, host, lazy, inheritance=0, names=PLAIN, homes=0):
+    def __init__(self, host, lazy, inheritance=0, names=PLAIN, homes=0, ephemeral=()):
+        self._ephemeral = ephemeral
         self.writes = Writes(names)
         self.family = Family(host, self.writes)
         if inheritance:
@@ -106,6 +112,7 @@ class World:
                     getattr(kernel if actor == "kernel" else agent, method)(pick)
         if actor in ("kernel", "world"):
             self._check(kernel.daemon)
+            kernel.check_ephemeral()
 
     def finish(self):
         """Fix every fault, and see that all sides agree and that no write has vanished."""
@@ -242,7 +249,9 @@ class World:
             daemon.tree.add_top(HOME)
 
     def _boot(self, lazy):
-        daemon = Daemon(self.host, f"daemon-{next(self._incarnations)}", lazy=lazy)
+        number = next(self._incarnations)
+        ephemeral = () if number % 2 else self._ephemeral
+        daemon = Daemon(self.host, f"daemon-{number}", lazy=lazy, ephemeral=ephemeral)
         daemon.connect()
         return Kernel(daemon, self.writes, lambda: self._exchange(daemon))
 
@@ -297,6 +306,7 @@ class World:
 
     def _check(self, daemon):
         checks.check_sound(daemon.tree)
+        checks.check_border(daemon.tree)
         if daemon.syncer.lazy and self._has_standing(daemon) and not daemon.syncer.is_behind():
             checks.check_nothing_hidden(daemon)
         if self._is_clean(daemon) and not daemon.busy:

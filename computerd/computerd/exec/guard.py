@@ -100,14 +100,17 @@ class Guard:
         is_fresh = not pids or time.monotonic() - self._walked < _WALK_EVERY
         if room >= 0 and (before <= limit or free == self._free) and is_fresh:
             return None
-        written = {pid: usage.written(pid) for pid in pids}
+        projection = self._registry.projection
+        through_fuse = projection.lazy and bool(projection.sync.replica.tree.ephemeral)
+        written = {pid: usage.written(pid, through_fuse) for pid in pids}
         others = [self._cache_dir, *map(os.fsdecode, list(self._shown.values()))]
-        folders = [each for each in self._limits["scratch"] if each not in others]
+        ephemeral, folders = projection.ephemeral_use()
+        folders += [each for each in self._limits["scratch"] if each not in others]
         found = usage.scratch(folders, others, pids)
         shares = {pid: size - self._written.get(pid, 0) for pid, size in written.items()}
         for inode, pid in found.writers.items():  # tmpfs and fallocate write to no disk.
             shares[pid] += max(0, found.sizes.get(inode, 0) - self._sizes.get(inode, 0))
-        self._stored, self._sizes = sum(found.sizes.values()), found.sizes
+        self._stored, self._sizes = ephemeral + sum(found.sizes.values()), found.sizes
         self._walked, self._free, self._written = time.monotonic(), free, written
         # What is over stays until somebody removes it, so only more growth stops a command. And
         # whoever wrote it may have ended, in which case it is nobody's that is still running.

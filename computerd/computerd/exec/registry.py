@@ -41,6 +41,7 @@ class Registry:
         nursery: trio.Nursery,
         config: Config,
     ) -> None:
+        self.projection = projection
         self._sync = projection.sync
         self._folders = folders
         self._spawner = spawner

@@ -33,9 +33,13 @@ def threads(pid: int) -> int:
     return sum(_fields(pid, "status", b"Threads:"))
 
 
-def written(pid: int) -> int:
-    """To a disk, by it and by the children that it has waited for."""
-    return sum(_fields(pid, "io", b"write_bytes:"))
+def written(pid: int, through_fuse: bool) -> int:
+    """To a disk, by it and by the children that it has waited for.
+
+    What goes through FUSE shows only in the count of all its writes, those to pipes included.
+    """
+    keys = (b"write_bytes:", b"wchar:") if through_fuse else (b"write_bytes:",)
+    return sum(_fields(pid, "io", *keys))
 
 
 class Scratch(NamedTuple):

@@ -15,21 +15,29 @@ from computer_protocol.tree import CONTENT, MTIME, Kind
 
 from ..config import ANNEX
 from ..replica.tree import DIRECTORY, Node, Tree, attributes
-from ..replica.write_buffer import Span, WriteBuffer
+from ..replica.write_buffer import LocalBuffer, Span, WriteBuffer
 
 if TYPE_CHECKING:
     from pyfuse3 import EntryAttributes
 
 ROOT_INODE = 1
+# What a node's twin takes over.
+_HANDED_OVER = (
+    *("mode", "mtime_ns", "size", "unsaved", "owner", "group", "atime_ns", "ctime_ns", "xattrs"),
+    *("ino", "lookups", "opens", "seen", "answered", "watchable", "paged", "writes_clear_setid"),
+)
 
 
 class Inode(Node):
-    """Adds what stays in the container. `special` holds the type bits of a FIFO or the like."""
+    """Adds what stays in the container. `special` holds the type bits of a FIFO or the like.
+
+    A node with an id may have a `local` twin, whose `stored` twin it then is: see border.py.
+    """
 
     __slots__ = (
         *("ino", "lookups", "opens", "seen", "paged", "layout", "writes_clear_setid"),
         *("atime_ns", "ctime_ns", "special", "rdev", "xattrs"),
-        *("kept", "kept_at", "watchable", "answered"),
+        *("kept", "kept_at", "watchable", "answered", "local", "stored"),
     )
     unsaved: WriteBuffer | None
     kept: "EntryAttributes"
@@ -48,6 +56,8 @@ class Inode(Node):
         self.atime_ns = self.ctime_ns = state.mtime_ns
         self.kept_at: int | None = None
         self.xattrs: dict[bytes, bytes] | None = None
+        self.local: Inode | None = None
+        self.stored: Inode | None = None
 
     def answer_for(self, name: bytes) -> None:
         """The kernel is about to hear of this name in the directory, or of its absence."""
@@ -62,7 +72,7 @@ class Inode(Node):
         return self.unsaved
 
     def has_local_state(self) -> bool:
-        return bool(self.special or self.xattrs)
+        return bool(not self.id or self.local or self.xattrs)
 
     def spans(self, start: int, end: int) -> list[Span]:
         return list((self.unsaved.spans if self.unsaved else self.extents().cover)(start, end))
@@ -95,6 +105,16 @@ class Notice(NamedTuple):
     kind: Kind
     number: int
     source: Place | None = None
+
+
+def local_node(
+    kind: Kind, mode: int, mtime_ns: int, target: bytes, owner: int, group: int
+) -> Inode:
+    """As `Tree.create`, for a node that the host will never hear of."""
+    links = 2 if kind is DIRECTORY else 0
+    node = Inode(wire.Node(0, kind, mode, mtime_ns, len(target), target, links, owner, group))
+    node.loaded = kind is DIRECTORY
+    return node
 
 
 def stand_in(kind: Kind) -> Inode:
@@ -139,7 +159,7 @@ class Inodes:
         del self.by_number[node.ino]
         node.seen, node.paged, node.watchable, node.layout = False, False, False, None
         node.answered = None
-        if node.unsaved and not node.places and not self._tree.flags(node):
+        if node.unsaved and not (node.places or node.local or self._tree.flags(node)):
             node.unsaved = None  # An unlinked file's bytes should not wait for the next commit.
 
     def renumber_removed(self, directory: Inode) -> None:
@@ -153,13 +173,43 @@ class Inodes:
                 self._stale_name(*place)
             directory.ino = directory.lookups = 0
 
+    def hand_over(self, old: Inode, new: Inode) -> None:
+        """To the kernel, `new` is from now on the file that `old` was."""
+        for field in _HANDED_OVER:
+            setattr(new, field, getattr(old, field))
+        if new.lookups:
+            self.by_number[new.ino] = new
+        old.ino = old.lookups = old.opens = 0
+        old.unsaved = old.kept_at = new.kept_at = None
+
+    def part(self, leaving: Inode) -> None:
+        """If it has a twin, that goes on alone."""
+        if local := leaving.local:
+            leaving.local = local.stored = None
+            self.hand_over(leaving, local)
+        elif stored := leaving.stored:
+            leaving.stored = stored.local = stored.kept_at = None
+            if not self._tree.flags(stored) & CONTENT:
+                stored.unsaved = None
+            elif isinstance(stored.unsaved, LocalBuffer):
+                stored.unsaved.is_kept = False
+
+    def discard(self, directory: Inode) -> None:
+        for each in self._tree.near_ephemeral(directory):
+            for name, child in list(each.children.items()):
+                if not child.id and self._tree.is_ephemeral(each, name):
+                    self.clear(each, name, True)
+                    self._tree.detach(each, name)
+
     def put(
         self, parent: Inode, name: bytes, node: Inode, source: tuple[Inode, bytes] | None
     ) -> bool:
         self._stale_name(parent, name)
         if source:
             self._stale_name(*source)
-        holder = parent.children.get(name)
+            self.discard(node)
+        if holder := parent.children.get(name):
+            self._evict(holder)
         if holder and (source or DIRECTORY in (holder.kind, node.kind)):
             self._note(Verb.LEFT, (parent, name), holder)
             holder = None
@@ -174,6 +224,7 @@ class Inodes:
     def clear(self, parent: Inode, name: bytes, gone: bool) -> bool:
         self._stale_name(parent, name)
         self._note(Verb.LEFT, (parent, name), parent.children[name])
+        self._evict(parent.children[name])
         return True
 
     def update(self, node: Inode, state: wire.Node) -> bool:
@@ -182,7 +233,11 @@ class Inodes:
             for place in node.places:
                 self._note(Verb.ARRIVED if replaced else Verb.TOUCHED, place, node)
         if replaced:
-            if node.lookups:
+            if node.local:  # Its ephemeral names keep the old version, as they would on a disk.
+                for place in node.places:
+                    self._stale_name(*place)
+                self.part(node)
+            elif node.lookups:
                 self._retire(node)
             node.ino, node.unsaved, node.paged = 0, None, False
         elif node.lookups:
@@ -191,9 +246,10 @@ class Inodes:
         return True
 
     def holds(self, node: Inode) -> bool:
-        return node.lookups > 0
+        return node.lookups > 0 and not node.local
 
     def release(self, node: Inode) -> None:
+        self.part(node)
         node.unsaved = None
 
     def resend(self, node: Inode) -> None:
@@ -207,6 +263,19 @@ class Inodes:
             self.notices[Notice(verb, place, node.kind if node else Kind.FILE, number, source)] = (
                 None
             )
+
+    def _evict(self, holder: Inode) -> None:
+        """The host is taking a name from this node. Whatever is ephemeral under it goes too."""
+        if holder.id:
+            self.discard(holder)
+            return
+        todo = [holder]
+        for node in todo:
+            todo += [self._tree.detach(node, name) for name in list(node.children)]
+            node.links = 0 if node.kind is DIRECTORY else max(0, node.links - 1)
+            if node.stored and node.stored.lookups:  # Its link count has changed.
+                self.stale_inodes.append(node.stored.ino)
+                node.stored.kept_at = None
 
     def _retire(self, node: Inode) -> None:
         old = self.by_number[node.ino] = self._tree.stray_from(node)

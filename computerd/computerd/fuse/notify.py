@@ -98,7 +98,7 @@ class Notifier:
         else:
             return None
         if node:
-            self._inodes.remember(node)
+            self._inodes.remember(node := node.stored or node)
         entry = expired_entry(node)
         if node and thread == self.replay.thread and node.kind is not DIRECTORY:
             entry.st_nlink += 1  # The name that it is about to lose.

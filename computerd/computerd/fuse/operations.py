@@ -36,6 +36,7 @@ from ..replica.tree import DIRECTORY
 from ..replica.write_buffer import Span
 from ..writers import Writer, Writers
 from .attributes import ABSENT, attributes_of, keep_attributes, statistics
+from .border import Arrival
 from .inodes import Inode, Inodes
 from .misses import Misses
 from .notify import Notifier
@@ -92,9 +93,10 @@ class Operations(pyfuse3.Operations):
         self._notifier = notifier
         self._nodes = inodes.by_number
         self._rules = Rules(replica, cache)
+        self.border = self._rules.border
         self._cached = cache.chunks
         self._cache_dir = config.cache_dir
-        self._cursors: dict[int, tuple[Inode, list[bytes]]] = {}
+        self._cursors: dict[int, tuple[int, list[bytes]]] = {}  # Handle -> inode, and its names.
         self._cursor_numbers = count(1)
         self._opened = FileInfo(keep_cache=True)
         self._tree = replica.tree
@@ -104,7 +106,7 @@ class Operations(pyfuse3.Operations):
 
     def open_files(self) -> Iterator[tuple[Writer, int]]:
         for inode, writer in self._writing.values():
-            if (node := self._nodes.get(inode)) and node.links:
+            if (node := self._nodes.get(inode)) and node.links and node.id:
                 yield writer, node.id
 
     @_answering
@@ -122,7 +124,7 @@ class Operations(pyfuse3.Operations):
             self._note_read(parent)
         parent.answer_for(name)
         if node := parent.children.get(name):
-            return self._entry(node)
+            return self._entry(node.stored or node)
         return ABSENT
 
     @_answering
@@ -216,9 +218,14 @@ class Operations(pyfuse3.Operations):
         self, inode: int, new_parent_inode: int, new_name: bytes, ctx: RequestContext
     ) -> EntryAttributes:
         parent = await self._writable(new_parent_inode, new_name)
+        chunks: dict[bytes, Slice] = {}
+        while await self._fetch(
+            [Arrival(self._nodes[inode], self._tree.is_ephemeral(parent, new_name))], chunks
+        ):
+            pass
         self._credit(ctx)
-        self._rules.link(node := self._nodes[inode], parent, new_name)
-        return self._entry(node)
+        self._rules.link(self._nodes[inode], parent, new_name, chunks)
+        return self._entry(self._nodes[inode])
 
     @_answering
     async def unlink(self, parent_inode: int, name: bytes, ctx: RequestContext) -> None:
@@ -251,10 +258,15 @@ class Operations(pyfuse3.Operations):
             return
         old_parent = await self._writable(old_inode, old_name)
         new_parent = await self._writable(new_inode, new_name)
-        if not flags & RENAME_EXCHANGE:
-            await self._load_child(new_parent, new_name)
+        source, target = (old_parent, old_name), (new_parent, new_name)
+        exchange, chunks = bool(flags & RENAME_EXCHANGE), dict[bytes, Slice]()
+        while True:
+            if not exchange:
+                await self._load_child(*target)
+            if not await self._fetch(self.border.moving(source, target, exchange), chunks):
+                break
         self._credit(ctx)
-        self._rules.rename(old_parent, old_name, new_parent, new_name, flags)
+        self._rules.rename(*source, *target, flags, chunks)
 
     @_answering
     async def open(self, inode: int, flags: int, ctx: RequestContext) -> FileInfo:
@@ -307,12 +319,13 @@ class Operations(pyfuse3.Operations):
 
     @_answering
     async def opendir(self, inode: int, ctx: RequestContext) -> int:
-        self._cursors[number := next(self._cursor_numbers)] = (self._nodes[inode], [])
+        self._cursors[number := next(self._cursor_numbers)] = (inode, [])
         return number
 
     @_answering
     async def readdir(self, fh: int, start_id: int, token: pyfuse3.ReaddirToken) -> None:
-        directory, names = self._cursors[fh]
+        inode, names = self._cursors[fh]
+        directory = self._nodes[inode]
         if not directory.is_whole:
             await self._misses.load(directory)
         if not directory.seen:
@@ -329,6 +342,7 @@ class Operations(pyfuse3.Operations):
         children = directory.children
         for position in range(max(2, start_id), len(names)):
             if child := children.get(name := names[position]):
+                child = child.stored or child
                 if child.lookups:
                     child.lookups += 1
                     if child.kept_at is not child.ctime_ns:
@@ -345,7 +359,7 @@ class Operations(pyfuse3.Operations):
 
     @_answering
     async def fsyncdir(self, fh: int, datasync: bool) -> None:
-        if self._tree.flags(self._cursors[fh][0]):
+        if self._tree.flags(self._nodes[self._cursors[fh][0]]):
             await self._misses.flush()
 
     @_answering
@@ -382,6 +396,17 @@ class Operations(pyfuse3.Operations):
                     missing.add(source)
         return missing
 
+    async def _fetch(self, arrivals: list[Arrival], chunks: dict[bytes, Slice]) -> bool:
+        """Get what these need to cross the border. If that took a wait, they may have changed."""
+        unlisted = [n for n, _ in arrivals if n.kind is DIRECTORY and n.links and not n.is_whole]
+        for directory in unlisted:
+            await self._misses.load(directory)
+        files = [each.node for each in arrivals if each.needs_copy]
+        missing = self._find([span for node in files for span in node.spans(0, node.size)], chunks)
+        if missing:
+            chunks |= await self._misses.chunks(files[0], missing)
+        return bool(unlisted or missing)
+
     def _fill_pages(self, node: Inode) -> None:
         """Give the kernel a small file as it is opened, which saves the request to read it.
 
@@ -416,14 +441,14 @@ class Operations(pyfuse3.Operations):
     def _by_name(self, inode: int) -> Inode:
         """A node that the kernel reached by a path. If that is stale, it looks again."""
         node = self._nodes[inode]
-        if node.life in STALE and not node.opens:
+        if node.life in STALE and not (node.opens or node.local):
             raise FUSEError(errno.ESTALE)
         return node
 
     async def _writable(self, inode: int, name: bytes, growing: bool = True) -> Inode:
-        directory = self._nodes[inode]
         if growing and self._misses.is_busy():
             await self._misses.slow_down()
+        directory = self._nodes[inode]
         if not directory.knows(name):
             await self._misses.load(directory, name)
         directory.answer_for(name)

@@ -236,6 +236,8 @@ def _walk_from(start: Inode) -> Iterator[Inode]:
         todo = [top]
         while todo:
             node = todo.pop()
+            if not node.id:
+                continue
             if node.kind is DIRECTORY:
                 if not node.loaded:
                     yield node

@@ -78,6 +78,7 @@ class FuseProjection(Projection):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._invalidate_forever, changed)
             nursery.start_soon(self._trimmer.run, changed)
+            nursery.start_soon(self._operations.border.shelves.run, self._invalidated)
             nursery.start_soon(self._notifier.run, changed, self._invalidated, self.helper_pids)
             nursery.start_soon(self._prefetcher.run)
             await loop.serve(self._mount.fd)
@@ -102,6 +103,9 @@ class FuseProjection(Projection):
         self.sync.uplink.bell.ring()
         await self._invalidated()
 
+    def ephemeral_use(self) -> tuple[int, list[str]]:
+        return os.fstat(self.sync.fetcher.cache.space.file.fd).st_blocks * 512, []
+
     def open_files(self) -> Iterable[tuple[Writer, int]]:
         return self._operations.open_files()
 
@@ -114,6 +118,7 @@ class FuseProjection(Projection):
 
     async def _invalidated(self) -> None:
         needed = self._rounds_begun + self._is_stale()
+        self.sync.uplink.bell.ring()
         await self._bell.until(lambda: self._rounds_done >= needed)
 
     def close(self) -> None:

@@ -7,19 +7,21 @@ here waits, so each call sees and leaves one consistent tree.
 import errno
 import os
 import stat
+from collections.abc import Mapping
 from time import time_ns
 
 from computer_protocol import limits
-from computer_protocol import tree as wire
 from computer_protocol.tree import CONTENT, FIXED, MODE, MTIME, OWNER, Kind, clamp_time
 
 from ..linux import RENAME_EXCHANGE, RENAME_NOREPLACE
 from ..owners import GROUPS, USERS
-from ..replica.cache import Cache
+from ..replica.cache import Cache, Slice
 from ..replica.life import STALE, Life
 from ..replica.replica import Replica
 from ..replica.tree import DIRECTORY
-from .inodes import Inode
+from ..replica.write_buffer import LocalBuffer
+from .border import Arrival, Border
+from .inodes import Inode, local_node
 
 _MOST_XATTR_BYTES = 64 * limits.KIB
 _SETID = stat.S_ISUID | stat.S_ISGID
@@ -32,6 +34,7 @@ def error(code: int) -> OSError:
 
 class Rules:
     def __init__(self, replica: Replica[Inode], cache: Cache) -> None:
+        self.border = Border(replica, cache)
         self._replica = replica
         self._tree = replica.tree
         self._cache = cache
@@ -48,40 +51,53 @@ class Rules:
         if parent.mode & stat.S_ISGID:
             group = parent.group
             mode |= stat.S_ISGID if kind is DIRECTORY else 0
-        if kind is None:
-            node = Inode(wire.Node(0, Kind.FILE, mode & 0o7777, now, 0, b"", 0, owner, group))
-            node.special = stat.S_IFMT(mode)
+        is_local = self._tree.is_ephemeral(parent, name)
+        if kind is None or is_local:
+            node = local_node(kind or Kind.FILE, mode & 0o7777, now, target, owner, group)
+            node.special = 0 if kind else stat.S_IFMT(mode)
+            node.unsaved = LocalBuffer() if kind is Kind.FILE else None
         elif self._replica.room_for(len(target), 1):
             node = self._tree.create(kind, mode & 0o7777, now, target, owner, group)
         else:
             raise error(errno.ENOSPC)
-        self._tree.link(parent, name, node)
-        self._touch(parent, now)
+        self.border.link(Arrival(node, is_local), parent, name)
+        self._touch_parent(parent, name, now)
         return node
 
-    def link(self, node: Inode, parent: Inode, name: bytes) -> None:
+    def link(
+        self, node: Inode, parent: Inode, name: bytes, chunks: Mapping[bytes, Slice] = {}
+    ) -> None:
+        """`chunks`, here and in `rename`, are those of the files that are becoming ephemeral."""
         self._check_free(parent, name)
         if not node.links:
             raise error(errno.ESTALE if node.life is Life.STRAY else errno.ENOENT)
         _check_same_folder(node, parent)
         if node.links >= limits.MAX_LINKS:
             raise error(errno.EMLINK)
-        self._tree.link(parent, name, node)
+        arrival = Arrival(node, self._tree.is_ephemeral(parent, name))
+        self.border.prepare([arrival], chunks)
         node.ctime_ns = now = time_ns()
-        self._touch(parent, now)
+        self.border.link(arrival, parent, name)
+        self._touch_parent(parent, name, now)
 
     def remove(self, parent: Inode, name: bytes, directory: bool) -> None:
         _check_removable(_child(parent, name), directory)
         node = self._tree.unlink(parent, name)
-        self._tree.uncount(node)
-        node.ctime_ns = now = time_ns()
-        self._touch(parent, now)
+        (node.stored or node).ctime_ns = now = time_ns()
+        self.border.uncount(node)
+        self._touch_parent(parent, name, now)
 
     def rename(
-        self, parent: Inode, name: bytes, new_parent: Inode, new_name: bytes, flags: int
+        self,
+        parent: Inode,
+        name: bytes,
+        new_parent: Inode,
+        new_name: bytes,
+        flags: int,
+        chunks: Mapping[bytes, Slice] = {},
     ) -> None:
         tree, node, other = self._tree, _child(parent, name), new_parent.children.get(new_name)
-        exchange = flags & RENAME_EXCHANGE
+        exchange = bool(flags & RENAME_EXCHANGE)
         if other and other.id in FIXED:
             raise error(errno.EBUSY)
         if flags & ~(RENAME_EXCHANGE | RENAME_NOREPLACE):
@@ -92,25 +108,28 @@ class Rules:
                 raise error(errno.ENOENT)
         elif flags & RENAME_NOREPLACE:
             raise error(errno.EEXIST)
-        elif other is node:
+        elif other in (node, node.stored, node.local):
             return
         _check_same_folder(node, new_parent)
         if _encloses(node, new_parent) or (exchange and other and _encloses(other, parent)):
             raise error(errno.EINVAL)
         if other and not exchange:
             _check_removable(other, node.kind is DIRECTORY)
-        node.ctime_ns = now = time_ns()
+        border, source, target = self.border, (parent, name), (new_parent, new_name)
+        border.prepare(border.moving(source, target, exchange), chunks)
+        (node.stored or node).ctime_ns = now = time_ns()
         tree.unlink(parent, name)
         if other:
             tree.unlink(new_parent, new_name)
-            other.ctime_ns = now
+            (other.stored or other).ctime_ns = now
             if exchange:
                 tree.link(parent, name, other)
             else:
-                tree.uncount(other)
+                border.uncount(other)
         tree.link(new_parent, new_name, node)
-        self._touch(parent, now)
-        self._touch(new_parent, now)
+        border.settle(source, target, exchange)
+        self._touch_parent(parent, name, now)
+        self._touch_parent(new_parent, new_name, now)
 
     def write(self, node: Inode, offset: int, data: bytes) -> None:
         end = offset + len(data)
@@ -172,8 +191,14 @@ class Rules:
     def _check_size(self, node: Inode, size: int) -> None:
         if size > limits.MAX_FILE_SIZE:
             raise error(errno.EFBIG)
-        if node.links and not self._replica.room_for(size - node.size, 0):
+        if node.links and node.id and not self._replica.room_for(size - node.size, 0):
             raise error(errno.ENOSPC)
+
+    def _touch_parent(self, parent: Inode, name: bytes, now: int) -> None:
+        """An ephemeral name moves its directory's time, which alone is not worth a revision."""
+        if (parent, name) in self._tree.dirty.entries or not self._tree.is_ephemeral(parent, name):
+            self._mark(parent, MTIME)
+        parent.mtime_ns = parent.ctime_ns = now
 
     def _touch(self, node: Inode, now: int, flags: int = MTIME) -> None:
         node.mtime_ns = node.ctime_ns = now

@@ -2,6 +2,7 @@
 
 Past a limit, the kernel is asked to forget the directories that were loaded first, and they are
 then unloaded. One that is open, unsaved, or holds anything which only this container knows, stays.
+shelves.py does the like for ephemeral files.
 """
 
 import trio
@@ -46,10 +47,10 @@ class Trimmer:
             limit = max(self._most, len(tree.nodes) + self._most // 4)
 
     def _choose(self, count: int, occupied: set[bytes]) -> list[Inode]:
-        chosen = []
+        chosen, spared = [], set(self._tree.near_ephemeral(*self._tree.tops.values()))
         for node in self._tree.nodes.values():
             if node.children and node.places and self._is_idle(node):
-                if node.places[0][1] in occupied:
+                if node.places[0][1] in occupied or node in spared:
                     continue
                 chosen.append(node)
                 if (count := count - len(node.children)) <= 0:
@@ -59,7 +60,7 @@ class Trimmer:
     def _is_idle(self, directory: Inode) -> bool:
         flags = self._tree.flags
         return not flags(directory) and not any(
-            node.children or node.opens or node.has_local_state() or flags(node)
+            node.has_local_state() or node.children or node.opens or flags(node)
             for node in directory.children.values()
         )
 

@@ -58,6 +58,9 @@ class Surface(Protocol[Shown]):
     def resend(self, node: Shown) -> None:
         """See that the file's next commit carries all its content, not only what is new."""
 
+    def discard(self, directory: Shown) -> None:
+        """Remove whatever is ephemeral under a stored directory."""
+
 
 class Backlog(Generic[N]):
     def __init__(self, tree: Tree[N], use: Use[N] | None = None) -> None:
@@ -70,6 +73,7 @@ class Backlog(Generic[N]):
         self.entries: dict[int, dict[bytes, int]] = {}  # By directory. 0 for a name that is gone.
         self.states: dict[int, wire.Node | None] = {}  # None for a node that is gone.
         self.listed: set[int] = set()  # Directories sent whole that are not in the tree yet.
+        self.wanted: list[int] = []  # Those that even a lazy replica needs whole: see `_join`.
 
     def __bool__(self) -> bool:
         return bool(self.entries or self.states)
@@ -121,7 +125,7 @@ class Backlog(Generic[N]):
         ]
 
     def apply(self, surface: Surface[N]) -> None:
-        self.is_holding = False
+        self.is_holding, self.wanted = False, []
         while self:
             _Application(self._tree, self, surface, holds := self.holds()).run()
             self.is_holding = bool(holds.above_held)
@@ -231,6 +235,8 @@ class _Application(Generic[N]):
         if is_new := node is None:
             if (state := backlog.states.get(node_id)) is None:
                 return False
+            if holder and not holder.id and holder.kind is state.kind is DIRECTORY:
+                return self._join(holder, node_id)
             node = tree.make_node(state)
             node.top, node.loaded = parent.top, node_id in backlog.listed
             if node.loaded:
@@ -259,6 +265,15 @@ class _Application(Generic[N]):
             tree.detach(parent, name)
         tree.attach(parent, name, node)
         return True
+
+    def _join(self, ephemeral: N, node_id: int) -> bool:
+        """Commands have seen all of that directory, so it must stay whole as it gains an id."""
+        if node_id in self.backlog.listed:
+            self.tree.give_id(ephemeral, node_id)
+            return True
+        if node_id not in self.backlog.wanted:
+            self.backlog.wanted.append(node_id)
+        return False
 
     def _new_files(self, directory: int) -> dict[bytes, N]:
         tree, states = self.tree, self.backlog.states

@@ -2,6 +2,9 @@
 
 Both are appended to segments, which are files with no name. The cache forgets whole segments,
 oldest first, but one lasts while any write buffer refers to it, so eviction never loses a write.
+
+What must stay for long, such as an ephemeral file, would keep a whole segment and its descriptor.
+So it goes in regions of one more nameless file, each of which is freed by itself.
 """
 
 import contextlib
@@ -9,11 +12,17 @@ import errno
 import os
 import tempfile
 import threading
-from collections import deque
-from typing import NamedTuple
+from collections import defaultdict, deque
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
-from computer_protocol.limits import MIB
+from computer_protocol.limits import KIB, MIB
 
+from ..linux import punch_hole
+
+T = TypeVar("T")
+
+_BLOCK = 4 * KIB
 _LARGEST_SEGMENT = 64 * MIB
 _MOST_CHUNKS = 100_000
 # While the disk is full, fetched chunks go to a ring of segments in memory.
@@ -36,6 +45,49 @@ class Segment:
         os.close(self.fd)
 
 
+class Region(Segment):
+    """`room` bytes of a space, from `start`. Offsets are the space's, and so is `size`."""
+
+    __slots__ = ("room", "space", "start")
+
+    def __init__(self, space: "Space", start: int, room: int) -> None:
+        self.space, self.fd = space, space.file.fd
+        self.start = self.size = start
+        self.room = room
+
+    def append(self, data: bytes) -> tuple[Segment, int]:
+        self.write(data, offset := self.size)
+        self.size += len(data)
+        return self, offset
+
+    def read(self) -> bytes:
+        return os.pread(self.fd, self.size - self.start, self.start)
+
+    def __del__(self) -> None:
+        if self.room:
+            punch_hole(self.fd, self.start, self.room)
+            self.space.free[self.room].append(self.start)
+
+
+class Space:
+    """A sparse file, given out in powers of two so that what is freed can be used again."""
+
+    def __init__(self, directory: str) -> None:
+        self.file = Segment(nameless_file(directory))
+        self.free: dict[int, list[int]] = defaultdict(list)
+
+    def region(self, size: int) -> Region:
+        room = max(_BLOCK, 1 << (size - 1).bit_length())
+        if free := self.free[room]:
+            return Region(self, free.pop(), room)
+        self.file.size += room
+        return Region(self, self.file.size - room, room)
+
+    def store(self, data: bytes) -> Region:
+        (region := self.region(len(data))).append(data)
+        return region
+
+
 class Slice(NamedTuple):
     segment: Segment
     offset: int
@@ -51,6 +103,7 @@ class Cache:
     def __init__(self, directory: str, capacity: int) -> None:
         self.capacity = capacity
         self.chunks: dict[bytes, Slice] = {}
+        self.space = Space(directory)
         self._directory = directory
         self._segment_size = min(_LARGEST_SEGMENT, capacity // 8)
         self._segments: deque[Segment] = deque()
@@ -60,14 +113,18 @@ class Cache:
         self._detour = 0  # How many more bytes go to memory before the disk is tried again.
 
     def append(self, data: bytes) -> tuple[Segment, int]:
-        """Write `data`, and return where. On a full disk, cached chunks make way first."""
+        """Write `data`, and return where."""
+        return self.making_room(self._append, data)
+
+    def making_room(self, write: Callable[[bytes], T], data: bytes) -> T:
+        """On a full disk, cached chunks make way for a second try."""
         try:
-            return self._append(data)
+            return write(data)
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
         self.clear_disk()
-        return self._append(data)
+        return write(data)
 
     def clear_disk(self) -> None:
         """Give back the space that cached chunks take, and keep off the disk for a while."""
@@ -93,6 +150,10 @@ class Cache:
 
     def index(self, segment: Segment, chunks: dict[bytes, Slice]) -> None:
         """Note that bytes which are already written, and will not change, are these chunks."""
+        if isinstance(
+            segment, Region
+        ):  # There may be one for each file: too many to keep count of.
+            return
         with self._lock:
             if not segment.hashes:
                 self._segments.append(segment)

@@ -16,7 +16,8 @@ class Life(StrEnum):
     REMOVED = auto()  # By the host. A write brings it back.
     REVIVED = auto()  # The host has named it again, and its new link count is yet to be applied.
     STRAY = auto()  # A version that the host replaced. A write to it is kept as a conflict.
-    LOCAL = auto()  # The host never hears of it: a FIFO, or what came and went between commits.
+    # The host never hears of it: a FIFO, an ephemeral file, or what came and went between commits.
+    LOCAL = auto()
     ORPHANED = auto()  # Removed, in a history that is now lost. Like LOCAL, it has id 0.
 
 
@@ -27,6 +28,7 @@ class Event(StrEnum):
     HOST_RESTORED = auto()
     SUPERSEDED = auto()  # Its name now stands for other content, or belongs to another history.
     ID_DROPPED = auto()
+    ID_GIVEN = auto()
 
 
 # An event that is not listed for a state leaves the node in that state.
@@ -45,6 +47,7 @@ TRANSITIONS: Final = {
     (Life.REVIVED, Event.UNLINKED): Life.REMOVED,
     (Life.REVIVED, Event.HOST_RESTORED): Life.NAMED,
     (Life.LOCAL, Event.SUPERSEDED): Life.STRAY,
+    (Life.LOCAL, Event.ID_GIVEN): Life.NAMED,
 }
 
 # The host took the node from under its name, so a path that still leads to it is out of date.

@@ -20,6 +20,7 @@ from computer_protocol.tree import CONTENT, NEW
 
 from ..writers import UNKNOWN
 from .backlog import Backlog, Surface
+from .ephemeral import Ephemeral
 from .holds import Lag, Use
 from .life import Life
 from .pending import PendingCommit
@@ -177,6 +178,14 @@ class Replica(Generic[N]):
         self.unload(top)
         self.sweep()
         del self.tree.tops[top.id], self.tree.nodes[top.id]
+
+    def set_ephemeral(self, paths: frozenset[bytes]) -> None:
+        """What is at a path that is no longer among them goes, as it would with a new machine."""
+        tree = self.tree
+        tree.ephemeral = Ephemeral(tree.ephemeral.paths - paths)
+        for top in tree.tops.values():
+            self.surface.discard(top)
+        tree.ephemeral = Ephemeral(paths)
 
     def restart(self, resume: Resume) -> None:
         """Join a history that this replica has no place in. Its next commit yields to the host."""

@@ -38,6 +38,8 @@ def start_afresh(tree: Tree[N], surface: Surface[N], ids: range) -> None:
 
 def _drop_clean(tree: Tree[N], surface: Surface[N]) -> None:
     """Act as if the host had removed everything, which spares just what is unsaved."""
+    for node in tree.near_ephemeral(*tree.tops.values()):  # Spare what they may hold, too.
+        tree.mark(node, CONTENT)
     backlog = Backlog(tree)
     for directory in [node.id for node in tree.nodes.values() if node.loaded]:
         backlog.add_listing(directory)  # This also recalls the files in it.

@@ -141,7 +141,7 @@ class Sync:
                 if isinstance(message, m.Rejection):
                     log.warning("the host could not store a commit: %s", message.reason)
                 self.syncer.receive(message)
-                if self.syncer.in_round or self.syncer.inbox:
+                if self.syncer.in_round or self.syncer.is_behind():
                     self._wake.ring()
         self.uplink.bell.ring()
 

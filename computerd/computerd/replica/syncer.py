@@ -124,6 +124,7 @@ class Syncer:
         self._connection = _Connection(m.Resume(False, 0, 0, 0), 0, up=False)
         self._requests: list[Request] = []
         self._acknowledged = 0
+        self._has_new_workspace = False
         self._retry = 0.0
 
     @property
@@ -142,19 +143,21 @@ class Syncer:
         return list(self.replica.watched.union(*arriving))
 
     def is_behind(self) -> bool:
-        return bool(self.inbox or (self.has_joined and self._unlisted()))
+        has_work = self._unlisted() or self.replica.tree.ephemeral.paths != self._ephemeral()
+        return bool(self.inbox or (self.has_joined and has_work))
 
     def is_listing(self, directory: int) -> bool:
         return directory in self._connection.asked
 
-    def leave_history(self) -> None:
-        self.position = _NOWHERE
+    def leave_workspace(self) -> None:
+        """The next one must not see this one's ephemeral files."""
+        self.position, self._has_new_workspace = _NOWHERE, True
 
     def connect(self, resume: m.Resume, frame_size: int) -> None:
         self._connection = _Connection(resume, frame_size)
         if not resume.continuous:
             self.inbox.append(resume)
-            self.leave_history()
+            self.position = _NOWHERE
 
     def disconnect(self) -> None:
         self._connection.up = False
@@ -254,8 +257,13 @@ class Syncer:
             self._ingest()
             if replica.watched:  # A restart drops what looks clean, so find all that is not.
                 yield Capture(thorough=True)
+            if self._has_new_workspace:
+                yield Change(partial(replica.set_ephemeral, frozenset()))
+                self._has_new_workspace = False
             yield Change(partial(replica.restart, resume))
             self.inbox.popleft()
+        if replica.tree.ephemeral.paths != self._ephemeral():
+            yield Change(partial(replica.set_ephemeral, self._ephemeral()))
         must_apply |= self._ingest()
         while (unlisted := self._unlisted()[: limits.MAX_HASHES]) or must_apply:
             if must_apply and (not unlisted or len(replica.backlog.states) > _EAGER_ENTRIES):
@@ -276,7 +284,12 @@ class Syncer:
         a name in one is absent, and only the listing tells us which names to correct.
         """
         tops = [top.id for top in self.replica.tree.tops.values() if not top.loaded]
-        return tops if self.lazy else tops + self.replica.backlog.unlisted()
+        return tops + (
+            self.replica.backlog.wanted if self.lazy else self.replica.backlog.unlisted()
+        )
+
+    def _ephemeral(self) -> frozenset[bytes]:
+        return frozenset(self._connection.resume.ephemeral)
 
     def _ingest(self) -> bool:
         """Move updates to the backlog, as far as any restart. Returns whether there were any."""

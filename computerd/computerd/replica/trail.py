@@ -36,7 +36,7 @@ class Trail:
         """Add a node, after the directories above it."""
         read, new = self._read, list[Node]()
         while node.id not in read and node.places and len(read) + len(new) < limits.MAX_TRAIL:
-            new.append(node)
+            new += [node] if node.id else []
             node = node.places[0][0]
         for each in reversed(new):
             read[each.id] = None

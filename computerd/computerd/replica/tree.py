@@ -11,13 +11,16 @@ Only `Tree` sets a node's `id`, `life`, `links` and `places`. life.py has the st
 """
 
 import os
+from collections import UserDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Final, Generic, Protocol, Self, TypeVar
+from functools import cached_property
+from typing import Any, Final, Generic, Protocol, Self, TypeVar, cast
 
 from computer_protocol import tree as wire
 from computer_protocol.tree import CONTENT, FIXED_PLACES, MTIME, NEW, WORKSPACE, Kind
 
 from ..writers import NOBODY, Credit
+from .ephemeral import Ephemeral
 from .life import STALE, TRANSITIONS, Event, Life
 
 # Journal flags beyond the protocol's: the node's own names changed, or its subdirectories did.
@@ -43,6 +46,7 @@ class Node:
     """`content` is the version that the host last confirmed, and `unsaved` what is newer.
 
     `places` are its names here. `links` also counts those in directories that are not held here.
+    It leaves out a directory's `local_folders`, the subdirectories that have no id.
     A stray's `token` names its conflict, so that each commit of it replaces the one before.
 
     The host tells us of every change to a `loaded` directory. A huge one may be held only in part:
@@ -52,6 +56,7 @@ class Node:
     __slots__ = (
         *("id", "kind", "mode", "mtime_ns", "size", "content", "links", "owner", "group"),
         *("top", "places", "children", "loaded", "looked_up", "unsaved", "life", "token"),
+        "local_folders",
     )
 
     def __init__(self, state: wire.Node) -> None:
@@ -72,6 +77,7 @@ class Node:
         self.unsaved: Unsaved | None = None
         self.life = _NAMED if state.id else Life.LOCAL
         self.token = b""
+        self.local_folders = 0
 
     @property
     def is_whole(self) -> bool:
@@ -114,6 +120,21 @@ _NO_CHILDREN: dict[bytes, Any] = {}  # Shared by all that are not directories.
 N = TypeVar("N", bound=Node)
 
 
+class Spilled(UserDict[bytes, N]):
+    """Stands in for children that have been moved to disk, and brings them back when it is used."""
+
+    def __init__(self, restore: Callable[[], dict[bytes, N]]) -> None:
+        self._restore = restore
+
+    @classmethod
+    def of(cls, restore: Callable[[], dict[bytes, N]]) -> dict[bytes, N]:
+        return cast(dict[bytes, N], cls(restore))
+
+    @cached_property
+    def data(self) -> dict[bytes, N]:  # type: ignore[override]
+        return self._restore()
+
+
 class Journal(Generic[N]):
     """Changed nodes with their flags, and changed entries with what each first held.
 
@@ -152,6 +173,7 @@ class Tree(Generic[N]):
         self.dirty: Journal[N] = Journal()
         self.sent: Journal[N] = Journal()
         self.ids: Iterator[int] = iter(())
+        self.ephemeral = Ephemeral()
         self.writers = NOBODY  # Who the changes that are now being made are credited to.
         # The oldest revision that may hold something which this tree refers to.
         self.floor = 0
@@ -197,15 +219,32 @@ class Tree(Generic[N]):
     def is_changed(self, parent: N, name: bytes) -> bool:
         return (parent, name) in self.dirty.entries or (parent, name) in self.sent.entries
 
+    def path(self, node: N, name: bytes = b"") -> bytes:
+        """As `Node.path`. If the node is out of sight, one that matches no rule."""
+        return node.path(name) if [node, *node.ancestors()][-1].id in self.tops else b"?"
+
+    def is_ephemeral(self, parent: N, name: bytes) -> bool:
+        return bool(self.ephemeral) and self.ephemeral.covers(self.path(parent, name))
+
+    def near_ephemeral(self, *tops: N) -> Iterator[N]:
+        """The stored directories, from these down, that are ephemeral or lead to such a path."""
+        todo = list(tops) if self.ephemeral else []
+        for node in todo:
+            if node.id and node.kind is DIRECTORY and self.ephemeral.meets(self.path(node)):
+                yield node
+                todo += node.children.values()
+
     def link(self, parent: N, name: bytes, node: N) -> None:
-        self.dirty.entries.setdefault((parent, name), None)
+        if node.id:
+            self.dirty.entries.setdefault((parent, name), None)
         self.attach(parent, name, node)
         self._count(parent, node, 1)
 
     def unlink(self, parent: N, name: bytes) -> N:
         """Take a name away. The caller then links its node elsewhere, or calls `uncount`."""
         node = self.detach(parent, name)
-        self.dirty.entries.setdefault((parent, name), node)
+        if node.id:
+            self.dirty.entries.setdefault((parent, name), node)
         self._count(parent, node, -1)
         return node
 
@@ -216,9 +255,11 @@ class Tree(Generic[N]):
         if not node.links and node.id:
             self.dirty.files -= 1
             self.dirty.bytes -= node.size
+        elif not node.links:  # It needs no history, and no commit may come to sweep it away.
+            self.floors.pop(node, None)
 
     def resize(self, node: N, size: int) -> None:
-        if node.links:
+        if node.links and node.id:
             self.dirty.bytes += size - node.size
         node.size = size
 
@@ -226,13 +267,17 @@ class Tree(Generic[N]):
         parent.children[name] = node
         node.places += ((parent, name),)
         node.top = parent.top
+        if not node.id and node.kind is DIRECTORY:
+            parent.local_folders += 1
         if node in self.floors:
             _advance(node, Event.LINKED)
-            if node.kind is not Kind.FILE:
+            if node.kind is not Kind.FILE or not node.id:
                 del self.floors[node]
 
     def detach(self, parent: N, name: bytes) -> N:
         node = parent.children.pop(name)
+        if not node.id and node.kind is DIRECTORY and parent.local_folders:
+            parent.local_folders -= 1
         if parent.looked_up is not None:
             parent.looked_up.add(name)
         if len(node.places) == 1:
@@ -273,6 +318,13 @@ class Tree(Generic[N]):
     def renumber(self, node: N, node_id: int) -> None:
         self.nodes.pop(node.id, None)
         node.id, self.nodes[node_id] = node_id, node
+
+    def give_id(self, directory: N, node_id: int) -> None:
+        """The host has made a directory where there is an ephemeral one, so the two become one."""
+        self.renumber(directory, node_id)
+        directory.children = dict(directory.children)  # In case they were spilled.
+        directory.places[0][0].local_folders -= 1
+        _advance(directory, Event.ID_GIVEN)
 
     def drop_id(self, node: N) -> None:
         """The host does not know this node, and never will."""
@@ -326,11 +378,11 @@ class Tree(Generic[N]):
         """Count a name that came or went. If the host removed it too, the count that we have from
         the host may lack it already. So a count never falls below what we can see.
         """
-        if node.kind is DIRECTORY:
+        if node.kind is not DIRECTORY:
+            node.links = max(node.links + step, len(node.places))
+        elif node.id and parent.id:
             parent.links = max(parent.links + step, min(parent.links, 2))
             self.mark(parent, COUNTED)
-        else:
-            node.links = max(node.links + step, len(node.places))
         self.mark(node, PLACED)
 
 

@@ -6,9 +6,9 @@ Sealing then hashes the extents that were written to, and keeps the rest as they
 
 import os
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from operator import itemgetter
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Self, TypeAlias, cast
 
 from computer_protocol import content as extents
 from computer_protocol import limits
@@ -16,14 +16,17 @@ from computer_protocol.chunking import cut, hash_of
 from computer_protocol.content import HOLE, Extent, Layout
 
 from ..threads import run_in_thread
-from .cache import Cache, Segment, Slice
+from .cache import Cache, Region, Segment, Slice, Space
 from .upload import Upload
 
 # (source, offset, length), where the source is a segment, or a chunk's hash, or HOLE.
 Span: TypeAlias = tuple[Segment | bytes, int, int]
+# A piece's start, end and offset, and its region's start and room.
+PieceRow: TypeAlias = tuple[int, int, int, int, int]
 
 _EMPTY = Layout(b"")
 _BLOCK = 2 * limits.MIB
+_LARGEST_REGION = 64 * limits.MIB
 _start, _end = itemgetter(0), itemgetter(1)
 
 
@@ -154,7 +157,7 @@ class WriteBuffer(Overlay):
             if piece.generation == generation and piece.start <= start and end <= piece.end:
                 piece.segment.write(data, piece.offset + start - piece.start)  # It is not frozen.
                 return
-        segment, offset = cache.append(data)
+        segment, offset = self._append(cache, data)
         new = [Piece(start, end, segment, offset, generation)]
         last = bisect_right(pieces, end - 1, lo=first, key=_start)
         if first < last:
@@ -198,8 +201,72 @@ class WriteBuffer(Overlay):
             self.pieces = [piece for piece in self.pieces if piece.generation == self._generation]
         return self._written
 
+    def _append(self, cache: Cache, data: bytes) -> tuple[Segment, int]:
+        return cache.append(data)
 
-def _blocks(spans: list[Span], base_chunks: dict[bytes, Slice]) -> Iterator[bytes | int]:
+
+class LocalBuffer(WriteBuffer):
+    """All of a file's content, in regions of its own.
+
+    It `is_kept` while the file has an ephemeral name, even if it is also stored under another.
+    """
+
+    __slots__ = ("_region", "is_kept")
+
+    def __init__(self) -> None:
+        super().__init__(b"", 0)
+        self.is_kept = True
+        self._region: Region | None = None  # The one that is being filled.
+
+    @classmethod
+    def copy_of(cls, spans: Iterable[Span], chunks: Mapping[bytes, Slice], cache: Cache) -> Self:
+        copy = cls()
+        for block in _blocks(spans, chunks):
+            if isinstance(block, int):
+                copy.truncate(copy.size + block)
+            else:
+                copy.write(cache, copy.size, block)
+        copy.truncate(copy.size)  # So that even an empty file counts as written.
+        return copy
+
+    @classmethod
+    def from_rows(cls, rows: list[PieceRow], size: int, space: Space) -> Self:
+        regions = {start: Region(space, start, room) for start, room in {row[3:] for row in rows}}
+        buffer = cls()
+        buffer.pieces = [
+            Piece(start, end, regions[at], offset, 0) for start, end, offset, at, _ in rows
+        ]
+        buffer.size = size
+        return buffer
+
+    def rows(self) -> list[PieceRow]:
+        return [(p.start, p.end, p.offset, r.start, r.room) for p, r in self._in_regions()]
+
+    def leave_on_disk(self) -> None:
+        """Give up the regions without freeing them, as `from_rows` will want them."""
+        for _, region in self._in_regions():
+            region.room = 0
+
+    def truncate(self, size: int) -> None:
+        if size < self.size:
+            self._region = None
+        super().truncate(size)
+
+    def confirm(self, content: bytes) -> bool:
+        return self.is_kept or super().confirm(content)
+
+    def _in_regions(self) -> Iterator[tuple[Piece, Region]]:
+        return ((piece, cast(Region, piece.segment)) for piece in self.pieces)
+
+    def _append(self, cache: Cache, data: bytes) -> tuple[Segment, int]:
+        region = self._region
+        if region is None or region.size + len(data) > region.start + region.room:
+            room = max(len(data), min(self.size, _LARGEST_REGION))
+            region = self._region = cache.space.region(room)
+        return cache.making_room(region.append, data)
+
+
+def _blocks(spans: Iterable[Span], base_chunks: Mapping[bytes, Slice]) -> Iterator[bytes | int]:
     for source, offset, length in spans:
         if not isinstance(source, Segment):
             if source not in base_chunks:

@@ -92,6 +92,8 @@ class Capture:
     def is_needed(self) -> bool:
         """Whether anything may have changed since the last."""
         unsure = self._marks or self._watcher.unwatched or self._scanner.failed
+        if self._tree.ephemeral and self._attribution.has_suspects:  # See links.py.
+            return True
         if unsure or self._watcher.drain() or self._links.are_possible():
             return True
         self._open_files.update(now := self._sample())
@@ -107,6 +109,7 @@ class Capture:
 
     def run(self, urgent: bool) -> Result:
         """`urgent` says that someone is waiting."""
+        self._marks.unseen_links |= bool(self._tree.ephemeral)
         journal = self._tree.dirty
         earlier, journal.writers, self._tree.writers = journal.writers, {}, NOBODY
         try:
@@ -148,7 +151,9 @@ class Capture:
             result = self._round(set(), set()).result
             if result is not Result.TORN:
                 return result
-            if not (journal or self._marks or self._links.are_possible()):
+            # A new file that was renamed during the round has yet to be found under either name.
+            may_have_missed = urgent and self._watcher.drain()
+            if not (journal or self._marks or may_have_missed or self._links.are_possible()):
                 return Result.INSTANT  # Nothing will be committed, so nothing can be torn.
             took = time.monotonic() - started
             burst = len(journal) - changes > _BURST_CHANGES or journal.bytes - size > _BURST_BYTES

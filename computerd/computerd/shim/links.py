@@ -3,7 +3,8 @@
 After `cp -al src tmp; echo new >tmp/a; rm -r tmp`, no event names `src/a`, and only its ctime has
 moved. So when such a link may have existed, we sweep: every file's ctime is compared with the one
 on record. `inotify` says when that is so inside the workspace, and `outside` beyond it. A command
-that only reads, edits, creates, renames or removes files costs no sweep.
+that only reads, edits, creates, renames or removes files costs no sweep. But nothing watches an
+ephemeral folder, so where there may be one, every capture sweeps the stored files.
 
 In a large tree a sweep is too slow for a pause. There, only the files that were scanned lately are
 swept, as they are the ones likely to change next. The rest are confirmed afterwards: if a ctime is

@@ -61,12 +61,12 @@ class Mirror:
         self._left_out: set[bytes] = set()  # Files with no room, which a barrier has reported.
 
         self._tree = tree = Tree(DiskNode, root=root)
-        self._spill = spill = Spill(tree, cache_dir, cache_mib)
+        self._spill = spill = Spill(tree, cache.space, cache_mib)
         self.watcher = watcher = Watcher()
         self._marks = marks = Marks()
 
         self._replaced = ReplacedFiles(tree, cache)
-        self._writer = Writer(watcher, self._replaced, marks, chunks)
+        self._writer = Writer(tree, watcher, self._replaced, marks, chunks)
         self.replica = replica = Replica(tree, self._writer, spill.recall)
         replica.use.directories = lambda: directories_at(tree, self.paths, working_directories())
         replica.use.files = self._being_written

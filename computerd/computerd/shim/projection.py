@@ -3,9 +3,12 @@
 The sync loop waits for that thread, so only showing or hiding a folder could overlap its work.
 """
 
+import contextlib
 import logging
+import os
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import product
 from typing import TypeVar
 
 import trio
@@ -90,6 +93,16 @@ class ShimProjection(Projection):
     @property
     def could_confuse_writers(self) -> bool:
         return self._mirror.attribution.has_suspects
+
+    def ephemeral_use(self) -> tuple[int, list[str]]:
+        size, folders, tree = 0, [], self.replica.tree
+        for (top, shown), path in product(list(self.paths.items()), tree.ephemeral.paths):
+            with contextlib.suppress(OSError, KeyError):
+                real = os.path.join(shown, os.path.relpath(path, tree.tops[top].path()))
+                if os.path.realpath(real) == real:  # Not in another folder, or behind a link.
+                    size += os.stat(real).st_blocks * 512
+                    folders.append(os.fsdecode(real))
+        return size, folders
 
     def open_files(self) -> Iterable[tuple[Writer, int]]:
         holders = self._mirror.attribution.latest.holders

@@ -164,10 +164,14 @@ class Scanner:
 
     def _scan_name(self, parent: DiskNode, fd: int, name: bytes, bits: int) -> None:
         holder = parent.children.get(name)
+        if (is_ephemeral := self._tree.is_ephemeral(parent, name)) and not holder:
+            return
         try:
             status = os.lstat(name, dir_fd=fd)
             kind = KINDS.get(stat.S_IFMT(status.st_mode))
         except FileNotFoundError:
+            kind = None
+        if is_ephemeral and holder and kind and not self._is_still(holder, fd, name, status):
             kind = None
         if kind is None:  # FIFOs and their kin stay in the container.
             if holder:
@@ -231,6 +235,14 @@ class Scanner:
         # `mv a b; sed -i ... b` frees the number that `a` had, and the next new file gets it.
         may_be_same = node in self._marks.moved or status.st_nlink > 1
         return node if may_be_same and born_ns(fd, name) <= node.ctime_ns else None
+
+    def _is_still(self, node: DiskNode, fd: int, name: bytes, status: os.stat_result) -> bool:
+        """Whether this is the node itself, and not something new that has reused its number."""
+        if (node.inode, node.kind) != (inode_of(status), KINDS[stat.S_IFMT(status.st_mode)]):
+            return False
+        if node.kind is DIRECTORY:
+            return not node.watch or self._watch_on(fd, name) in (0, node.watch)
+        return born_ns(fd, name) <= node.ctime_ns
 
     def _check_watch(self, directory: DiskNode, fd: int, name: bytes) -> None:
         """One that is new, or was removed and created again, has had no events, so it is listed."""
@@ -310,24 +322,44 @@ class Scanner:
             self._tree.mark(node, MODE)
         if mtime_ns != node.mtime_ns:
             node.mtime_ns = mtime_ns
-            self._tree.mark(node, MTIME)
+            if not self._may_hold_ephemeral(node):
+                self._tree.mark(node, MTIME)
         if (ids := ids_of(status)) != node.ids:
             owner = node.owner if ids[0] == node.ids[0] else USERS.stored(ids[0], node.owner)
             group = node.group if ids[1] == node.ids[1] else GROUPS.stored(ids[1], node.group)
             node.ids, node.owner, node.group = ids, owner, group
             self._tree.mark(node, OWNER)
 
+    def _may_hold_ephemeral(self, node: DiskNode) -> bool:
+        """Ephemeral names move its time, so that is stored only when a stored name changes too."""
+        if not (rule := self._tree.ephemeral) or node.kind is not DIRECTORY:
+            return False
+        return (path := self._tree.path(node)) in rule.parents or rule.covers(path)
+
     def _link(self, parent: DiskNode, name: bytes, node: DiskNode, bits: int) -> None:
         if node.kind is DIRECTORY and node.places:
             if node is parent or node in parent.ancestors():
                 raise _RacedError
-            self._tree.unlink(*node.places[0])
+            self._take(*node.places[0])
         if name in parent.children:
             self._unlink(parent, name, bits)
         self._tree.link(parent, name, node)
+        if self._may_hold_ephemeral(parent):
+            self._tree.mark(parent, MTIME)
+        for directory in self._tree.near_ephemeral(node):  # It may have brought files there.
+            for each in [n for n in directory.children if self._tree.is_ephemeral(directory, n)]:
+                self._unlink(directory, each, 0)
+                self._marks.add(directory, each)  # In case the directory has moved on.
+
+    def _take(self, parent: DiskNode, name: bytes) -> DiskNode:
+        for directory in self._tree.near_ephemeral(parent.children[name]):
+            self._marks.add_whole(directory)  # Under a new path, it may have more to store.
+        if self._may_hold_ephemeral(parent):
+            self._tree.mark(parent, MTIME)
+        return self._tree.unlink(parent, name)
 
     def _unlink(self, parent: DiskNode, name: bytes, bits: int) -> None:
-        node = self._tree.unlink(parent, name)
+        node = self._take(parent, name)
         self._vanished.append(node)
         for place in node.places:  # It may have been written through the name that has gone.
             self._marks.add(*place, bits & WRITTEN | STAT)

@@ -5,18 +5,18 @@ at the first look at its `children`, or when one of them is asked for by id or b
 """
 
 import contextlib
-import os
-from collections import UserDict, deque
+from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple, TypeAlias, cast
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 import msgspec
 
 from computer_protocol import tree as wire
 
-from ..replica.cache import Segment, nameless_file
+from ..replica.cache import Region, Space
 from ..replica.life import STALE
-from ..replica.tree import DIRECTORY, Tree
+from ..replica.tree import DIRECTORY, Spilled, Tree
 from .disk import DiskNode, pack_inode
 from .inotify import Marks
 
@@ -30,50 +30,14 @@ _decode = msgspec.msgpack.Decoder(list[_Row]).decode
 
 
 class _Record(NamedTuple):
-    offset: int
-    size: int
+    rows: Region
     kept: dict[bytes, DiskNode]
 
 
-class _SpilledChildren(UserDict[bytes, DiskNode]):
-    """Stands in for a spilled directory's children, and brings them back when it is used."""
-
-    def __init__(self, spill: "Spill", directory: DiskNode) -> None:
-        self._spill = spill
-        self._directory = directory
-
-    @property
-    def data(self) -> dict[bytes, DiskNode]:  # type: ignore[override]
-        self._spill.restore(self._directory)
-        return self._directory.children
-
-
-class _Slots:
-    """Space in one nameless file, in powers of two, so that what is freed can be used again."""
-
-    def __init__(self, folder: str) -> None:
-        self._file = Segment(nameless_file(folder))
-        self._free: dict[int, list[int]] = {}
-
-    def write(self, data: bytes) -> int:
-        free = self._free.setdefault(order := len(data).bit_length(), [])
-        if not free:
-            free.append(self._file.size)
-            self._file.size += 1 << order
-        self._file.write(data, free[-1])
-        return free.pop()
-
-    def read(self, offset: int, size: int) -> bytes:
-        return os.pread(self._file.fd, size, offset)
-
-    def release(self, offset: int, size: int) -> None:
-        self._free[size.bit_length()].append(offset)
-
-
 class Spill:
-    def __init__(self, tree: Tree[DiskNode], cache_dir: str, cache_mib: int) -> None:
+    def __init__(self, tree: Tree[DiskNode], space: Space, cache_mib: int) -> None:
         self._tree = tree
-        self._slots = _Slots(cache_dir)
+        self._space = space
         self._most = cache_mib * _FILES_PER_CACHE_MIB
         self._staying = 0  # How many nodes the last trim had to leave.
         self._records: dict[DiskNode, _Record] = {}
@@ -120,16 +84,14 @@ class Spill:
             if node.kind is not DIRECTORY:
                 yield name, node.inode, node.ctime_ns, node.racy
         if record:
-            rows = _decode(self._slots.read(record.offset, record.size))
-            for name, _, numbers, ctime_ns, racy, _ in rows:
+            for name, _, numbers, ctime_ns, racy, _ in _decode(record.rows.read()):
                 yield name, pack_inode(*numbers), ctime_ns, racy
 
-    def restore(self, directory: DiskNode) -> None:
+    def restore(self, directory: DiskNode) -> dict[bytes, DiskNode]:
         if (record := self._records.get(directory)) is None:
-            return
-        rows = _decode(self._slots.read(record.offset, record.size))
+            return directory.children
+        rows = _decode(record.rows.read())
         del self._records[directory]
-        self._slots.release(record.offset, record.size)
         for run in _runs_in(rows):
             if others := tuple(each for each in self._runs.pop(run) if each[0] is not directory):
                 self._runs[run] = others
@@ -144,6 +106,7 @@ class Spill:
             if rival is None or rival.ctime_ns < ctime_ns:
                 node.disk.by_inode[inode] = node
         self._recent.append(directory)
+        return directory.children
 
     def _write_out(self, directory: DiskNode, busy: set[DiskNode]) -> None:
         kept: dict[bytes, DiskNode] = {}
@@ -156,13 +119,12 @@ class Spill:
             (name, n.state(), divmod(n.inode, 1 << 64), n.ctime_ns, n.racy, n.ids)
             for name, n in idle.items()
         ]
-        packed = msgspec.msgpack.encode(rows)
-        self._records[directory] = _Record(self._slots.write(packed), len(packed), kept)
+        self._records[directory] = _Record(self._space.store(msgspec.msgpack.encode(rows)), kept)
         for run, bits in _runs_in(rows).items():
             self._runs[run] = (*self._runs.get(run, ()), (directory, bits))
         for node in idle.values():
             del self._tree.nodes[node.id], node.disk.by_inode[node.inode]
-        directory.children = cast(dict[bytes, DiskNode], _SpilledChildren(self, directory))
+        directory.children = Spilled.of(partial(self.restore, directory))
 
     def _is_idle(self, node: DiskNode) -> bool:
         """Whether a row would say all that there is to know of it."""

@@ -9,6 +9,7 @@ import contextlib
 import errno
 import logging
 import os
+import shutil
 import stat
 from collections.abc import Callable
 from functools import partial
@@ -18,7 +19,7 @@ from computer_protocol.tree import Kind
 
 from ..linux import OPEN_DIRECTORY, RENAME_EXCHANGE, RENAME_NOREPLACE
 from ..replica.life import Life
-from ..replica.tree import DIRECTORY, attributes
+from ..replica.tree import DIRECTORY, Tree, attributes
 from .build import build, depopulate, give, populate
 from .disk import KINDS, DiskNode, ids_of, inode_of, rename
 from .inotify import WRITTEN, Marks, Watcher
@@ -41,12 +42,14 @@ class _ChangedError(FileExistsError):
 class Writer:
     def __init__(
         self,
+        tree: Tree[DiskNode],
         watcher: Watcher,
         replaced: ReplacedFiles,
         marks: Marks,
         chunks: ChunkReadahead,
     ) -> None:
         self.failed: dict[bytes, str] = {}
+        self._tree = tree
         self._watcher = watcher
         self._replaced = replaced
         self._marks = marks
@@ -93,6 +96,9 @@ class Writer:
             for place in node.places:
                 self._marks.add(*place, WRITTEN)
 
+    def discard(self, directory: DiskNode) -> None:
+        self._attempt(directory, b"", partial(self._discard, directory))
+
     def finish(self) -> None:
         """Give the directories that were written in their own modes and times back."""
         for directory in list(self._open):
@@ -118,8 +124,14 @@ class Writer:
         node.disk, staging = parent.disk, parent.disk.staging
         if holder:
             self._check(holder, fd, name)
+            self._discard(holder)
         if source:
             self._check(node, self._directory(source[0]), source[1], moving=True)
+            self._discard(node)
+        if not holder and self._tree.is_ephemeral(parent, name):
+            if node.kind is DIRECTORY and not node.inode and self._join(node, fd, name):
+                return
+            _remove_tree(fd, name)
         if source and not holder:
             self._rename_to(self._directory(source[0]), source[1], fd, name)
         elif node.kind is DIRECTORY and not node.inode:
@@ -141,6 +153,27 @@ class Writer:
         if not node.inode:
             with contextlib.suppress(OSError):  # If a command has taken it, an event says so.
                 node.disk.index(node, os.lstat(name, dir_fd=fd))
+
+    def _join(self, node: DiskNode, parent_fd: int, name: bytes) -> bool:
+        """If an ephemeral directory has this name, it becomes the host's, and keeps its files."""
+        try:
+            self._open[node] = fd = os.open(name, OPEN_DIRECTORY, dir_fd=parent_fd)
+        except OSError:
+            return False
+        node.children.clear()
+        self._unlocked.add(node)
+        with contextlib.suppress(PermissionError):
+            os.fchmod(fd, node.mode | 0o700)
+        node.disk.index(node, status := give(fd, b".", node.state()))
+        node.ids = ids_of(status)
+        self._watcher.assign(node, self._watcher.watch(fd))
+        return True
+
+    def _discard(self, top: DiskNode) -> None:
+        for directory in self._tree.near_ephemeral(top):
+            for name in map(os.fsencode, os.listdir(fd := self._directory(directory))):
+                if name not in directory.children and self._tree.is_ephemeral(directory, name):
+                    _remove_tree(fd, name)
 
     def _put_new_directory(
         self, node: DiskNode, holder: DiskNode | None, parent_fd: int, name: bytes
@@ -188,9 +221,10 @@ class Writer:
     def _clear(self, parent: DiskNode, name: bytes, gone: bool) -> None:
         fd, holder = self._directory(parent), parent.children[name]
         self._check(holder, fd, name)
+        if gone and holder.children:
+            raise _ChangedError
+        self._discard(holder)
         if holder.kind is DIRECTORY and gone:
-            if holder.children:
-                raise _ChangedError
             _remove_specials(self._directory(holder))
             os.rmdir(name, dir_fd=fd)
             self._forget(holder)
@@ -347,6 +381,17 @@ def _chmod(parent_fd: int, name: bytes, mode: int) -> None:
         os.chmod(f"/proc/self/fd/{fd}", mode)
     finally:
         os.close(fd)
+
+
+def _remove_tree(parent_fd: int, name: bytes) -> None:
+    try:
+        os.unlink(name, dir_fd=parent_fd)
+    except FileNotFoundError:
+        pass
+    except IsADirectoryError:
+        for *_, fd in os.fwalk(name, dir_fd=parent_fd):
+            os.fchmod(fd, 0o700)  # Go makes its caches read-only.
+        shutil.rmtree(os.fsdecode(name), dir_fd=parent_fd)
 
 
 def _remove_specials(fd: int) -> None:

@@ -106,13 +106,15 @@ class Backend(ABC):
     """The type of every backend. `description` tells a model what commands can do here.
 
     `has_machine` says that commands share a Linux machine, with processes that last, and ports.
-    `is_offline` says that they are known to reach no network.
+    `is_offline` says that they are known to reach no network. What they make at the
+    `ephemeral` paths is never stored.
 
     Only this package implements it. For a new place, start computerd there and use RemoteBackend.
     """
 
     has_machine = False
     is_offline = False
+    ephemeral: tuple[str, ...] = ()
     _is_shared = False  # It may be the branch's one machine.
 
     def __init__(self, *, id: str, description: str) -> None:

@@ -39,6 +39,7 @@ class Spec(Struct, frozen=True):
     limits: Limits = field(default_factory=Limits)
     max_bytes: int | None = None
     max_files: int | None = None
+    ephemeral: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return f"Spec({' '.join(self.flags())})"
@@ -60,16 +61,24 @@ class Spec(Struct, frozen=True):
         text = f"bash {_PLACES[self.kind].format_map(self.place)}"
         if self.access.has_proxy or self.kind in ("sandbox", "container"):  # Else we cannot know.
             text += f", {self.access}"
-        return f"{text}. Its home directory is kept too" if self.keep_home else text
+        if self.keep_home:
+            text += ". Its home directory is kept too"
+        if self.ephemeral:
+            text += f". These are ephemeral, and unsaved like /tmp: {', '.join(self.ephemeral)}"
+        return text
 
     def check_variables(self) -> None:
         if both := checked_env(self.variables).keys() & self.access.secrets.keys():
             raise ValueError(f"{min(both)} is both a secret and a variable that commands can see")
 
     def grants(self) -> dict[str, str]:
-        """All that lets a command reach outside, as options, each with any value that is hidden."""
+        """All that lets a command reach outside, as options, each with any value that is hidden.
+
+        Ephemeral folders count too, so that no call's files go unstored without its asking.
+        """
         found = {"--network": ""} if self.access.is_open else {}
         found |= self.access.grants()
+        found |= {f"--ephemeral={path}": "" for path in self.ephemeral}
         for source, target, writable in self.binds:
             found[f"--bind={source}:{target}:{'rw' if writable else 'ro'}"] = ""
         found |= {f"--env={name}": value for name, value in self.variables.items()}

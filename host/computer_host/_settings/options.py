@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from .._common.ephemeral import ephemeral_paths
 from .._common.secret import Secret
 from .._exec.limits import Limits, parse_size
 from .._exec.spec import LIGHT, Spec
@@ -67,6 +68,13 @@ SETTINGS = {
     ),
     "keep_home": Setting(
         _MACHINES, "", "Store commands' home directory in the workspace.", harmless=True
+    ),
+    "ephemeral": Setting(
+        _MACHINES,
+        "PATH",
+        "Never store what commands make here, as in target or ~/.cache.",
+        repeats=True,
+        harmless=True,
     ),
     "bind": Setting(
         ("sandbox",),
@@ -218,6 +226,7 @@ class Options:
             variables(self.all("env")),
             self._limits(),
             self.quota,
+            ephemeral=ephemeral_paths(self.all("ephemeral")),
         )
 
     def access(self) -> Access:

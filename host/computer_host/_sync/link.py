@@ -59,9 +59,11 @@ class Link:
         listener: Listener,
         frame_size: int,
         keep_home: bool,
+        ephemeral: list[bytes],
     ) -> None:
         folders = [WORKSPACE, HOME] if keep_home else [WORKSPACE]
         self._stream = Stream(store, folders, frame_size, self.send, listener.cause_of)
+        self._ephemeral = ephemeral
         self._transport = transport
         self._store = store
         self._listener = listener
@@ -88,7 +90,7 @@ class Link:
             raise ProtocolError(f"expected a welcome, and got {type(welcome).__name__}")
         choose_version([welcome.version])
         self.welcome = welcome
-        await self._stream.drive(self._stream.syncer.open(welcome, lease_lifetime))
+        await self._stream.drive(self._stream.syncer.open(welcome, lease_lifetime, self._ephemeral))
         if welcome.projection == "fuse":  # The shim fetches everything.
             await self._stream.drive(self._stream.syncer.offer_trail())
 

@@ -17,7 +17,7 @@ the syncer notes why, ignores the rest of the content, and rejects the commit wh
 """
 
 import contextlib
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from msgspec.structs import replace
@@ -101,7 +101,7 @@ class Syncer:
     def raise_floor(self, floor: int) -> None:
         self.lease.floor = max(self.lease.floor, min(floor, self.revision))
 
-    def open(self, welcome: m.Welcome, lifetime: float) -> Actions:
+    def open(self, welcome: m.Welcome, lifetime: float, ephemeral: Iterable[bytes] = ()) -> Actions:
         ledger = self._ledger = Ledger(welcome.incarnation, self._quota, lifetime)
         resume, lease = yield Write(lambda db: ledger.resume(db, welcome), durable=True)
         self.lease = Lease(lease.id, lease.floor, lifetime)
@@ -110,7 +110,7 @@ class Syncer:
         self._staged = size + _CHUNK_OVERHEAD * count
         if resume.continuous:
             self._feed.resume(welcome.revision, welcome.watched)
-        yield Send(replace(resume, folders=self._folders))
+        yield Send(replace(resume, folders=self._folders, ephemeral=list(ephemeral)))
 
     def offer_trail(self) -> Actions:
         yield Send(m.Trail((yield Read(trail.read))))

@@ -4,12 +4,14 @@ A backend turns its options into a `Spec`, and keeps none of them. A keeper is s
 so `_launch` must find in it whatever it needs.
 """
 
+import os
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict
 
 from msgspec.structs import replace
 
+from .._common.ephemeral import ephemeral_paths
 from .._common.options import checked_env, one_of, typed
 from .._exec.backend import Backend, Runner
 from .._exec.daemon import Daemon, DaemonSettings, Site, Tuning
@@ -31,7 +33,7 @@ class Shared(TypedDict, total=False):
     """The options of every backend that runs computerd.
 
     `network` is True for the machine's own, or a list of the hosts to allow. By default it is
-    closed, where that is ours to do.
+    closed, where that is ours to do. What commands make at the `ephemeral` paths is never stored.
     """
 
     id: str
@@ -39,6 +41,7 @@ class Shared(TypedDict, total=False):
     secrets: Secrets
     private_networks: Sequence[str]
     keep_home: bool
+    ephemeral: Sequence[str | os.PathLike[str]]
     env: Mapping[str, str] | None
     description: str | None
 
@@ -66,11 +69,12 @@ class DaemonBackend(Backend):
             access=parse(network, shared.get("secrets"), shared.get("private_networks", ())),
             keep_home=typed(shared.get("keep_home", False), "keep_home", bool, "True or False"),
             variables=checked_env(shared.get("env")),
+            ephemeral=ephemeral_paths(shared.get("ephemeral", ())),
         )
         spec = self._checked(given)
         description = typed(shared.get("description"), "description", str | None, "a string")
         super().__init__(id=shared.get("id", spec.kind), description=description or spec.describe())
-        self.is_offline = spec.is_offline
+        self.is_offline, self.ephemeral = spec.is_offline, spec.ephemeral
         self._settings = DaemonSettings(self.id, self._launch, spec, tuning or Tuning())
         self._is_shared = self.id == spec.kind and not spec.outlives_host
 
@@ -97,6 +101,8 @@ class DaemonBackend(Backend):
         """The spec in its one spelling. It may be the command line's, and not this backend's."""
         one_of(spec.mount, "mount", Mount)
         spec.check_variables()
+        if not spec.keep_home and (paths := [p for p in spec.ephemeral if p.startswith("~")]):
+            raise ValueError(f"{paths[0]} cannot be ephemeral, as the home is not kept at all")
         return spec
 
     @abstractmethod

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from .._common.ephemeral import ephemeral_path
 from .._exec.machine.messages import Caller, Role
 from .._settings.options import SETTINGS, Option, Options, flag, variables
 from .._settings.saved import Saved
@@ -36,7 +37,7 @@ def machine_options(command: Callable[..., None]) -> Callable[..., None]:
             elif value not in (None, False):
                 given.append(Option(name, "" if value is True else value))
         with as_usage_error():
-            options = Options.parse(given)
+            options = Options.parse(map(as_meant, given))
         command(options=options, **parameters)
 
     decorated: Callable[..., None] = collect
@@ -51,6 +52,17 @@ def machine_options(command: Callable[..., None]) -> Callable[..., None]:
             help=f"{setting.help} May be repeated." if setting.repeats else setting.help,
         )(decorated)
     return decorated
+
+
+def as_meant(option: Option) -> Option:
+    """An ephemeral path may start in a subfolder, or be what the shell made of `~` or `$PWD`."""
+    if option.name != "ephemeral":
+        return option
+    path = option.value
+    for local, there in (chosen().checkout, "/workspace"), (os.path.expanduser("~"), "~"):
+        if local and f"{path}/".startswith(f"{local}/"):
+            return Option(option.name, ephemeral_path(there + path.removeprefix(local)))
+    return Option(option.name, ephemeral_path(path if path[:1] == "~" else chosen().path(path)))
 
 
 def backend_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,6 +1,7 @@
 """`computer config`: settings that are saved in the workspace file."""
 
 import os
+import shlex
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -17,7 +18,7 @@ from .._settings.terms import Call
 from .._store import settings
 from .._store.identity import peek
 from .._store.transaction import Transaction
-from .backend_options import as_usage_error, machine_options
+from .backend_options import as_meant, as_usage_error, machine_options
 from .common import (
     chosen,
     explained,
@@ -77,6 +78,10 @@ def config_command(options: Options, unset: Sequence[str], trust: bool, as_json:
         for option in old - new:
             if not (unset or any(each.subject == option.subject for each in new)):
                 warn(f"dropped {option}, which does not go with the new settings")
+        for path in options.all("ephemeral"):
+            if not path.startswith("~") and await ws.fs.exists(path):
+                remove = f"`{program()} rm -r {shlex.quote(path)}`"
+                warn(f"what is already at {path} stays stored until it is removed, as by {remove}")
         return await _tell_machines(ws, before, after, options)
 
     with_workspace(configure, create=bool(options))
@@ -183,7 +188,7 @@ def _is_entry(option: Option, value: str) -> bool:
     if option.name == "bind":
         paths = absolute(Option("bind", value)).split(":")[0], option.subject[1]
         return option.value.startswith(f"{paths[0]}:") or value == paths[1]
-    return value in (option.value, option.subject[1]) or (
+    return as_meant(Option(option.name, value)).value in (option.value, option.subject[1]) or (
         option.name == "secret" and option.value.startswith(f"{value}@")
     )
 

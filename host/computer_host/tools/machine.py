@@ -13,7 +13,7 @@ _LARGEST_FILE = 32 << 20
 _READ_WAIT = 30.0
 _RESTARTED = (
     "[The machine has restarted. /workspace is intact. Jobs, background processes, Python's "
-    "variables, and files elsewhere, as in /tmp, are gone.]"
+    "variables, ephemeral folders, and files elsewhere, as in /tmp, are gone.]"
 )
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import posixpath
 import re
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
@@ -45,12 +46,20 @@ async def _check_inside(ws: Workspace, path: str) -> None:
     try:
         await ws.fs.stat(path, follow_symlinks=False)
     except OSError as error:
+        if error.errno == errno.ENOENT and _is_ephemeral(ws, path):
+            where = "is in an ephemeral folder, which like /tmp is only in the sandbox"
+            raise OutsideError(f"{shown(path)[:500]} {where}. Use exec there.") from None
         if error.errno != errno.EACCES:
             return
         advice = "Use exec there."
         if (inside := path.lstrip("/")) not in ("", path) and await _is_there(ws, inside):
             advice = f"Did you mean {shown(inside)[:500]}?"
         raise OutsideError(f"{error.strerror}: {shown(path)[:500]}. {advice}") from None
+
+
+def _is_ephemeral(ws: Workspace, path: str) -> bool:
+    folders = tuple(f"{each}/" for backend in ws.backends for each in backend.ephemeral)
+    return f"{posixpath.normpath(posixpath.join('/workspace', path))}/".startswith(folders)
 
 
 async def _is_there(ws: Workspace, path: str) -> bool:
@@ -76,6 +85,10 @@ class Sources:
             path = await meant(self.ws, path)
             with contextlib.suppress(FileNotFoundError):
                 await self.ws.fs.stat(path)  # It may be a link that leads outside.
+                return path
+            with contextlib.suppress(FileNotFoundError):  # Or one into an ephemeral folder.
+                target = await self.ws.fs.readlink(path)
+                await _check_inside(self.ws, posixpath.join(posixpath.dirname(path), target))
             return path
         except (OutsideError, PermissionError) as error:
             if not (self.machines and self.machines.ids) or "Did you mean" in str(error):

@@ -183,10 +183,11 @@ class Offering(m.Message, frozen=True):
 
     description: str
     is_offline: bool
+    ephemeral: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, spec: Spec) -> "Offering":
-        return cls(spec.describe(), spec.is_offline)
+        return cls(spec.describe(), spec.is_offline, spec.ephemeral)
 
 
 class Logged(m.Message, frozen=True):
