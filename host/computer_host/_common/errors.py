@@ -5,8 +5,6 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .results import ExecResult
 
-NO_ROOM = "No space left on the workspace's disk"
-
 
 class ComputerError(Exception):
     """The base of this package's errors."""

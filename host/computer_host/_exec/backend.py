@@ -8,6 +8,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from msgspec import Struct
+
 from computer_protocol import messages as m
 
 from .._common.options import typed
@@ -35,8 +37,7 @@ class Request:
     background: bool = False
 
 
-@dataclass(frozen=True)
-class Ending:
+class Ending(Struct, frozen=True):
     """How a command ended. `unsaved` says why its writes are not stored, if they are not.
 
     The last two fields are filled in by `settle`, in whichever process has the store.

@@ -54,14 +54,14 @@ class Commands:
         execution = await self.runner(backend).start(request, output)
         if stdin:  # It may be more than the command will read, so nothing waits for it.
             self._feeding.spawn(execution.write(bytes(stdin), True))
-        return self._follow(request.id, execution, output, bool(request.terminal))
+        return self._as_process(request.id, execution, output, bool(request.terminal))
 
     async def attach(self, exec_id: str, backend: str | None, output: OutputLog) -> Process:
         if exec_id in self._running:
             return self._running[exec_id]
         for runner in self._chosen(backend):
             if execution := await runner.attach(exec_id, output):
-                return self._follow(exec_id, execution, output, False)
+                return self._as_process(exec_id, execution, output, False)
         raise BackendError(f"no running daemon knows the command {exec_id!r}")
 
     def forward(self, port: int, local_port: int, backend: str | None = None) -> "Forward":
@@ -108,7 +108,7 @@ class Commands:
         is_guest = any(runner.is_guest for runner in self.runners.values())
         return not is_guest and self._address.may_be_served()
 
-    def _follow(
+    def _as_process(
         self, exec_id: str, execution: Execution, output: OutputLog, is_terminal: bool
     ) -> Process:
         result = asyncio.create_task(self._result(exec_id, execution, output))

@@ -103,19 +103,19 @@ class DaemonRunner(MachineRunner):
     async def run(self, start: m.Start, summary: str, output: OutputLog) -> DaemonCommand:
         if start.port:
             tunnel = DaemonCommand(start.id, start, summary, output)
-            await self._follow(tunnel, barrier=False)
+            await self._send_to_daemon(tunnel, barrier=False)
             if tunnel.failure:
                 raise BackendError(tunnel.failure.reason)
             return tunnel
         command = _Command(start.id, with_defaults(start, self.settings.spec.env), summary, output)
-        command.session = await self._follow(command)
+        command.session = await self._send_to_daemon(command)
         if failure := command.failure:
             if code := DIRECTORY_ERRORS.get(failure.errno):
                 raise OSError(code, failure.reason, "")
             raise BackendError(f"could not start the command: {failure.reason}")
         return command
 
-    async def _follow(self, command: DaemonCommand, *, barrier: bool = True) -> Session:
+    async def _send_to_daemon(self, command: DaemonCommand, *, barrier: bool = True) -> Session:
         """Hand a command to the daemon: with `barrier`, once it has been sent every change."""
 
         async def begin(link: Link) -> None:
@@ -141,7 +141,7 @@ class DaemonRunner(MachineRunner):
         if self.session is None and not self.settings.spec.outlives_host:
             return None
         command = _Command(exec_id[:128], None, "an attached command", output)
-        command.session = await self._follow(command)
+        command.session = await self._send_to_daemon(command)
         return None if command.failure else command
 
     async def sync(self) -> tuple[Skipped, ...]:

@@ -1,7 +1,8 @@
 """Finishes a command's result, in whichever process has the store."""
 
-import dataclasses
 import logging
+
+from msgspec.structs import replace
 
 from .._common.errors import StoreError
 from .._common.results import Conflict
@@ -28,4 +29,4 @@ async def settle(store: Store, exec_id: str, execution: Execution, ending: Endin
             await store.write(lambda db: record_exit(db, exec_id, before, code), durable=False)
         except StoreError as error:  # The log is the poorer, but the result stands.
             log.warning("could not log a command's exit code: %s", error)
-    return dataclasses.replace(ending, revision_after=after, conflicts=tuple(arisen))
+    return replace(ending, revision_after=after, conflicts=tuple(arisen))

@@ -157,7 +157,7 @@ class _Narrowed:
         path = self.path + b"/" + name
         _, source = self.source.select(name, is_directory)
         if source is None:
-            self.left_out.append(path + b"/" * is_directory)
+            self.left_out.append(path + b"/" if is_directory else path)
             return False, None
         return wanted, _Narrowed(inner, source, path, self.left_out) if inner else None
 

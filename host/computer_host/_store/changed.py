@@ -116,7 +116,8 @@ def check_changes(db: Transaction, before: int, after: int) -> None:
             files, size = files + sign, size + sign * node.size
             names[node.id] -= sign * (1 if node.kind is Kind.DIRECTORY else node.links)
         for place, node_id in entries.items():
-            names[node_id] += sign * (place in places(node_id))
+            if place in places(node_id):
+                names[node_id] += sign
     if files or size or any(names.values()):
         span = " to ".join(str(db.locate(each)[1]) for each in (before, after))
         raise damaged(f"the changes from revision {span} do not add up")

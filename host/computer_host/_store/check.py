@@ -111,7 +111,7 @@ def check(db: Transaction) -> list[str]:
         return [f"SQLite reports damage: {line}" for line in damage]
     problems = list(_broken(db, _FILE_RULES, ""))
     for branch in branches.ids(db, deleted_too=True):
-        where = f"on the branch {branches.name_of(db.on(branch))!r}, " * (branch != MAIN)
+        where = f"on the branch {branches.name_of(db.on(branch))!r}, " if branch != MAIN else ""
         problems += [where + each for each in _check_branch(db.on(branch))]
     for look in (_names, _contents, _chunks):
         problems += islice(look(db), _MOST_OF_A_KIND)

@@ -10,7 +10,7 @@ from threading import Thread
 from typing import TYPE_CHECKING, Any, Final, TypeVar, cast
 from urllib.parse import quote
 
-from .._common.errors import NO_ROOM, StoreError, StoreFullError
+from .._common.errors import StoreError, StoreFullError
 
 if TYPE_CHECKING:
     import aiosqlite
@@ -100,4 +100,4 @@ def is_full(error: Exception | None) -> bool:
 
 
 def full(path: str) -> StoreFullError:
-    return StoreFullError(errno.ENOSPC, NO_ROOM, path)
+    return StoreFullError(errno.ENOSPC, "No space left on the workspace's disk", path)

@@ -104,7 +104,7 @@ def _unreadable(content: bytes, size: int) -> tuple[int, bytes]:
     size = min(max(size, 1), limits.MAX_FILE_SIZE)
     whole, rest = divmod(size, limits.MAX_CHUNK)
     missing = hash_of(content)[::-1]
-    sizes = [limits.MAX_CHUNK] * whole + [rest] * bool(rest)
+    sizes = [limits.MAX_CHUNK] * whole + ([rest] if rest else [])
     return size, pack((missing, each) for each in sizes)
 
 

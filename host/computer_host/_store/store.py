@@ -16,6 +16,7 @@ from computer_protocol.chunking import Chunk
 from computer_protocol.messages import Room
 
 from .._common.errors import StoreError, StoreFullError
+from .._common.tasks import Tasks
 from . import branches, leases, meta
 from .collector import Collector
 from .database import Database, ReadOnlyError
@@ -92,7 +93,7 @@ class Store:
         self._advanced = asyncio.Event()
         self._followers = 0
         self._followed = asyncio.Event()
-        self._tasks: list[asyncio.Task[None]] = []
+        self._tasks = Tasks()
 
     async def open(self) -> None:
         if self.branch != branches.MAIN_NAME and not os.path.lexists(self.path):
@@ -116,12 +117,11 @@ class Store:
         duties = [self._poll]
         if not self.database.read_only:
             duties += [self._renew_forever, self._watch_location, self.collector.run_forever]
-        self._tasks = [asyncio.create_task(duty()) for duty in duties]
+        for duty in duties:
+            self._tasks.spawn(duty())
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._tasks.cancel()
         try:
             for lease in list(self.leases.values()):
                 await self.release(lease)

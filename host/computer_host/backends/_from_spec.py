@@ -8,15 +8,17 @@ from .. import backends
 from .._exec.daemon import DaemonSettings
 from .._exec.spec import LIGHT, Spec
 from .._network.access import Access
+from .daemon import DaemonBackend
 
 
 def daemon_settings(spec: Spec) -> DaemonSettings:
     """Raises ValueError if the spec is malformed, or BackendError if it needs an extra."""
     if spec.kind in LIGHT:
         raise ValueError(f"the settings now choose the {spec.kind} backend: start this call again")
-    backend, given = _class_of(spec)(**spec.place), spec.access
+    backend: DaemonBackend = _class_of(spec)(**spec.place)
+    given = spec.access
     access = Access.parse(given.is_open or given.hosts, given.secrets, given.private_networks)
-    usual: DaemonSettings = backend._settings  # Its place has the defaults filled in.
+    usual = backend._settings  # Its place has the defaults filled in.
     whole = replace(spec, place=usual.spec.place, access=access)
     return replace(usual, spec=backend._checked(whole))
 

@@ -6,9 +6,10 @@ import logging
 import socket
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from itertools import count
 from typing import Self
+
+from msgspec.structs import replace
 
 from computer_protocol import limits
 from computer_protocol import messages as m

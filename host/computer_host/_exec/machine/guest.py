@@ -109,17 +109,19 @@ class GuestRunner(MachineRunner):
         await self._on_machine(lambda connection: connection.ask(k.Ready))
 
     async def run(self, start: m.Start, summary: str, output: OutputLog) -> GuestCommand:
-        async def follow(connection: Connection) -> GuestCommand:
+        async def send(connection: Connection) -> GuestCommand:
             full = start if start.port else with_defaults(start, self._env)
-            return await self._follow(connection, k.Run(full, summary), full, output)
+            return await self._send_to_keeper(connection, k.Run(full, summary), full, output)
 
-        return await self._on_machine(follow)
+        return await self._on_machine(send)
 
     async def attach(self, exec_id: str, output: OutputLog) -> GuestCommand | None:
         if not (self.is_joined or await ask_once(self._address, k.Describe)):
             return None
         command = await self._on_machine(
-            lambda connection: self._follow(connection, m.Attach(exec_id[:128], 0), None, output)
+            lambda connection: self._send_to_keeper(
+                connection, m.Attach(exec_id[:128], 0), None, output
+            )
         )
         return command if command.has_started else None
 
@@ -164,7 +166,7 @@ class GuestRunner(MachineRunner):
                     await _leave(connection)
                 raise
 
-    async def _follow(
+    async def _send_to_keeper(
         self,
         connection: Connection,
         opening: k.Run | m.Attach,

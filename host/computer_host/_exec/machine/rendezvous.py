@@ -120,7 +120,7 @@ class Claim(Struct, frozen=True):
         os.close(self.lock)
 
 
-class Listener:
+class ServedClaim:
     """A claim in its keeper, which calls `accept` with each connection."""
 
     def __init__(self, claim: Claim, accept: Callable[[socket.socket], object]) -> None:

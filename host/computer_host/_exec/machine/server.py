@@ -14,13 +14,14 @@ The store is slow to import, so that waits until the daemon has been launched.
 
 import asyncio
 import contextlib
-import dataclasses
 import logging
 import os
 import socket
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from computer_protocol import messages as m
 
@@ -31,7 +32,7 @@ from ..channel import Channel
 from ..daemon import DaemonSettings
 from ..spec import Spec
 from . import messages as k
-from .rendezvous import Claim, Listener
+from .rendezvous import Claim, ServedClaim
 from .roster import Roster
 from .visit import StoppedError, Visit
 
@@ -55,7 +56,7 @@ class Server:
         self.address = claim.address
         self.visits: set[Visit] = set()
         self._accepting = Tasks()
-        self._listener = Listener(claim, lambda sock: self._accepting.spawn(self._accept(sock)))
+        self._claim = ServedClaim(claim, lambda sock: self._accepting.spawn(self._accept(sock)))
         self._resolve = resolve
         self._runner: DaemonRunner | None = None
         self._since = time.time()
@@ -69,7 +70,7 @@ class Server:
         await self._accept(first)
         await self._first_has_asked.wait()
         if not self._stopped.is_set():
-            self._listener.listen()
+            self._claim.listen()
         while not self._stopped.is_set():
             try:
                 await asyncio.wait_for(self._stopped.wait(), _LOOK_EVERY)
@@ -132,7 +133,7 @@ class Server:
             # The file has moved, and the changes may yet be stored in its new place.
             with contextlib.suppress(ComputerError, StoppedError):
                 skipped = await (await self._running()).sync()
-                ending = dataclasses.replace(ending, skipped=skipped, unsaved="")
+                ending = replace(ending, skipped=skipped, unsaved="")
         try:
             return await settle(self._file.store, command.id, command, ending)
         except StoreError:  # The machine stopped meanwhile, or the file has gone.
@@ -257,7 +258,7 @@ class Server:
             # Once the file has been renamed or removed, no call could find the machine to stop it.
             if not (self._roster.callers or (self._roster.is_up and self._file.is_in_place())):
                 return await self._retire(runner)
-            self._listener.mend()
+            self._claim.mend()
         return await self._file.record_floors()
 
     async def _retire(self, runner: "DaemonRunner") -> None:
@@ -295,7 +296,7 @@ class Server:
                     await asyncio.gather(*(each.finish_commands(1.0) for each in self.visits))
                     await self._file.store.close()
         finally:
-            self._listener.release()
+            self._claim.release()
             self._first_has_asked.set()
             self._stopped.set()
 
