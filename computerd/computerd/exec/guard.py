@@ -11,7 +11,6 @@ import logging
 import os
 import signal
 import time
-from collections.abc import Collection
 from typing import NamedTuple
 
 import trio
@@ -20,6 +19,7 @@ from computer_protocol.limits import GIB, MIB
 
 from ..config import Config
 from ..processes import Family, descendants
+from ..projection import Projection
 from ..threads import run_in_thread
 from . import usage
 from .capacity import Capacity
@@ -40,13 +40,14 @@ class _Excess(NamedTuple):
 
 class Guard:
     def __init__(
-        self, config: Config, registry: Registry, helpers: Collection[int], capacity: Capacity
+        self, config: Config, registry: Registry, projection: Projection, capacity: Capacity
     ) -> None:
         self._capacity = capacity
         self._limits = config.limits
-        self._not_scratch = *config.folders.values(), config.cache_dir
+        self._cache_dir = config.cache_dir
+        self._shown = projection.paths
         self._registry = registry
-        self._helpers = helpers
+        self._helpers = projection.helper_pids
         self._room = 0  # The bytes left under the nearest limit.
         self._saw_processes = True
         self._stored = 0  # In scratch files, at the last walk.
@@ -104,12 +105,17 @@ class Guard:
         is_fresh = not pids or time.monotonic() - self._walked < _WALK_EVERY
         if room >= 0 and (before <= limit or free == self._free) and is_fresh:
             return None
-        written = {pid: usage.written(pid) for pid in pids}
-        found = usage.scratch(self._limits["scratch"], self._not_scratch, pids)
+        projection = self._registry.projection
+        through_fuse = projection.lazy and bool(projection.sync.replica.tree.ephemeral)
+        written = {pid: usage.written(pid, through_fuse) for pid in pids}
+        others = [self._cache_dir, *map(os.fsdecode, list(self._shown.values()))]
+        ephemeral, folders = projection.ephemeral_use()
+        folders += [each for each in self._limits["scratch"] if each not in others]
+        found = usage.scratch(folders, others, pids)
         shares = {pid: size - self._written.get(pid, 0) for pid, size in written.items()}
         for inode, pid in found.writers.items():  # tmpfs and fallocate write to no disk.
             shares[pid] += max(0, found.sizes.get(inode, 0) - self._sizes.get(inode, 0))
-        self._stored, self._sizes = sum(found.sizes.values()), found.sizes
+        self._stored, self._sizes = ephemeral + sum(found.sizes.values()), found.sizes
         self._walked, self._free, self._written = time.monotonic(), free, written
         # What is over stays until somebody removes it, so only more growth stops a command. And
         # whoever wrote it may have ended, in which case it is nobody's that is still running.
