@@ -38,7 +38,7 @@ def choose(db: Transaction, which: Step | Ref | None, path: bytes, guard: Guard)
         who = "no step of yours" if guard.mark else "no step in the foreground"
         raise RefusedError(
             f"there is nothing to undo: {who} has changed {spelled(path) if path else 'anything'}. "
-            "To undo another's, or a background job's, give its number"
+            "To undo another's, or a background command's, give its number"
         )
     _check_unshared(db, part, guard)
     return part
