@@ -86,7 +86,7 @@ async def test_a_conflict_in_the_home_is_told_from_one_in_a_folder_named_so(ws):
     step = await ws.step()
     await run(ws, "echo three >~/rc")
     (conflict,) = (await ws.undo(step)).conflicts
-    assert (conflict.path, await ws.fs.read_text(conflict.path)) == ("~/rc", "three\n")
+    assert (conflict.path, await ws.root.read_text(conflict.path)) == ("~/rc", "three\n")
     await ws.resolve(conflict, keep="other")
     assert await run(ws, "cat ~/rc '~/rc'") == "one\ntree\n"
 
@@ -223,6 +223,16 @@ async def test_the_home_counts_against_the_quota(tmp_path, mount):
         else:
             assert [each.path for each in result.skipped] == ["~/large"]
         await run(ws, "rm ~/large")
+
+
+async def test_a_daemon_with_no_place_for_the_home_says_so_and_serves_on(tmp_path, mount):
+    async with Standalone(mount, COMPUTER_HOME="/usr/no-such-home") as daemon:
+        url = f"unix:{daemon.socket}"
+        async with Workspace(tmp_path / "ws.db", backends=[remote(url, keep_home=True)]) as ws:
+            with pytest.raises(BackendError, match=r"/usr/no-such-home: .*; set COMPUTER_HOME"):
+                await ws.exec("true")
+        async with Workspace(tmp_path / "ws.db", backends=[remote(url)]) as ws:
+            await run(ws, "true")
 
 
 async def test_a_bind_inside_the_home_is_refused_and_not_stored(tmp_path):

@@ -8,6 +8,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from msgspec import Struct
+
 from computer_protocol import messages as m
 
 from .._common.options import typed
@@ -35,8 +37,7 @@ class Request:
     background: bool = False
 
 
-@dataclass(frozen=True)
-class Ending:
+class Ending(Struct, frozen=True):
     """How a command ended. `unsaved` says why its writes are not stored, if they are not.
 
     The last two fields are filled in by `settle`, in whichever process has the store.
@@ -106,13 +107,15 @@ class Backend(ABC):
     """The type of every backend. `description` tells a model what commands can do here.
 
     `has_machine` says that commands share a Linux machine, with processes that last, and ports.
-    `is_offline` says that they are known to reach no network.
+    `is_offline` says that they are known to reach no network. What they make at the
+    `ephemeral` paths is never stored.
 
     Only this package implements it. For a new place, start computerd there and use RemoteBackend.
     """
 
     has_machine = False
     is_offline = False
+    ephemeral: tuple[str, ...] = ()
     _is_shared = False  # It may be the branch's one machine.
 
     def __init__(self, *, id: str, description: str) -> None:
