@@ -9,6 +9,7 @@ import contextvars
 import gc
 import logging
 import os
+import resource
 import signal
 import socket
 import threading
@@ -21,10 +22,14 @@ from .backends._from_spec import daemon_settings
 
 log = logging.getLogger("computer_host")
 
+_DESCRIPTORS = 8192  # Each connection that a command makes takes one.
+
 _serving = contextvars.ContextVar[Server | None]("serving", default=None)
 
 
 def main() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))
     gc.freeze()
     gc.enable()
     asyncio.run(_keep(socket.socket(fileno=0)))

@@ -1,4 +1,5 @@
 import asyncio
+import ipaddress
 import json
 import os
 import shutil
@@ -8,11 +9,13 @@ import sys
 import pytest
 
 from computer_host import BackendError, Workspace
+from computer_host._network import upstream
 from computer_host.backends import ContainerBackend
 from scripts.test_images import ROOT
 from tests import internals
 from tests.backends.machines import COMPUTER, as_on_macos
 from tests.backends.places import chosen, output, wait_for
+from tests.network.sites import Script, serving
 from tests.support import eventually, need, run
 
 FILE_SYSTEM = "grep ' /workspace ' /proc/mounts | cut -d' ' -f3"
@@ -50,6 +53,28 @@ async def test_root_and_another_user_share_one_workspace_and_home(workspace, mou
     async with workspace(mount=mount, keep_home=True) as ws:
         assert await run(ws, owners) == "0:0 61001:61002 61001:61002 0:0\n"
         assert await run(ws, "cat theirs/a ~/a; stat -c %u new") == "user\nuser\n0\n"
+
+
+async def test_a_client_with_no_proxy_reaches_an_allowed_name(workspace, mount, monkeypatch):
+    async def resolve(host, port):
+        return [ipaddress.ip_address("127.0.0.1")]
+
+    monkeypatch.setattr(upstream, "resolve", resolve)  # A machine with its own id is run here.
+    with serving(Script, play=lambda connection: connection.sendall(b"hi")) as server:
+        port = server.server_port
+        allowed = {"network": [f"api.test:{port}", f"localhost:{port}"]}
+        async with workspace(
+            id="own", mount=mount, private_networks=["127.0.0.1"], **allowed
+        ) as ws:
+            assert await run(ws, f"cat </dev/tcp/localhost/{port}") == "hi"
+            direct = await ws.exec(
+                f"echo ${{NODE_OPTIONS:+preload}}; cat </dev/tcp/api.test/{port}"
+            )
+            assert direct.stdout == ("\nhi" if mount == "fuse" else "preload\n")
+            if mount == "fuse":
+                assert "--allow other.test" in (await ws.exec(": </dev/tcp/other.test/80")).stderr
+            capabilities = int(await run(ws, "grep CapBnd /proc/self/status | cut -f2"), 16)
+            assert not capabilities & (1 << 12 | 1 << 13)  # NET_ADMIN and NET_RAW.
 
 
 async def test_what_commands_can_and_cannot_do(workspace, engine, mount):

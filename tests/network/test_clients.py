@@ -7,6 +7,7 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
 
 import pytest
 
@@ -14,6 +15,7 @@ from computer_host import NetworkRequest
 from computer_host._network.trust import as_pem, host_trust
 from computer_host.backends import Secret
 from computer_host.backends._sandbox import bubblewrap
+from tests.backends.machines import as_ordinary_user
 from tests.support import need, run
 
 from .conftest import ADDRESSES
@@ -178,6 +180,33 @@ async def test_a_bare_socket_by_wildcard_and_by_address(sandbox, sites):
     made_up = (await run(ws, f'node -e "{ask}"')).strip()
     assert ipaddress.ip_address(made_up).is_global
     assert (await run(ws, "getent hosts a.wild.test")).split() == [made_up, "a.wild.test"]
+
+
+def test_an_ordinary_user_has_it_too_and_commands_gain_nothing():
+    program = """import asyncio, sys, tempfile
+from computer_host import Workspace
+from computer_host.backends import SandboxBackend
+async def main(folder):
+    async with Workspace(f"{folder}/ws.db", backends=[SandboxBackend(network=[sys.argv[1]])]) as ws:
+        result = await ws.exec(sys.argv[2])
+        print(result.stdout, result.stderr)
+with tempfile.TemporaryDirectory() as folder:
+    asyncio.run(main(folder))"""
+    with serving(Script, play=lambda connection: connection.sendall(b"hi")) as server:
+        script = f"""cat </dev/tcp/localhost/{server.server_port}
+            python -c 'import socket; socket.create_server(("", 443))' && echo ' bound'
+            grep -h ^Cap /proc/self/status | cut -f2 | sort -u; : </dev/tcp/{ADDRESSES[0]}/81"""
+        allowed = f"localhost:{server.server_port}"
+        command = as_ordinary_user(sys.executable, "-c", program, allowed, script)
+        options = {"env": {"PATH": os.environ["PATH"]}, "cwd": "/", "timeout": 100}
+        done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.stdout.startswith(f"hi bound\n{'0' * 16}\n computer: {ADDRESSES[0]}:81 is"), done
+
+
+async def test_chromium_trusts_a_secrets_host(sandbox, sites):
+    need(shutil.which("chromium"), "chromium")
+    ws = await sandbox(secrets={"TOKEN": Secret(TOKEN, hosts=[sites.api.host])})
+    assert "hello" in await run(ws, f"chromium --headless --dump-dom {sites.api.url}/", timeout=90)
 
 
 async def test_with_no_network_a_command_is_told_how_to_get_one(ws):

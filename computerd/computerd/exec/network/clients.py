@@ -14,6 +14,7 @@ import socket
 import sys
 import tempfile
 from collections.abc import Iterable
+from pathlib import Path
 
 from computer_protocol import messages as m
 
@@ -43,6 +44,8 @@ _JAVA_STORES = (
 _ANCHOR = "/usr/local/share/ca-certificates/computerd.crt"
 _BROWSERS = ("chromium", "opt/chrome", "opt/chrome_for_testing")
 _CERTIFICATE = re.compile(r"(?s)-----BEGIN CERTIFICATE-----(.*?)-----END CERTIFICATE-----\n")
+# The one that an engine made for this container alone has the container's id in its path.
+_ENGINES_RESOLV_CONF = re.compile(rb"/[0-9a-f]{64}/\S*resolv\.conf /etc/resolv\.conf rw")
 _STORE_NAMES = ("cacerts", ".pem", ".crt")
 _MS_BIND = 0x1000
 
@@ -60,8 +63,12 @@ class Clients:
 
     def use_name_server(self) -> None:
         # One lookup for each name, with no suffix tried after it.
-        path = self._write("resolv.conf", f"nameserver {NAME_SERVER}\noptions ndots:0\n".encode())
-        _replace("/etc/resolv.conf", path)
+        settings = f"nameserver {NAME_SERVER}\noptions ndots:0\n".encode()
+        path = self._write("resolv.conf", settings)
+        if _ENGINES_RESOLV_CONF.search(Path("/proc/self/mountinfo").read_bytes()):
+            Path("/etc/resolv.conf").write_bytes(settings)  # Docker's AppArmor forbids a mount.
+        else:
+            _replace("/etc/resolv.conf", path)
         self._write("authorities.pem", b"")
         self._has_names = True
 
@@ -140,8 +147,7 @@ def _replace(path: str, source: str) -> None:
     One that is mounted from elsewhere is not ours to change, and is covered.
     """
     if not _is_mounted(path):
-        with open(source, "rb") as file:
-            return _put(path, file.read())
+        return _put(path, Path(source).read_bytes())
     with contextlib.ExitStack() as stack:
         stack.callback(os.close, fd := os.open(path, os.O_PATH))
         if os.readlink(pinned := b"/proc/self/fd/%d" % fd) != os.fsencode(path):
