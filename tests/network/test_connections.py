@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import inspect
 import ipaddress
 import itertools
 import json
@@ -25,41 +26,6 @@ from tests.support import eventually, run
 from .sites import TOKEN, Script, serving
 from .test_secrets import CURL, STAND_IN
 
-# `connect()` takes the road that the first argument names, to the port in the second.
-PRELUDE = """
-import os, socket, struct, sys, urllib.parse
-proxy = "127.0.0.1", urllib.parse.urlsplit(os.environ["http_proxy"]).port
-def connect():
-    if sys.argv[1] == "direct":
-        return socket.create_connection(("api.test", int(sys.argv[2])))
-    tunnel = socket.create_connection(proxy)
-    tunnel.sendall(f"CONNECT api.test:{sys.argv[2]} HTTP/1.0\\r\\n\\r\\n".encode())
-    head = b""
-    while not head.endswith(b"\\r\\n\\r\\n"):
-        head += tunnel.recv(1)
-    return tunnel
-def rest(connection):
-    got = b""
-    try:
-        while data := connection.recv(65536):
-            got += data
-    except ConnectionResetError:
-        got += b" reset"
-    return got.decode()
-"""
-ENDINGS = """
-with connect() as it:
-    it.sendall(b"1 question"); it.shutdown(socket.SHUT_WR); print(rest(it))
-with connect() as it:
-    it.sendall(b"2"); print(rest(it)); it.sendall(b"afterwards")
-with connect() as it:
-    it.sendall(b"3"); print(rest(it))
-with connect() as it:
-    it.sendall(b"4"); it.recv(1); it.sendall(b"part")
-    it.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-"""
-OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
-
 
 def rest(connection):
     got = b""
@@ -80,6 +46,35 @@ def head(connection):
     while not got.endswith(b"\r\n\r\n") and (data := connection.recv(1)):
         got += data
     return got
+
+
+# `connect()` takes the road that the first argument names, to the port in the second.
+PRELUDE = (
+    "".join(map(inspect.getsource, (rest, reset, head)))
+    + """
+import os, socket, struct, sys, urllib.parse
+proxy = "127.0.0.1", urllib.parse.urlsplit(os.environ["http_proxy"]).port
+def connect():
+    if sys.argv[1] == "direct":
+        return socket.create_connection(("api.test", int(sys.argv[2])))
+    tunnel = socket.create_connection(proxy)
+    tunnel.sendall(f"CONNECT api.test:{sys.argv[2]} HTTP/1.0\\r\\n\\r\\n".encode())
+    head(tunnel)
+    return tunnel
+"""
+)
+ENDINGS = """
+with connect() as it:
+    it.sendall(b"1 question"); it.shutdown(socket.SHUT_WR); print(rest(it).decode())
+with connect() as it:
+    it.sendall(b"2"); print(rest(it).decode()); it.sendall(b"afterwards")
+with connect() as it:
+    it.sendall(b"3"); print(rest(it).decode())
+with connect() as it:
+    it.sendall(b"4"); it.recv(1); it.sendall(b"part")
+    reset(it)
+"""
+OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
 
 
 @pytest.fixture
