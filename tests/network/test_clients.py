@@ -1,7 +1,6 @@
 """Programs of every kind, with no settings, reach what is allowed and are told of the rest."""
 
 import asyncio
-import getpass
 import ipaddress
 import os
 import shutil
@@ -122,10 +121,12 @@ async def test_where_the_kernel_gives_no_second_network_the_variables_serve(
 def sshd(tmp_path):
     """A real one, which lets in the holder of the key `key`."""
     need(program := shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin"), "sshd")
-    if os.geteuid() == 0:
-        os.makedirs("/run/sshd", exist_ok=True)
     subprocess.run(["ssh-keygen", "-qN", "", "-t", "ed25519", "-f", tmp_path / "key"], check=True)
-    command = [program, "-iq", "-f", os.devnull, "-h", tmp_path / "key", "-oStrictModes=no"]
+    # As root it would need an account and a folder of its own.
+    (tmp_path / "passwd").write_text(f"git:x:1234:1234::{tmp_path}:/bin/sh\n")
+    command = ["bwrap", "--unshare-user", "--uid", "1234", "--gid", "1234", "--dev-bind", "/", "/"]
+    command += ["--ro-bind", tmp_path / "passwd", "/etc/passwd"]
+    command += [program, "-iq", "-f", os.devnull, "-h", tmp_path / "key", "-oStrictModes=no"]
     command.append(f"-oAuthorizedKeysFile={tmp_path}/key.pub")
 
     def play(connection):
@@ -143,7 +144,7 @@ async def test_git_over_ssh(sandbox, sites, sshd, tmp_path):
     ssh = "ssh -i /workspace/key -oStrictHostKeyChecking=accept-new"
 
     def clone(server):
-        url = f"ssh://{getpass.getuser()}@{server}{sites.folder}/app.git"
+        url = f"ssh://git@{server}{sites.folder}/app.git"
         return f"chmod 600 key; git -c core.sshCommand='{ssh}' clone -q {url}"
 
     await check_refusal(ws, clone(f"other.test:{sshd}"), "other.test")
