@@ -9,6 +9,8 @@ from .replica.cache import Cache
 
 log = logging.getLogger("computerd")
 
+_GVISOR = "#1 SMP Sun Jan 10 15:06:54 PST 2016"  # What it gives as the kernel's build.
+
 
 def open_cache(config: Config) -> Cache:
     try:
@@ -44,6 +46,8 @@ def open_projection(config: Config, cache: Cache) -> Projection:
 
 
 def _open_fuse(config: Config, cache: Cache) -> Projection:
+    if os.uname().version == _GVISOR:  # The mount would succeed, and its first request fail.
+        raise ConfigError("gVisor's FUSE lacks what the mount needs")
     try:
         os.close(os.open("/dev/fuse", os.O_RDWR))
     except OSError as error:

@@ -97,10 +97,20 @@ def files_open_for_writing() -> list[bytes]:
     for pid in set(_pids()) - {os.getpid()}:
         with contextlib.suppress(OSError), os.scandir(f"/proc/{pid}/fd") as descriptors:
             for each in descriptors:
-                with contextlib.suppress(OSError):  # A link's mode shows how its file was opened.
-                    if each.stat(follow_symlinks=False).st_mode & stat.S_IWUSR:
+                with contextlib.suppress(OSError):
+                    if opened_for(each.path) & stat.S_IWUSR:
                         links.append(each.path)
     return _targets(links)
+
+
+def opened_for(link: str) -> int:
+    """How a descriptor in /proc/PID/fd was opened, in the bits S_IRUSR and S_IWUSR."""
+    mode = stat.S_IMODE(os.lstat(link).st_mode)
+    if mode != 0o777:  # Linux shows it in the link's mode, and gVisor does not.
+        return mode
+    with open(link.replace("/fd/", "/fdinfo/"), "rb") as info:
+        access = int(info.read().partition(b"flags:")[2].split()[0], 8) & os.O_ACCMODE
+    return {os.O_RDONLY: stat.S_IRUSR, os.O_WRONLY: stat.S_IWUSR}.get(access, mode)
 
 
 def _targets(links: Iterable[str]) -> list[bytes]:

@@ -13,6 +13,7 @@ from scripts.test_images import ROOT
 from tests import internals
 from tests.backends.machines import COMPUTER, as_on_macos
 from tests.backends.places import chosen, output, wait_for
+from tests.backends.sizes import COUNTS, NAMES
 from tests.support import eventually, need, run
 
 FILE_SYSTEM = "grep ' /workspace ' /proc/mounts | cut -d' ' -f3"
@@ -78,6 +79,33 @@ async def test_what_commands_can_and_cannot_do(workspace, engine, mount):
     assert engine.containers(workspace_id) == []
     async with workspace() as ws:
         assert await ws.fs.read_text("last") == "flushed\n"
+
+
+async def test_programs_see_its_name_and_its_limits(workspace, mount):
+    """With no right to mount, as on the shim, the kernel's own files still show."""
+    async with workspace(mount=mount, memory="300m", cpus=1, keep_home=True) as ws:
+        assert await run(ws, NAMES) == "computer\n" * 3
+        assert await run(ws, "nproc") == "1\n"
+        if mount == "fuse":
+            assert await run(ws, COUNTS) == "1\n" * 3
+            assert await run(ws, "awk '/MemTotal/ {print $2}' /proc/meminfo") == f"{300 << 10}\n"
+        assert await run(ws, "bash -lc 'echo $PATH'") == await run(ws, "echo $PATH")
+        await run(ws, "echo export EDITOR=ed >~/.profile")
+        assert await run(ws, "echo $EDITOR") == "ed\n"
+
+
+async def test_an_engine_that_is_asleep_is_woken(workspace, engine, tmp_path):
+    """As Docker Desktop's Resource Saver leaves it: it lists its images, and can inspect none."""
+    (asleep := tmp_path / "asleep").write_text(f"""#!/bin/sh
+        case "$1 $2" in
+        create* | run*) touch {tmp_path}/awake ;;
+        "image inspect") test -e {tmp_path}/awake || {{ echo No such image >&2; exit 1; }} ;;
+        esac
+        exec {engine.name} "$@"
+    """)
+    asleep.chmod(0o755)
+    async with workspace(engine=asleep) as ws:
+        assert await run(ws, "echo $FLAVOUR") == "salt and vinegar\n"
 
 
 async def test_calls_share_one_container_until_the_last_has_ended(workspace, engine, images):

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+import signal
 import ssl
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from tests import internals
 from tests.backends.places import SECRET, free_port
 from tests.backends.servers import exchange, start_echo
 from tests.examples.serving import served
+from tests.faults.daemons import child_of
 from tests.support import eventually, run
 
 
@@ -168,6 +170,21 @@ async def test_forwarding_refuses_what_it_cannot_do(tmp_path, workspace):
         for port in (0, 65536, "80"):
             with pytest.raises(ValueError, match="port must be"):
                 ws.forward(port)
+
+
+async def test_a_daemon_with_nothing_unsaved_exits_with_0(workspace, machine):
+    """Its command held a file open at the last scan, so the shim has to look again to know."""
+    daemon = machine(FUSE_MOUNT="shim")
+    url = f"ws://{daemon.address}"
+    async with workspace(url) as ws:
+        process = await ws.spawn("exec >>log; echo one; read; echo two; sleep 300 &")
+        await eventually(lambda: ws.fs.exists("log"))
+    async with workspace(url) as ws:
+        process = await ws.attach(process.id)
+        await process.write("\n")
+        assert (await process.wait()).exit_code == 0
+    os.kill(child_of(daemon.process.pid), signal.SIGTERM)
+    assert await asyncio.to_thread(daemon.process.wait, 60) == 0, daemon.log.read_text()
 
 
 def test_a_daemon_stops_when_its_host_has_long_been_gone(machine):

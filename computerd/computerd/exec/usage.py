@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple, TypeAlias
 
 from ..linux import libc, mount_points
+from ..processes import opened_for
 
 _BLOCK = 512
 _KCMP, _KCMP_VM = {"x86_64": 312, "aarch64": 272}, 1
@@ -64,7 +65,7 @@ def scratch(folders: Collection[str], others: Collection[str], pids: Iterable[in
                 status = os.stat(entry)
                 if target.endswith(" (deleted)"):
                     found.sizes[status.st_dev, status.st_ino] = status.st_blocks * _BLOCK
-                if os.lstat(entry).st_mode & stat.S_IWUSR:  # The link has the mode of the opening.
+                if opened_for(entry.path) & stat.S_IWUSR:
                     found.writers[status.st_dev, status.st_ino] = pid
     return found
 

@@ -9,6 +9,7 @@ import ctypes
 import errno
 import functools
 import os
+import secrets
 import stat
 import struct
 import time
@@ -195,4 +196,37 @@ def _walk(start: int, names: list[bytes]) -> int:
 
 
 def rename(source_fd: int, source: bytes, target_fd: int, target: bytes, flags: int) -> None:
-    linux.checked(linux.libc.renameat2(source_fd, source, target_fd, target, flags))
+    """gVisor has no RENAME_EXCHANGE, and NFS and older ZFS have neither that nor RENAME_NOREPLACE.
+
+    There it takes several steps, which overwrite nothing. To exchange, `source` must be in staging.
+    """
+    try:
+        linux.checked(linux.libc.renameat2(source_fd, source, target_fd, target, flags))
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP):
+            raise
+        in_steps = _exchange if flags == linux.RENAME_EXCHANGE else _rename_to_new_name
+        in_steps(source_fd, source, target_fd, target)
+
+
+def _exchange(staging_fd: int, staged: bytes, fd: int, name: bytes) -> None:
+    """The name is missing for an instant. Renaming over it could lose a command's newer file."""
+    aside = secrets.token_hex(8).encode()
+    os.rename(name, aside, src_dir_fd=fd, dst_dir_fd=staging_fd)
+    try:
+        rename(staging_fd, staged, fd, name, linux.RENAME_NOREPLACE)
+    except OSError:  # If a command has taken the name, this fails too, and its file stays.
+        rename(staging_fd, aside, fd, name, linux.RENAME_NOREPLACE)
+        raise
+    os.rename(aside, staged, src_dir_fd=staging_fd, dst_dir_fd=staging_fd)
+
+
+def _rename_to_new_name(source_fd: int, source: bytes, target_fd: int, target: bytes) -> None:
+    try:
+        os.link(source, target, src_dir_fd=source_fd, dst_dir_fd=target_fd, follow_symlinks=False)
+    except OSError:  # The name is taken, or this is a directory, or the disk has no hard links.
+        if os.access(target, os.F_OK, dir_fd=target_fd, follow_symlinks=False):
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST)) from None
+        os.rename(source, target, src_dir_fd=source_fd, dst_dir_fd=target_fd)
+    else:
+        os.unlink(source, dir_fd=source_fd)

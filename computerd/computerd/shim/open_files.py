@@ -13,6 +13,7 @@ import stat
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ..processes import opened_for
 from . import threads
 from .disk import Disk, inode_of, pack_inode
 from .threads import Threads, read_proc
@@ -107,7 +108,7 @@ class OpenFiles:
 
     def _add_descriptor(self, files: dict[int, bool], tid: int, number: str) -> None:
         link = f"/proc/{tid}/fd/{number}"
-        access = os.lstat(link).st_mode
+        access = opened_for(link)
         if not access & stat.S_IWUSR or not (path := os.readlink(link.encode())).startswith(b"/"):
             return
         # A stat on some other mount could wait for a process that we have paused.

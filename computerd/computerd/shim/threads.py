@@ -3,10 +3,12 @@
 import contextlib
 import os
 import re
+import time
 from typing import NamedTuple, TypeAlias
 
 _STATUS = re.compile(
-    rb"\nState:\t(.).*\nTracerPid:\t(\d+).*\nvoluntary_ctxt_switches:\t(\d+)\n\S+\t(\d+)", re.DOTALL
+    rb"\nState:\t(.).*\nTracerPid:\t(\d+)(?:.*\nvoluntary_ctxt_switches:\t(\d+)\n\S+\t(\d+))?",
+    re.DOTALL,
 )
 _ON_ITS_WAY = b"RD"  # Running, or in a wait that ends by itself, as for the disk.
 
@@ -40,7 +42,9 @@ def sample(pids: list[int]) -> Threads:
 def sample_thread(pid: int, tid: int) -> Thread | None:
     if match := _STATUS.search(read_proc(f"/proc/{pid}/task/{tid}/status")):
         state, tracer, voluntary, forced = match.groups()
-        return Thread(pid, state, tracer != b"0", int(voluntary) + int(forced))
+        # gVisor counts no switches. There no two samples are equal, as any thread may have run.
+        switches = int(voluntary) + int(forced) if voluntary else time.monotonic_ns()
+        return Thread(pid, state, tracer != b"0", switches)
     return None
 
 

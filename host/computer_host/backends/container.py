@@ -109,6 +109,9 @@ def _run_options(spec: Spec, image: Image, scratch: Scratch) -> list[str]:
     # The link is any bytes at all: none is a key that detaches, and they are not for a log.
     options += ["--detach-keys="]
     options += [] if any(a.startswith("--log-") for a in run_args) else ["--log-driver=none"]
+    # On gVisor's root, each hard link to a file may show another size and time. A volume's agree.
+    if "runsc" in (given := " ".join(run_args)) and ROOT_PATH not in given:
+        options += [f"--volume={ROOT_PATH}", f"--volume={ROOT_PATH}-home"]
     # Not every engine can limit memory, so the daemon holds commands to the default.
     if "memory" in limits.chosen():
         options += [f"--memory={limits.memory}", f"--memory-swap={limits.memory}"]

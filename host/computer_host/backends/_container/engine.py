@@ -27,8 +27,7 @@ async def find_image(name: str, engine: str | None) -> Image:
     """Look in the given engine, or else in each that is installed. Nothing is pulled."""
     programs = _installed(engine)
     for program in programs:
-        code, answer = await ask(program, "image", "inspect", "--format={{json .Config}}", name)
-        if code == 0:
+        if (answer := await _inspect(program, name)) is not None:
             return _describe(program, name, answer)
     raise BackendError("; ".join([await _why_not(program, name) for program in programs]))
 
@@ -42,7 +41,7 @@ async def find_engine(engine: str | None, image: str = "") -> tuple[str, str]:
     for program in _installed(engine):
         if trouble := await _trouble(program):
             troubles.append(trouble)
-        elif image and (await ask(program, "image", "inspect", image))[0] == 0:
+        elif image and await _inspect(program, image) is not None:
             working = [program]
             break
         else:
@@ -50,6 +49,25 @@ async def find_engine(engine: str | None, image: str = "") -> tuple[str, str]:
     if not working:
         raise BackendError("; ".join(troubles))
     return working[0], (await ask(working[0], "--version"))[1]
+
+
+async def _inspect(program: str, image: str) -> str | None:
+    """The image's settings as JSON, or None if the engine does not have it."""
+    question = "image", "inspect", "--format={{json .Config}}", image
+    code, answer = await ask(program, *question)
+    if code == 0:
+        return answer
+    # Docker Desktop's Resource Saver stops the engine's VM when it is idle. Its images are then
+    # listed, but cannot be inspected until something wakes it, as creating a container does.
+    code, listed = await ask(program, "image", "ls", "--quiet", image)
+    if code or not listed:
+        return None
+    code, container = await ask(program, "create", "--pull=never", "--entrypoint=true", image)
+    if code:
+        return None
+    await ask(program, "rm", "--volumes", container)
+    code, answer = await ask(program, *question)
+    return None if code else answer
 
 
 def _installed(engine: str | None) -> list[str]:
