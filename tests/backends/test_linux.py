@@ -72,7 +72,7 @@ async def test_it_has_a_name_and_nothing_that_identifies_the_host(tmp_path, netw
         )
         assert (await ws.exec(private)).stdout.split() == ["/proc/fs:", "/sys/block:"]
         assert await run(ws, "ls /sys/class/* /sys/devices") == (
-            "/sys/class/net:\nlo\n\n/sys/devices:\nsystem\n"
+            "/sys/class/net:\nlo\n\n/sys/class/power_supply:\n\n/sys/devices:\nsystem\n"
         )
         assert set((await run(ws, "cut -d: -f3 /proc/self/cgroup")).split()) == {"/"}
 
@@ -89,6 +89,7 @@ async def test_programs_see_the_limits(tmp_path, monkeypatch, has_rights):
     async with Workspace(tmp_path / "ws.db", backends=[backend]) as ws:
         assert await run(ws, COUNTS) == "1\n" * 3
         assert re.search(r"^CPU\(s\): +1$", await run(ws, "lscpu"), re.MULTILINE)
+        await run(ws, "cd /sys/devices/system/cpu; test $(cat cpu*/topology/core_id | wc -l) = 1")
         counts = "import os; print(os.cpu_count(), len(os.sched_getaffinity(0)))"
         assert await run(ws, ["python", "-c", counts]) == "1 1\n"
         sizes = "[os.availableParallelism(), os.totalmem(), v8.getHeapStatistics().heap_size_limit]"

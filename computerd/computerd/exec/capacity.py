@@ -98,6 +98,10 @@ class Capacity:
         files = {f"{_PROCESSORS}/online": listed, f"{_PROCESSORS}/present": listed}
         for path, content in (files | {"/proc/cpuinfo": b"\n\n".join(kept)}).items():
             _rewrite(self._stand_in(path), content)
+        if folder := self._limits.get("stand_ins"):  # psutil counts cores by these.
+            for link in Path(folder + _PROCESSORS).glob("cpu[0-9]*"):
+                if int(link.name.removeprefix("cpu")) not in self._processors:
+                    link.unlink()
 
     def _stand_in(self, path: str) -> int | None:
         """A descriptor for writing what shows at `path`, or None if the kernel's own must stay."""

@@ -18,7 +18,9 @@ from ..._exec.limits import Limits
 STAND_INS = "/.computerd-cache/kernel"
 
 _PROCESSORS = "/sys/devices/system/cpu"
-_SHOWN = (_PROCESSORS, "/sys/kernel/mm/transparent_hugepage")
+_ALL_PROCESSORS = "/sys/devices/system/.cpu"
+_HUGE_PAGES = "/sys/kernel/mm/transparent_hugepage"
+_LISTS = ("online", "present")
 # These name the host's keys, disks, file servers, devices and processes, or time its keystrokes.
 _PRIVATE = (
     *("keys", "partitions", "diskstats", "swaps", "mdstat", "fs", "spl", "scsi", "acpi", "asound"),
@@ -30,7 +32,7 @@ _ROOTS_OWN = (
     f"{_PROCESSORS}/cpu[0-9]*/topology/ppin",
 )
 _LOOPBACK = {"address": "00:00:00:00:00:00", "ifindex": "1", "mtu": "65536", "operstate": "unknown"}
-_EMPTY_FOLDERS = ("/sys/block", "/sys/dev/block", "/sys/bus/pci/devices", *_SHOWN)
+_EMPTY_FOLDERS = ("/sys/block", "/sys/dev/block", "/sys/bus/pci/devices", "/sys/class/power_supply")
 _CPU_PERIOD = 100_000
 
 
@@ -41,20 +43,33 @@ def arguments(root: str, limits: Limits) -> list[str]:
     for path, text in (_own_files(limits) | covers | {"/empty": ""}).items():
         os.makedirs(os.path.dirname(folder + path), exist_ok=True)
         Path(folder + path).write_text(text)
-    for path in _EMPTY_FOLDERS:
+    shown = {_PROCESSORS: _ALL_PROCESSORS if limits.cpus else _PROCESSORS, _HUGE_PAGES: _HUGE_PAGES}
+    for path in *_EMPTY_FOLDERS, _PROCESSORS, *shown.values():
         os.makedirs(folder + path, exist_ok=True)
+    if limits.cpus:
+        _link_processors(folder + _PROCESSORS)
 
     options = ["--proc", "/proc", "--remount-ro", "/proc", "--ro-bind", f"{folder}/sys", "/sys"]
-    for path in _SHOWN:
-        options += ["--ro-bind-try", path, path]
+    for source, target in shown.items():
+        options += ["--ro-bind-try", source, target]
     for path in filter(os.path.exists, covers):
         options += ["--ro-bind", folder + path, path]
     private = [f"/proc/{name}" for name in _PRIVATE]
     if os.geteuid() == 0:
         private += [path for pattern in _ROOTS_OWN for path in glob.glob(pattern)]
     for path in filter(os.path.exists, private):
-        options += ["--ro-bind", folder + ("/sys/block" if os.path.isdir(path) else "/empty"), path]
+        empty = folder + ("/sys/block" if os.path.isdir(path) else "/empty")
+        options += ["--ro-bind", empty, path.replace(_PROCESSORS, shown[_PROCESSORS])]
     return options
+
+
+def _link_processors(folder: str) -> None:
+    """A link for each, so that the daemon can remove those that commands do not get."""
+    for path in glob.glob(f"{_PROCESSORS}/*"):
+        if (name := os.path.basename(path)) not in _LISTS:
+            os.symlink(f"{_ALL_PROCESSORS}/{name}", f"{folder}/{name}")
+    for name in _LISTS:
+        Path(folder, name).touch()
 
 
 def _own_files(limits: Limits) -> dict[str, str]:
@@ -90,8 +105,6 @@ def _covers(limits: Limits) -> dict[str, str]:
     }
     if limits.memory:
         covers["/proc/meminfo"] = Path("/proc/meminfo").read_text()
-    if limits.cpus:
-        covers |= {f"{_PROCESSORS}/{name}": "0\n" for name in ("online", "present")}
     if limits.cpus or kernel.machine != "x86_64":  # A board, such as a Raspberry Pi, has a serial.
         covers["/proc/cpuinfo"] = re.sub(
             r"(?m)^Serial\s.*\n", "", Path("/proc/cpuinfo").read_text()
