@@ -86,7 +86,7 @@ async def run(config: Config, projection: Projection) -> None:
 async def _flush(sync: Sync, commands: Registry) -> bool:
     """Store everything, for as long as that takes while the host is there."""
     uplink, stored = sync.uplink, False
-    if not (uplink.peer or sync.has_unsaved):
+    if not (uplink.peer or await sync.find_unsaved()):
         return True
     with uplink.patience(_HOST_WAIT):
         stored = not (await sync.barrier()).error

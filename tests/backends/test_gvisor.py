@@ -13,8 +13,10 @@ from tests.support import eventually, need, run
 # It writes through a mapping, which raises no event, and then keeps the file open.
 MAPS = r"""
 open my $file, '+<', 'mapped' or die; $| = 1;
-my $address = syscall(9, 0, 4, 3, 1, fileno $file, 0);
-while (<STDIN>) { pipe my $from, my $to; syswrite $to, $_, 4; syscall(0, fileno $from, $address, 4); print }
+my ($mmap, $read) = `uname -m` =~ /x86/ ? (9, 0) : (222, 63);
+my $address = syscall($mmap, 0, 4, 3, 1, fileno $file, 0);
+pipe my $from, my $to;
+while (<STDIN>) { syswrite $to, $_, 4; syscall($read, fileno $from, $address, 4); print }
 """
 
 
@@ -27,7 +29,11 @@ async def ws(request, tmp_path, podman, images):
     )
     runtime.chmod(0o755)
     backend = ContainerBackend(
-        images.users, engine="podman", memory="256m", run_args=[f"--runtime={runtime}"]
+        images.users,
+        engine="podman",
+        memory="256m",
+        keep_home=True,
+        run_args=[f"--runtime={runtime}"],
     )
     async with Workspace(tmp_path / "ws.db", backends=[backend]) as workspace:
         yield workspace
@@ -77,5 +83,7 @@ async def test_the_shim_runs(ws):
     assert await run(ws, "kill -TERM 1; kill -HUP 1; sleep .1; cat /proc/1/comm") == "computerd\n"
     hog = await ws.exec(["perl", "-e", "$held = 'x' x (400 << 20); sleep 60"], timeout=50)
     assert "out of memory (the limit is 256 MiB)" in hog.stderr
+    await run(ws, "echo export EDITOR=ed >~/.profile")
+    assert await run(ws, "echo $EDITOR") == "ed\n"
     terminal = await ws.spawn("tty", pty=True)
     assert (await terminal.wait()).stdout.startswith("/dev/pts/")

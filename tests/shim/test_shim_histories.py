@@ -1,7 +1,11 @@
 """A few of `world`'s random histories, and proof that they notice a broken shim."""
 
+import ctypes
+import errno
+
 import pytest
 
+from computerd import linux
 from computerd.shim import capture, content, links, open_files, outside, scanner
 
 from . import world
@@ -11,6 +15,24 @@ def test_every_stored_tree_is_one_that_the_disk_went_through():
     worlds = [world.run(seed) for seed in range(30)]
     assert sum(each.checked for each in worlds) > 200
     assert sum(each.pauses for each in worlds) > 10
+
+
+@pytest.mark.parametrize("lacking", [2, 3], ids=["exchange", "both"])
+def test_so_it_is_on_a_disk_whose_rename_lacks_flags(monkeypatch, lacking):
+    """gVisor has no RENAME_EXCHANGE, and NFS has no RENAME_NOREPLACE either."""
+    real, refused = linux.libc.renameat2, []
+
+    def renameat2(*arguments):
+        if not arguments[-1] & lacking:
+            return real(*arguments)
+        refused.append(arguments)
+        ctypes.set_errno(errno.EINVAL)
+        return -1
+
+    monkeypatch.setattr(linux.libc, "renameat2", renameat2)
+    for seed in range(10):
+        world.run(seed)
+    assert len(refused) > 5
 
 
 def one_scan(self, urgent, run=capture.Capture._round):  # noqa: SLF001

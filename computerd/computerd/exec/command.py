@@ -111,7 +111,7 @@ class Command:
     async def _spawn(self, spawner: Spawner, cwd: bytes, base_env: Mapping[bytes, bytes]) -> None:
         start = self._start
         env = {**base_env, b"PWD": cwd, **({b"TERM": b"xterm-256color"} if start.terminal else {})}
-        env = await self._log_in(env | start.env, cwd)
+        env = await self._log_in(env, cwd)
         theirs: list[int] = []
         try:
             stdio = self._open_terminal(theirs) if start.terminal else self._open_pipes(theirs)
@@ -130,9 +130,11 @@ class Command:
                 os.close(fd)
 
     async def _log_in(self, env: dict[bytes, bytes], cwd: bytes) -> dict[bytes, bytes]:
+        """The profile sees the caller's variables too."""
+        home, env = env.get(b"HOME", b""), env | self._start.env
+        adopt = partial(self._writers.adopt, command=self.writer)
         try:
-            adopt = partial(self._writers.adopt, command=self.writer)
-            return dict(await self._login.environment(env, cwd, adopt))
+            return dict(await self._login.environment(home, env, cwd, adopt))
         except TimeoutError as error:
             why = f"it took over {PATIENCE:g} s, and is left out until it is changed"
             self._notice = os.fsencode(f"computerd: {error}: {why}\n")

@@ -30,20 +30,21 @@ _LONGEST = 2 << 20  # The kernel would start no program with more.
 
 class Login:
     def __init__(self, config: Config, spawner: Spawner) -> None:
-        self._home = os.fsencode(config.home)
+        # This is the image's, or that of whoever started the daemon, with their keys in it.
+        inherited = config.command_env.get(b"HOME")
+        self._foreign_home = None if inherited == os.fsencode(config.home) else inherited
         self._cache_dir = config.cache_dir
         self._spawner = spawner
         self._stuck: tuple[bytes, int] | None = None  # The profile that last ran out of time.
 
     async def environment(
-        self, env: Mapping[bytes, bytes], cwd: bytes, adopt: Callable[[int], None]
+        self, home: bytes, env: Mapping[bytes, bytes], cwd: bytes, adopt: Callable[[int], None]
     ) -> Mapping[bytes, bytes]:
         """`adopt` gets the shell's id. Raises TimeoutError, with the path, if it does not end."""
-        # Any other home is the image's, or that of whoever started the daemon, with their keys.
-        if env.get(b"HOME") != self._home:
+        if home == self._foreign_home or home != env.get(b"HOME"):
             return env
         # In a thread, since the home may be on a mount that this loop serves.
-        if not (profile := await run_in_thread(self._find, abandon=True)):
+        if not (profile := await run_in_thread(_find_profile, home, abandon=True)):
             return env
         if profile != self._stuck:
             try:
@@ -54,13 +55,6 @@ class Login:
                 return exported | {b"PWD": cwd} if exported else env
         self._stuck = profile
         raise TimeoutError(os.fsdecode(profile[0]))
-
-    def _find(self) -> tuple[bytes, int] | None:
-        """Its path, and when it was changed."""
-        for name in _PROFILES:
-            with contextlib.suppress(OSError):
-                return (path := os.path.join(self._home, name)), os.stat(path).st_mtime_ns
-        return None
 
     async def _run(
         self, profile: bytes, env: Mapping[bytes, bytes], cwd: bytes, adopt: Callable[[int], None]
@@ -80,6 +74,14 @@ class Login:
             rows = os.pread(report.fileno(), _LONGEST, 0).split(b"\0")[:-1]
         pairs = (row.partition(b"=") for row in rows)
         return {name: value for name, _, value in pairs if name not in _THE_SHELLS_OWN}
+
+
+def _find_profile(home: bytes) -> tuple[bytes, int] | None:
+    """Its path, and when it was changed."""
+    for name in _PROFILES:
+        with contextlib.suppress(OSError):
+            return (path := os.path.join(home, name)), os.stat(path).st_mtime_ns
+    return None
 
 
 def keep_path_at_login(config: Config) -> None:

@@ -155,7 +155,10 @@ class Registry:
         self._forwarded -= 1
 
     async def _run(self, command: Command, peer: Peer) -> None:
-        env = {**self._env, **await self.network.environment(peer, command.channel.id)}
+        env = dict(self._env)
+        for name, value in (await self.network.environment(peer, command.channel.id)).items():
+            is_list = name in (b"JAVA_TOOL_OPTIONS", b"NODE_OPTIONS") and name in env
+            env[name] = b"%s %s" % (value, env[name]) if is_list else value
         await command.run(self._sync, self._folders, self._spawner, self._nursery, self._root, env)
         channel = command.channel
         del self._running[channel.id]

@@ -82,7 +82,7 @@ class Clients:
 
     def environment(self, proxy: str) -> dict[bytes, bytes]:
         folder = self._folder
-        own = f"localhost,127.0.0.1,::1,0.0.0.0,{OWN_ADDRESS},{socket.gethostname()}"
+        own = f"localhost,127.0.0.1,127.0.1.1,::1,0.0.0.0,{OWN_ADDRESS},{socket.gethostname()}"
         env = dict.fromkeys(_PROXY, proxy) | dict.fromkeys(("no_proxy", "NO_PROXY"), own)
         env |= dict.fromkeys(_AUTHORITIES, f"{folder}/authorities.pem")
         env["GIT_HTTP_PROXY_AUTHMETHOD"] = "basic"  # Or git would keep its name to itself.
