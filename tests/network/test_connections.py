@@ -196,6 +196,9 @@ async def test_interim_answers_trailers_and_hop_headers(scripted):
     assert await run(ws, upload + " -w '%{http_code} %{size_upload}'") == "413 0"
     assert await run(ws, upload + " -w '%{http_code}' -H Expect:") == "413"
     assert (await ws.exec(f"curl -s -0 {url}/cut")).exit_code == 56
+    options = f"curl -s -X OPTIONS -w '%{{http_code}}' {url} -o /dev/null -H Max-Forwards:"
+    assert await run(ws, f"{options}0; {options}3") == "405200"
+    assert b"Max-Forwards: 2\r\n" in heads[-1]
     assert "403" in await run(ws, "curl -sI http://other.test")
 
 

@@ -59,6 +59,9 @@ class Exchange:
         if swap:
             headers = [(name, swap.reveal(value)) for name, value in headers]
             headers.append((b"Accept-Encoding", b"identity"))
+        if (hops := hops_left(request)) is not None:
+            headers = [each for each in headers if each[0].lower() != b"max-forwards"]
+            headers.append((b"Max-Forwards", b"%d" % max(0, hops - 1)))
         if request.http_version == b"1.1" and b"upgrade" in _options(request, b"connection"):
             offers = [it for it in _options(request, b"upgrade") if not swap or it == b"websocket"]
             headers += _upgrade(offers)
@@ -140,6 +143,13 @@ class _Inflater:
     def finish(self) -> None:
         if self._member:
             raise OSError("its compressed answer ended early")
+
+
+def hops_left(request: h11.Request) -> int | None:
+    """How many intermediaries may still pass it on, if it says."""
+    given = dict(request.headers).get(b"max-forwards", b"")
+    applies = request.method in (b"TRACE", b"OPTIONS") and given.isdigit() and len(given) < 10
+    return int(given) if applies else None
 
 
 def _end_to_end(message: Head, *also: bytes) -> Headers:

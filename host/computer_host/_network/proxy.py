@@ -22,7 +22,7 @@ from computer_protocol.messages import Listen
 from .._common.results import NetworkRequest
 from .allowlist import RefusedError, host_of, parse_url, port_of
 from .authority import Authority
-from .exchange import Exchange
+from .exchange import Exchange, hops_left
 from .names import Names
 from .policy import Policy
 from .streams import Http, Pipe, Resumed, Socket, Tls, splice
@@ -160,6 +160,8 @@ class _Connection:
                 return False
             if inside and not (target.startswith("/") or target == "*"):
                 raise RefusedError("a request in a tunnel must name only a path")
+            if not inside and hops_left(request) == 0:
+                return await _answer(client, request, 405, "this proxy only passes requests on")
             url = inside or parse_url(target)
             return await self._forward(client, request, url, inside is not None)
         except RefusedError as error:
