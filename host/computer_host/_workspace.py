@@ -24,6 +24,7 @@ from ._exec.process import Process
 from ._exec.request import make_request
 from ._files.paths import PathArg
 from ._history.methods import History
+from ._store import settings
 from ._store.records import Records
 from ._store.revisions import Ref
 from ._store.snapshots import check_name
@@ -74,7 +75,7 @@ class Workspace(History):
         self.backends = _checked_backends(backends)
         if any(backend._is_shared for backend in self.backends):
             spawning.prepare()
-        self.fs = FileSystem(self._open_store, self._activity)
+        self.fs = FileSystem(self._open_store, self._activity, self._ephemeral)
         self.root = FileSystem(self._open_store, self._activity, confined=False)
         self._asset_store = assets
         self._quota = Quota(_limit(max_bytes, "max_bytes"), _limit(max_files, "max_files"))
@@ -283,6 +284,16 @@ class Workspace(History):
 
     async def _activity(self) -> list[Running]:
         return await self._open_commands().activity()
+
+    async def _ephemeral(self) -> list[str]:
+        """Those of the saved settings too, since a call that only pulls has no backend."""
+        from ._settings.saved import Saved
+
+        paths = [path for backend in self.backends for path in backend.ephemeral]
+        text = await self._open_store().read(settings.read)
+        with contextlib.suppress(ComputerError):  # Files work whatever the settings are.
+            paths += Saved.decode(str(self.path), text).options.all("ephemeral")
+        return paths
 
     def _open_store(self) -> Store:
         if self._store is None:

@@ -7,43 +7,16 @@ sound. Set ROUND_TRIP_SEEDS to try more.
 import contextlib
 import os
 import random
-import subprocess
 from itertools import count
 
 import pytest
 
 from computer_host import StoreError
-from computer_host._store import checkouts
 from tests.checkout.sides import Sides
+from tests.killing import killed_after
 
 SEEDS = int(os.environ.get("ROUND_TRIP_SEEDS", 2))
 STEPS = 45
-
-
-class Killed(BaseException):
-    pass
-
-
-@contextlib.contextmanager
-def killed_after(steps):
-    """After so many steps on the disk, with git or on the checkout, each one fails."""
-    left = [steps]
-
-    def dying(function):
-        def call(*arguments, **options):
-            left[0] -= 1
-            if left[0] < 0:
-                raise Killed
-            return function(*arguments, **options)
-
-        return call
-
-    with pytest.MonkeyPatch.context() as patch, contextlib.suppress(Killed):
-        for name in "rename", "mkdir", "link", "fchmod":
-            patch.setattr(os, name, dying(getattr(os, name)))
-        patch.setattr(subprocess, "Popen", dying(subprocess.Popen))
-        patch.setattr(checkouts, "save", dying(checkouts.save))
-        yield
 
 
 class Story:

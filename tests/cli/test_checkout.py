@@ -123,6 +123,33 @@ def test_init_in_a_checkout_whose_git_lies_elsewhere(computer, project, monkeypa
     assert "workspace.db" not in computer("ls", "-R").stdout
 
 
+def test_an_ephemeral_folder_is_saved_as_typed_and_is_no_deleted_work(
+    computer, project, monkeypatch
+):
+    shell(project, "mkdir -p app/dist; echo mine >app/dist/old.js")
+    computer("init")
+    monkeypatch.chdir(project / "app")
+    monkeypatch.setenv("HOME", str(project.parent))
+    typed = "dist", project / "target", project.parent / ".cache"
+    said = computer("config", *(f"--ephemeral={each}" for each in typed))
+    assert "at /workspace/app/dist stays stored until it is removed" in said.stderr
+    paths = ["/workspace/app/dist", "/workspace/target", "~/.cache"]
+    assert json.loads(computer("config", "--json").stdout)["ephemeral"] == paths
+    assert "not all of it" in computer("config", "--ephemeral", "..", code=2).stderr
+    assert "not kept" in computer("config", "--unset", "keep-home", code=2).stderr
+
+    build = "rm -r dist; mkdir dist; echo new >dist/new.js; echo work >work"
+    assert computer.pipe("exec", build) == (0, b"", b"")
+    computer("pull")
+    assert shell(project, "cat app/work app/dist/*") == "work\nmine\n"
+    shell(project, "echo edited >app/dist/old.js; echo more >app/more")
+    computer("push")
+    assert computer("ls").stdout.split() == ["more", "work"]
+
+    computer("config", "--unset", "ephemeral=dist")
+    assert json.loads(computer("config", "--json").stdout)["ephemeral"] == paths[1:]
+
+
 def test_an_empty_workspace_is_filled_by_a_push(computer, project):
     computer("init", "--empty")
     assert computer("ls").stdout == ""

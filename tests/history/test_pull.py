@@ -9,8 +9,8 @@ import shutil
 import pytest
 
 from computer_host import Workspace, blocking
-from computer_host._store import checkouts
 from tests.history.scripts import change, listing, local_listing, random_script, step
+from tests.killing import killed_after
 
 
 @pytest.fixture
@@ -278,31 +278,6 @@ async def test_two_pulls_do_not_write_at_once(files, local):
         await files.fs.pull(".")
     os.close(descriptor)
     assert local_listing(local) == "f=1"
-
-
-class Killed(Exception):
-    pass
-
-
-@contextlib.contextmanager
-def killed_after(count):
-    """After so many changes to the disk or the checkout, each of them fails, as if for a kill."""
-    left = [count]
-
-    def dying(function):
-        def call(*arguments, **options):
-            left[0] -= 1
-            if left[0] < 0:
-                raise Killed
-            return function(*arguments, **options)
-
-        return call
-
-    with pytest.MonkeyPatch.context() as patch, contextlib.suppress(Killed):
-        for name in "rename", "unlink", "mkdir", "rmdir", "link", "symlink", "fchmod":
-            patch.setattr(os, name, dying(getattr(os, name)))
-        patch.setattr(checkouts, "save", dying(checkouts.save))
-        yield left
 
 
 BUSY = (

@@ -15,7 +15,6 @@ be reached for too long.
 import asyncio
 import contextlib
 import logging
-import os
 import random
 import time
 from collections.abc import Awaitable, Callable
@@ -24,8 +23,8 @@ from typing import TypeVar
 from computer_protocol import messages as m
 from computer_protocol.errors import ProtocolError
 
-from .._common.ephemeral import in_tree
 from .._common.errors import BackendError, ComputerError, LinkDownError, StoreError
+from .._common.root import expanded
 from .._network.access import Access
 from .._store.publish import Cause
 from .._store.store import LEASE_LIFETIME, Lease, Store
@@ -224,7 +223,7 @@ class Session:
     async def _greet(self) -> Link:
         transport = await self.daemon.connect()
         spec, frame_size = self._spec, self._tuning.frame_size
-        ephemeral = [os.fsencode(in_tree(path)) for path in spec.ephemeral]
+        ephemeral = list(map(expanded, spec.ephemeral))
         link = Link(transport, self._store, self, frame_size, spec.keep_home, ephemeral)
         lifetime = LEASE_LIFETIME if self.daemon.owned else _ABSENT_HOST_LIFETIME
         try:

@@ -16,7 +16,7 @@ from functools import lru_cache, partial
 from typing import Final
 
 from computer_protocol.content import Layout
-from computer_protocol.tree import ROOT, WORKSPACE, Kind
+from computer_protocol.tree import ROOT, WORKSPACE, Kind, Node
 
 from .._common.root import HOME_DIR, WORKSPACE_DIR, is_within
 from .._store import chunks
@@ -43,12 +43,14 @@ class StoredFiles:
         self._directories: dict[bytes, int] = {}
         self._sought_in = lru_cache(_REMEMBERED)(partial(view.may_have, names=_SOUGHT))
 
-    def read(self, path: bytes, limit: int = LARGEST_SETTINGS) -> bytes | None:
+    def node(self, path: bytes) -> Node | None:
         directory, _, name = path.rpartition(b"/")
         parent = self._directory(directory)
         child = parent and self._child(parent, name)
-        node = self._view.node(child) if child else None
-        if node is None or node.kind is not Kind.FILE:
+        return self._view.node(child) if child else None
+
+    def read(self, path: bytes, limit: int = LARGEST_SETTINGS) -> bytes | None:
+        if (node := self.node(path)) is None or node.kind is not Kind.FILE:
             return None
         return chunks.read_range(self._view.db, Layout(node.content), 0, limit) if limit else b""
 

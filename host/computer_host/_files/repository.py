@@ -116,6 +116,11 @@ class Repository:
         return sorted(map(bytes.lower, paths) if self.ignores_case else paths)
 
 
+def is_plain(path: bytes) -> bool:
+    """Whether a relative path stays under its top, which is the empty one."""
+    return not path or {b"", b".", b".."}.isdisjoint(path.split(b"/"))
+
+
 def pointed_to(directory: bytes, text: bytes) -> bytes:
     """The path that one of git's one-line files names, which may be relative to `directory`."""
     return posixpath.normpath(posixpath.join(directory, text.rstrip(b"\r\n")))

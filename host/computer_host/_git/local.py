@@ -17,7 +17,7 @@ from typing import IO, NamedTuple
 from .._files.repository import Repository
 from .combine import EntryChanges
 from .objects import Entry, GitError, Object, Objects, id_of, write_pack
-from .refs import OPERATIONS, Head
+from .refs import Head, operation_among
 
 # These are set inside a hook or an alias, and would point git at another repository.
 _REDIRECTING = re.compile(
@@ -78,8 +78,7 @@ class LocalRepository:
         return {row[0]: row[1] for row in map(bytes.split, lines.splitlines()) if len(row) == 2}
 
     def operation(self) -> str | None:
-        names = os.listdir(self.files.git_dir)
-        return next((label for name, label in OPERATIONS.items() if name in names), None)
+        return operation_among(os.listdir(self.files.git_dir))
 
     def is_locked(self) -> bool:
         return os.path.lexists(self.files.git_dir + b"/index.lock")
@@ -105,7 +104,7 @@ class LocalRepository:
 
     def receive(self, objects: Objects, tips: Iterable[bytes]) -> None:
         """Add what these need. Git checks each object, and refuses the lot if one is unsound."""
-        empty_tree = id_of(b"tree", b"", self.hash_size)  # Git claims it, stored or not.
+        empty_tree = id_of(b"tree", b"", self.hash_size)  # Git says it has this, even if not.
 
         def absent(ids: list[bytes]) -> list[bytes]:
             return list({*self.absent(ids), *({empty_tree} & set(ids))})
@@ -182,7 +181,7 @@ class LocalRepository:
             )
         reader = self._readers[mode]
         assert reader.stdin and reader.stdout
-        with contextlib.suppress(BrokenPipeError):  # The missing answer will tell.
+        with contextlib.suppress(BrokenPipeError):  # `_answer` reports that git has gone.
             os.write(reader.stdin.fileno(), b"".join(each + b"\n" for each in ids))
         return reader.stdout
 

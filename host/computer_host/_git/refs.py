@@ -1,7 +1,7 @@
 """What both kinds of repository say of their refs, and of what git is in the middle of."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Final, NamedTuple
 
 BRANCHES: Final = b"refs/heads/"
@@ -25,6 +25,11 @@ class Head(NamedTuple):
 
     branch: bytes | None
     commit: bytes | None
+
+
+def operation_among(names: Collection[bytes]) -> str | None:
+    """What git is in the middle of, given the names in its folder."""
+    return next((label for name, label in OPERATIONS.items() if name in names), None)
 
 
 def is_ref(name: bytes) -> bool:

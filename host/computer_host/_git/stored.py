@@ -14,14 +14,14 @@ from computer_protocol.tree import WORKSPACE, Kind, Node
 from .._files import operations
 from .._files.generated import StoredFiles
 from .._files.git_index import LARGEST_INDEX, IndexEntry, write_index
-from .._files.repository import Repository
+from .._files.repository import Repository, is_plain
 from .._store import chunks
 from .._store.edit import Edit
 from .._store.view import View
 from .combine import EntryChanges
 from .objects import OBJECT_ID, TREE, Entry, GitError, Object, Objects, id_of, with_header
 from .packs import Pack, Ranges, read_loose
-from .refs import BRANCHES, OPERATIONS, Head, clashing, is_ref
+from .refs import BRANCHES, Head, clashing, is_ref, operation_among
 
 _PACKED_REF = re.compile(rb"^(%b) (refs/.+)\n(?:\^.*\n)?" % OBJECT_ID.pattern, re.M)
 _SUBMODULE_PATH = re.compile(rb"^[ \t]*path[ \t]*=[ \t]*(.*\S)", re.M)
@@ -39,7 +39,6 @@ class StoredRepository:
             for path in (repository.top, repository.git_dir, repository.common_dir)
         )
         self.hash_size = repository.hash_size
-        self._directories: dict[bytes, Node | None] = {b"": view.node(WORKSPACE)}
         self._chunk = lru_cache(_CACHED_CHUNKS)(lambda each: chunks.read(view.db, each))
 
     @classmethod
@@ -73,8 +72,7 @@ class StoredRepository:
 
     @cached_property
     def operation(self) -> str | None:
-        names = self.names(self.git_dir)
-        return next((label for name, label in OPERATIONS.items() if name in names), None)
+        return operation_among(self.names(self.git_dir))
 
     @cached_property
     def index(self) -> list[IndexEntry]:
@@ -91,7 +89,8 @@ class StoredRepository:
         return {e.path: Entry(e.mode, e.id.hex().encode()) for e in self.index if not e.stage}
 
     def submodules(self) -> list[bytes]:
-        return submodule_paths(self.read(self.top + b"/.gitmodules") or b"")
+        found = _SUBMODULE_PATH.findall(self.read(self.top + b"/.gitmodules") or b"")
+        return [path for each in found if (path := each.strip(b'"')) and is_plain(path)]
 
     def has(self, object_id: bytes) -> bool:
         return bool(self._loose(object_id) or self._packed(object_id))
@@ -115,14 +114,7 @@ class StoredRepository:
         return self._files.read(self._files.root + path, LARGEST_INDEX)
 
     def node(self, path: bytes) -> Node | None:
-        directory, _, name = path.rpartition(b"/")
-        if directory not in self._directories:
-            found = self._directories[b""]
-            for each in directory.split(b"/")[1:]:
-                found = found and self._view.node(self._view.child(found.id, each))
-            self._directories[directory] = found
-        parent = self._directories[directory]
-        return parent and self._view.node(self._view.child(parent.id, name))
+        return self._files.node(self._files.root + path)
 
     def names(self, directory: bytes) -> list[bytes]:
         node = self.node(directory)
@@ -254,11 +246,6 @@ class Update:
     def _log(self, path: bytes, old: bytes, new: bytes, committer: bytes, why: bytes) -> None:
         earlier = self._old and self._old.read(path)
         self.files[path] = (earlier or b"") + b"%b %b %b\t%b\n" % (old, new, committer, why)
-
-
-def submodule_paths(gitmodules: bytes) -> list[bytes]:
-    paths = (each.strip(b'"') for each in _SUBMODULE_PATH.findall(gitmodules))
-    return [path for path in paths if not {b"", b".", b".."} & set(path.split(b"/"))]
 
 
 def loose_path(common_dir: bytes, object_id: bytes) -> bytes:

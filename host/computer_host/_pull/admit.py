@@ -1,7 +1,7 @@
 """Decides which of the workspace's changes a pull may bring into the folder at all."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
@@ -13,11 +13,9 @@ from .._files.ignore import GITIGNORE, Ignore, Rules
 from .._files.repository import LARGEST_SETTINGS
 from .._merge.paths import Step
 from .._merge.text import merge_text
-from .._store.checkout_records import Base
 from .._transfer.common import (
     OUTSIDE_LINK,
     OWN_FILE,
-    OwnFiles,
     is_workspace_file,
     is_workspace_header,
     points_outside,
@@ -25,7 +23,7 @@ from .._transfer.common import (
 from .._transfer.download import WITHOUT_SETID
 from .._transfer.local_git import LocalFiles
 from .differences import Differences
-from .folder import STAGING, Folder, names_git
+from .folder import STAGING, Folder, names_git, with_parents
 from .plan import shown
 from .trees import PullContents
 
@@ -52,6 +50,7 @@ class Admitted:
         *,
         generated: bool,
         outside_links: bool,
+        ephemeral: Sequence[str],
     ) -> None:
         self.steps: dict[bytes, Step] = {}
         self.skipped: list[Skipped] = []
@@ -59,12 +58,11 @@ class Admitted:
         self.waiting = dict(differences.waiting)
         self.refused: set[bytes] = set()
         self._folder, self._differences, self._contents = folder, differences, contents
-        self._own = OwnFiles()
         self._rules: dict[bytes, Ignore | None] = {}
         self._top = differences.now.point.path
         inside_worktrees = tuple(each + b"/" for each in worktrees)
         self.skipped += [Skipped(shown(self._top, each), _WORKTREE) for each in worktrees]
-        tracked = {above for path in committed for above in _with_parents(path)}
+        tracked = {above for path in committed for above in with_parents(path)}
         for path, (base, node) in differences.changed.items():
             target = node.content if node and node.kind is Kind.SYMLINK else b""
             if (path + b"/").startswith(inside_worktrees):
@@ -74,6 +72,8 @@ class Admitted:
                 self.skipped.append(Skipped(shown(self._top, path), reason))
             elif target and not outside_links and points_outside(target, path.count(b"/")):
                 self._hold(path, OUTSIDE_LINK)
+            elif path not in tracked and differences.now.is_unstored(path, ephemeral):
+                self._hold(path)
             elif not (generated or path in tracked) and self._is_ignored(path, node or base.node):
                 self._hold(path)
                 self.ignored.append(self._differences.now.point.absolute + b"/" + path)
@@ -82,8 +82,7 @@ class Admitted:
         self._keep_moved_files()
 
     def _hold(self, path: bytes, reason: str | None = None) -> None:
-        base: Base = self._differences.changed[path].base
-        self.waiting[path] = base
+        self.waiting[path] = self._differences.changed[path].base
         if reason:
             self.skipped.append(Skipped(shown(self._top, path), reason))
 
@@ -93,7 +92,7 @@ class Admitted:
             return _IN_GIT
         if STAGING in names:
             return "pull uses this name for its own temporary files"
-        if (status := self._folder.status(path)) and status in self._own:
+        if (status := self._folder.status(path)) and status in self._folder.own:
             return OWN_FILE
         main = units.main_of(path)
         if b".computer" in names or units.main_of(names[-1]) == b"workspace.db":
@@ -106,9 +105,9 @@ class Admitted:
 
     def _is_ignored(self, path: bytes, node: Node | None) -> bool:
         directory, name = os.path.split(path)
-        missing = [each for each in _with_parents(directory) if each not in self._rules]
+        missing = [each for each in with_parents(directory) if each not in self._rules]
         if b"" not in self._rules:
-            files = _FilesAfterPull(self._own, self._folder, self._differences, self._contents)
+            files = _FilesAfterPull(self._folder, self._differences, self._contents)
             self._rules[b""] = Ignore(Rules()).at(files, self._folder.path)
         for each in reversed(missing):
             above = self._rules[os.path.dirname(each)]
@@ -117,7 +116,7 @@ class Admitted:
         return not (rules and rules.select(name, bool(node and node.kind is Kind.DIRECTORY))[0])
 
     def _keep_moved_files(self) -> None:
-        """To follow only the first half of a move would remove the folder's one copy of a file."""
+        """If a file has moved to a path that is not pulled, its old name here must stay."""
         arriving = {step.after.id for step in self.steps.values() if step.after}
         for path, (before, after) in list(self.steps.items()):
             is_leaving = before and not after and before.kind is not Kind.DIRECTORY
@@ -145,10 +144,8 @@ class Admitted:
 class _FilesAfterPull(LocalFiles):
     """The folder, with its .gitignore files as the pull will leave them."""
 
-    def __init__(
-        self, own: OwnFiles, folder: Folder, differences: Differences, contents: PullContents
-    ) -> None:
-        super().__init__(own)
+    def __init__(self, folder: Folder, differences: Differences, contents: PullContents) -> None:
+        super().__init__()
         self._contents = contents
         self._changed = {
             folder.whole(path): each
@@ -162,12 +159,6 @@ class _FilesAfterPull(LocalFiles):
             return mine
         was, now = (n and self._contents.text(n) for n in (change.base.node, change.node))
         return merge_text(was or b"", mine or b"", now or b"", "ours")
-
-
-def _with_parents(path: bytes) -> list[bytes]:
-    """The deepest first, and not the top."""
-    names = path.split(b"/") if path else []
-    return [b"/".join(names[:depth]) for depth in range(len(names), 0, -1)]
 
 
 def _plain(node: Node | None) -> Node | None:

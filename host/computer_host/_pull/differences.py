@@ -5,12 +5,12 @@ path in it. Paths are relative to the directory.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from computer_protocol.tree import Kind, Node
 
-from .._common.root import WORKSPACE_DIR
+from .._common.root import WORKSPACE_DIR, is_within
 from .._files.generated import Generated
 from .._merge.paths import is_change
 from .._store.checkout_records import Base, Checkout, Point
@@ -57,6 +57,11 @@ class Subtree:
     def generated_root(self, path: bytes, is_directory: bool) -> bytes | None:
         rule = self._rule
         return rule.root_of(self.point.absolute + b"/" + path, is_directory) if rule else None
+
+    def is_unstored(self, path: bytes, ephemeral: Sequence[str]) -> bool:
+        """Whether it is missing from an ephemeral folder, where that does not mean deleted."""
+        whole = self.point.absolute + b"/" + path
+        return any(is_within(whole, os.fsencode(e)) for e in ephemeral) and not self.node(path)
 
     def relative(self, path: bytes) -> bytes | None:
         top = self.point.absolute + b"/"

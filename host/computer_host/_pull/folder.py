@@ -6,18 +6,25 @@ import fcntl
 import os
 import re
 import stat
+import unicodedata
 from collections.abc import Iterator
+from functools import cache, partial
 
 from computer_protocol import limits, units
 from computer_protocol.local_files import read_blocks
+from computer_protocol.tree import Kind, Node
 
 from .._files.ingest import check_size
 from .._files.paths import fail
+from .._files.repository import is_plain
+from .._merge.paths import NO_ID
 from .._store.checkout_records import Stamp
+from .._transfer.common import ENTERING, OwnFiles, opened
 
 STAGING = b".computer-pull"
+UNREADABLE = 1 << 62  # As the size of a FIFO, a device or the like, which then matches nothing.
 
-_ENTERING = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_LOCAL = b"local file "
 _NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 # What some disk takes for ".git": any case; on HFS+, with invisible characters; and on NTFS, with
 # trailing dots or spaces, a stream's name, or as a short name.
@@ -29,9 +36,21 @@ def names_git(path: bytes) -> bool:
     return bool(_GIT.search(_INVISIBLE.sub("", os.fsdecode(path))))
 
 
-def is_plain(path: bytes) -> bool:
-    """No tree has any other path, but the records in a stranger's workspace file might."""
-    return not path or {b"", b".", b".."}.isdisjoint(path.split(b"/"))
+def with_parents(path: bytes) -> list[bytes]:
+    """The deepest first, and not the top."""
+    names = path.split(b"/") if path else []
+    return [b"/".join(names[:depth]) for depth in range(len(names), 0, -1)]
+
+
+def folded(path: bytes) -> str:
+    """The same for any two paths that some disk takes for one."""
+    return unicodedata.normalize("NFC", os.fsdecode(path)).casefold()
+
+
+def local_path(node: Node) -> bytes | None:
+    """The local file that has this node's bytes, unless the store has them."""
+    is_local = node.kind is Kind.FILE and node.content.startswith(_LOCAL)
+    return node.content[len(_LOCAL) :] if is_local else None
 
 
 def stamp(status: os.stat_result | None) -> Stamp | None:
@@ -44,15 +63,16 @@ class Folder:
     def __init__(self, path: bytes) -> None:
         self.path = path
         self._top: int | None = None
-        self._repositories: dict[bytes, bool] = {}
-        self._data_folders: dict[bytes, bytes | None] = {}
+        self.own = OwnFiles()
+        self.data_folder = cache(self._find_data_folder)
+        self._is_repository = cache(self._looks_like_git)
 
     def open(self, *, create: bool = False) -> None:
         if self._top is None:
             if create:
                 os.makedirs(self.path, exist_ok=True)
             with contextlib.suppress(FileNotFoundError):
-                self._top = os.open(self.path, _ENTERING)
+                self._top = os.open(self.path, ENTERING)
 
     def lock(self) -> None:
         """Until it is closed, or this process dies."""
@@ -78,7 +98,7 @@ class Folder:
         descriptor = os.dup(self._top)
         try:
             for name in path.split(b"/") if path else ():
-                descriptor, above = os.open(name, _ENTERING, dir_fd=descriptor), descriptor
+                descriptor, above = os.open(name, ENTERING, dir_fd=descriptor), descriptor
                 os.close(above)
             yield descriptor
         finally:
@@ -89,7 +109,7 @@ class Folder:
         """The directory that holds a path, and its name there. Errors name the whole path."""
         directory, _, name = path.rpartition(b"/")
         try:
-            if not is_plain(path):
+            if not is_plain(path):  # The records in a stranger's file may hold anything.
                 raise fail(errno.EINVAL, path)
             with self.directory(directory) as descriptor:
                 yield descriptor, name
@@ -105,6 +125,18 @@ class Folder:
             if error.errno not in _NOT_THERE:
                 raise
             return None
+
+    def node(self, path: bytes, status: os.stat_result) -> Node:
+        """A file's content is only a reference to its path."""
+        kind, size, data = Kind.FILE, status.st_size, _LOCAL + path
+        if stat.S_ISDIR(status.st_mode):
+            kind, size, data = Kind.DIRECTORY, 0, b""
+        elif stat.S_ISLNK(status.st_mode):
+            data = self.link_target(path)
+            kind, size = Kind.SYMLINK, len(data)
+        elif not stat.S_ISREG(status.st_mode) or status in self.own:
+            size = UNREADABLE
+        return Node(NO_ID, kind, stat.S_IMODE(status.st_mode), status.st_mtime_ns, size, data, 1)
 
     def names(self, path: bytes) -> list[bytes]:
         if not self.status(path):
@@ -131,40 +163,26 @@ class Folder:
 
     @contextlib.contextmanager
     def reading(self, path: bytes, access: int = os.O_RDONLY) -> Iterator[int]:
-        with self.parent(path) as (parent, name):
-            # Without O_NONBLOCK, a FIFO that has just taken the name would hang the open.
-            file = os.open(name, access | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
-            try:
-                yield file
-            finally:
-                os.close(file)
+        with self.parent(path) as (parent, name), opened(name, access, parent) as file:
+            yield file
 
     def is_in_repository(self, path: bytes) -> bool:
         """Whether git's own data is kept above the path, as in `--separate-git-dir`."""
-        names = path.split(b"/")
-        return any(self._is_repository(b"/".join(names[:depth])) for depth in range(len(names)))
+        return any(map(self._is_repository, [b"", *with_parents(path)[1:]]))
 
-    def data_folder(self, directory: bytes) -> bytes | None:
+    def _find_data_folder(self, directory: bytes) -> bytes | None:
         """The database that is a whole folder, and is this one or above it."""
+        if directory and (found := self.data_folder(os.path.dirname(directory))) is not None:
+            return found
+        kind = units.folder_kind(os.path.basename(directory), partial(self._has, directory))
+        return directory if kind and kind.label == "database" else None
 
-        def holds(name: bytes) -> bool:
-            return self.status(os.path.join(directory, name)) is not None
+    def _looks_like_git(self, directory: bytes) -> bool:
+        has = partial(self._has, directory)
+        return has(b"HEAD") and (has(b"commondir") or (has(b"objects") and has(b"refs")))
 
-        if directory not in self._data_folders:
-            found = self.data_folder(os.path.dirname(directory)) if directory else None
-            kind = units.folder_kind(os.path.basename(directory), holds)
-            is_one = found is None and kind is not None and kind.label == "database"
-            self._data_folders[directory] = directory if is_one else found
-        return self._data_folders[directory]
-
-    def _is_repository(self, directory: bytes) -> bool:
-        def has(name: bytes) -> bool:
-            return self.status(os.path.join(directory, name)) is not None
-
-        if directory not in self._repositories:
-            found = has(b"HEAD") and (has(b"commondir") or (has(b"objects") and has(b"refs")))
-            self._repositories[directory] = found
-        return self._repositories[directory]
+    def _has(self, directory: bytes, name: bytes) -> bool:
+        return self.status(os.path.join(directory, name)) is not None
 
 
 def is_directory(status: os.stat_result | None) -> bool:

@@ -17,7 +17,6 @@ from .._store import branches, checkouts
 from .._store.checkout_records import Checkout, Point
 from .._store.store import Store
 from .._store.view import Transaction, View
-from .._transfer.common import OwnFiles
 from .._transfer.git_settings import named_worktree
 from .._transfer.local_git import LocalFiles
 from .differences import Subtree
@@ -49,12 +48,9 @@ def folder_around(workspace_file: str) -> bytes | None:
     above, name = os.path.split(os.path.dirname(os.path.realpath(os.fsencode(workspace_file))))
     if name != b"computer":
         return above if name == b".computer" else None
-    files = LocalFiles(OwnFiles())
-    linked, named = (
-        files.read(above + b"/gitdir"),
-        named_worktree(files.read(above + b"/config") or b""),
-    )
-    top = pointed_to(above, named or b"..")
+    files = LocalFiles()
+    linked = files.read(above + b"/gitdir")
+    top = pointed_to(above, named_worktree(files.read(above + b"/config") or b"") or b"..")
     if linked and os.path.basename(above) != GIT:
         top = os.path.dirname(pointed_to(above, linked))
     found = Repository.at(files, top := os.path.realpath(top))
@@ -124,9 +120,8 @@ class Folders:
 
     def same_folder(self, known: list[Checkout], real: bytes) -> Checkout | None:
         """The checkout at this path, or one that has moved here."""
-        return next((each for each in known if each.local == real), None) or self._moved_to(
-            known, real
-        )
+        found = next((each for each in known if each.local == real), None)
+        return found or self._moved_to(known, real)
 
     def _only(self, known: list[Checkout], now: Point, shown: str) -> Checkout:
         present = [
@@ -180,7 +175,7 @@ class Folders:
 
 
 def _placed(checkout: Checkout, top: bytes | None) -> Checkout:
-    """Once the file has left its project, anyone may have had it."""
+    """A workspace file that is no longer in a project may be a stranger's, so is not trusted."""
     if top is None:
         return replace(checkout, holds_workspace=False, trusted=False)
     return replace(checkout, local=top)

@@ -39,7 +39,7 @@ _MOST_SENT = 1000
 
 
 def with_sent(checkout: Checkout, sent: Sent) -> Checkout:
-    """Old entries lose detail, which can only leave more of the user's files alone."""
+    """Old entries are merged and lose their bases. Undoing one then changes less in the folder."""
     entries = [*checkout.sent, sent]
     if len(entries) > _MOST_WITH_BASES:
         entries[-_MOST_WITH_BASES - 1] = replace(entries[-_MOST_WITH_BASES - 1], before=None)
@@ -147,16 +147,14 @@ def _git_rolled_back(base: GitBase, earlier: GitBase | None, was: GitBase, now: 
     def followed(
         given: dict[bytes, bytes], old: dict[bytes, bytes], new: dict[bytes, bytes]
     ) -> dict[bytes, bytes]:
-        """What was still as the user gave it has now gone back, and is no change of the agent's."""
+        """A value that the agent had not changed follows the rollback, or a pull would bring it."""
         merged = {
             k: new.get(k) if old.get(k) == given.get(k) else given.get(k) for k in given | new
         }
         return {name: value for name, value in merged.items() if value}
 
-    refs, settings = (
-        followed(base.refs, was.refs, now.refs),
-        followed(base.settings, was.settings, now.settings),
-    )
+    refs = followed(base.refs, was.refs, now.refs)
+    settings = followed(base.settings, was.settings, now.settings)
     if (was.commit, was.branch, was.mid_operation) != (now.commit, now.branch, now.mid_operation):
         base = earlier or now
     return replace(base, refs=refs, settings=settings, index=None)
@@ -191,7 +189,7 @@ def _merged(
 
 
 def _git_bases(bases: Bases, now: Subtree, changed: Iterable[bytes]) -> dict[bytes, GitBase]:
-    """Spelled out for every repository concerned, as they can no longer be read off the base."""
+    """Each repository's base, to record now, as the tree that implied it is about to change."""
     repositories = Repositories(Folder(b""), bases, now, None)
     for path in repositories.candidates(changed):
         with contextlib.suppress(GitError):

@@ -6,7 +6,6 @@ A project's other scripts run when the user says so, and can be read first. Thes
 import contextlib
 import os
 import re
-import unicodedata
 from collections.abc import Iterable
 from pathlib import PurePath
 
@@ -16,7 +15,7 @@ from .._files.repository import Files, pointed_to
 from .._git.local import LocalRepository
 from .._merge.paths import Step
 from .differences import Subtree
-from .folder import Folder
+from .folder import Folder, folded
 
 _COMMANDS = re.compile(
     rb"core\.(?:fsmonitor|editor|pager|sshcommand|askpass)|diff\.external|sequence\.editor"
@@ -45,7 +44,7 @@ def run_by_git(
     folders: set[str] = set()
     for each in repositories:
         for found, paths in zip((scripts, folders), _sources(each, files), strict=True):
-            found.update(_folded(form) for path in paths for form in (path, os.path.realpath(path)))
+            found.update(folded(form) for path in paths for form in (path, os.path.realpath(path)))
     # A link in place of a folder above one of those would lead git to another file.
     watched = scripts | {
         str(up) for each in scripts | folders for up in PurePath(each, "x").parents
@@ -53,7 +52,7 @@ def run_by_git(
     inside = tuple(each + "/" for each in folders)
 
     def is_run(path: bytes) -> bool:
-        whole = _folded(folder.whole(path))
+        whole = folded(folder.whole(path))
         return whole in watched or whole.startswith(inside) or _is_bare_setting(path, now)
 
     written = (
@@ -97,7 +96,3 @@ def _is_bare_setting(path: bytes, now: Subtree) -> bool:
         return False
     names = {each.lower() for each in now.listing(directory)}
     return names >= {b"head", b"objects", b"refs", b"config"} or names >= {b"head", b"commondir"}
-
-
-def _folded(path: bytes) -> str:
-    return unicodedata.normalize("NFC", os.fsdecode(path)).casefold()

@@ -105,7 +105,7 @@ class Incoming(Repositories):
             self._move(pair, ours, new, where)
 
     def _fetch(self, pair: Pair, head: Head) -> None:
-        """Whatever else happens, the user can look at the workspace's branches."""
+        """Give the user the workspace's branches as remote ones, even if the pull then stops."""
         assert pair.stored
         prefix = b"refs/remotes/%b/" % self._remote.encode()
         tips = {
@@ -176,8 +176,8 @@ class Incoming(Repositories):
                     "pull again",
                 )
         versions = _committed_versions(objects, ours.commit, new)
-        # Made without the user's filter, a commit holds a file in place of its pointer or cipher.
-        # What the user has committed too has been through it.
+        # The sandbox lacks the user's filters, so its commit would hold a whole file where Git LFS
+        # wants a pointer. A version that the user has committed too has been filtered.
         tree = objects.tree_of(ours.commit)
         filtered = pair.local.filtered(versions)
         if filtered := {

@@ -15,17 +15,18 @@ import stat
 import threading
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from computer_protocol import units
 from computer_protocol.tree import Kind, Node
 
 from .._common.results import Skipped
 from .._files.paths import fail
 from .._store.checkout_records import Write
-from .folder import STAGING, Folder, is_directory, names_git, stamp
+from .._transfer.common import CREATING
+from .folder import STAGING, Folder, is_directory, local_path, names_git, stamp, with_parents
 from .plan import Plan
-from .trees import LocalTree, local_path
-
-_CREATING = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+from .trees import LocalTree
 
 
 def stage(folder: Folder, plan: Plan, local: LocalTree, abandoned: threading.Event) -> list[Write]:
@@ -40,10 +41,7 @@ def stage(folder: Folder, plan: Plan, local: LocalTree, abandoned: threading.Eve
                 raise fail(errno.EINTR, folder.path)
             if write.action == "place" and (node := outcomes[write.path].after):
                 _build(folder, plan, local, node, staging, name := b"%d" % index)
-                staged = stamp(os.lstat(name, dir_fd=staging))
-                writes[index] = Write(
-                    "place", write.path, write.expected, 0, staged, write.carries_work
-                )
+                writes[index] = replace(write, staged=stamp(os.lstat(name, dir_fd=staging)))
         os.fsync(staging)
     _flush(folder, b"")
     return writes
@@ -68,9 +66,7 @@ def _writes(plan: Plan, local: LocalTree) -> list[Write]:
     early: list[Write] = []
     late: list[Write] = []
     for write in arrivals:
-        names = write.path.lower().split(b"/")
-        must_wait = any(b"/".join(names[: n + 1]) in leaving for n in range(len(names)))
-        (late if must_wait else early).append(write)
+        (early if leaving.isdisjoint(with_parents(write.path.lower())) else late).append(write)
     return [*early, *reversed(removals), *late]
 
 
@@ -128,7 +124,7 @@ class Replay:
         return used
 
     def _make(self, write: Write, staged: bytes) -> bool:
-        if names_git(write.path):  # No plan has such a write, but a stranger's journal might.
+        if names_git(write.path):  # We never plan this, but the journal may be a stranger's.
             return True
         status = self._folder.status(write.path)
         if write.action == "place":
@@ -233,7 +229,7 @@ def _build(
 
 
 def _write_file(parent: int, name: bytes, blocks: Iterable[bytes], mode: int) -> None:
-    with open(os.open(name, _CREATING, 0o600, dir_fd=parent), "wb") as file:
+    with open(os.open(name, CREATING, 0o600, dir_fd=parent), "wb") as file:
         for block in blocks:
             if block[:1] == b"\0" and block.count(0) == len(block):
                 file.seek(len(block), os.SEEK_CUR)  # So that a sparse file stays sparse.

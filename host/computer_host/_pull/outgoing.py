@@ -12,6 +12,7 @@ from .._git.objects import GITLINK, OBJECT_ID, GitError
 from .._git.refs import OPERATIONS, Head, clashing, short_name
 from .._git.stored import StoredRepository, Update
 from .._store.checkout_records import GitBase
+from .._transfer.common import status_of
 from .._transfer.git_settings import GitSettings, standing_alone
 from .._transfer.local_git import LocalCheckout, UnusableRepositoryError
 from .differences import Bases, Subtree
@@ -25,7 +26,7 @@ _WHY = b"computer push"
 
 
 class Outgoing(Repositories):
-    """Paths are from the workspace's root. `files` are small, and `packs` wait on the local disk.
+    """Paths are from /workspace. `files_to_write` are small, and `packs` wait on the local disk.
 
     The plan holds only while the `watched` git folders stay as they were.
     """
@@ -39,9 +40,8 @@ class Outgoing(Repositories):
 
     def plan(self, found: Iterable[bytes], removed: Iterable[bytes], with_commits: bool) -> None:
         """The folder has repositories at the paths `found`, and has lost those at `removed`."""
-        for path, is_removed in sorted(
-            {*((p, False) for p in found), *((p, True) for p in removed)}
-        )[::-1]:
+        places = {(path, False) for path in found} | {(path, True) for path in removed}
+        for path, is_removed in sorted(places, reverse=True):  # Each submodule before its parent.
             try:
                 if is_removed:
                     self._remove(path)
@@ -62,7 +62,7 @@ class Outgoing(Repositories):
         self.new_bases.pop(path, None)
 
     def _is_usable(self, path: bytes) -> bool:
-        """A put has said why not."""
+        """Whether a copy of it would work. If not, the first upload has told the user why."""
         try:
             LocalCheckout(self.files, self._folder.path).git_directories(self._folder.whole(path))
         except UnusableRepositoryError:
@@ -79,7 +79,8 @@ class Outgoing(Repositories):
         head = Head(ours.branch if has_switched else theirs.branch, None)
         head = head._replace(commit=self._result(pair, ours, theirs, common))
         operation = local.operation()
-        is_ours = base.mid_operation and theirs.commit == common  # As the workspace's was given it.
+        # An unfinished merge that an earlier push put in the workspace is ours to replace.
+        is_ours = base.mid_operation and theirs.commit == common
         if stored and stored.operation and not is_ours:
             if head != theirs or operation:
                 raise GitError(f"a {stored.operation} is in progress in the workspace")
@@ -95,7 +96,7 @@ class Outgoing(Repositories):
             update.set_refs(moved, pair.committer, _WHY)
             update.set_head(head, pair.committer, _WHY)
         needed = [ours.commit, head.commit, *moved.values()]
-        index = stamp(_status(local.files.git_dir + b"/index"))
+        index = stamp(status_of(os.path.realpath(local.files.git_dir + b"/index")))
         if head.commit == ours.commit and (is_ours or not self._agent_has_staged(pair)):
             if head != theirs or index != base.index:
                 needed += self._copy_index(pair, update)
@@ -115,15 +116,17 @@ class Outgoing(Repositories):
             self.arrive(pair, theirs.commit, head.commit)
         self.files_to_write |= update.files
         self.watched += [update.git_dir, update.common_dir] if update.files else []
-        self.directories += (
-            [] if stored else [update.git_dir + b"/objects", update.git_dir + b"/refs"]
-        )
+        if not stored:
+            self.directories += [update.git_dir + b"/objects", update.git_dir + b"/refs"]
         others = base.other_commits if ours.commit == common else ()
         known = ours.commit, ours.branch, others, refs, settings, index, operation is not None
         self.new_bases[pair.path] = GitBase(*known)
 
     def _result(self, pair: Pair, ours: Head, theirs: Head, common: bytes | None) -> bytes | None:
-        if theirs.commit in (None, common):  # Whatever the user has done, the agent has no say.
+        if theirs.commit in (
+            None,
+            common,
+        ):  # The agent has made no commit, so take the user's state.
             return ours.commit
         assert theirs.commit
         if ours.commit is None or ours.commit == common:
@@ -195,7 +198,7 @@ class Outgoing(Repositories):
         return [e.id.hex().encode() for e in entries if e.id not in known and e.mode != GITLINK]
 
     def _copy_operation(self, pair: Pair, update: Update) -> list[bytes]:
-        """So that the agent can be asked to finish a merge. Returns the objects that it names."""
+        """Copy an unfinished merge or rebase, for the agent to finish. Returns its objects."""
         named = []
         for name in _OPERATION_FILES:
             if pair.stored and pair.stored.node(update.git_dir + b"/" + name):
@@ -250,13 +253,6 @@ class Outgoing(Repositories):
 
 def _read(stored: StoredRepository, name: bytes) -> bytes | None:
     return stored.read(stored.git_dir + b"/" + name)
-
-
-def _status(path: bytes) -> os.stat_result | None:
-    try:
-        return os.stat(path)
-    except FileNotFoundError:
-        return None
 
 
 def _files_under(git_dir: bytes, name: bytes) -> Iterator[bytes]:

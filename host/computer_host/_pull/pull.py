@@ -3,7 +3,7 @@
 import errno
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -24,10 +24,10 @@ from .._store.checkout_records import OWN_COPY, Base, Journal, Move, Pulled, Wri
 from .._store.diff import Change
 from .._store.store import Store
 from .._store.view import Transaction
-from .._transfer.common import OwnFiles
 from .._transfer.credentials import is_credential
 from .admit import Admitted
 from .differences import Differences, Subtree
+from .folder import UNREADABLE, local_path
 from .folders import inode_of
 from .hooks import run_by_git
 from .incoming import Incoming
@@ -35,7 +35,7 @@ from .journal import open_databases, remove_staging, stage
 from .plan import Keep, Plan, shown
 from .repositories import Repositories, unmerged
 from .results import Pull, PullConflict, PulledCommit
-from .trees import UNREADABLE, LocalTree, PullContents, local_node, local_path, with_whole_units
+from .trees import LocalTree, PullContents, with_whole_units
 from .visit import Visit, visiting, with_content
 
 _OPEN = "a program here has this database open. Stop that, and pull again"
@@ -54,6 +54,7 @@ class Options:
     outside_links: bool = False
     commits: bool = True
     allow_hooks: bool = False
+    ephemeral: Sequence[str] = ()
 
 
 @dataclass
@@ -114,6 +115,7 @@ def _plan_pull(visit: Visit, options: Options, db: Transaction) -> _Planned:
             git.worktrees,
             generated=options.generated,
             outside_links=options.outside_links,
+            ephemeral=options.ephemeral,
         )
         steps = with_whole_units(admitted.steps, differences.bases)
         plan, tree = _merge(visit, steps, differences, contents, options.keep)
@@ -165,7 +167,7 @@ def _newly_tracked_credentials(
             status = visit.folder.status(path)
             if not status or (keep == "workspace" and path in plan.outcomes):
                 continue
-            mine, theirs = local_node(visit.folder, path, status, OwnFiles()), now.node(path)
+            mine, theirs = visit.folder.node(path, status), now.node(path)
             if mine.kind is Kind.FILE and not (theirs and plan.contents.same(mine, theirs)):
                 directory, name = os.path.split(visit.folder.whole(path))
                 if is_credential(Ignore.of((), True).at(git.files, directory), name):

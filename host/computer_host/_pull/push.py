@@ -31,15 +31,16 @@ from .._store.publish import Cause
 from .._store.store import Store
 from .._store.view import Transaction, View, read_head
 from .._transfer.common import ProgressHandler, Tally
+from .._transfer.local_source import file_blocks
 from .differences import Bases, Differences, Subtree
-from .folder import Folder
+from .folder import Folder, local_path
 from .history import with_sent
 from .outgoing import Outgoing
 from .plan import Keep, Plan, shown
 from .repositories import unmerged
 from .results import Pull, PullConflict
 from .scan import Scan
-from .trees import PullContents, StoredTree, local_path, with_whole_units
+from .trees import PullContents, StoredTree, with_whole_units
 from .visit import Visit, visiting, with_content
 
 _ATTEMPTS = 5
@@ -55,6 +56,7 @@ class Options:
     commits: bool = True
     ignore: str | Sequence[str] | None = None
     gitignore: bool | None = None
+    ephemeral: Sequence[str] = ()
 
 
 async def push(
@@ -121,8 +123,10 @@ class _Push:
 
     def _look(self, db: Transaction) -> tuple[Scan, Outgoing]:
         visit, bases = self._visit, Bases(db, self._checkout)
-        scan = Scan(visit.folder, bases, checkouts.read_scan(db, self._checkout))
-        git = Outgoing(visit.folder, bases, Subtree(db, visit.now), self._options.keep)
+        now = Subtree(db, visit.now)
+        is_unstored = partial(now.is_unstored, ephemeral=self._options.ephemeral)
+        scan = Scan(visit.folder, bases, checkouts.read_scan(db, self._checkout), is_unstored)
+        git = Outgoing(visit.folder, bases, now, self._options.keep)
         try:
             git.plan(scan.repositories, scan.lost_repositories, self._options.commits)
         except BaseException:
@@ -153,14 +157,8 @@ class _Push:
         contents = PullContents(db, visit.folder, checkout)
         contents.added |= held
         whole = with_whole_units(steps, differences.bases)
-        plan = Plan(
-            whole,
-            StoredTree(differences, scan.lost_repositories),
-            "workspace",
-            differences.now,
-            contents,
-            options.keep,
-        )
+        tree = StoredTree(differences, scan.lost_repositories)
+        plan = Plan(whole, tree, "workspace", differences.now, contents, options.keep)
         conflicts = unmerged(plan.conflicts, git.conflicts)
         revision = head
         if not (options.dry_run or conflicts):
@@ -212,11 +210,6 @@ def _to_read(
     folder: Folder, scan: Scan, git: Outgoing, tally: Tally
 ) -> dict[bytes, Callable[[], Iterator[bytes | int]]]:
     """The folder's files go by their relative paths, and git's by paths that start with a slash."""
-
-    def on_disk(path: bytes) -> Iterator[bytes]:
-        with open(path, "rb") as file:
-            yield from iter(partial(file.read, 1 << 20), b"")
-
     files: dict[bytes, Callable[[], Iterator[bytes | int]]] = {}
     for path, (_, node) in scan.steps.items():
         if node and local_path(node):
@@ -226,7 +219,7 @@ def _to_read(
         if data is not None:
             files[path] = partial(iter, [data])
     for path, source in git.packs.items():
-        files[path] = partial(on_disk, source)
+        files[path] = partial(file_blocks, source)
         tally.expect(os.path.getsize(source))
     return files
 
@@ -234,7 +227,7 @@ def _to_read(
 def _read(
     base: Node | None, node: Node | None, stored: dict[bytes, tuple[bytes, int]]
 ) -> Node | None:
-    """A local node with its stored content. It is the file that the base had there, if any."""
+    """A local node with its content as stored. It keeps the id of its base, so is no move."""
     if node is None:
         return None
     path = local_path(node)

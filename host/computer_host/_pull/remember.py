@@ -118,7 +118,7 @@ async def remember(
     known = (await store.read(lambda db: Folders(db, store.path))).own
     if not (os.path.isdir(real) or any(is_within(real, each.local) for each in known)):
         return
-    async with worker(lambda: None) as start:
+    async with worker() as start:
         work = partial(_after_transfer, store.path, path, real, revision, upload)
         changed: list[Checkout] = await start(store.database.read_blocking, work)
     for checkout in changed:
@@ -186,10 +186,8 @@ def _catch_up(db: Transaction, checkout: Checkout, now: Point) -> Checkout:
     with contextlib.closing(Folder(checkout.local)) as folder:
         folder.open()
         leaving = (path for path, (_, node) in differences.changed.items() if not node)
-        local, contents = (
-            LocalTree(folder, differences, leaving),
-            PullContents(db, folder, checkout),
-        )
+        local = LocalTree(folder, differences, leaving)
+        contents = PullContents(db, folder, checkout)
         for path, (base, node) in differences.changed.items():
             try:
                 mine = local.at(path)

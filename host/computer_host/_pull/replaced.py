@@ -22,7 +22,7 @@ from .repositories import Repositories
 async def keep_commits(store: Store, path: PathArg, local: PathArg, cause: Cause) -> list[str]:
     """Give a branch of its own to each commit that the copy would cut off. Returns notes."""
     real = os.path.realpath(os.fsencode(local))
-    async with worker(lambda: None) as start:
+    async with worker() as start:
         at_risk = await start(store.database.read_blocking, partial(_at_risk, store, path, real))
     notes = []
     for (top, git_dir, name), commit in at_risk.items():

@@ -10,7 +10,7 @@ from functools import cache, cached_property
 from blake3 import blake3
 from msgspec.structs import replace
 
-from .._files.repository import GIT, Repository
+from .._files.repository import GIT, Repository, is_plain
 from .._git import graph
 from .._git.combine import Combiner
 from .._git.local import LocalRepository
@@ -18,11 +18,10 @@ from .._git.objects import Objects
 from .._git.refs import BRANCHES
 from .._git.stored import StoredRepository
 from .._store.checkout_records import GitBase
-from .._transfer.common import OwnFiles
 from .._transfer.git_settings import ATTRIBUTES, EXCLUDE
 from .._transfer.local_git import LocalFiles
 from .differences import Bases, Subtree
-from .folder import Folder, is_directory, is_plain
+from .folder import Folder, is_directory
 from .plan import Keep, preferred, shown
 from .results import PullConflict, PulledCommit
 
@@ -67,7 +66,7 @@ class Repositories(contextlib.ExitStack):
 
     def __init__(self, folder: Folder, bases: Bases, now: Subtree, keep: Keep | None) -> None:
         super().__init__()
-        self.files = LocalFiles(OwnFiles())
+        self.files = LocalFiles()
         self.conflicts: list[PullConflict] = []
         self.commits: list[PulledCommit] = []
         self.notes: list[str] = []
@@ -100,11 +99,11 @@ class Repositories(contextlib.ExitStack):
         """The repository that the folder is in, which need not be its own."""
         found = Repository.around(self.files, self._folder.path)
         if found and found.top != self._folder.path:
-            return LocalRepository(found) if os.path.isdir(found.common_dir + b"/objects") else None
+            return self._usable(found)
         return self.local(b"")
 
     def base(self, path: bytes) -> GitBase:
-        """Until a pull or push has moved it, that is simply what the copy held."""
+        """What both sides last had. Until a pull or a push, that is what the first copy held."""
         if path not in self.old_bases:
             found = git_base(stored_in(self._bases.tree, path))
             self.old_bases[path] = self.new_bases[path] = found
@@ -145,7 +144,9 @@ class Repositories(contextlib.ExitStack):
     def _open(self, path: bytes) -> LocalRepository | None:
         if not is_directory(self._folder.status(path)):
             return None
-        found = Repository.at(self.files, self._folder.whole(path))
+        return self._usable(Repository.at(self.files, self._folder.whole(path)))
+
+    def _usable(self, found: Repository | None) -> LocalRepository | None:
         if not (found and os.path.isdir(found.common_dir + b"/objects")):
             return None
         return self.enter_context(contextlib.closing(LocalRepository(found)))

@@ -9,6 +9,7 @@ import os
 import stat
 import time
 from collections import defaultdict
+from collections.abc import Callable
 
 import msgspec
 from blake3 import blake3
@@ -21,12 +22,11 @@ from .._common.results import Skipped
 from .._files.ignore import Ignore
 from .._files.repository import GIT
 from .._merge.paths import Step
-from .._transfer.common import OwnFiles, is_workspace_folder
+from .._transfer.common import is_workspace_folder
 from .._transfer.credentials import CREDENTIALS, is_credential
 from .._transfer.local_git import LocalFiles
 from .differences import Bases
-from .folder import STAGING, Folder
-from .trees import UNREADABLE, local_node
+from .folder import STAGING, UNREADABLE, Folder
 
 # A file may change again within one tick of its disk's clock, and look the same.
 _TICK_NS = 2_000_000_000
@@ -41,13 +41,16 @@ class Scan:
     The folder has `repositories` at these paths, and has removed those in `lost_repositories`.
     """
 
-    def __init__(self, folder: Folder, bases: Bases, earlier: bytes) -> None:
+    def __init__(
+        self, folder: Folder, bases: Bases, earlier: bytes, is_unstored: Callable[[bytes], bool]
+    ) -> None:
+        self._is_unstored = is_unstored
         self.steps: dict[bytes, Step] = {}
         self.skipped: list[Skipped] = []
         self.repositories: list[bytes] = []
         self.lost_repositories: list[bytes] = []
         self.started_ns = time.time_ns()
-        self._folder, self._bases, self._own = folder, bases, OwnFiles()
+        self._folder, self._bases = folder, bases
         self._checkout = checkout = bases.checkout
         is_current = earlier and blake3(earlier).digest() == checkout.scan
         self._earlier = msgspec.msgpack.decode(earlier, type=Listings) if is_current else {}
@@ -57,7 +60,7 @@ class Scan:
             self._behind[directory].add(name)
         rules = Ignore.of(checkout.patterns, checkout.gitignore)
         if checkout.gitignore:
-            rules = rules.at(LocalFiles(self._own), folder.path)
+            rules = rules.at(LocalFiles(), folder.path)
         self._todo = [(b"", rules)]
         while self._todo:
             self._scan(*self._todo.pop())
@@ -103,25 +106,25 @@ class Scan:
         name = os.path.basename(path)
         if name in (GIT, STAGING) or is_workspace_folder(self._folder.whole(path)):
             return
-        if not (inner := rules.select(name, True)[1]):
+        if not (inner := rules.select(name, True)[1]) or self._is_unstored(path):
             return
         if path.count(b"/") >= limits.MAX_DEPTH - self._bases.tree.point.path.count(b"/"):
             raise ValueError(f"{os.fsdecode(self._folder.whole(path))} is nested too deep")
         self._todo.append((path, inner))
         was = None if self._has_own_base(path) else self._bases.tree.node(path)
-        if was and was.kind is Kind.DIRECTORY:  # This saves asking whether it is generated.
+        if was and was.kind is Kind.DIRECTORY:  # The usual case, and cheaper than `bases.of`.
             return
         base = self._bases.of(path).node
         is_new = not (base and base.kind is Kind.DIRECTORY)
         if is_new and (status := self._folder.status(path)):
-            self.steps[path] = Step(base, local_node(self._folder, path, status, self._own))
+            self.steps[path] = Step(base, self._folder.node(path, status))
 
     def _compare_file(
         self, directory: bytes, name: bytes, status: os.stat_result, rules: Ignore, was: Node | None
     ) -> bool:
         """False if it is not for the workspace."""
         path, checkout = os.path.join(directory, name), self._checkout
-        if name == GIT or not rules.select(name, False)[0]:
+        if name == GIT or not rules.select(name, False)[0] or self._is_unstored(path):
             return False
         if is_credential(rules, name):
             if status.st_ctime_ns > max(checkout.scanned_ns, checkout.copied_ns):
@@ -129,7 +132,7 @@ class Scan:
             return False
         if was and not self._has_own_base(path) and self._is_as_copied(was, status):
             return True
-        node, base = local_node(self._folder, path, status, self._own), self._bases.of(path).node
+        node, base = self._folder.node(path, status), self._bases.of(path).node
         if node.size == UNREADABLE:
             return False
         if not (base and self._holds(path, node, base)):
@@ -143,11 +146,8 @@ class Scan:
 
     def _is_as_copied(self, node: Node, status: os.stat_result) -> bool:
         facts = status.st_mode, status.st_size, status.st_mtime_ns
-        is_alike = node.kind is Kind.FILE and facts == (
-            stat.S_IFREG | node.mode,
-            node.size,
-            node.mtime_ns,
-        )
+        copied = stat.S_IFREG | node.mode, node.size, node.mtime_ns
+        is_alike = node.kind is Kind.FILE and facts == copied
         return is_alike and status.st_ctime_ns < self._checkout.copied_ns
 
     def _holds(self, path: bytes, node: Node, base: Node) -> bool:
@@ -159,7 +159,7 @@ class Scan:
             return has_content(file, base.content)
 
     def _remove(self, top: bytes) -> None:
-        """What is generated there was never the folder's to remove."""
+        """Remove what the base has there, but for generated files, which the folder never had."""
         todo = [top]
         for path in todo:
             directory, name = os.path.split(path)

@@ -1,26 +1,20 @@
 """The two sides of a pull or a push, and their files' bytes, as the merge wants them."""
 
 import os
-import stat
 from collections.abc import Callable, Collection, Iterable, Iterator
 
 from computer_protocol import content, units
 from computer_protocol.chunking import expand
-from computer_protocol.tree import Kind, Node
+from computer_protocol.tree import Node
 
 from .._files.repository import GIT
 from .._history.stored import StoredContents
-from .._merge.paths import NO_ID, PathTree, Step
+from .._merge.paths import PathTree, Step
 from .._store import checkouts
 from .._store.checkout_records import Checkout, Stamp
 from .._store.view import Transaction
-from .._transfer.common import OwnFiles
 from .differences import Bases, Differences
-from .folder import STAGING, Folder, is_directory, names_git, stamp
-
-UNREADABLE = 1 << 62  # As the size of a FIFO, a device or the like, which then matches nothing.
-
-_LOCAL = b"local file "
+from .folder import STAGING, Folder, folded, is_directory, local_path, names_git, stamp
 
 
 class LocalTree(PathTree):
@@ -30,13 +24,12 @@ class LocalTree(PathTree):
         super().__init__()
         self.stamps: dict[bytes, Stamp | None] = {}
         self._folder, self._differences = folder, differences
-        self._own = OwnFiles()
-        self._leaving = {_folded(path): path for path in leaving}
+        self._leaving = {folded(path): path for path in leaving}
 
     def read(self, path: bytes) -> Node | None:
         status = None if self._is_other_spelling(path) else self._folder.status(path)
         self.stamps[path] = stamp(status)
-        return status and local_node(self._folder, path, status, self._own)
+        return status and self._folder.node(path, status)
 
     def names(self, directory: bytes) -> list[bytes]:
         return self._folder.names(directory)
@@ -59,7 +52,7 @@ class LocalTree(PathTree):
     def _is_other_spelling(self, path: bytes) -> bool:
         """Whether a disk that ignores case would find, under this path, one that is moving away."""
         directory, _, name = path.rpartition(b"/")
-        if self._leaving.get(_folded(path), path) == path:
+        if self._leaving.get(folded(path), path) == path:
             return False
         return not self.at(directory) or name not in self._folder.names(directory)
 
@@ -109,25 +102,6 @@ class PullContents(StoredContents):
                 self.added[chunk_hash] = own
 
 
-def local_node(folder: Folder, path: bytes, status: os.stat_result, own: OwnFiles) -> Node:
-    """A file's content is only a reference to its path."""
-    kind, size, data = Kind.FILE, status.st_size, _LOCAL + path
-    if stat.S_ISDIR(status.st_mode):
-        kind, size, data = Kind.DIRECTORY, 0, b""
-    elif stat.S_ISLNK(status.st_mode):
-        data = folder.link_target(path)
-        kind, size = Kind.SYMLINK, len(data)
-    elif not stat.S_ISREG(status.st_mode) or status in own:
-        size = UNREADABLE
-    return Node(NO_ID, kind, stat.S_IMODE(status.st_mode), status.st_mtime_ns, size, data, 1)
-
-
-def local_path(node: Node) -> bytes | None:
-    """The local file that has this node's bytes, unless the store has them."""
-    is_local = node.kind is Kind.FILE and node.content.startswith(_LOCAL)
-    return node.content[len(_LOCAL) :] if is_local else None
-
-
 def with_whole_units(steps: dict[bytes, Step], bases: Bases) -> dict[bytes, Step]:
     """Add the unchanged files of each database that changes, so that the merge sees all of it."""
 
@@ -152,7 +126,3 @@ def with_whole_units(steps: dict[bytes, Step], bases: Bases) -> dict[bytes, Step
                 members.update(bases.tree.under(path, node.id))
     unchanged = {path: bases.of(path).node for path in members - steps.keys()}
     return {path: Step(node, node) for path, node in unchanged.items() if node} | steps
-
-
-def _folded(path: bytes) -> str:
-    return os.fsdecode(path).casefold()

@@ -29,7 +29,7 @@ from .._store.checkout_records import Checkout, Journal, Point, Pulled, Rollback
 from .._store.diff import Change
 from .._store.store import Store
 from .._store.view import Transaction, read_head
-from .._transfer.common import OwnFiles, Start, Tally, worker
+from .._transfer.common import Start, Tally, worker
 from .._transfer.local_git import LocalFiles
 from .._transfer.upload import Arrival, in_batches
 from . import history
@@ -126,7 +126,7 @@ class Visit:
         stuck = []
         why = "computer pull --undo" if journal.takes_back else "computer pull"
         for move in journal.moves:
-            found = Repository.at(LocalFiles(OwnFiles()), self.folder.whole(move.path))
+            found = Repository.at(LocalFiles(), self.folder.whole(move.path))
             try:
                 if not (found and make_move(LocalRepository(found), move, why)):
                     stuck.append(move.path)
@@ -184,15 +184,13 @@ def with_content(node: Node, content: bytes, size: int) -> Node:
 def _inherit(checkout_id: str, db: Transaction) -> Checkout | None:
     for each in checkouts.listing(db):
         if each.id == checkout_id:
-            return history.follow_events(
-                db, each, read_head(db).revision if not each.unfinished else 0
-            )
+            return history.follow_events(db, each, 0 if each.unfinished else read_head(db).revision)
     parents = _inherit(checkout_id, db.on(db.origin.parent)) if db.origin else None
     return parents and history.inherit(db, parents)
 
 
 def _as_one(pulls: list[Pulled]) -> list[Pulled]:
-    """One call made the last two, so one undo should take both back. It can if they are apart."""
+    """Join the last two, which one call made, so that one undo takes both back."""
     *earlier, first, second = pulls
     shared = first.files.keys() & second.files.keys()
     if shared or (first.moves and second.moves) or first.last_sent != second.last_sent:

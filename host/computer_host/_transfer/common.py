@@ -1,11 +1,11 @@
-"""What uploads and downloads share: their results, their thread and two safety rules."""
+"""What uploads and downloads share: their results, their thread and their care of the disk."""
 
 import asyncio
 import contextlib
 import errno
 import os
 import stat
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, Final, TypeAlias
@@ -19,7 +19,9 @@ from .._store.location import open_inodes
 OWN_FILE: Final = "it is an open workspace's own file"
 OUTSIDE_LINK: Final = "it is a symlink that points outside the destination"
 SPECIAL_FILE: Final = "it is not a file, a directory or a symlink"
-WORKSPACE_HEADER: Final = 72
+ENTERING: Final = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+CREATING: Final = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+_HEADER = 72
 
 Names: TypeAlias = tuple[bytes, ...]
 Start: TypeAlias = Callable[..., "asyncio.Future[Any]"]
@@ -120,6 +122,22 @@ class OwnFiles:
                 raise fail(errno.EINVAL, path, "This is an open workspace's own file")
 
 
+@contextlib.contextmanager
+def opened(path: PathArg, access: int = os.O_RDONLY, parent: int | None = None) -> Iterator[int]:
+    # Without O_NONBLOCK, a FIFO that has just taken the name would hang the open.
+    file = os.open(path, access | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
+    try:
+        yield file
+    finally:
+        os.close(file)
+
+
+def status_of(path: PathArg, parent: int | None = None) -> os.stat_result | None:
+    with contextlib.suppress(FileNotFoundError):
+        return os.lstat(path, dir_fd=parent)
+    return None
+
+
 def is_workspace_folder(path: bytes) -> bool:
     """Whether this is where `computer init` keeps a workspace, which no transfer may take along."""
     above, name = os.path.split(path)
@@ -129,7 +147,7 @@ def is_workspace_folder(path: bytes) -> bool:
 
 def is_workspace_header(start: bytes) -> bool:
     """See `application_id` in docs/internals/format.md."""
-    return start.startswith(b"SQLite format 3\0") and start[68:WORKSPACE_HEADER] == b"cmpd"
+    return start.startswith(b"SQLite format 3\0") and start[68:_HEADER] == b"cmpd"
 
 
 def is_workspace_file(path: bytes) -> bool:
@@ -138,7 +156,7 @@ def is_workspace_file(path: bytes) -> bool:
         if status in OwnFiles() or not stat.S_ISREG(status.st_mode):
             return stat.S_ISREG(status.st_mode)
         with open(path, "rb") as file:
-            return is_workspace_header(file.read(WORKSPACE_HEADER))
+            return is_workspace_header(file.read(_HEADER))
     except OSError:
         return False
 
@@ -152,7 +170,7 @@ def points_outside(target: bytes, depth: int) -> bool:
 
 
 @contextlib.asynccontextmanager
-async def worker(clean_up: Callable[[], None]) -> AsyncIterator[Start]:
+async def worker(clean_up: Callable[[], None] = lambda: None) -> AsyncIterator[Start]:
     """A thread that runs functions in order, and `clean_up` after them however the block ends."""
     loop = asyncio.get_running_loop()
     executor = ThreadPoolExecutor(1, thread_name_prefix="computer-transfer")

@@ -14,39 +14,26 @@ from .._files.paths import PathArg, existing, shown
 from .._files.walk import Item, Part, contents, walk
 from .._store.store import Store
 from .._store.view import View
-from .common import (
-    OUTSIDE_LINK,
-    OWN_FILE,
-    Names,
-    ProgressHandler,
-    Tally,
-    Transfer,
-    points_outside,
-    worker,
-)
+from . import common
+from .common import Names, ProgressHandler, Tally, Transfer, points_outside, worker
 
 WITHOUT_SETID = 0o1777
 
 
-class Outcome(Enum):
+class Fate(Enum):
+    """What became of a file. For one that was skipped, the value says why."""
+
     COPIED = auto()
     UNCHANGED = auto()
-    OWN_FILE = auto()
-    OUTSIDE_LINK = auto()
-    NAME_TAKEN = auto()
-
-
-_REASONS_TO_SKIP = {
-    Outcome.OWN_FILE: OWN_FILE,
-    Outcome.OUTSIDE_LINK: OUTSIDE_LINK,
-    Outcome.NAME_TAKEN: "this disk takes it for a name already there, such as one in another case",
-}
+    OWN_FILE = common.OWN_FILE
+    OUTSIDE_LINK = common.OUTSIDE_LINK
+    NAME_TAKEN = "this disk takes it for a name already there, such as one in another case"
 
 
 class Sink(Protocol):
     """Takes the top, with no names, and then what is under it. It runs in the worker thread."""
 
-    def begin(self, names: Names, item: Item, same_as: Names | None) -> Outcome:
+    def begin(self, names: Names, item: Item, same_as: Names | None) -> Fate:
         """Make a directory, link or hard link, or get ready for a file's content."""
 
     def write(self, data: bytes | int, last: bool) -> None: ...
@@ -145,16 +132,16 @@ class _Feeder:
             self._tally.bytes_seen += node.size if is_file else 0
             return
         if self.refuses(item):
-            outcome = Outcome.OUTSIDE_LINK
+            fate = Fate.OUTSIDE_LINK
         else:
             same_as = tuple(first.split(b"/")) if first else None
-            outcome = self._sink.begin(names, item, same_as)
-        item.unwanted = not (is_file and outcome is Outcome.COPIED and not first)
-        if reason := _REASONS_TO_SKIP.get(outcome):
+            fate = self._sink.begin(names, item, same_as)
+        item.unwanted = not (is_file and fate is Fate.COPIED and not first)
+        if isinstance(fate.value, str):
             self._skipped = names
-            self._tally.skip(shown(item.names), reason)
+            self._tally.skip(shown(item.names), fate.value)
         elif node.kind is not Kind.DIRECTORY:
-            self._tally.count(0 if first else node.size, outcome is Outcome.COPIED)
+            self._tally.count(0 if first else node.size, fate is Fate.COPIED)
             if is_file and node.links > 1 and not first:
                 self._linked[node.id] = b"/".join(names)
         if is_file and item.unwanted:

@@ -43,6 +43,12 @@ def is_adapted(name: bytes) -> bool:
     return is_config(name) or bool(_RULES.fullmatch(name) or _HAS_ADDRESSES.fullmatch(name))
 
 
+def user_file(name: str) -> bytes:
+    """Where git looks for the user's own rules, unless a setting says otherwise."""
+    folder = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    return os.fsencode(f"{folder}/git/{name}")
+
+
 def named_worktree(config: bytes) -> bytes | None:
     found = _WORKTREE.search(config)
     return found[1].strip(b'"') if found else None
@@ -92,8 +98,6 @@ class GitSettings:
     @cached_property
     def _rules(self) -> dict[bytes, bytes]:
         top = self._repository.top
-        home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-        default = os.fsencode(home) + b"/git/attributes"
-        named = os.path.expanduser(self._repository.setting(b"core.attributesfile") or default)
-        attributes = self._files.read(pointed_to(top, named)) or b""
+        named = self._repository.setting(b"core.attributesfile") or user_file("attributes")
+        attributes = self._files.read(pointed_to(top, os.path.expanduser(named))) or b""
         return {EXCLUDE: self._files.user_excludes(top), ATTRIBUTES: attributes}

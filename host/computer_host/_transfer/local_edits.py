@@ -19,7 +19,7 @@ from .._history import path_log
 from .._store import chunks
 from .._store.store import Store
 from .._store.view import HEAD, Transaction, View
-from .common import OwnFiles, worker
+from .common import OwnFiles, opened, worker
 from .download import chosen
 from .local_sink import spellings
 
@@ -38,7 +38,7 @@ async def local_edits(
         return []
     edited = partial(_edited, os.fsencode(local), len(top.names), OwnFiles())
     found = []
-    async with worker(lambda: None) as start:
+    async with worker() as start:
         async for items in batches():
             found += await start(store.database.read_blocking, partial(edited, items))
     return list(dict.fromkeys(found))
@@ -66,22 +66,21 @@ def _edited(
     for name, item in _reached(local, depth, items):
         try:
             status = os.lstat(name)
-            if item.node.kind is Kind.DIRECTORY or not stat.S_ISREG(status.st_mode):
+            if (
+                item.node.kind is Kind.DIRECTORY
+                or not stat.S_ISREG(status.st_mode)
+                or status in own
+            ):
                 continue
-            if status in own:
-                continue
-            descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            with opened(name) as file:
+                is_edited = not _is_kept(db, item, file, status)
         except (FileNotFoundError, NotADirectoryError):
             continue
         except PermissionError:
             found.append(os.fsdecode(name))
             continue
-        try:
-            is_named = len(item.names) == depth
-            if not _is_kept(db, item, descriptor, status) and (is_named or is_listed(name)):
-                found.append(os.fsdecode(name))
-        finally:
-            os.close(descriptor)
+        if is_edited and (len(item.names) == depth or is_listed(name)):
+            found.append(os.fsdecode(name))
     return found
 
 
@@ -93,10 +92,8 @@ def _reached(local: bytes, depth: int, items: list[Item]) -> Iterator[tuple[byte
             for suffix in units.companions(b""):
                 is_there = os.path.isfile(path + suffix) and os.path.getsize(path + suffix)
                 if is_there and not units.is_scratch(suffix):
-                    yield (
-                        path + suffix,
-                        Item([*item.names[:-1], item.names[-1] + suffix], item.node),
-                    )
+                    names = [*item.names[:-1], item.names[-1] + suffix]
+                    yield path + suffix, Item(names, item.node)
 
 
 def _is_kept(db: Transaction, item: Item, descriptor: int, status: os.stat_result) -> bool:

@@ -5,6 +5,7 @@ names a directory elsewhere. If that name would lead nowhere from the copy, the 
 directory of its own, put together from the parts that git would read.
 """
 
+import contextlib
 import errno
 import os
 import re
@@ -13,13 +14,14 @@ import subprocess
 from collections.abc import Iterator
 from typing import Final, NamedTuple
 
+from .._common.root import is_within
 from .._files.git_index import LARGEST_INDEX
 from .._files.ignore import GITIGNORE
 from .._files.paths import fail
 from .._files.repository import GIT, LARGEST_SETTINGS, Repository, pointed_to
 from .._git.local import LocalRepository
 from .common import OwnFiles
-from .git_settings import GitSettings, named_worktree, standing_alone
+from .git_settings import GitSettings, named_worktree, standing_alone, user_file
 
 # What worktrees share, as ignore patterns that leave out the rest: `man gitrepository-layout`.
 _SHARED: Final = (
@@ -53,8 +55,8 @@ class GitDirectory(NamedTuple):
 class LocalFiles:
     root = b"/"
 
-    def __init__(self, own: OwnFiles) -> None:
-        self._own = own
+    def __init__(self) -> None:
+        self._own = OwnFiles()
 
     def read(self, path: bytes, limit: int = LARGEST_SETTINGS) -> bytes | None:
         try:
@@ -69,14 +71,11 @@ class LocalFiles:
     def user_excludes(self, top: bytes) -> bytes:
         # Only git knows all the places that a setting may come from. `config` runs no hook.
         asking = [b"git", b"-C", top, b"config", b"--path", b"--get", b"core.excludesFile"]
-        try:
+        with contextlib.suppress(FileNotFoundError):
             answer = subprocess.run(asking, stdin=subprocess.DEVNULL, capture_output=True)
-        except FileNotFoundError:
-            answer = None
-        if answer and answer.returncode == 0:
-            return self.read(pointed_to(top, answer.stdout)) or b""
-        settings = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-        return self.read(os.fsencode(settings) + b"/git/ignore") or b""
+            if answer.returncode == 0:
+                return self.read(pointed_to(top, answer.stdout)) or b""
+        return self.read(user_file("ignore")) or b""
 
     def bad_index(self, path: bytes, reason: str) -> None:
         message = f"Cannot tell which files git tracks, because its index is unreadable ({reason})"
@@ -136,13 +135,14 @@ class LocalCheckout:
         )
 
     def _is_copied(self, path: bytes) -> bool:
-        return _is_within(path, self.top) and not any(_is_within(path, p) for p in self._left_out)
+        return is_within(path, self.top.rstrip(b"/")) and not any(
+            is_within(path, p) for p in self._left_out
+        )
 
     def _check_objects(self, repository: Repository) -> None:
         objects = repository.common_dir + b"/objects"
-        if os.path.islink(objects) and not self._arrives(
-            repository.common_dir, os.readlink(objects)
-        ):
+        link = os.readlink(objects) if os.path.islink(objects) else None
+        if link and not self._arrives(repository.common_dir, link):
             raise UnusableRepositoryError(
                 f"its objects are behind the link {os.fsdecode(objects)}. Copy a clone of it"
             )
@@ -191,16 +191,11 @@ class LocalCheckout:
         if git_dir != repository.common_dir:
             if os.path.dirname(git_dir) != repository.common_dir + b"/worktrees":
                 return False
-            back = os.path.dirname(
-                pointed_to(git_dir, self._files.read(git_dir + b"/gitdir") or b"")
-            )
+            named = self._files.read(git_dir + b"/gitdir") or b""
+            back = os.path.dirname(pointed_to(git_dir, named))
         else:
             config = repository.config() + (self._files.read(git_dir + b"/config.worktree") or b"")
             if not (worktree := named_worktree(config)):
                 return False
             back = pointed_to(git_dir, worktree)
         return os.path.realpath(back) == repository.top
-
-
-def _is_within(path: bytes, top: bytes) -> bool:
-    return (path + b"/").startswith(top.rstrip(b"/") + b"/")

@@ -20,10 +20,8 @@ from computer_protocol.tree import Kind, Node
 from .._files.journals import may_have_journals
 from .._files.paths import PathArg, fail
 from .._files.walk import Item
-from .common import Names, OwnFiles
-from .download import WITHOUT_SETID, Outcome
-
-_ENTERING = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+from .common import CREATING, ENTERING, Names, OwnFiles, opened, status_of
+from .download import WITHOUT_SETID, Fate
 
 
 class _Directory(NamedTuple):
@@ -52,17 +50,17 @@ class _Directory(NamedTuple):
 
 
 class LocalSink:
-    def __init__(self, local: PathArg, own: OwnFiles, journals: Collection[bytes] = ()) -> None:
+    def __init__(self, local: PathArg, journals: Collection[bytes] = ()) -> None:
         """`journals` are the suffixes of those that will follow, if `local` is a database."""
         self._journals = journals
         self._local = os.fsdecode(local)
-        self._own = own
+        self._own = OwnFiles()
         self._temporary = os.fsencode(f".computer-{secrets.token_hex(8)}")
         self._open: list[_Directory] = []
         self._file: tuple[int, bytes, Node] | None = None
         self._names: Names = ()
 
-    def begin(self, names: Names, item: Item, same_as: Names | None) -> Outcome:
+    def begin(self, names: Names, item: Item, same_as: Names | None) -> Fate:
         self._names = names
         with self._naming_the_file():
             if not names:
@@ -103,16 +101,16 @@ class LocalSink:
         while self._open:
             os.close(self._open.pop().descriptor)
 
-    def _begin_top(self, node: Node) -> Outcome:
-        local, old = self._local, _status(self._local, None)
+    def _begin_top(self, node: Node) -> Fate:
+        local, old = self._local, status_of(self._local)
         self._own.refuse(local)
         if old and stat.S_ISLNK(old.st_mode):
             raise fail(errno.ELOOP, local, "The destination is a symlink; name its target instead")
         if node.kind is Kind.DIRECTORY:
             if old is None:
                 os.makedirs(local)
-            self._push(os.open(local, _ENTERING), None if old else node)
-            return Outcome.COPIED
+            self._push(os.open(local, ENTERING), None if old else node)
+            return Fate.COPIED
         parent, name = os.path.split(local)
         if name in ("", ".", ".."):
             raise fail(errno.EISDIR if local else errno.ENOENT, local)
@@ -120,26 +118,26 @@ class LocalSink:
         main = os.fsencode(name)
         self._open.append(_Directory(os.open(parent or ".", os.O_RDONLY), None, {main}, []))
         self._open[-1].replaceable.update(units.companions(main))
-        outcome = self._begin(main, node, None)
-        if outcome is Outcome.UNCHANGED and self._journals:
+        fate = self._begin(main, node, None)
+        if fate is Fate.UNCHANGED and self._journals:
             self._open[-1].replaceable.difference_update(
                 main + each
                 for each in units.companions(b"")
                 if each in self._journals or units.is_scratch(each)
             )
-        return outcome
+        return fate
 
-    def _begin(self, name: bytes, node: Node, same_as: Names | None) -> Outcome:
+    def _begin(self, name: bytes, node: Node, same_as: Names | None) -> Fate:
         parent = self._open[-1].descriptor
-        old = _status(name, parent)
+        old = status_of(name, parent)
         if old and not self._open[-1].claim(name):
-            return Outcome.NAME_TAKEN
+            return Fate.NAME_TAKEN
         if node.kind is Kind.DIRECTORY:
             self._enter(name, node, old)
-            return Outcome.COPIED
+            return Fate.COPIED
         if old:
             if old in self._own:
-                return Outcome.OWN_FILE
+                return Fate.OWN_FILE
             if stat.S_ISDIR(old.st_mode):
                 raise fail(errno.EISDIR, name)
             if not (stat.S_ISREG(old.st_mode) or stat.S_ISLNK(old.st_mode)):
@@ -149,21 +147,20 @@ class LocalSink:
         if same_as:
             first, top = b"/".join(same_as), self._open[0].descriptor
             if old and os.path.samestat(old, os.lstat(first, dir_fd=top)):
-                return Outcome.UNCHANGED
+                return Fate.UNCHANGED
             os.link(
                 first, self._temporary, src_dir_fd=top, dst_dir_fd=parent, follow_symlinks=False
             )
             self._rename(name)
         elif old and _is_same(name, parent, old, node):
-            return Outcome.UNCHANGED
+            return Fate.UNCHANGED
         elif node.kind is Kind.SYMLINK:
             os.symlink(node.content, self._temporary, dir_fd=parent)
             os.utime(self._temporary, ns=_times(node), dir_fd=parent, follow_symlinks=False)
             self._rename(name)
         else:
-            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-            self._file = os.open(self._temporary, flags, 0o600, dir_fd=parent), name, node
-        return Outcome.COPIED
+            self._file = os.open(self._temporary, CREATING, 0o600, dir_fd=parent), name, node
+        return Fate.COPIED
 
     def _enter(self, name: bytes, node: Node, old: os.stat_result | None) -> None:
         parent = self._open[-1].descriptor
@@ -172,7 +169,7 @@ class LocalSink:
             old = None
         if old is None:
             os.mkdir(name, 0o700, dir_fd=parent)
-        descriptor = os.open(name, _ENTERING, dir_fd=parent)
+        descriptor = os.open(name, ENTERING, dir_fd=parent)
         self._push(descriptor, node)
         if old and not old.st_mode & stat.S_IWUSR:  # An earlier download may have left it so.
             os.fchmod(descriptor, old.st_mode | stat.S_IWUSR)
@@ -194,7 +191,7 @@ class LocalSink:
     def _remove_journals(self, directory: _Directory, names: list[bytes]) -> None:
         """Only those that were here before the download."""
         for name in filter(directory.claim, names):
-            status = _status(name, directory.descriptor) if len(name) <= limits.MAX_NAME else None
+            status = status_of(name, directory.descriptor) if len(name) <= limits.MAX_NAME else None
             if status and stat.S_ISREG(status.st_mode) and status not in self._own:
                 os.unlink(name, dir_fd=directory.descriptor)
             elif status:
@@ -218,13 +215,6 @@ def spellings(name: bytes) -> tuple[bytes, bytes]:
     return name, os.fsencode(unicodedata.normalize("NFD", os.fsdecode(name)))
 
 
-def _status(name: str | bytes, parent: int | None) -> os.stat_result | None:
-    try:
-        return os.lstat(name, dir_fd=parent)
-    except FileNotFoundError:
-        return None
-
-
 def _times(node: Node) -> tuple[int, int]:
     return node.mtime_ns, node.mtime_ns
 
@@ -241,11 +231,6 @@ def _is_same(name: bytes, parent: int, old: os.stat_result, node: Node) -> bool:
     wanted = (stat.S_IFREG | node.mode & WITHOUT_SETID, node.size, node.mtime_ns)
     if (old.st_mode, old.st_size, old.st_mtime_ns) != wanted:
         return False
-    try:
-        descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
-    except PermissionError:
-        return False
-    try:
-        return has_content(descriptor, node.content)
-    finally:
-        os.close(descriptor)
+    with contextlib.suppress(PermissionError), opened(name, parent=parent) as file:
+        return has_content(file, node.content)
+    return False

@@ -28,10 +28,10 @@ _READING = os.O_RDONLY | os.O_NONBLOCK
 
 
 class LocalSource:
-    def __init__(self, local: PathArg, ignore: Ignore, own: OwnFiles) -> None:
+    def __init__(self, local: PathArg, ignore: Ignore) -> None:
         self.name = os.fsdecode(local)
         self._ignore = ignore
-        self._own = own
+        self._own = OwnFiles()
         self._checkout: LocalCheckout | None = None
         # Inode -> its first path, for files whose other names may be yet to come.
         self._linked: dict[int, bytes] = {}
@@ -43,7 +43,7 @@ class LocalSource:
         if stat.S_ISREG(top.st_mode):
             tally.expect(top.st_size)
             check_size(top.st_size, self.name)
-            yield Arrival((), Kind.FILE, mode, top.st_mtime_ns, _blocks(self.name, 0))
+            yield Arrival((), Kind.FILE, mode, top.st_mtime_ns, file_blocks(self.name))
             yield from self._journals(top.st_size, tally)
             return
         if not stat.S_ISDIR(top.st_mode):
@@ -92,7 +92,7 @@ class LocalSource:
 
     def _read_rules(self) -> None:
         if self._ignore.obeys_git:
-            files, real = LocalFiles(self._own), os.path.realpath(os.fsencode(self.name))
+            files, real = LocalFiles(), os.path.realpath(os.fsencode(self.name))
             self._checkout = LocalCheckout(files, real)
             self._ignore = self._ignore.at(files, real)
 
@@ -105,7 +105,7 @@ class LocalSource:
             yield arrival
             return
         if not (isinstance(data := arrival.data, bytes) and data):
-            data = LocalFiles(self._own).read(path, LARGEST_INDEX) or b""
+            data = LocalFiles().read(path, LARGEST_INDEX) or b""
         if git_settings.is_config(name) and config_without_credentials(data) != data:
             tally.notes.append(f"The credentials in {os.fsdecode(path)} were left out.")
         data = settings.adapt(name, data)
@@ -198,7 +198,7 @@ class LocalSource:
         data = _whole(path, status.st_size) if status.st_size < limits.MIN_CHUNK else None
         if status.st_nlink > 1:
             self._linked[_inode(status)] = b"/".join(names)
-        blocks = _blocks(path, os.O_NOFOLLOW) if data is None else data
+        blocks = file_blocks(path, os.O_NOFOLLOW) if data is None else data
         return Arrival(names, Kind.FILE, mode, mtime_ns, blocks)
 
 
@@ -216,7 +216,7 @@ def _whole(path: str, size: int) -> bytes | None:
     return data if len(data) == size else None
 
 
-def _blocks(path: str, flags: int) -> Iterator[bytes | int]:
+def file_blocks(path: str | bytes, flags: int = 0) -> Iterator[bytes | int]:
     """A file's data and the lengths of its holes, up to the size that it had when opened."""
     descriptor = os.open(path, _READING | flags)
     try:

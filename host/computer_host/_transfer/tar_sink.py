@@ -19,24 +19,23 @@ from computer_protocol.tree import Kind
 from .._files.paths import PathArg, fail
 from .._files.walk import Item
 from .common import Names, OwnFiles
-from .download import WITHOUT_SETID, Outcome
+from .download import WITHOUT_SETID, Fate
 
 
 class TarSink:
-    def __init__(self, archive: PathArg | BinaryIO, own: OwnFiles) -> None:
+    def __init__(self, archive: PathArg | BinaryIO) -> None:
         self._archive = archive
-        self._own = own
         self._opened = contextlib.ExitStack()
         self._file: IO[bytes]
         self._temporary = self._path = ""
         self._size = 0
 
-    def begin(self, names: Names, item: Item, same_as: Names | None) -> Outcome:
+    def begin(self, names: Names, item: Item, same_as: Names | None) -> Fate:
         node = item.node
         if not names:
             self._file = self._open()
             if node.kind is Kind.DIRECTORY:
-                return Outcome.COPIED
+                return Fate.COPIED
         member = tarfile.TarInfo(os.fsdecode(b"/".join(names) or item.names[-1]))
         member.mode = node.mode & WITHOUT_SETID
         member.mtime, fraction = divmod(node.mtime_ns, 10**9)
@@ -51,7 +50,7 @@ class TarSink:
         else:
             member.size = node.size
         self.write(member.tobuf(tarfile.PAX_FORMAT), False)
-        return Outcome.COPIED
+        return Fate.COPIED
 
     def write(self, data: bytes | int, last: bool) -> None:
         if isinstance(data, int):
@@ -92,7 +91,7 @@ class TarSink:
         if not isinstance(self._archive, str | bytes | os.PathLike):
             return self._archive
         path = self._path = os.fsdecode(self._archive)
-        self._own.refuse(path)
+        OwnFiles().refuse(path)
         if os.path.lexists(path) and not stat.S_ISREG(os.lstat(path).st_mode):
             raise fail(errno.EEXIST, path, "Something other than a file has this name")
         self._temporary = os.path.join(os.path.dirname(path), f".computer-{secrets.token_hex(8)}")

@@ -47,14 +47,11 @@ class _GitFiles(dict[bytes, bytes]):
 
 
 class TarSource:
-    def __init__(
-        self, archive: PathArg | BinaryIO, ignore: Ignore, own: OwnFiles, outside_links: bool
-    ) -> None:
+    def __init__(self, archive: PathArg | BinaryIO, ignore: Ignore, outside_links: bool) -> None:
         is_path = isinstance(archive, str | bytes | os.PathLike)
         self.name = os.fsdecode(archive) if is_path else "the archive"  # type: ignore[arg-type]
         self._archive = archive
         self._ignore = ignore
-        self._own = own
         self._outside_links = outside_links
         self._rules_in = functools.lru_cache(256)(self._find_rules)
 
@@ -76,7 +73,7 @@ class TarSource:
         with contextlib.ExitStack() as stack:
             file: IO[bytes]
             if isinstance(self._archive, str | bytes | os.PathLike):
-                self._own.refuse(self._archive)
+                OwnFiles().refuse(self._archive)
                 file = stack.enter_context(open(self._archive, "rb"))
             else:
                 file = self._archive

@@ -61,7 +61,7 @@ class _Batch:
     arrivals: list[tuple[Arrival, bytes, int]] = field(default_factory=list)
     chunks: dict[bytes, Chunk] = field(default_factory=dict)
     ahead: list[Chunk] = field(default_factory=list)
-    outcomes: list[tuple[int, bool]] = field(default_factory=list)  # (size, whether it was new)
+    placed: list[tuple[int, bool]] = field(default_factory=list)  # (size, whether it was new)
     bytes_seen: int = 0
     weight: int = 0
 
@@ -95,7 +95,7 @@ async def upload(
                     raise
             if batch.ahead:
                 await staging.store(batch.ahead)
-            for size, copied in batch.outcomes:
+            for size, copied in batch.placed:
                 tally.count(size, copied)
             tally.bytes_seen += batch.bytes_seen
             await tally.report()
@@ -147,7 +147,7 @@ def _place(
     """`companions` gathers the journals that have come, by their database's names and a suffix."""
     edit.confined = confined
     placer, databases = _Placer(edit, path), []
-    batch.outcomes = []  # The store may run an edit twice.
+    batch.placed = []  # The store may run an edit twice.
     for arrival, packed, size in batch.arrivals:
         if arrival.only_replaces and not placer.has(arrival.names):
             continue
@@ -163,7 +163,7 @@ def _place(
             elif arrival.kind is Kind.FILE:
                 databases += placer.if_database(names, size)
         if arrival.kind is not Kind.DIRECTORY:
-            batch.outcomes.append((size, copied))
+            batch.placed.append((size, copied))
     for names, place in databases:
         journals.drop(
             edit, place, [it for it in units.companions(b"") if (names, it) in companions]

@@ -59,8 +59,9 @@ def config_command(options: Options, unset: Sequence[str], trust: bool, as_json:
     computer config --allow packages.example.com --memory 8g
     computer config --unset allow=packages.example.com
     """
-    if options and not os.path.lexists(chosen().workspace):
-        with as_usage_error():
+    with as_usage_error():
+        unset = list(map(_as_saved, unset))
+        if options and not os.path.lexists(chosen().workspace):
             _check(options)
 
     async def configure(ws: "Workspace") -> None:
@@ -167,6 +168,11 @@ def _available(options: Options) -> Options:
     return Options(each for each in options if not each.absence())
 
 
+def _as_saved(unset: str) -> str:
+    name, equals, value = unset.lstrip("-").partition("=")
+    return f"{name}={as_meant(Option(name, value)).value}" if equals else unset
+
+
 def _without(options: Options, unset: Sequence[str]) -> Options:
     dropped: set[Option] = set()
     for each in unset:
@@ -188,7 +194,7 @@ def _is_entry(option: Option, value: str) -> bool:
     if option.name == "bind":
         paths = absolute(Option("bind", value)).split(":")[0], option.subject[1]
         return option.value.startswith(f"{paths[0]}:") or value == paths[1]
-    return as_meant(Option(option.name, value)).value in (option.value, option.subject[1]) or (
+    return value in (option.value, option.subject[1]) or (
         option.name == "secret" and option.value.startswith(f"{value}@")
     )
 

@@ -10,7 +10,6 @@ from .._common.left_out import name_some
 from .._common.root import ROOT_PATH
 from .._files.ignore import Ignore
 from .._settings.options import Option, Options
-from .._transfer.common import OwnFiles
 from .._transfer.local_source import LocalSource
 from ..fs import Transfer
 from . import finding
@@ -78,9 +77,7 @@ def _confirm(folder: str) -> None:
     home = os.path.realpath(os.path.expanduser("~"))
     if os.path.commonpath([folder, home]) == folder:
         doubt = f"{folder} is {'your home folder' if folder == home else 'above your home folder'}"
-    elif LocalSource(folder, Ignore.of((), True), OwnFiles()).is_larger_than(
-        _MOST_FILES, _MOST_BYTES
-    ):
+    elif LocalSource(folder, Ignore.of((), True)).is_larger_than(_MOST_FILES, _MOST_BYTES):
         doubt = f"{folder} holds over {_MOST_FILES:,} files or {human_size(_MOST_BYTES)}"
     else:
         return

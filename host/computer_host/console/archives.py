@@ -10,7 +10,6 @@ from typing import IO
 from .. import Workspace
 from .._files.ignore import Ignore
 from .._history.plans import check_unwritten
-from .._transfer.common import OwnFiles
 from .._transfer.tar_source import TarSource
 from .._transfer.upload import upload
 from ..fs import FileView, Transfer
@@ -41,7 +40,7 @@ async def unpack(
         async for block in body:
             await asyncio.to_thread(spool.write, block)
         spool.seek(0)
-        source = TarSource(spool, Ignore.of((), False), OwnFiles(), False)
+        source = TarSource(spool, Ignore.of((), False), False)
         check = None if seen is None else partial(check_unwritten, seen)
         return await upload(await ws._store_for(None), source, path, None, check=check)
 

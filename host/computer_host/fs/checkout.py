@@ -1,7 +1,7 @@
 """The calls of `ws.fs` that keep a local folder in step with a directory of the workspace."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from computer_protocol.messages import Running
 
@@ -13,7 +13,7 @@ from .._transfer.common import ProgressHandler
 from .view import FileView
 
 
-async def _nothing_running() -> list[Running]:
+async def _none() -> list[Any]:
     return []
 
 
@@ -23,12 +23,14 @@ class CheckoutCalls(FileView):
     def __init__(
         self,
         store: Callable[[], Store],
-        activity: Callable[[], Awaitable[list[Running]]] = _nothing_running,
+        activity: Callable[[], Awaitable[list[Running]]] = _none,
+        ephemeral: Callable[[], Awaitable[list[str]]] = _none,
         *,
         confined: bool = True,
     ) -> None:
         super().__init__(store, confined=confined)
         self._activity = activity
+        self._ephemeral = ephemeral
 
     async def pull(
         self,
@@ -50,7 +52,8 @@ class CheckoutCalls(FileView):
         """
         from .._pull.pull import Options, pull
 
-        options = Options(dry_run, keep, generated, allow_outside_links, commits, allow_hooks)
+        choices = dry_run, keep, generated, allow_outside_links, commits, allow_hooks
+        options = Options(*choices, await self._ephemeral())
         return await pull(self._store(), path, local, options, on_generated)
 
     async def undo_pull(
@@ -87,7 +90,7 @@ class CheckoutCalls(FileView):
         """
         from .._pull.push import Options, push
 
-        options = Options(dry_run, keep, commits, ignore, gitignore)
+        options = Options(dry_run, keep, commits, ignore, gitignore, await self._ephemeral())
         return await push(self._store(), local, path, options, progress, self._activity)
 
     async def remembers(self, path: PathArg, local: PathArg) -> bool:

@@ -13,7 +13,7 @@ from .._files.paths import PathArg
 from .._files.stat import Stat
 from .._store.edit import Edit
 from .._store.publish import Cause
-from .._transfer.common import OwnFiles, ProgressHandler, Transfer
+from .._transfer.common import ProgressHandler, Transfer
 from .checkout import CheckoutCalls
 from .view import FileView
 from .watch import Watch
@@ -120,7 +120,7 @@ class FileSystem(CheckoutCalls):
         from .._transfer.local_source import LocalSource
         from .._transfer.upload import upload
 
-        source = LocalSource(local, Ignore.of(ignore, gitignore), OwnFiles())
+        source = LocalSource(local, Ignore.of(ignore, gitignore))
         if not self._confined:  # Only `ws.fs` ties a folder to the workspace, for pulls.
             return await upload(self._store(), source, path, progress, confined=False)
         async with uploading(self._store(), path, local, ignore, gitignore) as (step, notes):
@@ -146,7 +146,7 @@ class FileSystem(CheckoutCalls):
         from .._transfer.upload import upload
 
         rules = Ignore.of(ignore, gitignore)
-        source = TarSource(archive, rules, OwnFiles(), allow_outside_links)
+        source = TarSource(archive, rules, allow_outside_links)
         return await upload(self._store(), source, path, progress, confined=self._confined)
 
     def watch(

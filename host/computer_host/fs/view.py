@@ -27,7 +27,7 @@ from .._store import chunks, revisions
 from .._store.store import Store
 from .._store.transaction import is_qualified
 from .._store.view import HEAD, Transaction, View
-from .._transfer.common import OwnFiles, ProgressHandler, Transfer
+from .._transfer.common import ProgressHandler, Transfer
 
 T = TypeVar("T")
 
@@ -255,12 +255,12 @@ class FileView:
             if edits:
                 raise refusal(edits)
             coming = await store.read(lambda db: _journals(self._view(db, revision), path))
-            sink = LocalSink(local, OwnFiles(), coming)
+            sink = LocalSink(local, coming)
             done = await download(
                 store, revision, path, sink, rules, allow_outside_links, progress, confined
             )
             for suffix, journal in coming.items():
-                sink = LocalSink(os.fsencode(local) + suffix, OwnFiles())
+                sink = LocalSink(os.fsencode(local) + suffix)
                 more = await download(store, revision, journal, sink, rules, False, None, confined)
                 done = replace(
                     done,
@@ -309,7 +309,7 @@ class FileView:
 
         rules = Ignore.of(ignore, gitignore)
         async with self._held() as (store, revision):
-            sink = TarSink(archive, OwnFiles())
+            sink = TarSink(archive)
             return await download(
                 store, revision, path, sink, rules, allow_outside_links, progress, self._confined
             )

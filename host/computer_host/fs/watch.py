@@ -13,6 +13,7 @@ from typing import Self
 
 from .._common.errors import StoreError
 from .._common.root import WORKSPACE_DIR
+from .._common.tasks import running
 from .._files.paths import PathArg, joined, resolve
 from .._store import revisions
 from .._store.diff import Change, concerns, deltas, describe
@@ -110,14 +111,9 @@ class Watch:
             raise FellBehindError(since, head)
         self._unread.extend(found)
         if head == since:
-            news = asyncio.create_task(self._store.wait_beyond(head))
-            closed = asyncio.create_task(self._closed.wait())
-            try:
-                await asyncio.wait([news, closed], return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                closed.cancel()
-                if not news.cancel():
-                    news.exception()  # The next read meets the same error.
+            # If the wait fails, the next read meets the same error.
+            async with running(self._store.wait_beyond(head), self._closed.wait()) as waits:
+                await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
 
     def _read(self, db: Transaction, since: int) -> tuple[int, int, list[WatchedChange] | None]:
         """The head, the revision reached, and the changes on the way unless they are missed."""
