@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 from computer_protocol.handshake import check_secret
 from computer_protocol.limits import MIB
-from computer_protocol.tree import HOME, WORKSPACE
+from computer_protocol.tree import HOME, WORKSPACE, NodeId
 
 NOWHERE = "none"
 UNIX_SCHEME = "unix:"
@@ -59,7 +59,7 @@ class Config:
         return self.cache_mib * MIB
 
     @property
-    def folders(self) -> dict[int, str]:
+    def folders(self) -> dict[NodeId, str]:
         """Which of the tree's folders can be shown, and where. None lies inside another.
 
         The first is always shown, and the rest when a host asks for them.

@@ -17,7 +17,7 @@ from collections.abc import Mapping, Sequence
 import trio
 
 from computer_protocol.errors import ProtocolError
-from computer_protocol.tree import HOME
+from computer_protocol.tree import HOME, NodeId
 
 from .config import ANNEX, Config
 from .linux import OPEN_DIRECTORY
@@ -32,11 +32,11 @@ class Folders:
         self._config = config
         self._projection = projection
         self._sync = projection.sync
-        self._wanted: Sequence[int] = ()  # By the latest host, besides the first folder.
-        self._shown: dict[int, str] = {}  # The path by which commands reach each of those.
+        self._wanted: Sequence[NodeId] = ()  # By the latest host, besides the first folder.
+        self._shown: dict[NodeId, str] = {}  # The path by which commands reach each of those.
         self._arranging = trio.Lock()
 
-    def want(self, folders: Sequence[int]) -> None:
+    def want(self, folders: Sequence[NodeId]) -> None:
         first, *others = self._config.folders
         if list(folders[:1]) != [first] or not set(folders[1:]) <= set(others):
             raise ProtocolError(f"this daemon cannot show the folders {folders}")
@@ -67,7 +67,7 @@ class Folders:
             for folder in list(self._shown):
                 await self._hide(folder)
 
-    async def _show(self, folder: int, command: Writer) -> None:
+    async def _show(self, folder: NodeId, command: Writer) -> None:
         path = self._config.folders[folder]
         try:
             beneath = await run_in_thread(_open_place, path)
@@ -82,7 +82,7 @@ class Folders:
             problem = f"cannot keep a home in {path}: {error.strerror}"
             raise OSError(errno.EIO, f"{problem}; set COMPUTER_HOME") from None
 
-    async def _hide_unused(self, folders: set[int]) -> None:
+    async def _hide_unused(self, folders: set[NodeId]) -> None:
         projection = self._projection
         if folders and not (projection.writers.running or descendants(projection.helper_pids)):
             outcome = await self._sync.flush()
@@ -90,7 +90,7 @@ class Folders:
                 for folder in folders:
                     await self._hide(folder)
 
-    async def _hide(self, folder: int) -> None:
+    async def _hide(self, folder: NodeId) -> None:
         await self._projection.hide(folder, path := self._config.folders[folder])
         del self._shown[folder]
         await run_in_thread(_empty, path)

@@ -2,6 +2,8 @@
 
 from abc import abstractmethod
 
+from computer_protocol.tree import NodeId
+
 from .replica.sync import Sync, WorkingTree
 from .writers import Writers
 
@@ -10,7 +12,7 @@ class Projection(WorkingTree):
     name: str
     sync: Sync
     writers: Writers
-    paths: dict[int, bytes]  # Where each folder that is shown really is, as /proc would say.
+    paths: dict[NodeId, bytes]  # Where each folder that is shown really is, as /proc would say.
     # Descriptors that a starting command must close at once, and processes that are not commands.
     private_fds: tuple[int, ...] = ()
     helper_pids: tuple[int, ...] = ()
@@ -20,11 +22,11 @@ class Projection(WorkingTree):
         """Do the projection's background work. Returns only if it can no longer show the tree."""
 
     @abstractmethod
-    async def show(self, folder: int, path: str) -> str:
+    async def show(self, folder: NodeId, path: str) -> str:
         """Show one more folder, at `path` if that can be done. Returns where it is."""
 
     @abstractmethod
-    async def hide(self, folder: int, path: str) -> None:
+    async def hide(self, folder: NodeId, path: str) -> None:
         """Undo `show`, for a folder with nothing unsaved. Files may be left at `path`."""
 
     @abstractmethod

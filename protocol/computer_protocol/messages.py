@@ -9,7 +9,19 @@ from msgspec import Meta, field
 
 from . import limits
 from .chunking import Chunk, Hash
-from .tree import WORKSPACE, Count, Entry, EntryChange, Id, Node, NodeChange, Record, check_name
+from .tree import (
+    WORKSPACE,
+    Count,
+    Entry,
+    EntryChange,
+    Id,
+    Node,
+    NodeChange,
+    Record,
+    Revision,
+    RevisionNumber,
+    check_name,
+)
 
 _FRAME = Meta(max_length=limits.MAX_FRAME_ITEMS)
 
@@ -41,7 +53,7 @@ class Welcome(Message, frozen=True):
     incarnation: Token
     projection: Token
     mount_point: Text
-    revision: Count
+    revision: RevisionNumber
     nonce: Nonce
     watched: Annotated[list[Id], Meta(max_length=limits.MAX_WATCHED)]
 
@@ -101,13 +113,13 @@ class Ack(Record, frozen=True):
 
     sequence: Count
     aliases: list[tuple[Id, Id]]
-    revision: Count = 0
+    revision: RevisionNumber = Revision(0)
 
 
 class Advance(Message, frozen=True):
     """Ends a run of Changes. The directories in `listed` were sent whole."""
 
-    revision: Count
+    revision: RevisionNumber
     nonce: Nonce
     listed: list[Id]
     room: Room
@@ -197,7 +209,7 @@ class Behind(Record, frozen=True):
 
     directory: Id
     name: Annotated[bytes, Meta(max_length=limits.MAX_NAME)]  # Empty for the root itself.
-    revision: Count
+    revision: RevisionNumber
 
 
 class Commit(Message, frozen=True):
@@ -209,10 +221,10 @@ class Commit(Message, frozen=True):
     """
 
     sequence: Count
-    floor: Count
+    floor: RevisionNumber
     yielding: bool
     forgotten: Annotated[list[Id], Meta(max_length=limits.MAX_WATCHED)]
-    revision: Count | None = None
+    revision: RevisionNumber | None = None
     behind: Annotated[list[Behind], Meta(max_length=limits.MAX_BEHIND)] = field(
         default_factory=list
     )
@@ -233,7 +245,7 @@ class Skipped(Record, frozen=True):
 class Outcome(Record, frozen=True):
     """How a barrier ended. `error` is empty if everything but `skipped` is stored."""
 
-    floor: Count
+    floor: RevisionNumber
     skipped: Annotated[list[Skipped], Meta(max_length=limits.MAX_SKIPPED)]
     error: Text
 
@@ -301,7 +313,7 @@ class Started(Message, frozen=True):
     """Answers Start and Attach: the revision that it began at, and how much input it has had."""
 
     id: Token
-    revision: Count
+    revision: RevisionNumber
     input_offset: Count
 
 

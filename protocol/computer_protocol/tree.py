@@ -2,24 +2,28 @@
 
 - An entry is (parent id, name) -> node id. Nothing is keyed by path.
 - A directory has exactly one entry, and the root has none.
-- Ids are never reused. Zero means "no node".
+- Ids are never reused.
 - `/`, `/workspace`, `/home` and `/home/agent` are in every tree, and always have the same ids.
   Nobody can remove, rename or replace them.
 """
 
 from enum import IntEnum
-from typing import Annotated, Final, TypeAlias
+from typing import Annotated, Final, NewType, TypeAlias
 
 from msgspec import Meta, Struct
 
 from . import limits
 from .errors import ProtocolError
 
-WORKSPACE: Final = 1
+NodeId = NewType("NodeId", int)
+Revision = NewType("Revision", int)  # One numbered state of the tree.
+
+NO_NODE: Final = NodeId(0)
+WORKSPACE: Final = NodeId(1)
 # These three are the last ids that are the host's.
-HOME: Final = (1 << 36) - 1  # /home/agent
-ROOT: Final = HOME - 1
-HOMES: Final = HOME - 2  # /home
+HOME: Final = NodeId((1 << 36) - 1)  # /home/agent
+ROOT: Final = NodeId(HOME - 1)
+HOMES: Final = NodeId(HOME - 2)  # /home
 FIXED_PLACES: Final = {
     WORKSPACE: (ROOT, b"workspace"),
     HOMES: (ROOT, b"home"),
@@ -27,13 +31,15 @@ FIXED_PLACES: Final = {
 }
 FIXED: Final = frozenset({ROOT, *FIXED_PLACES})
 
-Id: TypeAlias = Annotated[int, Meta(ge=0, le=limits.MAX_ID)]
-Count: TypeAlias = Id
+_IN_RANGE: Final = Meta(ge=0, le=limits.MAX_ID)
+Id: TypeAlias = Annotated[NodeId, _IN_RANGE]
+RevisionNumber: TypeAlias = Annotated[Revision, _IN_RANGE]
+Count: TypeAlias = Annotated[int, _IN_RANGE]
 Mode: TypeAlias = Annotated[int, Meta(ge=0, le=0o7777)]
 # A user or a group. 0 is the one that commands run as by default, whatever its id in a sandbox.
 Owner: TypeAlias = Annotated[int, Meta(ge=0, le=0xFFFF_FFFF)]
 Time: TypeAlias = Annotated[int, Meta(ge=limits.MIN_TIME_NS, le=limits.MAX_TIME_NS)]
-Place: TypeAlias = tuple[int, bytes]
+Place: TypeAlias = tuple[NodeId, bytes]
 
 
 class Kind(IntEnum):

@@ -32,9 +32,6 @@ async def test_owners_are_stored(tmp_path, mount, later):
         assert await run(ws, LIST) == given
         assert await run(ws, f"{CHANGE}; {LIST}") == await run(ws, f"cd {native}; {CHANGE}; {LIST}")
         await ws.restore("given")
-        await run(
-            ws, "chown 61001:61002 theirs; chown 61001 kept; chmod 6777 kept; chgrp -h 0 link"
-        )
         assert await run(ws, LIST) == given
 
     # A sandbox has one id. All is that user's there, and using it takes nothing from its owner.

@@ -12,6 +12,7 @@ import trio
 
 from computer_protocol import limits
 from computer_protocol import messages as m
+from computer_protocol.tree import Revision
 
 from ..peer import Bell, Peer
 
@@ -36,7 +37,7 @@ class Channel:
         self._log: deque[m.Output] = deque()
         self._unsent: deque[m.Output] = deque()
         self._credit = 0
-        self._revision: int | None = None
+        self._revision: Revision | None = None
         self._last: m.Exited | m.Failed | None = None
         self._hold_until = math.inf
 
@@ -74,7 +75,7 @@ class Channel:
         self._unsent.clear()
         self.bell.ring()
 
-    def begin(self, revision: int) -> None:
+    def begin(self, revision: Revision) -> None:
         self._revision = revision
         if self._peer:
             self._peer.send(m.Started(self.id, revision, self._input_received))

@@ -12,6 +12,7 @@ import trio
 from computer_protocol import limits
 from computer_protocol import messages as m
 from computer_protocol.errors import ProtocolError
+from computer_protocol.tree import NodeId
 
 from ..config import Config
 from ..folders import Folders
@@ -65,7 +66,7 @@ class Registry:
     async def survey(self) -> list[m.Running]:
         """Every running command, and whatever else has files open for writing."""
         held = await self._sync.open_files()
-        files: dict[Writer, set[int]] = {each.writer: set() for each in self._running.values()}
+        files: dict[Writer, set[NodeId]] = {each.writer: set() for each in self._running.values()}
         for writer, node_id in held:
             files.setdefault(writer.credited(), set()).add(node_id)
         most = limits.MAX_FRAME_ITEMS

@@ -9,6 +9,7 @@ import trio
 
 from computer_protocol import limits
 from computer_protocol import messages as m
+from computer_protocol.tree import Revision
 
 from ..peer import Peer
 from .channel import Channel
@@ -60,12 +61,12 @@ class Tunnel:
                 failure = m.Failed(channel.id, error.errno or errno.EIO, str(error.strerror))
                 await channel.end(failure)
                 return
-            channel.begin(0)
+            channel.begin(Revision(0))
             async with stream, trio.open_nursery() as nursery:
                 nursery.start_soon(self._feed, stream)
                 completed = await self._read(stream)
                 nursery.cancel_scope.cancel()
-        outcome = m.Outcome(0, [], "")
+        outcome = m.Outcome(Revision(0), [], "")
         await channel.end(
             m.Exited(channel.id, "completed" if completed else "killed", 0, channel.size, outcome)
         )

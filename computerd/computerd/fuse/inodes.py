@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from computer_protocol import tree as wire
 from computer_protocol.content import Layout
-from computer_protocol.tree import CONTENT, MTIME, Kind
+from computer_protocol.tree import CONTENT, MTIME, NO_NODE, Kind
 
 from ..config import ANNEX
 from ..replica.tree import DIRECTORY, Node, Tree, attributes
@@ -112,14 +112,16 @@ def local_node(
 ) -> Inode:
     """As `Tree.create`, for a node that the host will never hear of."""
     links = 2 if kind is DIRECTORY else 0
-    node = Inode(wire.Node(0, kind, mode, mtime_ns, len(target), target, links, owner, group))
+    node = Inode(wire.Node(NO_NODE, kind, mode, mtime_ns, len(target), target, links, owner, group))
     node.loaded = kind is DIRECTORY
     return node
 
 
 def stand_in(kind: Kind) -> Inode:
     """A node that is in no tree. Like any removed directory, such a one accepts no names."""
-    node = Inode(wire.Node(0, DIRECTORY if kind is DIRECTORY else Kind.FILE, 0o755, 0, 0, b"", 0))
+    node = Inode(
+        wire.Node(NO_NODE, DIRECTORY if kind is DIRECTORY else Kind.FILE, 0o755, 0, 0, b"", 0)
+    )
     node.loaded = kind is DIRECTORY
     return node
 

@@ -26,6 +26,7 @@ from pyfuse3 import EntryAttributes, FileInfo, FUSEError, RequestContext
 
 from computer_protocol import limits
 from computer_protocol.content import HOLE
+from computer_protocol.tree import NodeId
 
 from ..config import ANNEX, Config
 from ..linux import RENAME_EXCHANGE, kernel_version
@@ -104,7 +105,7 @@ class Operations(pyfuse3.Operations):
         self._writing: dict[int, tuple[int, Writer]] = {}  # Handle -> inode, and who opened it.
         self._handles = count(_FIRST_WRITING)
 
-    def open_files(self) -> Iterator[tuple[Writer, int]]:
+    def open_files(self) -> Iterator[tuple[Writer, NodeId]]:
         for inode, writer in self._writing.values():
             if (node := self._nodes.get(inode)) and node.links and node.id:
                 yield writer, node.id

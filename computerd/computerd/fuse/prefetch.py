@@ -15,7 +15,7 @@ import trio
 from computer_protocol import limits
 from computer_protocol.content import HOLE, extents
 from computer_protocol.messages import List, Lookup
-from computer_protocol.tree import Kind
+from computer_protocol.tree import Kind, NodeId
 
 from ..peer import Bell, LinkDownError, Peer
 from ..replica.sync import Sync
@@ -176,7 +176,7 @@ class Prefetcher:
     def _is_unlisted(self, node: Inode) -> bool:
         return node.kind is DIRECTORY and not node.loaded and self._is_held(node)
 
-    def _unlisted(self, nodes: Iterable[Inode]) -> list[int]:
+    def _unlisted(self, nodes: Iterable[Inode]) -> list[NodeId]:
         return [node.id for node in islice(filter(self._is_unlisted, nodes), limits.MAX_HASHES)]
 
     def _earn(self, size: int) -> None:

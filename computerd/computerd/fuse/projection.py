@@ -14,7 +14,7 @@ from typing import Any
 import pyfuse3
 import trio
 
-from computer_protocol.tree import FIXED_PLACES
+from computer_protocol.tree import FIXED_PLACES, NodeId
 
 from ..config import ANNEX, Config
 from ..peer import Bell, Uplink
@@ -84,7 +84,7 @@ class FuseProjection(Projection):
             await loop.serve(self._mount.fd)
             nursery.cancel_scope.cancel()
 
-    async def show(self, folder: int, path: str) -> str:
+    async def show(self, folder: NodeId, path: str) -> str:
         tree, name = self._tree, FIXED_PLACES[folder][1]
         self._inodes.annex.children[name] = tree.tops.get(folder) or tree.add_top(folder)
         await self._annex_changed(name)
@@ -92,7 +92,7 @@ class FuseProjection(Projection):
         usable, self.paths[folder] = await run_in_thread(attach, source, os.fsencode(path))
         return os.fsdecode(usable)
 
-    async def hide(self, folder: int, path: str) -> None:
+    async def hide(self, folder: NodeId, path: str) -> None:
         """The replica keeps the top, as the kernel lets go of its nodes only in its own time."""
         await run_in_thread(detach, path, self.paths[folder] == os.fsencode(path))
         del self._inodes.annex.children[name := FIXED_PLACES[folder][1]], self.paths[folder]
@@ -106,7 +106,7 @@ class FuseProjection(Projection):
     def ephemeral_use(self) -> tuple[int, list[str]]:
         return os.fstat(self.sync.fetcher.cache.space.file.fd).st_blocks * 512, []
 
-    def open_files(self) -> Iterable[tuple[Writer, int]]:
+    def open_files(self) -> Iterable[tuple[Writer, NodeId]]:
         return self._operations.open_files()
 
     async def change(self, work: Callable[[], None]) -> None:

@@ -21,7 +21,7 @@ from itertools import chain
 from typing import Generic, Protocol, TypeVar
 
 from computer_protocol import tree as wire
-from computer_protocol.tree import CONTENT, MODE, MTIME, OWNER
+from computer_protocol.tree import CONTENT, MODE, MTIME, NO_NODE, OWNER, NodeId
 
 from .holds import Holds, Use
 from .life import Life
@@ -69,27 +69,31 @@ class Backlog(Generic[N]):
         self.is_holding = False  # Whether the last `apply` left changes to a unit that is in use.
         # Directories and names that we hear of for the first time. They were there all along, so a
         # unit in use must not hold them back: it would seem to lack some of its files.
-        self.discovered: set[int | tuple[int, bytes]] = set()
-        self.entries: dict[int, dict[bytes, int]] = {}  # By directory. 0 for a name that is gone.
-        self.states: dict[int, wire.Node | None] = {}  # None for a node that is gone.
-        self.listed: set[int] = set()  # Directories sent whole that are not in the tree yet.
-        self.wanted: list[int] = []  # Those that even a lazy replica needs whole: see `_join`.
+        self.discovered: set[NodeId | tuple[NodeId, bytes]] = set()
+        self.entries: dict[
+            NodeId, dict[bytes, NodeId]
+        ] = {}  # By directory. 0 for a name that is gone.
+        self.states: dict[NodeId, wire.Node | None] = {}  # None for a node that is gone.
+        self.listed: set[NodeId] = set()  # Directories sent whole that are not in the tree yet.
+        self.wanted: list[NodeId] = []  # Those that even a lazy replica needs whole: see `_join`.
 
     def __bool__(self) -> bool:
         return bool(self.entries or self.states)
 
-    def add_listing(self, directory: int) -> None:
+    def add_listing(self, directory: NodeId) -> None:
         """All of a directory's entries follow, so any other name in it is gone."""
         if node := self._tree.nodes.get(directory):
             if not node.is_whole:
                 self.discovered.add(directory)
             node.loaded, node.looked_up = True, None
-            self.entries[directory] = {name: 0 for name, child in node.children.items() if child.id}
+            self.entries[directory] = {
+                name: NO_NODE for name, child in node.children.items() if child.id
+            }
         else:
             self.listed.add(directory)
             self.entries[directory] = {}
 
-    def add_name(self, directory: int, name: bytes) -> None:
+    def add_name(self, directory: NodeId, name: bytes) -> None:
         """One of a directory's entries follows, and from now on so does every change to it."""
         if (node := self._tree.nodes.get(directory)) and not node.is_whole:
             node.loaded, node.looked_up = True, node.looked_up or set()
@@ -107,15 +111,15 @@ class Backlog(Generic[N]):
                 names = self.entries[entry.parent] = {}
             names[entry.name] = entry.node
 
-    def targets(self) -> set[int]:
+    def targets(self) -> set[NodeId]:
         """The nodes that are waiting for a name."""
         return {node_id for names in self.entries.values() for node_id in names.values()}
 
-    def ids(self) -> Iterator[int]:
+    def ids(self) -> Iterator[NodeId]:
         """Every node that is spoken of."""
         return chain(self.states, *(names.values() for names in self.entries.values()))
 
-    def unlisted(self) -> list[int]:
+    def unlisted(self) -> list[NodeId]:
         """Directories that are new to the tree, and whose entries the host has not sent."""
         nodes = self._tree.nodes
         return [
@@ -133,7 +137,7 @@ class Backlog(Generic[N]):
                 break
         self.discovered = set(filter(self._is_waiting, self.discovered))
 
-    def _is_waiting(self, item: int | tuple[int, bytes]) -> bool:
+    def _is_waiting(self, item: NodeId | tuple[NodeId, bytes]) -> bool:
         if isinstance(item, int):
             return item in self.entries
         return item[1] in self.entries.get(item[0], ())
@@ -220,7 +224,7 @@ class _Application(Generic[N]):
                         progress = True
         return progress
 
-    def _give(self, parent: N, name: bytes, node_id: int) -> bool:
+    def _give(self, parent: N, name: bytes, node_id: NodeId) -> bool:
         tree, backlog = self.tree, self.backlog
         holder, node = parent.children.get(name), tree.nodes.get(node_id)
         if tree.is_changed(parent, name) or (not parent.links and tree.flags(parent) & PLACED):
@@ -266,7 +270,7 @@ class _Application(Generic[N]):
         tree.attach(parent, name, node)
         return True
 
-    def _join(self, ephemeral: N, node_id: int) -> bool:
+    def _join(self, ephemeral: N, node_id: NodeId) -> bool:
         """Commands have seen all of that directory, so it must stay whole as it gains an id."""
         if node_id in self.backlog.listed:
             self.tree.give_id(ephemeral, node_id)
@@ -275,7 +279,7 @@ class _Application(Generic[N]):
             self.backlog.wanted.append(node_id)
         return False
 
-    def _new_files(self, directory: int) -> dict[bytes, N]:
+    def _new_files(self, directory: NodeId) -> dict[bytes, N]:
         tree, states = self.tree, self.backlog.states
         names = {key: name for name, key in self.backlog.entries.get(directory, {}).items()}
         return {
@@ -292,7 +296,7 @@ class _Application(Generic[N]):
                 return parent, name
         return None
 
-    def _take(self, parent: N, name: bytes, targets: set[int]) -> bool:
+    def _take(self, parent: N, name: bytes, targets: set[NodeId]) -> bool:
         if self.tree.is_changed(parent, name):
             return False
         holder = parent.children.get(name)

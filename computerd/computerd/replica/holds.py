@@ -18,7 +18,7 @@ from typing import Generic, NamedTuple
 from computer_protocol import limits
 from computer_protocol import units as rule
 from computer_protocol.messages import Behind
-from computer_protocol.tree import CONTENT, WORKSPACE
+from computer_protocol.tree import CONTENT, WORKSPACE, NodeId, Revision
 from computer_protocol.units import FolderKind
 
 from .tree import DIRECTORY, N, Tree
@@ -41,7 +41,9 @@ class _Folder(NamedTuple, Generic[N]):
 class Holds(Generic[N]):
     """The units of a tree as it is now. Each is known by the place of its main file or folder."""
 
-    def __init__(self, tree: Tree[N], waiting: dict[int, dict[bytes, int]], use: Use[N]) -> None:
+    def __init__(
+        self, tree: Tree[N], waiting: dict[NodeId, dict[bytes, NodeId]], use: Use[N]
+    ) -> None:
         self.above_held: set[N] = set()  # The directories that lead to what `blocks` has held.
         self._tree = tree
         self._waiting = waiting
@@ -150,15 +152,17 @@ class Lag(Generic[N]):
     """Remembers, for each unit or name with a change in the backlog, when it was last in step."""
 
     def __init__(self) -> None:
-        self._since: dict[tuple[N, bytes], int] = {}
-        self._applied = 0  # The revision up to which all else is shown.
-        self._committed: list[tuple[list[tuple[N, bytes]], int]] = []
+        self._since: dict[tuple[N, bytes], Revision] = {}
+        self._applied = Revision(0)  # The revision up to which all else is shown.
+        self._committed: list[tuple[list[tuple[N, bytes]], Revision]] = []
 
-    def note_commit(self, places: list[tuple[N, bytes]], revision: int) -> None:
+    def note_commit(self, places: list[tuple[N, bytes]], revision: Revision) -> None:
         """The host had the units at these places as we did, at this revision."""
         self._committed.append((places, revision))
 
-    def update(self, holds: Holds[N], waiting: Iterable[tuple[N, bytes]], revision: int) -> None:
+    def update(
+        self, holds: Holds[N], waiting: Iterable[tuple[N, bytes]], revision: Revision
+    ) -> None:
         """All that the host has said up to `revision` is now shown, or is `waiting`."""
         keys = (holds.key(*place) for place in waiting)
         self._since = since = {key: self._since.get(key, self._applied) for key in keys}
@@ -166,7 +170,9 @@ class Lag(Generic[N]):
             since.update((key, committed) for at in places if (key := holds.key(*at)) in since)
         self._applied, self._committed = revision, []
 
-    def report(self, holds: Holds[N], places: list[tuple[N, bytes]]) -> tuple[int, list[Behind]]:
+    def report(
+        self, holds: Holds[N], places: list[tuple[N, bytes]]
+    ) -> tuple[Revision, list[Behind]]:
         """For a commit that writes to these places: its revision, and what is behind that."""
         if not self._since:
             return self._applied, []
@@ -178,7 +184,7 @@ class Lag(Generic[N]):
 
 
 def places_of(
-    tree: Tree[N], shown: Mapping[int, bytes], paths: Iterable[bytes]
+    tree: Tree[N], shown: Mapping[NodeId, bytes], paths: Iterable[bytes]
 ) -> Iterator[tuple[N, bytes]]:
     """Where these paths lead, given where each top is shown. A top itself has an empty name."""
     for path, (top, start) in product(paths, shown.items()):
@@ -192,7 +198,7 @@ def places_of(
 
 
 def directories_at(
-    tree: Tree[N], shown: Mapping[int, bytes], paths: Iterable[bytes]
+    tree: Tree[N], shown: Mapping[NodeId, bytes], paths: Iterable[bytes]
 ) -> Iterator[N]:
     for parent, name in places_of(tree, shown, paths):
         if node := parent.children.get(name) if name else parent:

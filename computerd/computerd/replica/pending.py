@@ -13,7 +13,18 @@ from msgspec.structs import replace
 from computer_protocol.codec import batches
 from computer_protocol.content import digest
 from computer_protocol.messages import Claim, Proposal, Writer
-from computer_protocol.tree import CONTENT, MODE, MTIME, NEW, OWNER, STRAY, EntryChange, NodeChange
+from computer_protocol.tree import (
+    CONTENT,
+    MODE,
+    MTIME,
+    NEW,
+    NO_NODE,
+    OWNER,
+    STRAY,
+    EntryChange,
+    NodeChange,
+    NodeId,
+)
 
 from ..writers import Credit, name_writers
 from .life import Life
@@ -33,15 +44,15 @@ class PendingCommit(Generic[N]):
         self.entries: list[EntryChange] = []
         for (parent, name), old in tree.sent.entries.items():
             new = parent.children.get(name)
-            old_id, new_id = old.id if old else 0, new.id if new else 0
+            old_id, new_id = old.id if old else NO_NODE, new.id if new else NO_NODE
             if old_id != new_id:
                 self.entries.append(EntryChange(parent.id, name, old_id, new_id))
-        claimed: dict[Credit, list[int]] = {}
+        claimed: dict[Credit, list[NodeId]] = {}
         for node, credit in tree.sent.writers.items():
             if node in self.changes:
                 claimed.setdefault(credit, []).append(node.id)
         # If only a directory's time has changed, that was the last writer's doing.
-        self.claims: list[tuple[list[Writer], list[int]]] = [
+        self.claims: list[tuple[list[Writer], list[NodeId]]] = [
             (name_writers(credit), nodes)
             for credit, nodes in (claimed or {tree.writers: []}).items()
         ]
@@ -78,7 +89,7 @@ class PendingCommit(Generic[N]):
         tree = self._tree
         older, newer = tree.sent, tree.dirty
         for node, flags in newer.nodes.items():
-            older.nodes[node] = older.nodes.get(node, 0) | flags
+            older.nodes[node] = NodeId(older.nodes.get(node, 0) | flags)
         for place, old in newer.entries.items():
             older.entries.setdefault(place, old)
         newer.credit_first(older.writers)

@@ -16,7 +16,7 @@ from typing import Generic
 
 from computer_protocol.errors import ProtocolError
 from computer_protocol.messages import Ack, Advance, Changes, Commit, Partial, Resume, Room
-from computer_protocol.tree import CONTENT, NEW
+from computer_protocol.tree import CONTENT, NEW, NO_NODE, NodeId, Revision
 
 from ..writers import UNKNOWN
 from .backlog import Backlog, Surface
@@ -34,7 +34,7 @@ class Update:
     partial: list[Partial]
     advance: Advance
 
-    def directories(self) -> list[int]:
+    def directories(self) -> list[NodeId]:
         """Those that are watched from this update on."""
         return [*self.advance.listed, *(each.directory for each in self.partial)]
 
@@ -44,7 +44,7 @@ class Replica(Generic[N]):
         self,
         tree: Tree[N],
         surface: Surface[N],
-        recall: Callable[[Iterable[int]], None] = lambda ids: None,
+        recall: Callable[[Iterable[NodeId]], None] = lambda ids: None,
     ) -> None:
         """A projection may keep idle files out of the tree. `recall` brings these ones back."""
         self._recall = recall
@@ -54,19 +54,19 @@ class Replica(Generic[N]):
         self.backlog = Backlog(tree, self.use)
         self._lag: Lag[N] = Lag()
         self._written: list[tuple[N, bytes]] = []  # By the commit that is in flight.
-        self.revision = 0
-        self.watched: set[int] = set()  # The directories that the host tells us about.
-        self.forgotten: set[int] = set()
+        self.revision = Revision(0)
+        self.watched: set[NodeId] = set()  # The directories that the host tells us about.
+        self.forgotten: set[NodeId] = set()
         # A commit tells the host to stop watching these. If it has just listed one, it cannot tell
         # whether we forgot it before or after, and goes on. So we name each in the next commit too.
-        self._forgotten_once: set[int] = set()
+        self._forgotten_once: set[NodeId] = set()
         self.in_flight: PendingCommit[N] | None = None
         # After a restart, we cannot tell whether our files or the host's are newer. While this is
         # set, our commits lose every contest for a name, so that they overwrite nothing.
         self.yielding = False
         self.room = Room(0, 0)
         self._sequence = 0
-        self._floor_after_commit = 0
+        self._floor_after_commit = Revision(0)
 
     def room_for(self, size: int, files: int) -> bool:
         """Whether the quotas allow this much growth."""
@@ -75,7 +75,7 @@ class Replica(Generic[N]):
             files <= 0 or sent.files + dirty.files + files <= room.files
         )
 
-    def floor(self) -> int:
+    def floor(self) -> Revision:
         """Raise the floor as far as it can go, and return it: the oldest revision that we need."""
         tree = self.tree
         if not (tree.dirty or tree.sent or self.backlog):
@@ -194,10 +194,10 @@ class Replica(Generic[N]):
         start_afresh(self.tree, self.surface, range(resume.first_id, resume.last_id + 1))
         self.backlog, self._lag = Backlog(self.tree, self.use), Lag()
         self.watched, self.forgotten, self._forgotten_once = set(), set(), set()
-        self.revision = 0
+        self.revision = Revision(0)
         self._sequence, self.yielding = resume.sequence, True
 
-    def _acknowledge(self, ack: Ack) -> set[int]:
+    def _acknowledge(self, ack: Ack) -> set[NodeId]:
         """Returns the ids that now go by another."""
         pending, tree, backlog = self.in_flight, self.tree, self.backlog
         if pending is None or ack.sequence != self._sequence:
@@ -236,11 +236,11 @@ class Replica(Generic[N]):
         children = [self.tree.detach(directory, name) for name in list(directory.children)]
         return [n for n in dict.fromkeys(children) if not n.places and not self._is_needed(n)]
 
-    def _forget(self, directory: int) -> None:
+    def _forget(self, directory: NodeId) -> None:
         if directory in self.watched:
             self.watched.remove(directory)
             self.forgotten.add(directory)
 
 
-def _id(node: Node | None) -> int:
-    return node.id if node else 0
+def _id(node: Node | None) -> NodeId:
+    return node.id if node else NO_NODE

@@ -14,7 +14,10 @@ commit yields: the host merges the two `src`, and if it has a different `src/b`,
 and ours becomes a conflict.
 """
 
-from computer_protocol.tree import CONTENT, Kind
+from collections.abc import Iterator
+from typing import cast
+
+from computer_protocol.tree import CONTENT, Kind, NodeId, Revision
 
 from .backlog import Backlog, Surface
 from .tree import DIRECTORY, Journal, N, Tree
@@ -23,10 +26,10 @@ from .tree import DIRECTORY, Journal, N, Tree
 def start_afresh(tree: Tree[N], surface: Surface[N], ids: range) -> None:
     """No commit may be in flight."""
     _drop_clean(tree, surface)
-    tree.ids = iter(ids)
+    tree.ids = cast(Iterator[NodeId], iter(ids))
     _recover_directories(tree, surface)
     written = {node for node in tree.nameless() if tree.flags(node) & CONTENT}
-    tree.dirty, tree.nodes, tree.floor = Journal(), dict(tree.tops), 0
+    tree.dirty, tree.nodes, tree.floor = Journal(), dict(tree.tops), Revision(0)
     for node in tree.nameless():
         _disown(tree, surface, node)
         if node in written:

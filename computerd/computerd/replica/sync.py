@@ -15,6 +15,7 @@ import trio
 
 from computer_protocol import limits
 from computer_protocol import messages as m
+from computer_protocol.tree import NodeId, Revision
 
 from ..peer import Bell, LinkDownError, Peer
 from ..writers import Writer
@@ -64,7 +65,7 @@ class WorkingTree(ABC):
         """Whether changes that are yet to be captured could be taken for a new command's."""
         return False
 
-    def open_files(self) -> Iterable[tuple[Writer, int]]:
+    def open_files(self) -> Iterable[tuple[Writer, NodeId]]:
         """Who has which file open for writing, by its id, as of the last flush."""
         return ()
 
@@ -177,7 +178,7 @@ class Sync:
             for path, reason in sorted(problems.items())[: limits.MAX_SKIPPED]
         ]
         # In a round the floor is not known. The host only ever raises it, so 0 says nothing.
-        return m.Outcome(0 if syncer.in_round else self.replica.floor(), skipped, error)
+        return m.Outcome(Revision(0) if syncer.in_round else self.replica.floor(), skipped, error)
 
     async def barrier(self) -> m.Outcome:
         """A flush whose outcome the host will be told, so that damage is reported just once."""
@@ -193,7 +194,7 @@ class Sync:
             with trio.move_on_after(_MAKE_WAY_WAIT):
                 await self.flush()
 
-    async def open_files(self) -> list[tuple[Writer, int]]:
+    async def open_files(self) -> list[tuple[Writer, NodeId]]:
         await self.flush()
         return list(self._files.open_files())
 

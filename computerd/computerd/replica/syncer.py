@@ -29,6 +29,7 @@ from msgspec.structs import replace
 
 from computer_protocol import limits
 from computer_protocol import messages as m
+from computer_protocol.tree import NO_NODE, NodeId, Revision
 
 from .pending import PendingCommit
 from .replica import Replica, Update
@@ -37,7 +38,7 @@ COMMIT_DELAY = 0.4  # How long a change waits for others to share its commit.
 _FIRST_RETRY, _LONGEST_RETRY = 1.0, 30.0
 _EAGER_ENTRIES = 10_000
 _EAGER_BYTES = 12 * limits.MIB
-_NOWHERE = (0, b"")
+_NOWHERE = (Revision(0), b"")
 
 
 class Wait(NamedTuple):
@@ -100,7 +101,7 @@ class _Connection:
     up: bool = True
     changes: list[m.Changes] = field(default_factory=list)  # Of the update that is arriving.
     partial: list[m.Partial] = field(default_factory=list)
-    asked: set[int] = field(default_factory=set)  # Directories whose listings are on their way.
+    asked: set[NodeId] = field(default_factory=set)  # Directories whose listings are on their way.
     rejection: m.Rejection | None = None
 
 
@@ -121,7 +122,7 @@ class Syncer:
         self.error = ""  # Why the last commit was not stored.
         self.due = math.inf  # When the next commit is.
         self._clock = clock
-        self._connection = _Connection(m.Resume(False, 0, 0, 0), 0, up=False)
+        self._connection = _Connection(m.Resume(False, 0, NO_NODE, NO_NODE), 0, up=False)
         self._requests: list[Request] = []
         self._acknowledged = 0
         self._has_new_workspace = False
@@ -137,7 +138,7 @@ class Syncer:
         """Whether the replica has also taken in all that has arrived."""
         return self.has_joined and not self.inbox
 
-    def watched(self) -> list[int]:
+    def watched(self) -> list[NodeId]:
         """The directories that a new connection must go on telling us about."""
         arriving = (item.directories() for item in self.inbox if isinstance(item, Update))
         return list(self.replica.watched.union(*arriving))
@@ -146,7 +147,7 @@ class Syncer:
         has_work = self._unlisted() or self.replica.tree.ephemeral.paths != self._ephemeral()
         return bool(self.inbox or (self.has_joined and has_work))
 
-    def is_listing(self, directory: int) -> bool:
+    def is_listing(self, directory: NodeId) -> bool:
         return directory in self._connection.asked
 
     def leave_workspace(self) -> None:
@@ -273,13 +274,13 @@ class Syncer:
                 yield from self._list(connection, *unlisted)
                 must_apply = self._ingest()
 
-    def _list(self, connection: _Connection, directory: int, *likely: int) -> Actions[None]:
+    def _list(self, connection: _Connection, directory: NodeId, *likely: NodeId) -> Actions[None]:
         _check(connection)
         extras = (0, 0) if self.lazy else (_EAGER_ENTRIES, _EAGER_BYTES)
         yield Send(self.ask_for(m.List([directory], list(likely), *extras)))
         yield from _until(connection, lambda: directory not in connection.asked)
 
-    def _unlisted(self) -> list[int]:
+    def _unlisted(self) -> list[NodeId]:
         """Even a lazy replica lists its tops. After a restart, the kernel may still remember that
         a name in one is absent, and only the listing tells us which names to correct.
         """

@@ -8,6 +8,7 @@ from itertools import islice, pairwise
 
 from computer_protocol import limits
 from computer_protocol.messages import Trail as Report
+from computer_protocol.tree import NodeId
 
 from ..peer import Peer
 from .tree import Node
@@ -21,13 +22,13 @@ _THOROUGH = 0.6
 
 class Trail:
     def __init__(self) -> None:
-        self.nodes: list[int] = []
-        self.positions: dict[int, int] = {}  # Of each of `nodes`.
-        self._read: dict[int, None] = {}  # By the latest commands.
+        self.nodes: list[NodeId] = []
+        self.positions: dict[NodeId, int] = {}  # Of each of `nodes`.
+        self._read: dict[NodeId, None] = {}  # By the latest commands.
         self._entries = 0  # In the directories among those.
         self._keeper: Peer | None = None
 
-    def resume(self, peer: Peer, nodes: list[int]) -> None:
+    def resume(self, peer: Peer, nodes: list[NodeId]) -> None:
         """Take the host's trail, which also says that it wants ours."""
         self.nodes, self._keeper = nodes, peer
         self.positions = {node_id: position for position, node_id in enumerate(nodes)}

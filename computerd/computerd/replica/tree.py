@@ -17,7 +17,17 @@ from functools import cached_property
 from typing import Any, Final, Generic, Protocol, Self, TypeVar, cast
 
 from computer_protocol import tree as wire
-from computer_protocol.tree import CONTENT, FIXED_PLACES, MTIME, NEW, WORKSPACE, Kind
+from computer_protocol.tree import (
+    CONTENT,
+    FIXED_PLACES,
+    MTIME,
+    NEW,
+    NO_NODE,
+    WORKSPACE,
+    Kind,
+    NodeId,
+    Revision,
+)
 
 from ..writers import NOBODY, Credit
 from .ephemeral import Ephemeral
@@ -142,7 +152,7 @@ class Journal(Generic[N]):
     """
 
     def __init__(self) -> None:
-        self.nodes: dict[N, int] = {}
+        self.nodes: dict[N, NodeId] = {}
         self.entries: dict[tuple[N, bytes], N | None] = {}
         self.writers: dict[N, Credit] = {}
         self.bytes = 0  # Growth, as quotas count it.
@@ -163,26 +173,26 @@ class Tree(Generic[N]):
         self,
         make_node: Callable[[wire.Node], N],
         on_dirty: Callable[[], None] = lambda: None,
-        root: int = WORKSPACE,
+        root: NodeId = WORKSPACE,
     ) -> None:
         self._on_dirty = on_dirty
         self.make_node = make_node
-        self.nodes: dict[int, N] = {}
-        self.tops: dict[int, N] = {}
+        self.nodes: dict[NodeId, N] = {}
+        self.tops: dict[NodeId, N] = {}
         self.root = self.add_top(root)  # The folder that is always shown.
         self.dirty: Journal[N] = Journal()
         self.sent: Journal[N] = Journal()
-        self.ids: Iterator[int] = iter(())
+        self.ids: Iterator[NodeId] = iter(())
         self.ephemeral = Ephemeral()
         self.writers = NOBODY  # Who the changes that are now being made are credited to.
         # The oldest revision that may hold something which this tree refers to.
-        self.floor = 0
+        self.floor = Revision(0)
         # The floor as it was when each node lost its last name here. The host says no more of such
         # a node, so what it shows may exist only that far back. A file that gets a name again keeps
         # its floor until its content is known to be current.
-        self.floors: dict[N, int] = {}
+        self.floors: dict[N, Revision] = {}
 
-    def add_top(self, folder: int) -> N:
+    def add_top(self, folder: NodeId) -> N:
         """Hold one more folder. Its true state comes with its listing."""
         top = self.make_node(wire.Node(folder, DIRECTORY, 0o755, 0, 0, b"", 2))
         top.top, self.tops[folder], self.nodes[folder] = folder, top, top
@@ -206,7 +216,7 @@ class Tree(Generic[N]):
             nodes = self.dirty.nodes
             if not nodes:
                 self._on_dirty()
-            nodes[node] = nodes.get(node, 0) | flags
+            nodes[node] = NodeId(nodes.get(node, 0) | flags)
             if node.kind is not DIRECTORY or flags & ~_BY_CHILDREN:
                 earlier = self.dirty.writers.setdefault(node, self.writers)
                 if earlier is not self.writers:
@@ -315,11 +325,11 @@ class Tree(Generic[N]):
         self.floors[copy] = self.floors.get(node, self.floor)
         return copy
 
-    def renumber(self, node: N, node_id: int) -> None:
+    def renumber(self, node: N, node_id: NodeId) -> None:
         self.nodes.pop(node.id, None)
         node.id, self.nodes[node_id] = node_id, node
 
-    def give_id(self, directory: N, node_id: int) -> None:
+    def give_id(self, directory: N, node_id: NodeId) -> None:
         """The host has made a directory where there is an ephemeral one, so the two become one."""
         self.renumber(directory, node_id)
         directory.children = dict(directory.children)  # In case they were spilled.
@@ -329,12 +339,12 @@ class Tree(Generic[N]):
     def drop_id(self, node: N) -> None:
         """The host does not know this node, and never will."""
         self.nodes.pop(node.id, None)
-        node.id = node.links = 0
+        node.id, node.links = NO_NODE, 0
         _advance(node, Event.ID_DROPPED)
 
     def disown(self, node: N) -> bool:
         """Part a nameless node from a lost history. Returns whether writes to it must be kept."""
-        self.floors[node] = 0
+        self.floors[node] = Revision(0)
         if node.id and node.kind is Kind.FILE and (node.links or node.life in STALE):
             node.id = next(self.ids)
             self._supersede(node)

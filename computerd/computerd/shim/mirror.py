@@ -13,6 +13,7 @@ import os
 from collections.abc import Callable, Iterator
 
 from computer_protocol import tree as wire
+from computer_protocol.tree import NodeId
 
 from ..processes import files_open_for_writing, working_directories
 from ..replica.cache import Cache
@@ -49,10 +50,10 @@ class Mirror:
         chunks: ChunkReadahead,
         commands: Commands,
         writers: Writers,
-        root: int = wire.WORKSPACE,
+        root: NodeId = wire.WORKSPACE,
     ) -> None:
         self.held_back = False  # Whether the last capture must not be committed.
-        self.paths: dict[int, bytes] = {}  # Where each folder is shown.
+        self.paths: dict[NodeId, bytes] = {}  # Where each folder is shown.
         self._cache_dir = cache_dir
         self._chunks = chunks
         self._commands = commands
@@ -82,7 +83,7 @@ class Mirror:
         )
         self.show(root, path)
 
-    def show(self, folder: int, path: str) -> None:
+    def show(self, folder: NodeId, path: str) -> None:
         """Files that are at `path` already are stored, but yield to any that the host has."""
         tree = self._tree
         top = tree.tops.get(folder) or tree.add_top(folder)
@@ -97,7 +98,7 @@ class Mirror:
         self._open_files.add(disk)
         self._marks.add_whole(top)
 
-    def hide(self, folder: int) -> None:
+    def hide(self, folder: NodeId) -> None:
         """Forget a folder that is all saved, and that no process uses. Its files stay on disk."""
         top = self._tree.tops[folder]
         for node in self._tree.nameless():

@@ -13,6 +13,8 @@ from typing import TypeVar
 
 import trio
 
+from computer_protocol.tree import NodeId
+
 from ..config import Config
 from ..peer import Uplink
 from ..processes import descendants
@@ -71,13 +73,13 @@ class ShimProjection(Projection):
                     nursery.start_soon(self._listen, events.fd, events.drain)
             await trio.sleep_forever()
 
-    async def show(self, folder: int, path: str) -> str:
+    async def show(self, folder: NodeId, path: str) -> str:
         async with self._working:
             self._mirror.show(folder, path)
         self._commit_soon(COMMIT_DELAY)
         return path
 
-    async def hide(self, folder: int, path: str) -> None:
+    async def hide(self, folder: NodeId, path: str) -> None:
         async with self._working:
             self._mirror.hide(folder)
         self._commit_soon(COMMIT_DELAY)
@@ -104,7 +106,7 @@ class ShimProjection(Projection):
                     folders.append(os.fsdecode(real))
         return size, folders
 
-    def open_files(self) -> Iterable[tuple[Writer, int]]:
+    def open_files(self) -> Iterable[tuple[Writer, NodeId]]:
         holders = self._mirror.attribution.latest.holders
         return [(each, node.id) for node, writers in holders.items() for each in writers]
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from computer_protocol import messages as m
+from computer_protocol.tree import Revision
 
 from .._common.options import typed
 from .._common.results import Conflict, NetworkRequest, Skipped, Status
@@ -57,7 +58,7 @@ class Ending(Struct, frozen=True):
 class Execution(ABC):
     """A command that has started, and that saw every revision up to `revision_before`."""
 
-    revision_before: int
+    revision_before: Revision
 
     @abstractmethod
     async def wait(self) -> Ending:

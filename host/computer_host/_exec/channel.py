@@ -22,6 +22,7 @@ from typing import Protocol
 from computer_protocol import limits
 from computer_protocol import messages as m
 from computer_protocol.errors import ProtocolError
+from computer_protocol.tree import Revision
 
 from .._common.errors import LinkDownError
 from .._common.linux_numbers import SIGKILL
@@ -46,7 +47,7 @@ class Channel(Execution):
 
     def __init__(self, exec_id: str, start: m.Start | None, output: OutputLog) -> None:
         self.id = exec_id
-        self.revision_before = 0
+        self.revision_before = Revision(0)
         self.restarted = False  # The daemon before this one died.
         self.failure: m.Failed | None = None
         self.answered = asyncio.Event()

@@ -16,7 +16,7 @@ from functools import lru_cache, partial
 from typing import Final
 
 from computer_protocol.content import Layout
-from computer_protocol.tree import ROOT, WORKSPACE, Kind, Node
+from computer_protocol.tree import NO_NODE, ROOT, WORKSPACE, Kind, Node, NodeId
 
 from .._common.root import HOME_DIR, WORKSPACE_DIR, is_within
 from .._store import chunks
@@ -40,7 +40,7 @@ class StoredFiles:
         self.root = WORKSPACE_DIR if view.confined else b"/"
         self._top, self._top_id = (WORKSPACE_DIR, WORKSPACE) if view.confined else (b"", ROOT)
         self._view = view
-        self._directories: dict[bytes, int] = {}
+        self._directories: dict[bytes, NodeId] = {}
         self._sought_in = lru_cache(_REMEMBERED)(partial(view.may_have, names=_SOUGHT))
 
     def node(self, path: bytes) -> Node | None:
@@ -60,16 +60,16 @@ class StoredFiles:
     def bad_index(self, path: bytes, reason: str) -> None:
         """A command may be halfway through writing it, and a search should still answer."""
 
-    def _child(self, parent: int, name: bytes) -> int:
+    def _child(self, parent: NodeId, name: bytes) -> NodeId:
         if name in _SOUGHT and name not in self._sought_in(parent):
-            return 0
+            return NO_NODE
         return self._view.child(parent, name)
 
-    def _directory(self, path: bytes) -> int:
+    def _directory(self, path: bytes) -> NodeId:
         missing = []
         while path != self._top and path not in self._directories:
             if not path:
-                return 0
+                return NO_NODE
             path, _, name = path.rpartition(b"/")
             missing.append(name)
         found = self._directories.get(path, self._top_id)

@@ -6,7 +6,7 @@ import time
 
 from computer_protocol import limits
 from computer_protocol.content import size_of
-from computer_protocol.tree import FIXED, Kind, Node
+from computer_protocol.tree import FIXED, Kind, Node, NodeId
 
 from .._store.edit import Edit
 from .paths import Found, PathArg, Tree, existing, fail, resolve, shown
@@ -138,7 +138,7 @@ def copy(edit: Edit, src: PathArg, dst: PathArg) -> None:
     attach(edit, target, _duplicate(edit, node))
 
 
-def _duplicate(edit: Edit, node: Node) -> int:
+def _duplicate(edit: Edit, node: Node) -> NodeId:
     copies = {node.id: edit.copy(node)}
     todo = [node.id] if node.kind is Kind.DIRECTORY else []
     while todo:
@@ -152,7 +152,7 @@ def _duplicate(edit: Edit, node: Node) -> int:
     return copies[node.id]
 
 
-def attach(edit: Edit, found: Found, node_id: int) -> None:
+def attach(edit: Edit, found: Found, node_id: NodeId) -> None:
     """Give a node the free name that `found` describes, making any missing parents."""
     parent = found.directories[-1]
     touch(edit, parent)
@@ -163,7 +163,7 @@ def attach(edit: Edit, found: Found, node_id: int) -> None:
     edit.link(parent, found.names[-1], node_id)
 
 
-def remove_tree(edit: Edit, parent: int, name: bytes) -> None:
+def remove_tree(edit: Edit, parent: NodeId, name: bytes) -> None:
     places = [(parent, name)]
     for place in places:
         if (node := edit[edit.child(*place)]).kind is Kind.DIRECTORY:
@@ -174,11 +174,11 @@ def remove_tree(edit: Edit, parent: int, name: bytes) -> None:
             edit.drop(node.id)
 
 
-def touch(edit: Edit, node_id: int) -> None:
+def touch(edit: Edit, node_id: NodeId) -> None:
     edit.update(node_id, mtime_ns=time.time_ns())
 
 
-def new_directory(edit: Edit) -> int:
+def new_directory(edit: Edit) -> NodeId:
     return edit.create(Kind.DIRECTORY, DIRECTORY_MODE, time.time_ns(), 0, b"")
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Final, Protocol, TypeAlias
 
 from computer_protocol import limits
-from computer_protocol.tree import ROOT, WORKSPACE, Kind, Node
+from computer_protocol.tree import ROOT, WORKSPACE, Kind, Node, NodeId
 
 from .._common.errors import damaged
 from .._common.root import ROOT_PATH, WORKSPACE_DIR, expanded
@@ -26,8 +26,8 @@ _MOST_LINKS: Final = 40
 class Tree(Protocol):
     confined: bool
 
-    def node(self, node_id: int) -> Node | None: ...
-    def child(self, parent: int, name: bytes) -> int: ...
+    def node(self, node_id: NodeId) -> Node | None: ...
+    def child(self, parent: NodeId, name: bytes) -> NodeId: ...
 
 
 class OutsideRootError(PermissionError):
@@ -45,7 +45,7 @@ class Found:
     """
 
     names: list[bytes]
-    directories: list[int]
+    directories: list[NodeId]
     node: Node | None
     wants_directory: bool
 
@@ -54,7 +54,7 @@ class Found:
         return len(self.directories) == len(self.names)
 
     @property
-    def place(self) -> tuple[int, bytes]:
+    def place(self) -> tuple[NodeId, bytes]:
         return self.directories[-1], self.names[-1]
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeAlias
 
 from computer_protocol.content import HOLE, extents
-from computer_protocol.tree import Kind, Node
+from computer_protocol.tree import Kind, Node, Revision
 
 from .._common.errors import StoreError
 from .._store import chunks
@@ -54,7 +54,7 @@ class _Level:
 
 
 async def walk(
-    store: Store, revision: int, top: Item, selector: Selector
+    store: Store, revision: Revision, top: Item, selector: Selector
 ) -> AsyncIterator[list[Item]]:
     """The chosen items under the directory `top`. Links are not followed."""
     levels = [_Level(top, selector)]

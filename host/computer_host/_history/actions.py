@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Generic, Literal, TypeVar
 
-from computer_protocol.tree import Kind, Node
+from computer_protocol.tree import Kind, Node, Revision
 
 from .._common.errors import StoreFullError
 from .._common.results import Conflict
@@ -89,7 +89,7 @@ def combining(ws: History, conflict: Conflict, at: int, combined: bytes) -> Acti
     """Settle a conflict with `combined`, which was made from its file `at` a revision."""
 
     def work(terms: Terms, db: Transaction) -> int:
-        seen = View(db, require_kept(db, at)).at(from_root(conflict.path))
+        seen = View(db, require_kept(db, Revision(at))).at(from_root(conflict.path))
         current, other = _files_of(db, conflict) or (None, None)
         if not (seen and current and other) or differs(seen, current):
             raise StalePlanError(

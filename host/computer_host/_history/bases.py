@@ -7,7 +7,7 @@ to come again, it is a *virtual* base: an `Edit` of a stored revision that is ne
 from functools import partial
 from typing import NamedTuple
 
-from computer_protocol.tree import ROOT, Kind, Node, Place
+from computer_protocol.tree import ROOT, Kind, Node, Place, Revision
 
 from .._merge import trees
 from .._merge.inputs import Descendant, Touched
@@ -26,7 +26,7 @@ from .stored import StoredContents, touched_between
 class Version(NamedTuple):
     """A tree: the stored `revision`, with whatever `edit` has changed in it."""
 
-    revision: int
+    revision: Revision
     edit: Edit
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Literal, TypeAlias
 
 from computer_protocol.content import Layout
-from computer_protocol.tree import Kind, Node
+from computer_protocol.tree import Kind, Node, Revision
 
 from .._common.errors import RefusedError
 from .._common.results import Conflict
@@ -29,7 +29,7 @@ def find(db: Transaction, conflict: Conflict | int) -> tuple[Conflict, Node]:
     return _followed(db, found), lost
 
 
-def pending(db: Transaction, after: int = -1) -> list[PendingConflict]:
+def pending(db: Transaction, after: Revision = Revision(-1)) -> list[PendingConflict]:
     """Those that arose after a revision, for another branch to record."""
     carried = []
     for listed, each in zip(
@@ -88,12 +88,12 @@ def _followed(db: Transaction, conflict: Conflict) -> Conflict:
     node_id, holder = conflicts.node_of(db, conflict.id), head.at(path)
     if holder and holder.id == node_id:
         return conflict
-    if is_kept(db, conflict.revision):
+    if is_kept(db, arose := Revision(conflict.revision)):
         # Where nothing stood, as when we had removed the file, it goes with its folder.
-        then, above = View(db, conflict.revision), path
+        then, above = View(db, arose), path
         while above and not then.at(above):
             above = above.rpartition(b"/")[0]
-        path = (above and path_log.path_now(db, above, conflict.revision)) + path[len(above) :]
+        path = (above and path_log.path_now(db, above, arose)) + path[len(above) :]
     elif not holder and node_id and head.node(node_id):
         path = Paths(head).of(head.places(node_id)[0])
     return replace(conflict, path=spelled(path))

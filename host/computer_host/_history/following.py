@@ -2,6 +2,8 @@
 
 import os
 
+from computer_protocol.tree import Revision
+
 from .._common.root import is_within
 from .._store.revisions import Ref, resolve_anywhere
 from .._store.transaction import is_qualified
@@ -23,7 +25,7 @@ def then_and_now(db: Transaction, path: str, named_at: Ref, then: Ref) -> tuple[
     return os.fsdecode(path_at(db, now, wanted)), os.fsdecode(now)
 
 
-def _onward(db: Transaction, path: bytes, revision: int) -> bytes:
+def _onward(db: Transaction, path: bytes, revision: Revision) -> bytes:
     now = path_now(db, path, revision)
     if now == path and path and not View(db).at(path):
         # It has gone, and its folder may have moved since.
@@ -32,7 +34,7 @@ def _onward(db: Transaction, path: bytes, revision: int) -> bytes:
     return now
 
 
-def _across(db: Transaction, path: bytes, start: int, end: int) -> bytes:
+def _across(db: Transaction, path: bytes, start: Revision, end: Revision) -> bytes:
     """No line of steps leads from one branch to another, so the two trees are compared."""
     moves = [
         (old.path, new.path)

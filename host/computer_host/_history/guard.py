@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from computer_protocol.messages import Running
-from computer_protocol.tree import Place
+from computer_protocol.tree import NodeId, Place, Revision
 
 from .._common.errors import RefusedError
 from .._common.root import spelled
@@ -58,7 +58,7 @@ class Guard:
             )
 
     def check_unused(
-        self, db: Transaction, before: int, after: int, *, conflicts_too: bool = True
+        self, db: Transaction, before: Revision, after: Revision, *, conflicts_too: bool = True
     ) -> None:
         """Raise, so that the transaction is rolled back, if what it did reaches an open file.
 
@@ -73,7 +73,7 @@ class Guard:
         contested = {each.path for each in kept}
         locator, verdicts = Locator(old.view), dict[Unit, bool]()
 
-        def is_reached(node_id: int, place: Place) -> bool:
+        def is_reached(node_id: NodeId, place: Place) -> bool:
             was, now = old.view.node(node_id), new.node(new.child(*place))
             if not (was and now and (was.id, was.content) == (now.id, now.content)):
                 return True

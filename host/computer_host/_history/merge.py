@@ -3,6 +3,8 @@
 import time
 from dataclasses import dataclass, replace
 
+from computer_protocol.tree import Revision
+
 from .._common.errors import RefusedError
 from .._common.results import Conflict
 from .._merge import trees
@@ -29,10 +31,10 @@ class Merge:
     outside /workspace.
     """
 
-    revision: int
+    revision: Revision
     conflicts: tuple[Conflict, ...]
     changes: tuple[Change, ...]
-    revision_before: int
+    revision_before: Revision
     home: tuple[str, ...] = ()
 
 
@@ -75,7 +77,7 @@ def _merge(store: Store, name: str, when: float, db: Transaction) -> Merge:
         keep_as_conflicts(edit, found)
         # Its own open conflicts come along, or merging and deleting it would decide them unseen.
         known = pending(db)
-        new = pending(db.on(source), ancestry.merged_until(graph, ours).get(source, -1))
+        new = pending(db.on(source), ancestry.merged_until(graph, ours).get(source, Revision(-1)))
         edit.conflicts += [each for each in new if each not in known]
 
     revision = store.apply(db, combine, Cause("merge", f"merge {name}"), contents.added)[1]

@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Literal
 
 from computer_protocol.messages import Running
+from computer_protocol.tree import Revision
 
 from .._common.authors import current_mark
 from .._common.durations import Duration, seconds
@@ -97,7 +98,7 @@ class History(ABC):
         """
         _check_counts(limit=limit, before=before)
         typed(search, "search", str, "a string")
-        end = HEAD if before is None else before
+        end = HEAD if before is None else Revision(before)
         store = self._open_store()
         if (spelled := from_root(path)) not in (b"", WORKSPACE_DIR):
             return await store.read(lambda db: path_log.steps_of(db, spelled, end, limit, search))
@@ -175,7 +176,7 @@ class History(ABC):
         """
         store, guard = await self._store_for(None), await self._guard(force)
 
-        def transaction(db: Transaction) -> int:
+        def transaction(db: Transaction) -> Revision:
             before, after = read_head(db).revision, restore_head(store, to, path, db)
             guard.check_unused(db, before, after)
             return after
@@ -313,7 +314,7 @@ class History(ABC):
             raise ValueError('`to` is where the other side goes, so it needs keep="other"')
         store, guard = await self._store_for(None), await self._guard(force)
 
-        def transaction(db: Transaction) -> int:
+        def transaction(db: Transaction) -> Revision:
             before, after = read_head(db).revision, resolve(store, conflict, keep, db, to)
             guard.check_unused(db, before, after)
             return after

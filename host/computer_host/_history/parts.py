@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from computer_protocol.tree import Place
+from computer_protocol.tree import NodeId, Place, Revision
 
 from .._common.errors import RefusedError
 from .._common.root import is_within, spelled
@@ -59,7 +59,7 @@ def latest(db: Transaction, path: bytes, guard: Guard) -> Part | None:
     of_path = {step.revision for step in path_log.steps_of(db, path, HEAD, None)} if path else None
     for step, only in steps.in_foreground(db, running, guard.mark):
         if of_path is None or step.revision in of_path:
-            spans = [(only - 1, only)] if only else steps.spans(db, step)
+            spans = [(Revision(only - 1), only)] if only else steps.spans(db, step)
             if _has_effect(db, spans) and (part := _narrow(db, step, spans, path)):
                 return part
     return None
@@ -117,7 +117,7 @@ def _check_unshared(db: Transaction, part: Part, guard: Guard) -> None:
     commands: list[str] = []
     for span in part.spans if part.step.shared_with and not guard.force else ():
         for revision, others in steps.shared_revisions(db, *span).items():
-            changes = deltas(db, revision - 1, revision)
+            changes = deltas(db, Revision(revision - 1), revision)
             versions = [each for _, *both in changes for each in both if each]
             if part.chosen is not None:
                 ids = _node_ids(db, span, part.chosen[span])
@@ -127,6 +127,6 @@ def _check_unshared(db: Transaction, part: Part, guard: Guard) -> None:
     guard.check_unshared(part.step.revision, paths, commands)
 
 
-def _node_ids(db: Transaction, span: Span, touched: Touched) -> set[int]:
+def _node_ids(db: Transaction, span: Span, touched: Touched) -> set[NodeId]:
     views = [View(db, revision) for revision in span]
     return touched.nodes | {view.child(*place) for view in views for place in touched.places}

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from computer_protocol.content import Layout
 from computer_protocol.limits import MIB
-from computer_protocol.tree import Kind, Node
+from computer_protocol.tree import Kind, Node, Revision
 
 from .._common.root import WORKSPACE_DIR, is_within
 from .._files import paths
@@ -29,8 +29,8 @@ Pair: TypeAlias = tuple[Version | None, Version | None]
 
 async def render(
     store: Store,
-    before: int,
-    after: int,
+    before: Revision,
+    after: Revision,
     under: bytes,
     brief: bool,
     relative: bool,

@@ -11,7 +11,7 @@ So the other half is sought in that step, and in the steps on either side of it.
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from computer_protocol.tree import ROOT, Kind, Node
+from computer_protocol.tree import ROOT, Kind, Node, Revision
 
 from .._common.root import is_within
 from .._files.paths import joined
@@ -30,15 +30,15 @@ MOST_SEARCHED = 100_000  # Changed files, among which a log seeks the other half
 class _At(NamedTuple):
     """A path in a kept revision."""
 
-    revision: int
+    revision: Revision
     names: Names
 
 
 class _Touch(NamedTuple):
     """A revision that may have changed a path, and the path as it was in the `kept` one before."""
 
-    revision: int
-    kept: int | None
+    revision: Revision
+    kept: Revision | None
     names: Names
     old_names: Names
     node: Node | None
@@ -46,20 +46,20 @@ class _Touch(NamedTuple):
 
 
 def steps_of(
-    db: Transaction, path: bytes, before: int, limit: int | None, search: str = ""
+    db: Transaction, path: bytes, before: Revision, limit: int | None, search: str = ""
 ) -> list[Step]:
     """The steps that changed what is at `path`, and ended before a revision, newest first.
 
     If nothing is there now, they are those of what was there last, under its later names too.
     """
     here = _At(read_head(db).revision, _names(path))
-    found: dict[int, Step] = {}
+    found: dict[Revision, Step] = {}
     for start in {here, _latest(db, here)}:
         found |= _steps_from(db, start, before, limit, search)
     return [found[each] for each in sorted(found, reverse=True)][:limit]
 
 
-def path_at(db: Transaction, path: bytes, revision: int) -> bytes:
+def path_at(db: Transaction, path: bytes, revision: Revision) -> bytes:
     """What the thing that `steps_of` follows for `path` was called at a revision."""
     start = _latest(db, _At(read_head(db).revision, _names(path)))
     names = start.names
@@ -70,15 +70,15 @@ def path_at(db: Transaction, path: bytes, revision: int) -> bytes:
     return joined(names)
 
 
-def path_now(db: Transaction, path: bytes, revision: int) -> bytes:
+def path_now(db: Transaction, path: bytes, revision: Revision) -> bytes:
     """Where the thing is now that was at `path` in a kept revision, or where it was last."""
     return joined(_onward(db, _At(revision, _names(path))).names)
 
 
 def _steps_from(
-    db: Transaction, start: _At, before: int, limit: int | None, search: str
-) -> dict[int, Step]:
-    found: dict[int, Step] = {}
+    db: Transaction, start: _At, before: Revision, limit: int | None, search: str
+) -> dict[Revision, Step]:
+    found: dict[Revision, Step] = {}
     floor = None
     for revision, step in steps.of_revisions(db, _revisions(db, start)):
         if floor is not None and revision < floor:
@@ -91,7 +91,7 @@ def _steps_from(
     return found
 
 
-def _revisions(db: Transaction, start: _At) -> Iterator[int]:
+def _revisions(db: Transaction, start: _At) -> Iterator[Revision]:
     for revision, kept, now_names, old_names, node, was in _touches(db, start):
         is_directory = node is not None and node.kind is Kind.DIRECTORY
         changed = differs(was, node) or old_names != now_names if was and node else was is not node
@@ -104,7 +104,7 @@ def _revisions(db: Transaction, start: _At) -> Iterator[int]:
 
 
 def _touches(db: Transaction, start: _At) -> Iterator[_Touch]:
-    kept: int | None
+    kept: Revision | None
     kept, names = start
     while kept:
         view = View(db, kept)
@@ -171,7 +171,7 @@ def _is_free(db: Transaction, before: _At, target: _At) -> bool:
     return names == before.names or not _node(db, _At(before.revision, names))
 
 
-def _original(db: Transaction, new: _At, made: int) -> Names | None:
+def _original(db: Transaction, new: _At, made: Revision) -> Names | None:
     """The name of the file that a new one, made in a revision, took over from."""
     view = View(db, new.revision)
     for before, after in _spans_around(db, made):
@@ -185,7 +185,7 @@ def _original(db: Transaction, new: _At, made: int) -> Names | None:
     return None
 
 
-def _copy(db: Transaction, names: Names, removed: int) -> _At | None:
+def _copy(db: Transaction, names: Names, removed: Revision) -> _At | None:
     """The file that took over from one that a revision removed."""
     for before, after in _spans_around(db, removed):
         for was, now in _renames(db, before, after):
@@ -194,23 +194,25 @@ def _copy(db: Transaction, names: Names, removed: int) -> _At | None:
     return None
 
 
-def _renames(db: Transaction, before: int, after: int) -> Iterator[tuple[Version, Version]]:
+def _renames(
+    db: Transaction, before: Revision, after: Revision
+) -> Iterator[tuple[Version, Version]]:
     if trades_names(db, before, after) and not writes_more_than(db, before, after, MOST_SEARCHED):
         for kind, was, now in net(db, [(before, after)]):
             if kind == "renamed" and was and now:
                 yield was, now
 
 
-def _spans_around(db: Transaction, revision: int) -> Iterator[Span]:
+def _spans_around(db: Transaction, revision: Revision) -> Iterator[Span]:
     """A revision's step; that with the step after it; and that with the step before it."""
 
-    def span_of(revision: int) -> Span:
+    def span_of(revision: Revision) -> Span:
         step, start = steps.containing(db, revision), kept_before(db, revision)
         if step.revision_before is not None:
             start = step.revision_before
         return revision if start is None else start, step.revision
 
-    if (kept := kept_after(db, revision - 1)) is None:
+    if (kept := kept_after(db, Revision(revision - 1))) is None:
         return
     before, after = span_of(kept)
     yield before, after
@@ -260,7 +262,7 @@ def _follow(here: View, there: View, names: Names, trail: list[Node]) -> Names:
     return names
 
 
-def _holds_change(db: Transaction, before: int, after: int, names: Names) -> bool:
+def _holds_change(db: Transaction, before: Revision, after: Revision, names: Names) -> bool:
     top = joined(names)
     return any(
         version and is_within(version.path, top)

@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias, TypeVar
 
-from computer_protocol.tree import Kind, Node
+from computer_protocol.tree import Kind, Node, Revision
 
 from .._common.errors import RefusedError
 from .._common.results import Conflict
@@ -61,7 +61,7 @@ class Digests(NamedTuple):
 class Plan:
     """What an action would do to the tree as it is at `revision`. With `risks`, it needs force."""
 
-    revision: int
+    revision: Revision
     changes: Comparison
     conflicts: list[Conflict]
     risks: list[str]
@@ -79,7 +79,7 @@ class _NotingGuard(Guard):
             super().check_unshared(step, paths, commands)
 
     def check_unused(
-        self, db: Transaction, before: int, after: int, *, conflicts_too: bool = True
+        self, db: Transaction, before: Revision, after: Revision, *, conflicts_too: bool = True
     ) -> None:
         with self._noting():
             super().check_unused(db, before, after, conflicts_too=conflicts_too)
@@ -139,7 +139,7 @@ def _run(work: Work[T], terms: Terms, db: Transaction) -> tuple[T, list[ForceNee
     return done, risks, Digests(*(f"{terms.time}-{each}" for each in hashes))
 
 
-def _effects(db: Transaction, before: int, after: int) -> Iterator[tuple[object, object]]:
+def _effects(db: Transaction, before: Revision, after: Revision) -> Iterator[tuple[object, object]]:
     """What changes, and its contents. Times and new nodes' ids differ from one run to the next."""
     for kind, old, new in deltas(db, before, after):
         # A rename carries along whatever its file holds. An edit beside it has its own delta.

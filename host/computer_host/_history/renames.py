@@ -7,7 +7,7 @@ stale copy under `build/` would pass for the new name of its source.
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
-from computer_protocol.tree import FIXED, FIXED_PLACES, WORKSPACE, Kind
+from computer_protocol.tree import FIXED, FIXED_PLACES, WORKSPACE, Kind, Revision
 
 from .._common.root import WORKSPACE_DIR, is_within, spelled
 from .._files.generated import Generated, outer_root
@@ -27,7 +27,7 @@ from .._store.view import Transaction, View
 from .stored import StoredContents
 
 
-def changes(db: Transaction, before: int, after: int) -> list[Change]:
+def changes(db: Transaction, before: Revision, after: Revision) -> list[Change]:
     """What turns /workspace at one kept revision into another's, in order of path."""
     return changes_in(db, [(before, after)])
 
@@ -43,7 +43,7 @@ def changes_in(
     return describe(filter(wanted, (each for each in found if concerns(each, under))))
 
 
-def folded_outside(db: Transaction, before: int, after: int) -> tuple[str, ...]:
+def folded_outside(db: Transaction, before: Revision, after: Revision) -> tuple[str, ...]:
     """What `changes` leaves out, as the folders and files that it is folded into."""
     views, others = (View(db, before), View(db, after)), FIXED - {WORKSPACE}
     if all(sum(v.count_children(it, 9) for it in others) == len(FIXED_PLACES) for v in views):
@@ -83,12 +83,12 @@ def net(db: Transaction, spans: list[Span], top: bytes = b"") -> Iterator[Delta]
     yield from (Delta("removed", was, None) for was in lost if was not in renamed)
 
 
-def source_files(db: Transaction, revision: int) -> Callable[[bytes], bool]:
+def source_files(db: Transaction, revision: Revision) -> Callable[[bytes], bool]:
     """Tells whether a file's path is in the project and not generated. Reads nothing till asked."""
     rule = cache(lambda: Generated(View(db, revision)))
     return lambda path: rule().root_of(path, False) is None
 
 
-def _sources(db: Transaction, revision: int, versions: Iterable[Version]) -> list[Version]:
+def _sources(db: Transaction, revision: Revision, versions: Iterable[Version]) -> list[Version]:
     is_source = source_files(db, revision)
     return [it for it in versions if it.node.kind is not Kind.DIRECTORY and is_source(it.path)]

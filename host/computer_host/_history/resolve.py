@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Literal, TypeAlias
 
 from computer_protocol import units as rule
-from computer_protocol.tree import Kind, Node, Place
+from computer_protocol.tree import Kind, Node, NodeId, Place, Revision
 
 from .._common.errors import RefusedError
 from .._common.results import Conflict
@@ -30,7 +30,7 @@ _Members: TypeAlias = Mapping[bytes, Node | None]
 
 def resolve(
     store: Store, conflict: Conflict | int, keep: Keep, db: Transaction, to: PathArg | None = None
-) -> int:
+) -> Revision:
     """Returns the newest revision. With `to`, the other side goes there, so both are kept."""
     found, lost = find(db, conflict)
     check_unchanged(conflict, found)
@@ -160,7 +160,7 @@ def _make_move(edit: Edit, path: str, destination: str) -> None:
     _move(edit, source.place, target.place)
 
 
-def _way_out(edit: Edit, directory: int, fallback: int, enclosing: int) -> Place | None:
+def _way_out(edit: Edit, directory: NodeId, fallback: NodeId, enclosing: NodeId) -> Place | None:
     """A free place outside `enclosing`: the one that the directory came from, if it can be."""
     *earlier, (_, own_name) = [version.place for version in edit.base.entry_versions(directory)]
     for parent, name in [*earlier[-1:], (fallback, own_name)]:

@@ -9,7 +9,7 @@ import os
 import time
 
 from computer_protocol import units as rule
-from computer_protocol.tree import ROOT, Kind, Node, Place
+from computer_protocol.tree import NO_NODE, ROOT, Kind, Node, NodeId, Place, Revision
 
 from .._files import paths
 from .._files.operations import new_directory, remove_tree, touch
@@ -28,7 +28,7 @@ from .renames import source_files
 
 def restore_head(
     store: Store, to: Ref, path: PathArg | None, db: Transaction, *, into: PathArg | None = None
-) -> int:
+) -> Revision:
     """With `into`, what was at `path` is put there: that is the name which it has now."""
     subject = "" if path is None else f"{os.fsdecode(path)} from "
     cause = Cause("restore", f"restore {subject}{to.name if isinstance(to, Snapshot) else to}")
@@ -41,7 +41,11 @@ def restore_head(
 
 
 def restore(
-    db: Transaction, edit: Edit, revision: int, path: PathArg | None, into: PathArg | None = None
+    db: Transaction,
+    edit: Edit,
+    revision: Revision,
+    path: PathArg | None,
+    into: PathArg | None = None,
 ) -> None:
     head = read_head(db).revision
     old, now = Side(db, revision, head), Side(db, head, revision)
@@ -61,7 +65,7 @@ def restore(
         units.put(edit, Unit(place, kind), _members(old.view, was, kind))
     else:
         place = _place(edit, old.view, target, found, path)
-        _PathRestore(edit, old, now).run(place, found.node.id if found.node else 0)
+        _PathRestore(edit, old, now).run(place, found.node.id if found.node else NO_NODE)
     _set_times(db, edit, revision, now.view)
 
 
@@ -97,7 +101,7 @@ def _members(view: View, names: list[bytes], kind: rule.FolderKind | None) -> un
     )
 
 
-def _set_times(db: Transaction, edit: Edit, revision: int, now: View) -> None:
+def _set_times(db: Transaction, edit: Edit, revision: Revision, now: View) -> None:
     """Builds outside the path stay, so a source must not go back in time."""
     was_source, is_source_now = (source_files(db, each) for each in (revision, now.ref))
 
@@ -161,11 +165,11 @@ class _PathRestore:
 
     def __init__(self, edit: Edit, old: Side, now: Side) -> None:
         self._edit, self._old, self._now = edit, old, now
-        self._files: dict[int, int] = {}
+        self._files: dict[NodeId, NodeId] = {}
         # Whether a directory is under the path, and has the same place there in both trees.
         self._unmoved = {ROOT: False}
 
-    def run(self, place: Place, wanted: int) -> None:
+    def run(self, place: Place, wanted: NodeId) -> None:
         edit = self._edit
         present = edit.child(*place)
         if wanted == present and edit[present].kind is Kind.DIRECTORY:
@@ -180,11 +184,11 @@ class _PathRestore:
         if edit.child(*place) != present:
             touch(edit, place[0])
 
-    def _stale_places(self) -> dict[Place, int]:
+    def _stale_places(self) -> dict[Place, NodeId]:
         """Reset the unmoved directories, and say what each place that differs in them held."""
         old, now = self._old, self._now
         stale = {
-            place: old.entries.get(place, 0)
+            place: old.entries.get(place, NO_NODE)
             for place in old.entries | now.entries
             if old.entries.get(place) != now.entries.get(place) and self._is_unmoved(place[0])
         }
@@ -199,7 +203,7 @@ class _PathRestore:
                 self._edit.assign(node.id, node)
         return stale
 
-    def _is_unmoved(self, directory: int) -> bool:
+    def _is_unmoved(self, directory: NodeId) -> bool:
         trail = []
         while directory not in self._unmoved:
             trail.append(directory)
@@ -209,13 +213,13 @@ class _PathRestore:
         self._unmoved.update(dict.fromkeys(trail, self._unmoved[directory]))
         return self._unmoved[directory]
 
-    def _fill(self, stale: dict[Place, int]) -> None:
+    def _fill(self, stale: dict[Place, NodeId]) -> None:
         todo = [(place, self._old.node(node_id)) for place, node_id in stale.items() if node_id]
         for place, node in todo:
             if node.kind is Kind.DIRECTORY:
                 node_id = self._edit.bring_back(node)
                 todo += [((node_id, name), each) for name, each in self._old.view.listing(node.id)]
-            elif not (node_id := self._files.get(node.id, 0)):
+            elif not (node_id := self._files.get(node.id, NO_NODE)):
                 node_id = node.id if self._can_share(node) else self._edit.bring_back(node)
                 self._files[node.id] = node_id
             self._edit.link(*place, node_id)

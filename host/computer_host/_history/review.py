@@ -11,7 +11,7 @@ from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from computer_protocol.content import Layout
-from computer_protocol.tree import Kind
+from computer_protocol.tree import Kind, Revision
 
 from .._common.left_out import name_some
 from .._common.results import FileKind
@@ -110,7 +110,9 @@ class Review:
 
         def read(db: Transaction) -> int:
             is_past = db.first_revision <= revision <= read_head(db).revision
-            return resolve(db, (kept_after(db, revision - 1) or 0) if is_past else revision)
+            return resolve(
+                db, (kept_after(db, Revision(revision - 1)) or 0) if is_past else revision
+            )
 
         return await self._store.read(read)
 
@@ -211,7 +213,7 @@ def _as_delta(lost: PendingConflict) -> Delta:
 def _merged_pairs(
     store: Store, comparison: Comparison, deltas: list[Delta], most: int, db: Transaction
 ) -> list[Pair]:
-    def holder(version: Version) -> int | None:
+    def holder(version: Version) -> Revision | None:
         for revision in comparison.spans[0]:
             node = View(db, revision).at(version.path)
             if node and not differs(node, version.node):
@@ -227,12 +229,12 @@ def _merged_pairs(
     return [(read[old] if old else None, read[new] if new else None) for _, old, new in deltas]
 
 
-def _ref(db: Transaction, revision: int) -> str:
+def _ref(db: Transaction, revision: Revision) -> str:
     branch, number = db.locate(revision)
     return str(number) if branch is db else f"branch:{branches.name_of(branch)}"
 
 
-def _shown(db: Transaction, revision: int | None, version: Version, most: int) -> Shown:
+def _shown(db: Transaction, revision: Revision | None, version: Version, most: int) -> Shown:
     node, at = version.node, None
     if revision is not None and is_within(version.path, WORKSPACE_DIR):
         at = _ref(db, revision)
@@ -243,10 +245,10 @@ def _shown(db: Transaction, revision: int | None, version: Version, most: int) -
 
 
 def _pairs(db: Transaction, spans: tuple[Span, ...], delta: Delta, most: int) -> list[Pair]:
-    def read(revision: int, version: Version | None) -> Shown | None:
+    def read(revision: Revision, version: Version | None) -> Shown | None:
         return _shown(db, revision, version, most) if version else None
 
-    runs: list[tuple[int, Version | None, int, Version | None]] = []
+    runs: list[tuple[Revision, Version | None, Revision, Version | None]] = []
     names = [each.path for each in (delta.new, delta.old) if each]
     for before, after in spans if len(spans) > 1 else ():
         old, new = _file_at(View(db, before), names), _file_at(View(db, after), names)

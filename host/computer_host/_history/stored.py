@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from computer_protocol import content, limits
 from computer_protocol.chunking import Chunk, compress, cut, expand, hash_of
-from computer_protocol.tree import Node
+from computer_protocol.tree import Node, Revision
 
 from .._merge.inputs import Contents, Touched
 from .._store import chunks
@@ -35,5 +35,5 @@ class StoredContents(Contents):
         return content.pack((chunk.hash, chunk.size) for chunk in new)
 
 
-def touched_between(db: Transaction, one: int, other: int) -> Touched:
+def touched_between(db: Transaction, one: Revision, other: Revision) -> Touched:
     return Touched(*touched(db, one, other))

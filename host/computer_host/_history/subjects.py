@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from computer_protocol.tree import Kind, Node
+from computer_protocol.tree import NO_NODE, Kind, Node, NodeId
 
 from .._common.root import ROOT_PATH, expanded
 from .._files import paths
@@ -28,11 +28,11 @@ def spans_of(db: Transaction, since: Ref | Step, to: Ref | None) -> list[Span]:
 class _EmptyTree:
     confined: bool
 
-    def node(self, node_id: int) -> Node | None:
+    def node(self, node_id: NodeId) -> Node | None:
         return Node(node_id, Kind.DIRECTORY, 0o755, 0, 0, b"", 2)
 
-    def child(self, parent: int, name: bytes) -> int:
-        return 0
+    def child(self, parent: NodeId, name: bytes) -> NodeId:
+        return NO_NODE
 
 
 def from_root(path: PathArg | None) -> bytes:

@@ -4,6 +4,8 @@ import time
 from dataclasses import dataclass
 from functools import partial
 
+from computer_protocol.tree import Revision
+
 from .._common.authors import new_step_id
 from .._common.results import Conflict
 from .._files.paths import PathArg
@@ -33,10 +35,10 @@ class Undo:
     outside /workspace.
     """
 
-    revision: int
+    revision: Revision
     conflicts: tuple[Conflict, ...]
     step: Step
-    revision_before: int
+    revision_before: Revision
     home: tuple[str, ...] = ()
 
 
@@ -52,7 +54,7 @@ def undo(
     step, spans, head = part.step, part.spans, read_head(db).revision
     contents = StoredContents(db)
 
-    def ours_since(revision: int, edit: Edit) -> Touched:
+    def ours_since(revision: Revision, edit: Edit) -> Touched:
         touched = touched_between(db, revision, head)
         touched.nodes.update(node.id for pair in edit.changed_nodes() for node in pair if node)
         touched.places.update((parent, name) for parent, name, *_ in edit.changed_entries())

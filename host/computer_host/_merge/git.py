@@ -12,7 +12,7 @@ from enum import Enum, auto
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
-from computer_protocol.tree import ROOT, Kind, Place
+from computer_protocol.tree import ROOT, Kind, NodeId, Place
 from computer_protocol.units import GIT, GIT_OBJECTS, GIT_SETTINGS
 
 from .._files.git_index import same_staged
@@ -110,7 +110,7 @@ class _Locator:
 
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
-        self._directories: dict[int, tuple[Named, bytes] | None] = {ROOT: None}
+        self._directories: dict[NodeId, tuple[Named, bytes] | None] = {ROOT: None}
 
     def locate(self, named: Named) -> tuple[Named, bytes] | None:
         trail = [named]

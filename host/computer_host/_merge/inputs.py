@@ -6,22 +6,22 @@ from typing import NamedTuple, Protocol
 
 from blake3 import blake3
 
-from computer_protocol.tree import ROOT, Kind, Node, Place
+from computer_protocol.tree import ROOT, Kind, Node, NodeId, Place
 
 from .text import LARGEST_TEXT
 
 
 class Tree(Protocol):
-    def node(self, node_id: int) -> Node | None: ...
-    def child(self, parent: int, name: bytes) -> int: ...
-    def children(self, parent: int) -> dict[bytes, int]: ...
-    def places(self, node_id: int) -> list[Place]: ...
+    def node(self, node_id: NodeId) -> Node | None: ...
+    def child(self, parent: NodeId, name: bytes) -> NodeId: ...
+    def children(self, parent: NodeId) -> dict[bytes, NodeId]: ...
+    def places(self, node_id: NodeId) -> list[Place]: ...
 
 
 class Touched(NamedTuple):
     """Every node and name that may differ between two trees. Extra ones only cost time."""
 
-    nodes: set[int]
+    nodes: set[NodeId]
     places: set[Place]
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
-from computer_protocol.tree import ROOT, Kind, Node, Place
+from computer_protocol.tree import NO_NODE, ROOT, Kind, Node, NodeId, Place
 
 from .._store.diff import Paths, Version, differs
 from .inputs import Contents, Descendant, Tree
@@ -37,11 +37,13 @@ class Matching:
         self._is_source = side.is_source
         self._contents = contents
         self._directories = {ROOT: ROOT}
-        self._origins: dict[int, int] = {}  # The side's directory -> the base's that it replaced.
+        self._origins: dict[
+            NodeId, NodeId
+        ] = {}  # The side's directory -> the base's that it replaced.
         self._found: dict[Place, Named | None] = {}
         self._claimed: set[Place] = set()
 
-    def directory(self, base_id: int) -> int:
+    def directory(self, base_id: NodeId) -> NodeId:
         """The side's id for a directory of the base, or 0 if it is gone."""
         trail = []
         above = base_id
@@ -56,12 +58,12 @@ class Matching:
             if heir and heir.node.kind is Kind.DIRECTORY and not self.base.node(heir.node.id):
                 self._directories[lost], self._origins[heir.node.id] = heir.node.id, lost
             else:
-                self._directories[lost] = 0
+                self._directories[lost] = NO_NODE
         return self._directories[base_id]
 
-    def origin(self, directory: int) -> int:
+    def origin(self, directory: NodeId) -> NodeId:
         """The base's id for a directory of the side, or 0 if it is new. `pairs` must come first."""
-        return directory if self.base.node(directory) else self._origins.get(directory, 0)
+        return directory if self.base.node(directory) else self._origins.get(directory, NO_NODE)
 
     def find(self, old: Named) -> Named | None:
         """What became of something in the base."""
@@ -140,7 +142,7 @@ class Matching:
         was, now = self._contents.text(old.node), self._contents.text(new.node)
         return new if was and now and likeness(was, now) > ALIKE else None
 
-    def _new_places(self, node_id: int) -> list[Place]:
+    def _new_places(self, node_id: NodeId) -> list[Place]:
         if not (places := self.tree.places(node_id)):
             return []
         return sorted(set(places) - set(map(self._same_place, self.base.places(node_id))))

@@ -15,7 +15,7 @@ from typing import Final, NamedTuple
 
 from msgspec.structs import replace
 
-from computer_protocol.tree import ROOT, WORKSPACE, Kind, Node, Place
+from computer_protocol.tree import NO_NODE, ROOT, WORKSPACE, Kind, Node, NodeId, Place
 
 from .._store.edit import Edit
 from .._store.view import EntryVersion
@@ -45,14 +45,14 @@ class Ids:
         self._ids = {(b"", True): ROOT}
         self._next = count(NO_ID + 1)
 
-    def of(self, path: bytes, is_directory: bool) -> int:
+    def of(self, path: bytes, is_directory: bool) -> NodeId:
         if (path, is_directory) not in self._ids:
             node_id = self._ids[path, is_directory] = self.unused()
             self.paths[node_id] = path
         return self._ids[path, is_directory]
 
-    def unused(self) -> int:
-        return next(self._next)
+    def unused(self) -> NodeId:
+        return NodeId(next(self._next))
 
     def place(self, path: bytes) -> Place:
         directory, _, name = path.rpartition(b"/")
@@ -84,29 +84,29 @@ class PathTree(ABC):
             self._nodes[path] = node
         return self._nodes[path]
 
-    def node(self, node_id: int) -> Node | None:
+    def node(self, node_id: NodeId) -> Node | None:
         node = self.at(self.ids.paths[node_id]) if node_id in self.ids.paths else None
         return node if node and node.id == node_id else None
 
-    def child(self, parent: int, name: bytes) -> int:
+    def child(self, parent: NodeId, name: bytes) -> NodeId:
         node = self.at(os.path.join(self.ids.paths[parent], name)) if self.node(parent) else None
-        return node.id if node else 0
+        return node.id if node else NO_NODE
 
-    def children(self, parent: int) -> dict[bytes, int]:
+    def children(self, parent: NodeId) -> dict[bytes, NodeId]:
         names = self.names(self.ids.paths[parent]) if self.node(parent) else []
         return {name: child for name in names if (child := self.child(parent, name))}
 
-    def places(self, node_id: int) -> list[Place]:
+    def places(self, node_id: NodeId) -> list[Place]:
         return [self.ids.place(self.ids.paths[node_id])] if self.node(node_id) else []
 
-    def last_node(self, node_id: int) -> Node | None:
+    def last_node(self, node_id: NodeId) -> Node | None:
         return self.node(node_id)
 
-    def entry_versions(self, node_id: int) -> list[EntryVersion]:
+    def entry_versions(self, node_id: NodeId) -> list[EntryVersion]:
         return []
 
-    def alias(self, node_id: int) -> int:
-        return 0
+    def alias(self, node_id: NodeId) -> NodeId:
+        return NO_NODE
 
 
 class PathMerge:
@@ -175,14 +175,14 @@ class PathMerge:
                 blocked.append(overlap._replace(path=path or overlap.path))
         return blocked
 
-    def _directory(self, names: list[bytes]) -> int:
+    def _directory(self, names: list[bytes]) -> NodeId:
         """Creates what is missing. 0 if a file is in the way."""
         edit, parent = self._edit, ROOT
         for name in names:
             if not edit.child(parent, name):
                 edit.link(parent, name, edit.create(Kind.DIRECTORY, 0o755, 0, 0, b""))
             if edit[parent := edit.child(parent, name)].kind is not Kind.DIRECTORY:
-                return 0
+                return NO_NODE
         return parent
 
     def _put(self, path: bytes, node: Node) -> bool:
@@ -221,29 +221,29 @@ def is_change(before: Node | None, after: Node | None) -> bool:
 
 class _SparseTree:
     def __init__(self, ids: Ids) -> None:
-        self.paths: dict[int, bytes] = {}
-        self.entries: dict[Place, int] = {}
+        self.paths: dict[NodeId, bytes] = {}
+        self.entries: dict[Place, NodeId] = {}
         self._ids = ids
         self._nodes = {ROOT: _TOP}
-        self._children: dict[int, dict[bytes, int]] = {}
+        self._children: dict[NodeId, dict[bytes, NodeId]] = {}
 
-    def add(self, path: bytes, node: Node, node_id: int = 0) -> None:
+    def add(self, path: bytes, node: Node, node_id: NodeId = NO_NODE) -> None:
         node_id = node_id or self._ids.of(path, node.kind is Kind.DIRECTORY)
         self._nodes[node_id] = replace(node, id=node_id, links=1, owner=0, group=0)
         parent, name = place = self._ids.place(path)
         self.entries[place], self.paths[node_id] = node_id, path
         self._children.setdefault(parent, {})[name] = node_id
 
-    def node(self, node_id: int) -> Node | None:
+    def node(self, node_id: NodeId) -> Node | None:
         return self._nodes.get(node_id)
 
-    def child(self, parent: int, name: bytes) -> int:
-        return self.entries.get((parent, name), 0)
+    def child(self, parent: NodeId, name: bytes) -> NodeId:
+        return self.entries.get((parent, name), NO_NODE)
 
-    def children(self, parent: int) -> dict[bytes, int]:
+    def children(self, parent: NodeId) -> dict[bytes, NodeId]:
         return self._children.get(parent, {})
 
-    def places(self, node_id: int) -> list[Place]:
+    def places(self, node_id: NodeId) -> list[Place]:
         return [self._ids.place(self.paths[node_id])] if node_id in self.paths else []
 
 
@@ -253,7 +253,7 @@ def _sparse_trees(
     """The base, and their side."""
     base, theirs = _SparseTree(ids), _SparseTree(ids)
     # A file that has left one path for another takes that path's id with it.
-    departed: dict[int, list[bytes]] = {}
+    departed: dict[NodeId, list[bytes]] = {}
     for path, (was, now) in steps.items():
         if was and was.id != NO_ID and not (now and now.id == was.id):
             departed.setdefault(was.id, []).append(path)

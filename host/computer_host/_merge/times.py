@@ -7,7 +7,7 @@ and a source that differs from what either side may have built with gets the pre
 
 from collections.abc import Callable, Collection, Iterable
 
-from computer_protocol.tree import Kind, Place
+from computer_protocol.tree import Kind, NodeId, Place
 
 from .._common.root import WORKSPACE_DIR
 from .._store.diff import Paths
@@ -16,7 +16,7 @@ from .inputs import Descendant
 
 
 def freshen(
-    edit: Edit, written: Iterable[int], is_source: Callable[[bytes], bool], now_ns: int
+    edit: Edit, written: Iterable[NodeId], is_source: Callable[[bytes], bool], now_ns: int
 ) -> bool:
     """Give the present time to the sources among files that came with another tree's times.
 
@@ -39,7 +39,7 @@ def freshen(
 
 def after_merge(
     edit: Edit,
-    written: Collection[int],
+    written: Collection[NodeId],
     rivals: Iterable[bytes],
     ours: Descendant,
     theirs: Descendant,
@@ -72,9 +72,9 @@ def _may_be_output(path: bytes) -> bool:
     return path.startswith(WORKSPACE_DIR + b"/") and b"/.git/" not in path
 
 
-def _suspects(edit: Edit, *sides: Descendant) -> dict[int, Place]:
+def _suspects(edit: Edit, *sides: Descendant) -> dict[NodeId, Place]:
     """What is in the result, and was touched by either side."""
-    found: dict[int, Place] = {}
+    found: dict[NodeId, Place] = {}
     for side in sides:
         nodes, places = side.touched()
         found |= {node_id: place for place in places if (node_id := edit.child(*place))}

@@ -20,7 +20,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
-from computer_protocol.tree import ROOT, Kind, Node, Place
+from computer_protocol.tree import NO_NODE, ROOT, Kind, Node, NodeId, Place
 from computer_protocol.units import GIT, FolderKind
 
 from .._store.diff import differs
@@ -100,7 +100,7 @@ def merge(
 class _Target(NamedTuple):
     """A path from one of our directories. `between` has the directories that it may need added."""
 
-    start: int
+    start: NodeId
     names: tuple[bytes, ...]
     between: tuple[Node, ...] = ()
 
@@ -115,11 +115,11 @@ class _Arrival(NamedTuple):
 
 @dataclass
 class _Plan:
-    updates: dict[int, Node] = field(default_factory=dict)
+    updates: dict[NodeId, Node] = field(default_factory=dict)
     removals: list[Named] = field(default_factory=list)
     arrivals: list[_Arrival] = field(default_factory=list)
     # Files with several names that are the same node on both sides. New names link to ours.
-    shared: set[int] = field(default_factory=set)
+    shared: set[NodeId] = field(default_factory=set)
     units: list[tuple[Unit, Members]] = field(default_factory=list)  # To replace ours whole.
     overlaps: list[tuple[_Target, Overlap]] = field(default_factory=list)  # With no paths yet.
     contested_moves: list[_Arrival] = field(default_factory=list)
@@ -210,7 +210,7 @@ class _Planner:
     def _add(self, new: Named) -> None:
         self._plan.arrivals.append(_Arrival(self._target(new.place), new.node))
 
-    def _is_shared(self, node_id: int) -> bool:
+    def _is_shared(self, node_id: NodeId) -> bool:
         """Whether a name of the base is still this node on both sides.
 
         Only through such a name does our node get their changes to it, and no other file's.
@@ -340,8 +340,10 @@ class _Placer:
         self._contents = contents
         self._now_ns = now_ns
         self._hard_links = {each: each for each in plan.shared}  # Their id -> ours.
-        self._vacated: dict[int, Place] = {}
-        self.written: set[int] = set()  # What has new content or a new name, and is no directory.
+        self._vacated: dict[NodeId, Place] = {}
+        self.written: set[NodeId] = (
+            set()
+        )  # What has new content or a new name, and is no directory.
 
     def run(self) -> list[_Arrival]:
         """Carry out the plan, and return the arrivals that could not have their names."""
@@ -395,22 +397,22 @@ class _Placer:
                 return False
         elif not _is_hard_link(node):
             node_id = self._create(node)
-        elif not (node_id := self._hard_links.get(node.id, 0)):
+        elif not (node_id := self._hard_links.get(node.id, NO_NODE)):
             node_id = self._hard_links[node.id] = self._create(node)
         self._link((parent, names[-1]), node_id)
         if node.kind is not Kind.DIRECTORY:
             self.written.add(node_id)
         return True
 
-    def _create(self, node: Node) -> int:
+    def _create(self, node: Node) -> NodeId:
         is_directory = node.kind is Kind.DIRECTORY
         return self._edit.bring_back(replace(node, mtime_ns=self._now_ns) if is_directory else node)
 
-    def _link(self, place: Place, node_id: int) -> None:
+    def _link(self, place: Place, node_id: NodeId) -> None:
         self._edit.link(*place, node_id)
         self._edit.update(place[0], mtime_ns=self._now_ns)
 
-    def _unlink(self, place: Place) -> int:
+    def _unlink(self, place: Place) -> NodeId:
         self._edit.update(place[0], mtime_ns=self._now_ns)
         return self._edit.unlink(*place)
 

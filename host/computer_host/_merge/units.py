@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Final, NamedTuple, TypeAlias
 
 from computer_protocol import units as rule
-from computer_protocol.tree import FIXED, ROOT, Kind, Node, Place
+from computer_protocol.tree import FIXED, NO_NODE, ROOT, Kind, Node, NodeId, Place
 from computer_protocol.units import FolderKind
 
 from .._files.operations import remove_tree, touch
@@ -18,9 +18,12 @@ from .inputs import Contents, Tree
 
 Members: TypeAlias = Mapping[bytes, Node]
 
-TOP: Final[Place] = (0, b"")  # The place of the root, which a data folder is when it is pulled.
+TOP: Final[Place] = (
+    NO_NODE,
+    b"",
+)  # The place of the root, which a data folder is when it is pulled.
 # What a conflict's own row holds when its members say what lost.
-MANY: Final = Node(0, Kind.DIRECTORY, 0o755, 0, 0, b"", 2)
+MANY: Final = Node(NO_NODE, Kind.DIRECTORY, 0o755, 0, 0, b"", 2)
 # A unit is not followed deeper than a program can name. This bounds the work on a hostile tree.
 _LONGEST_KEY: Final = 4096
 
@@ -37,7 +40,7 @@ class Locator:
 
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
-        self._folders: dict[int, tuple[Unit, bytes] | None] = {}
+        self._folders: dict[NodeId, tuple[Unit, bytes] | None] = {}
 
     def unit(self, place: Place) -> Unit | None:
         """The unit that has a member at this place, or would have if something were put there."""
@@ -57,8 +60,8 @@ class Locator:
         node = node or node_at(self._tree, place)
         return self._around(node.id) if node and node.kind is Kind.DIRECTORY else None
 
-    def _around(self, directory: int) -> tuple[Unit, bytes] | None:
-        trail: list[tuple[int, Place]] = []
+    def _around(self, directory: NodeId) -> tuple[Unit, bytes] | None:
+        trail: list[tuple[NodeId, Place]] = []
         while directory and directory not in self._folders:
             self._folders[directory] = None  # A stale commit's directories may form a cycle.
             places = [] if directory == ROOT else self._tree.places(directory)
@@ -73,7 +76,7 @@ class Locator:
             self._folders[each] = found
         return found
 
-    def _kind(self, directory: int, name: bytes) -> FolderKind | None:
+    def _kind(self, directory: NodeId, name: bytes) -> FolderKind | None:
         return rule.folder_kind(name, lambda marker: bool(self._tree.child(directory, marker)))
 
 
@@ -153,7 +156,7 @@ def put(edit: Edit, unit: Unit, wanted: Members) -> None:
         if key not in places:
             above, _, name = key.rpartition(b"/")
             folder = node_at(edit, place_of(above))
-            places[key] = folder.id if folder and folder.kind is Kind.DIRECTORY else 0, name
+            places[key] = folder.id if folder and folder.kind is Kind.DIRECTORY else NO_NODE, name
         return places[key]
 
     for key, node in present.items():

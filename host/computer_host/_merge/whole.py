@@ -13,14 +13,14 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from computer_protocol import units as rule
-from computer_protocol.tree import Kind, Place
+from computer_protocol.tree import NO_NODE, Kind, Place
 
 from . import units
 from .inputs import Contents
 from .matching import Matching, Named, Pair
 from .units import TOP, Locator, Members, Unit
 
-_NOWHERE: Place = (0, b"?")
+_NOWHERE: Place = (NO_NODE, b"?")
 
 
 class Home(NamedTuple):

@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from computer_protocol.tree import Kind, Node
+from computer_protocol.tree import NO_NODE, Kind, Node, NodeId, Revision
 
 from .._common.root import WORKSPACE_DIR, is_within
 from .._files.generated import Generated
@@ -30,7 +30,7 @@ class Subtree:
     """The files under a point. With no point, there are none."""
 
     def __init__(self, db: Transaction, point: Point | None) -> None:
-        self.point = point or Point(0, 0, b"")
+        self.point = point or Point(Revision(0), NO_NODE, b"")
         self.view = View(db, self.point.revision)
         self._rule = Generated(self.view, point.absolute) if point else None
         self._directories = {b"": self.point.directory}
@@ -67,7 +67,7 @@ class Subtree:
         top = self.point.absolute + b"/"
         return path[len(top) :] if path.startswith(top) else None
 
-    def under(self, path: bytes, directory: int) -> Iterator[bytes]:
+    def under(self, path: bytes, directory: NodeId) -> Iterator[bytes]:
         todo = [(path, directory)]
         for above, directory in todo:
             for name, node in self.view.listing(directory):

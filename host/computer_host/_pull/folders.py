@@ -7,7 +7,7 @@ import time
 
 from msgspec.structs import replace
 
-from computer_protocol.tree import Kind
+from computer_protocol.tree import NO_NODE, Kind, Revision
 
 from .._common.root import is_within
 from .._files import paths
@@ -23,7 +23,7 @@ from .differences import Subtree
 from .folder import STAGING
 
 
-def point_of(db: Transaction, revision: int, path: PathArg) -> Point:
+def point_of(db: Transaction, revision: Revision, path: PathArg) -> Point:
     found, node = paths.existing(View(db, revision), path)
     if node.kind is not Kind.DIRECTORY:
         raise fail(errno.ENOTDIR, path, "Only a directory can be pulled or pushed")
@@ -80,7 +80,7 @@ class Folders:
             if each.point and (each.point.path == now.path or each.point.directory == now.directory)
         ]
 
-    def directory_for(self, local: PathArg | None, revision: int) -> Point:
+    def directory_for(self, local: PathArg | None, revision: Revision) -> Point:
         """For a call that names no directory: the one that this folder, or the only one, is for."""
         view = View(self._db, revision)
         known = [(c, at) for c in self.all if c.point and (at := checkouts.locate(view, c.point))]
@@ -189,7 +189,9 @@ def new_checkout(real: bytes, checkout_id: str | None = None) -> Checkout:
 async def forget(store: Store, path: PathArg) -> None:
     def work(db: Transaction) -> None:
         found, folders = paths.resolve(View(db), path), Folders(db, store.path)
-        known = folders.of(Point(0, found.node.id if found.node else 0, inside(found)))
+        known = folders.of(
+            Point(Revision(0), found.node.id if found.node else NO_NODE, inside(found))
+        )
         if not known:
             raise ValueError(f"{paths.shown(found.names)} was not copied from or to a folder")
         for each in known:

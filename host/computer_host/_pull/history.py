@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from computer_protocol.tree import Kind, Node
+from computer_protocol.tree import Kind, Node, Revision
 
 from .._files.repository import GIT
 from .._git.objects import GitError
@@ -48,12 +48,12 @@ def with_sent(checkout: Checkout, sent: Sent) -> Checkout:
     return replace(checkout, sent=entries)
 
 
-def follow_events(db: Transaction, checkout: Checkout, until: int) -> Checkout:
+def follow_events(db: Transaction, checkout: Checkout, until: Revision) -> Checkout:
     """Save the checkout as history up to a revision leaves it."""
     for event in checkouts.events(db, checkout):
         if event.revision <= until and checkout.base:
             contents = PullContents(db, Folder(checkout.local), checkout)
-            was, now = (_subtree(db, checkout.base, event.revision - n) for n in (1, 0))
+            was, now = (_subtree(db, checkout.base, Revision(event.revision - n)) for n in (1, 0))
             sent = Sent(event.revision, event.revision, before=checkout.bases_only())
             if isinstance(event, Rollback):
                 checkout = with_sent(_rolled_back(db, checkout, event, was, now, contents), sent)
@@ -197,7 +197,7 @@ def _git_bases(bases: Bases, now: Subtree, changed: Iterable[bytes]) -> dict[byt
     return repositories.old_bases
 
 
-def _subtree(db: Transaction, point: Point, revision: int) -> Subtree:
+def _subtree(db: Transaction, point: Point, revision: Revision) -> Subtree:
     return Subtree(db, checkouts.locate(View(db, revision), point))
 
 

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from computer_protocol.chunking import Chunk
 from computer_protocol.messages import Running
-from computer_protocol.tree import Kind, Node
+from computer_protocol.tree import Kind, Node, Revision
 
 from .._common.root import WORKSPACE_DIR, is_within
 from .._files.ignore import Ignore
@@ -197,7 +197,7 @@ class _Push:
             revision if revision != head else None,
         )
 
-    def _is_overtaken(self, db: Transaction, git: Outgoing, head: int) -> bool:
+    def _is_overtaken(self, db: Transaction, git: Outgoing, head: Revision) -> bool:
         if checkouts.events(db, self._checkout) and self._checkout.base:
             return True
         changes = deltas(db, self._visit.now.revision, head, WORKSPACE_DIR) if git.watched else ()

@@ -10,7 +10,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from computer_protocol.tree import Kind
+from computer_protocol.tree import Kind, Revision
 
 from .._common.errors import StoreFullError
 from .._common.root import is_within
@@ -38,8 +38,8 @@ from .visit import visiting
 class _Upload:
     """It made the revisions after `start`, and no other writer made any up to `undisturbed`."""
 
-    start: int
-    undisturbed: int
+    start: Revision
+    undisturbed: Revision
     started_ns: int
     into_nothing: bool
     gitignore: bool
@@ -72,7 +72,7 @@ async def uploading(
         yield step, notes
         end = await store.revision()
         other = await store.read(lambda db: steps.first_interruption(db, step, start))
-        undisturbed = end if other is None else min(end, other - 1)
+        undisturbed = end if other is None else min(end, Revision(other - 1))
         patterns = (ignore,) if isinstance(ignore, str) else tuple(ignore)
         upload = _Upload(start, undisturbed, started_ns, into_nothing, gitignore, patterns)
         await remember(store, path, local, end, upload)
@@ -104,14 +104,14 @@ async def is_remembered(store: Store, path: PathArg, local: PathArg) -> bool:
         found, folders = paths.resolve(View(db), path), Folders(db, store.path)
         if not (found.node and found.node.kind is Kind.DIRECTORY):
             return False
-        known = folders.of(Point(0, found.node.id, inside(found)))
+        known = folders.of(Point(Revision(0), found.node.id, inside(found)))
         return folders.same_folder(known, os.path.realpath(os.fsencode(local))) is not None
 
     return await store.read(work)
 
 
 async def remember(
-    store: Store, path: PathArg, local: PathArg, revision: int, upload: _Upload | None = None
+    store: Store, path: PathArg, local: PathArg, revision: Revision, upload: _Upload | None = None
 ) -> None:
     """Note that a transfer has left `local` like `path` at a revision that the caller keeps."""
     real = os.path.realpath(os.fsencode(local))
@@ -131,7 +131,7 @@ def _after_transfer(
     workspace_file: str,
     path: PathArg,
     real: bytes,
-    revision: int,
+    revision: Revision,
     upload: _Upload | None,
     db: Transaction,
 ) -> list[Checkout]:
@@ -143,7 +143,7 @@ def _after_transfer(
         if checkout.base != now:
             checkout = _catch_up(db, checkout, now)
         if upload and revision > upload.start:
-            sent = Sent(upload.start + 1, revision, True, before and before.bases_only())
+            sent = Sent(Revision(upload.start + 1), revision, True, before and before.bases_only())
             checkout = with_sent(checkout, sent)
         return checkout
 

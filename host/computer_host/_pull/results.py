@@ -1,6 +1,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from computer_protocol.tree import Revision
+
 from .._common.results import Skipped
 from .._store.diff import Change
 
@@ -44,4 +46,4 @@ class Pull:
     commits: tuple[PulledCommit, ...] = ()
     notes: tuple[str, ...] = ()
     path: str = ""
-    revision: int | None = None
+    revision: Revision | None = None

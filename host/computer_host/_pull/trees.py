@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 from computer_protocol import content, units
 from computer_protocol.chunking import expand
-from computer_protocol.tree import Node
+from computer_protocol.tree import NO_NODE, Node
 
 from .._files.repository import GIT
 from .._history.stored import StoredContents
@@ -93,7 +93,9 @@ class PullContents(StoredContents):
             if own := checkouts.own_chunk(self._db, self._checkout, extent[0]):
                 yield expand(own)
             else:
-                yield from super().blocks(Node(0, node.kind, 0, 0, 0, content.pack([extent]), 1))
+                yield from super().blocks(
+                    Node(NO_NODE, node.kind, 0, 0, 0, content.pack([extent]), 1)
+                )
 
     def supply(self, file: Node) -> None:
         """Put in `added` those of a file's chunks that only this checkout has."""

@@ -15,7 +15,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from computer_protocol.chunking import Chunk
-from computer_protocol.tree import Kind, Node
+from computer_protocol.tree import Kind, Node, Revision
 
 from .._common.errors import ComputerError
 from .._common.results import Skipped
@@ -146,7 +146,7 @@ async def visiting(
     if keep not in (None, "local", "workspace"):
         raise ValueError(f'keep must be "local" or "workspace", not {keep!r}')
 
-    def find(revision: int | None, db: Transaction) -> tuple[Point, Checkout, bool]:
+    def find(revision: Revision | None, db: Transaction) -> tuple[Point, Checkout, bool]:
         folders, revision = Folders(db, store.path), revision or read_head(db).revision
         now = (
             folders.directory_for(local, revision) if path is None else point_of(db, revision, path)
@@ -184,7 +184,9 @@ def with_content(node: Node, content: bytes, size: int) -> Node:
 def _inherit(checkout_id: str, db: Transaction) -> Checkout | None:
     for each in checkouts.listing(db):
         if each.id == checkout_id:
-            return history.follow_events(db, each, 0 if each.unfinished else read_head(db).revision)
+            return history.follow_events(
+                db, each, Revision(0) if each.unfinished else read_head(db).revision
+            )
     parents = _inherit(checkout_id, db.on(db.origin.parent)) if db.origin else None
     return parents and history.inherit(db, parents)
 

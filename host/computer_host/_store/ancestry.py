@@ -11,6 +11,8 @@ reverted in the base too. It then looks new on that side, and the merge keeps it
 import json
 from typing import NamedTuple
 
+from computer_protocol.tree import Revision
+
 from .graph import Graph, Held, Link, Point, Tips, holds, shared
 from .transaction import Transaction
 
@@ -84,24 +86,27 @@ def meet(graph: Graph, ours: Side, theirs: Side) -> Meeting:
     return Meeting(common, reverts, frozenset(undone))
 
 
-def merged_until(graph: Graph, point: Point) -> dict[int, int]:
+def merged_until(graph: Graph, point: Point) -> dict[int, Revision]:
     """For each branch, the revision up to which this point has all of its work."""
     found = {each.branch: each.revision for each in graph.held([point]).values()}
     for each in side(graph, point).undone:
         base = graph.held(each.base)
         for branch, latest in graph.held([each.source]).items():
             if not holds(base, latest):
-                found[branch] = min(found[branch], base[branch].revision if branch in base else -1)
+                until = base[branch].revision if branch in base else Revision(-1)
+                found[branch] = min(found[branch], until)
     return found
 
 
-def note_branch(db: Transaction, parent: int, base: int) -> None:
+def note_branch(db: Transaction, parent: int, base: Revision) -> None:
     graph = Graph(db)
     start = graph.point(db.qualify(parent, base))
     record(db, Point(db.branch, base), start, side(graph, start).undone or None)
 
 
-def note_merge(db: Transaction, revision: int, theirs: Point, undone: frozenset[Undone]) -> None:
+def note_merge(
+    db: Transaction, revision: Revision, theirs: Point, undone: frozenset[Undone]
+) -> None:
     """The newest revision has been given all that `theirs` has."""
     graph = Graph(db)
     ours = graph.point(revision)
@@ -112,7 +117,7 @@ def note_merge(db: Transaction, revision: int, theirs: Point, undone: frozenset[
         record(db, _next_point(graph, ours), theirs, undone if changed else None)
 
 
-def note_restore(db: Transaction, revision: int, target: int) -> None:
+def note_restore(db: Transaction, revision: Revision, target: Revision) -> None:
     """The newest revision has the tree of `target`, and so has taken back all other merges."""
     graph = Graph(db)
     ours, theirs = graph.point(revision), graph.point(target)
@@ -129,7 +134,7 @@ def note_restore(db: Transaction, revision: int, target: int) -> None:
         record(db, point, None if holds(held, theirs) else theirs, frozenset(undone))
 
 
-def note_undo(db: Transaction, revision: int, start: int, end: int) -> None:
+def note_undo(db: Transaction, revision: Revision, start: Revision, end: Revision) -> None:
     """The newest revision has taken back the changes from `start` to `end`, merges included."""
     query = "SELECT kind FROM revisions WHERE branch = @branch AND revision = ?"
     if db.execute(query, (end,)).fetchone()[0] not in ("merge", "undo", "restore"):
@@ -166,7 +171,7 @@ def record(
     db.execute(query, (*point, *(source or (None, None, None)), listed))
 
 
-def kept_to_redo(db: Transaction) -> set[int]:
+def kept_to_redo(db: Transaction) -> set[Revision]:
     """This branch's revisions that a merge needs in order to be made again, once it is undone."""
     graph, points = Graph(db), set[Point]()
     rows = db.execute(

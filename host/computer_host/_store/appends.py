@@ -17,7 +17,7 @@ from contextlib import suppress
 from computer_protocol.chunking import compress, hash_of
 from computer_protocol.content import EXTENT_BYTES, extents, pack, size_of
 from computer_protocol.errors import ProtocolError
-from computer_protocol.tree import Kind
+from computer_protocol.tree import Kind, NodeId, Revision
 
 from .._common.errors import StoreError
 from . import chunks, leases, meta
@@ -65,7 +65,7 @@ def _unseen(db: Transaction) -> tuple[int, int]:
     return meta.get(db, "compacted", 0), leases.lowest_floor(db, read_head(db).revision)
 
 
-def _rewrite(db: Transaction, node_id: int, died: int) -> None:
+def _rewrite(db: Transaction, node_id: NodeId, died: Revision) -> None:
     query = f"SELECT content {_NODES} AND id = ? AND died {{}} LIMIT 1"
     before, content, after = (
         db.execute(query.format(which), (node_id, died)).fetchone()[0]

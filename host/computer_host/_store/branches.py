@@ -7,6 +7,8 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from computer_protocol.tree import Revision
+
 from .._common.errors import RefusedError
 from . import ancestry, leases, meta
 from .graph import Graph
@@ -31,8 +33,8 @@ class Branch:
 
     name: str
     parent: str | None
-    revision: int
-    base: int
+    revision: Revision
+    base: Revision
     merged: bool = False
 
 
@@ -81,7 +83,7 @@ def listing(db: Transaction, *, deleted: bool = False) -> list[Branch]:
     ]
 
 
-def create(db: Transaction, name: str, revision: int) -> None:
+def create(db: Transaction, name: str, revision: Revision) -> None:
     """Start a branch at a kept revision, of this branch or another."""
     if branch_named(db, name) is not None:
         raise RefusedError(f"there is already a branch {name!r}")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 from itertools import islice
 
-from computer_protocol.tree import Kind, Node, Place
+from computer_protocol.tree import Kind, Node, NodeId, Place, Revision
 
 from .._common.errors import damaged
 from .rows import NODE_COLUMNS, node_from
@@ -21,7 +21,7 @@ class Changed:
     what that replaced or removed. A row that came and went in between is in neither.
     """
 
-    def __init__(self, db: Transaction, revision: int, other: int) -> None:
+    def __init__(self, db: Transaction, revision: Revision, other: Revision) -> None:
         self._db = db
         self._revisions = revision, other
         # A `+` keeps SQLite from choosing that column's index, which would span all of history.
@@ -31,12 +31,12 @@ class Changed:
             else f"n.died > ?1 AND n.died <= ?2 AND n.died < {LIVE} AND +n.born <= ?1"
         )
 
-    def entries(self) -> Iterator[tuple[int, bytes, int]]:
+    def entries(self) -> Iterator[tuple[NodeId, bytes, NodeId]]:
         """(parent, name, node id)"""
         query = f"SELECT parent, name, node FROM entries n WHERE {self._where}"
         return self._db.execute(query, self._revisions)
 
-    def node_ids(self) -> Iterator[int]:
+    def node_ids(self) -> Iterator[NodeId]:
         query = f"SELECT id FROM nodes n WHERE {self._where}"
         return (row[0] for row in self._db.execute(query, self._revisions))
 
@@ -44,7 +44,7 @@ class Changed:
         query = f"SELECT {NODE_COLUMNS} FROM nodes n WHERE {self._where}"
         return map(node_from, self._db.execute(query, self._revisions))
 
-    def nodes_in(self, directories: set[int], also: set[int]) -> Iterator[Node]:
+    def nodes_in(self, directories: set[NodeId], also: set[NodeId]) -> Iterator[Node]:
         """The nodes that are one of these directories, have a name in one, or are in `also`."""
         rows = self._db.execute(
             f"SELECT e.parent, {NODE_COLUMNS} FROM nodes n LEFT JOIN entries e ON"
@@ -61,9 +61,9 @@ class Changed:
                 yield node_from(row)
 
 
-def touched(db: Transaction, one: int, other: int) -> tuple[set[int], set[Place]]:
+def touched(db: Transaction, one: Revision, other: Revision) -> tuple[set[NodeId], set[Place]]:
     """Every node and name that may differ between two revisions, of any two branches."""
-    nodes: set[int] = set()
+    nodes: set[NodeId] = set()
     places: set[Place] = set()
     lines = _line(View(db, one)), _line(View(db, other))
     for branch in lines[0].keys() | lines[1].keys():
@@ -75,18 +75,20 @@ def touched(db: Transaction, one: int, other: int) -> tuple[set[int], set[Place]
     return nodes, places
 
 
-def writes_more_than(db: Transaction, before: int, after: int, most: int) -> bool:
+def writes_more_than(db: Transaction, before: Revision, after: Revision, most: int) -> bool:
     """Whether more than `most` nodes came, or went, between two of a branch's revisions."""
     sides = Changed(db, after, before), Changed(db, before, after)
     return any(any(True for _ in islice(side.node_ids(), most, None)) for side in sides)
 
 
-def _line(view: View) -> dict[int, int]:
+def _line(view: View) -> dict[int, Revision]:
     """The revision of each branch whose rows are part of a tree."""
     return {view.db.branch: view.revision} | (_line(view.base) if view.base else {})
 
 
-def unshared(db: Transaction, revision: int, other: int) -> tuple[list[Node], dict[Place, int]]:
+def unshared(
+    db: Transaction, revision: Revision, other: Revision
+) -> tuple[list[Node], dict[Place, NodeId]]:
     """The nodes and entries that one revision has and another has not, of any two branches."""
     if not (is_qualified(revision) or is_qualified(other)):
         own = Changed(db, revision, other)
@@ -99,7 +101,7 @@ def unshared(db: Transaction, revision: int, other: int) -> tuple[list[Node], di
     )
 
 
-def check_changes(db: Transaction, before: int, after: int) -> None:
+def check_changes(db: Transaction, before: Revision, after: Revision) -> None:
     """Raise unless the rows that differ between two revisions account for each other.
 
     Damage to an index can hide a row, and so a change. Totals and link counts then do not add up.

@@ -10,7 +10,7 @@ from typing import Any
 from computer_protocol import content as extents
 from computer_protocol.chunking import Chunk, expand
 from computer_protocol.errors import ProtocolError
-from computer_protocol.tree import FIXED, ROOT, Kind, check_link_target, check_name
+from computer_protocol.tree import FIXED, ROOT, Kind, Revision, check_link_target, check_name
 
 from . import branches
 from .check_branch import check_delta
@@ -142,7 +142,7 @@ def _check_branch(db: Transaction) -> list[str]:
     return problems
 
 
-def check_tree(db: Transaction, revision: int) -> list[str]:
+def check_tree(db: Transaction, revision: Revision) -> list[str]:
     if db.branch != MAIN:
         return list(islice(check_delta(db, revision), _MOST_OF_A_KIND))
     return list(_broken(db, _TREE_RULES, _TREE, at=revision))

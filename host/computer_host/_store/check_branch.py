@@ -2,21 +2,21 @@
 
 from collections.abc import Iterator
 
-from computer_protocol.tree import ROOT, Kind
+from computer_protocol.tree import ROOT, Kind, NodeId, Revision
 
 from .._common.errors import StoreError
 from .changed import Changed, check_changes
 from .view import Transaction, View
 
 
-def check_delta(db: Transaction, revision: int) -> Iterator[str]:
+def check_delta(db: Transaction, revision: Revision) -> Iterator[str]:
     try:
         yield from _problems(db, revision)
     except StoreError as error:
         yield str(error)
 
 
-def _problems(db: Transaction, revision: int) -> Iterator[str]:
+def _problems(db: Transaction, revision: Revision) -> Iterator[str]:
     view, base = View(db, revision), db.first_revision
     assert view.base
     old, new = Changed(db, base, revision), Changed(db, revision, base)
@@ -38,7 +38,7 @@ def _problems(db: Transaction, revision: int) -> Iterator[str]:
     check_changes(db, base, revision)
 
 
-def _node_problems(view: View, node_id: int, reached: set[int]) -> Iterator[str]:
+def _node_problems(view: View, node_id: NodeId, reached: set[NodeId]) -> Iterator[str]:
     node, places = view.node(node_id), view.places_unchecked(node_id)
     if not (node and node.kind is Kind.DIRECTORY) and view.children(node_id):
         yield f"node {node_id} has entries, and is not a directory"

@@ -9,13 +9,13 @@ from typing import Final, Literal, TypeAlias
 from msgspec import Struct
 from msgspec.structs import replace
 
-from computer_protocol.tree import Node
+from computer_protocol.tree import Node, NodeId, Revision
 
 from .._common.root import WORKSPACE_DIR
 from .diff import Change, Span
 
 # As a `Base`'s revision: none holds this version, so the checkout keeps its own copy of the chunks.
-OWN_COPY: Final = -1
+OWN_COPY: Final = Revision(-1)
 
 # Enough of a local file's lstat to notice a change: its mode, size, mtime and inode.
 Stamp: TypeAlias = tuple[int, int, int, int]
@@ -25,8 +25,8 @@ Staged: TypeAlias = tuple[int, bytes] | None  # A mode and an object's id, in gi
 class Point(Struct, frozen=True):
     """A directory of the workspace at one revision. Its path is what it adds to `/workspace`."""
 
-    revision: int
-    directory: int
+    revision: Revision
+    directory: NodeId
     path: bytes
 
     @property
@@ -38,7 +38,7 @@ class Base(Struct, frozen=True):
     """A version of one path, if there is one, and a revision that holds it."""
 
     node: Node | None = None
-    revision: int = 0
+    revision: Revision = Revision(0)
 
 
 class GitBase(Struct, frozen=True):
@@ -93,7 +93,7 @@ class Pulled(Struct, frozen=True):
     files: dict[bytes, tuple[Base, Base]]
     moves: list[Move]
     before: "Checkout"
-    last_sent: int
+    last_sent: Revision
 
 
 class Journal(Struct, frozen=True):
@@ -122,8 +122,8 @@ class Sent(Struct, frozen=True):
     Unless `is_push`, they may have carried an agent's work too. `before` keeps no history.
     """
 
-    first: int
-    last: int
+    first: Revision
+    last: Revision
     is_push: bool = False
     before: "Checkout | None" = None
 
@@ -134,7 +134,7 @@ class Sent(Struct, frozen=True):
 class Rollback(Struct, frozen=True, tag=True):
     """An undo or a restore, which took back `spans` of revisions, one of them `Sent`."""
 
-    revision: int
+    revision: Revision
     spans: list[Span]
     is_undo: bool
 
@@ -145,7 +145,7 @@ class Merged(Struct, frozen=True, tag=True):
     The folder already has what it brought to the `held` paths, and the `commits`, by repository.
     """
 
-    revision: int
+    revision: Revision
     carries_pushes: bool
     held: list[bytes]
     commits: dict[bytes, bytes]
@@ -175,7 +175,9 @@ class Checkout(Struct, frozen=True):
     scan: bytes = b""  # The digest of what the last push saw, while that is still of use.
     holds_workspace: bool = False  # If so, `local` is wherever the workspace file now lies.
     sent: list[Sent] = []
-    followed: int = 0  # The revision of the last `Event` that was taken into account.
+    followed: Revision = Revision(
+        0
+    )  # The revision of the last `Event` that was taken into account.
     pulls: list[Pulled] = []
     trusted: bool = False  # Set when it is read, from its signature.
 
@@ -184,8 +186,8 @@ class Checkout(Struct, frozen=True):
         return self.base or (self.unfinished.target if self.unfinished else None)
 
     @property
-    def last_sent(self) -> int:
-        return self.sent[-1].last if self.sent else 0
+    def last_sent(self) -> Revision:
+        return self.sent[-1].last if self.sent else Revision(0)
 
     def bases_only(self) -> "Checkout":
         """A copy to go back to, without all that is large or has a history of its own."""

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from computer_protocol import content
 from computer_protocol.chunking import Chunk
-from computer_protocol.tree import Kind
+from computer_protocol.tree import Kind, Revision
 
 from .._common import trust
 from .._common.errors import damaged
@@ -110,7 +110,7 @@ def events(db: Transaction, checkout: Checkout) -> list[Event]:
     return [each for each in found if each.revision <= head]  # A fork may end earlier.
 
 
-def note_rollback(db: Transaction, before: int, spans: list[Span], *, is_undo: bool) -> None:
+def note_rollback(db: Transaction, before: Revision, spans: list[Span], *, is_undo: bool) -> None:
     """An undo or a restore has just taken back `spans` of revisions, from the head `before`.
 
     If a push was among them, the next pull must not take the user's work out of their folder too.
@@ -123,7 +123,7 @@ def note_rollback(db: Transaction, before: int, spans: list[Span], *, is_undo: b
             _put_events(db, checkout, [*waiting, Rollback(revision, spans, is_undo)])
 
 
-def note_restore(db: Transaction, before: int, target: int) -> None:
+def note_restore(db: Transaction, before: Revision, target: Revision) -> None:
     """A restore has just taken the head `before` to `target`, which may be another branch's."""
     other, shared = db.locate(target)
     while other.branch != db.branch and other.origin:
@@ -132,7 +132,7 @@ def note_restore(db: Transaction, before: int, target: int) -> None:
     note_rollback(db, before, [(start, before)], is_undo=False)
 
 
-def note_merge(db: Transaction, before: int, source: int) -> None:
+def note_merge(db: Transaction, before: Revision, source: int) -> None:
     """The branch `source` has just been merged into the head `before`."""
     revision, other = read_head(db).revision, db.on(source)
     theirs = {each.id: each for each in listing(other)} if revision != before else {}
@@ -215,7 +215,7 @@ def _all(db: Transaction) -> list[Checkout]:
         )
         # Format 2 did not say which revisions were puts, so any up to the base may have been.
         if checkout.base and not (checkout.copied_ns or checkout.sent):
-            checkout = replace(checkout, sent=[Sent(0, checkout.base.revision)])
+            checkout = replace(checkout, sent=[Sent(Revision(0), checkout.base.revision)])
         found.append(replace(checkout, trusted=trusted))
     return found
 

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from itertools import pairwise
 
+from computer_protocol.tree import Revision
+
 from . import ancestry, appends, branches, chunks, deletion, growth, leases, meta, versions
 from .graph import Graph
 from .revisions import is_pinned
@@ -43,7 +45,7 @@ class Pass:
     """
 
     branch: int
-    head: int
+    head: Revision
     keep: float
     leased: int = 0
     spared: frozenset[int] = frozenset()

@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
+from computer_protocol.tree import Revision
+
 from .._common.errors import StoreFullError
 from . import appends, branches, collect, deletion, growth
 from .collect import Pass
@@ -81,7 +83,7 @@ class Collector:
         await self._expire_deleted()
         for each in await self._database.read(_due_on_expired):
             await self._finish(each, pause=_STEP / 4)
-        await self._finish(Pass(self._database.branch, head=-1, keep=0), pause=_STEP / 4)
+        await self._finish(Pass(self._database.branch, head=Revision(-1), keep=0), pause=_STEP / 4)
 
     async def run_forever(self) -> None:
         wait = _SOONEST

@@ -10,7 +10,7 @@ from typing import Any, Final
 
 from computer_protocol.chunking import Chunk
 from computer_protocol.content import chunks_of, digest
-from computer_protocol.tree import Kind, Node
+from computer_protocol.tree import Kind, Node, NodeId, Revision
 
 from .._common.errors import RefusedError, damaged
 from .._common.results import Conflict
@@ -33,7 +33,7 @@ _VERSION = "0, node_kind, mode, mtime_ns, size, content, 0, uid, gid"
 
 
 def record(
-    db: Transaction, revision: int, lost: PendingConflict, supplied: Mapping[bytes, Chunk]
+    db: Transaction, revision: Revision, lost: PendingConflict, supplied: Mapping[bytes, Chunk]
 ) -> None:
     """Call once the revision's nodes and entries are written."""
     version = lost.version
@@ -70,7 +70,9 @@ def record(
     _drop_parts(db, old_parts)  # Last, as the new ones may need their chunks.
 
 
-def between(db: Transaction, after: int = -1, until: int = HEAD) -> list[Conflict]:
+def between(
+    db: Transaction, after: Revision = Revision(-1), until: Revision = HEAD
+) -> list[Conflict]:
     """The unresolved conflicts that arose in a span of revisions, oldest first."""
     rows = db.execute(
         f"SELECT {_COLUMNS} FROM conflicts c "
@@ -80,7 +82,7 @@ def between(db: Transaction, after: int = -1, until: int = HEAD) -> list[Conflic
     return [_conflict(row) for row in rows]
 
 
-def pending(db: Transaction, after: int = -1) -> list[PendingConflict]:
+def pending(db: Transaction, after: Revision = Revision(-1)) -> list[PendingConflict]:
     """Those that arose after a revision, as another branch would record them."""
     rows = db.execute(
         f"SELECT id, kind, path, other_path, {_VERSION}"
@@ -118,7 +120,7 @@ def base_of(db: Transaction, conflict_id: int) -> Node | None:
     return node_from(row) if row else None
 
 
-def version_with(db: Transaction, node_id: int, wanted: bytes) -> Node | None:
+def version_with(db: Transaction, node_id: NodeId, wanted: bytes) -> Node | None:
     """The recent version of a node whose content has this digest, if it is kept."""
     rows = db.execute(
         f"SELECT {NODE_COLUMNS} FROM nodes n WHERE branch = @branch AND id = ?"
@@ -136,10 +138,10 @@ def members_of(db: Transaction, conflict_id: int) -> dict[bytes, Node | None]:
     return {row[0]: node_from(row) if row[2] else None for row in rows}
 
 
-def node_of(db: Transaction, conflict_id: int) -> int:
+def node_of(db: Transaction, conflict_id: int) -> NodeId:
     """What stood at a conflict's path when it arose, or 0."""
     (node_id,) = db.execute("SELECT node FROM conflicts WHERE id = ?", (conflict_id,)).fetchone()
-    return int(node_id)
+    return NodeId(node_id)
 
 
 def forget(db: Transaction, conflict_id: int) -> None:

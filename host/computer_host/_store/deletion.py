@@ -10,6 +10,8 @@ gone        Only its place in the graph of ancestry may be left.
 import time
 from typing import Final
 
+from computer_protocol.tree import Revision
+
 from .._common.errors import RefusedError
 from . import ancestry, branches, chunks, conflicts, growth, leases, meta, space, versions
 from .graph import Graph
@@ -78,7 +80,7 @@ def restore(db: Transaction, name: str, new_name: str) -> None:
     )
 
 
-def due(db: Transaction, revision: int, time_ns: float) -> int | None:
+def due(db: Transaction, revision: Revision, time_ns: float) -> int | None:
     """A branch of this one that was deleted by then, and by the time it had that revision."""
     query = (
         "SELECT min(id) FROM branches WHERE parent = @branch AND deleted_name NOT NULL"
@@ -133,7 +135,7 @@ def trim(db: Transaction) -> None:
         rewind(db, last)
 
 
-def rewind(db: Transaction, revision: int) -> None:
+def rewind(db: Transaction, revision: Revision) -> None:
     """Make `revision` the head, as if nothing had come after it."""
     for conflict in conflicts.between(db, revision):
         conflicts.forget(db, conflict.id)
@@ -196,14 +198,14 @@ def _last_deleted(db: Transaction, name: str) -> int | None:
     return row[0] if row else None
 
 
-def _last_needed(db: Transaction) -> int | None:
+def _last_needed(db: Transaction) -> Revision | None:
     query = f"SELECT base FROM branches WHERE parent = @branch AND {branches.STORED}"
     pinned = {base for (base,) in db.execute(query)} | ancestry.kept_to_redo(db)
     graph = Graph(db)
     query = "SELECT revision FROM revisions WHERE branch = @branch ORDER BY revision DESC"
     for (revision,) in db.execute(query).fetchall():
         if revision in pinned or graph.is_needed(db.branch, revision, as_the_last=True):
-            return int(revision)
+            return Revision(revision)
     return None
 
 

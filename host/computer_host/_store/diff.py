@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
-from computer_protocol.tree import ROOT, WORKSPACE, Kind, Node, Place
+from computer_protocol.tree import ROOT, WORKSPACE, Kind, Node, NodeId, Place, Revision
 
 from .._common.errors import damaged
 from .._common.results import FileKind
@@ -23,7 +23,7 @@ from .transaction import Transaction
 from .view import View
 
 ChangeKind: TypeAlias = Literal["added", "modified", "removed", "renamed"]
-Span: TypeAlias = tuple[int, int]  # Two revisions: before, and after.
+Span: TypeAlias = tuple[Revision, Revision]  # Two revisions: before, and after.
 
 _FILE_KINDS: dict[Kind, FileKind] = {
     Kind.FILE: "file",
@@ -63,7 +63,7 @@ class Delta(NamedTuple):
 
 
 class Places(Protocol):
-    def places(self, node_id: int) -> list[Place]: ...
+    def places(self, node_id: NodeId) -> list[Place]: ...
 
 
 class Paths:
@@ -76,7 +76,7 @@ class Paths:
     def of(self, place: Place) -> bytes:
         return self.of_directory(place[0]) + b"/" + place[1]
 
-    def of_directory(self, directory: int) -> bytes:
+    def of_directory(self, directory: NodeId) -> bytes:
         missing, above = [], directory
         while above not in self._directories:
             missing.append((above, place := self._tree.places(above)[0]))
@@ -89,24 +89,24 @@ class Paths:
 class Side:
     """The tree at one revision, and those of its rows that another revision does not share."""
 
-    def __init__(self, db: Transaction, revision: int, other: int) -> None:
+    def __init__(self, db: Transaction, revision: Revision, other: Revision) -> None:
         self.view = View(db, revision)
         nodes, self.entries = unshared(db, revision, other)
         self.nodes = {node.id: node for node in nodes}
         self.path = Paths(self.view).of
 
-    def node(self, node_id: int) -> Node:
+    def node(self, node_id: NodeId) -> Node:
         node = self.nodes.get(node_id) or self.view.node(node_id)
         if node is None:
             raise damaged(f"node {node_id} is missing")
         return node
 
-    def keep_within(self, top: bytes) -> set[int]:
+    def keep_within(self, top: bytes) -> set[NodeId]:
         """Drop the entries that are outside a folder, and return their nodes."""
         outside = [at for at in self.entries if not is_within(self.path(at), top)]
         return {self.entries.pop(at) for at in outside}
 
-    def add_contents(self, crossed: set[int]) -> None:
+    def add_contents(self, crossed: set[NodeId]) -> None:
         """Count as this side's own what is in these directories, which the other has outside."""
         todo = [each for each in self.entries.values() if each in crossed]
         for directory in todo:
@@ -131,7 +131,7 @@ def describe(differences: Iterable[Delta]) -> list[Change]:
     return sorted(found, key=lambda change: (change.path.split("/"), _ORDER[change.kind]))
 
 
-def deltas(db: Transaction, before: int, after: int, top: bytes = b"") -> Iterator[Delta]:
+def deltas(db: Transaction, before: Revision, after: Revision, top: bytes = b"") -> Iterator[Delta]:
     """The changes to the whole tree, or to the fixed directory `top`."""
     old, new = Side(db, before, after), Side(db, after, before)
     if top:
@@ -139,8 +139,8 @@ def deltas(db: Transaction, before: int, after: int, top: bytes = b"") -> Iterat
         old.add_contents(is_outside)
         new.add_contents(was_outside)
     arrived = dict(new.versions())
-    left: dict[int, list[Version]] = {}
-    remade: dict[int, int] = {}  # A directory that is gone -> the new one that has its name.
+    left: dict[NodeId, list[Version]] = {}
+    remade: dict[NodeId, NodeId] = {}  # A directory that is gone -> the new one that has its name.
     for (parent, name), was in old.versions():
         place = (remade.get(parent, parent), name)
         now = arrived.get(place)
@@ -165,7 +165,7 @@ def deltas(db: Transaction, before: int, after: int, top: bytes = b"") -> Iterat
 def _net_deltas(db: Transaction, spans: list[Span], top: bytes) -> Iterator[Delta]:
     # Each thing's first version and its latest, by the latest's node and name. A path would not do
     # as the key, because a directory above may move between two spans.
-    present: dict[tuple[int, bytes], tuple[Version | None, Version, bool]] = {}
+    present: dict[tuple[NodeId, bytes], tuple[Version | None, Version, bool]] = {}
     removed: dict[bytes, Version] = {}
     for span in spans:
         pairs: dict[tuple[Version | None, Version | None], bool] = {}
@@ -182,7 +182,7 @@ def _net_deltas(db: Transaction, spans: list[Span], top: bytes) -> Iterator[Delt
                 removed[first.path] = first
         for first, now, renamed in arrived:
             present[_identity(now)] = first or removed.pop(now.path, None), now, renamed
-    end = spans[-1][1] if spans else 0
+    end = spans[-1][1] if spans else Revision(0)
     last = Side(db, end, end)
     for (node_id, name), (first, now, renamed) in present.items():
         named = (last.path(at) for at in last.view.places(node_id) if at[1] == name)
@@ -197,7 +197,7 @@ def _net_deltas(db: Transaction, spans: list[Span], top: bytes) -> Iterator[Delt
     yield from (Delta("removed", was, None) for was in removed.values())
 
 
-def _identity(version: Version) -> tuple[int, bytes]:
+def _identity(version: Version) -> tuple[NodeId, bytes]:
     return version.node.id, version.path.rpartition(b"/")[2]
 
 

@@ -11,7 +11,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from computer_protocol.tree import FIXED, ROOT, Kind, Node, Place
+from computer_protocol.tree import FIXED, NO_NODE, ROOT, Kind, Node, NodeId, Place
 
 from .._common.errors import damaged
 from .._common.results import ConflictKind
@@ -19,13 +19,13 @@ from .view import EntryVersion
 
 
 class Base(Protocol):
-    def node(self, node_id: int) -> Node | None: ...
-    def child(self, parent: int, name: bytes) -> int: ...
-    def children(self, parent: int) -> dict[bytes, int]: ...
-    def places(self, node_id: int) -> list[Place]: ...
-    def last_node(self, node_id: int) -> Node | None: ...
-    def entry_versions(self, node_id: int) -> list[EntryVersion]: ...
-    def alias(self, node_id: int) -> int: ...
+    def node(self, node_id: NodeId) -> Node | None: ...
+    def child(self, parent: NodeId, name: bytes) -> NodeId: ...
+    def children(self, parent: NodeId) -> dict[bytes, NodeId]: ...
+    def places(self, node_id: NodeId) -> list[Place]: ...
+    def last_node(self, node_id: NodeId) -> Node | None: ...
+    def entry_versions(self, node_id: NodeId) -> list[EntryVersion]: ...
+    def alias(self, node_id: NodeId) -> NodeId: ...
 
 
 @dataclass(frozen=True)
@@ -52,66 +52,66 @@ class Edit:
         self.confined = True  # As for a View.
         self.next_id = next_id
         self.conflicts: list[PendingConflict] = []
-        self.aliases: dict[int, int] = {}
-        self._nodes: dict[int, Node | None] = {}
-        self._entries: dict[int, dict[bytes, int]] = {}
-        self._base_nodes: dict[int, Node | None] = {}
-        self._base_entries: dict[Place, int] = {}
-        self._base_places: dict[int, list[Place]] = {}
-        self._gained: dict[int, list[Place]] = {}
-        self._fresh: set[int] = set()
+        self.aliases: dict[NodeId, NodeId] = {}
+        self._nodes: dict[NodeId, Node | None] = {}
+        self._entries: dict[NodeId, dict[bytes, NodeId]] = {}
+        self._base_nodes: dict[NodeId, Node | None] = {}
+        self._base_entries: dict[Place, NodeId] = {}
+        self._base_places: dict[NodeId, list[Place]] = {}
+        self._gained: dict[NodeId, list[Place]] = {}
+        self._fresh: set[NodeId] = set()
 
-    def node(self, node_id: int) -> Node | None:
+    def node(self, node_id: NodeId) -> Node | None:
         if node_id in self._nodes:
             return self._nodes[node_id]
         return self._base_node(node_id)
 
-    def __getitem__(self, node_id: int) -> Node:
+    def __getitem__(self, node_id: NodeId) -> Node:
         node = self.node(node_id)
         if node is None:
             raise damaged(f"node {node_id} is missing")
         return node
 
-    def child(self, parent: int, name: bytes) -> int:
+    def child(self, parent: NodeId, name: bytes) -> NodeId:
         changed = self._entries.get(parent)
         if changed and name in changed:
             return changed[name]
         return self._base_child(parent, name)
 
-    def children(self, parent: int) -> dict[bytes, int]:
+    def children(self, parent: NodeId) -> dict[bytes, NodeId]:
         names = {} if parent in self._fresh else self.base.children(parent)
         self._base_entries.update({(parent, name): node for name, node in names.items()})
         return {
             name: node for name, node in (names | self._entries.get(parent, {})).items() if node
         }
 
-    def places(self, node_id: int) -> list[Place]:
+    def places(self, node_id: NodeId) -> list[Place]:
         had = [] if node_id in self._fresh else self._places_in_base(node_id)
         candidates = dict.fromkeys(had + self._gained.get(node_id, []))
         return [place for place in candidates if self.child(*place) == node_id]
 
-    def last_node(self, node_id: int) -> Node | None:
+    def last_node(self, node_id: NodeId) -> Node | None:
         return self.node(node_id) or self.base.last_node(node_id)
 
-    def entry_versions(self, node_id: int) -> list[EntryVersion]:
+    def entry_versions(self, node_id: NodeId) -> list[EntryVersion]:
         return self.base.entry_versions(node_id)
 
-    def alias(self, node_id: int) -> int:
+    def alias(self, node_id: NodeId) -> NodeId:
         return self.aliases.get(node_id) or self.base.alias(node_id)
 
-    def ancestry(self, node_id: int) -> Iterator[Place]:
+    def ancestry(self, node_id: NodeId) -> Iterator[Place]:
         """The node's first place, then its parent's, up to the root or a node with no name."""
         while node_id != ROOT and (places := self.places(node_id)):
             yield places[0]
             node_id = places[0][0]
 
-    def create(self, kind: Kind, mode: int, mtime_ns: int, size: int, content: bytes) -> int:
+    def create(self, kind: Kind, mode: int, mtime_ns: int, size: int, content: bytes) -> NodeId:
         """Add a node with an id of the host's."""
-        return self.copy(Node(0, kind, mode, mtime_ns, size, content, 0))
+        return self.copy(Node(NO_NODE, kind, mode, mtime_ns, size, content, 0))
 
-    def copy(self, node: Node) -> int:
+    def copy(self, node: Node) -> NodeId:
         """Add a node like this one, with an id of the host's."""
-        node_id = self.next_id
+        node_id = NodeId(self.next_id)
         self.next_id += 1
         self.add(replace(node, id=node_id))
         return node_id
@@ -127,32 +127,32 @@ class Edit:
         links = 2 if node.kind is Kind.DIRECTORY else 0
         self._nodes[node.id] = node if node.links == links else replace(node, links=links)
 
-    def bring_back(self, node: Node) -> int:
+    def bring_back(self, node: Node) -> NodeId:
         """Add another tree's node, with no name: as itself if its id is free, or else as a copy."""
         if self.node(node.id) or self.base.alias(node.id):
             return self.copy(node)
         self.revive(node)
         return node.id
 
-    def update(self, node_id: int, **fields: object) -> None:
+    def update(self, node_id: NodeId, **fields: object) -> None:
         self._nodes[node_id] = replace(self[node_id], **fields)
 
-    def assign(self, node_id: int, state: Node) -> None:
+    def assign(self, node_id: NodeId, state: Node) -> None:
         """Make a node like another of its kind. It keeps its id and its names."""
         self._nodes[node_id] = replace(state, id=node_id, links=self[node_id].links)
 
-    def drop(self, node_id: int) -> None:
+    def drop(self, node_id: NodeId) -> None:
         self._nodes[node_id] = None
 
-    def link(self, parent: int, name: bytes, node_id: int) -> None:
+    def link(self, parent: NodeId, name: bytes, node_id: NodeId) -> None:
         self._entries.setdefault(parent, {})[name] = node_id
         self._gained.setdefault(node_id, []).append((parent, name))
         self._count(parent, node_id, 1)
 
-    def unlink(self, parent: int, name: bytes) -> int:
+    def unlink(self, parent: NodeId, name: bytes) -> NodeId:
         if (node_id := self.child(parent, name)) in FIXED:
             raise OSError(errno.EBUSY, "This directory cannot be moved, removed or replaced")
-        self._entries.setdefault(parent, {})[name] = 0
+        self._entries.setdefault(parent, {})[name] = NO_NODE
         self._count(parent, node_id, -1)
         return node_id
 
@@ -162,32 +162,32 @@ class Edit:
             if (before := self._base_node(node_id)) != after:
                 yield before, after
 
-    def changed_entries(self) -> Iterator[tuple[int, bytes, int, int]]:
+    def changed_entries(self) -> Iterator[tuple[NodeId, bytes, NodeId, NodeId]]:
         """(parent, name, before, after) for each entry that differs from the base."""
         for parent, names in self._entries.items():
             for name, after in names.items():
                 if (before := self._base_child(parent, name)) != after:
                     yield parent, name, before, after
 
-    def _count(self, parent: int, node_id: int, step: int) -> None:
+    def _count(self, parent: NodeId, node_id: NodeId, step: int) -> None:
         node = self[node_id]
         if node.kind is Kind.DIRECTORY:
             node = self[parent]
         self._nodes[node.id] = replace(node, links=node.links + step)
 
-    def _base_node(self, node_id: int) -> Node | None:
+    def _base_node(self, node_id: NodeId) -> Node | None:
         if node_id not in self._base_nodes:
             self._base_nodes[node_id] = self.base.node(node_id)
         return self._base_nodes[node_id]
 
-    def _places_in_base(self, node_id: int) -> list[Place]:
+    def _places_in_base(self, node_id: NodeId) -> list[Place]:
         if node_id not in self._base_places:
             self._base_places[node_id] = self.base.places(node_id)
         return self._base_places[node_id]
 
-    def _base_child(self, parent: int, name: bytes) -> int:
+    def _base_child(self, parent: NodeId, name: bytes) -> NodeId:
         if parent in self._fresh:
-            return 0
+            return NO_NODE
         node_id = self._base_entries.get((parent, name))
         if node_id is None:
             node_id = self._base_entries[parent, name] = self.base.child(parent, name)

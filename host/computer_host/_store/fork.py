@@ -12,6 +12,8 @@ import threading
 from contextlib import closing
 from urllib.parse import quote
 
+from computer_protocol.tree import Revision
+
 from . import branches, chunks, collect, conflicts, deletion, leases, meta, versions
 from .connections import connect, explain
 from .database import Database
@@ -24,7 +26,9 @@ from .view import View, read_head
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
 
 
-def fork(source: Database, target: str, revision: int | None, abandoned: threading.Event) -> int:
+def fork(
+    source: Database, target: str, revision: Revision | None, abandoned: threading.Event
+) -> int:
     """Copy history up to `revision`, or all of it, and return the copy's head. It blocks.
 
     Only a copy of all of main has the other branches too.
@@ -56,7 +60,7 @@ def fork(source: Database, target: str, revision: int | None, abandoned: threadi
     return head
 
 
-def _separate(db: Transaction, revision: int | None) -> int:
+def _separate(db: Transaction, revision: Revision | None) -> int:
     db.execute("PRAGMA journal_mode = OFF")  # A copy that fails is thrown away.
     db.execute("PRAGMA secure_delete = ON")
     db.execute("BEGIN")

@@ -14,6 +14,8 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
 
+from computer_protocol.tree import Revision
+
 from .schema import LIVE
 from .transaction import Transaction
 
@@ -22,7 +24,7 @@ class Point(NamedTuple):
     """A merge that changes no file makes no revision. It takes the next `turn` of the newest."""
 
     branch: int
-    revision: int
+    revision: Revision
     turn: int = 0
 
 
@@ -52,7 +54,7 @@ class Graph:
         self.db = db
         self._links: dict[int, list[Link]] = {}
 
-    def point(self, revision: int) -> Point:
+    def point(self, revision: Revision) -> Point:
         """The last turn of a revision, which may be another branch's."""
         db, revision = self.db.locate(revision)
         query = "SELECT max(turn) FROM ancestry WHERE branch = @branch AND revision = ?"
@@ -89,7 +91,7 @@ class Graph:
         merged = {link.source for point in held.values() for link in self.links(point)}
         return tuple(sorted(set(held.values()) - merged))
 
-    def is_needed(self, branch: int, revision: int, *, as_the_last: bool = False) -> bool:
+    def is_needed(self, branch: int, revision: Revision, *, as_the_last: bool = False) -> bool:
         """Whether it can be the base of a merge. `as_the_last` takes the branch to end there.
 
         It cannot if its kept descendants all hold one of their number, which is the better base.
@@ -98,14 +100,14 @@ class Graph:
         query = "SELECT DISTINCT source_turn FROM ancestry WHERE source = ? AND source_revision = ?"
         for (turn,) in self.db.execute(query, (branch, revision)).fetchall():
             point = Point(branch, revision, turn)
-            heirs = self._heirs(point, LIVE if as_the_last else revision + 1)
+            heirs = self._heirs(point, Revision(LIVE if as_the_last else revision + 1))
             if len(heirs) > 1:
                 each_holds = [self.held([heir], stop=point) for heir in heirs]
                 if not any(all(holds(held, heir) for held in each_holds) for heir in heirs):
                     return True
         return False
 
-    def _heirs(self, start: Point, next_revision: int) -> list[Point]:
+    def _heirs(self, start: Point, next_revision: Revision) -> list[Point]:
         """Its nearest kept descendants. On its own branch, those count from `next_revision`."""
         heirs: dict[int, Point] = {}
         seen: dict[int, Point] = {}

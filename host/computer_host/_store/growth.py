@@ -7,9 +7,10 @@ and what the odometer has gained since, whether that was content or only rows.
 """
 
 import json
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from computer_protocol import limits
+from computer_protocol.tree import Revision
 
 from . import meta, space
 from .transaction import MAIN, Transaction
@@ -28,8 +29,8 @@ _EXTRA_FOR_LEASES = 32 * limits.MIB
 class Excess(NamedTuple):
     """Revisions before `revision` are over the bound. No lease saves those before `leased`."""
 
-    revision: int
-    leased: int
+    revision: Revision
+    leased: Revision
 
 
 def max_history(db: Transaction, quota: int) -> int:
@@ -57,13 +58,15 @@ def mark(db: Transaction, bound: int) -> Excess | None:
     """Add a mark if one is due, and then say what is over the bound, if anything is."""
     head, used = read_head(db), _used(db)
     reading = used + meta.get(db, "freed", 0)
-    marks: list[list[int]] = json.loads(meta.get(db, "marks", "[]"))
+    marks: list[list[Any]] = json.loads(meta.get(db, "marks", "[]"))
     spacing = max(bound // _MARKS_IN_THE_BOUND, CHECK_EVERY)
     if marks and reading - marks[-1][1] < spacing:
         return None
 
-    def newest_behind(distance: int) -> int:
-        return max((revision for revision, at in marks if reading - at >= distance), default=0)
+    def newest_behind(distance: int) -> Revision:
+        return max(
+            (revision for revision, at in marks if reading - at >= distance), default=Revision(0)
+        )
 
     # One spacing may lie between two marks, and another may be written before the next call.
     excess = Excess(newest_behind(bound - 2 * spacing), newest_behind(bound + _EXTRA_FOR_LEASES))

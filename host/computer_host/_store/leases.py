@@ -6,6 +6,8 @@ A lease that is not renewed expires, which is how a crashed process lets go.
 import time
 from typing import Final, NamedTuple
 
+from computer_protocol.tree import NodeId, Revision
+
 from . import chunks, meta
 from .transaction import Transaction
 
@@ -17,21 +19,21 @@ class ReplicaLease(NamedTuple):
     """`holder` names the one connection that may commit. `answer` was given to `sequence`."""
 
     id: int
-    floor: int
+    floor: Revision
     holder: str
-    first_id: int
+    first_id: NodeId
     sequence: int
     answer: bytes | None
 
 
-def acquire(db: Transaction, floor: int, lifetime: float) -> int:
+def acquire(db: Transaction, floor: Revision, lifetime: float) -> int:
     query = "INSERT INTO leases (branch, floor, expires_ns) VALUES (@branch, ?, ?)"
     lease = db.execute(query, (floor, _expiry(lifetime))).lastrowid
     assert lease
     return lease
 
 
-def renew(db: Transaction, lease: int, lifetime: float, floor: int = 0) -> None:
+def renew(db: Transaction, lease: int, lifetime: float, floor: Revision = Revision(0)) -> None:
     query = "UPDATE leases SET expires_ns = ?, floor = max(floor, ?) WHERE id = ?"
     db.execute(query, (_expiry(lifetime), floor, lease))
 
@@ -47,12 +49,12 @@ def release_expired(db: Transaction) -> None:
         release(db, lease)
 
 
-def lowest_floor(db: Transaction, at_most: int) -> int:
+def lowest_floor(db: Transaction, at_most: Revision) -> Revision:
     (floor,) = db.execute("SELECT min(floor) FROM leases WHERE branch = @branch").fetchone()
-    return at_most if floor is None else min(int(floor), at_most)
+    return at_most if floor is None else min(Revision(floor), at_most)
 
 
-def is_overrun(db: Transaction, floor: int) -> bool:
+def is_overrun(db: Transaction, floor: Revision) -> bool:
     """Whether the bound on history's size has taken some revisions after a lease's floor."""
     query = (
         "SELECT count(*) <= max(revision) - ?1 FROM revisions"
@@ -70,7 +72,7 @@ def of_replica(db: Transaction, incarnation: str) -> ReplicaLease | None:
     return ReplicaLease(*row) if row else None
 
 
-def grant_replica(db: Transaction, incarnation: str, floor: int, lifetime: float) -> None:
+def grant_replica(db: Transaction, incarnation: str, floor: Revision, lifetime: float) -> None:
     """Start a replica afresh, with ids that nothing has used."""
     if old := of_replica(db, incarnation):
         release(db, old.id)

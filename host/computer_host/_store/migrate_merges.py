@@ -7,13 +7,15 @@ So where that number rose there was a merge, and where it fell or ended, one was
 from collections import defaultdict
 from typing import TypeAlias
 
+from computer_protocol.tree import Revision
+
 from . import ancestry
 from .graph import Graph, Link, Point, holds
 from .schema import LIVE
 from .transaction import Transaction
 
 # For each revision at which it changed, the revision of each source that the branch then held.
-_Timeline: TypeAlias = dict[int, dict[int, int]]
+_Timeline: TypeAlias = dict[Revision, dict[int, Revision]]
 
 
 def convert(db: Transaction) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from computer_protocol.chunking import Chunk
-from computer_protocol.tree import Kind, Node
+from computer_protocol.tree import Kind, Node, NodeId, Revision
 
 from . import bulk, chunks, conflicts
 from .edit import Edit
@@ -43,7 +43,7 @@ def publish(db: Transaction, edit: Edit, cause: Cause, supplied: Mapping[bytes, 
     entries = list(edit.changed_entries())
     if not (nodes or entries or edit.conflicts or edit.aliases):
         return head
-    revision = head.revision + 1
+    revision = Revision(head.revision + 1)
     _write_nodes(db, revision, nodes, supplied)
     _write_entries(db, revision, entries)
     for conflict in edit.conflicts:
@@ -84,7 +84,7 @@ def _stored(summary: str) -> str:
     return summary[:_LONGEST_SUMMARY].encode(errors="backslashreplace").decode()
 
 
-def record_exit(db: Transaction, step: str, since: int, exit_code: int) -> None:
+def record_exit(db: Transaction, step: str, since: Revision, exit_code: int) -> None:
     """Note a command's exit code on the revisions that it made after `since`."""
     query = (
         "UPDATE revisions SET exit_code = ? WHERE branch = @branch AND revision > ? AND step = ?"
@@ -94,7 +94,7 @@ def record_exit(db: Transaction, step: str, since: int, exit_code: int) -> None:
 
 def _write_nodes(
     db: Transaction,
-    revision: int,
+    revision: Revision,
     nodes: list[tuple[Node | None, Node | None]],
     supplied: Mapping[bytes, Chunk],
 ) -> None:
@@ -115,7 +115,7 @@ def _write_nodes(
     chunks.use(db, versions, supplied)
 
 
-def _copy_inherited(db: Transaction, revision: int, replaced: list[Node]) -> None:
+def _copy_inherited(db: Transaction, revision: Revision, replaced: list[Node]) -> None:
     """Give a branch a row for each of these versions that is its base's: see view.py."""
     base = db.first_revision
     rows = (_row(db, node, base, revision) for node in replaced)
@@ -129,7 +129,7 @@ def _copy_inherited(db: Transaction, revision: int, replaced: list[Node]) -> Non
             chunks.start_runs(db, node_id, count_runs([content]))
 
 
-def _row(db: Transaction, n: Node, born: int, died: int) -> tuple[int | bytes, ...]:
+def _row(db: Transaction, n: Node, born: Revision, died: Revision) -> tuple[int | bytes, ...]:
     return (
         db.branch, n.id, born, died,
         int(n.kind), n.mode, n.mtime_ns, n.size, n.links, n.content, n.owner, n.group,
@@ -137,7 +137,7 @@ def _row(db: Transaction, n: Node, born: int, died: int) -> tuple[int | bytes, .
 
 
 def _write_entries(
-    db: Transaction, revision: int, entries: list[tuple[int, bytes, int, int]]
+    db: Transaction, revision: Revision, entries: list[tuple[NodeId, bytes, NodeId, NodeId]]
 ) -> None:
     db.executemany(
         "UPDATE entries SET died = ?"

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TypeAlias
 
+from computer_protocol.tree import Revision
+
 from .._common.errors import StoreError, damaged
 from .transaction import Transaction, branch_named, is_qualified
 from .view import read_head
@@ -22,7 +24,7 @@ class Snapshot:
     """A name for a revision, and when it was given."""
 
     name: str
-    revision: int
+    revision: Revision
     time: datetime
 
 
@@ -33,14 +35,14 @@ class RevisionError(StoreError, LookupError):
     """There is no such snapshot, or the revision is yet to come or was collected."""
 
 
-def resolve(db: Transaction, ref: Ref) -> int:
+def resolve(db: Transaction, ref: Ref) -> Revision:
     """The kept revision of this branch that a number, a snapshot, or either as text stands for."""
     if is_qualified(revision := resolve_anywhere(db, ref)):
         raise RevisionError(f"{ref!r} is another branch, and this takes a revision of its own")
     return revision
 
 
-def resolve_anywhere(db: Transaction, ref: Ref) -> int:
+def resolve_anywhere(db: Transaction, ref: Ref) -> Revision:
     """As `resolve`, but a name that no snapshot has may be a branch's, for its newest revision.
 
     `branch:NAME` is the branch even if a snapshot has its name.
@@ -56,17 +58,17 @@ def resolve_anywhere(db: Transaction, ref: Ref) -> int:
         if branch is not None:
             return db.qualify(branch, read_head(db.on(branch)).revision)
         return of_snapshot(db, ref)
-    revision, first, head = int(ref), db.first_revision, read_head(db).revision
+    revision, first, head = Revision(int(ref)), db.first_revision, read_head(db).revision
     if not first <= revision <= head:
         raise RevisionError(f"there is no revision {revision}: they run from {first} to {head}")
     return require_kept(db, revision)
 
 
-def resolve_or_head(db: Transaction, ref: Ref | None) -> int:
+def resolve_or_head(db: Transaction, ref: Ref | None) -> Revision:
     return read_head(db).revision if ref is None else resolve(db, ref)
 
 
-def require_kept(db: Transaction, revision: int) -> int:
+def require_kept(db: Transaction, revision: Revision) -> Revision:
     """Raise if a revision that was resolved earlier has been collected since."""
     db, number = db.locate(revision)
     query = "SELECT min(revision) FROM revisions WHERE branch = @branch AND revision >= ?"
@@ -77,11 +79,11 @@ def require_kept(db: Transaction, revision: int) -> int:
     return revision
 
 
-def is_kept(db: Transaction, revision: int) -> bool:
+def is_kept(db: Transaction, revision: Revision) -> bool:
     return nonce_of(db, revision) is not None
 
 
-def nonce_of(db: Transaction, revision: int) -> bytes | None:
+def nonce_of(db: Transaction, revision: Revision) -> bytes | None:
     """None if the revision is not kept."""
     query = "SELECT nonce FROM revisions WHERE branch = @branch AND revision = ?"
     row = db.execute(query, (revision,)).fetchone()
@@ -100,7 +102,7 @@ def is_number(text: str) -> bool:
     return text.isascii() and text.removeprefix("-").isdigit()
 
 
-def of_snapshot(db: Transaction, name: str) -> int:
+def of_snapshot(db: Transaction, name: str) -> Revision:
     if (revision := _snapshot(db, name)) is not None:
         return revision
     query = f"SELECT name FROM snapshots WHERE branch = @branch AND {VISIBLE} ORDER BY time_ns DESC"
@@ -109,7 +111,7 @@ def of_snapshot(db: Transaction, name: str) -> int:
     raise RevisionError(f"there is no snapshot {name!r}; {known}")
 
 
-def _snapshot(db: Transaction, name: str) -> int | None:
+def _snapshot(db: Transaction, name: str) -> Revision | None:
     query = (
         "SELECT revision, EXISTS (SELECT 1 FROM snapshots INDEXED BY snapshots_revision"
         " WHERE branch = @branch AND revision = s.revision AND name = s.name)"
@@ -119,4 +121,4 @@ def _snapshot(db: Transaction, name: str) -> int | None:
         return None
     if not row[1]:
         raise damaged(f"the snapshot {name!r} disagrees with its index")
-    return int(row[0])
+    return Revision(row[0])

@@ -7,13 +7,13 @@ from computer_protocol import limits
 from computer_protocol.chunking import hash_of
 from computer_protocol.content import EXTENT_BYTES, pack, size_of
 from computer_protocol.errors import ProtocolError
-from computer_protocol.tree import Kind, Node, Place
+from computer_protocol.tree import NO_NODE, Kind, Node, NodeId, Place, Revision
 
 from .._common.errors import StoreError, damaged
 from .schema import LIVE
 from .transaction import Transaction
 
-HEAD: Final = LIVE - 1
+HEAD: Final = Revision(LIVE - 1)
 # Left to choose, SQLite may read all of a branch's entries, to save a look-up for each match.
 ENTRIES_BY_NODE: Final = "entries e INDEXED BY entries_node WHERE branch = @branch"
 # Rows have no checksums, but an index repeats a row's key. So where the two differ, one is damaged.
@@ -61,8 +61,8 @@ class EntryVersion(NamedTuple):
     """A span of revisions in which a node had one name. `died` is LIVE if it still has."""
 
     place: Place
-    born: int
-    died: int
+    born: Revision
+    died: Revision
 
 
 def node_from(row: Any) -> Node:
@@ -109,17 +109,17 @@ def _unreadable(content: bytes, size: int) -> tuple[int, bytes]:
 
 
 class Rows:
-    def __init__(self, db: Transaction, revision: int) -> None:
+    def __init__(self, db: Transaction, revision: Revision) -> None:
         self.db = db
         self.revision = revision
 
-    def node(self, node_id: int) -> Node | None:
+    def node(self, node_id: NodeId) -> Node | None:
         row = self.db.execute(_NODE, (node_id, self.revision)).fetchone()
         if row and type(row[0]) is not int:
             raise damaged(f"node {node_id} cannot be read")
         return node_from(row) if row and row[0] <= self.revision else None
 
-    def child(self, parent: int, name: bytes) -> int:
+    def child(self, parent: NodeId, name: bytes) -> NodeId:
         """The id of the node with this name, or 0."""
         values = (parent, self.revision, name)
         row = self.db.execute(_LIVE_CHILD, values).fetchone()
@@ -129,9 +129,9 @@ class Rows:
             self._check_neighbours(parent, name, name)
         elif not row[1]:
             raise _damaged_directory(parent)
-        return row[1] if row else 0
+        return row[1] if row else NO_NODE
 
-    def names_among(self, parent: int, names: tuple[bytes, ...]) -> set[bytes]:
+    def names_among(self, parent: NodeId, names: tuple[bytes, ...]) -> set[bytes]:
         """Those of these names that a directory has, or has had since. It checks for no damage."""
         marks = ", ".join(f"?{number}" for number, _ in enumerate(names, 3))
         query = (
@@ -140,14 +140,14 @@ class Rows:
         both = f"{query} AND died = {LIVE} UNION ALL {query} AND died > ?2 AND died <= {HEAD}"
         return {name for (name,) in self.db.execute(both, (parent, self.revision, *names))}
 
-    def children(self, parent: int) -> dict[bytes, int]:
+    def children(self, parent: NodeId) -> dict[bytes, NodeId]:
         rows = self.db.execute(f"{_ENTRIES} AND died > ?2", (parent, self.revision)).fetchall()
         if not all(node for _, node in rows):
             raise _damaged_directory(parent)
         self._check_neighbours(parent, b"", rows[-1][0] if rows else b"")
         return dict(rows)
 
-    def count_children(self, parent: int, most: int) -> int:
+    def count_children(self, parent: NodeId, most: int) -> int:
         """Stops counting at `most`, so a huge directory costs no more than that."""
         query = (
             "SELECT count(*) FROM (SELECT 1 FROM entries"
@@ -155,7 +155,7 @@ class Rows:
         )
         return int(self.db.execute(query, (parent, self.revision, most)).fetchone()[0])
 
-    def page(self, parent: int, after: bytes, limit: int) -> list[tuple[bytes, Node | int]]:
+    def page(self, parent: NodeId, after: bytes, limit: int) -> list[tuple[bytes, Node | NodeId]]:
         """The first `limit` names that sort after `after`, each with its node or else its id."""
         names = f"{_ENTRIES} AND name > ?3 AND"
         entries, version = f"{names} died = {LIVE}", str(LIVE)
@@ -172,7 +172,7 @@ class Rows:
         self._check_neighbours(parent, after, found[-1][0] if found else after)
         return found
 
-    def places(self, node_id: int) -> list[Place]:
+    def places(self, node_id: NodeId) -> list[Place]:
         """Every (parent, name) that the node has."""
         rows = self.db.execute(
             "SELECT parent, name, EXISTS (SELECT 1 FROM entries WHERE branch = @branch"
@@ -184,25 +184,25 @@ class Rows:
             raise damaged(f"the names of node {node_id} cannot be read")
         return [row[:2] for row in rows]
 
-    def last_node(self, node_id: int) -> Node | None:
+    def last_node(self, node_id: NodeId) -> Node | None:
         """The newest kept version of a node, even a removed one."""
         query = f"SELECT {NODE_COLUMNS} FROM nodes n WHERE branch = @branch AND id = ?"
         row = self.db.execute(f"{query} ORDER BY died DESC LIMIT 1", (node_id,)).fetchone()
         return node_from(row) if row else None
 
-    def entry_versions(self, node_id: int) -> list[EntryVersion]:
+    def entry_versions(self, node_id: NodeId) -> list[EntryVersion]:
         """Every kept name of a node, in the order in which they ended."""
         query = f"SELECT parent, name, born, died FROM {ENTRIES_BY_NODE} AND node = ?"
         rows = self.db.execute(f"{query} ORDER BY died", (node_id,))
         return [EntryVersion((parent, name), born, died) for parent, name, born, died in rows]
 
-    def alias(self, node_id: int) -> int:
+    def alias(self, node_id: NodeId) -> NodeId:
         """The directory that this one was merged into, or 0."""
         query = "SELECT target FROM aliases WHERE branch = @branch AND id = ?"
         row = self.db.execute(query, (node_id,)).fetchone()
-        return row[0] if row else 0
+        return row[0] if row else NO_NODE
 
-    def _check_neighbours(self, parent: int, first: bytes, last: bytes) -> None:
+    def _check_neighbours(self, parent: NodeId, first: bytes, last: bytes) -> None:
         """Call after a search of the names from `first` to `last`.
 
         A row whose key is damaged sorts elsewhere, so a search passes it by or ends at it, and
@@ -215,5 +215,5 @@ class Rows:
             raise _damaged_directory(parent)
 
 
-def _damaged_directory(directory: int) -> StoreError:
+def _damaged_directory(directory: NodeId) -> StoreError:
     return damaged(f"the names in directory {directory} cannot be read")

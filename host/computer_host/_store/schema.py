@@ -11,13 +11,13 @@ import sqlite3
 import time
 from typing import Final
 
-from computer_protocol.tree import FIXED, FIXED_PLACES, WORKSPACE, Kind
+from computer_protocol.tree import FIXED, FIXED_PLACES, WORKSPACE, Kind, Revision
 
 from .._common.errors import StoreError
 
 APPLICATION_ID: Final = int.from_bytes(b"cmpd")
 FORMAT_VERSION: Final = 3
-LIVE: Final = (1 << 47) - 1  # `died`, for a row that has not.
+LIVE: Final = Revision((1 << 47) - 1)  # `died`, for a row that has not.
 
 _TABLES = f"""
 CREATE TABLE meta (

@@ -3,6 +3,8 @@
 import time
 from datetime import UTC, datetime
 
+from computer_protocol.tree import Revision
+
 from .._common.errors import RefusedError
 from .revisions import VISIBLE, Snapshot, is_number, of_snapshot
 from .transaction import Transaction
@@ -22,7 +24,7 @@ def check_name(name: str, kind: str = "snapshot") -> None:
         raise ValueError(f"a {kind} cannot be named {name!r}: it would read as a revision")
 
 
-def take(db: Transaction, name: str, revision: int, replace: bool) -> Snapshot:
+def take(db: Transaction, name: str, revision: Revision, replace: bool) -> Snapshot:
     query = "SELECT revision FROM snapshots WHERE branch = @branch AND name = ?"
     row = db.execute(query, (name,)).fetchone()
     if row and row[0] != revision and not replace:

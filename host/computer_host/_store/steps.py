@@ -7,6 +7,8 @@ from datetime import datetime
 from itertools import chain, groupby
 from typing import Any, Literal, TypeAlias
 
+from computer_protocol.tree import Revision
+
 from .._common.results import NetworkRequest
 from . import requests
 from .publish import Cause
@@ -33,8 +35,8 @@ class Step:
     summaries of other commands that wrote some of its files at the same time, or may have.
     """
 
-    revision: int
-    revision_before: int | None
+    revision: Revision
+    revision_before: Revision | None
     time: datetime
     kind: StepKind
     summary: str
@@ -44,7 +46,7 @@ class Step:
     shared_with: tuple[str, ...] = ()
 
 
-def newest_first(db: Transaction, before: int, search: str = "") -> Iterator[Step]:
+def newest_first(db: Transaction, before: Revision, search: str = "") -> Iterator[Step]:
     """The steps that ended before a revision, and that `mentions` finds `search` in."""
     query = f"SELECT {_COLUMNS}, requests {_WHERE} revision < ? ORDER BY revision DESC"
     seen: set[str] = set()  # Others may have interrupted a step, and many times.
@@ -64,7 +66,7 @@ def newest_first(db: Transaction, before: int, search: str = "") -> Iterator[Ste
 
 def in_foreground(
     db: Transaction, running: Collection[str], mark: str = ""
-) -> Iterator[tuple[Step, int | None]]:
+) -> Iterator[tuple[Step, Revision | None]]:
     """The steps that someone has waited for to their end, newest first.
 
     Those of the `running` commands are left out, but for what was typed or sent to one, which has a
@@ -80,7 +82,7 @@ def in_foreground(
     for revision, kind, key, shared in db.execute(f"{query} ORDER BY revision DESC"):
         if not counts(kind, key):
             if any(counts(each.kind, each.step) for each in _causes(shared)):
-                yield containing(db, revision), require_kept(db, revision - 1) + 1
+                yield containing(db, revision), Revision(require_kept(db, revision - 1) + 1)
         elif key not in seen:
             if key is not None:
                 seen.add(key)
@@ -93,12 +95,13 @@ def mentions(summary: str, asked: Iterable[NetworkRequest], search: str) -> bool
     return all(word in text for word in search.casefold().split())
 
 
-def containing(db: Transaction, revision: int) -> Step:
+def containing(db: Transaction, revision: Revision) -> Step:
     """The step that made a kept revision."""
     key, first, last, exit_code = _extent(db, revision)
     query = f"SELECT time_ns, kind, summary {_WHERE} revision = ?"
     time_ns, kind, summary = db.execute(query, (last,)).fetchone()
-    before = first - 1 if is_kept(db, first - 1) else None
+    before = Revision(first - 1)
+    kept = before if is_kept(db, before) else None
     # A command's later steps have its id, a slash and a suffix as their key.
     exec_id = key and key.partition("/")[0]
     own = f"{_BY_STEP} = ?1" if key else f"{_WHERE} +step IS ?1"
@@ -107,10 +110,10 @@ def containing(db: Transaction, revision: int) -> Step:
     rows = noted.fetchall()
     asked = requests.decode(text for text, _ in rows if text)
     others = tuple(dict.fromkeys(each.summary for _, text in rows for each in _causes(text)))
-    return Step(last, before, as_time(time_ns), kind, summary, exit_code, exec_id, asked, others)
+    return Step(last, kept, as_time(time_ns), kind, summary, exit_code, exec_id, asked, others)
 
 
-def of_revisions(db: Transaction, revisions: Iterable[int]) -> Iterator[tuple[int, Step]]:
+def of_revisions(db: Transaction, revisions: Iterable[Revision]) -> Iterator[tuple[Revision, Step]]:
     """Each revision with its step. One step may have made very many, and is worked out once."""
     known: dict[str, Step] = {}
     for revision in revisions:
@@ -126,11 +129,11 @@ def find(db: Transaction, step: Step | Ref | None) -> Step:
     return containing(db, resolve_or_head(db, step.revision if isinstance(step, Step) else step))
 
 
-def spans(db: Transaction, step: Step) -> list[tuple[int, int]]:
+def spans(db: Transaction, step: Step) -> list[tuple[Revision, Revision]]:
     """(before, after) for each unbroken run of the step's own revisions, oldest first."""
     key, first, last, _ = _extent(db, step.revision)
     query = f"SELECT revision {_WHERE} revision BETWEEN ? AND ? AND +step IS ?"
-    found: list[tuple[int, int]] = []
+    found: list[tuple[Revision, Revision]] = []
     for (revision,) in db.execute(
         f"{query} ORDER BY revision", (max(first, db.first_revision + 1), last, key)
     ):
@@ -145,31 +148,35 @@ def spans(db: Transaction, step: Step) -> list[tuple[int, int]]:
     return found
 
 
-def shared_revisions(db: Transaction, before: int, after: int) -> dict[int, list[Cause]]:
+def shared_revisions(
+    db: Transaction, before: Revision, after: Revision
+) -> dict[Revision, list[Cause]]:
     """The revisions of a span that may hold other writers' changes, and those writers."""
     query = f"SELECT revision, shared_with {_WHERE} revision > ? AND revision <= ?"
     rows = db.execute(f"{query} AND shared_with NOT NULL", (before, after))
     return {revision: _causes(text) for revision, text in rows}
 
 
-def first_interruption(db: Transaction, key: str, start: int) -> int | None:
+def first_interruption(db: Transaction, key: str, start: Revision) -> Revision | None:
     """The first revision after `start` that the step with this key did not make."""
     query = f"SELECT min(revision) {_WHERE} revision > ? AND +step IS NOT ?"
-    found: int | None = db.execute(query, (start, key)).fetchone()[0]
+    found: Revision | None = db.execute(query, (start, key)).fetchone()[0]
     return found
 
 
-def earliest_overlapping(db: Transaction, revision: int) -> int:
+def earliest_overlapping(db: Transaction, revision: Revision) -> Revision:
     """The first revision of any step that was still going on at `revision`, or later."""
     (first,) = db.execute(
         f"SELECT min((SELECT min(revision) {_BY_STEP} = later.step))"
         " FROM revisions later WHERE branch = @branch AND revision >= ? AND +step IS NOT NULL",
         (revision,),
     ).fetchone()
-    return revision if first is None else min(revision, int(first))
+    return revision if first is None else min(revision, Revision(first))
 
 
-def _extent(db: Transaction, revision: int) -> tuple[str | None, int, int, int | None]:
+def _extent(
+    db: Transaction, revision: Revision
+) -> tuple[str | None, Revision, Revision, int | None]:
     """The key that the step's revisions share, the first and last of them, and its exit code."""
     query = f"SELECT {_COLUMNS} {_WHERE} revision"
     row = db.execute(f"{query} = ?", (revision,)).fetchone()

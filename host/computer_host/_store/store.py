@@ -14,6 +14,7 @@ from typing import TypeVar
 from computer_protocol import limits
 from computer_protocol.chunking import Chunk
 from computer_protocol.messages import Room
+from computer_protocol.tree import Revision
 
 from .._common.errors import StoreError, StoreFullError
 from .._common.tasks import Tasks
@@ -58,7 +59,7 @@ class Lease:
     """Keeps history from `floor` on, and the chunks staged under `id`. The floor may be raised."""
 
     id: int
-    floor: int
+    floor: Revision
     lifetime: float = LEASE_LIFETIME
 
 
@@ -86,10 +87,10 @@ class Store:
         self.database = Database(path)
         self.read = self.database.read
         self.leases: dict[int, Lease] = {}
-        self.listeners: list[Callable[[int], None]] = []  # Each hears of every newer revision.
+        self.listeners: list[Callable[[Revision], None]] = []  # Each hears of every newer revision.
         self._claims = contextlib.ExitStack()
         self._settings = {"retention": retention, "max_history": max_history}
-        self._revision = 0
+        self._revision = Revision(0)
         self._advanced = asyncio.Event()
         self._followers = 0
         self._followed = asyncio.Event()
@@ -154,7 +155,7 @@ class Store:
             await self.collector.after_write()
         return value
 
-    async def revision(self) -> int:
+    async def revision(self) -> Revision:
         """The head, read from the file, as another process may have moved it."""
         head = await self.read(read_head)
         self.announce(head.revision)
@@ -174,7 +175,7 @@ class Store:
         work: Callable[[Edit], T],
         cause: Cause,
         supplied: Mapping[bytes, Chunk] | None = None,
-    ) -> tuple[T, int]:
+    ) -> tuple[T, Revision]:
         """`edit`, as part of a larger write. The caller announces the revision that it returns."""
         before = read_head(db)
         edit = Edit(View(db), before.next_id)
@@ -184,7 +185,7 @@ class Store:
             raise OSError(errno.ENOSPC, f"No space left: {excess}")
         return value, after.revision
 
-    def announce(self, revision: int) -> None:
+    def announce(self, revision: Revision) -> None:
         """Wake those who wait for a revision this new."""
         if revision > self._revision:
             self._revision = revision
@@ -193,7 +194,7 @@ class Store:
             for listener in self.listeners:
                 listener(revision)
 
-    async def wait_beyond(self, revision: int) -> int:
+    async def wait_beyond(self, revision: Revision) -> Revision:
         """Wait until any process has made a later revision, and return the newest known."""
         self._followers += 1
         self._followed.set()
@@ -208,7 +209,7 @@ class Store:
             self._followers -= 1
 
     @contextlib.asynccontextmanager
-    async def lease(self, floor: int | None = None) -> AsyncIterator[Lease]:
+    async def lease(self, floor: Revision | None = None) -> AsyncIterator[Lease]:
         """Keep history from `floor` on, by default from the head, while the block runs."""
 
         def acquire(db: Transaction) -> Lease:
@@ -223,7 +224,7 @@ class Store:
             await self.release(lease)
 
     @contextlib.asynccontextmanager
-    async def reading(self, revision: int | None = None) -> AsyncIterator[int]:
+    async def reading(self, revision: Revision | None = None) -> AsyncIterator[Revision]:
         """Keep a revision, by default the head, readable over many reads, and give its number."""
         async with contextlib.AsyncExitStack() as stack:
             try:
@@ -287,7 +288,7 @@ class Store:
                 self._followed.clear()
 
 
-def _kept_or_head(db: Transaction, revision: int | None) -> int:
+def _kept_or_head(db: Transaction, revision: Revision | None) -> Revision:
     return read_head(db).revision if revision is None else require_kept(db, revision)
 
 

@@ -1,6 +1,6 @@
 """Which revisions wrote along one path, at the cost of that path's own rows."""
 
-from computer_protocol.tree import Node
+from computer_protocol.tree import Node, Revision
 
 from .changed import Changed
 from .rows import ENTRIES_BY_NODE
@@ -14,7 +14,7 @@ _ENTRY += " AND +parent = ?3 AND +name = ?4"
 _REVISIONS = "FROM revisions WHERE branch = @branch AND revision"
 
 
-def last_touch(view: View, names: Names, trail: list[Node]) -> int:
+def last_touch(view: View, names: Names, trail: list[Node]) -> Revision:
     """The newest revision, up to the view's, that wrote the file or any name on its path.
 
     `trail` has the root, and the nodes along the path for as far as it exists.
@@ -30,28 +30,28 @@ def last_touch(view: View, names: Names, trail: list[Node]) -> int:
             " AND name = ?3 ORDER BY died DESC LIMIT 1"
         )
         queries.append((removal, (trail[-1].id, names[len(trail) - 1])))
-    return max(_answers(view, queries), default=0)
+    return max(_answers(view, queries), default=Revision(0))
 
 
-def next_loss(view: View, names: Names, trail: list[Node]) -> int | None:
+def next_loss(view: View, names: Names, trail: list[Node]) -> Revision | None:
     """The first kept revision after the view's in which a node on the path has lost its name."""
     first = min(_answers(view, _for_entries(f"SELECT died {_ENTRY}", names, trail)), default=LIVE)
-    return kept_after(view.db, first - 1)
+    return kept_after(view.db, Revision(first - 1))
 
 
-def kept_before(db: Transaction, revision: int) -> int | None:
+def kept_before(db: Transaction, revision: Revision) -> Revision | None:
     query = f"SELECT max(revision) {_REVISIONS} < ?"
-    found: int | None = db.execute(query, (revision,)).fetchone()[0]
+    found: Revision | None = db.execute(query, (revision,)).fetchone()[0]
     return found
 
 
-def kept_after(db: Transaction, revision: int) -> int | None:
+def kept_after(db: Transaction, revision: Revision) -> Revision | None:
     query = f"SELECT min(revision) {_REVISIONS} > ?"
-    found: int | None = db.execute(query, (revision,)).fetchone()[0]
+    found: Revision | None = db.execute(query, (revision,)).fetchone()[0]
     return found
 
 
-def trades_names(db: Transaction, before: int, after: int) -> bool:
+def trades_names(db: Transaction, before: Revision, after: Revision) -> bool:
     """Whether some name went and some name came between two revisions, as a rename needs."""
     sides = Changed(db, before, after), Changed(db, after, before)
     return all(any(side.entries()) for side in sides)
@@ -65,6 +65,6 @@ def _for_entries(query: str, names: Names, trail: list[Node]) -> list[_Query]:
     return [(query, (node.id, parent.id, name)) for parent, node, name in entries]
 
 
-def _answers(view: View, queries: list[_Query]) -> list[int]:
+def _answers(view: View, queries: list[_Query]) -> list[Revision]:
     rows = (view.db.execute(query, (view.revision, *rest)).fetchone() for query, rest in queries)
-    return [int(row[0]) for row in rows if row]
+    return [row[0] for row in rows if row]

@@ -6,6 +6,8 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from typing import Any, Final, NamedTuple
 
+from computer_protocol.tree import Revision
+
 from .._common.errors import StoreError
 
 MAIN: Final = 0
@@ -16,7 +18,7 @@ class Origin(NamedTuple):
     """The branch that one was created from, and the revision of it that they share."""
 
     parent: int
-    base: int
+    base: Revision
 
 
 class Transaction:
@@ -72,17 +74,19 @@ class Transaction:
             raise StoreError("the branch has been deleted")
 
     @property
-    def first_revision(self) -> int:
-        return self.origin.base if self.origin else 0
+    def first_revision(self) -> Revision:
+        return self.origin.base if self.origin else Revision(0)
 
-    def qualify(self, branch: int, revision: int) -> int:
-        return revision if branch == self.branch else (branch + 1) << _REVISION_BITS | revision
+    def qualify(self, branch: int, revision: Revision) -> Revision:
+        if branch == self.branch:
+            return revision
+        return Revision((branch + 1) << _REVISION_BITS | revision)
 
-    def locate(self, revision: int) -> tuple["Transaction", int]:
+    def locate(self, revision: Revision) -> tuple["Transaction", Revision]:
         if not is_qualified(revision):
             return self, revision
-        branch, revision = divmod(revision, 1 << _REVISION_BITS)
-        return self.on(branch - 1), revision
+        branch, number = divmod(revision, 1 << _REVISION_BITS)
+        return self.on(branch - 1), Revision(number)
 
 
 def branch_named(db: Transaction, name: str) -> int | None:
@@ -91,7 +95,7 @@ def branch_named(db: Transaction, name: str) -> int | None:
     return row[0] if row else None
 
 
-def is_qualified(revision: int) -> bool:
+def is_qualified(revision: Revision) -> bool:
     return revision >> _REVISION_BITS > 0
 
 

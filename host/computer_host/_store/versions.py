@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from computer_protocol.content import chunks_of
+from computer_protocol.tree import NodeId
 
 from . import chunks
 from .chunks import FILE_CONTENT
@@ -27,7 +28,7 @@ def count_runs(contents: Iterable[bytes]) -> Counter[bytes]:
     return runs
 
 
-def drop(db: Transaction, node_id: int, first_died: int, last_died: int) -> None:
+def drop(db: Transaction, node_id: NodeId, first_died: int, last_died: int) -> None:
     """Delete a node's versions that died in a span. Only their two neighbours are looked at."""
     span = (node_id, first_died, last_died)
     neighbours = []
@@ -44,7 +45,7 @@ def drop(db: Transaction, node_id: int, first_died: int, last_died: int) -> None
     db.execute(f"DELETE {_VERSIONS} AND died BETWEEN ?2 AND ?3", span)
 
 
-def runs_of(db: Transaction, node_id: int) -> Counter[bytes]:
+def runs_of(db: Transaction, node_id: NodeId) -> Counter[bytes]:
     """`count_runs` over all of a node's versions on this branch."""
     rows = db.execute(f"SELECT {FILE_CONTENT} {_VERSIONS} ORDER BY died", (node_id,))
     return count_runs(content for (content,) in rows)

@@ -10,7 +10,7 @@ rows just as they do main's, and only a look-up that finds none goes on to the b
 import json
 from typing import NamedTuple
 
-from computer_protocol.tree import ROOT, Node, Place
+from computer_protocol.tree import NO_NODE, ROOT, Node, NodeId, Place, Revision
 
 from .._common.errors import StoreError, damaged
 from .rows import ENTRIES_BY_NODE, Rows
@@ -22,7 +22,7 @@ from .transaction import Transaction as Transaction
 
 
 class Head(NamedTuple):
-    revision: int
+    revision: Revision
     nonce: bytes
     files: int
     bytes: int
@@ -49,7 +49,9 @@ class View:
     If it is `confined`, a caller's path leads nowhere but into /workspace: see `paths.resolve`.
     """
 
-    def __init__(self, db: Transaction, revision: int = HEAD, *, confined: bool = True) -> None:
+    def __init__(
+        self, db: Transaction, revision: Revision = HEAD, *, confined: bool = True
+    ) -> None:
         self.confined = confined
         self.ref = revision
         self.db, self.revision = db.locate(revision)
@@ -58,19 +60,21 @@ class View:
         self.base = View(self.db.on(origin.parent), origin.base) if origin else None
         self.alias = self._own.alias
 
-    def node(self, node_id: int) -> Node | None:
+    def node(self, node_id: NodeId) -> Node | None:
         node = self._own.node(node_id)
         if node or not self.base or self._own.last_node(node_id):
             return node
         return self.base.node(node_id)
 
-    def child(self, parent: int, name: bytes) -> int:
+    def child(self, parent: NodeId, name: bytes) -> NodeId:
         """The id of the node with this name, or 0."""
         node_id = self._own.child(parent, name)
         if node_id or not self.base:
             return node_id
         node_id = self.base.child(parent, name)
-        return node_id if node_id and (parent, name) not in self._hidden_places(node_id) else 0
+        return (
+            node_id if node_id and (parent, name) not in self._hidden_places(node_id) else NO_NODE
+        )
 
     def at(self, path: bytes) -> Node | None:
         """What is at a path from the root. No link is followed."""
@@ -79,19 +83,19 @@ class View:
             node_id = node_id and self.child(node_id, name)
         return self.node(node_id) if node_id else None
 
-    def may_have(self, parent: int, names: tuple[bytes, ...]) -> set[bytes]:
+    def may_have(self, parent: NodeId, names: tuple[bytes, ...]) -> set[bytes]:
         """Rules most of these names out of a directory, for much less than asking for each."""
         own = self._own.names_among(parent, names)
         return own | self.base.may_have(parent, names) if self.base else own
 
-    def children(self, parent: int) -> dict[bytes, int]:
+    def children(self, parent: NodeId) -> dict[bytes, NodeId]:
         own = self._own.children(parent)
         if not self.base:
             return own
         hidden = self._hidden_names(parent)
         return {k: v for k, v in self.base.children(parent).items() if k not in hidden} | own
 
-    def count_children(self, parent: int, most: int) -> int:
+    def count_children(self, parent: NodeId, most: int) -> int:
         """Stops counting at `most`, so a huge directory costs no more than that."""
         count = self._own.count_children(parent, most)
         if not self.base:
@@ -99,11 +103,11 @@ class View:
         hidden = len(self._hidden_names(parent))
         return min(most, count + self.base.count_children(parent, most + hidden) - hidden)
 
-    def listing(self, parent: int) -> list[tuple[bytes, Node]]:
+    def listing(self, parent: NodeId) -> list[tuple[bytes, Node]]:
         """A directory's names with their nodes, sorted by name."""
         return self.page(parent, b"", -1)
 
-    def page(self, parent: int, after: bytes, limit: int) -> list[tuple[bytes, Node]]:
+    def page(self, parent: NodeId, after: bytes, limit: int) -> list[tuple[bytes, Node]]:
         """Part of `listing`: the first `limit` names that sort after `after`."""
         found = self._own.page(parent, after, limit)
         if self.base:
@@ -115,42 +119,42 @@ class View:
             found = found if limit < 0 else found[:limit]
         return [(k, v if isinstance(v, Node) else self._named(v)) for k, v in found]
 
-    def places(self, node_id: int) -> list[Place]:
+    def places(self, node_id: NodeId) -> list[Place]:
         """Every (parent, name) that the node has."""
         places = self.places_unchecked(node_id)
         if not places and node_id != ROOT and self.node(node_id):
             raise damaged(f"the names of node {node_id} cannot be read")
         return places
 
-    def places_unchecked(self, node_id: int) -> list[Place]:
+    def places_unchecked(self, node_id: NodeId) -> list[Place]:
         return self._own.places(node_id) + self._inherited_places(node_id)
 
-    def last_node(self, node_id: int) -> Node | None:
+    def last_node(self, node_id: NodeId) -> Node | None:
         """The newest kept version of a node, even a removed one."""
         return self._own.last_node(node_id) or (self.base.node(node_id) if self.base else None)
 
-    def entry_versions(self, node_id: int) -> list[EntryVersion]:
+    def entry_versions(self, node_id: NodeId) -> list[EntryVersion]:
         """Every kept name of a node, in the order in which they ended."""
         born = self.db.first_revision
         inherited = [EntryVersion(each, born, LIVE) for each in self._inherited_places(node_id)]
         return self._own.entry_versions(node_id) + inherited
 
-    def _named(self, node_id: int) -> Node:
+    def _named(self, node_id: NodeId) -> Node:
         if (node := self.node(node_id)) is None:
             raise damaged("a node's row is missing or cannot be read")
         return node
 
-    def _inherited_places(self, node_id: int) -> list[Place]:
+    def _inherited_places(self, node_id: NodeId) -> list[Place]:
         if not (self.base and (places := self.base.places_unchecked(node_id))):
             return []
         hidden = self._hidden_places(node_id)
         return [each for each in places if each not in hidden]
 
-    def _hidden_places(self, node_id: int) -> set[Place]:
+    def _hidden_places(self, node_id: NodeId) -> set[Place]:
         query = f"SELECT parent, name FROM {ENTRIES_BY_NODE} AND node = ? AND +born = ?"
         return set(self.db.execute(query, (node_id, self.db.first_revision)))
 
-    def _hidden_names(self, parent: int) -> set[bytes]:
+    def _hidden_names(self, parent: NodeId) -> set[bytes]:
         rows = self.db.execute(
             "SELECT name FROM entries INDEXED BY entries_born"
             " WHERE branch = @branch AND born = ? AND parent = ?",
@@ -158,7 +162,7 @@ class View:
         )
         return {name for (name,) in rows}
 
-    def _having_rows(self, nodes: list[int]) -> set[int]:
+    def _having_rows(self, nodes: list[NodeId]) -> set[NodeId]:
         rows = self.db.execute(
             "SELECT value FROM json_each(?)"
             " WHERE EXISTS (SELECT 1 FROM nodes WHERE branch = @branch AND id = value)",

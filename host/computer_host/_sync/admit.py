@@ -12,6 +12,7 @@ from computer_protocol.tree import (
     EntryChange,
     Kind,
     NodeChange,
+    NodeId,
     check_link_target,
 )
 
@@ -29,15 +30,15 @@ def admit(
     highest_used: int,
 ) -> None:
     """`granted` is the replica's range of ids, and `highest_used` the last of them ever stored."""
-    kinds: dict[int, Kind] = {}
-    unnamed: set[int] = set()
+    kinds: dict[NodeId, Kind] = {}
+    unnamed: set[NodeId] = set()
 
-    def stored_kind(node_id: int) -> Kind | None:
+    def stored_kind(node_id: NodeId) -> Kind | None:
         node_id = resolve_alias(edit, node_id)
         node = edit.node(node_id) or edit.base.last_node(node_id)
         return node.kind if node else None
 
-    def kind_of(node_id: int) -> Kind:
+    def kind_of(node_id: NodeId) -> Kind:
         kind = kinds.get(node_id) or stored_kind(node_id)
         if kind is None:
             raise ProtocolError(f"the commit names node {node_id}, which does not exist")
@@ -60,7 +61,7 @@ def admit(
         elif kind_of(change.id) is not change.kind:
             raise ProtocolError(f"the commit changes the kind of node {change.id}")
 
-    parents: dict[int, int] = {}
+    parents: dict[NodeId, NodeId] = {}
     if len({(entry.parent, entry.name) for entry in entries}) != len(entries):
         raise ProtocolError("the commit changes one entry twice")
     for entry in entries:
@@ -92,8 +93,8 @@ def _check_content(change: NodeChange) -> None:
         raise ProtocolError(f"the commit gives content to node {change.id}, which takes none")
 
 
-def _check_acyclic(parents: dict[int, int]) -> None:
-    reached_from: dict[int, int] = {}
+def _check_acyclic(parents: dict[NodeId, NodeId]) -> None:
+    reached_from: dict[NodeId, NodeId] = {}
     for start in parents:
         node_id = start
         while node_id in parents and node_id not in reached_from:

@@ -35,6 +35,7 @@ from computer_protocol.tree import (
     MODE,
     MTIME,
     NEW,
+    NO_NODE,
     OWNER,
     ROOT,
     STRAY,
@@ -42,7 +43,9 @@ from computer_protocol.tree import (
     Kind,
     Node,
     NodeChange,
+    NodeId,
     Place,
+    Revision,
 )
 
 from .._common.root import is_within
@@ -63,8 +66,8 @@ class _Commit:
 
     def __init__(self, nodes: Sequence[NodeChange], entries: Sequence[EntryChange]) -> None:
         self.nodes = {each.id: each for each in nodes if each.changed and not each.changed & STRAY}
-        self.names: dict[int, dict[bytes, int]] = defaultdict(dict)
-        self.arrivals: dict[int, Place] = {}
+        self.names: dict[NodeId, dict[bytes, NodeId]] = defaultdict(dict)
+        self.arrivals: dict[NodeId, Place] = {}
         for entry in entries:
             self.names[entry.parent][entry.name] = entry.new
             self.arrivals[entry.new] = entry.parent, entry.name
@@ -76,7 +79,7 @@ class _Seen:
     def __init__(self, view: View, commit: _Commit) -> None:
         self._view, self._commit = view, commit
 
-    def node(self, node_id: int) -> Node | None:
+    def node(self, node_id: NodeId) -> Node | None:
         change = self._commit.nodes.get(node_id)
         if change and change.changed & NEW:
             return version_of(change)
@@ -89,17 +92,17 @@ class _Seen:
             node = replace(node, owner=change.owner, group=change.group)
         return node
 
-    def child(self, parent: int, name: bytes) -> int:
+    def child(self, parent: NodeId, name: bytes) -> NodeId:
         changed = self._commit.names.get(parent, {})
         if name in changed or self._is_new(parent):
-            return changed.get(name, 0)
+            return changed.get(name, NO_NODE)
         return self._view.child(parent, name)
 
-    def children(self, parent: int) -> dict[bytes, int]:
+    def children(self, parent: NodeId) -> dict[bytes, NodeId]:
         names = self._view.children(parent) | self._commit.names.get(parent, {})
         return {name: node_id for name, node_id in names.items() if node_id}
 
-    def places(self, node_id: int) -> list[Place]:
+    def places(self, node_id: NodeId) -> list[Place]:
         """What has been removed still counts as where it last was."""
         if place := self._commit.arrivals.get(node_id):
             return [place]
@@ -107,7 +110,7 @@ class _Seen:
             each.place for each in self._view.entry_versions(node_id)[-1:]
         ]
 
-    def _is_new(self, node_id: int) -> bool:
+    def _is_new(self, node_id: NodeId) -> bool:
         return node_id in self._commit.nodes and bool(self._commit.nodes[node_id].changed & NEW)
 
 
@@ -115,7 +118,7 @@ class _Where(NamedTuple):
     """A unit's place, in a form that outlasts a merge: the directories above it, nearest first."""
 
     unit: Unit
-    folder: int
+    folder: NodeId
     above: list[Place]
 
     def within(self, edit: Edit) -> Unit | None:
@@ -235,13 +238,14 @@ def _reset(edit: Edit, nodes: list[Node]) -> None:
 
 
 class _Finder:
-    def __init__(self, db: Transaction, commit: Commit, changes: _Commit, head: int) -> None:
+    def __init__(self, db: Transaction, commit: Commit, changes: _Commit, head: Revision) -> None:
         self.contents = StoredContents(db)
         self._db, self._changes, self._head = db, changes, head
         self._stored = Edit(View(db))
         self._is_kept = cache(lambda revision: is_kept(db, revision))
         # A replica that has lost its place does not know what its changes started from.
-        self._revision = -1 if commit.yielding or commit.revision is None else commit.revision
+        known = None if commit.yielding else commit.revision
+        self._revision = Revision(-1) if known is None else known
         self._behind = {
             (it.directory, it.name) if it.name else FIXED_PLACES.get(it.directory, TOP): it.revision
             for it in commit.behind
@@ -316,7 +320,7 @@ class _Finder:
             if change.changed & CONTENT and not change.changed & NEW:
                 yield from ((place, version_of(change)) for place in seen.places(change.id))
 
-    def _start_of(self, unit: Unit) -> tuple[int, _Where]:
+    def _start_of(self, unit: Unit) -> tuple[Revision, _Where]:
         """The last revision at which the replica had a unit as the host did, and its place."""
         revision = self._behind.get(unit.place, self._revision)
         view = self._view(revision)
@@ -326,9 +330,9 @@ class _Finder:
             revision = next((self._behind[at] for at in above if at in self._behind), revision)
         top = unit.kind and (units.node_at(seen, unit.place) or units.node_at(view, unit.place))
         is_folder = top and top.kind is Kind.DIRECTORY
-        return revision, _Where(unit, top.id if top and is_folder else 0, above)
+        return revision, _Where(unit, top.id if top and is_folder else NO_NODE, above)
 
-    def _view(self, revision: int) -> View:
+    def _view(self, revision: Revision) -> View:
         return View(self._db, revision if self._is_kept(revision) else self._head)
 
     def _are_equal(self, one: Members, other: Members, unit: Unit) -> bool:
@@ -345,7 +349,7 @@ class _Finder:
         return one.keys() == other.keys() and all(map(same, one))
 
 
-def _above(tree: Tree, directory: int) -> list[Place]:
+def _above(tree: Tree, directory: NodeId) -> list[Place]:
     trail: list[Place] = []
     while directory and directory != ROOT and len(trail) <= limits.MAX_DEPTH:
         if not (places := tree.places(directory)):
@@ -366,11 +370,11 @@ def _is_member(path: bytes, top: bytes, unit: Unit) -> bool:
     return is_within(path, top) and not units.is_apart(unit.kind, path.removeprefix(top))
 
 
-def _ids(version: Members) -> set[int]:
+def _ids(version: Members) -> set[NodeId]:
     return {node.id for node in version.values()}
 
 
-def _identity(version: Members) -> dict[bytes, tuple[int, bytes]]:
+def _identity(version: Members) -> dict[bytes, tuple[NodeId, bytes]]:
     return {key: (node.id, node.content) for key, node in version.items()}
 
 

@@ -28,13 +28,16 @@ from computer_protocol.messages import (
 from computer_protocol.tree import (
     CONTENT,
     NEW,
+    NO_NODE,
     STRAY,
     WORKSPACE,
     Entry,
     Kind,
     Node,
     NodeChange,
+    NodeId,
     Place,
+    Revision,
 )
 
 from .._store import chunks
@@ -51,23 +54,23 @@ _MOST_EXTRA_ENTRIES = 20_000
 
 class _Update:
     def __init__(self) -> None:
-        self.entries: dict[Place, int] = {}
-        self.nodes: dict[int, Node | None] = {}
-        self.listed: list[int] = []
+        self.entries: dict[Place, NodeId] = {}
+        self.nodes: dict[NodeId, Node | None] = {}
+        self.listed: list[NodeId] = []
         self.partial: list[Partial] = []
 
 
 class Feed:
-    def __init__(self, quota: Quota, frame_size: int, root: int = WORKSPACE) -> None:
-        self.revision: int | None = None  # Where the replica stands, if it has anything yet.
+    def __init__(self, quota: Quota, frame_size: int, root: NodeId = WORKSPACE) -> None:
+        self.revision: Revision | None = None  # Where the replica stands, if it has anything yet.
         self.room = Room(0, 0)
         self._root = root
         self._quota = quota
         self._frame_size = frame_size
-        self._watched: set[int] = set()
-        self._just_listed: set[int] = set()  # Since the last commit.
+        self._watched: set[NodeId] = set()
+        self._just_listed: set[NodeId] = set()  # Since the last commit.
 
-    def resume(self, revision: int, watched: Iterable[int]) -> None:
+    def resume(self, revision: Revision, watched: Iterable[NodeId]) -> None:
         self.revision, self._watched = revision, set(watched)
 
     def read(
@@ -111,7 +114,7 @@ class Feed:
             Advance(head.revision, head.nonce, update.listed, self.room, answer and answer[1]),
         ]
 
-    def forget(self, directories: Iterable[int]) -> None:
+    def forget(self, directories: Iterable[NodeId]) -> None:
         """Call with each commit. A listing may have crossed it, so recent ones stay watched.
 
         The replica names each directory again in its next commit, if it still does not hold it.
@@ -119,18 +122,18 @@ class Feed:
         self._watched -= set(directories) - self._just_listed
         self._just_listed = set()
 
-    def _watch(self, directories: Iterable[int]) -> None:
+    def _watch(self, directories: Iterable[NodeId]) -> None:
         self._watched.update(directories)
         if len(self._watched) > limits.MAX_WATCHED:
             raise ProtocolError(f"a replica may hold at most {limits.MAX_WATCHED} directories")
 
-    def _add_changes(self, view: View, update: _Update, since: int) -> None:
+    def _add_changes(self, view: View, update: _Update, since: Revision) -> None:
         watched = self._watched
         old, new = Changed(view.db, since, view.revision), Changed(view.db, view.revision, since)
         unlinked = set()
         for parent, name, node_id in old.entries():
             if parent in watched:
-                update.entries[parent, name] = 0
+                update.entries[parent, name] = NO_NODE
                 unlinked.add(node_id)
         for parent, name, node_id in new.entries():
             if parent in watched:
@@ -153,18 +156,18 @@ class Feed:
                 if not _agrees(node, change):
                     update.nodes[node_id] = node
 
-    def _add_directory(self, view: View, update: _Update, directory: int) -> None:
+    def _add_directory(self, view: View, update: _Update, directory: NodeId) -> None:
         self._watch([directory])
         self._just_listed.add(directory)
         if directory not in update.nodes:
             update.nodes[directory] = view.node(directory)
 
-    def _add_name(self, view: View, update: _Update, directory: int, name: bytes) -> None:
+    def _add_name(self, view: View, update: _Update, directory: NodeId, name: bytes) -> None:
         self._add_directory(view, update, directory)
         update.partial.append(Partial(directory, name))
         update.entries[directory, name] = view.child(directory, name)
 
-    def _add_listing(self, view: View, update: _Update, directory: int) -> list[int]:
+    def _add_listing(self, view: View, update: _Update, directory: NodeId) -> list[NodeId]:
         """Returns the directories in it."""
         self._add_directory(view, update, directory)
         update.listed.append(directory)
@@ -207,7 +210,7 @@ class Feed:
             yield Chunks(batch, [])
 
     def _frames(self, update: _Update) -> Iterator[Changes]:
-        items: list[Entry | Node | int] = [node or key for key, node in update.nodes.items()]
+        items: list[Entry | Node | NodeId] = [node or key for key, node in update.nodes.items()]
         items += [Entry(*place, node_id) for place, node_id in update.entries.items()]
         for batch in batches(items, _weigh, self._frame_size):
             yield Changes(
@@ -217,7 +220,7 @@ class Feed:
             )
 
 
-def _has_more(view: View, directory: int, most: int) -> bool:
+def _has_more(view: View, directory: NodeId, most: int) -> bool:
     return view.count_children(directory, min(most, limits.MAX_ID // 2) + 1) > most
 
 
@@ -233,7 +236,7 @@ def _agrees(node: Node | None, belief: NodeChange) -> bool:
     return digest(node.content) == belief.base
 
 
-def _weigh(item: Entry | Node | int) -> int:
+def _weigh(item: Entry | Node | NodeId) -> int:
     if isinstance(item, Node):
         return 58 + len(item.content)
     return 24 + len(item.name) if isinstance(item, Entry) else 9

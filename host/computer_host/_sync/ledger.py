@@ -19,7 +19,7 @@ import msgspec
 from computer_protocol.chunking import Chunk
 from computer_protocol.errors import ProtocolError
 from computer_protocol.messages import Ack, Claim, Commit, Resume, Room, Welcome
-from computer_protocol.tree import WORKSPACE, EntryChange, NodeChange
+from computer_protocol.tree import WORKSPACE, EntryChange, NodeChange, NodeId
 
 from .._common.errors import ComputerError, StoreFullError
 from .._files.operations import touch
@@ -86,7 +86,7 @@ class Ledger:
         if lease.answer:
             self._last_answer = msgspec.msgpack.decode(lease.answer, type=Ack)
         self.allow(self._quota.room(head))
-        last_id = lease.first_id + leases.ID_RANGE - 1
+        last_id = NodeId(lease.first_id + leases.ID_RANGE - 1)
         return Resume(continuous, lease.sequence, lease.first_id, last_id), lease
 
     def lease(self, db: Transaction) -> leases.ReplicaLease:

@@ -18,7 +18,7 @@ from computer_protocol import codec, limits
 from computer_protocol import messages as m
 from computer_protocol.errors import ProtocolError
 from computer_protocol.handshake import MISMATCH, REBUILD, VERSIONS, choose_version
-from computer_protocol.tree import HOME, WORKSPACE
+from computer_protocol.tree import HOME, WORKSPACE, Revision
 
 from .._common.errors import BackendError, LinkDownError
 from .._common.tasks import running
@@ -124,13 +124,13 @@ class Link:
         except OSError as error:
             raise LinkDownError(str(error)) from error
 
-    async def catch_up(self) -> int:
+    async def catch_up(self) -> Revision:
         """Send the daemon all that is stored, prove that it is alive, and return the revision."""
         number, sent = self._expect(int)
         try:
             self._stream.catch_up(sent)
             await self._ask(m.Ping, m.Pong)
-            revision: int = await sent
+            revision: Revision = await sent
             return revision
         finally:
             self._forget(number)

@@ -35,6 +35,7 @@ from computer_protocol.tree import (
     MODE,
     MTIME,
     NEW,
+    NO_NODE,
     OWNER,
     ROOT,
     STRAY,
@@ -43,6 +44,7 @@ from computer_protocol.tree import (
     Kind,
     Node,
     NodeChange,
+    NodeId,
     Place,
 )
 from computer_protocol.units import is_companion
@@ -58,7 +60,7 @@ def merge(
     entries: Sequence[EntryChange],
     *,
     yielding: bool = False,
-    earlier: Callable[[int, bytes], Node | None] = lambda node_id, base: None,
+    earlier: Callable[[NodeId, bytes], Node | None] = lambda node_id, base: None,
 ) -> list[Place]:
     """Apply a commit that `admit` has passed. A `yielding` one loses contests for names.
 
@@ -78,7 +80,7 @@ def merge(
     return merger.set_aside
 
 
-def resolve_alias(edit: Edit, node_id: int) -> int:
+def resolve_alias(edit: Edit, node_id: NodeId) -> NodeId:
     """The id that stands for this one, now that equal nodes may have been merged."""
     while edit.node(node_id) is None:
         winner = edit.aliases.get(node_id) or edit.base.alias(node_id)
@@ -88,7 +90,7 @@ def resolve_alias(edit: Edit, node_id: int) -> int:
     return node_id
 
 
-def free_name(edit: Edit, parent: int, name: bytes) -> Place:
+def free_name(edit: Edit, parent: NodeId, name: bytes) -> Place:
     """A place for something that has lost its own."""
     names = (b"%s.conflict-%d" % (name[: limits.MAX_NAME - 20], n) for n in count(1))
     return parent, next(each for each in names if not edit.child(parent, each))
@@ -108,14 +110,14 @@ class _Lost:
 class _Merger:
     def __init__(self, edit: Edit) -> None:
         self.edit = edit
-        self.beliefs: dict[int, NodeChange] = {}  # What the replica took each node to be.
-        self.left: dict[int, Place] = {}  # The name that each node last gave up.
-        self.maybe_unnamed: list[int] = []  # Nodes that may have no name.
-        self.edited: set[int] = set()
-        self.new: set[int] = set()
-        self.beaten: dict[int, int] = {}  # Files that lost a name, and what took it.
+        self.beliefs: dict[NodeId, NodeChange] = {}  # What the replica took each node to be.
+        self.left: dict[NodeId, Place] = {}  # The name that each node last gave up.
+        self.maybe_unnamed: list[NodeId] = []  # Nodes that may have no name.
+        self.edited: set[NodeId] = set()
+        self.new: set[NodeId] = set()
+        self.beaten: dict[NodeId, NodeId] = {}  # Files that lost a name, and what took it.
         self.set_aside: list[Place] = []  # See `merge`.
-        self.refused: set[int] = set()  # Directories whose move would have made a cycle.
+        self.refused: set[NodeId] = set()  # Directories whose move would have made a cycle.
         self.lost: list[_Lost] = []
 
     def change_node(self, change: NodeChange) -> None:
@@ -149,7 +151,7 @@ class _Merger:
     def leave(self, entries: Sequence[EntryChange]) -> None:
         edit = self.edit
         arrivals = Counter(entry.new for entry in entries if entry.new not in (0, entry.old))
-        missed: dict[int, list[Place]] = defaultdict(list)
+        missed: dict[NodeId, list[Place]] = defaultdict(list)
         for entry in entries:
             if not entry.old:
                 continue
@@ -208,7 +210,7 @@ class _Merger:
                 self._drop(node)
 
     def report(
-        self, entries: Sequence[EntryChange], earlier: Callable[[int, bytes], Node | None]
+        self, entries: Sequence[EntryChange], earlier: Callable[[NodeId, bytes], Node | None]
     ) -> None:
         # A file that was saved by renaming another over it started from what had its name.
         replaced = {(each.parent, each.name): each.old for each in entries} if self.lost else {}
@@ -241,7 +243,7 @@ class _Merger:
                 edit.aliases[node.id] = winner.id
         edit.drop(node.id)
 
-    def _place(self, place: Place, node_id: int, yielding: bool) -> None:
+    def _place(self, place: Place, node_id: NodeId, yielding: bool) -> None:
         """Give a node a name. If another holds it, `yielding` says that the other keeps it."""
         edit = self.edit
         todo = [(place, node_id)]
@@ -267,7 +269,7 @@ class _Merger:
                 edit.link(*place, node_id)
                 self._lose(place, loser=holder, winner=node_id)
 
-    def _lose(self, place: Place, *, loser: int, winner: int) -> None:
+    def _lose(self, place: Place, *, loser: NodeId, winner: NodeId) -> None:
         edit = self.edit
         version = edit[loser]
         if version.kind is Kind.DIRECTORY:  # It has no bytes to keep, so it moves aside whole.
@@ -285,7 +287,10 @@ class _Merger:
         place = self._whereabouts(node.id)
         if is_companion(place[1]):
             self.lost.append(_Lost("name", node, place))
-            self.left[node.id], self.beaten[node.id] = place, 0  # It lost its name to nothing.
+            self.left[node.id], self.beaten[node.id] = (
+                place,
+                NO_NODE,
+            )  # It lost its name to nothing.
         else:
             self._put_back(node.id, yielding=yielding)
 
@@ -294,7 +299,7 @@ class _Merger:
         holders = (self.edit.child(*each.place) for each in self.edit.entry_versions(node.id))
         return any(_are_equal(node, self.edit[each]) for each in holders if each)
 
-    def _put_back(self, node_id: int, *, yielding: bool) -> None:
+    def _put_back(self, node_id: NodeId, *, yielding: bool) -> None:
         parent, name = self._whereabouts(node_id)
         parent = self._alive(parent)
         if self._would_enclose(node_id, parent):
@@ -307,7 +312,7 @@ class _Merger:
         self.left[node_id] = place
         self.maybe_unnamed.append(node_id)
 
-    def _alive(self, node_id: int) -> int:
+    def _alive(self, node_id: NodeId) -> NodeId:
         """Resolve an id. If its node was removed, bring it back for `place_unnamed` to judge."""
         node_id = resolve_alias(self.edit, node_id)
         if self.edit.node(node_id) is None:
@@ -321,7 +326,7 @@ class _Merger:
             return node.id in FIXED or bool(self.edit.places(node.id))
         return node.links > 0
 
-    def _would_enclose(self, node_id: int, parent: int) -> bool:
+    def _would_enclose(self, node_id: NodeId, parent: NodeId) -> bool:
         """Whether `parent` is at or under the node, or too deep to tell."""
         if node_id == parent:
             return True
@@ -330,7 +335,7 @@ class _Merger:
         above = [each for each, _ in islice(self.edit.ancestry(parent), limits.MAX_DEPTH)]
         return node_id in above or len(above) == limits.MAX_DEPTH
 
-    def _successor(self, node_id: int, place: Place) -> Place | None:
+    def _successor(self, node_id: NodeId, place: Place) -> Place | None:
         """Where the moves that took a node from `place` have left it."""
         versions = self.edit.base.entry_versions(node_id)
         moves = set([each.died for each in versions if each.place == place][-1:])
@@ -341,7 +346,7 @@ class _Merger:
                 moves.add(version.died)
         return None
 
-    def _whereabouts(self, node_id: int) -> Place:
+    def _whereabouts(self, node_id: NodeId) -> Place:
         """Where a node is, or last was."""
         if places := self.edit.places(node_id):
             return places[0]
@@ -361,7 +366,7 @@ class _Merger:
     def _path(self, place: Place) -> bytes:
         return joined(name for _, name in reversed(self._trail(place)))
 
-    def _fixed_above(self, directory: int) -> int:
+    def _fixed_above(self, directory: NodeId) -> NodeId:
         """Where to put what has nowhere else to go. So a file of the home stays in the home."""
         trail = self._trail((directory, b""))
         return next((it for it, _ in trail if it in FIXED and it != ROOT), WORKSPACE)

@@ -9,7 +9,7 @@ import errno
 import functools
 
 from computer_protocol import limits
-from computer_protocol.tree import Node, Place
+from computer_protocol.tree import Node, NodeId, Place
 
 from .._store.edit import Base, Edit
 
@@ -25,29 +25,29 @@ class MeteredEdit(Edit):
         # The base does not change, and each walk to the root asks for the same places.
         base.places = functools.cache(base.places)  # type: ignore[method-assign]
         self._steps = limits.MERGE_STEPS + limits.MERGE_STEPS_PER_CHANGE * changes
-        self._listed: set[int] = set()
+        self._listed: set[NodeId] = set()
 
     # These two are hot, so they count in line and call the base class by name.
 
-    def node(self, node_id: int) -> Node | None:
+    def node(self, node_id: NodeId) -> Node | None:
         self._steps -= 1
         if self._steps < 0:
             raise _too_costly()
         return Edit.node(self, node_id)
 
-    def child(self, parent: int, name: bytes) -> int:
+    def child(self, parent: NodeId, name: bytes) -> NodeId:
         self._steps -= 1
         if self._steps < 0:
             raise _too_costly()
         return Edit.child(self, parent, name)
 
-    def places(self, node_id: int) -> list[Place]:
+    def places(self, node_id: NodeId) -> list[Place]:
         places = super().places(node_id)
         # Names are charged by length, as the path of a conflict is made of them.
         self._steps -= _PLACE_STEPS + sum(len(name) // 4 for _, name in places)
         return places
 
-    def children(self, parent: int) -> dict[bytes, int]:
+    def children(self, parent: NodeId) -> dict[bytes, NodeId]:
         children = super().children(parent)
         if parent not in self._listed:  # One change may rightly move all that a directory holds.
             self._listed.add(parent)

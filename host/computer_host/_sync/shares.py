@@ -21,7 +21,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from computer_protocol import limits
-from computer_protocol.tree import Kind, Node, Place
+from computer_protocol.tree import NO_NODE, Kind, Node, NodeId, Place
 
 from .._merge.units import Locator, Unit
 from .._store.edit import Edit
@@ -35,7 +35,7 @@ class Claimed(NamedTuple):
     """Nodes, and the steps of those who changed them, the likeliest first."""
 
     causes: tuple[Cause, ...]
-    nodes: Sequence[int]
+    nodes: Sequence[NodeId]
 
 
 @dataclass(eq=False)
@@ -43,7 +43,7 @@ class _Share:
     cause: Cause
     others: dict[Cause, None] = field(default_factory=dict)
     nodes: list[tuple[Node | None, Node | None]] = field(default_factory=list)
-    entries: list[tuple[int, bytes, int, int]] = field(default_factory=list)
+    entries: list[tuple[NodeId, bytes, NodeId, NodeId]] = field(default_factory=list)
 
     def edit_of(self, view: View) -> Edit:
         edit = Edit(view)
@@ -83,7 +83,7 @@ class _Division:
     def __init__(self, edit: Edit, before: Edit) -> None:
         self._nodes = {_id(old, new): (old, new) for old, new in edit.changed_nodes()}
         self._entries = list(edit.changed_entries())
-        self._leaders: dict[int, int] = {}
+        self._leaders: dict[NodeId, NodeId] = {}
         for parent, _, old, new in self._entries:
             self._join(old or new, new or old)
             if self._is_removed(parent):
@@ -92,7 +92,7 @@ class _Division:
         self._join_units(edit, before)
 
     def among(self, claims: Sequence[Claimed]) -> list[_Share]:
-        writers: dict[int, tuple[Cause, ...]] = {}
+        writers: dict[NodeId, tuple[Cause, ...]] = {}
         for causes, nodes in claims:
             for group in map(self._group, nodes):
                 if (known := writers.setdefault(group, causes)) != causes:
@@ -118,12 +118,12 @@ class _Division:
             found[position.get(self._group(entry[2] or entry[3]), last)].entries.append(entry)
         return [share for share in found[:last] if share.nodes or share.entries] + [found[last]]
 
-    def _hasten_directories(self, position: dict[int, int], last: int) -> set[int]:
+    def _hasten_directories(self, position: dict[NodeId, int], last: int) -> set[NodeId]:
         """Put each new directory no later than what is in it.
 
         Returns the groups that this moved, and that hold something besides new directories.
         """
-        needs: dict[int, set[int]] = defaultdict(set)
+        needs: dict[NodeId, set[NodeId]] = defaultdict(set)
         mixed = set()
         for parent, _, old, new in self._entries:
             group = self._group(old or new)
@@ -153,12 +153,12 @@ class _Division:
                     if above in nearest:
                         break
                     trail.append(above)
-                nearest.update(dict.fromkeys(trail, found := nearest.get(above, 0)))
+                nearest.update(dict.fromkeys(trail, found := nearest.get(above, NO_NODE)))
                 self._join(directory, found or directory)
 
     def _join_units(self, edit: Edit, before: Edit) -> None:
         old_units, new_units = Locator(before), Locator(edit)
-        members: list[tuple[Unit | None, int]] = []
+        members: list[tuple[Unit | None, NodeId]] = []
         for parent, name, old, new in self._entries:
             if old:
                 members.append((_whole_unit(old_units, (parent, name)), old))
@@ -169,25 +169,25 @@ class _Division:
                 members += [
                     (_whole_unit(new_units, place), node.id) for place in edit.places(node.id)
                 ]
-        first: dict[Unit, int] = {}
+        first: dict[Unit, NodeId] = {}
         for unit, node_id in members:
             if unit:
                 self._join(first.setdefault(unit, node_id), node_id)
 
-    def _is_new(self, node_id: int) -> bool:
+    def _is_new(self, node_id: NodeId) -> bool:
         return node_id in self._nodes and self._nodes[node_id][0] is None
 
-    def _is_removed(self, node_id: int) -> bool:
+    def _is_removed(self, node_id: NodeId) -> bool:
         return node_id in self._nodes and self._nodes[node_id][1] is None
 
-    def _group(self, node_id: int) -> int:
+    def _group(self, node_id: NodeId) -> NodeId:
         leaders = self._leaders
         while (leader := leaders.get(node_id, node_id)) != node_id:
             leaders[node_id] = leaders.get(leader, leader)  # So that the next search is shorter.
             node_id = leaders[node_id]
         return node_id
 
-    def _join(self, one: int, other: int) -> None:
+    def _join(self, one: NodeId, other: NodeId) -> None:
         if (one := self._group(one)) != (other := self._group(other)):
             self._leaders[other] = one
 
@@ -203,7 +203,7 @@ def _in_order(causes: Sequence[Cause]) -> list[Cause]:
     return sorted(dict.fromkeys(causes), key=lambda cause: cause.kind == "background")
 
 
-def _id(old: Node | None, new: Node | None) -> int:
+def _id(old: Node | None, new: Node | None) -> NodeId:
     node = old or new
     assert node
     return node.id

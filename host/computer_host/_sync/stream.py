@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable
 
 from computer_protocol import limits
 from computer_protocol import messages as m
+from computer_protocol.tree import NodeId, Revision
 
 from .._store import chunks
 from .._store.publish import Cause
@@ -26,7 +27,7 @@ class Stream:
     def __init__(
         self,
         store: Store,
-        folders: list[int],
+        folders: list[NodeId],
         frame_size: int,
         send: Callable[[m.Message], Awaitable[None]],
         cause_of: Callable[[str], Cause],
@@ -35,7 +36,7 @@ class Stream:
         self._store = store
         self._frame_size = frame_size
         self._send = send
-        self._queue: asyncio.Queue[tuple[Ordered, int] | asyncio.Future[int]] = asyncio.Queue()
+        self._queue: asyncio.Queue[tuple[Ordered, int] | asyncio.Future[Revision]] = asyncio.Queue()
         self._room_in_queue = asyncio.Semaphore(_QUEUED_FRAMES)
         self._fetches: asyncio.Queue[m.Fetch] = asyncio.Queue(_QUEUED_FETCHES)
 
@@ -47,7 +48,7 @@ class Stream:
             await self._room_in_queue.acquire()
         return self._queue.put_nowait((message, frame_size))
 
-    def catch_up(self, sent: "asyncio.Future[int]") -> None:
+    def catch_up(self, sent: "asyncio.Future[Revision]") -> None:
         """Bring the replica to the head, and then give `sent` that revision."""
         self._queue.put_nowait(sent)
 
@@ -65,7 +66,7 @@ class Stream:
 
     async def push_forever(self) -> None:
         """Send other writers' changes as they come, a short window's worth at a time."""
-        newest = 0
+        newest = Revision(0)
         while True:
             if self.syncer.is_behind(newest):
                 self.catch_up(sent := asyncio.get_running_loop().create_future())

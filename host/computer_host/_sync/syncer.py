@@ -26,6 +26,7 @@ from computer_protocol import limits
 from computer_protocol import messages as m
 from computer_protocol.chunking import Chunk, expand
 from computer_protocol.errors import ProtocolError
+from computer_protocol.tree import NodeId, Revision
 
 from .._common.errors import StoreError
 from .._common.tracing import span
@@ -79,7 +80,7 @@ class Syncer:
     _staged: int  # The weight of the chunks that wait for a commit.
 
     def __init__(
-        self, quota: Quota, frame_size: int, cause_of: Callable[[str], Cause], folders: list[int]
+        self, quota: Quota, frame_size: int, cause_of: Callable[[str], Cause], folders: list[NodeId]
     ) -> None:
         self.proposed = Proposed()
         self.is_disk_full = False  # That is why the latest commit was rejected.
@@ -91,14 +92,14 @@ class Syncer:
         self._most_staged = 2 * quota.bytes + _CHUNK_OVERHEAD * files + _HELD_BYTES
 
     @property
-    def revision(self) -> int:
+    def revision(self) -> Revision:
         """The newest that the replica has been sent."""
-        return self._feed.revision or 0
+        return self._feed.revision or Revision(0)
 
-    def is_behind(self, revision: int) -> bool:
+    def is_behind(self, revision: Revision) -> bool:
         return self._feed.revision is None or self._feed.revision < revision
 
-    def raise_floor(self, floor: int) -> None:
+    def raise_floor(self, floor: Revision) -> None:
         self.lease.floor = max(self.lease.floor, min(floor, self.revision))
 
     def open(self, welcome: m.Welcome, lifetime: float, ephemeral: Iterable[bytes] = ()) -> Actions:

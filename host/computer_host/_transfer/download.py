@@ -6,7 +6,7 @@ from enum import Enum, auto
 from functools import partial
 from typing import Protocol
 
-from computer_protocol.tree import Kind
+from computer_protocol.tree import Kind, NodeId, Revision
 
 from .._files.generated import StoredFiles
 from .._files.ignore import Ignore
@@ -45,7 +45,7 @@ class Sink(Protocol):
 
 
 async def chosen(
-    store: Store, revision: int, path: PathArg, ignore: Ignore, confined: bool
+    store: Store, revision: Revision, path: PathArg, ignore: Ignore, confined: bool
 ) -> tuple[Item, Callable[[], AsyncIterator[list[Item]]]]:
     """The top of a download, and a function that walks all of it, from the top on."""
     view = partial(View, revision=revision, confined=confined)
@@ -66,7 +66,7 @@ async def chosen(
 
 async def download(
     store: Store,
-    revision: int,
+    revision: Revision,
     path: PathArg,
     sink: Sink,
     ignore: Ignore,
@@ -103,7 +103,7 @@ class _Feeder:
         self._tally = tally
         self._depth = depth
         self._outside_links = outside_links
-        self._linked: dict[int, bytes] = {}  # Node -> its first path, if it has others.
+        self._linked: dict[NodeId, bytes] = {}  # Node -> its first path, if it has others.
         self._item: Item | None = None
         self._skipped: Names | None = None  # The last thing skipped, which may be a directory.
 

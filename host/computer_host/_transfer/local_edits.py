@@ -9,7 +9,7 @@ from functools import cache, partial
 from computer_protocol import units
 from computer_protocol.chunking import cut, hash_of
 from computer_protocol.local_files import has_content, read_blocks
-from computer_protocol.tree import Kind, Node
+from computer_protocol.tree import Kind, Node, Revision
 
 from .._files.ignore import Ignore
 from .._files.journals import may_have_journals
@@ -28,7 +28,7 @@ _MOST_STEPS = 100  # How far back a file's history is searched for the local ver
 
 
 async def local_edits(
-    store: Store, revision: int, path: PathArg, local: PathArg, ignore: Ignore, confined: bool
+    store: Store, revision: Revision, path: PathArg, local: PathArg, ignore: Ignore, confined: bool
 ) -> list[str]:
     """The local files that hold neither the version to download nor another that is kept."""
     top, batches = await chosen(store, revision, path, ignore, confined)

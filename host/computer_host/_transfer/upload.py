@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 
 from computer_protocol import content, limits, units
 from computer_protocol.chunking import Chunk, compress, cut, hash_of
-from computer_protocol.tree import Kind, Node, Place, clamp_time
+from computer_protocol.tree import NO_NODE, Kind, Node, NodeId, Place, clamp_time
 
 from .._common.authors import new_step_id
 from .._files import journals, operations
@@ -179,12 +179,12 @@ class _Placer:
         self._edit = edit
         self._path = path
         self._top = resolve(edit, path)
-        self._directories: dict[Names, int] = {}
+        self._directories: dict[Names, NodeId] = {}
         if self._top.node and self._top.node.kind is Kind.DIRECTORY:
             self._directories[()] = self._top.node.id
 
     def has(self, names: Names) -> bool:
-        found = self._directories.get((), 0)
+        found = self._directories.get((), NO_NODE)
         for name in names:
             found = found and self._edit.child(found, name)
         return bool(found) and self._edit[found].kind is Kind.FILE
@@ -206,7 +206,7 @@ class _Placer:
         if len(self._top.names) + len(names) > limits.MAX_DEPTH + 1:
             raise self._fail(errno.ENAMETOOLONG, names)
         parent = self._directories.get(names[:-1]) or self._directory(names[:-1])
-        twin = self._twin(arrival.same_as) if arrival.same_as else 0
+        twin = self._twin(arrival.same_as) if arrival.same_as else NO_NODE
         if old_id := edit.child(parent, names[-1]):
             old = edit[old_id]
             if old_id == twin or (not twin and _state(old) == fields):
@@ -238,11 +238,11 @@ class _Placer:
         return True
 
     def _update(
-        self, node_id: int, kind: Kind, mode: int, mtime_ns: int, size: int, packed: bytes
+        self, node_id: NodeId, kind: Kind, mode: int, mtime_ns: int, size: int, packed: bytes
     ) -> None:
         self._edit.update(node_id, mode=mode, mtime_ns=mtime_ns, size=size, content=packed)
 
-    def _directory(self, names: Names) -> int:
+    def _directory(self, names: Names) -> NodeId:
         """The id of a directory, which is made if an archive left it out."""
         if not (directory := self._directories.get(())):
             raise fail(errno.ENOENT, self._path, "The destination was removed during the upload")
@@ -256,7 +256,7 @@ class _Placer:
         self._directories[names] = directory
         return directory
 
-    def _twin(self, names: Names) -> int:
+    def _twin(self, names: Names) -> NodeId:
         parent = self._directories.get(names[:-1]) or self._directory(names[:-1])
         node = self._edit.node(self._edit.child(parent, names[-1]))
         if node is None or node.kind is Kind.DIRECTORY:

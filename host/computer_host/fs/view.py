@@ -12,7 +12,7 @@ from typing import BinaryIO, TypeVar
 
 from computer_protocol import units
 from computer_protocol.content import Layout
-from computer_protocol.tree import WORKSPACE, Kind
+from computer_protocol.tree import WORKSPACE, Kind, Revision
 
 from .._common.durations import Duration, seconds
 from .._common.errors import StoreError
@@ -317,7 +317,7 @@ class FileView:
     async def _search(
         self,
         store: Store,
-        revision: int,
+        revision: Revision,
         top: Item,
         selector: Selector,
         generated: bool,
@@ -344,7 +344,7 @@ class FileView:
         )
 
     @contextlib.asynccontextmanager
-    async def _held(self, at: int | str | None = None) -> AsyncIterator[tuple[Store, int]]:
+    async def _held(self, at: int | str | None = None) -> AsyncIterator[tuple[Store, Revision]]:
         """The revision to read, kept from collection while the block runs."""
         store = self._store()
         wanted = await self._read(lambda view: view.ref, at)

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
+from computer_protocol.tree import Revision
+
 from .._common.errors import StoreError
 from .._common.root import WORKSPACE_DIR
 from .._common.tasks import running
@@ -43,7 +45,7 @@ class FellBehindError(StoreError):
 class _Position:
     """The last revision that was read."""
 
-    revision: int
+    revision: Revision
 
 
 class Watch:
@@ -66,7 +68,7 @@ class Watch:
         self._unread: deque[WatchedChange] = deque()
         self._closed = asyncio.Event()
 
-        def begin(db: Transaction) -> tuple[int, bytes]:
+        def begin(db: Transaction) -> tuple[Revision, bytes]:
             found = resolve(View(db, confined=confined), path)
             return revisions.resolve_or_head(db, since), joined(found.names)
 
@@ -115,17 +117,19 @@ class Watch:
             async with running(self._store.wait_beyond(head), self._closed.wait()) as waits:
                 await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
 
-    def _read(self, db: Transaction, since: int) -> tuple[int, int, list[WatchedChange] | None]:
+    def _read(
+        self, db: Transaction, since: Revision
+    ) -> tuple[Revision, Revision, list[WatchedChange] | None]:
         """The head, the revision reached, and the changes on the way unless they are missed."""
         head, reached = read_head(db).revision, since
         if head - since > self._backlog or not revisions.is_kept(db, since):
             return head, head, None
         found: list[WatchedChange] = []
         while reached < min(head, since + _REVISIONS_AT_ONCE) and len(found) < 1000:
-            reached += 1
+            reached = Revision(reached + 1)
             if not revisions.is_kept(db, reached):
                 return head, head, None
-            made = deltas(db, reached - 1, reached, self._top)
+            made = deltas(db, Revision(reached - 1), reached, self._top)
             changes = describe(each for each in made if concerns(each, self._path))
             found += [WatchedChange(**vars(each), revision=reached) for each in changes]
         return head, reached, found

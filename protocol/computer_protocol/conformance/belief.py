@@ -4,18 +4,18 @@ from collections.abc import Collection
 
 from ..content import size_of
 from ..messages import Changes
-from ..tree import CONTENT, NEW, STRAY, Entry, Kind, Node, Place
+from ..tree import CONTENT, NEW, NO_NODE, STRAY, Entry, Kind, Node, NodeId, Place
 from .tree import Proposed, Tree
 
 
 class Belief:
     def __init__(self) -> None:
-        self.watched: set[int] = set()
-        self._just_listed: set[int] = set()
-        self._nodes: dict[int, Node] = {}
-        self._entries: dict[Place, int] = {}
+        self.watched: set[NodeId] = set()
+        self._just_listed: set[NodeId] = set()
+        self._nodes: dict[NodeId, Node] = {}
+        self._entries: dict[Place, NodeId] = {}
 
-    def forget(self, directories: Collection[int]) -> None:
+    def forget(self, directories: Collection[NodeId]) -> None:
         """A listing may have crossed the commit that forgets it."""
         self.watched -= set(directories) - self._just_listed
         self._just_listed.clear()
@@ -45,16 +45,20 @@ class Belief:
                     change.group,
                 )
 
-    def correct(self, tree: Tree, listed: Collection[int]) -> Changes:
+    def correct(self, tree: Tree, listed: Collection[NodeId]) -> Changes:
         """Where the tree differs in the watched directories, and the whole of those `listed`."""
         self.watched.update(listed)
         self._just_listed.update(listed)
         truth = {at: key for at, key in tree.entries.items() if at[0] in self.watched}
         entries = [
-            Entry(*at, truth.get(at, 0))
+            Entry(*at, truth.get(at, NO_NODE))
             for at in sorted(truth.keys() | self._entries.keys())
             if at[0] in self.watched
-            and (at in truth if at[0] in listed else truth.get(at, 0) != self._entries.get(at, 0))
+            and (
+                at in truth
+                if at[0] in listed
+                else truth.get(at, NO_NODE) != self._entries.get(at, NO_NODE)
+            )
         ]
         due = {entry.node for entry in entries if entry.node} | set(listed)
         due |= {key for key, node in self._nodes.items() if tree.nodes.get(key) != node}

@@ -12,7 +12,7 @@ from .. import codec, limits
 from .. import messages as m
 from ..chunking import compress, expand
 from ..handshake import VERSIONS
-from ..tree import WORKSPACE
+from ..tree import WORKSPACE, NodeId, Revision
 from .belief import Belief
 from .run import Run
 from .target import Target
@@ -41,7 +41,7 @@ class Host:
         self.stored: list[Proposed] = []
         self.held: list[Proposed] = []
         self.answering = True
-        self.position = (0, b"")
+        self.position = (Revision(0), b"")
         self.awaiting = "the connection"
         self._belief = Belief()
         self._has_joined = False
@@ -84,7 +84,7 @@ class Host:
             self._granted, self._belief = range(first, first + _ID_RANGE), Belief()
             self._last_ack = m.Ack(0, [])
         self._proposed, self.held = Proposed(), []
-        ids = self._granted[0], self._granted[-1]
+        ids = NodeId(self._granted[0]), NodeId(self._granted[-1])
         await self.wire.send(m.Resume(continuous, self._last_ack.sequence, *ids, self.folders))
         await self.update(listed=[] if continuous else [WORKSPACE])
         self._reader = asyncio.create_task(self._read(self.wire))
@@ -127,17 +127,17 @@ class Host:
             self._changed.clear()
             await self._changed.wait()
 
-    async def update(self, *, listed: list[int] | None = None, ack: m.Ack | None = None) -> None:
+    async def update(self, *, listed: list[NodeId] | None = None, ack: m.Ack | None = None) -> None:
         """Bring the replica to the tree as it now is."""
         async with self._updating:
             changes = self.changes(listed or [])
             await self.wire.send(changes, self.advance(listed or [], ack))
 
-    def changes(self, listed: list[int]) -> m.Changes:
+    def changes(self, listed: list[NodeId]) -> m.Changes:
         return self._belief.correct(self.tree, listed)
 
-    def advance(self, listed: list[int], ack: m.Ack | None) -> m.Advance:
-        self.position = self.position[0] + 1, os.urandom(8)
+    def advance(self, listed: list[NodeId], ack: m.Ack | None) -> m.Advance:
+        self.position = Revision(self.position[0] + 1), os.urandom(8)
         return m.Advance(*self.position, listed, m.Room(limits.MAX_ID, limits.MAX_ID), ack)
 
     async def ping(self) -> None:

@@ -17,6 +17,7 @@ from ..tree import (
     MODE,
     MTIME,
     NEW,
+    NO_NODE,
     OWNER,
     STRAY,
     WORKSPACE,
@@ -24,6 +25,7 @@ from ..tree import (
     Kind,
     Node,
     NodeChange,
+    NodeId,
     Place,
     check_link_target,
 )
@@ -48,16 +50,16 @@ class Tree:
 
     def __init__(self) -> None:
         self.nodes = {key: Node(key, Kind.DIRECTORY, 0o755, MTIME_NS, 0, b"", 2) for key in _TOPS}
-        self.entries: dict[Place, int] = {}
+        self.entries: dict[Place, NodeId] = {}
         self.chunks: dict[bytes, bytes] = {}
         self.strays: list[bytes] = []
         self._ids = count(WORKSPACE + 1)
-        self._used: set[int] = set()
+        self._used: set[NodeId] = set()
 
     def find(self, path: str) -> Node | None:
         node_id, path = (HOME, path[1:]) if path.startswith("~") else (WORKSPACE, path)
         for name in filter(None, os.fsencode(path).split(b"/")):
-            node_id = self.entries.get((node_id, name), 0)
+            node_id = self.entries.get((node_id, name), NO_NODE)
         return self.nodes.get(node_id)
 
     def __getitem__(self, path: str) -> Node:
@@ -106,16 +108,16 @@ class Tree:
         del self.entries[self._place(path)]
         self._settle()
 
-    def apply(self, proposed: Proposed, granted: range) -> dict[int, int]:
+    def apply(self, proposed: Proposed, granted: range) -> dict[NodeId, NodeId]:
         """Store a commit, which must be sound. Returns the directories that were merged."""
         self._change_nodes(proposed.nodes, granted)
         places = [(entry.parent, entry.name) for entry in proposed.entries]
         require(len(set(places)) == len(places), "a commit changes one entry twice")
-        aliases: dict[int, int] = {}
+        aliases: dict[NodeId, NodeId] = {}
         for place, entry in zip(places, proposed.entries, strict=True):
             require(self._is_directory(entry.parent), f"{entry.name!r} is not in a directory")
             require(entry.new in (0, *self.nodes), f"{entry.name!r} names an unknown node")
-            holder = self.entries.get(place, 0)
+            holder = self.entries.get(place, NO_NODE)
             if holder == entry.old:
                 self.entries.pop(place, None)
             elif self._is_directory(holder) and self._is_directory(entry.new):
@@ -162,7 +164,7 @@ class Tree:
             self.nodes[node.id] = node
 
     def _make(self, path: str, kind: Kind, mode: int, size: int, content: bytes) -> None:
-        place, node_id = self._place(path), next(self._ids)
+        place, node_id = self._place(path), NodeId(next(self._ids))
         self.nodes[node_id] = Node(node_id, kind, mode, MTIME_NS, size, content, 0)
         self.entries[place] = node_id
         self._settle()
@@ -173,7 +175,7 @@ class Tree:
             self.mkdir(folder)
         return self[folder].id, os.fsencode(name)
 
-    def _is_directory(self, node_id: int) -> bool:
+    def _is_directory(self, node_id: NodeId) -> bool:
         return node_id in self.nodes and self.nodes[node_id].kind is Kind.DIRECTORY
 
     def _data(self, content: bytes) -> bytes:
@@ -183,7 +185,7 @@ class Tree:
 
     def _settle(self) -> None:
         """Drop what neither folder leads to, and count links."""
-        children: dict[int, list[int]] = {}
+        children: dict[NodeId, list[NodeId]] = {}
         for (parent, _), node_id in self.entries.items():
             children.setdefault(parent, []).append(node_id)
         links, directories = Counter(dict.fromkeys(_TOPS, 2)), list(_TOPS)

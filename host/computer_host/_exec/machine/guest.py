@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from computer_protocol import messages as m
+from computer_protocol.tree import Revision
 
 from ..._common import tracing
 from ..._common.errors import BackendError, ComputerError, LinkDownError, SyncError
@@ -204,7 +205,7 @@ class GuestRunner(MachineRunner):
                 self._heard = max(self._heard, message.revision)
                 self._store.announce(message.revision)
 
-    def _announce(self, revision: int) -> None:
+    def _announce(self, revision: Revision) -> None:
         if self._connection and revision > self._heard:
             self._connection.wire.post(k.Advanced(revision))
 

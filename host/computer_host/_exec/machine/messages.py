@@ -12,6 +12,7 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 
 from computer_protocol import messages as m
+from computer_protocol.tree import Revision
 
 from ..._common.errors import BackendError, ComputerError, StoreError, StoreFullError, SyncError
 from ..._common.results import Skipped
@@ -213,7 +214,7 @@ class Stopped(m.Message, frozen=True):
 class Advanced(m.Message, frozen=True):
     """The sender has stored this revision. The other would otherwise find it at its next poll."""
 
-    revision: int
+    revision: Revision
 
 
 Question: TypeAlias = Join | Ready | Leave | Describe | Amend | Stop | Step | m.Barrier | m.Survey

@@ -4,6 +4,8 @@ import contextlib
 import os
 from collections.abc import Callable
 
+from computer_protocol.tree import Revision
+
 from ..._common.errors import BackendError, StoreError
 from ..._store.store import Quota, Store
 from ..spec import Spec
@@ -16,7 +18,7 @@ class WorkspaceFile:
         self.store = Store(address.path, quota, branch=address.branch)
         self._address = address
         self._status = os.stat(address.path)
-        self._floors: list[int] = []
+        self._floors: list[Revision] = []
 
     async def open(self) -> None:
         await self.store.open()

@@ -1,7 +1,7 @@
 """Connections that are cut, and histories that do not go on."""
 
 from ... import messages as m
-from ...tree import WORKSPACE, Entry
+from ...tree import NO_NODE, WORKSPACE, Entry
 from ..host import Host
 from ..tree import Tree
 from ..verdict import require, same
@@ -28,7 +28,7 @@ async def half_update(host: Host) -> None:
     await host.connect()
     await host.shell("cat file")
     node = host.tree["file"]
-    await host.wire.send(m.Changes([Entry(WORKSPACE, b"file", 0)], [], [node.id]))
+    await host.wire.send(m.Changes([Entry(WORKSPACE, b"file", NO_NODE)], [], [node.id]))
     await host.ping()
     await host.cut()
     await host.connect()

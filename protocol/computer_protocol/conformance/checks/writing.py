@@ -5,7 +5,7 @@ import random
 from ... import limits
 from ... import messages as m
 from ...content import chunks_of, digest
-from ...tree import CONTENT, HOME, NEW, WORKSPACE, EntryChange, Kind, NodeChange
+from ...tree import CONTENT, HOME, NEW, NO_NODE, WORKSPACE, EntryChange, Kind, NodeChange
 from .. import codec
 from ..host import Host
 from ..verdict import require, same
@@ -99,7 +99,10 @@ async def move(host: Host) -> None:
     node = host.tree["old"].id
     await host.connect()
     await host.shell("mv old new")
-    expected = {EntryChange(WORKSPACE, b"old", node, 0), EntryChange(WORKSPACE, b"new", 0, node)}
+    expected = {
+        EntryChange(WORKSPACE, b"old", node, NO_NODE),
+        EntryChange(WORKSPACE, b"new", NO_NODE, node),
+    }
     same([set(each.entries) for each in host.stored if each.entries], [expected], "the entries")
     same(host.tree.read("new/inner/file"), b"stays", "the file below")
 
