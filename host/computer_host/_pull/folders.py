@@ -7,7 +7,7 @@ import time
 
 from msgspec.structs import replace
 
-from computer_protocol.tree import Kind
+from computer_protocol.tree import NO_NODE, Kind, Revision
 
 from .._common.root import is_within
 from .._files import paths
@@ -17,14 +17,13 @@ from .._store import branches, checkouts
 from .._store.checkout_records import Checkout, Point
 from .._store.store import Store
 from .._store.view import Transaction, View
-from .._transfer.common import OwnFiles
 from .._transfer.git_settings import named_worktree
 from .._transfer.local_git import LocalFiles
 from .differences import Subtree
 from .folder import STAGING
 
 
-def point_of(db: Transaction, revision: int, path: PathArg) -> Point:
+def point_of(db: Transaction, revision: Revision, path: PathArg) -> Point:
     found, node = paths.existing(View(db, revision), path)
     if node.kind is not Kind.DIRECTORY:
         raise fail(errno.ENOTDIR, path, "Only a directory can be pulled or pushed")
@@ -49,12 +48,9 @@ def folder_around(workspace_file: str) -> bytes | None:
     above, name = os.path.split(os.path.dirname(os.path.realpath(os.fsencode(workspace_file))))
     if name != b"computer":
         return above if name == b".computer" else None
-    files = LocalFiles(OwnFiles())
-    linked, named = (
-        files.read(above + b"/gitdir"),
-        named_worktree(files.read(above + b"/config") or b""),
-    )
-    top = pointed_to(above, named or b"..")
+    files = LocalFiles()
+    linked = files.read(above + b"/gitdir")
+    top = pointed_to(above, named_worktree(files.read(above + b"/config") or b"") or b"..")
     if linked and os.path.basename(above) != GIT:
         top = os.path.dirname(pointed_to(above, linked))
     found = Repository.at(files, top := os.path.realpath(top))
@@ -84,7 +80,7 @@ class Folders:
             if each.point and (each.point.path == now.path or each.point.directory == now.directory)
         ]
 
-    def directory_for(self, local: PathArg | None, revision: int) -> Point:
+    def directory_for(self, local: PathArg | None, revision: Revision) -> Point:
         """For a call that names no directory: the one that this folder, or the only one, is for."""
         view = View(self._db, revision)
         known = [(c, at) for c in self.all if c.point and (at := checkouts.locate(view, c.point))]
@@ -124,9 +120,8 @@ class Folders:
 
     def same_folder(self, known: list[Checkout], real: bytes) -> Checkout | None:
         """The checkout at this path, or one that has moved here."""
-        return next((each for each in known if each.local == real), None) or self._moved_to(
-            known, real
-        )
+        found = next((each for each in known if each.local == real), None)
+        return found or self._moved_to(known, real)
 
     def _only(self, known: list[Checkout], now: Point, shown: str) -> Checkout:
         present = [
@@ -180,7 +175,7 @@ class Folders:
 
 
 def _placed(checkout: Checkout, top: bytes | None) -> Checkout:
-    """Once the file has left its project, anyone may have had it."""
+    """A workspace file that is no longer in a project may be a stranger's, so is not trusted."""
     if top is None:
         return replace(checkout, holds_workspace=False, trusted=False)
     return replace(checkout, local=top)
@@ -194,7 +189,9 @@ def new_checkout(real: bytes, checkout_id: str | None = None) -> Checkout:
 async def forget(store: Store, path: PathArg) -> None:
     def work(db: Transaction) -> None:
         found, folders = paths.resolve(View(db), path), Folders(db, store.path)
-        known = folders.of(Point(0, found.node.id if found.node else 0, inside(found)))
+        known = folders.of(
+            Point(Revision(0), found.node.id if found.node else NO_NODE, inside(found))
+        )
         if not known:
             raise ValueError(f"{paths.shown(found.names)} was not copied from or to a folder")
         for each in known:

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from computer_protocol.tree import Kind, Node
+from computer_protocol.tree import Kind, Node, Revision
 
 from .._files.repository import GIT
 from .._git.objects import GitError
@@ -39,7 +39,7 @@ _MOST_SENT = 1000
 
 
 def with_sent(checkout: Checkout, sent: Sent) -> Checkout:
-    """Old entries lose detail, which can only leave more of the user's files alone."""
+    """Old entries are merged and lose their bases. Undoing one then changes less in the folder."""
     entries = [*checkout.sent, sent]
     if len(entries) > _MOST_WITH_BASES:
         entries[-_MOST_WITH_BASES - 1] = replace(entries[-_MOST_WITH_BASES - 1], before=None)
@@ -48,12 +48,12 @@ def with_sent(checkout: Checkout, sent: Sent) -> Checkout:
     return replace(checkout, sent=entries)
 
 
-def follow_events(db: Transaction, checkout: Checkout, until: int) -> Checkout:
+def follow_events(db: Transaction, checkout: Checkout, until: Revision) -> Checkout:
     """Save the checkout as history up to a revision leaves it."""
     for event in checkouts.events(db, checkout):
         if event.revision <= until and checkout.base:
             contents = PullContents(db, Folder(checkout.local), checkout)
-            was, now = (_subtree(db, checkout.base, event.revision - n) for n in (1, 0))
+            was, now = (_subtree(db, checkout.base, Revision(event.revision - n)) for n in (1, 0))
             sent = Sent(event.revision, event.revision, before=checkout.bases_only())
             if isinstance(event, Rollback):
                 checkout = with_sent(_rolled_back(db, checkout, event, was, now, contents), sent)
@@ -147,16 +147,14 @@ def _git_rolled_back(base: GitBase, earlier: GitBase | None, was: GitBase, now: 
     def followed(
         given: dict[bytes, bytes], old: dict[bytes, bytes], new: dict[bytes, bytes]
     ) -> dict[bytes, bytes]:
-        """What was still as the user gave it has now gone back, and is no change of the agent's."""
+        """A value that the agent had not changed follows the rollback, or a pull would bring it."""
         merged = {
             k: new.get(k) if old.get(k) == given.get(k) else given.get(k) for k in given | new
         }
         return {name: value for name, value in merged.items() if value}
 
-    refs, settings = (
-        followed(base.refs, was.refs, now.refs),
-        followed(base.settings, was.settings, now.settings),
-    )
+    refs = followed(base.refs, was.refs, now.refs)
+    settings = followed(base.settings, was.settings, now.settings)
     if (was.commit, was.branch, was.mid_operation) != (now.commit, now.branch, now.mid_operation):
         base = earlier or now
     return replace(base, refs=refs, settings=settings, index=None)
@@ -191,7 +189,7 @@ def _merged(
 
 
 def _git_bases(bases: Bases, now: Subtree, changed: Iterable[bytes]) -> dict[bytes, GitBase]:
-    """Spelled out for every repository concerned, as they can no longer be read off the base."""
+    """Each repository's base, to record now, as the tree that implied it is about to change."""
     repositories = Repositories(Folder(b""), bases, now, None)
     for path in repositories.candidates(changed):
         with contextlib.suppress(GitError):
@@ -199,7 +197,7 @@ def _git_bases(bases: Bases, now: Subtree, changed: Iterable[bytes]) -> dict[byt
     return repositories.old_bases
 
 
-def _subtree(db: Transaction, point: Point, revision: int) -> Subtree:
+def _subtree(db: Transaction, point: Point, revision: Revision) -> Subtree:
     return Subtree(db, checkouts.locate(View(db, revision), point))
 
 
