@@ -91,7 +91,7 @@ class Tunnel:
             finally:
                 self._used_at = math.inf
                 reset(stream)
-        outcome = m.Outcome(0, [], "")
+        outcome = m.Outcome(Revision(0), [], "")
         await channel.end(
             m.Exited(channel.id, "completed" if completed else "killed", 0, channel.size, outcome)
         )
