@@ -39,12 +39,12 @@ def workspace(tmp_path, engine, images):
     return make
 
 
-async def test_root_and_another_user_share_one_workspace_and_home(workspace, mount):
+async def test_root_and_another_user_share_one_workspace_and_home(workspace, images, mount):
     owners = "stat -c %u:%g ours theirs theirs/a ~/a | xargs"
     async with workspace(mount=mount, keep_home=True) as ws:
         await run(ws, "mkdir -m 700 theirs; touch ours theirs/a ~/a; chown -R 61001:61002 theirs")
         assert await run(ws, "stat -fc %T ~ . | uniq | wc -l") == "1\n"
-    async with workspace(keep_home=True, run_args=["--user=1234:1234"]) as ws:
+    async with workspace(images.computerd, keep_home=True, run_args=["--user=1234:1234"]) as ws:
         await run(ws, "echo user | tee -a ours theirs/a ~/a; touch new")
         assert await run(ws, owners) == "1234:1234 1234:1234 1234:1234 1234:1234\n"
     async with workspace(mount=mount, keep_home=True) as ws:
