@@ -94,5 +94,6 @@ def _prepare_container(config: Config) -> None:
         forbid_user_namespaces()
     except OSError as error:
         log.warning("commands may create user namespaces: seccomp failed (%s)", error.strerror)
-    keep_path_at_login(config)
+    if "files" in config.owns:  # PID 1 of a bare namespace has the machine's own /etc.
+        keep_path_at_login(config)
     reserve_threads()

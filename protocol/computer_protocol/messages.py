@@ -9,7 +9,19 @@ from msgspec import Meta, field
 
 from . import limits
 from .chunking import Chunk, Hash
-from .tree import WORKSPACE, Count, Entry, EntryChange, Id, Node, NodeChange, Record, check_name
+from .tree import (
+    WORKSPACE,
+    Count,
+    Entry,
+    EntryChange,
+    Id,
+    Node,
+    NodeChange,
+    Record,
+    Revision,
+    RevisionNumber,
+    check_name,
+)
 
 _FRAME = Meta(max_length=limits.MAX_FRAME_ITEMS)
 
@@ -43,7 +55,7 @@ class Welcome(Message, frozen=True):
     incarnation: Token
     projection: Token
     mount_point: Text
-    revision: Count
+    revision: RevisionNumber
     nonce: Nonce
     watched: Annotated[list[Id], Meta(max_length=limits.MAX_WATCHED)]
 
@@ -103,13 +115,13 @@ class Ack(Record, frozen=True):
 
     sequence: Count
     aliases: list[tuple[Id, Id]]
-    revision: Count = 0
+    revision: RevisionNumber = Revision(0)
 
 
 class Advance(Message, frozen=True):
     """Ends a run of Changes. The directories in `listed` were sent whole."""
 
-    revision: Count
+    revision: RevisionNumber
     nonce: Nonce
     listed: list[Id]
     room: Room
@@ -199,7 +211,7 @@ class Behind(Record, frozen=True):
 
     directory: Id
     name: Annotated[bytes, Meta(max_length=limits.MAX_NAME)]  # Empty for the root itself.
-    revision: Count
+    revision: RevisionNumber
 
 
 class Commit(Message, frozen=True):
@@ -211,10 +223,10 @@ class Commit(Message, frozen=True):
     """
 
     sequence: Count
-    floor: Count
+    floor: RevisionNumber
     yielding: bool
     forgotten: Annotated[list[Id], Meta(max_length=limits.MAX_WATCHED)]
-    revision: Count | None = None
+    revision: RevisionNumber | None = None
     behind: Annotated[list[Behind], Meta(max_length=limits.MAX_BEHIND)] = field(
         default_factory=list
     )
@@ -235,7 +247,7 @@ class Skipped(Record, frozen=True):
 class Outcome(Record, frozen=True):
     """How a barrier ended. `error` is empty if everything but `skipped` is stored."""
 
-    floor: Count
+    floor: RevisionNumber
     skipped: Annotated[list[Skipped], Meta(max_length=limits.MAX_SKIPPED)]
     error: Text
 
@@ -303,7 +315,7 @@ class Started(Message, frozen=True):
     """Answers Start and Attach: the revision that it began at, and how much input it has had."""
 
     id: Token
-    revision: Count
+    revision: RevisionNumber
     input_offset: Count
 
 

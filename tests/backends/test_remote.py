@@ -187,6 +187,14 @@ async def test_a_daemon_with_nothing_unsaved_exits_with_0(workspace, machine):
     assert await asyncio.to_thread(daemon.process.wait, 60) == 0, daemon.log.read_text()
 
 
+async def test_a_daemon_leaves_its_machines_profiles_alone(workspace, machine, tmp_path):
+    """It neither adds to the system's, nor gives commands what its own user's exports."""
+    (tmp_path / ".profile").write_text("export KEY=private")
+    own_folder = "import os; assert not os.system('mount -t tmpfs none /etc/profile.d')"
+    async with workspace(f"ws://{machine(prelude=own_folder, HOME=tmp_path).address}") as ws:
+        assert await run(ws, "ls /etc/profile.d; echo $HOME $KEY") == f"{tmp_path}\n"
+
+
 def test_a_daemon_stops_when_its_host_has_long_been_gone(machine):
     daemon = machine(COMPUTER_HOST_TIMEOUT=0.2)
     assert daemon.process.wait(60) == 0
