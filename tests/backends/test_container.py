@@ -1,4 +1,5 @@
 import asyncio
+import ipaddress
 import json
 import os
 import shutil
@@ -8,11 +9,14 @@ import sys
 import pytest
 
 from computer_host import BackendError, Workspace
+from computer_host._network import upstream
 from computer_host.backends import ContainerBackend
 from scripts.test_images import ROOT
 from tests import internals
 from tests.backends.machines import COMPUTER, as_on_macos
 from tests.backends.places import chosen, output, wait_for
+from tests.backends.sizes import COUNTS, NAMES
+from tests.network.sites import Script, serving
 from tests.support import eventually, need, run
 
 FILE_SYSTEM = "grep ' /workspace ' /proc/mounts | cut -d' ' -f3"
@@ -39,17 +43,39 @@ def workspace(tmp_path, engine, images):
     return make
 
 
-async def test_root_and_another_user_share_one_workspace_and_home(workspace, mount):
+async def test_root_and_another_user_share_one_workspace_and_home(workspace, images, mount):
     owners = "stat -c %u:%g ours theirs theirs/a ~/a | xargs"
     async with workspace(mount=mount, keep_home=True) as ws:
         await run(ws, "mkdir -m 700 theirs; touch ours theirs/a ~/a; chown -R 61001:61002 theirs")
         assert await run(ws, "stat -fc %T ~ . | uniq | wc -l") == "1\n"
-    async with workspace(keep_home=True, run_args=["--user=1234:1234"]) as ws:
+    async with workspace(images.computerd, keep_home=True, run_args=["--user=1234:1234"]) as ws:
         await run(ws, "echo user | tee -a ours theirs/a ~/a; touch new")
         assert await run(ws, owners) == "1234:1234 1234:1234 1234:1234 1234:1234\n"
     async with workspace(mount=mount, keep_home=True) as ws:
         assert await run(ws, owners) == "0:0 61001:61002 61001:61002 0:0\n"
         assert await run(ws, "cat theirs/a ~/a; stat -c %u new") == "user\nuser\n0\n"
+
+
+async def test_a_client_with_no_proxy_reaches_an_allowed_name(workspace, mount, monkeypatch):
+    async def resolve(host, port):
+        return [ipaddress.ip_address("127.0.0.1")]
+
+    monkeypatch.setattr(upstream, "resolve", resolve)  # A machine with its own id is run here.
+    with serving(Script, play=lambda connection: connection.sendall(b"hi")) as server:
+        port = server.server_port
+        allowed = {"network": [f"api.test:{port}", f"localhost:{port}"]}
+        async with workspace(
+            id="own", mount=mount, private_networks=["127.0.0.1"], **allowed
+        ) as ws:
+            assert await run(ws, f"cat </dev/tcp/localhost/{port}") == "hi"
+            direct = await ws.exec(
+                f"echo ${{NODE_OPTIONS:+preload}}; cat </dev/tcp/api.test/{port}"
+            )
+            assert direct.stdout == ("\nhi" if mount == "fuse" else "preload\n")
+            if mount == "fuse":
+                assert "--allow other.test" in (await ws.exec(": </dev/tcp/other.test/80")).stderr
+            capabilities = int(await run(ws, "grep CapBnd /proc/self/status | cut -f2"), 16)
+            assert not capabilities & (1 << 12 | 1 << 13)  # NET_ADMIN and NET_RAW.
 
 
 async def test_what_commands_can_and_cannot_do(workspace, engine, mount):
@@ -91,6 +117,33 @@ async def test_what_commands_can_and_cannot_do(workspace, engine, mount):
     assert engine.containers(workspace_id) == []
     async with workspace() as ws:
         assert await ws.fs.read_text("last") == "flushed\n"
+
+
+async def test_programs_see_its_name_and_its_limits(workspace, mount):
+    """With no right to mount, as on the shim, the kernel's own files still show."""
+    async with workspace(mount=mount, memory="300m", cpus=1, keep_home=True) as ws:
+        assert await run(ws, NAMES) == "computer\n" * 3
+        assert await run(ws, "nproc") == "1\n"
+        if mount == "fuse":
+            assert await run(ws, COUNTS) == "1\n" * 3
+            assert await run(ws, "awk '/MemTotal/ {print $2}' /proc/meminfo") == f"{300 << 10}\n"
+        assert await run(ws, "bash -lc 'echo $PATH'") == await run(ws, "echo $PATH")
+        await run(ws, "echo export EDITOR=ed >~/.profile")
+        assert await run(ws, "echo $EDITOR") == "ed\n"
+
+
+async def test_an_engine_that_is_asleep_is_woken(workspace, engine, tmp_path):
+    """As Docker Desktop's Resource Saver leaves it: it lists its images, and can inspect none."""
+    (asleep := tmp_path / "asleep").write_text(f"""#!/bin/sh
+        case "$1 $2" in
+        create* | run*) touch {tmp_path}/awake ;;
+        "image inspect") test -e {tmp_path}/awake || {{ echo No such image >&2; exit 1; }} ;;
+        esac
+        exec {engine.name} "$@"
+    """)
+    asleep.chmod(0o755)
+    async with workspace(engine=asleep) as ws:
+        assert await run(ws, "echo $FLAVOUR") == "salt and vinegar\n"
 
 
 async def test_calls_share_one_container_until_the_last_has_ended(workspace, engine, images):

@@ -108,6 +108,7 @@ class Image(Blobs):
         self.platform = {"os": "linux", "architecture": architecture}
         rootfs = {"type": "layers", "diff_ids": [diff_id for _, diff_id in pairs]}
         config = self.platform | {"config": settings, "rootfs": rootfs}
+        config["history"] = [{"created_by": "test"} for _ in pairs]
         self.config = self.add(f"{OCI}.config.v1+json", config)
         kind = f"{OCI}.layer.v1.tar+{packing}".rstrip("+")
         self.layers = [self.add(kind, packed) for packed, _ in pairs]

@@ -13,6 +13,7 @@ import trio
 from computer_protocol import limits
 from computer_protocol import messages as m
 from computer_protocol.errors import ProtocolError
+from computer_protocol.tree import NodeId
 
 from ..config import Config
 from ..folders import Folders
@@ -69,7 +70,7 @@ class Registry:
     async def survey(self) -> list[m.Running]:
         """Every running command, and whatever else has files open for writing."""
         held = await self._sync.open_files()
-        files: dict[Writer, set[int]] = {each.writer: set() for each in self._running.values()}
+        files: dict[Writer, set[NodeId]] = {each.writer: set() for each in self._running.values()}
         for writer, node_id in held:
             files.setdefault(writer.credited(), set()).add(node_id)
         most = limits.MAX_FRAME_ITEMS
@@ -156,7 +157,10 @@ class Registry:
         self._forwarded -= 1
 
     async def _run(self, command: Command, peer: Peer) -> None:
-        env = {**self._env, **await self.network.environment(peer, command.channel.id)}
+        env = dict(self._env)
+        for name, value in (await self.network.environment(peer, command.channel.id)).items():
+            is_list = name in (b"JAVA_TOOL_OPTIONS", b"NODE_OPTIONS") and name in env
+            env[name] = b"%s %s" % (value, env[name]) if is_list else value
         await command.run(self._sync, self._folders, self._spawner, self._nursery, self._root, env)
         channel = command.channel
         del self._running[channel.id]

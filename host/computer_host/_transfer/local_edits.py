@@ -9,7 +9,7 @@ from functools import cache, partial
 from computer_protocol import units
 from computer_protocol.chunking import cut, hash_of
 from computer_protocol.local_files import has_content, read_blocks
-from computer_protocol.tree import Kind, Node
+from computer_protocol.tree import Kind, Node, Revision
 
 from .._files.ignore import Ignore
 from .._files.journals import may_have_journals
@@ -19,7 +19,7 @@ from .._history import path_log
 from .._store import chunks
 from .._store.store import Store
 from .._store.view import HEAD, Transaction, View
-from .common import OwnFiles, worker
+from .common import OwnFiles, opened, worker
 from .download import chosen
 from .local_sink import spellings
 
@@ -28,7 +28,7 @@ _MOST_STEPS = 100  # How far back a file's history is searched for the local ver
 
 
 async def local_edits(
-    store: Store, revision: int, path: PathArg, local: PathArg, ignore: Ignore, confined: bool
+    store: Store, revision: Revision, path: PathArg, local: PathArg, ignore: Ignore, confined: bool
 ) -> list[str]:
     """The local files that hold neither the version to download nor another that is kept."""
     top, batches = await chosen(store, revision, path, ignore, confined)
@@ -38,7 +38,7 @@ async def local_edits(
         return []
     edited = partial(_edited, os.fsencode(local), len(top.names), OwnFiles())
     found = []
-    async with worker(lambda: None) as start:
+    async with worker() as start:
         async for items in batches():
             found += await start(store.database.read_blocking, partial(edited, items))
     return list(dict.fromkeys(found))
@@ -66,22 +66,21 @@ def _edited(
     for name, item in _reached(local, depth, items):
         try:
             status = os.lstat(name)
-            if item.node.kind is Kind.DIRECTORY or not stat.S_ISREG(status.st_mode):
+            if (
+                item.node.kind is Kind.DIRECTORY
+                or not stat.S_ISREG(status.st_mode)
+                or status in own
+            ):
                 continue
-            if status in own:
-                continue
-            descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            with opened(name) as file:
+                is_edited = not _is_kept(db, item, file, status)
         except (FileNotFoundError, NotADirectoryError):
             continue
         except PermissionError:
             found.append(os.fsdecode(name))
             continue
-        try:
-            is_named = len(item.names) == depth
-            if not _is_kept(db, item, descriptor, status) and (is_named or is_listed(name)):
-                found.append(os.fsdecode(name))
-        finally:
-            os.close(descriptor)
+        if is_edited and (len(item.names) == depth or is_listed(name)):
+            found.append(os.fsdecode(name))
     return found
 
 
@@ -93,10 +92,8 @@ def _reached(local: bytes, depth: int, items: list[Item]) -> Iterator[tuple[byte
             for suffix in units.companions(b""):
                 is_there = os.path.isfile(path + suffix) and os.path.getsize(path + suffix)
                 if is_there and not units.is_scratch(suffix):
-                    yield (
-                        path + suffix,
-                        Item([*item.names[:-1], item.names[-1] + suffix], item.node),
-                    )
+                    names = [*item.names[:-1], item.names[-1] + suffix]
+                    yield path + suffix, Item(names, item.node)
 
 
 def _is_kept(db: Transaction, item: Item, descriptor: int, status: os.stat_result) -> bool:

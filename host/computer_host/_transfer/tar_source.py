@@ -43,14 +43,11 @@ class _GitFiles(dict[bytes, bytes]):
 
 
 class TarSource(TarReader):
-    def __init__(
-        self, archive: PathArg | BinaryIO, ignore: Ignore, own: OwnFiles, outside_links: bool
-    ) -> None:
+    def __init__(self, archive: PathArg | BinaryIO, ignore: Ignore, outside_links: bool) -> None:
         is_path = isinstance(archive, str | bytes | os.PathLike)
         super().__init__(os.fsdecode(archive) if is_path else "the archive")  # type: ignore[arg-type]
         self._archive = archive
         self._ignore = ignore
-        self._own = own
         self._outside_links = outside_links
         self._rules_in = functools.lru_cache(256)(self._find_rules)
 
@@ -72,7 +69,7 @@ class TarSource(TarReader):
         with contextlib.ExitStack() as stack:
             file: IO[bytes]
             if isinstance(self._archive, str | bytes | os.PathLike):
-                self._own.refuse(self._archive)
+                OwnFiles().refuse(self._archive)
                 file = stack.enter_context(open(self._archive, "rb"))
             else:
                 file = self._archive
