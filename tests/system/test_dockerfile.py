@@ -62,7 +62,14 @@ async def ran(ws, dockerfile, **options):
 
 
 def built_by_podman(context, storage, *options):
-    command = "build", "-q", "--format=docker", "--tls-verify=false", "--network=host"
+    command = (
+        "build",
+        "-q",
+        "--layers=false",
+        "--format=docker",
+        "--tls-verify=false",
+        "--network=host",
+    )
     image = podman(*storage, *command, *options, context).stdout.split()[-1]
     env = podman(*storage, "inspect", "--format={{range .Config.Env}}{{.}}\n{{end}}", image).stdout
     return roots.podmans(image, *storage), dict(it.split("=", 1) for it in env.splitlines() if it)
@@ -72,6 +79,7 @@ async def test_all_but_run_against_podman(files, context, base):
     need_podman()
     packed = tar(folder("in", owner=3), file("in/x", "x", owner=4), symlink("in/y", "x"))
     names = "a.txt b.txt .env src/m.c src/deep/n.c src/deep/n.o logs/1 logs/keep only/skip.o"
+    names += " workspace/w"
     dockerfile = write(
         context,
         rf"""
@@ -100,6 +108,7 @@ async def test_all_but_run_against_podman(files, context, base):
         COPY src/ /bin
         COPY a.txt /etc
         COPY link followed
+        COPY workspace/w ./
         COPY --from=first /made /again
         COPY --from=1 /b.txt ../
         COPY --from={base} /usr/bin/ /programs/
@@ -121,7 +130,7 @@ async def test_all_but_run_against_podman(files, context, base):
     (context / "link").symlink_to("src/m.c")
     (context / "src/m.c").chmod(0o750)
     done = await files.build_system(dockerfile, args={"GIVEN": "given"})
-    with roots.own_storage("vfs") as storage:
+    with roots.own_storage("overlay") as storage:
         root, env = built_by_podman(context, storage, "--build-arg=GIVEN=given")
     assert await roots.ours(files) == root
     assert (done.system.env, done.system.user, done.system.workdir) == (env, "app", "/app/given")

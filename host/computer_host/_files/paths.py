@@ -94,10 +94,10 @@ def resolve(tree: Tree, path: PathArg, *, follow: bool = True) -> Found:
             if names:
                 names.pop()
                 trail.pop()
-        elif not names and name == _WORKSPACE_NAME:  # It is fixed, which saves a look-up.
-            names, trail = [name], [ROOT, WORKSPACE]
         elif not names and confined:
-            raise _outside(path, links)
+            if name != _WORKSPACE_NAME:
+                raise _outside(path, links)
+            names, trail = [name], [ROOT, WORKSPACE]  # It is fixed, which saves a look-up.
         elif len(name) > limits.MAX_NAME or len(names) > limits.MAX_DEPTH:
             raise fail(errno.ENAMETOOLONG, path)
         elif len(trail) <= len(names) or not (child := tree.child(trail[-1], name)):

@@ -9,7 +9,7 @@ from typing import Final, NamedTuple
 
 from msgspec.structs import replace
 
-from computer_protocol.tree import HOME, HOMES, ROOT, WORKSPACE, Kind, Node, Place
+from computer_protocol.tree import HOME, HOMES, NO_NODE, ROOT, WORKSPACE, Kind, Node, NodeId, Place
 
 from .._files.operations import remove_tree
 from .._store.changed import unshared
@@ -27,7 +27,7 @@ class Differences(NamedTuple):
     """Where one revision differs from another: some places, and all the directories above them."""
 
     places: Collection[Place]
-    directories: Collection[int]
+    directories: Collection[NodeId]
 
     @classmethod
     def between(cls, old: View, new: View) -> "Differences":
@@ -52,7 +52,7 @@ class Graft:
     def __init__(
         self,
         source: Base,
-        given: Collection[int],
+        given: Collection[NodeId],
         emptied: Collection[bytes],
         differences: Differences | None = None,
     ) -> None:
@@ -60,8 +60,10 @@ class Graft:
         self._differences = differences
         # A directory of the source's, ours, and whether all that is in it must be compared.
         self._todo = [(ROOT, ROOT, differences is None)]
-        self._linked: dict[int, int] = {}  # Our ids for the source's files that have many names.
-        self._taken: set[int] = set()  # Our files of many names that stand for one of those.
+        self._linked: dict[
+            NodeId, NodeId
+        ] = {}  # Our ids for the source's files that have many names.
+        self._taken: set[NodeId] = set()  # Our files of many names that stand for one of those.
 
     def advance(self, edit: Edit) -> bool:
         """Returns whether there is more to do."""
@@ -89,16 +91,16 @@ class Graft:
                     self._todo.append((node.id, directory, False))
         return bool(self._todo)
 
-    def _wanted_in(self, directory: int) -> dict[bytes, Node]:
+    def _wanted_in(self, directory: NodeId) -> dict[bytes, Node]:
         children = self._source.children(directory) if directory else {}
         wanted = {name: node for name, it in children.items() if (node := self._source.node(it))}
         if directory == ROOT:
             wanted.pop(FOLDER, None)
             for name in self._emptied:
-                wanted[name] = Node(0, Kind.DIRECTORY, MOUNT_POINTS[name], 0, 0, b"", 2)
+                wanted[name] = Node(NO_NODE, Kind.DIRECTORY, MOUNT_POINTS[name], 0, 0, b"", 2)
         return wanted
 
-    def _put_directory(self, edit: Edit, place: Place, old: Node | None, node: Node) -> int:
+    def _put_directory(self, edit: Edit, place: Place, old: Node | None, node: Node) -> NodeId:
         if not (old and old.kind is Kind.DIRECTORY):
             return _replace(edit, place, old, edit.copy(node))
         if node.id not in USERS_OWN:  # Those stay the user's, whatever is put in them.
@@ -122,7 +124,7 @@ class Graft:
             self._taken.add(ours)
 
 
-def _replace(edit: Edit, place: Place, old: Node | None, new: int) -> int:
+def _replace(edit: Edit, place: Place, old: Node | None, new: NodeId) -> NodeId:
     if old:
         remove_tree(edit, *place)
     edit.link(*place, new)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from computer_protocol import content
 from computer_protocol.chunking import compress, cut, hash_of
-from computer_protocol.tree import HOME, ROOT, WORKSPACE, Kind, Node
+from computer_protocol.tree import HOME, ROOT, WORKSPACE, Kind, Node, NodeId, Revision
 
 from .._common.authors import new_step_id
 from .._common.results import Skipped
@@ -113,14 +113,14 @@ async def publish(
         return Installed(system, after, after > before, 0, _left_out(todo[-1].tree, given))
 
     done = await store.write(transaction)
-    store.announce(done.revision)
+    store.announce(Revision(done.revision))
     return done
 
 
 async def remove(store: Store, guard: Guard) -> bool:
     cause = Cause("write", "remove the system", new_step_id())
 
-    def transaction(db: Transaction) -> tuple[bool, int]:
+    def transaction(db: Transaction) -> tuple[bool, Revision]:
         before = read_head(db).revision
         if View(db).child(ROOT, FOLDER):
             _put(store, db, Graft(empty_tree(), (), ()), None, cause)
@@ -162,7 +162,7 @@ def _put(
     graft: Graft,
     system: System | None,
     cause: Cause,
-    filled: Collection[int] = (),
+    filled: Collection[NodeId] = (),
 ) -> None:
     """The user's files then pass to whoever commands run as, who must be able to write them.
 
@@ -186,7 +186,7 @@ def _default_ids(db: Transaction) -> tuple[int, int]:
         return (top.owner, top.group) if top else (0, 0)
 
 
-def _hand_over(todo: list[int], old: tuple[int, int], new: tuple[int, int], edit: Edit) -> None:
+def _hand_over(todo: list[NodeId], old: tuple[int, int], new: tuple[int, int], edit: Edit) -> None:
     for _ in range(NAMES_AT_ONCE):
         if not todo:
             return
@@ -232,7 +232,7 @@ def _with_home(db: Transaction, tree: Edit | View, system: System) -> System:
     return replace(system, env={"HOME": printable(home)} | system.env) if is_used else system
 
 
-def _left_out(tree: Edit | View, given: Collection[int]) -> tuple[Skipped, ...]:
+def _left_out(tree: Edit | View, given: Collection[NodeId]) -> tuple[Skipped, ...]:
     folders = (
         (WORKSPACE, "/workspace", "the image has files there, and yours stay as they are"),
         (HOME, "/home/agent", "the image has files there, and yours stay as they are"),

@@ -12,7 +12,7 @@ from typing import IO, Final, cast
 
 from computer_protocol import limits
 from computer_protocol.chunking import Chunk
-from computer_protocol.tree import FIXED, FIXED_PLACES, Kind, Node, Place
+from computer_protocol.tree import FIXED, FIXED_PLACES, NO_NODE, Kind, Node, NodeId, Place
 
 from .._common.results import Skipped
 from .._files.ingest import StagedChunks, check_size
@@ -148,24 +148,24 @@ class _Unpacker:
 class _FixedOnly:
     """A base that has the directories which every tree has, and nothing else."""
 
-    def node(self, node_id: int) -> Node | None:
+    def node(self, node_id: NodeId) -> Node | None:
         if node_id not in FIXED:
             return None
         return Node(node_id, Kind.DIRECTORY, DIRECTORY_MODE, 0, 0, b"", 2)
 
     last_node = node
 
-    def children(self, parent: int) -> dict[bytes, int]:
+    def children(self, parent: NodeId) -> dict[bytes, NodeId]:
         return {name: each for each, (above, name) in FIXED_PLACES.items() if above == parent}
 
-    def child(self, parent: int, name: bytes) -> int:
-        return self.children(parent).get(name, 0)
+    def child(self, parent: NodeId, name: bytes) -> NodeId:
+        return self.children(parent).get(name, NO_NODE)
 
-    def places(self, node_id: int) -> list[Place]:
+    def places(self, node_id: NodeId) -> list[Place]:
         return [FIXED_PLACES[node_id]] if node_id in FIXED_PLACES else []
 
-    def entry_versions(self, node_id: int) -> list[EntryVersion]:
+    def entry_versions(self, node_id: NodeId) -> list[EntryVersion]:
         return []
 
-    def alias(self, node_id: int) -> int:
-        return 0
+    def alias(self, node_id: NodeId) -> NodeId:
+        return NO_NODE

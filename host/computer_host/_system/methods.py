@@ -21,7 +21,9 @@ from .results import Installed, SystemProgressHandler
 
 class Systems(History, ABC):
     @abstractmethod
-    async def _exec_on_branch(self, name: str, command: list[str], **options: Any) -> ExecResult: ...
+    async def _exec_on_branch(
+        self, name: str, command: list[str], **options: Any
+    ) -> ExecResult: ...
 
     async def system(self) -> System | None:
         """The system that commands run in. None if they use the backend's own programs."""

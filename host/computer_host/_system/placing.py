@@ -5,7 +5,7 @@ import os
 from typing import Final
 
 from computer_protocol import limits
-from computer_protocol.tree import FIXED, ROOT, Kind, Node, Place, clamp_time
+from computer_protocol.tree import FIXED, NO_NODE, ROOT, Kind, Node, NodeId, Place, clamp_time
 
 from .._common.results import Skipped
 from .._files.operations import DIRECTORY_MODE, remove_tree
@@ -24,13 +24,21 @@ class Placer:
     def __init__(self, edit: Edit, owner: tuple[int, int] = (0, 0)) -> None:
         edit.confined = False
         self._edit, self._owner = edit, owner
-        self._directories: dict[Names, int] = {(): ROOT}
+        self._directories: dict[Names, NodeId] = {(): ROOT}
 
     def place(self, arrival: Arrival, content: bytes, size: int) -> None:
         edit, names = self._edit, arrival.names
         mtime_ns = clamp_time(arrival.mtime_ns)
         node = Node(
-            0, arrival.kind, arrival.mode, mtime_ns, size, content, 0, arrival.owner, arrival.group
+            NO_NODE,
+            arrival.kind,
+            arrival.mode,
+            mtime_ns,
+            size,
+            content,
+            0,
+            arrival.owner,
+            arrival.group,
         )
         place = self.directory(names[:-1], mtime_ns), names[-1]
         twin = self._twin(arrival) if arrival.same_as is not None else None
@@ -46,7 +54,7 @@ class Placer:
             edit.update(twin.id, mode=mode, mtime_ns=mtime_ns, owner=node.owner, group=node.group)
         self._note(place)
 
-    def directory(self, names: Names, mtime_ns: int) -> int:
+    def directory(self, names: Names, mtime_ns: int) -> NodeId:
         """The id of the directory that a path leads to, which is made if need be."""
         if directory := self._directories.get(names):
             return directory
@@ -56,7 +64,9 @@ class Placer:
         for name in found.names:
             self._note(place := (directory, name))
             if not (directory := edit.child(*place)):
-                new = Node(0, Kind.DIRECTORY, DIRECTORY_MODE, mtime_ns, 0, b"", 0, *self._owner)
+                new = Node(
+                    NO_NODE, Kind.DIRECTORY, DIRECTORY_MODE, mtime_ns, 0, b"", 0, *self._owner
+                )
                 edit.link(*place, directory := edit.copy(new))
         self._directories[names] = directory
         return directory

@@ -10,6 +10,8 @@ from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import Final
 
+from computer_protocol.tree import Revision
+
 from ..._common.authors import new_step_id
 from ..._history.restore import restore_head
 from ..._store import branches, meta
@@ -27,6 +29,7 @@ from ..description import System, SystemImageError
 NAME: Final = "system-build"
 _LOCK_LIFETIME: Final = 20.0
 _MARK: Final = "builds"
+_EMPTY: Final = Revision(0)
 
 
 class BuildBranch:
@@ -37,18 +40,20 @@ class BuildBranch:
         self._records = Records(lambda: store, "builds")
         self.lock = RecordLock(self._records, "lock ", _LOCK_LIFETIME)
 
-    async def find(self, key: str) -> int | None:
+    async def find(self, key: str) -> Revision | None:
         if (found := await self._records.get(key)) is None:
             return None
         try:
-            return (await self._leases.enter_async_context(self.store.lease(int(found)))).floor
+            return (
+                await self._leases.enter_async_context(self.store.lease(Revision(int(found))))
+            ).floor
         except RevisionError:
             return None
 
-    async def note(self, key: str, revision: int) -> None:
+    async def note(self, key: str, revision: Revision) -> None:
         await self.lock.update({key: str(revision).encode()})
 
-    async def return_to(self, revision: int) -> None:
+    async def return_to(self, revision: Revision) -> None:
         if await self.store.revision() != revision:
             self.store.announce(
                 await self.store.write(partial(restore_head, self.store, revision, None))
@@ -56,18 +61,18 @@ class BuildBranch:
 
     async def change(
         self, begin: Callable[[Transaction], Callable[[Edit], bool]], system: System, title: str
-    ) -> int:
+    ) -> Revision:
         """`begin` gives the work, which is called until it returns False."""
         cause = Cause("write", title, new_step_id())
 
-        def transaction(db: Transaction) -> int:
+        def transaction(db: Transaction) -> Revision:
             install.apply(self.store, db, begin(db), system, cause)
             return read_head(db).revision
 
         self.store.announce(revision := await self.store.write(transaction))
         return revision
 
-    def view(self, db: Transaction, revision: int) -> View:
+    def view(self, db: Transaction, revision: Revision) -> View:
         """`db` may be any branch's."""
         return View(db.on(self.store.database.branch), revision, confined=False)
 
@@ -90,7 +95,7 @@ async def held(store: Store) -> AsyncIterator[BuildBranch]:
 def _create(db: Transaction) -> None:
     if (found := branch_named(db, NAME)) is None:
         main = db.on(MAIN)  # A branch keeps its base for good, so an empty one is best.
-        branches.create(main, NAME, 0 if is_kept(main, 0) else read_head(main).revision)
+        branches.create(main, NAME, _EMPTY if is_kept(main, _EMPTY) else read_head(main).revision)
         meta.put(db.on(branches.find(db, NAME)), _MARK, 1)
     elif not meta.get(db.on(found), _MARK):
         raise SystemImageError(f"builds need the name {NAME} for a branch, and one of yours has it")

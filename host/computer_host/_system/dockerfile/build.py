@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Final, NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
-from computer_protocol.tree import ROOT
+from computer_protocol.tree import ROOT, Revision
 
 from ..._common.authors import new_step_id
 from ..._common.errors import BackendError
@@ -70,7 +70,7 @@ class Request:
 class _Done(NamedTuple):
     instruction: Instruction
     system: System
-    revision: int
+    revision: Revision
     was_reused: bool
 
 
@@ -182,7 +182,7 @@ class _Builder:
         system = replace(system, env={"PATH": _PATH} | system.env, is_building=True)
         state = _State(system, tuple(found.settings.shell or _SHELL))
 
-        async def make() -> int:
+        async def make() -> Revision:
             tree = empty_tree()
             if download:
                 image = await download.fetch()
@@ -233,7 +233,7 @@ class _Builder:
         command, script = _command(instruction, state.shell)
         env = {name: it for name, it in state.arguments.items() if name not in state.system.env}
 
-        async def make() -> int:
+        async def make() -> Revision:
             if script:
                 sources = await copying.from_text("script", script, self._staging)
                 to = copying.Destination(_SCRIPT, None, 0o755)
@@ -280,10 +280,10 @@ class _Builder:
         detail = await asyncio.to_thread(copying.fingerprint, sources), path, owner, mode
         await self._step(instruction, state, detail, partial(self._edit, instruction, state, work))
 
-    def _read(self, revision: int, pattern: str, db: Transaction) -> list[copying.Source]:
+    def _read(self, revision: Revision, pattern: str, db: Transaction) -> list[copying.Source]:
         return copying.from_stage(self._branch.view(db, revision), pattern)
 
-    async def _edit(self, instruction: Instruction, state: _State, work: _Work | None) -> int:
+    async def _edit(self, instruction: Instruction, state: _State, work: _Work | None) -> Revision:
         def advance(db: Transaction, edit: Edit) -> bool:
             if work:
                 work(db, edit)
@@ -298,7 +298,7 @@ class _Builder:
         instruction: Instruction,
         state: _State,
         detail: object,
-        make: Callable[[], Awaitable[int]],
+        make: Callable[[], Awaitable[Revision]],
     ) -> None:
         """Reuse the instruction's result, or `make` it. `detail` is all else that decides it."""
         before = state.done[-1].revision if state.done else None

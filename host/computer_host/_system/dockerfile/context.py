@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from computer_protocol.tree import ROOT, WORKSPACE, Kind, Node
+from computer_protocol.tree import NO_NODE, ROOT, Kind, Node, NodeId
 
 from ..._files.encoding import detect
 from ..._files.ingest import check_size
@@ -56,39 +56,39 @@ class Context:
         self._rules = list(_read_rules(found)) if found else []
         self._nodes = {ROOT: Node(ROOT, Kind.DIRECTORY, 0o755, 0, 0, b"", 2)}
         self._paths = {ROOT: b""}
-        self._listings: dict[int, dict[bytes, int]] = {}
-        self._by_inode: dict[tuple[int, int], int] = {}
+        self._listings: dict[NodeId, dict[bytes, NodeId]] = {}
+        self._by_inode: dict[tuple[int, int], NodeId] = {}
 
-    def node(self, node_id: int) -> Node | None:
+    def node(self, node_id: NodeId) -> Node | None:
         return self._nodes.get(node_id)
 
-    def child(self, parent: int, name: bytes) -> int:
-        return self.children(parent).get(name, 0)
+    def child(self, parent: NodeId, name: bytes) -> NodeId:
+        return self.children(parent).get(name, NO_NODE)
 
-    def children(self, parent: int) -> dict[bytes, int]:
+    def children(self, parent: NodeId) -> dict[bytes, NodeId]:
         if parent not in self._listings:
             names = sorted(os.listdir(self.local_path(parent)))
             found = {name: self._add(os.path.join(self._paths[parent], name)) for name in names}
             self._listings[parent] = {name: each for name, each in found.items() if each}
         return self._listings[parent]
 
-    def local_path(self, node_id: int) -> bytes:
+    def local_path(self, node_id: NodeId) -> bytes:
         return os.path.join(self._folder, self._paths[node_id])
 
     def blocks(self, node: Node) -> Iterator[bytes | int]:
         check_size(node.size, path := os.fsdecode(self.local_path(node.id)))
         return file_blocks(path, os.O_NOFOLLOW)
 
-    def _add(self, path: bytes) -> int:
-        """Zero for what is left out."""
+    def _add(self, path: bytes) -> NodeId:
+        """NO_NODE for what is left out."""
         status = os.lstat(local := os.path.join(self._folder, path))
         kind, text = _KINDS.get(stat.S_IFMT(status.st_mode)), os.fsdecode(path)
         is_ignored = self._is_ignored(text)
         if kind is None or status in self._own or is_workspace_folder(local):
-            return 0
+            return NO_NODE
         if is_ignored and not (kind is Kind.DIRECTORY and self._may_include_under(text)):
-            return 0
-        node_id = len(self._nodes) + WORKSPACE
+            return NO_NODE
+        node_id = NodeId(len(self._nodes))
         if kind is Kind.FILE and status.st_nlink > 1:
             node_id = self._by_inode.setdefault((status.st_dev, status.st_ino), node_id)
         target = os.readlink(local) if kind is Kind.SYMLINK else b""
@@ -96,7 +96,7 @@ class Context:
         size = status.st_size if kind is Kind.FILE else len(target)
         node = Node(node_id, kind, mode, status.st_mtime_ns, size, target, status.st_nlink)
         self._nodes[node_id], self._paths[node_id] = node, path
-        return node_id if not is_ignored or self.children(node_id) else 0
+        return node_id if not is_ignored or self.children(node_id) else NO_NODE
 
     def _is_ignored(self, path: str) -> bool:
         """The last rule that matches the path, or a folder above it, decides."""
