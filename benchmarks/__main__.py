@@ -16,6 +16,7 @@ SUITES = (
     "branches",
     "network",
     "console",
+    "system",
 )
 STANDALONE = ("history", "checkout", "repl")
 

@@ -3,6 +3,7 @@
 So the workspace's own tree is not touched until the last layer has proved sound.
 """
 
+import asyncio
 import os
 import posixpath
 import tarfile
@@ -11,7 +12,7 @@ from dataclasses import dataclass
 from typing import IO, Final, cast
 
 from computer_protocol import limits
-from computer_protocol.chunking import Chunk
+from computer_protocol.chunking import Chunk, compress
 from computer_protocol.tree import FIXED, FIXED_PLACES, NO_NODE, Kind, Node, NodeId, Place
 
 from .._common.results import Skipped
@@ -92,9 +93,18 @@ async def unpack(
         while (chunks := await coming) is not None:
             coming = start(next, batches, None)
             if chunks:
-                await staging.store(chunks)
+                await staging.store(await asyncio.to_thread(_compressed, chunks))
             await report(progress, SystemProgress("unpack", image.name, unpacker.read, total))
     return Unpacked(unpacker.tree, image.digest or unpacker.last_digest, unpacker.skipped)
+
+
+def _plain(data: bytes, chunk_hash: bytes) -> Chunk:
+    """Compressing takes as long as reading the archive does, so it is left to another thread."""
+    return Chunk(chunk_hash, len(data), data)
+
+
+def _compressed(chunks: list[Chunk]) -> list[Chunk]:
+    return [compress(each.data, each.hash) for each in chunks]
 
 
 def empty_tree() -> Edit:
@@ -129,7 +139,7 @@ class _Unpacker:
         algorithm = (layer.diff_id or "sha256").partition(":")[0]
         # Where there is a diff id, that tells whether the archive is whole.
         with Stream(layer.file, algorithm, _MISSING_END if layer.diff_id else 0) as stream:
-            for batch in in_batches(_LayerReader("").arrivals(stream, self.skipped)):
+            for batch in in_batches(_LayerReader("").arrivals(stream, self.skipped), _plain):
                 self._files += len(batch.arrivals)
                 self._bytes += batch.bytes_seen
                 check_bytes(self._bytes)

@@ -69,12 +69,22 @@ class TarReader:
             kind, mode, data = Kind.SYMLINK, 0o777, os.fsencode(member.linkname)
         elif member.islnk():
             twin = self.names(member.linkname)
+        elif member.isfile() and 0 <= member.size <= limits.MIN_CHUNK and not member.issparse():
+            data = self._whole(tar, member)
         elif member.isfile():
             data = self._blocks(tar, member)
         else:
             return None
         mtime_ns = self.mtime_ns(member)
         return Arrival(names, kind, mode, mtime_ns, data, twin, owner=member.uid, group=member.gid)
+
+    def _whole(self, tar: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
+        """Most files are small, and `extractfile` costs more than reading one does."""
+        with self.explaining_damage():
+            tar.fileobj.seek(member.offset_data)
+            if len(data := tar.fileobj.read(member.size)) < member.size:
+                raise tarfile.ReadError("unexpected end of data")
+        return data
 
     def _blocks(self, tar: tarfile.TarFile, member: tarfile.TarInfo) -> Iterator[bytes | int]:
         file = tar.extractfile(member)

@@ -104,7 +104,10 @@ async def upload(
     return tally.result()
 
 
-def in_batches(arrivals: Iterator[Arrival]) -> Generator[_Batch, None, None]:
+def in_batches(
+    arrivals: Iterator[Arrival], seal: Callable[[bytes, bytes], Chunk] = compress
+) -> Generator[_Batch, None, None]:
+    """`seal` makes a chunk of some bytes and their hash."""
     batch = _Batch()
     for count, arrival in enumerate(arrivals):
         scale = 1 + bisect(_GROW_AFTER, count)
@@ -118,7 +121,7 @@ def in_batches(arrivals: Iterator[Arrival]) -> Generator[_Batch, None, None]:
                     extent = content.HOLE, piece
                 else:
                     extent = hash_of(piece), len(piece)
-                    batch.ahead.append(compress(piece, extent[0]))
+                    batch.ahead.append(seal(piece, extent[0]))
                     batch.weight += len(piece)
                 extents.append(extent)
                 size += extent[1]
