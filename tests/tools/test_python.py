@@ -80,3 +80,48 @@ async def test_the_process_ends_with_its_tool_set(ws):
         return (await ws.exec(f"kill -0 {int(reply.text)}")).exit_code
 
     await eventually(has_ended)
+
+
+async def test_a_cell_that_changes_its_streams_silences_no_other(ws):
+    tools = create_tools(ws)
+    await ok(tools, "python", code="import codecs, io, logging, os, sys; logging.basicConfig()")
+    for change in [
+        "sys.stdout = io.TextIOWrapper(sys.stdout.buffer, encoding='utf-8')",
+        "for _ in 1, 2: sys.stderr = sys.stdout = io.TextIOWrapper(sys.stderr.buffer)",
+        "sys.stdout = codecs.getwriter('utf-8')(sys.stdout.detach())",
+        "sys.stdout = open(sys.stdout.fileno(), 'w')",
+        "sys.stdout.close()",
+        "sys.stdout.reconfigure(write_through=False)",
+    ]:
+        assert await ok(tools, "python", code=f"{change}\nprint('a')") == "a", change
+        assert await ok(tools, "python", code="print('b'); 1") == "b\n1", change
+    later = "print('b', flush=True); logging.error('c'); os.system('echo d');"
+    for change in ["sys.stdout = io.StringIO()", "sys.stdout = None", "os.close(1); os.close(2)"]:
+        assert await ok(tools, "python", code=f"{change}\n1") == "1", change
+        await refused(tools, "python", code=f"{change}\nraise KeyError")
+        assert await ok(tools, "python", code=later) == "b\nERROR:root:c\nd", change
+
+
+async def test_a_pool_works_or_says_why_not(ws):
+    tools = create_tools(ws, exec_timeout=30)
+    await ws.fs.write_text("lib.py", "def double(n): return 2 * n")
+    code = """
+import lib, multiprocessing as mp
+from concurrent.futures import ProcessPoolExecutor
+def square(n): return n * n
+class Point: pass
+pool = mp.get_context('spawn').Pool(1)
+"""
+    await ok(tools, "python", code=code)
+    for code in [
+        "pool.map(square, [3])",
+        "pool.apply(repr, [Point()])",
+        "mp.get_context('spawn').Pool(1, initializer=square)",
+        "mp.get_context('forkserver').Process(target=square).start()",
+        "ProcessPoolExecutor(1, mp.get_context('spawn')).submit(square, 3).result()",
+    ]:
+        text = await refused(tools, "python", code=code)
+        assert "Put that in a file" in text and "timed out" not in text, code
+    assert (await ok(tools, "python", code="pool.map(lib.double, [3])")).startswith("[6]")
+    code = "with mp.get_context('fork').Pool(1) as forked: print(forked.map(square, [3]))"
+    assert await ok(tools, "python", code=code) == "[9]"
