@@ -147,3 +147,15 @@ async def test_a_restart_is_reported_once_with_what_was_lost(ws):
     text = await refused(tools, "python", code="x")
     assert "NameError" in text and "new Python process" in text and "/tmp" in text
     assert await ok(tools, "exec", command="true") == "Exit code: 0"
+
+
+async def test_what_repeats_is_given_once_with_a_count(ws):
+    tools = create_tools(ws)
+    command = "echo a; yes retrying | head -5000; echo why; yes $'x\\ny' | head -1001 >&2"
+    assert (await ok(tools, "exec", command=command)).split("\n")[1:] == [
+        *("stdout:", "a", "retrying", "[The line above is repeated 4,999 more times.]", "why"),
+        *("stderr:", "x", "y", "[The 2 lines above are repeated 499 more times.]", "x"),
+    ]
+    text = await ok(tools, "python", code="for _ in range(5000): print('again')")
+    assert text == "again\n[The line above is repeated 4,999 more times.]"
+    assert (await ok(tools, "exec", command="yes | head -12")).count("y") == 12

@@ -1,5 +1,9 @@
+import random
+import re
+
 import pytest
 
+from computer_host.tools.display import without_repeats
 from computer_host.tools.terminal import as_on_terminal
 
 
@@ -22,3 +26,27 @@ from computer_host.tools.terminal import as_on_terminal
 )
 def test_output_reads_as_on_a_terminal(output, shown):
     assert as_on_terminal(output) == shown
+
+
+def test_counting_repeats_loses_nothing():
+    def expanded(lines):
+        for size in range(8, 0, -1):  # The reverse of the order in which they were counted.
+            subject = "line above is" if size == 1 else f"{size} lines above are"
+            whole = []
+            for line in lines:
+                note = re.fullmatch(rf"\[The {subject} repeated (\d+) more times.\]", line)
+                whole += whole[-size:] * int(note[1]) if note else [line]
+            lines = whole
+        return "\n".join(lines)
+
+    chance, shortened = random.Random(0), 0
+    for _ in range(300):
+        text = "".join(
+            "".join(chance.choices(["a" * 30 + "\n", "b\n", "\n"], k=chance.randint(1, 9)))
+            * chance.choice([1, 9, 10, 40])
+            for _ in range(4)
+        )
+        shown = without_repeats(text)
+        shortened += len(shown) < len(text)
+        assert expanded(shown.split("\n")) == text
+    assert shortened > 150

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..tools.display import shares
+from ..tools.display import shares, without_repeats
 
 _FRAME = re.compile(r"cell-(\d+):(\d+):\d+\)?$", re.MULTILINE)
 _MOST_FRAMES = 5
@@ -42,7 +42,7 @@ class CellResult:
         """The result as a model should read it, in about `limit` characters at most."""
         emitted = [f"[{n}] {_as_json(each)}" for n, each in enumerate(self.results, 1)]
         sections = {
-            "Logs": "\n".join(self.logs),
+            "Logs": without_repeats("".join(f"{each}\n" for each in self.logs)).removesuffix("\n"),
             "Results": "\n".join(emitted),
             "Value": self.text,
             "Error": _explain(self.error) if self.error else "",

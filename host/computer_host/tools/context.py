@@ -7,6 +7,7 @@ from typing import Any
 from .. import ComputerError, Workspace
 from .background import Background
 from .changed import change_rows, listed
+from .display import without_repeats
 from .machine import Machines
 from .outputs import Outputs
 from .terminal import as_on_terminal
@@ -26,8 +27,10 @@ class Context:
     longest_in_background: float | None
 
     async def printed(self, texts: dict[str, str]) -> dict[str, str]:
-        plain = await asyncio.to_thread(lambda: {k: as_on_terminal(v) for k, v in texts.items()})
-        return self.outputs.fit(plain)
+        def tidied() -> dict[str, str]:
+            return {name: without_repeats(as_on_terminal(text)) for name, text in texts.items()}
+
+        return self.outputs.fit(await asyncio.to_thread(tidied))
 
     async def files_changed(self, exec_id: str, before: int, after: int) -> str:
         """What a command changed between two revisions, without what others did meanwhile."""

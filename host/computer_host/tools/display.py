@@ -1,11 +1,14 @@
 """How paths, sizes and long lists are shown to a model."""
 
 import contextlib
+import operator
 import re
 from collections.abc import AsyncGenerator, Mapping
 
 LONGEST_LINE = 500
 
+_LONGEST_BLOCK = 8  # In lines.
+_FEWEST_REPEATS, _FEWEST_SAVED = 9, 200  # Fewer are easier to read than to have counted.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f\udc80-\udcff]")
 
 
@@ -29,6 +32,24 @@ def shares(sizes: Mapping[str, int], room: int) -> dict[str, int]:
         given[name] = min(sizes[name], room // (len(sizes) - len(given)))
         room -= given[name]
     return given
+
+
+def without_repeats(text: str) -> str:
+    """A line or a few lines that come many times in a row are given once, with a count."""
+    *lines, unfinished = text.split("\n")
+    for size in range(1, _LONGEST_BLOCK + 1):
+        same_as_later = bytes(map(operator.eq, lines, lines[size:]))
+        kept, done = [], 0
+        for run in re.finditer(b"\1{%d,}" % (size * _FEWEST_REPEATS), same_as_later):
+            start = max(run.start(), done)
+            block, repeats = lines[start : start + size], (run.end() - start) // size
+            if repeats * (sum(map(len, block)) + size) >= _FEWEST_SAVED:
+                subject = "line above is" if size == 1 else f"{size} lines above are"
+                kept += lines[done : start + size]
+                kept.append(f"[The {subject} repeated {repeats:,} more times.]")
+                done = start + size * (repeats + 1)
+        lines = kept + lines[done:]
+    return "\n".join([*lines, unfinished])
 
 
 def excerpt(line: str, place: int) -> str:
