@@ -177,3 +177,17 @@ async def test_a_stopped_task_tells_the_model_of_each_call(chat):
     results = [each["content"] for each in model.requests[-1]["messages"] if each["role"] == "tool"]
     for result, words in zip(results, ["Created", "during this call", "did not run"], strict=True):
         assert words in result
+
+
+@pytest.mark.parametrize(
+    "reason", ["A maximum of 100 PDF pages may be provided.", "Too many images in request"]
+)
+async def test_too_much_media_costs_the_oldest(chat, tmp_path, reason):
+    for colour in "red", "green", "blue":
+        await add_image(chat.ws, tmp_path, colour + ".png", colour)
+    reads = [call("read", path=f"{colour}.png") for colour in ("red", "green", "blue")]
+    with ScriptedModel(*reads, Raw(400, reason), "Done.") as model:
+        assert await chat.say(model, "Look") == "Done."
+    parts = [m["content"][1] for m in model.requests[-1]["messages"][2:] if m["role"] == "user"]
+    assert [part["type"] for part in parts] == ["text", "image_url", "image_url"]
+    assert json.dumps(chat.history).count("data:image") == 3

@@ -130,7 +130,9 @@ async def test_fetch_url_uses_it_too(files, sites):
     fetch = create_tools(files, fetch=policy)["fetch_url"]
     assert STAND_IN in str(fetch.schema) and TOKEN not in str(fetch.schema) + repr(policy)
     headers = {"Authorization": f"Bearer {STAND_IN}"}
-    assert STAND_IN in (await fetch.run(url=f"{sites.api.url}/echo", headers=headers)).text
+    for given in headers, [f"Authorization: Bearer {STAND_IN}"]:
+        assert STAND_IN in (await fetch.run(url=f"{sites.api.url}/echo", headers=given)).text
+    assert "Name: value" in (await fetch.run(url=sites.api.url, headers=["Bearer"])).text
     assert sites.api.seen[-1]["Authorization"] == f"Bearer {TOKEN}"
     await fetch.run(url=f"{sites.other.url}/echo", headers=headers)
     await fetch.run(url=f"{sites.api.url}/redirect?{sites.other.url}/echo", headers=headers)

@@ -3,6 +3,7 @@ import io
 import os
 import re
 
+import pypdf
 import pytest
 from PIL import Image
 
@@ -160,3 +161,32 @@ async def test_a_large_image_is_scaled_down(files, tools):
 async def test_media_can_be_turned_off(files):
     await files.fs.write_bytes("a.png", picture())
     assert "only text" in await refused(create_tools(files, media=False), "read", path="a.png")
+
+
+def book(pages, padding=0):
+    """Each page is as wide as its number."""
+    writer = pypdf.PdfWriter()
+    for number in range(1, pages + 1):
+        content = pypdf.generic.ContentStream(None, writer)
+        content.set_data(b" " * padding)
+        writer.add_blank_page(number, 10).replace_contents(content)
+    writer.write(saved := io.BytesIO())
+    return saved.getvalue()
+
+
+async def test_a_long_or_large_pdf_comes_in_ranges_of_pages(files, tools):
+    async def read(path, **paging):
+        reply = await tools.execute("read", {"path": path, **paging})
+        pages = pypdf.PdfReader(io.BytesIO(reply.media[0].data)).pages
+        return [page.mediabox.width for page in pages], reply.text.split("\n")[1]
+
+    await files.fs.write_bytes("long", book(150))
+    first = "[Pages 1-20 of 150. Continue with offset=21.]"
+    assert await read("long") == ([*range(1, 21)], first)
+    assert (await read("long", offset=101, limit=2))[0] == [101, 102]
+    assert await read("long", offset=149) == ([149, 150], "[Pages 149-150 of 150.]")
+    assert "has 150 pages" in await refused(tools, "read", path="long", offset=151)
+    await files.fs.write_bytes("large", book(4, padding=3 << 20))
+    assert await read("large") == ([1, 2], "[Pages 1-2 of 4. Continue with offset=3.]")
+    await files.fs.write_bytes("poster", book(1, padding=11 << 20))
+    assert "Page 1 of poster" in await refused(tools, "read", path="poster")

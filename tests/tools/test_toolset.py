@@ -103,6 +103,9 @@ async def test_slips_with_one_meaning_are_forgiven(files, tools):
     await ok(tools, "edit", path="a", edits=json.dumps([{"old_text": "x", "new_text": "1"}]))
     assert await files.fs.read_text("a") == "1\ny\n"
     assert (await tools.execute("ls", "")).text == "a (4 bytes)"
+    assert "modified a" in await ok(tools, "changes", since=1.0)
+    misspelled = [{"old_text": "1", "new_text": "2", "all": True}]
+    assert "'all' was unexpected" in await refused(tools, "edit", path="a", edits=misspelled)
 
 
 WORDS = st.sampled_from(["a", ".", "", "..", "/", "*", "(", "\\", "\ud800", "\0", "utf-16", "idna"])

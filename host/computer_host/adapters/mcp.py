@@ -9,6 +9,7 @@ require("mcp", extra="mcp")
 import asyncio
 import contextlib
 import hmac
+import re
 from collections import deque
 from collections.abc import AsyncIterator
 from importlib.metadata import version
@@ -30,7 +31,7 @@ from .. import ComputerError
 from ..lowlevel import Duration, seconds
 from ..skills import Skills
 from ..tools import Media, Tool, Tools, background
-from ..tools.arguments import object_schema
+from ..tools.arguments import object_schema, string
 from ..tools.tool import Addition
 from ._cancel import cancelled_once
 
@@ -99,12 +100,17 @@ class _Listing:
         self._tools, self._skills = tools, skills
         self._for_skills = Tools()
         if skills:
+
+            async def list_skills(word: str = "") -> str:
+                rows = re.findall("<skill>.*", await skills.prompt())
+                return "\n".join(row for row in rows if word.lower() in row.lower()) or "[None.]"
+
             about = "List the skills, each with its description."
             lister = Addition(
                 "list_skills",
                 about,
-                object_schema({}),
-                skills.prompt,
+                object_schema({}, word=string("Only those that mention it.")),
+                list_skills,
                 readonly=True,
                 open_world=False,
             )

@@ -17,9 +17,13 @@ Message: TypeAlias = dict[str, Any]
 REASONING_FIELDS: Final = ("reasoning_content", "reasoning_details", "reasoning")
 
 _TOO_LONG: Final = re.compile(r"(?i)context|token|too (long|large)|length|maximum size")
+_TOO_MANY: Final = re.compile(
+    r"(maximum of|at most|up to|too m(any|uch)) [\w ]*(pages|image|media)"
+)
 _MEDIA_CHARS: Final = 4000  # An image takes about as many tokens as this much text.
 _SHORTEST_RESULT: Final = 500
 _MEDIA_NOTE: Final = "[An image or document is left out: the model's provider refused it.]"
+_OLD_MEDIA_NOTE: Final = "[An image or document is left out, to make room for later ones.]"
 _TRIM_NOTE: Final = "[Left out, to fit the model's context.]"
 
 
@@ -28,11 +32,14 @@ class Adjustments:
     """What one provider has been found to need."""
 
     refused_media: frozenset[int] = frozenset()
+    most_media: int | None = None
     max_chars: int | None = None
     reasoning: Literal["as given", "required", "refused"] = "as given"
 
     def apply(self, conversation: Sequence[Mapping[str, Any]]) -> list[Message]:
         messages = [self._adjusted(dict(message)) for message in conversation]
+        if self.most_media is not None:
+            _keep_newest_media(messages, self.most_media)
         if self.max_chars is not None:
             messages = _trimmed(messages, self.max_chars)
         messages = list(_alternating(messages))
@@ -47,6 +54,9 @@ class Adjustments:
         candidates = []
         if "reasoning" in reason and self.reasoning != "refused":
             candidates += [replace(self, reasoning="required"), replace(self, reasoning="refused")]
+        if _TOO_MANY.search(reason) and (number := sum(len(_media(each)) for each in sent)) > 1:
+            # No one of them is at fault. Dropping the newest would blind the model from here on.
+            candidates.append(replace(self, most_media=number * 2 // 3))
         if "image" in reason or not _TOO_LONG.search(reason):
             for suspects in sent[-1:], sent:  # The newest first, so that good ones are kept.
                 media = {_key(part) for message in suspects for part in _media(message)}
@@ -70,6 +80,15 @@ class Adjustments:
         for name in REASONING_FIELDS if self.reasoning == "refused" else ():
             message.pop(name, None)
         return message
+
+
+def _keep_newest_media(messages: list[Message], most: int) -> None:
+    for message in reversed(messages):
+        if _media(message):
+            parts = message["content"] = list(message["content"])
+            for index in reversed(range(len(parts))):
+                if parts[index]["type"] != "text" and (most := most - 1) < 0:
+                    parts[index] = {"type": "text", "text": _OLD_MEDIA_NOTE}
 
 
 def _well_formed(call: Message) -> Message:

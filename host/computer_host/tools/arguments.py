@@ -14,11 +14,14 @@ _LONGEST_PROBLEM = 300
 
 
 class Checker:
-    def __init__(self, schema: Mapping[str, Any]) -> None:
+    def __init__(self, schema: Mapping[str, Any], accepts: Mapping[str, Any]) -> None:
         from jsonschema import Draft202012Validator
 
         # Arguments become keywords, so a name that the schema does not list cannot be passed on.
         self._schema = {"additionalProperties": "properties" not in schema, **schema}
+        self._listed = list(schema.get("properties", ()))
+        if accepts:
+            self._schema["properties"] = {**schema.get("properties", {}), **accepts}
         self._validator = Draft202012Validator(self._schema)
 
     def check(self, arguments: Arguments) -> dict[str, Any]:
@@ -30,10 +33,7 @@ class Checker:
 
     def _usage(self) -> str:
         required = self._schema.get("required", ())
-        names = [
-            name if name in required else f"{name} (optional)"
-            for name in self._schema.get("properties", ())
-        ]
+        names = [name if name in required else f"{name} (optional)" for name in self._listed]
         return f"This tool takes: {', '.join(names) or 'no arguments'}."
 
 
@@ -58,17 +58,18 @@ def _forgive(value: Any, schema: Any) -> Any:
     """Forgive slips with one meaning: null for an option, 2.0 for 2, and JSON inside a string."""
     if not isinstance(schema, Mapping):
         return value
-    wanted = schema.get("type")
-    if isinstance(value, str) and wanted in ("integer", "number", "boolean", "array", "object"):
+    wanted = schema.get("type", ())
+    wanted = {wanted} if isinstance(wanted, str) else set(wanted)
+    if isinstance(value, str) and "string" not in wanted and wanted - {"null"}:
         try:
             value = _loads(value)
         except (ValueError, RecursionError):
             return value
-    if "integer" in (wanted or ()) and isinstance(value, float) and value.is_integer():
+    if "integer" in wanted and isinstance(value, float) and value.is_integer():
         return int(value)
-    if wanted == "array" and isinstance(value, list | tuple):
+    if "array" in wanted and isinstance(value, list | tuple):
         return [_forgive(item, schema.get("items")) for item in value]
-    if wanted == "object" and isinstance(value, Mapping):
+    if "object" in wanted and isinstance(value, Mapping):
         known, required = schema.get("properties", {}), schema.get("required", ())
         return {
             name: _forgive(item, known.get(name))
@@ -87,12 +88,10 @@ def _describe(json_path: str, message: str) -> str:
 
 
 def object_schema(required: Mapping[str, Any], **optional: Any) -> dict[str, Any]:
-    return {
-        "type": "object",
-        "properties": {**required, **optional},
-        "required": list(required),
-        "additionalProperties": False,
-    }
+    """Our schemas keep to what every provider takes. Gemini is the strictest: it has no union of
+    types, no `additionalProperties`, and no object without properties.
+    """
+    return {"type": "object", "properties": {**required, **optional}, "required": list(required)}
 
 
 def string(description: str, **constraints: Any) -> dict[str, Any]:

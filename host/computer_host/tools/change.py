@@ -32,7 +32,7 @@ def write_tool(ws: Workspace) -> Tool:
     async def write(path: str, content: str) -> str:
         data = _checked(content, "content").encode()
         async with write_lock(ws):
-            path = await meant(ws, path)
+            path = await meant(ws, path, replacing=True)
             notes = []
             if existed := await ws.fs.exists(path):
                 old = await ws.fs.read_bytes(path, length=SAMPLE)
@@ -88,13 +88,14 @@ def edit_tool(ws: Workspace, *, max_chars: int) -> Tool:
     )
     edits = {"type": "array", "description": "The replacements.", "items": one, "minItems": 1}
     schema = object_schema({"path": _PATH, "edits": edits}, encoding=ENCODING)
-    return Tool("edit", description, schema, edit, **_HINTS)
+    accepts = {"edits": edits | {"items": one | {"additionalProperties": False}}}
+    return Tool("edit", description, schema, edit, accepts=accepts, **_HINTS)
 
 
 def delete_tool(ws: Workspace) -> Tool:
     async def delete(path: str, recursive: bool = False) -> str:
         async with write_lock(ws):
-            path = await meant(ws, path)
+            path = await meant(ws, path, replacing=True)
             try:
                 await ws.fs.remove(path, recursive=recursive)
             except OSError as error:

@@ -33,10 +33,7 @@ def exec_tool(context: Context) -> Tool:
         cwd: str | None = None,
         timeout: float | None = None,
         background: bool = False,
-        **unknown: object,
     ) -> Reply:
-        if unknown:
-            raise ToolError(f"There is no argument {min(unknown)!r}. Use: {', '.join(arguments)}.")
         limits = timeout, context.longest_in_background if background else context.longest
         timeout = min((each for each in limits if each is not None), default=None)
         directory = await meant(ws, cwd, outside=True) if cwd else None
@@ -77,9 +74,8 @@ def exec_tool(context: Context) -> Tool:
         },
         background=boolean("Run it as a job, on a terminal: for servers, long builds and prompts."),
     )
-    arguments = list(schema["properties"])
     # With one backend the schema leaves `backend` out, to save tokens. A program may still pass it.
-    schema["additionalProperties"] = len(ws.backends) == 1
+    accepts = {"backend": options.get("backend", {"type": "string"})}
 
     def live() -> dict[str, Any]:
         about = f" Backend: {ws.backends[0].description}"
@@ -87,7 +83,7 @@ def exec_tool(context: Context) -> Tool:
             about = " Backends:" + "".join(f"\n- {b.id}: {b.description}" for b in ws.backends)
         return {"description": description + about, **context.reach()}
 
-    return Tool("exec", description, schema, execute, destructive=True, live=live)
+    return Tool("exec", description, schema, execute, destructive=True, accepts=accepts, live=live)
 
 
 class _Command(Work):

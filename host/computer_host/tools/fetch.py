@@ -69,12 +69,15 @@ def fetch_tool(
         find: str | None = None,
         save_to: str | None = None,
         readable: bool = False,
-        headers: dict[str, str] | None = None,
+        headers: list[str] | dict[str, str] | None = None,
     ) -> Reply | str:
         try:
             async with asyncio.timeout(timeout):
                 got = await downloader.get(
-                    url, headers or {}, redirects=policy.redirects, max_bytes=policy.max_bytes
+                    url,
+                    _by_name(headers or {}),
+                    redirects=policy.redirects,
+                    max_bytes=policy.max_bytes,
                 )
         except TimeoutError:
             raise ToolError(f"Fetching {url[:500]} timed out after {timeout:g} s.") from None
@@ -85,11 +88,11 @@ def fetch_tool(
             if got.cut:
                 raise ToolError(f"Nothing was saved: {got.url} is larger than {cap}.")
             async with write_lock(ws):
-                await ws.fs.write_bytes(path := await meant(ws, save_to), got.body)
+                await ws.fs.write_bytes(path := await meant(ws, save_to, replacing=True), got.body)
             return f"{heading}\nSaved {count(len(got.body), 'byte')} to {shown(path)}."
         if media and not got.cut:
             name = got.url.partition("?")[0].rpartition("/")[2] or "download"
-            if reply := await asyncio.to_thread(media_reply, got.body, name):
+            if reply := await asyncio.to_thread(media_reply, got.body, name, max(offset, 1)):
                 return Reply(f"{heading}\n{reply.text}", media=reply.media)
         if got.cut:
             heading += f"\n[The answer is larger than {cap}, and is truncated there.]"
@@ -107,16 +110,19 @@ def fetch_tool(
     )
     options = {
         "readable": boolean("Give an HTML page as Markdown, which is far shorter."),
-        "offset": integer("How many characters to skip.", minimum=0),
+        "offset": integer("How many characters to skip, or a PDF's first page.", minimum=0),
         "find": string("Start just before the next occurrence of this text, in any case."),
     }
+    accepts = {}
     if policy.secrets:
         known = (f"{k} to {', '.join(hosts)}" for k, hosts in downloader.placeholders.items())
         options["headers"] = {
-            "type": "object",
-            "additionalProperties": {"type": "string"},
+            "type": "array",
+            "items": string("Name: value"),
             "description": f"Request headers. These stand for credentials: {'; '.join(known)}.",
         }
+        as_object = {"type": ["array", "object"], "additionalProperties": {"type": "string"}}
+        accepts["headers"] = options["headers"] | as_object
     if not readonly:
         options["save_to"] = string("A workspace file to save it to, in place of showing it.")
     schema = object_schema({"url": string("The whole URL.")}, **options)
@@ -128,7 +134,17 @@ def fetch_tool(
         readonly=readonly,
         destructive=not readonly,
         open_world=True,
+        accepts=accepts,
     )
+
+
+def _by_name(headers: list[str] | dict[str, str]) -> dict[str, str]:
+    if isinstance(headers, dict):
+        return headers
+    parts = [header.partition(":") for header in headers]
+    if not all(name.strip() and colon for name, colon, _ in parts):
+        raise ToolError("Write each header as Name: value.")
+    return {name.strip(): value.strip() for name, _, value in parts}
 
 
 def _text(got: "Download") -> str | None:

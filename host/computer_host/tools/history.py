@@ -49,9 +49,15 @@ def changes_tool(ws: Workspace, outputs: Outputs) -> Addition:
         "List the recent steps that changed files, newest first and numbered. With since, get "
         "the diff of all that changed after that step, leaving out generated files."
     )
-    since = {"type": ["integer", "string"], "description": "A step's number, or a snapshot."}
-    schema = object_schema({}, since=since, path=string("Only this file or directory."))
-    return Addition("changes", description, schema, changes, readonly=True, open_world=False)
+    schema = object_schema(
+        {},
+        since=string("A step's number, or a snapshot."),
+        path=string("Only this file or directory."),
+    )
+    accepts = {"since": {"type": ["integer", "string"]}}
+    return Addition(
+        "changes", description, schema, changes, readonly=True, open_world=False, accepts=accepts
+    )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

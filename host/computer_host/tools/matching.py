@@ -10,15 +10,10 @@ from functools import cached_property
 from itertools import accumulate
 from typing import TypeAlias
 
+from .lookalikes import FOLD
+
 Span: TypeAlias = tuple[int, int]
 
-_LOOKALIKES = {
-    "'": "\u2018\u2019\u201a\u201b\u2032",
-    '"': "\u201c\u201d\u201e\u201f\u2033",
-    "-": "\u2010\u2011\u2012\u2013\u2014\u2015\u2212",
-    " ": "\u00a0\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a\u202f\u205f\u3000",
-}
-_FOLD = {ord(fancy): plain for plain, fancies in _LOOKALIKES.items() for fancy in fancies}
 _TRAILING_SPACE = re.compile(r"([ \t](?<![ \t]{2})[ \t]*+)(?=\n|\Z)")  # Each run is tried once.
 _WORD = re.compile(r"\w+")
 _MOST_LINES_COMPARED = 100_000
@@ -53,7 +48,7 @@ class Matcher:
     def forgiving(self, wanted: str, *, overlapping: bool) -> Iterator[Span]:
         """Ignores trailing spaces, the style of quotes, dashes and spaces, and Unicode's forms."""
         folded = self._folded
-        plain = wanted.translate(_FOLD)
+        plain = wanted.translate(FOLD)
         needle = _TRAILING_SPACE.sub("", plain)
         if not needle.strip():
             return
@@ -81,7 +76,7 @@ class Matcher:
 
     @cached_property
     def _folded(self) -> Shortened:
-        return Shortened(self._text.translate(_FOLD), _TRAILING_SPACE)
+        return Shortened(self._text.translate(FOLD), _TRAILING_SPACE)
 
 
 def occurrences(text: str, wanted: str, overlapping: bool) -> Iterator[Span]:

@@ -13,9 +13,12 @@ from .reply import Media, Reply, ToolError
 
 if TYPE_CHECKING:
     from PIL.Image import Image as Picture
+    from pypdf import PdfReader
 
 MAX_FILE = 32 << 20
 _MAX_PDF = 10 << 20
+# Anthropic takes 100 pages in a whole request, and a page costs up to 3,000 tokens.
+_MAX_PAGES = 20
 _MAX_IMAGE = 3_750_000  # 5 MB once it is in base64.
 _MAX_SIDE = 2000
 _MAX_PIXELS = 80_000_000
@@ -33,26 +36,56 @@ def claimed_format(start: bytes) -> str | None:
     return next((name for name, mark in _SIGNATURES.items() if re.match(mark, start, re.S)), None)
 
 
-def media_reply(data: bytes, name: str) -> Reply | None:
-    """None if the file only starts like an image or a PDF."""
+def media_reply(data: bytes, name: str, page: int = 1, pages: int = _MAX_PAGES) -> Reply | None:
+    """None if the file only starts like an image or a PDF. Of a PDF, `pages` from `page` on."""
     kind = claimed_format(data)
     if kind is None:
         return None
-    return _pdf(data, name) if kind == "PDF" else _image(data, kind, name)
+    return _pdf(data, name, page, pages) if kind == "PDF" else _image(data, kind, name)
 
 
-def _pdf(data: bytes, name: str) -> Reply | None:
+def _pdf(data: bytes, name: str, first: int, most: int) -> Reply | None:
     if b"%%EOF" not in data[-2048:] or b"/Root" not in data:
         return None
     if re.search(rb"/Encrypt\s*(?:\d+\s+\d+\s+R|<<)", data):
         raise ToolError(f"{name} is an encrypted PDF, which cannot be shown.")
-    if len(data) > _MAX_PDF:
+    require("pypdf", extra="agents")
+    from pypdf import PdfReader
+
+    try:
+        reader = PdfReader(io.BytesIO(data))
+        total = len(reader.pages)
+        if first > total > 0:
+            raise ToolError(f"offset={first} is past the end: {name} has {count(total, 'page')}.")
+        number = min(most, _MAX_PAGES, total - first + 1)
+        part = data if number == total else _pages(reader, first, number)
+        while len(part) > _MAX_PDF and number > 1:
+            part = _pages(reader, first, number := number // 2)
+    except ToolError:
+        raise
+    except Exception:  # A damaged file can make pypdf raise nearly anything.
+        return None
+    if not total:
+        return None
+    if len(part) > _MAX_PDF:
         raise ToolError(
-            f"{name} is a PDF of {count(len(data), 'byte')}, and the most that can be shown is "
-            f"{_MAX_PDF:,}. Extract its text or some of its pages first."
+            f"Page {first} of {name} takes {count(len(part), 'byte')}, and the most that can be "
+            f"shown is {_MAX_PDF:,}. Extract its text, or render it as an image, first."
         )
-    text = f"{name}: PDF, {count(len(data), 'byte')}"
-    return Reply(text, media=(Media("application/pdf", data, name),))
+    text = f"{name}: PDF, {count(total, 'page')}, {count(len(data), 'byte')}"
+    if number < total:
+        more = f" Continue with offset={first + number}." if first + number <= total else ""
+        text += f"\n[Pages {first}-{first + number - 1} of {total}.{more}]"
+    return Reply(text, media=(Media("application/pdf", part, name),))
+
+
+def _pages(reader: "PdfReader", first: int, number: int) -> bytes:
+    from pypdf import PdfWriter
+
+    writer = PdfWriter()
+    writer.append(reader, pages=(first - 1, first - 1 + number), import_outline=False)
+    writer.write(saved := io.BytesIO())
+    return saved.getvalue()
 
 
 def _image(data: bytes, kind: str, name: str) -> Reply | None:

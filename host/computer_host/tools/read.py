@@ -3,11 +3,14 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
+from dataclasses import replace
+from functools import partial
 
 from ..lowlevel.text import SAMPLE, Encoding, detect, uses_lone_cr
 from . import media as media_files
 from .arguments import integer, object_schema, string
 from .display import LONGEST_LINE, count, shown
+from .lookalikes import exactly, plain
 from .reply import Reply, ToolError
 from .sources import Sources
 from .tool import Tool
@@ -34,14 +37,18 @@ def read_tool(sources: Sources, *, max_chars: int, media: bool) -> Tool:
             raise ToolError(f"{shown(path)} is a directory. List it with ls.")
         else:
             size = found.size
+        note = ""
+        if isinstance(source, str) and source != path and plain(source) == plain(path):
+            note = f"[Its name only looks like that. Commands need these bytes: {exactly(source)}]"
         async with aclosing(sources.pieces(source)) as pieces:
             start = await _take(pieces, b"", SAMPLE)
             kind = media_files.claimed_format(start)
             if kind and media and size <= media_files.MAX_FILE:
                 start = await _take(pieces, start, media_files.MAX_FILE)
                 name = shown(path.rpartition("/")[2])
-                if reply := await asyncio.to_thread(media_files.media_reply, start, name):
-                    return reply
+                show = partial(media_files.media_reply, start, name, max(offset, 1), limit)
+                if reply := await asyncio.to_thread(show):
+                    return replace(reply, text="\n".join(filter(None, [reply.text, note])))
             saved_as = detect(start, encoding)
             if saved_as is None:
                 raise ToolError(_why_not(shown(path), size, kind, media))
@@ -53,7 +60,7 @@ def read_tool(sources: Sources, *, max_chars: int, media: bool) -> Tool:
                         break
                 else:
                     page.finish()
-        return "\n".join(filter(None, [page.render(limit), saved_as.note]))
+        return "\n".join(filter(None, [page.render(limit), saved_as.note, note]))
 
     description = (
         "Read a file, a page at a time. Each line comes after its number and a tab, which are not "
@@ -63,7 +70,7 @@ def read_tool(sources: Sources, *, max_chars: int, media: bool) -> Tool:
         description += " Images and PDFs are shown to you as they look."
     schema = object_schema(
         {"path": string("The file. Relative paths start at /workspace.")},
-        offset=integer("The first line, counting from 1.", minimum=0),
+        offset=integer("The first line, or page of a PDF, counting from 1.", minimum=0),
         limit=integer(f"The most lines. Default {_DEFAULT_LINES}.", minimum=1),
         column=integer("Where to start in a long first line.", minimum=0),
         encoding=ENCODING,
@@ -115,15 +122,15 @@ async def _text(
     text = decoder.decode(start[len(encoding.bom) :])
     lone_cr = uses_lone_cr(text)
 
-    def plain(text: str) -> str:
+    def with_newlines(text: str) -> str:
         text = text.replace("\r\n", "\n")
         return text.replace("\r", "\n") if lone_cr else text
 
     async for piece in rest:
         whole = len(text) - text.endswith("\r")  # Its newline may be in the next piece.
-        yield plain(text[:whole])
+        yield with_newlines(text[:whole])
         text = text[whole:] + decoder.decode(piece)
-    yield plain(text + decoder.decode(b"", final=True))
+    yield with_newlines(text + decoder.decode(b"", final=True))
 
 
 class _Page:

@@ -5,6 +5,7 @@ import contextlib
 import re
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
+from posixpath import join
 
 from .. import Workspace
 from ..fs import Match
@@ -13,6 +14,7 @@ from ..lowlevel.text import Search
 from .arguments import boolean, integer, object_schema, string
 from .browse import DIRECTORY, ENTRIES, OFFSET, limit_of
 from .display import LONGEST_LINE, excerpt, page_of, relative, shown
+from .lookalikes import loose_glob, loose_regex
 from .read import lines_at
 from .reply import ToolError
 from .sources import Sources, meant
@@ -22,6 +24,7 @@ _MATCHES = 200
 _MOST_CONTEXT = 50
 _SEARCH_TIME = 5.0
 _BRACKETS = re.compile(r"(?<!\\)\[+[^\]/,{}\\]*\]+")
+_FOLDER = re.compile(r"[^*?\[{\\]*/(?=[^/])")
 _GENERATED = boolean("Look in .venv, node_modules and what git ignores too.")
 
 
@@ -37,9 +40,14 @@ def find_tool(ws: Workspace, *, max_chars: int) -> Tool:
         wants_git = ".git/" in f"{pattern}/{path}/"
 
         async def rows() -> AsyncGenerator[str, None]:
+            top = await meant(ws, path or ".")
+            whole = pattern if "/" in pattern.rstrip("/") else f"**/{pattern}"
+            # Only a folder that is spelled out may be a link or hold `..`, so it stays as it is.
+            folder = _FOLDER.match(whole)
+            start = folder[0] if folder and await ws.fs.exists(join(top, folder[0])) else ""
             paths = ws.fs.glob(
-                _as_typed(pattern if "/" in pattern.rstrip("/") else f"**/{pattern}"),
-                await meant(ws, path or "."),
+                start + loose_glob(_as_typed(whole.removeprefix(start))),
+                top,
                 generated=generated or wants_git,
                 on_generated=left_out.append,
             )
@@ -79,22 +87,21 @@ def grep_tool(sources: Sources, *, max_chars: int) -> Tool:
         generated: bool = False,
     ) -> str:
         source, left_out = await sources.find(path or "."), list[str]()
+        sought = loose_regex(pattern, literal=literal)
 
         async def matches() -> AsyncGenerator[Match, None]:
             if isinstance(source, bytes):
-                search = await asyncio.to_thread(
-                    Search, pattern, not literal, ignore_case, _SEARCH_TIME
-                )
+                search = await asyncio.to_thread(Search, sought, True, ignore_case, _SEARCH_TIME)
                 lines = search.in_bytes(path, source)
                 while match := await asyncio.to_thread(next, lines, None):
                     yield match
                 return
             wants_git = ".git/" in (include or "")
             found = sources.ws.fs.grep(
-                pattern,
+                sought,
                 source,
-                regex=not literal,
-                include=include and _as_typed(include),
+                regex=True,
+                include=include and loose_glob(_as_typed(include)),
                 exclude=None if wants_git else ".git/",
                 ignore_case=ignore_case,
                 timeout=_SEARCH_TIME,
@@ -106,7 +113,7 @@ def grep_tool(sources: Sources, *, max_chars: int) -> Tool:
                     yield match
 
         def row(match: Match) -> str:
-            line = _around_match(match.line, pattern, literal, ignore_case)
+            line = _around_match(match.line, sought, ignore_case)
             return f"{relative(match.path)}:{match.line_number}:{line}"
 
         async def rows() -> AsyncGenerator[str, None]:
@@ -195,14 +202,13 @@ async def _in_context(
     return rows
 
 
-def _around_match(line: str, pattern: str, literal: bool, ignore_case: bool) -> str:
+def _around_match(line: str, pattern: str, ignore_case: bool) -> str:
     if len(line) <= LONGEST_LINE:
         return line
     import regex
 
     start = 0
     with contextlib.suppress(TimeoutError):  # This runs on the event loop, so it may not be slow.
-        sought = regex.escape(pattern) if literal else pattern
-        if found := regex.search(sought, line, regex.I if ignore_case else 0, timeout=0.01):
+        if found := regex.search(pattern, line, regex.I if ignore_case else 0, timeout=0.01):
             start = found.start()
     return excerpt(line, start)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from .. import Workspace
 from .display import shown
+from .lookalikes import exactly, may_have_twin, plain
 from .machine import Machines
 from .outputs import Outputs
 from .reply import ToolError
@@ -21,8 +22,12 @@ class OutsideError(ToolError):
     """The path is not the workspace's, though it may be a sandbox's."""
 
 
-async def meant(ws: Workspace, path: str, *, outside: bool = False) -> str:
-    """The path that a model means. Raises OutsideError for one elsewhere, unless `outside`."""
+async def meant(ws: Workspace, path: str, *, outside: bool = False, replacing: bool = False) -> str:
+    """The path that a model means. Raises OutsideError for one elsewhere, unless `outside`.
+
+    A name that is not there means the one that looks like it. A caller that is `replacing` or
+    removing the file must not act on that guess, so the model is given the true name instead.
+    """
     raw = _ESCAPE.sub(lambda match: bytes([int(match[1], 16)]), os.fsencode(path))
     usual = os.fsdecode(raw).removeprefix("file://")
     if usual != path and not await _is_there(ws, path):  # Unless that is its real name.
@@ -35,10 +40,32 @@ async def meant(ws: Workspace, path: str, *, outside: bool = False) -> str:
     first, _, rest = path.partition("/")
     if first == "workspace" and not await _is_there(ws, first) and rest:
         if await _is_there(ws, rest):
-            return rest  # The model left the first slash off /workspace/...
+            path = rest  # The model left the first slash off /workspace/...
     elif not outside:
         await _check_inside(ws, path)
-    return path
+    if not may_have_twin(path) or await _is_there(ws, path):
+        return path
+    names = path.split("/")
+    for index, name in enumerate(names):
+        if may_have_twin(name) and not await _is_there(ws, "/".join(names[: index + 1])):
+            folder = "".join(f"{each}/" for each in names[:index])
+            if not (twins := await _twins(ws, folder, name)):
+                break
+            if len(twins) > 1 or (replacing and not any(names[index + 1 :])):
+                offered = " or ".join(exactly(folder + each) for each in twins[:5])
+                raise ToolError(
+                    f"There is no {shown(folder + name)}, but there is a name that looks like it. "
+                    f"To mean that one, spell it {offered}"
+                )
+            names[index] = twins[0]
+    return "/".join(names)
+
+
+async def _twins(ws: Workspace, folder: str, name: str) -> list[str]:
+    with contextlib.suppress(OSError):  # The caller's own use of the path reports it.
+        wanted = plain(name)
+        return [each for each in await ws.fs.listdir(folder or ".") if plain(each) == wanted]
+    return []
 
 
 async def _check_inside(ws: Workspace, path: str) -> None:

@@ -25,7 +25,8 @@ class Tool:
     `schema` is the JSON Schema of the arguments. `readonly` says that a call changes nothing,
     `destructive` that it may remove or overwrite, and `open_world` that it may reach the network.
     None leaves a hint unsaid. `live` gives new values for fields that can change, as a description
-    of a backend does with the saved settings.
+    of a backend does with the saved settings. `accepts` maps arguments to the schemas that they
+    are really checked by, where some provider would refuse those in `schema`.
     """
 
     name: str
@@ -36,6 +37,7 @@ class Tool:
     readonly: bool = False
     destructive: bool | None = None
     open_world: bool | None = None
+    accepts: Mapping[str, Any] = field(default_factory=dict, repr=False)
     live: Callable[[], dict[str, Any]] = field(default=dict, repr=False)
     _checker: Checker = field(init=False, repr=False)
 
@@ -46,7 +48,7 @@ class Tool:
             )
         if self.schema.get("type") != "object":
             raise ValueError(f'the schema of the tool {self.name} must have "type": "object"')
-        object.__setattr__(self, "_checker", Checker(self.schema))
+        object.__setattr__(self, "_checker", Checker(self.schema, self.accepts))
         vars(self).update(self.live())
 
     async def run(self, arguments: Arguments = None, /, **named: Any) -> Reply:
