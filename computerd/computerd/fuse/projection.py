@@ -1,4 +1,9 @@
-"""The FUSE projection: serves the mount, and keeps the kernel's caches exact."""
+"""The FUSE projection: serves the mount, and keeps the kernel's caches exact.
+
+The kernel may cache every answer for good, so that most calls never reach us. In return we must
+tell it of each change by the host. Applying one only notes what is stale, in `Inodes`. A thread
+then invalidates that, in numbered rounds, and a starting command waits for its round.
+"""
 
 import contextlib
 import logging
@@ -73,6 +78,7 @@ class FuseProjection(Projection):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._invalidate_forever, changed)
             nursery.start_soon(self._trimmer.run, changed)
+            nursery.start_soon(self._operations.border.shelves.run, self._invalidated)
             nursery.start_soon(self._notifier.run, changed, self._invalidated, self.helper_pids)
             nursery.start_soon(self._prefetcher.run)
             await loop.serve(self._mount.fd)
@@ -88,7 +94,7 @@ class FuseProjection(Projection):
 
     async def hide(self, folder: int, path: str) -> None:
         """The replica keeps the top, as the kernel lets go of its nodes only in its own time."""
-        await run_in_thread(detach, path)
+        await run_in_thread(detach, path, self.paths[folder] == os.fsencode(path))
         del self._inodes.annex.children[name := FIXED_PLACES[folder][1]], self.paths[folder]
         await self._annex_changed(name)
 
@@ -96,6 +102,9 @@ class FuseProjection(Projection):
         self._inodes.stale_entries += (self._inodes.annex.ino, name), (self._tree.root.ino, ANNEX)
         self.sync.uplink.bell.ring()
         await self._invalidated()
+
+    def ephemeral_use(self) -> tuple[int, list[str]]:
+        return os.fstat(self.sync.fetcher.cache.space.file.fd).st_blocks * 512, []
 
     def open_files(self) -> Iterable[tuple[Writer, int]]:
         return self._operations.open_files()
@@ -109,6 +118,7 @@ class FuseProjection(Projection):
 
     async def _invalidated(self) -> None:
         needed = self._rounds_begun + self._is_stale()
+        self.sync.uplink.bell.ring()
         await self._bell.until(lambda: self._rounds_done >= needed)
 
     def close(self) -> None:

@@ -1,5 +1,9 @@
 """The real directories and the replica that they mirror: the shim's parts, put together.
 
+`capture` reads what commands did into the journal, and `change` writes what the host did to disk.
+Commands are not stopped for either, so both expect the disk to differ from the tree. What the
+writer finds changed it leaves alone, and marks for the next capture.
+
 Everything here blocks, and only one call may run at a time.
 """
 
@@ -57,12 +61,12 @@ class Mirror:
         self._left_out: set[bytes] = set()  # Files with no room, which a barrier has reported.
 
         self._tree = tree = Tree(DiskNode, root=root)
-        self._spill = spill = Spill(tree, cache_dir, cache_mib)
+        self._spill = spill = Spill(tree, cache.space, cache_mib)
         self.watcher = watcher = Watcher()
         self._marks = marks = Marks()
 
         self._replaced = ReplacedFiles(tree, cache)
-        self._writer = Writer(watcher, self._replaced, marks, chunks)
+        self._writer = Writer(tree, watcher, self._replaced, marks, chunks)
         self.replica = replica = Replica(tree, self._writer, spill.recall)
         replica.use.directories = lambda: directories_at(tree, self.paths, working_directories())
         replica.use.files = self._being_written
