@@ -43,7 +43,7 @@ async def test_bad_calls_and_time_limits(ws):
     assert text == "The command timed out after 2 s and was stopped.\nstdout:\nso far"
     assert "absent" in await refused(tools, "exec", command="pwd", cwd="absent")
     assert "NUL" in await refused(tools, "exec", command="\0")
-    assert "no argument 'env'" in await refused(tools, "exec", command="pwd", env={})
+    assert "'env' was unexpected" in await refused(tools, "exec", command="pwd", env={})
 
 
 async def test_cancelling_a_call_kills_its_command(ws):
