@@ -11,6 +11,7 @@ import trio
 
 from computer_protocol import limits
 from computer_protocol import messages as m
+from computer_protocol.tree import Revision
 
 from ..peer import Peer
 from .channel import Channel
@@ -80,7 +81,7 @@ class Tunnel:
                 await channel.end(failure)
                 return
             self.has_connected, self._used_at = True, trio.current_time()
-            channel.begin(0)
+            channel.begin(Revision(0))
             try:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(self._feed, stream)
@@ -90,7 +91,7 @@ class Tunnel:
             finally:
                 self._used_at = math.inf
                 reset(stream)
-        outcome = m.Outcome(0, [], "")
+        outcome = m.Outcome(Revision(0), [], "")
         await channel.end(
             m.Exited(channel.id, "completed" if completed else "killed", 0, channel.size, outcome)
         )

@@ -5,12 +5,12 @@ path in it. Paths are relative to the directory.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from computer_protocol.tree import Kind, Node
+from computer_protocol.tree import NO_NODE, Kind, Node, NodeId, Revision
 
-from .._common.root import WORKSPACE_DIR
+from .._common.root import WORKSPACE_DIR, is_within
 from .._files.generated import Generated
 from .._merge.paths import is_change
 from .._store.checkout_records import Base, Checkout, Point
@@ -30,7 +30,7 @@ class Subtree:
     """The files under a point. With no point, there are none."""
 
     def __init__(self, db: Transaction, point: Point | None) -> None:
-        self.point = point or Point(0, 0, b"")
+        self.point = point or Point(Revision(0), NO_NODE, b"")
         self.view = View(db, self.point.revision)
         self._rule = Generated(self.view, point.absolute) if point else None
         self._directories = {b"": self.point.directory}
@@ -58,11 +58,16 @@ class Subtree:
         rule = self._rule
         return rule.root_of(self.point.absolute + b"/" + path, is_directory) if rule else None
 
+    def is_unstored(self, path: bytes, ephemeral: Sequence[str]) -> bool:
+        """Whether it is missing from an ephemeral folder, where that does not mean deleted."""
+        whole = self.point.absolute + b"/" + path
+        return any(is_within(whole, os.fsencode(e)) for e in ephemeral) and not self.node(path)
+
     def relative(self, path: bytes) -> bytes | None:
         top = self.point.absolute + b"/"
         return path[len(top) :] if path.startswith(top) else None
 
-    def under(self, path: bytes, directory: int) -> Iterator[bytes]:
+    def under(self, path: bytes, directory: NodeId) -> Iterator[bytes]:
         todo = [(path, directory)]
         for above, directory in todo:
             for name, node in self.view.listing(directory):

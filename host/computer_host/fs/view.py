@@ -12,7 +12,7 @@ from typing import BinaryIO, TypeVar
 
 from computer_protocol import units
 from computer_protocol.content import Layout
-from computer_protocol.tree import WORKSPACE, Kind
+from computer_protocol.tree import WORKSPACE, Kind, Revision
 
 from .._common.durations import Duration, seconds
 from .._common.errors import StoreError
@@ -27,7 +27,7 @@ from .._store import chunks, revisions
 from .._store.store import Store
 from .._store.transaction import is_qualified
 from .._store.view import HEAD, Transaction, View
-from .._transfer.common import OwnFiles, ProgressHandler, Transfer
+from .._transfer.common import ProgressHandler, Transfer
 
 T = TypeVar("T")
 
@@ -255,12 +255,12 @@ class FileView:
             if edits:
                 raise refusal(edits)
             coming = await store.read(lambda db: _journals(self._view(db, revision), path))
-            sink = LocalSink(local, OwnFiles(), coming)
+            sink = LocalSink(local, coming)
             done = await download(
                 store, revision, path, sink, rules, allow_outside_links, progress, confined
             )
             for suffix, journal in coming.items():
-                sink = LocalSink(os.fsencode(local) + suffix, OwnFiles())
+                sink = LocalSink(os.fsencode(local) + suffix)
                 more = await download(store, revision, journal, sink, rules, False, None, confined)
                 done = replace(
                     done,
@@ -309,7 +309,7 @@ class FileView:
 
         rules = Ignore.of(ignore, gitignore)
         async with self._held() as (store, revision):
-            sink = TarSink(archive, OwnFiles())
+            sink = TarSink(archive)
             return await download(
                 store, revision, path, sink, rules, allow_outside_links, progress, self._confined
             )
@@ -317,7 +317,7 @@ class FileView:
     async def _search(
         self,
         store: Store,
-        revision: int,
+        revision: Revision,
         top: Item,
         selector: Selector,
         generated: bool,
@@ -344,7 +344,7 @@ class FileView:
         )
 
     @contextlib.asynccontextmanager
-    async def _held(self, at: int | str | None = None) -> AsyncIterator[tuple[Store, int]]:
+    async def _held(self, at: int | str | None = None) -> AsyncIterator[tuple[Store, Revision]]:
         """The revision to read, kept from collection while the block runs."""
         store = self._store()
         wanted = await self._read(lambda view: view.ref, at)
