@@ -6,21 +6,29 @@ from ._common import supported as _supported  # noqa: F401  It must come first.
 from ._common.lazy import lazy_exports as _lazy_exports
 
 if TYPE_CHECKING:
-    from ._common.errors import BackendError, ComputerError, StoreError, SyncError
-    from ._common.results import Conflict, ExecResult, NetworkRequest, Output, Skipped
-    from ._exec.process import Process
-    from ._files.stat import Stat
-    from ._history.guard import ForceNeededError
-    from ._history.merge import Merge
-    from ._history.undo import Undo
-    from ._store.branches import Branch
-    from ._store.collector import Collected
-    from ._store.diff import Change
-    from ._store.revisions import RevisionError, Snapshot
-    from ._store.steps import Step
-    from ._workspace import Workspace
+    from ._common.errors import BackendError as BackendError
+    from ._common.errors import ComputerError as ComputerError
+    from ._common.errors import StoreError as StoreError
+    from ._common.errors import SyncError as SyncError
+    from ._common.results import Conflict as Conflict
+    from ._common.results import ExecResult as ExecResult
+    from ._common.results import NetworkRequest as NetworkRequest
+    from ._common.results import Output as Output
+    from ._common.results import Skipped as Skipped
+    from ._exec.process import Process as Process
+    from ._files.stat import Stat as Stat
+    from ._history.guard import ForceNeededError as ForceNeededError
+    from ._history.merge import Merge as Merge
+    from ._history.undo import Undo as Undo
+    from ._store.branches import Branch as Branch
+    from ._store.collector import Collected as Collected
+    from ._store.diff import Change as Change
+    from ._store.revisions import RevisionError as RevisionError
+    from ._store.revisions import Snapshot as Snapshot
+    from ._store.steps import Step as Step
+    from ._workspace import Workspace as Workspace
 else:
-    __getattr__, __dir__ = _lazy_exports(
+    __getattr__, __dir__, __all__ = _lazy_exports(
         __name__,
         {
             "BackendError": "._common.errors",
@@ -48,27 +56,3 @@ else:
             "fs": ".fs",
         },
     )
-
-__all__ = [
-    "BackendError",
-    "Branch",
-    "Change",
-    "Collected",
-    "ComputerError",
-    "Conflict",
-    "ExecResult",
-    "ForceNeededError",
-    "Merge",
-    "NetworkRequest",
-    "Output",
-    "Process",
-    "RevisionError",
-    "Skipped",
-    "Snapshot",
-    "Stat",
-    "Step",
-    "StoreError",
-    "SyncError",
-    "Undo",
-    "Workspace",
-]

@@ -7,8 +7,8 @@ from importlib import import_module
 
 def lazy_exports(
     package: str, modules: Mapping[str, str]
-) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
-    """The package's `__getattr__` and `__dir__`. `modules` says where each name is defined."""
+) -> tuple[Callable[[str], object], Callable[[], list[str]], list[str]]:
+    """The package's `__getattr__`, `__dir__` and `__all__`. `modules` says where names are."""
     namespace = vars(sys.modules[package])
 
     def find(name: str) -> object:
@@ -18,4 +18,5 @@ def lazy_exports(
         namespace[name] = module if modules[name] == f".{name}" else getattr(module, name)
         return namespace[name]
 
-    return find, lambda: sorted({*namespace, *modules})
+    names = [name for name, module in modules.items() if module != f".{name}"]
+    return find, lambda: sorted({*namespace, *modules}), names

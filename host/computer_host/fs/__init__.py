@@ -5,15 +5,20 @@ from typing import TYPE_CHECKING
 from .._common.lazy import lazy_exports as _lazy_exports
 
 if TYPE_CHECKING:
-    from .._files.grep import Match
-    from .._files.stat import Stat
-    from .._pull.results import Pull, PullConflict, PulledCommit
-    from .._transfer.common import Progress, Transfer
-    from .filesystem import FileSystem
-    from .view import FileView
-    from .watch import FellBehindError, Watch, WatchedChange
+    from .._files.grep import Match as Match
+    from .._files.stat import Stat as Stat
+    from .._pull.results import Pull as Pull
+    from .._pull.results import PullConflict as PullConflict
+    from .._pull.results import PulledCommit as PulledCommit
+    from .._transfer.common import Progress as Progress
+    from .._transfer.common import Transfer as Transfer
+    from .filesystem import FileSystem as FileSystem
+    from .view import FileView as FileView
+    from .watch import FellBehindError as FellBehindError
+    from .watch import Watch as Watch
+    from .watch import WatchedChange as WatchedChange
 else:
-    __getattr__, __dir__ = _lazy_exports(
+    __getattr__, __dir__, __all__ = _lazy_exports(
         __name__,
         {
             "FellBehindError": ".watch",
@@ -30,18 +35,3 @@ else:
             "WatchedChange": ".watch",
         },
     )
-
-__all__ = [
-    "FellBehindError",
-    "FileSystem",
-    "FileView",
-    "Match",
-    "Progress",
-    "Pull",
-    "PullConflict",
-    "PulledCommit",
-    "Stat",
-    "Transfer",
-    "Watch",
-    "WatchedChange",
-]
