@@ -43,7 +43,7 @@ async def test_bad_calls_and_time_limits(ws):
     assert text == "The command timed out after 2 s and was stopped.\nstdout:\nso far"
     assert "absent" in await refused(tools, "exec", command="pwd", cwd="absent")
     assert "NUL" in await refused(tools, "exec", command="\0")
-    assert "no argument 'env'" in await refused(tools, "exec", command="pwd", env={})
+    assert "'env' was unexpected" in await refused(tools, "exec", command="pwd", env={})
 
 
 async def test_cancelling_a_call_kills_its_command(ws):
@@ -147,3 +147,15 @@ async def test_a_restart_is_reported_once_with_what_was_lost(ws):
     text = await refused(tools, "python", code="x")
     assert "NameError" in text and "new Python process" in text and "/tmp" in text
     assert await ok(tools, "exec", command="true") == "Exit code: 0"
+
+
+async def test_what_repeats_is_given_once_with_a_count(ws):
+    tools = create_tools(ws)
+    command = "echo a; yes retrying | head -5000; echo why; yes $'x\\ny' | head -1001 >&2"
+    assert (await ok(tools, "exec", command=command)).split("\n")[1:] == [
+        *("stdout:", "a", "retrying", "[The line above is repeated 4,999 more times.]", "why"),
+        *("stderr:", "x", "y", "[The 2 lines above are repeated 499 more times.]", "x"),
+    ]
+    text = await ok(tools, "python", code="for _ in range(5000): print('again')")
+    assert text == "again\n[The line above is repeated 4,999 more times.]"
+    assert (await ok(tools, "exec", command="yes | head -12")).count("y") == 12
