@@ -246,3 +246,18 @@ async def test_searching_steps(workspace, search, path, found):
         await workspace.fs.write_text(name, "")
     await workspace.fs.rename("été", "b")
     assert [step.revision for step in await workspace.log(search=search, path=path)] == found
+
+
+async def test_the_home_is_folded_with_what_is_generated(workspace, api):
+    await workspace.fs.write_text("a", "")
+    await workspace.fs.write_text("node_modules/b", "")
+    await workspace.root.write_text("~/.config/tool/rc", "new\n")
+    await workspace.root.write_text("/note", "")
+    found = await get(api, "changes", since=0)
+    assert (found["total"], found["generated"]) == (1, 3)
+    assert found["generated_names"].startswith("~/.config/, ")
+    assert await leaves(api, since=0, generated=True) == [
+        ("added", path) for path in ("/workspace/node_modules/b", "~/.config/tool/rc", "/note")
+    ]
+    (diff,) = await get(api, "changes/file", since=0, path="~/.config/tool/rc")
+    assert "+new" in diff["patch"] and diff["new"]["at"] is None

@@ -1,5 +1,6 @@
 """One tree: `ws.root` has all of it, `ws.fs` only /workspace, and history covers the whole."""
 
+import asyncio
 import errno
 import io
 import random
@@ -10,7 +11,13 @@ import pytest
 from computer_host import Workspace, blocking
 from computer_host._files.paths import resolve
 from computer_host._store.publish import Cause
+from computer_host.backends import JavaScriptBackend, ShellBackend
+from computer_host.console import serve
+from computer_host.fsspec import ComputerFileSystem
+from computer_host.tools import create_tools
 from tests import internals
+from tests.console.clients import authorized
+from tests.tools.calls import refused
 
 FIXED = ["/", "/workspace", "/home", "/home/agent"]
 
@@ -116,6 +123,33 @@ async def test_fs_does_not_leave_the_workspace(files, root, target, tmp_path):
     assert [each async for each in fs.grep("token")] == []
     assert not await fs.exists("~/secret")
     assert (await files.revision(), (tmp_path / "leak").exists()) == (before, False)
+
+
+async def test_nor_does_anything_that_stands_on_fs(files, root):
+    links = {"absolute": "/home/agent/secret", "relative": "../home/agent/secret"}
+    for name, target in links.items():
+        await files.fs.symlink(target, name)
+    backends = [ShellBackend(), JavaScriptBackend()]
+    async with (
+        Workspace(files.path, backends=backends) as ws,
+        serve(ws) as url,
+        authorized(url) as api,
+    ):
+        for name in links:
+            with pytest.raises(PermissionError):
+                await ws.assets.share(name)
+            assert "outside" in await refused(create_tools(files), "write", path=name, content="x")
+            for method in "GET", "PUT":
+                answer = await api.request(method, f"/api/files/content?path={name}")
+                assert answer.status_code == 403 and "token" not in answer.text
+            shell = await ws.exec(f"cat {name}; echo x >{name}", backend=backends[0].id)
+            script = f"import fs from 'node:fs/promises'; console.log(await fs.readFile('{name}'))"
+            javascript = await ws.exec(script, backend=backends[1].id)
+            for result in shell, javascript:
+                assert result.exit_code and not result.stdout and name in result.stderr
+            with pytest.raises(PermissionError):
+                await asyncio.to_thread(ComputerFileSystem(files.path).cat_file, name)
+    assert await root.read_text("~/secret") == "token"
 
 
 async def test_resolving_a_conflict_follows_no_link_out_of_the_workspace(files, root):

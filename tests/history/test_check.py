@@ -19,6 +19,8 @@ DAMAGE = {
     f"INSERT INTO entries VALUES (0, 1, {LIVE}, x'41', 4, 3)": "directory 3 has 2 names",
     "UPDATE nodes SET links = 2 WHERE id = 2": "node 2 has a link count of 2, and 1 links",
     "UPDATE entries SET parent = 3 WHERE node = 3": "node 3 cannot be reached from the root",
+    "UPDATE entries SET name = x'61' WHERE node = 1": "not in its fixed place",
+    "UPDATE nodes SET gid = -1 WHERE id = 2": "out of range",
     f"DELETE FROM nodes WHERE id = {ROOT}": "the root is missing",
     "DELETE FROM revisions": "no revisions",
     "UPDATE revisions SET bytes = 1 WHERE revision = 4": "counts 3 files of 1 bytes",

@@ -9,6 +9,8 @@ SEPARATE_CHANGES = [
     ("f=0 g=0", "write f 1", "write g 2", "f=1 g=2", ""),
     ("f=0", "write f 1", "chmod f 600", "f=1:600", ""),
     ("f=0", "chmod f 600", "write f 2", "f=2:600", ""),
+    ("f=0", "chown f 7", "write f 2; chmod f 600", "f=2:600~7", ""),
+    ("f=0", "write f 1; chmod f 600", "chown f 7", "f=1:600~7", ""),
     ("f=0", "mv f g", "write f 2", "g=2", ""),
     ("f=0", "write f 1", "mv f g", "g=1", ""),
     ("f=0", "mv f g; chmod g 600", "write f 2", "g=2:600", ""),
@@ -33,6 +35,7 @@ EQUAL_CHANGES = [
 ]
 ONE_FILE_OR_NAME = [
     ("f=0", "write f 1", "write f 2", "f=2", "content f=1"),
+    ("f=0", "chown f 7", "chown f 8", "f=0~8", ""),
     ("f=0", "chmod f 600", "chmod f 640", "f=0:640", ""),
     ("f=0", "write f 1; mv f g", "write f 2", "g=2", "content g=1"),
     ("f=0 g==f", "write f 1", "write g 2", "f=2 g==f", "content f=1"),
@@ -81,6 +84,7 @@ ONE_DIRECTORY = [
     ("", "mkdir d; mkdir d/e; write d/e/f 1", "mkdir d; mkdir d/e; write d/e/f 2",
      "d/ d/e/ d/e/f=2", "name d/e/f=1"),
     ("", "mkdir d", "mkdir d; chmod d 700", "d/:700", ""),
+    ("", "mkdir d", "mkdir d; chown d 7", "d/~7", ""),
     ("e/ e/g=0", "mkdir d; write d/f 1", "mv e d", "d/ d/f=1 d/g=0", ""),
     ("d/ d/f=0 e/ e/g=1", "mv d x", "mv e x", "x/ x/f=0 x/g=1", ""),
 ]

@@ -1,8 +1,8 @@
 """Tiny trees as text, and commits made against them by a real replica tree.
 
 A tree is words: `d/` is a directory, `f=x` a file that holds "x", `l@t` a link to "t", `g==f`
-another name of `f`, and a word may end in a mode, as `f=x:600` does. A script is commands with
-`;` between them.
+another name of `f`, and a word may end in a mode, as `f=x:600` does, or an owner, as `f=x~7`.
+A script is commands with `;` between them.
 """
 
 import stat
@@ -78,6 +78,8 @@ def run(daemon, script):
                 rules.link(node(path), *place(other))
             case ["chmod", path, mode]:
                 rules.set_mode(node(path), int(mode, 8))
+            case ["chown", path, owner]:
+                rules.set_owner(node(path), int(owner), None)
             case ["rm", path]:
                 remove(*place(path))
             case ["mv", path, other]:
@@ -106,7 +108,7 @@ def show_tree(host):
                 yield f"{path}=={first}"
                 continue
             mode = "" if node.mode in _USUAL_MODES else f":{node.mode:o}"
-            yield path + _show_node(host, node) + mode
+            yield path + _show_node(host, node) + mode + (f"~{node.owner}" if node.owner else "")
             if node.kind is Kind.DIRECTORY:
                 yield from words(node.id, path + "/")
 

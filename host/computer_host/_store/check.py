@@ -10,7 +10,15 @@ from typing import Any
 from computer_protocol import content as extents
 from computer_protocol.chunking import Chunk, expand
 from computer_protocol.errors import ProtocolError
-from computer_protocol.tree import FIXED, ROOT, Kind, Revision, check_link_target, check_name
+from computer_protocol.tree import (
+    FIXED,
+    FIXED_PLACES,
+    ROOT,
+    Kind,
+    Revision,
+    check_link_target,
+    check_name,
+)
 
 from . import branches
 from .check_branch import check_delta
@@ -39,6 +47,8 @@ _BRANCH_RULES = {
         SELECT parent, name FROM (SELECT parent, name, born, died,
         lag(died) OVER (PARTITION BY parent, name ORDER BY died) prior
         FROM entries WHERE branch = @branch) WHERE born >= died OR born < prior""",
+    "node {} has an owner or a group that is out of range": """
+        SELECT id FROM nodes WHERE branch = @branch AND (uid | gid) >> 32""",
     "a version of node {} does not fit the kept revisions": f"""
         SELECT id FROM nodes WHERE {_UNNEEDED}""",
     "the entry {1!r} in directory {0} does not fit the kept revisions": f"""
@@ -98,6 +108,11 @@ _TREE_RULES = {
         ELSE (SELECT count(*) FROM e WHERE node = n.id) END found FROM n) WHERE links != found""",
     "node {} cannot be reached from the root": "SELECT id FROM n WHERE id NOT IN reached",
     "the root is missing": f"SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM n WHERE id = {ROOT})",
+    **{
+        f"directory {node_id} is not in its fixed place": f"""SELECT 1 WHERE NOT EXISTS
+        (SELECT 1 FROM e WHERE (node, parent, name) = ({node_id}, {parent}, x'{name.hex()}'))"""
+        for node_id, (parent, name) in FIXED_PLACES.items()
+    },
     "the revision counts {} files of {} bytes, not {} of {}": f"""
         SELECT files, bytes, counted, total FROM revisions,
         (SELECT count(*) counted, coalesce(sum(size), 0) total FROM n
