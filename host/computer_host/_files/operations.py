@@ -9,7 +9,7 @@ from computer_protocol.content import size_of
 from computer_protocol.tree import FIXED, Kind, Node, NodeId
 
 from .._store.edit import Edit
-from .paths import Found, PathArg, Tree, existing, fail, resolve, shown
+from .paths import Found, PathArg, Tree, existing, fail, resolve
 from .stat import Stat, stat_of
 
 FILE_MODE = 0o644
@@ -188,7 +188,7 @@ def _has_children(edit: Edit, node: Node) -> bool:
 
 def _check_detachable(edit: Edit, found: Found, path: PathArg) -> None:
     if found.node and found.node.id in FIXED:
-        raise fail(errno.EBUSY, path, f"{shown(found.names)} cannot be moved or removed")
+        raise fail(errno.EBUSY, path, "A root directory cannot be moved or removed")
     # "link/" and "dir/.." resolve to a directory that the caller did not name.
     bare = os.fsencode(path).rstrip(b"/")
     if bare.rpartition(b"/")[2] in (b".", b".."):
