@@ -23,7 +23,7 @@ def open_cache(config: Config) -> Cache:
 
 def open_projection(config: Config, cache: Cache) -> Projection:
     try:
-        os.makedirs(config.mount_point, exist_ok=True)
+        os.makedirs(config.root if config.system else config.mount_point, exist_ok=True)
     except OSError as error:
         raise ConfigError(
             f"cannot make MOUNT_POINT {config.mount_point}: {error.strerror}"

@@ -14,15 +14,18 @@ from urllib.parse import urlsplit
 
 from computer_protocol.handshake import check_secret
 from computer_protocol.limits import MIB
-from computer_protocol.tree import HOME, WORKSPACE, NodeId
+from computer_protocol.tree import HOME, ROOT, WORKSPACE, NodeId
 
 NOWHERE = "none"
 UNIX_SCHEME = "unix:"
+OWN_FILES = "/.computerd"
 ANNEX = b".computerd-folders"  # See fuse/mount.py.
 
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LANGUAGE", "TZ", "TMPDIR")
 _VARIABLE_PREFIX = "COMPUTER_VAR_"
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# The daemon's own variables describe another root.
+_IN_A_SYSTEM = {"LANG": "C.UTF-8", f"{_VARIABLE_PREFIX}APT_CONFIG": f"{OWN_FILES}/apt.conf"}
 
 
 class ConfigError(Exception):
@@ -52,6 +55,8 @@ class Config:
     sandbox_fd: int
     sysctl_fd: int
     owns: Sequence[str]  # "files" and "network", if this machine's exist only for the daemon.
+    system: bool  # Whether the whole tree is the commands' root.
+    system_binds: str  # The folder under which the caller's binds wait to be shown in that root.
     health_check: bool
     secret: str
     command_env: Mapping[bytes, bytes]
@@ -61,12 +66,22 @@ class Config:
         return self.cache_mib * MIB
 
     @property
+    def root(self) -> str:
+        """Where the daemon has a system."""
+        return os.path.join(self.cache_dir, "root")
+
+    @property
+    def own_files(self) -> str:
+        """Where the daemon has the folder that a system's commands see as OWN_FILES."""
+        return os.path.join(self.cache_dir, "own")
+
+    @property
     def folders(self) -> dict[NodeId, str]:
         """Which of the tree's folders can be shown, and where. None lies inside another.
 
         The first is always shown, and the rest when a host asks for them.
         """
-        return {WORKSPACE: self.mount_point, HOME: self.home}
+        return {ROOT: self.root} if self.system else {WORKSPACE: self.mount_point, HOME: self.home}
 
 
 def _whole(least: int, most: int) -> Callable[[str], int]:
@@ -191,6 +206,8 @@ _SETTINGS = (
     _Setting("sandbox_fd", "COMPUTER_SANDBOX_FD", _whole(3, 1 << 30), 0, None),
     _Setting("sysctl_fd", "COMPUTER_SYSCTL_FD", _whole(3, 1 << 30), 0, None),
     _Setting("owns", "COMPUTER_OWNS", str.split, (), None),
+    _Setting("system", "COMPUTER_SYSTEM", _switch, False, None),
+    _Setting("system_binds", "COMPUTER_SYSTEM_BINDS", str, "", None),
 )
 
 
@@ -215,9 +232,8 @@ def load(argv: Sequence[str] | None, environ: Mapping[str, str]) -> Config:
                 raise ConfigError(f"{variables[inner]} must not be inside {variables[outer]}")
     health_check = flags["command"] == "health"
     secret = "" if health_check else _secret(environ, values["tethered"] or values["stdio"])
-    config = Config(
-        **values, health_check=health_check, secret=secret, command_env=_command_env(environ)
-    )
+    env = _command_env(_IN_A_SYSTEM if values["system"] else environ)
+    config = Config(**values, health_check=health_check, secret=secret, command_env=env)
     if not (health_check or config.stdio):
         _check_together(config)
     return config

@@ -15,6 +15,7 @@ from .config import Config
 from .exec.capacity import Capacity
 from .exec.guard import Guard
 from .exec.registry import Registry
+from .exec.root import Root
 from .exec.spawn import Spawner
 from .folders import Folders
 from .init import Init
@@ -60,7 +61,9 @@ async def run(config: Config, projection: Projection) -> None:
         stopping.set()
 
     async with trio.open_nursery() as nursery:
-        spawner = Spawner(init, projection.private_fds, capacity.confine)
+        spawner = Spawner(
+            init, projection, capacity.confine, Root(config) if config.system else None
+        )
         folders = Folders(config, projection)
         commands: Registry = Registry(projection, folders, spawner, nursery, config)
         evict = partial(kill_descendants, projection.helper_pids)

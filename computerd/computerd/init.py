@@ -56,13 +56,15 @@ def enter_sandbox() -> None:
 
     With no capabilities that fails. So then does the mount, and the shim is used.
     """
-    clone_newns = 0x20000
-    linux.libc.unshare(clone_newns)
+    linux.libc.unshare(linux.CLONE_NEWNS)
     for name in ("null", "zero", "full", "random", "urandom", "tty", "fuse"):
-        path = f"/dev/{name}"
-        is_ours = os.path.exists(path) and os.stat(path).st_uid == os.getuid()
-        if is_ours and not os.statvfs(path).f_flag & os.ST_RDONLY:
-            raise ConfigError(f"commands could change the host's {path}: run as another user")
+        # Root's sandbox owns the host's device nodes, and could change their modes.
+        if os.path.exists(path := f"/dev/{name}") and os.stat(path).st_uid == os.getuid():
+            try:
+                linux.make_read_only(path)
+            except OSError:
+                problem = f"commands could change the host's {path}"
+                raise ConfigError(f"{problem}: run as another user") from None
 
 
 def _read_signals(fd: int) -> Iterator[tuple[int, ...]]:

@@ -53,6 +53,8 @@ def _start(config: Config) -> None:
 
     init.harden()
     linux.keep_freed_memory()
+    if config.system:
+        linux.use_one_heap()
     if os.getpid() == 1:
         init.hide_command_line()
     if config.sandbox_fd:
@@ -65,9 +67,9 @@ def _start(config: Config) -> None:
         os.close(config.sysctl_fd)
     cache = open_cache(config)
     projection = open_projection(config, cache)
-    if os.getpid() == 1 and not config.sandbox_fd:
-        _prepare_container(config)
-    elif "processes" in config.limits:
+    if config.system or (os.getpid() == 1 and not config.sandbox_fd):
+        _prepare_for_root(config)
+    if "processes" in config.limits:
         from .threads import reserve_threads
 
         reserve_threads()
@@ -85,15 +87,19 @@ def _start(config: Config) -> None:
         projection.close()
 
 
-def _prepare_container(config: Config) -> None:
+def _prepare_for_root(config: Config) -> None:
+    """In a container or a system, commands may be root."""
     from .exec.login import keep_path_at_login
-    from .seccomp import forbid_user_namespaces
+    from .seccomp import forbid_limiting_others, forbid_user_namespaces
     from .threads import reserve_threads
 
     try:
         forbid_user_namespaces()
+        if config.system:
+            forbid_limiting_others()
     except OSError as error:
         log.warning("commands may create user namespaces: seccomp failed (%s)", error.strerror)
-    if "files" in config.owns:  # PID 1 of a bare namespace has the machine's own /etc.
+    # PID 1 of a bare namespace has the machine's own /etc.
+    if "files" in config.owns and not config.system:
         keep_path_at_login(config)
     reserve_threads()

@@ -23,8 +23,12 @@ class Ids(dict[int, int]):
         self[0] = own
         self._usable = list(usable)
 
+    @property
+    def has_others(self) -> bool:
+        return sum(map(len, self._usable)) > 1
+
     def __missing__(self, stored: int) -> int:
-        return stored if self._is_usable(stored) else self[0]
+        return stored if self.is_usable(stored) else self[0]
 
     def stored(self, shown: int, before: int = 0) -> int:
         """What to store for a node that now has the id `shown`, and was stored as `before`."""
@@ -32,9 +36,9 @@ class Ids(dict[int, int]):
             return before
         if shown == self[0]:
             return 0
-        return shown if self._is_usable(shown) else before
+        return shown if self.is_usable(shown) else before
 
-    def _is_usable(self, number: int) -> bool:
+    def is_usable(self, number: int) -> bool:
         return any(number in each for each in self._usable)
 
 

@@ -15,6 +15,7 @@ class _Calls(NamedTuple):
     bpf: int
     perf_event_open: int
     sched_setaffinity: int
+    prlimit: int
 
 
 # An operation, how many steps to skip if true and if false, and an operand.
@@ -23,10 +24,10 @@ _Step: TypeAlias = tuple[int, int, int, int]
 
 # By AUDIT_ARCH: x86-64, i386, AArch64 and ARM.
 _ARCHITECTURES = {
-    0xC000003E: _Calls(56, 272, 321, 298, 203),
-    0x40000003: _Calls(120, 310, 357, 336, 241),
-    0xC00000B7: _Calls(220, 97, 280, 241, 122),
-    0x40000028: _Calls(120, 337, 386, 364, 241),
+    0xC000003E: _Calls(56, 272, 321, 298, 203, 302),
+    0x40000003: _Calls(120, 310, 357, 336, 241, 340),
+    0xC00000B7: _Calls(220, 97, 280, 241, 122, 261),
+    0x40000028: _Calls(120, 337, 386, 364, 241, 369),
 }
 _CLONE3, _CLONE_NEWUSER, _X32_BIT = 435, 0x10000000, 0x40000000
 _LOAD, _AND, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x54, 0x15, 0x45, 0x06
@@ -42,6 +43,21 @@ def forbid_user_namespaces() -> None:
     with FUSE must; it then allows bpf and perf_event_open too. Podman's never forbids them.
     """
     _install(_namespace_rules)
+
+
+def forbid_limiting_others() -> None:
+    """Root shares the daemon's user id, so it could leave the daemon no descriptors, or no time."""
+    low, high = _FIRST_ARGUMENT + 16, _FIRST_ARGUMENT + 20  # The pointer to the new limit.
+    _install(
+        lambda calls: [
+            (_IF_EQUAL, 0, 7, calls.prlimit),
+            *((_LOAD, 0, 0, _FIRST_ARGUMENT), (_IF_EQUAL, 5, 0, 0)),
+            *((_LOAD, 0, 0, low), (_IF_EQUAL, 0, 2, 0)),
+            *((_LOAD, 0, 0, high), (_IF_EQUAL, 1, 0, 0)),
+            (_RETURN, 0, 0, _FAIL | errno.EPERM),
+            (_RETURN, 0, 0, _ALLOW),
+        ]
+    )
 
 
 def freeze_affinity() -> None:

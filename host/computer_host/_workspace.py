@@ -197,6 +197,7 @@ class Workspace(Systems):
         env: Mapping[str, str] | None = None,
         stdin: bytes | str | None = None,
         timeout: Duration | None = None,
+        user: str | int | None = None,
         input: Any = None,
         on_output: OutputHandler | None = None,
     ) -> ExecResult:
@@ -204,7 +205,8 @@ class Workspace(Systems):
 
         The command sees every write that has returned, and what it wrote is stored when this
         returns. `on_output` is given all its output, and a slow one slows the command down.
-        `input` is for the JavaScript backend. Cancelling the call kills the command.
+        `user` is one of the system's, as USER or USER:GROUP. `input` is for the JavaScript
+        backend. Cancelling the call kills the command.
         """
         if not isinstance(stdin, bytes | bytearray | memoryview | str | None):
             raise TypeError(f"stdin must be bytes or a str, not {type(stdin).__name__}")
@@ -217,6 +219,7 @@ class Workspace(Systems):
                 env=env,
                 stdin=b"" if stdin is None else stdin,
                 timeout=timeout,
+                user=user,
                 input=input,
                 on_output=on_output,
             )
@@ -241,6 +244,7 @@ class Workspace(Systems):
         env: Mapping[str, str] | None = None,
         stdin: bytes | str | None = None,
         timeout: Duration | None = None,
+        user: str | int | None = None,
         input: Any = None,
         on_output: OutputHandler | None = None,
     ) -> Process:
@@ -260,6 +264,7 @@ class Workspace(Systems):
             timeout=timeout,
             input=input,
             background=background,
+            user=user,
         )
         output = OutputLog(self._max_output, on_output)
         return await self._open_commands().spawn(request, output, backend, data or b"")

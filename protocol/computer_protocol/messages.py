@@ -17,6 +17,7 @@ from .tree import (
     Id,
     Node,
     NodeChange,
+    Owner,
     Record,
     Revision,
     RevisionNumber,
@@ -287,10 +288,18 @@ class Terminal(Record, frozen=True):
     columns: Cells
 
 
+class Account(Record, frozen=True):
+    user: Owner
+    group: Owner
+    groups: Annotated[list[Owner], Meta(max_length=65_536)]
+
+
 class Start(Message, frozen=True):
     """Runs `argv`, at most once for an id. With a `port`, connects to it on loopback instead.
 
-    A `background` command is a server or the like, which nobody is waiting for.
+    A `background` command is a server or the like, which nobody is waiting for. With no
+    `account`, it runs as the daemon's user. The daemon's own variables and a profile's replace
+    `defaults`, and `env` replaces those.
     """
 
     id: Token
@@ -302,6 +311,8 @@ class Start(Message, frozen=True):
     timeout: Annotated[float, Meta(ge=0)] | None
     port: Port
     background: bool = False
+    account: Account | None = None
+    defaults: dict[bytes, bytes] = field(default_factory=dict)
 
 
 class Attach(Message, frozen=True):

@@ -26,7 +26,6 @@ from ..config import Config
 from .memory import container_limit
 
 _PROCESSORS = "/sys/devices/system/cpu"
-_BIND = 0x1000
 _SMALL_HEAP = 128 * MIB
 _USED = (b"Active", b"Active(anon)", b"AnonPages", b"Committed_AS")
 _UNCHANGED = (b"Hugepagesize", b"VmallocTotal")
@@ -109,8 +108,10 @@ class Capacity:
             return os.open(folder + path, os.O_WRONLY)
         with tempfile.NamedTemporaryFile(dir=self._cache_dir) as file:
             os.chmod(file.name, 0o444)
-            refused = linux.libc.mount(os.fsencode(file.name), path.encode(), None, _BIND, None)
-            return None if refused else os.dup(file.fileno())
+            with contextlib.suppress(OSError):
+                linux.mount(file.name, path, linux.MS_BIND)
+                return os.dup(file.fileno())
+        return None
 
 
 def choose(allowed: Sequence[int], count: int, places: Sequence[int]) -> list[int]:

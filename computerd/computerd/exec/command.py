@@ -24,7 +24,7 @@ from ..writers import Writer, Writers
 from .channel import Channel
 from .login import PATIENCE, Login
 from .memory import MemoryWatch
-from .spawn import Launch, ProgramError, Spawner
+from .spawn import Launch, ProgramError, Spawner, check_account
 
 GRACE = 1.0  # Between SIGTERM and SIGKILL.
 _END_OF_FILE = b"\x04"
@@ -39,6 +39,7 @@ class Command:
         self._notice = b""
         self.exited = trio.Event()
         self._start = start
+        self.defaults = start.defaults
         self.family: Family | None = None
         self._code = 0
         self._status: Literal["completed", "timed_out", "killed"] = "completed"
@@ -63,6 +64,7 @@ class Command:
             env = await folders.prepare(env, self.writer)
             revision = sync.syncer.position[0]
             self._writers.running[self.writer] = None
+            await spawner.prepare(self.writer)
             await self._spawn(spawner, os.path.join(root, start.cwd) if start.cwd else root, env)
         except ProgramError as error:  # As a shell reports it.
             channel.begin(revision)
@@ -110,12 +112,17 @@ class Command:
 
     async def _spawn(self, spawner: Spawner, cwd: bytes, base_env: Mapping[bytes, bytes]) -> None:
         start = self._start
+        if start.account:
+            check_account(start.account)
         env = {**base_env, b"PWD": cwd, **({b"TERM": b"xterm-256color"} if start.terminal else {})}
         env = await self._log_in(env, cwd)
         theirs: list[int] = []
         try:
             stdio = self._open_terminal(theirs) if start.terminal else self._open_pipes(theirs)
-            launch = Launch(start.argv, cwd, env | start.env, stdio)
+            if start.account and start.account.user:  # Or it could not open /dev/stdout.
+                for fd in theirs if start.stdin or start.terminal else theirs[1:]:
+                    os.fchown(fd, start.account.user, start.account.group)
+            launch = Launch(start.argv, cwd, env | start.env, stdio, start.account)
             pid = await spawner.spawn(launch, self._on_exit)
             self.family = Family(pid)
             self._writers.adopt(pid, self.writer)
@@ -134,7 +141,7 @@ class Command:
         home, env = env.get(b"HOME", b""), env | self._start.env
         adopt = partial(self._writers.adopt, command=self.writer)
         try:
-            return dict(await self._login.environment(home, env, cwd, adopt))
+            return dict(await self._login.environment(home, env, cwd, self._start.account, adopt))
         except TimeoutError as error:
             why = f"it took over {PATIENCE:g} s, and is left out until it is changed"
             self._notice = os.fsencode(f"computerd: {error}: {why}\n")

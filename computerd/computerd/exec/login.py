@@ -10,12 +10,14 @@ import shlex
 import signal
 import tempfile
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import trio
 
+from computer_protocol.messages import Account
+
 from ..config import Config
 from ..processes import Family
-from ..threads import run_in_thread
 from .spawn import Launch, Spawner
 
 PATIENCE = 5.0
@@ -33,22 +35,31 @@ class Login:
         # This is the image's, or that of whoever started the daemon, with their keys in it.
         inherited = config.command_env.get(b"HOME")
         self._foreign_home = None if inherited == os.fsencode(config.home) else inherited
+        # A system's other users get none, as with `docker exec`.
+        self._only_home = os.fsencode(config.home) if config.system else None
         self._cache_dir = config.cache_dir
         self._spawner = spawner
         self._stuck: tuple[bytes, int] | None = None  # The profile that last ran out of time.
 
     async def environment(
-        self, home: bytes, env: Mapping[bytes, bytes], cwd: bytes, adopt: Callable[[int], None]
+        self,
+        home: bytes,
+        env: Mapping[bytes, bytes],
+        cwd: bytes,
+        account: Account | None,
+        adopt: Callable[[int], None],
     ) -> Mapping[bytes, bytes]:
         """`adopt` gets the shell's id. Raises TimeoutError, with the path, if it does not end."""
         if home == self._foreign_home or home != env.get(b"HOME"):
             return env
+        if self._only_home not in (None, home):
+            return env
         # In a thread, since the home may be on a mount that this loop serves.
-        if not (profile := await run_in_thread(_find_profile, home, abandon=True)):
+        if not (profile := await self._spawner.look(partial(_find_profile, home))):
             return env
         if profile != self._stuck:
             try:
-                exported = await self._run(profile[0], env, cwd, adopt)
+                exported = await self._run(profile[0], env, cwd, account, adopt)
             except OSError:  # The command will meet the same, and report it.
                 return env
             if exported is not None:
@@ -57,14 +68,19 @@ class Login:
         raise TimeoutError(os.fsdecode(profile[0]))
 
     async def _run(
-        self, profile: bytes, env: Mapping[bytes, bytes], cwd: bytes, adopt: Callable[[int], None]
+        self,
+        profile: bytes,
+        env: Mapping[bytes, bytes],
+        cwd: bytes,
+        account: Account | None,
+        adopt: Callable[[int], None],
     ) -> dict[bytes, bytes] | None:
         """Empty if the shell did not report, as after an `exec`. None if it did not end."""
         exited = trio.Event()
         # A file, as a pipe would be held open by whatever the profile leaves running.
         with tempfile.TemporaryFile(dir=self._cache_dir) as report, open(os.devnull, "r+b") as null:
             stdio = null.fileno(), report.fileno(), null.fileno()
-            launch = Launch([b"bash", b"-c", _SCRIPT, profile], cwd, env, stdio)
+            launch = Launch([b"bash", b"-c", _SCRIPT, profile], cwd, env, stdio, account)
             adopt(pid := await self._spawner.spawn(launch, lambda _: exited.set()))
             with trio.move_on_after(PATIENCE):
                 await exited.wait()

@@ -157,7 +157,7 @@ class Registry:
         self._forwarded -= 1
 
     async def _run(self, command: Command, peer: Peer) -> None:
-        env = dict(self._env)
+        env = {**self._env, **command.defaults}
         for name, value in (await self.network.environment(peer, command.channel.id)).items():
             is_list = name in (b"JAVA_TOOL_OPTIONS", b"NODE_OPTIONS") and name in env
             env[name] = b"%s %s" % (value, env[name]) if is_list else value
@@ -176,6 +176,7 @@ class Registry:
 
 
 def _check(start: m.Start) -> None:
-    strings = (*start.argv, start.cwd, *start.env, *start.env.values())
+    variables = start.defaults | start.env
+    strings = (*start.argv, start.cwd, *variables, *variables.values())
     if not start.argv or any(0 in each for each in strings):
         raise ProtocolError("a command is empty, or has a NUL byte in it")

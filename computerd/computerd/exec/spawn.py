@@ -10,15 +10,25 @@ import ctypes
 import errno
 import os
 import signal
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
 
 import trio
+
+from computer_protocol.messages import Account
 
 from .. import linux
 from ..init import Init
 from ..linux import libc
+from ..owners import GROUPS, USERS
+from ..projection import Projection
+from ..writers import Writer
+from .root import Root
+
+T = TypeVar("T")
 
 # CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID, SETUID, NET_BIND_SERVICE, SYS_CHROOT,
 # AUDIT_WRITE and SETFCAP: what root needs to install packages.
@@ -26,6 +36,7 @@ _ROOT_KEEPS = sum(1 << bit for bit in (0, 1, 3, 4, 5, 6, 7, 10, 18, 29, 31))
 _SETSIGDEF, _SETSIGMASK, _SETSID = 0x04, 0x08, 0x80
 _LONGEST_ARGUMENT = (128 << 10) - 1
 _SYSTEM_PATH = b"/usr/local/bin:/usr/bin:/bin"
+_FOR_IDS = "`computer doctor` says how to get a range of ids"
 _OPAQUE = 512  # Bytes enough for either of posix_spawn's structures.
 
 
@@ -41,18 +52,25 @@ class Launch:
     cwd: bytes
     env: Mapping[bytes, bytes]
     stdio: tuple[int, int, int] | bytes
+    account: Account | None
 
 
 class Spawner:
-    """`private_fds` are closed before anything that could wait on the mount.
+    """`confine` is called in each thread that starts commands, which inherit what it does there.
 
-    `confine` is called in each thread that starts commands, which inherit what it does there.
+    With a `root`, those threads live in it.
     """
 
-    def __init__(self, init: Init, private_fds: Sequence[int], confine: Callable[[], None]) -> None:
+    def __init__(
+        self, init: Init, projection: Projection, confine: Callable[[], None], root: Root | None
+    ) -> None:
         self._init = init
-        self._private_fds = private_fds
-        self._threads = ThreadPoolExecutor(64, "spawn", _drop_privileges, (confine,))
+        self._private_fds = projection.private_fds  # Closed before anything can wait on the mount.
+        self._writers = projection.writers
+        self._root = root
+        self._building = trio.Lock()
+        self._new_threads = partial(ThreadPoolExecutor, 64, "spawn", _settle, (root, confine))
+        self._threads = self._new_threads()
         self._attributes = ctypes.create_string_buffer(_OPAQUE)
         libc.posix_spawnattr_init(self._attributes)
         libc.posix_spawnattr_setsigmask(self._attributes, linux.signal_set(()))
@@ -61,36 +79,42 @@ class Spawner:
         )
         libc.posix_spawnattr_setflags(self._attributes, _SETSIGDEF | _SETSIGMASK | _SETSID)
 
+    async def prepare(self, command: Writer) -> None:
+        """Call before a command starts, once it has been shown the host's changes."""
+        if not (root := self._root):
+            return
+
+        def build() -> None:
+            with self._writers.acting_for(command):
+                root.build()
+
+        async with self._building:
+            if not (root.is_built and await self.look(root.is_whole)):
+                builder = ThreadPoolExecutor(1, "root")
+                try:
+                    await _in_thread(builder, build)
+                finally:
+                    builder.shutdown(wait=False)
+                self._threads.shutdown(wait=False)
+                self._threads = self._new_threads()
+
+    async def look(self, work: Callable[[], T]) -> T:
+        """Run `work` in a thread that sees the files that commands see."""
+        return await _in_thread(self._threads, work)
+
     async def spawn(self, launch: Launch, on_exit: Callable[[int], None]) -> int:
         """Start a process in a session of its own, and return its pid."""
-        token, done = trio.lowlevel.current_trio_token(), trio.Event()
+
+        def work() -> int:
+            with _running_as(launch.account):
+                return self._spawn(launch)
+
         pid = None
         self._init.expect_child()
         try:
-            future = self._submit(launch)
-            future.add_done_callback(lambda _: token.run_sync_soon(done.set))
-            await done.wait()
-            pid = future.result()
-            return pid
+            return (pid := await self.look(work))
         finally:
             self._init.adopt(pid, on_exit)
-
-    def _submit(self, launch: Launch) -> Future[int]:
-        future: Future[int] = Future()
-
-        def work() -> None:
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(self._spawn(launch))
-                except Exception as error:
-                    future.set_exception(error)
-
-        try:
-            self._threads.submit(work)
-        except RuntimeError:  # The process limit leaves no room for a thread. The work is queued.
-            if future.cancel():
-                raise ProgramError(errno.EAGAIN, os.strerror(errno.EAGAIN)) from None
-        return future
 
     def _spawn(self, launch: Launch) -> int:
         argv = list(launch.argv)
@@ -131,6 +155,47 @@ class Spawner:
             libc.posix_spawn_file_actions_destroy(actions)
 
 
+async def _in_thread(threads: ThreadPoolExecutor, work: Callable[[], T]) -> T:
+    token, done = trio.lowlevel.current_trio_token(), trio.Event()
+    future: Future[T] = Future()
+
+    def run() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(work())
+            except Exception as error:
+                future.set_exception(error)
+
+    try:
+        threads.submit(run)
+    except RuntimeError:  # The process limit leaves no room for a thread. The work is queued.
+        if future.cancel():
+            raise ProgramError(errno.EAGAIN, os.strerror(errno.EAGAIN)) from None
+    future.add_done_callback(lambda _: token.run_sync_soon(done.set))
+    await done.wait()
+    return future.result()
+
+
+def check_account(account: Account) -> None:
+    if not (account.user == 0 or USERS.is_usable(account.user)):
+        raise OSError(errno.EINVAL, f"this machine has no user {account.user}; {_FOR_IDS}")
+    if not (account.group == 0 or GROUPS.is_usable(account.group)):
+        raise OSError(errno.EINVAL, f"this machine has no group {account.group}; {_FOR_IDS}")
+
+
+@contextlib.contextmanager
+def _running_as(account: Account | None) -> Iterator[None]:
+    if not (account and USERS.has_others):
+        yield
+        return
+    try:
+        groups = list(filter(GROUPS.is_usable, account.groups))
+        linux.set_thread_ids(account.user, account.group, groups)
+        yield
+    finally:
+        linux.set_thread_ids(0, 0, ())
+
+
 def _in_parts(script: bytes) -> list[bytes]:
     """Arguments to `bash -c` that run a script too long to be one."""
     parts = [script[at : at + _LONGEST_ARGUMENT] for at in range(0, len(script), _LONGEST_ARGUMENT)]
@@ -152,7 +217,10 @@ def _strings(items: list[bytes]) -> "ctypes.Array[ctypes.c_char_p]":
     return (ctypes.c_char_p * (len(items) + 1))(*items, None)
 
 
-def _drop_privileges(confine: Callable[[], None]) -> None:
+def _settle(root: Root | None, confine: Callable[[], None]) -> None:
+    """Make a new thread like a command."""
+    if root:
+        root.enter()
     confine()
     keep = _ROOT_KEEPS if os.geteuid() == 0 else 0
     linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)

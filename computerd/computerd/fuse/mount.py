@@ -21,7 +21,6 @@ from .. import linux
 from ..config import ANNEX, ConfigError
 
 _FORCE, _DETACH = 1, 2
-_BIND = 4096
 
 
 class Mount:
@@ -94,7 +93,8 @@ def attach(source: bytes, path: bytes) -> tuple[bytes, bytes]:
     """
     fd = os.open(path, linux.OPEN_DIRECTORY)  # A command may have put a symlink there.
     try:
-        if linux.libc.mount(source, b"/proc/self/fd/%d" % fd, None, _BIND, None) == 0:
+        with contextlib.suppress(OSError):
+            linux.mount(source, f"/proc/self/fd/{fd}", linux.MS_BIND)
             return path, path
     finally:
         os.close(fd)

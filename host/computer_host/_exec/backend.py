@@ -36,6 +36,7 @@ class Request:
     input: Any
     summary: str
     background: bool = False
+    user: str = ""
 
 
 class Ending(Struct, frozen=True):

@@ -16,6 +16,8 @@ import itertools
 import logging
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from computer_protocol import messages as m
 
 from .._common.errors import BackendError, ComputerError, NoRoomError, SyncError
@@ -23,6 +25,7 @@ from .._common.linux_numbers import DIRECTORY_ERRORS
 from .._common.results import Skipped
 from .._store.store import Store
 from .._sync.link import Link
+from .._system.starting import check_backend, in_system, system_state
 from .backend import Ending
 from .daemon import Daemon, DaemonSettings
 from .daemon_command import DaemonCommand, skipped_in
@@ -30,6 +33,7 @@ from .machine_runner import MachineRunner
 from .output import OutputLog
 from .request import with_defaults
 from .session import Session
+from .spec import SystemState
 
 log = logging.getLogger("computer_host")
 
@@ -59,6 +63,7 @@ class DaemonRunner(MachineRunner):
         super().__init__()
         self.forwards_elsewhere: set[object] = set()  # The guests that have a port open.
         self._launched = launched
+        self._expected = settings.spec.system  # What `launched` was started for.
         self.session: Session | None = None
         self.settings = settings
         self._store = store
@@ -100,20 +105,40 @@ class DaemonRunner(MachineRunner):
         with self._in_use():
             await self._session()
 
-    async def run(self, start: m.Start, summary: str, output: OutputLog) -> DaemonCommand:
+    async def run(
+        self, start: m.Start, summary: str, output: OutputLog, user: str = ""
+    ) -> DaemonCommand:
         if start.port:
             tunnel = DaemonCommand(start.id, start, summary, output)
             await self._send_to_daemon(tunnel, barrier=False)
             if tunnel.failure:
                 raise BackendError(tunnel.failure.reason)
             return tunnel
-        command = _Command(start.id, with_defaults(start, self.settings.spec.env), summary, output)
+        system, start = await in_system(
+            self._store, with_defaults(start, self.settings.spec.env), user
+        )
+        await self._follow_system(system)
+        command = _Command(start.id, start, summary, output)
         command.session = await self._send_to_daemon(command)
         if failure := command.failure:
             if code := DIRECTORY_ERRORS.get(failure.errno):
                 raise OSError(code, failure.reason, "")
             raise BackendError(f"could not start the command: {failure.reason}")
         return command
+
+    async def _follow_system(self, system: SystemState) -> None:
+        """A machine has a system, or none, from its start. So if that changes, it needs another."""
+        if not (self.session and self.is_alive) or self.session.system == system:
+            return
+        check_backend(self.settings.spec.kind, system)
+        if running := [each.cause.summary for each in self.session.commands.values()]:
+            change = "got a system" if system else "lost its system"
+            raise BackendError(
+                f"the workspace has {change}, so its machine must restart, and that is still "
+                f"running {running[0][:200]!r}.\nFix: end that, or run `computer down`"
+            )
+        self._restarted = True
+        await self.stop(keep_unstored=True, unless_system=system)
 
     async def _send_to_daemon(self, command: DaemonCommand, *, barrier: bool = True) -> Session:
         """Hand a command to the daemon: with `barrier`, once it has been sent every change."""
@@ -209,7 +234,9 @@ class DaemonRunner(MachineRunner):
             await asyncio.sleep(_ROOM_WAIT)
         return None
 
-    async def stop(self, *, keep_unstored: bool = False) -> None:
+    async def stop(
+        self, *, keep_unstored: bool = False, unless_system: SystemState | None = None
+    ) -> None:
         """Sync and let go of the daemon. The next command gets another.
 
         If the sync fails, that is raised. With `keep_unstored`, our own daemon then runs on.
@@ -218,7 +245,7 @@ class DaemonRunner(MachineRunner):
             if launched := self._launched:
                 self._launched = None
                 await launched.stop()
-            if (session := self.session) is None:
+            if (session := self.session) is None or session.system == unless_system:
                 return
             is_kept = False
             try:
@@ -254,9 +281,14 @@ class DaemonRunner(MachineRunner):
                 await dead.close()
             if self.session is None:
                 settings = self.settings
+                spec = replace(settings.spec, system=await system_state(self._store))
                 launched, self._launched = self._launched, None
-                daemon = launched or await settings.launch(settings.spec, self._store)
-                session = Session(daemon, self._store, settings.tuning, settings.spec)
+                if launched and bool(spec.system) != bool(self._expected):
+                    await launched.stop()
+                    launched = None
+                check_backend(spec.kind, spec.system)
+                daemon = launched or await settings.launch(spec, self._store)
+                session = Session(daemon, self._store, settings.tuning, spec)
                 try:
                     await session.link()
                 except BaseException:

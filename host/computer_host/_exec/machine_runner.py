@@ -22,12 +22,12 @@ class MachineRunner(Runner):
         self.forwards: set[Callable[[], Awaitable[None]]] = set()
 
     @abstractmethod
-    async def run(self, start: m.Start, summary: str, output: OutputLog) -> Channel:
+    async def run(self, start: m.Start, summary: str, output: OutputLog, user: str = "") -> Channel:
         """Returns once the daemon has taken it. `summary` is what the log calls it."""
 
     async def start(self, request: Request, output: OutputLog) -> Channel:
         try:
-            return await self.run(start_message(request), request.summary, output)
+            return await self.run(start_message(request), request.summary, output, request.user)
         except OSError as error:
             if error.filename == "":  # It is about the directory, which only we can spell.
                 error.filename = request.cwd

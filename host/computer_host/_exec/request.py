@@ -12,7 +12,7 @@ from computer_protocol import messages as m
 from .._common.authors import new_step_id
 from .._common.durations import Duration, seconds
 from .._common.errors import BackendError
-from .._common.options import checked_env
+from .._common.options import checked_env, typed
 from .._common.root import ROOT_PATH
 from .backend import Request
 
@@ -33,6 +33,7 @@ def make_request(
     timeout: Duration | None = None,
     input: Any = None,
     background: bool = False,
+    user: str | int | None = None,
 ) -> Request:
     if isinstance(command, bytes) or not isinstance(command, Sequence):
         raise TypeError(f"command must be a str or a list of them, not {type(command).__name__}")
@@ -48,8 +49,19 @@ def make_request(
         check_terminal_size(*terminal)
     limit = None if timeout is None else seconds(timeout, "timeout")
     exec_id = new_step_id()
+    who = "" if user is None else str(typed(user, "user", str | int, "a name or a number"))
     return Request(
-        exec_id, checked, directory, variables, stdin, terminal, limit, input, summary, background
+        exec_id,
+        checked,
+        directory,
+        variables,
+        stdin,
+        terminal,
+        limit,
+        input,
+        summary,
+        background,
+        who,
     )
 
 

@@ -22,9 +22,9 @@ from typing import TYPE_CHECKING, TypeVar
 
 from computer_protocol import messages as m
 from computer_protocol.errors import ProtocolError
+from computer_protocol.tree import HOME, ROOT, WORKSPACE
 
 from .._common.errors import BackendError, ComputerError, LinkDownError, StoreError
-from .._common.root import expanded
 from .._network.access import Access
 from .._store.publish import Cause
 from .._store.store import LEASE_LIFETIME, Lease, Store
@@ -83,6 +83,7 @@ class Session:
         self._store = store
         self._tuning = tuning
         self._spec = spec
+        self.system = spec.system
         self._gateway = Gateway(store, self.commands, self._attach, self._send, self.cause_of)
         self._link: Link | None = None
         self._lease: Lease | None = None
@@ -224,8 +225,9 @@ class Session:
     async def _greet(self) -> Link:
         transport = await self.daemon.connect()
         spec, frame_size = self._spec, self._tuning.frame_size
-        ephemeral = list(map(expanded, spec.ephemeral))
-        link = Link(transport, self._store, self, frame_size, spec.keep_home, ephemeral)
+        kept = [WORKSPACE, HOME] if spec.keep_home else [WORKSPACE]
+        folders = [ROOT] if spec.system else kept
+        link = Link(transport, self._store, self, frame_size, folders, spec.unstored())
         lifetime = LEASE_LIFETIME if self.daemon.owned else _ABSENT_HOST_LIFETIME
         try:
             async with asyncio.timeout(self._tuning.stall_timeout):

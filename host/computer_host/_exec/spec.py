@@ -1,10 +1,11 @@
 """A machine as plain data: enough to start one, and to tell whether a running one will do."""
 
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct, field
 
 from .._common.options import checked_env
+from .._common.root import expanded
 from .._network.access import Access
 from .limits import Limits, spelled
 
@@ -21,12 +22,24 @@ _REACHING = ("run_args", "template")
 # These say only how long to wait, so two calls may differ in them.
 _TIMEOUTS = ("idle_timeout", "start_timeout")
 
+# The machine mounts its own over these, in a system.
+_MACHINES_OWN = (
+    *("/proc", "/sys", "/dev", "/.computerd"),
+    *("/etc/hosts", "/etc/hostname", "/etc/resolv.conf"),
+)
+_SCRATCH = (
+    *("/tmp", "/run"),
+    *(f"/var/cache/{name}" for name in ("apt", "apk", "dnf", "libdnf5", "yum", "zypp", "pacman")),
+)
+
+SystemState: TypeAlias = Literal["", "installed", "building"]
+
 
 class Spec(Struct, frozen=True):
     """`kind` is the backend's default id, and `place` the options that only that kind takes.
 
     Each bind is a source, a target, and whether it is writable. `variables` are the machine's own,
-    which every caller's commands get.
+    which every caller's commands get. `system` is no option: the runner reads it from the tree.
     """
 
     kind: str
@@ -39,6 +52,7 @@ class Spec(Struct, frozen=True):
     limits: Limits = field(default_factory=Limits)
     max_bytes: int | None = None
     max_files: int | None = None
+    system: SystemState = ""
     ephemeral: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
@@ -55,6 +69,15 @@ class Spec(Struct, frozen=True):
     @property
     def outlives_host(self) -> bool:
         return self.kind == "remote"
+
+    def unstored(self) -> list[bytes]:
+        """The absolute paths at which nothing that commands make is stored."""
+        paths = list(self.ephemeral)
+        if self.system:
+            paths += [*_MACHINES_OWN, *(target for _, target, _ in self.binds)]
+        if self.system == "installed":
+            paths += _SCRATCH
+        return list(map(expanded, paths))
 
     def describe(self) -> str:
         """What a model is told that commands can do here."""

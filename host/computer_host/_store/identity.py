@@ -5,14 +5,19 @@ import os
 import sqlite3
 from typing import NamedTuple
 
+from computer_protocol.tree import ROOT
+
 from .._common.errors import StoreError
+from .._common.root import SYSTEM_FOLDER
 from . import connections, location, meta, schema, settings
 from .transaction import Transaction, branch_named
+from .view import View
 
 
 class Identity(NamedTuple):
     workspace_id: str
     settings: str | None
+    has_system: bool
 
 
 def peek(path: str, branch: str) -> Identity | None:
@@ -29,5 +34,6 @@ def peek(path: str, branch: str) -> Identity | None:
         if schema.is_blank(db, path) or (found := branch_named(Transaction(db), branch)) is None:
             return None
         on_branch = Transaction(db, found)
-        return Identity(str(meta.get(on_branch, "workspace")), settings.read(on_branch))
+        has_system = bool(View(on_branch).child(ROOT, SYSTEM_FOLDER))
+        return Identity(str(meta.get(on_branch, "workspace")), settings.read(on_branch), has_system)
     return None

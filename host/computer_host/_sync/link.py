@@ -18,7 +18,7 @@ from computer_protocol import codec, limits
 from computer_protocol import messages as m
 from computer_protocol.errors import ProtocolError
 from computer_protocol.handshake import MISMATCH, REBUILD, VERSIONS, choose_version
-from computer_protocol.tree import HOME, WORKSPACE, Revision
+from computer_protocol.tree import NodeId, Revision
 
 from .._common.errors import BackendError, LinkDownError
 from .._common.tasks import running
@@ -58,10 +58,9 @@ class Link:
         store: Store,
         listener: Listener,
         frame_size: int,
-        keep_home: bool,
+        folders: list[NodeId],
         ephemeral: list[bytes],
     ) -> None:
-        folders = [WORKSPACE, HOME] if keep_home else [WORKSPACE]
         self._stream = Stream(store, folders, frame_size, self.send, listener.cause_of)
         self._ephemeral = ephemeral
         self._transport = transport

@@ -19,6 +19,8 @@ class Account(NamedTuple):
     user: int
     group: int
     home: str
+    name: str
+    groups: tuple[int, ...] = ()  # Those that /etc/group adds.
 
 
 def find(db: Transaction, tree: Tree, spelled: str) -> Account:
@@ -28,13 +30,14 @@ def find(db: Transaction, tree: Tree, spelled: str) -> Account:
     by = 2 if _is_id(user) else 0
     rows = [it for it in _rows(db, tree, "/etc/passwd", 6) if it[by] == user and _is_id(it[3])]
     if rows:
-        account = Account(int(rows[0][2]), int(rows[0][3]), rows[0][5])
+        account = Account(int(rows[0][2]), int(rows[0][3]), rows[0][5], rows[0][0])
     elif by or user == "root":
-        account = Account(int(user) if by else 0, 0, "")
+        account = Account(int(user) if by else 0, 0, "", "root" if user == "0" else user)
     else:
         raise SystemImageError(f"the user {user!r} is not in its /etc/passwd")
     if not group:
-        return account
+        joined = [it for it in _rows(db, tree, "/etc/group", 4) if account.name in it[3].split(",")]
+        return account._replace(groups=(account.group, *(int(it[2]) for it in joined)))
     ids = {row[0]: row[2] for row in reversed(_rows(db, tree, "/etc/group", 3))}
     if not _is_id(number := group if _is_id(group) else ({"root": "0"} | ids).get(group, "")):
         raise SystemImageError(f"the group {group!r} is not in its /etc/group")

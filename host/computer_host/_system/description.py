@@ -13,10 +13,11 @@ from computer_protocol.content import Layout
 from computer_protocol.tree import ROOT, Kind
 
 from .._common.errors import ComputerError
+from .._common.root import SYSTEM_FOLDER
 from .._store import chunks
 from .._store.view import View
 
-FOLDER: Final = b".computerd"
+FOLDER: Final = SYSTEM_FOLDER
 NAME: Final = b"system.json"
 PATH: Final = "/.computerd/system.json"
 LARGEST: Final = 4 * limits.MIB

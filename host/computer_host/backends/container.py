@@ -17,7 +17,7 @@ from typing import Unpack
 from .._common.durations import Duration, seconds
 from .._common.errors import BackendError, LinkDownError
 from .._common.options import typed
-from .._common.root import ROOT_PATH
+from .._common.root import HOME_DIR, ROOT_PATH
 from .._exec.daemon import Daemon, Site
 from .._exec.limits import Limits, Processes, Size
 from .._exec.spec import Spec
@@ -80,7 +80,11 @@ class ContainerBackend(DaemonBackend):
         common += _run_options(spec, image, scratch)
         grant = ["--device=/dev/fuse", "--cap-add=SYS_ADMIN"]
         grant += ["--cap-add=NET_ADMIN", "--cap-add=NET_RAW"] if _owns_network(spec) else []
-        if spec.mount == "fuse":  # The default profile forbids mounts, so "auto" gets the shim.
+        if spec.system:  # Its root is made of mounts, even on the shim.
+            grant += ["--cap-add=SYS_PTRACE", "--security-opt=apparmor=unconfined"]
+            with_fuse, without = [grant], [grant[1:]]
+            attempts = {"auto": with_fuse + without, "fuse": with_fuse, "shim": without}[spec.mount]
+        elif spec.mount == "fuse":  # The default profile forbids mounts, so "auto" gets the shim.
             attempts = [[*grant, "--security-opt=apparmor=unconfined"]]
         else:
             attempts = [grant, []] if spec.mount == "auto" else [[]]
@@ -130,6 +134,8 @@ def _run_options(spec: Spec, image: Image, scratch: Scratch) -> list[str]:
         "COMPUTER_LIMITS": json.dumps(shown | processor_settings(limits.cpus, scratch.held)),
         "COMPUTER_OWNS": "files network" if _owns_network(spec) else "files",
     }
+    if spec.system:
+        variables |= {"COMPUTER_SYSTEM": "1", "COMPUTER_HOME": os.fsdecode(HOME_DIR)}
     options += [f"--env={name}={value}" for name, value in variables.items()]
     return [*options, *run_args]
 

@@ -18,6 +18,7 @@ from .._exec.backend import Backend, Ending, Execution, Request, Runner
 from .._exec.output import OutputLog
 from .._files import paths
 from .._store.store import Store
+from .._system.starting import check_backend, system_state
 from ..fs.filesystem import FileSystem
 from .command_files import CommandFiles
 
@@ -165,6 +166,9 @@ class _Runner(Runner):
     async def start(self, request: Request, output: OutputLog) -> Execution:
         if request.terminal:
             raise BackendError(f"the backend {self._settings.id!r} has no terminal: leave out pty")
+        check_backend(self._settings.id, await system_state(self._store))
+        if request.user:
+            raise BackendError(f"the backend {self._settings.id!r} has no users: leave out user")
         directory = await self._fs.stat("." if request.cwd is None else request.cwd)
         if directory.kind != "directory":
             raise paths.fail(errno.ENOTDIR, directory.path)

@@ -16,7 +16,7 @@ from .._common.errors import BackendError
 from .._exec.daemon import Daemon, Site
 from .._exec.limits import Limits, Processes, Size
 from .._exec.spec import Spec
-from ._sandbox import bubblewrap, enforcement, failures, furnish, installed, python
+from ._sandbox import bubblewrap, enforcement, failures, furnish, ids, installed, python
 from ._sandbox.binds import Bind, Binds, parse_binds, resolved
 from ._sandbox.cgroups import ControlGroup
 from .daemon import DaemonBackend, Mount, Shared
@@ -106,6 +106,12 @@ async def _create_sandbox(spec: Spec, database: str) -> Daemon:
             "COMPUTER_SYSCTL_FD": str(sysctl),
             "COMPUTER_OWNS": "files" if spec.access.is_open else "files network",
         }
+        passed, mapping = [theirs.fileno(), sysctl], None
+        if spec.system:
+            variables |= {"COMPUTER_SYSTEM": "1", "COMPUTER_SYSTEM_BINDS": bubblewrap.SYSTEM_BINDS}
+            variables["COMPUTER_SKELETON"] = ""
+            mapping = ids.Mapping(opened, on_error)
+            arguments[1:1], passed = mapping.arguments, [*passed, *mapping.theirs]
         process = await asyncio.create_subprocess_exec(
             *group.wrapper,
             *arguments,
@@ -113,13 +119,16 @@ async def _create_sandbox(spec: Spec, database: str) -> Daemon:
             stdin=asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.DEVNULL,
             stderr=asyncio.subprocess.PIPE,
-            pass_fds=[theirs.fileno(), sysctl],
+            pass_fds=passed,
             start_new_session=True,  # Ctrl-C is for the host, which then closes in order.
         )
         on_error.pop_all()
     sandbox = _Sandbox(program, process, ours, secret, scratch, group)
     try:
-        await asyncio.to_thread(furnish.for_commands, root, interpreter, system)
+        if mapping:
+            await asyncio.to_thread(mapping.write)
+        else:
+            await asyncio.to_thread(furnish.for_commands, root, interpreter, system)
     except BaseException:
         await sandbox.stop()
         raise

@@ -12,7 +12,11 @@ from .._common.errors import BackendError
 
 _PREFIX = "computerd-sandbox-"
 # rm, unlike shutil.rmtree, copes with any depth. Neither it nor chmod follows a link.
-_REMOVE = 'rm -rf -- "$1" || { chmod -R u+rwx -- "$1"; rm -rf -- "$1"; }'
+# The shim leaves a system's files with owners in the user's range of ids, which unshare can map.
+_REMOVE = """
+rm -rf -- "$1" || { chmod -R u+rwx -- "$1"; rm -rf -- "$1"; } ||
+    unshare --map-root-user --map-auto rm -rf -- "$1"
+"""
 
 
 class Scratch:

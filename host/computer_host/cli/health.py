@@ -71,7 +71,9 @@ async def _examine() -> list[_Finding]:
         files = await _try_files(path)
         sandbox = await _try_sandbox(path)
         limits = await _try_limits(path) if sandbox.works else []
-        return [files, sandbox, await _try_fuse(path, sandbox.works), *limits, await _try_engine()]
+        users = [_find_ids()] if sandbox.works else []
+        fuse = await _try_fuse(path, sandbox.works)
+        return [files, sandbox, fuse, *limits, *users, await _try_engine()]
 
 
 async def _try_files(path: str) -> _Finding:
@@ -115,6 +117,15 @@ async def _try_fuse(path: str, has_sandbox: bool) -> _Finding:
             "keep the shim, or `sudo aa-disable` that profile and run this again for another"
         )
     return _Finding("fuse", False, False, f"{problem}\nCommands will use the shim.", remedy)
+
+
+def _find_ids() -> _Finding:
+    from ..backends._sandbox import ids
+
+    if remedy := ids.advice():
+        problem = "there is no range of ids, so a system has no user but root"
+        return _Finding("users", False, False, problem, remedy)
+    return _Finding("users", True, False, "there is a range of ids for a system's users")
 
 
 async def _try_limits(path: str) -> list[_Finding]:

@@ -28,6 +28,10 @@ _TIMED_OUT = 124
 LOST = 125
 _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
+user_option = click.option(
+    "-u", "--user", metavar="USER[:GROUP]", help="Run as this user of the workspace's system."
+)
+
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, required=True)
@@ -40,12 +44,14 @@ _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     help="Stop the command after this long, and exit with 124.",
 )
 @click.option("-n", "--no-stdin", is_flag=True, help="Give the command no input.")
+@user_option
 @backend_options
 def exec_command(
     command: tuple[str, ...],
     cwd: str | None,
     timeout: float | None,
     no_stdin: bool,
+    user: str | None,
     call: Call,
 ) -> None:
     """Run a command on the workspace, in a sandbox.
@@ -60,7 +66,7 @@ def exec_command(
 
     async def run(commands: Commands) -> ExecResult:
         line, pipes = command[0] if len(command) == 1 else command, _Pipes(no_stdin)
-        request = make_request(line, cwd=directory, stdin=not no_stdin, timeout=timeout)
+        request = make_request(line, cwd=directory, stdin=not no_stdin, timeout=timeout, user=user)
         return await pipes.follow(await commands.spawn(request, OutputLog(KEPT_OUTPUT, pipes.show)))
 
     directory = chosen().path(cwd or "") or None
@@ -90,6 +96,7 @@ def with_commands(call: Call, work: Callable[[Commands], Awaitable[ExecResult]])
             return None
         address = Address.of(path, branch, found.workspace_id)
         guest = GuestRunner(address, lambda: call.terms(address, saved), None, call.on_beyond)
+        guest.expected_system = "installed" if found.has_system else ""
         commands = Commands({kind: guest}, address, None)
         try:
             with as_usage_error():

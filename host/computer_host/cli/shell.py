@@ -19,7 +19,7 @@ from .._exec.spec import LIGHT
 from .._settings.terms import Call
 from .backend_options import backend_options
 from .common import chosen, failure, warn
-from .run import KEPT_OUTPUT, LOST, catching, send_input, show, with_commands
+from .run import KEPT_OUTPUT, LOST, catching, send_input, show, user_option, with_commands
 
 _SHELL = ("sh", "-c", "command -v bash >/dev/null && exec bash; exec sh")
 
@@ -42,8 +42,11 @@ def _ports(context: click.Context, option: click.Option, given: list[str]) -> li
     callback=_ports,
     help="Reach a server in the sandbox from this machine's loopback. May be repeated.",
 )
+@user_option
 @backend_options
-def shell_command(cwd: str | None, ports: list[tuple[int, int]], call: Call) -> None:
+def shell_command(
+    cwd: str | None, ports: list[tuple[int, int]], user: str | None, call: Call
+) -> None:
     """Open an interactive shell on the workspace, and exit with its exit code."""
     is_interactive = os.isatty(0) and os.isatty(1)
 
@@ -57,6 +60,7 @@ def shell_command(cwd: str | None, ports: list[tuple[int, int]], call: Call) -> 
             cwd=chosen().path(cwd or "") or None,
             env={"TERM": os.environ["TERM"]} if os.environ.get("TERM") else None,
             terminal=_size() if is_interactive else None,
+            user=user,
         )
         process = await commands.spawn(request, OutputLog(KEPT_OUTPUT, show))
         with _raw_terminal() if is_interactive else contextlib.nullcontext():

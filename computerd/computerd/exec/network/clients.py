@@ -19,6 +19,7 @@ from pathlib import Path
 from computer_protocol import messages as m
 
 from ... import linux
+from ...config import OWN_FILES, Config
 from .outside import NAME_SERVER, OWN_ADDRESS
 
 _PROXY = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
@@ -47,16 +48,17 @@ _CERTIFICATE = re.compile(r"(?s)-----BEGIN CERTIFICATE-----(.*?)-----END CERTIFI
 # The one that an engine made for this container alone has the container's id in its path.
 _ENGINES_RESOLV_CONF = re.compile(rb"/[0-9a-f]{64}/\S*resolv\.conf /etc/resolv\.conf rw")
 _STORE_NAMES = ("cacerts", ".pem", ".crt")
-_MS_BIND = 0x1000
 
 
 class Clients:
     """Its methods that write raise OSError, and may wait on the mount."""
 
-    def __init__(self, cache_dir: str, owns_files: bool) -> None:
-        self._cache_dir = cache_dir
-        self._owns_files = owns_files
-        self._folder = ""
+    def __init__(self, config: Config) -> None:
+        self._cache_dir = config.cache_dir
+        # A system's own stores are in history, so there the variables have to do.
+        self._owns_files = "files" in config.owns and not config.system
+        self._folder = config.own_files if config.system else ""
+        self._shown = OWN_FILES if config.system else ""  # Where commands see that folder.
         self._authorities = b""
         self._has_names = False
         self._java_trusts = False
@@ -78,7 +80,9 @@ class Clients:
         bundle = self._write("authorities.pem", listen.authorities)
         keystore = self._write("cacerts", listen.java_authorities)
         self._write("preload.js", listen.node_preload)
-        self._write("wgetrc", os.fsencode(f"ca_certificate = {bundle}\n"))
+        shown = f"{self._shown}/authorities.pem"
+        self._write("wgetrc", os.fsencode(f"ca_certificate = {shown}\n"))
+        self._write("apt/authorities", os.fsencode(f'Acquire::https::CaInfo "{shown}";\n'))
         self._authorities = listen.authorities
         if self._owns_files:
             folders = *_PYTHON_FOLDERS, *map(glob.escape, filter(os.path.isabs, sys.path))
@@ -88,7 +92,7 @@ class Clients:
             _add_settings(listen.authorities)
 
     def environment(self, proxy: str) -> dict[bytes, bytes]:
-        folder = self._folder
+        folder = self._shown
         own = f"localhost,127.0.0.1,127.0.1.1,::1,0.0.0.0,{OWN_ADDRESS},{socket.gethostname()}"
         env = dict.fromkeys(_PROXY, proxy) | dict.fromkeys(("no_proxy", "NO_PROXY"), own)
         env |= dict.fromkeys(_AUTHORITIES, f"{folder}/authorities.pem")
@@ -102,7 +106,7 @@ class Clients:
 
     def offline_environment(self) -> dict[bytes, bytes]:
         """A command may be given a network later. Node reads no store, and its variable is slow."""
-        bundle = os.fsencode(f"{self._folder}/authorities.pem")
+        bundle = os.fsencode(f"{self._shown}/authorities.pem")
         return {b"NPM_CONFIG_CAFILE": bundle} if self._has_names else {}
 
     def close(self) -> None:
@@ -113,7 +117,9 @@ class Clients:
         if not os.path.isdir(self._folder):
             self._folder = tempfile.mkdtemp(prefix="computerd-network-", dir=self._cache_dir)
             os.chmod(self._folder, 0o755)  # A command may change to another user.
-        _put(path := os.path.join(self._folder, name), content)
+            self._shown = self._folder
+        os.makedirs(os.path.dirname(path := os.path.join(self._folder, name)), exist_ok=True)
+        _put(path, content)
         return path
 
 
@@ -152,7 +158,7 @@ def _replace(path: str, source: str) -> None:
         stack.callback(os.close, fd := os.open(path, os.O_PATH))
         if os.readlink(pinned := b"/proc/self/fd/%d" % fd) != os.fsencode(path):
             raise FileNotFoundError(f"{path} is a link")
-        linux.checked(linux.libc.mount(os.fsencode(source), pinned, None, _MS_BIND, None))
+        linux.mount(source, pinned, linux.MS_BIND)
     return None
 
 

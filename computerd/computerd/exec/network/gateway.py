@@ -45,7 +45,7 @@ class Gateway:
         self._nursery = nursery
         self._relay = relay
         self._owns_network = "network" in config.owns
-        self._clients = Clients(config.cache_dir, "files" in config.owns)
+        self._clients = Clients(config)
         self._port = 0
         self._peer: Peer | None = None  # The latest that asked for a proxy.
         self._lent: dict[tuple[str, int], trio.CancelScope] = {}  # The host's ports on loopback.

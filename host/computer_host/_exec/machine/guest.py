@@ -20,7 +20,7 @@ from ..._common.results import Skipped
 from ..machine_runner import MachineRunner
 from ..output import OutputLog
 from ..request import with_defaults
-from ..spec import Spec
+from ..spec import Spec, SystemState
 from . import messages as k
 from .connection import Connection, GuestCommand, ask_once, join
 from .rendezvous import Address
@@ -64,6 +64,8 @@ class GuestRunner(MachineRunner):
         on_offering: Callable[[k.Offering], None] = lambda _: None,
     ) -> None:
         super().__init__()
+        # The keeper launches a daemon before it opens the store, and must know what for.
+        self.expected_system: SystemState = ""
         self._address = address
         self._terms = terms
         self._store = store
@@ -93,8 +95,12 @@ class GuestRunner(MachineRunner):
             terms = await self._terms()
             caller, spec = replace(terms.caller, variables=tuple(terms.env)), terms.spec
             if self._store:
+                from ..._system.starting import system_state
+
                 max_bytes, max_files = self._store.quota.bounds()
                 spec = replace(spec, max_bytes=max_bytes, max_files=max_files)
+                self.expected_system = await system_state(self._store)
+            spec = replace(spec, system=self.expected_system)
             self._connection, answer = await join(
                 terms.address,
                 lambda number: k.Join(number, caller, spec, is_eager, tracing.is_on()),
@@ -109,10 +115,12 @@ class GuestRunner(MachineRunner):
     async def ready(self) -> None:
         await self._on_machine(lambda connection: connection.ask(k.Ready))
 
-    async def run(self, start: m.Start, summary: str, output: OutputLog) -> GuestCommand:
+    async def run(
+        self, start: m.Start, summary: str, output: OutputLog, user: str = ""
+    ) -> GuestCommand:
         async def send(connection: Connection) -> GuestCommand:
             full = start if start.port else with_defaults(start, self._env)
-            return await self._send_to_keeper(connection, k.Run(full, summary), full, output)
+            return await self._send_to_keeper(connection, k.Run(full, summary, user), full, output)
 
         return await self._on_machine(send)
 

@@ -134,6 +134,7 @@ class Run(m.Message, frozen=True):
 
     start: m.Start
     summary: str
+    user: str
 
 
 class Step(m.Message, frozen=True):

@@ -139,7 +139,7 @@ class Visit:
         try:
             runner = await self._host.runner_for(self)
             if isinstance(opening, k.Run):
-                execution = await runner.run(opening.start, opening.summary, relay)
+                execution = await runner.run(opening.start, opening.summary, relay, opening.user)
             elif runner.session and relay.id in runner.session.commands:
                 raise BackendError(f"another call is following the command {relay.id!r}")
             elif found := await runner.attach(relay.id, relay):

@@ -20,6 +20,7 @@ from .python import Python
 
 # The shim renames from here into the workspace, and `_above` may make /var a mount of its own.
 CACHE = "/.computerd-cache"
+SYSTEM_BINDS = "/.computerd-binds"  # From here, the daemon shows them in a system.
 PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"  # The daemon's has nothing that is writable.
 
 _FOR_NETWORK = ("NET_ADMIN", "NET_RAW", "NET_BIND_SERVICE")
@@ -49,14 +50,17 @@ def arguments(
     for bind in binds:
         if not os.path.exists(bind.source):
             raise BackendError(f"cannot bind {bind.source} into the sandbox: it does not exist")
-    command = [*(_with_devices_read_only() if os.geteuid() == 0 else ()), program]
-    command += ["--unshare-all", "--unshare-user", "--as-pid-1", "--die-with-parent"]
+    command = [program, "--unshare-all", "--unshare-user", "--as-pid-1", "--die-with-parent"]
     command += ["--new-session", "--hostname", HOST_NAME, "--chdir", "/"]
-    command += ["--uid", str(USER_ID), "--gid", str(USER_ID), "--cap-drop", "ALL"]
-    # These are the daemon's alone.
-    for capability in ("SETPCAP", "DAC_OVERRIDE", "SYS_ADMIN", *_FOR_NETWORK):
-        command += ["--cap-add", f"CAP_{capability}"]
-    command += ["--disable-userns"] if _can_disable_userns(program) else []
+    if spec.system:  # The daemon takes from commands what root must not have.
+        command += ["--uid", "0", "--gid", "0", "--cap-add", "ALL"]
+        binds = [bind._replace(target=SYSTEM_BINDS + bind.target) for bind in binds]
+    else:
+        command += ["--uid", str(USER_ID), "--gid", str(USER_ID), "--cap-drop", "ALL"]
+        # These are the daemon's alone.
+        for capability in ("SETPCAP", "DAC_OVERRIDE", "SYS_ADMIN", *_FOR_NETWORK):
+            command += ["--cap-add", f"CAP_{capability}"]
+        command += ["--disable-userns"] if _can_disable_userns(program) else []
     command += ["--share-net"] if spec.access.is_open else []
     command += ["--bind", root, "/", *kernel.arguments(root, spec.limits), "--dev", "/dev"]
     if mount != "shim":
@@ -65,7 +69,7 @@ def arguments(
         command += ["--symlink", os.readlink(path), path]
     code = in_place(python.paths, [Bind(path, path) for path in installed.SYSTEM])
     pinned, sealed = _above(code)
-    if spec.keep_home:
+    if spec.keep_home and not spec.system:
         for bind in [*code, *binds]:
             if is_within(bind.target, HOME):
                 raise BackendError(
@@ -106,20 +110,6 @@ def arguments(
             command += ["--remount-ro", folder]
     boot = f"import sys; sys.path += {python.import_path!a}; from computerd.main import main"
     return [*command, "--", python.program, "-I", "-S", "-c", f"{boot}; main([])"]
-
-
-def _with_devices_read_only() -> list[str]:
-    """Root's sandbox owns the host's device nodes, and could change their modes.
-
-    bubblewrap cannot bind one read-only and leave it usable, but its binds inherit that from the
-    mounts that they come from. In a container, each node may be a mount of its own.
-    """
-    with open("/proc/self/mounts", errors="replace") as table:
-        mounts = {line.split()[1] for line in table}
-    steps = [] if "/dev" in mounts else ["mount --rbind /dev /dev"]
-    steps += [f"mount -o remount,bind,ro {p}" for p in ("/dev", *mounts.intersection(_DEVICES))]
-    script = " && ".join([*steps, 'exec "$@"'])
-    return ["unshare", "--map-root-user", "--mount", "--", "/bin/sh", "-c", script, "sh"]
 
 
 def _above(code: list[Bind]) -> tuple[list[str], list[str]]:

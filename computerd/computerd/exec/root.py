@@ -1,0 +1,133 @@
+"""Makes the tree the commands' root directory, for a workspace that has a system.
+
+Theory of operation. The daemon stays outside that root, so no command can break it, and the tree
+need hold no program at all. Commands get a mount namespace of their own. Its root is an empty
+folder that holds only the tree, at the path where the daemon has it, and they are chrooted into
+that. So /proc names their files to us as we know them, and a command that breaks out of its
+chroot, as root can, finds nothing. Its capabilities do not let it mount, or enter our namespace.
+
+Some paths are the machine's, and are mounted over the tree: /proc, /sys, /dev, a few files in /etc,
+the caller's binds, and /.computerd. The kernel drops a mount when the host replaces the file under
+it, as a restore may. So each command's start checks them, and builds a new namespace if need be.
+"""
+
+import contextlib
+import errno
+import os
+import stat
+from pathlib import Path
+
+from .. import linux
+from ..config import OWN_FILES, Config
+from ..linux import MS_BIND, MS_MOVE, MS_PRIVATE, MS_REC, mount
+from ..owners import USERS
+
+_IN_ETC = ("/etc/hosts", "/etc/hostname", "/etc/resolv.conf")
+_ENGINES_OWN = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/")
+_APT = f"""\
+// Every revision is the tree of one instant, so dpkg has no need to wait for each file.
+DPkg::Options:: "--force-unsafe-io";
+#include "{OWN_FILES}/apt/";
+"""
+_APT_WITH_ONE_USER = 'APT::Sandbox::User "root";\n'
+
+
+class Root:
+    def __init__(self, config: Config) -> None:
+        self._tree = config.root
+        self._stage = os.path.join(config.cache_dir, "stage")
+        self._namespace = -1
+        self._covered: dict[str, os.stat_result] = {}
+        self._own = own = config.own_files
+        # What each path is covered with. /proc is last, or a symlink in the tree could lead a
+        # mount through it, and out of the tree.
+        self._sources = {OWN_FILES: own, "/dev": "/dev", "/sys": "/sys"}
+        self._sources |= {path: path for path in _IN_ETC} | _binds(config) | {"/proc": "/proc"}
+        for folder in self._stage, f"{own}/apt":
+            os.makedirs(folder, exist_ok=True)
+        Path(own, "apt.conf").write_text(_APT if USERS.has_others else _APT + _APT_WITH_ONE_USER)
+        with contextlib.suppress(OSError):
+            os.chmod("/dev/shm", 0o1777)
+
+    @property
+    def is_built(self) -> bool:
+        return self._namespace >= 0
+
+    def build(self) -> None:
+        """Call in a thread that then ends, as it is left in the new namespace."""
+        linux.checked(linux.libc.unshare(linux.CLONE_NEWNS))
+        mount("none", "/", MS_REC | MS_PRIVATE)
+        with contextlib.ExitStack() as stack:
+
+            def hold(path: str) -> int:
+                stack.callback(os.close, fd := os.open(path, os.O_PATH))
+                return fd
+
+            mount(self._own, self._own, MS_BIND)  # We write there, and must meet no symlink.
+            linux.make_read_only(self._own)
+            ours, proc = hold("/"), hold("/proc/thread-self")
+            sources = {at: hold(path) for at, path in self._sources.items() if os.path.exists(path)}
+            mount("tmpfs", self._stage, kind="tmpfs")
+            os.makedirs(inside := self._stage + self._tree)
+            mount(self._tree, inside, MS_BIND)
+            linux.make_read_only(self._stage)
+
+            os.chroot(inside)  # From here on, the tree's symlinks lead only into the tree.
+            os.fchdir(proc)
+            covered = {at: os.fstat(fd) for at, fd in sources.items() if _cover(at, fd)}
+
+            os.fchdir(ours)
+            os.chroot(".")
+            mount(self._stage, "/", MS_MOVE)  # Docker's filter forbids pivot_root.
+            namespace = os.open("ns/mnt", os.O_RDONLY, dir_fd=proc)
+        if self.is_built:  # A thread may be about to enter by the old number.
+            os.dup2(namespace, self._namespace, inheritable=False)
+            os.close(namespace)
+        else:
+            self._namespace = namespace
+        self._covered = covered
+
+    def enter(self) -> None:
+        """Move the calling thread, and no other, into the root. It must import nothing there."""
+        linux.checked(linux.libc.unshare(linux.CLONE_FS))
+        linux.checked(linux.libc.setns(self._namespace, linux.CLONE_NEWNS))
+        os.chroot(self._tree)
+        os.chdir("/")
+
+    def is_whole(self) -> bool:
+        """For a thread that has entered: whether all the mounts are still there."""
+        try:
+            return all(os.path.samestat(os.stat(at), was) for at, was in self._covered.items())
+        except OSError:
+            return False
+
+
+def _binds(config: Config) -> dict[str, str]:
+    """The sandbox has the caller's binds under one folder, and a container has them in place."""
+    points = sorted(map(os.fsdecode, linux.mount_points() - {b"/"}))
+    if not config.system_binds:
+        ours = f"{config.cache_dir}/"
+        points = [each for each in points if not f"{each}/".startswith((*_ENGINES_OWN, ours))]
+    found: dict[str, str] = {}
+    for point in points:
+        is_inner = any(point.startswith(f"{outer}/") for outer in found.values())
+        if point.startswith(f"{config.system_binds}/") and not is_inner:
+            found[point.removeprefix(config.system_binds)] = point
+    return found
+
+
+def _cover(path: str, source: int) -> bool:
+    """The working directory is this thread's in /proc. The host has made `path` ephemeral."""
+    try:
+        place = os.path.realpath(path)  # /etc/resolv.conf is often a link to a file in /run.
+        if stat.S_ISDIR(os.fstat(source).st_mode):
+            os.makedirs(place, exist_ok=True)
+        elif not os.path.exists(place):
+            os.makedirs(os.path.dirname(place), exist_ok=True)
+            Path(place).touch()
+        mount(f"fd/{source}", place, MS_BIND | MS_REC)
+    except OSError as error:
+        if path in _IN_ETC:  # A command can run without these, and then mend them.
+            return False
+        raise OSError(errno.EIO, f"cannot mount {path} in the system: {error.strerror}") from None
+    return True
