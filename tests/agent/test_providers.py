@@ -125,7 +125,19 @@ async def test_a_refused_message_is_withdrawn(chat, text):
         with pytest.raises(ModelError, match=r"400.*(context length|content policy)"):
             await chat.say(model, text)
         assert await chat.say(model, "second") == "two"
-    assert [each["content"] for each in chat.history] == ["first", "one", "second", "two"]
+    assert text not in sent(model) and chat.history[0]["content"] == "first"
+
+
+async def test_only_a_message_that_is_at_fault_is_withdrawn(chat):
+    with ScriptedModel(Raw(400, "no credit"), banned="forbidden") as model:
+        for text, cause in ("first", "no credit"), ("forbidden", "content policy"):
+            with pytest.raises(ModelError, match=cause):
+                await chat.say(model, text)
+        model.script += ["Done."]
+        task = run_task(chat.ws, model.client(), "third", history=chat.history)
+        notice, answer = [event async for event in task]
+    assert (notice.kind, '"forbidden"' in notice.text, answer.text) == ("notice", True, "Done.")
+    assert [each["content"] for each in chat.history] == ["first", "third", "Done."]
 
 
 async def test_a_refused_result_is_withdrawn_and_the_call_is_remembered(chat):

@@ -1,17 +1,20 @@
 """The page, in Chromium. Each test is a whole tour, as starting the browser costs the most."""
 
+import asyncio
 import io
+import re
 import tarfile
 import threading
 
 import httpx
 from playwright.async_api import expect
 
+from computer_host import Workspace
 from computer_host.console import serve
 from computer_host.jobs import Jobs
 from tests.console.browsing import MARKUP, confirm, downloaded, drop, follow, press
 from tests.scripted_model import Raw, call
-from tests.support import eventually
+from tests.support import eventually, until_none
 
 SVG = """<svg xmlns="http://www.w3.org/2000/svg" width="40" height="40">
 <script>localStorage.ran = 1</script><rect width="40" height="40"/></svg>"""
@@ -114,6 +117,8 @@ async def test_skills_and_jobs(page, url, workspace):
     await page.get_by_label("Name").fill("haiku")
     await confirm(page, "Add")
     await expect(detail).to_contain_text(MARKUP)
+    added, before = await workspace.log(limit=2)
+    assert (added.summary, "haiku" in before.summary) == ("add the skill haiku", False)
 
     await follow(page, "Jobs")
     await workspace.fs.write_bytes("shot.jpg", await page.screenshot(type="jpeg"))
@@ -121,10 +126,13 @@ async def test_skills_and_jobs(page, url, workspace):
         await job.log(MARKUP, screenshot="/workspace/shot.jpg")
         await expect(detail.locator(".steps img")).to_have_js_property("naturalWidth", 1280)
         await expect(detail.locator(".steps")).to_contain_text(MARKUP)
-        job.result = "$84 a month"
+        await job.log("It is in the *footer*")
+        await expect(detail.locator(".steps em")).to_have_text("footer")
+        job.result = "**$84** a month"
     async with Jobs(workspace).start("Another"):
         await expect(page.locator("#list")).to_contain_text("Another")
     await expect(detail.locator(".result")).to_have_text("$84 a month")
+    await expect(detail.locator(".result strong")).to_have_text("$84")
 
 
 async def test_chat(model, page, workspace):
@@ -176,3 +184,46 @@ async def test_chat(model, page, workspace):
         await press(page, "New chat")
         await confirm(page, "New chat")
         await expect(badges).to_have_count(0)
+
+
+async def test_the_chat_tells_the_truth_in_every_console(model, page, url, workspace):
+    messages, box = page.locator("#messages"), page.locator("#message")
+
+    async def say(text, outcome):
+        await expect(page.locator("#send")).to_be_enabled()
+        await box.fill(text)
+        await box.press("Enter")
+        await expect(messages).to_contain_text(outcome)
+
+    slow = "printf '10%%\\r\\e[1m50%%\\e[m\\n'; echo $((6*7)) >&2; sleep 600"
+    model.script += [Raw(400, "no credit"), " ", call("exec", command=slow)]
+    await (await workspace.branch("try")).close()
+    await page.goto(url)
+    await say("First", "no credit")
+    await say("Second", "The model answered with nothing.")
+    assert model.requests[-1]["messages"][1]["content"] == "First"
+    await say("Build it", "42")
+    await expect(messages.locator(".live")).to_have_text(re.compile(r"^(50%\s42|42\s50%)$"))
+
+    await box.fill("Half a tho")
+    await follow(page, "History")
+    await page.evaluate("addEventListener('beforeunload', (event) => event.preventDefault())")
+    async with page.expect_event("dialog") as asked:
+        choosing = asyncio.create_task(page.select_option("#branch", "try"))
+    await (await asked.value).dismiss()
+    await choosing
+    await expect(page.locator("#branch")).to_have_value("main")
+    page.on("dialog", lambda question: question.accept())
+    await page.select_option("#branch", "try")
+    await expect(messages).to_contain_text("The agent can read")
+    await expect(box).to_have_value("Half a tho")
+
+    async with Workspace(workspace.path) as other, serve(other) as second:
+        await page.goto(second)
+        await expect(page.locator("#activity")).to_contain_text("Running exec")
+        await expect(messages.locator(".live")).to_contain_text("42")
+        await expect(page.locator("#send")).to_be_disabled()
+        await press(page, "Stop")
+        await expect(messages.locator(".badge")).to_have_text(["stopped"])
+        await expect(messages).not_to_contain_text("The console stopped")
+        await until_none(workspace, "sleep")

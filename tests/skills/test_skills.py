@@ -161,6 +161,21 @@ async def test_a_bad_addition_leaves_what_was_there(files, skills, tmp_path):
     with pytest.raises(ValueError, match="cannot add the skill 'cards'"):
         await skills.add_folder(tmp_path / "cards")
     assert await files.fs.listdir(FOLDER) == await names(skills) == ["cards"]
+    assert await files.revision() == 1
+
+
+async def test_each_addition_is_one_step(files, skills, tmp_path):
+    large = os.urandom(20 << 20)
+    await skills.add("cards", **PLAIN, resources={"a/b": "1", "large": large})
+    assert await files.fs.read_bytes(f"{FOLDER}/cards/large") == large
+    (tmp_path / "cards").mkdir()
+    (tmp_path / "cards/SKILL.md").write_text(TEXT)
+    await skills.add_folder(tmp_path / "cards")
+    steps = [(step.revision, step.summary) for step in await files.log(limit=2)]
+    assert steps == [(2, "add the skill cards"), (1, "add the skill cards")]
+    assert await files.fs.listdir(f"{FOLDER}/cards") == ["SKILL.md"]
+    await files.undo()
+    assert await files.fs.read_text(f"{FOLDER}/cards/a/b") == "1"
 
 
 async def test_starters_are_written_once(tmp_path):

@@ -104,6 +104,24 @@ async def upload(
     return tally.result()
 
 
+async def replace_tree(
+    store: Store, arrivals: Iterator[Arrival], path: PathArg, cause: Cause
+) -> None:
+    """Put a tree in the place of whatever is at `path`, in one revision."""
+    whole, batches = _Batch(), in_batches(arrivals)
+
+    def replace(edit: Edit) -> None:
+        edit.confined = True
+        operations.remove(edit, path, recursive=True, missing_ok=True)
+        _place(path, True, None, set(), whole, edit)
+
+    async with StagedChunks(store) as staging, worker(batches.close) as start:
+        while batch := await start(next, batches, None):
+            whole.arrivals += batch.arrivals
+            await staging.add([*batch.chunks.values(), *batch.ahead])
+        await store.edit(replace, cause, staging.held)
+
+
 def in_batches(
     arrivals: Iterator[Arrival], seal: Callable[[bytes, bytes], Chunk] = compress
 ) -> Generator[_Batch, None, None]:

@@ -116,7 +116,7 @@ def _trimmed(messages: list[Message], max_chars: int) -> list[Message]:
     """Give up old tool results, then old turns, and last the ends of the newest results."""
     excess = sum(map(_size, messages)) - max_chars
     latest = max((i for i, each in enumerate(messages) if each["role"] == "assistant"), default=0)
-    task = max((i for i, each in enumerate(messages) if _is_task(each)), default=0)
+    task = max((i for i, each in enumerate(messages) if is_task(each)), default=0)
     for message in messages[:latest]:
         if excess > 0 and message["role"] == "tool" and _size(message) > _SHORTEST_RESULT:
             excess -= _size(message)
@@ -125,7 +125,7 @@ def _trimmed(messages: list[Message], max_chars: int) -> list[Message]:
     kept, dropping = [], False
     for index, message in enumerate(messages):
         # Calls and their results go together, and a conversation must start with the user.
-        if _is_task(message) or (index > task and message["role"] == "assistant"):
+        if is_task(message) or (index > task and message["role"] == "assistant"):
             dropping = excess > 0 and index != task and index < max(task, latest)
         if dropping and message["role"] != "system":
             excess -= _size(message)
@@ -140,7 +140,7 @@ def _trimmed(messages: list[Message], max_chars: int) -> list[Message]:
     return kept
 
 
-def _is_task(message: Message) -> bool:
+def is_task(message: Message) -> bool:
     """Whether the user wrote it. Images from tools are sent in the user's name too."""
     content = message.get("content")
     first = content[0].get("text", "") if content and isinstance(content, list) else ""

@@ -1,18 +1,22 @@
 """The task loop: ask the model, run the tools that it calls, and ask again."""
 
-from collections.abc import AsyncGenerator
+import contextlib
+import textwrap
+from collections.abc import AsyncGenerator, Iterator
 from dataclasses import dataclass
 from typing import Any, Final, Literal
 
 from .. import Workspace
 from ..skills import Skills
 from ..tools import Reply, Tools, create_tools, formats
+from .conversation import Message, is_task
 from .model import ChatModel, Completion, Refusal
 
 INSTRUCTIONS: Final = (
     "You work in a workspace whose files are under /workspace and last between tasks. Use the "
     "tools to do the user's task, check your work, then answer briefly with what you did."
 )
+_MOST_SUSPECTS: Final = 3
 _NOT_RUN: Final = Reply("The task was stopped before this call, so it did not run.", is_error=True)
 _INTERRUPTED: Final = Reply(
     "The task was stopped during this call, which may have had some of its effect.", is_error=True
@@ -28,11 +32,12 @@ class TaskEvent:
     | "text" | what the model said on its way |
     | "tool_call" | the arguments for `tool`, as JSON |
     | "tool_result" | the reply of `tool`, which may be an error |
+    | "notice" | what was taken out of the conversation, as the provider refused it |
     | "answer" | the model's answer; the last event |
     | "limit" | that the turns ran out; the last event |
     """
 
-    kind: Literal["text", "tool_call", "tool_result", "answer", "limit"]
+    kind: Literal["text", "tool_call", "tool_result", "notice", "answer", "limit"]
     text: str
     tool: str | None = None
     is_error: bool = False
@@ -64,11 +69,10 @@ async def run_task(
         if skills_prompt:
             offered += [tool for tool in skills.tools() if tool.name not in tools]
         system = {"role": "system", "content": f"{instructions}\n\n{skills_prompt}".strip()}
-        try:
-            turn = await _next_turn(model, system, messages, offered)
-        except Refusal:
-            _withdraw(messages)
-            raise
+        turn, left_out = await _next_turn(model, system, messages, offered)
+        if left_out:
+            notice = f"The provider refused the conversation until this was left out: {left_out}."
+            yield TaskEvent("notice", notice)
         if not turn.tool_calls:
             messages.append(turn.message)
             yield TaskEvent("answer", turn.text)
@@ -95,33 +99,46 @@ async def run_task(
 
 
 async def _next_turn(
-    model: ChatModel, system: dict[str, Any], messages: list[dict[str, Any]], tools: Tools
-) -> Completion:
-    """Ask for the next turn, without the model's own last answer if the provider refuses that.
+    model: ChatModel, system: Message, messages: list[Message], tools: Tools
+) -> tuple[Completion, str | None]:
+    """Ask for the next turn. Also gives what had to be taken out of `messages`, if anything.
 
-    A provider first checks an answer when it comes back with the user's next message. If the fault
-    is in the answer, withdrawing only the message would leave every later request refused.
+    Each request carries the whole conversation, so a message that the provider objects to would be
+    refused for ever. But a refusal may have nothing to do with the messages. So one is taken out
+    only when the request is accepted without it.
     """
     try:
-        return await model.complete([system, *messages], tools)
-    except Refusal:
-        if [each["role"] for each in messages[-2:]] != ["assistant", "user"]:
-            raise
-    note = {"role": "assistant", "content": "(The provider refused the answer that I gave here.)"}
-    turn = await model.complete([system, *messages[:-2], note, messages[-1]], tools)
-    messages[-2] = note
-    return turn
+        return await model.complete([system, *messages], tools), None
+    except Refusal as error:
+        refusal = error
+    for left_out, earlier in _without_suspects(messages[:-1]) if is_task(messages[-1]) else ():
+        with contextlib.suppress(Refusal):
+            turn = await model.complete([system, *earlier, messages[-1]], tools)
+            messages[:-1] = earlier
+            return turn, left_out
+    raise refusal
 
 
-def _withdraw(messages: list[dict[str, Any]]) -> None:
-    """Take out what the provider had not seen before the request that it refused.
+def _without_suspects(messages: list[Message]) -> Iterator[tuple[str, list[Message]]]:
+    """Ways to leave out what the provider has never accepted, the smallest first.
 
-    That is the model's last turn and all that follows. A plain answer stays, and tool calls
-    become a note, so the model still knows of them.
+    That is the model's last turn, which is first checked when it is sent back, and all after it.
     """
-    while messages and messages[-1]["role"] in ("user", "tool"):
-        messages.pop()
-    if messages and (calls := messages[-1].get("tool_calls")):
+    last = max((n for n, each in enumerate(messages) if each["role"] == "assistant"), default=-1)
+    unanswered = [n for n in range(last + 1, len(messages)) if is_task(messages[n])]
+    for n in reversed(unanswered[-_MOST_SUSPECTS:]):
+        quoted = textwrap.shorten(str(messages[n]["content"]), 60, placeholder="…")
+        yield f'the message "{quoted}"', [*messages[:n], *messages[n + 1 :]]
+    if len(unanswered) > 1:
+        yield "the unanswered messages", messages[: unanswered[0]]
+    if last < 0:
+        return
+    what, note = "the model's last answer", "(The provider refused the answer that I gave here.)"
+    if calls := messages[last].get("tool_calls"):
         names = ", ".join(call["function"]["name"] for call in calls)
+        what = f"the last calls ({names}) and their results"
         note = f"(I called: {names}. The provider refused the calls or their results.)"
-        messages[-1] = {"role": "assistant", "content": note}
+    before = [*messages[:last], {"role": "assistant", "content": note}]
+    yield what, [*before, *(messages[n] for n in unanswered)]
+    if unanswered:
+        yield f"{what}, and the unanswered messages", before

@@ -1,7 +1,9 @@
 """Skills and jobs."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from fastapi import APIRouter, HTTPException
 from pydantic import BaseModel
@@ -9,6 +11,7 @@ from pydantic import BaseModel
 from ..jobs import Job, Jobs, JobStep
 from ..skills.library import FOLDER
 from ..skills.manifest import deviation
+from . import markdown
 from .common import Open, Ws
 from .responses import Json
 
@@ -40,8 +43,11 @@ class Fault:
 
 @dataclass(frozen=True)
 class JobLog:
+    """`markdown` has the model's words as trees: each step's by its number, and the `result`."""
+
     job: Job
     steps: Sequence[JobStep]
+    markdown: dict[str, list[Any]]
 
 
 @router.get("/skills", response_model=list[ListedSkill])
@@ -87,7 +93,13 @@ async def show_job(ws: Ws, job_id: str) -> Json:
     jobs = Jobs(ws)
     if (job := await jobs.get(job_id)) is None:
         raise HTTPException(404, f"There is no job {job_id}.")
-    return Json(JobLog(job, await jobs.steps(job_id)))
+    steps = await jobs.steps(job_id)
+    # An error, or the action that a screenshot follows, quotes a page or what was typed into it.
+    prose = {str(it.number): it.text for it in steps if not (it.is_error or it.screenshot)}
+    if job.status == "completed" and job.result:
+        prose["result"] = job.result
+    trees = await asyncio.to_thread(lambda: {key: markdown.parse(prose[key]) for key in prose})
+    return Json(JobLog(job, steps, trees))
 
 
 @router.delete("/jobs/{job_id}", status_code=204)

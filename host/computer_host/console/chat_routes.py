@@ -23,13 +23,17 @@ class Message(BaseModel, extra="forbid"):
 
 @dataclass(frozen=True)
 class Chat:
-    """If `model` is null, `problem` says what to set. `started` tells one chat from the next."""
+    """If `model` is null, `problem` says what to set. `started` tells one chat from the next.
+
+    `output` is the end of what the running call has printed.
+    """
 
     model: str | None
     problem: str | None
     events: list[dict[str, Any]]
     busy: bool
     started: float | None
+    output: str
 
 
 @router.get("/chat", response_model=Chat)
@@ -41,17 +45,18 @@ async def show_chat(branch: Open, offset: Annotated[int, Query(ge=0)] = 0) -> Js
         model, problem = ChatModel.from_env().name, None
     except ModelError as error:
         model, problem = None, str(error)
-    events, busy = conversation.events[offset:], conversation.busy
+    events, busy = conversation.events[offset:], conversation.busy_anywhere
     started = conversation.events[0]["time"] if conversation.events else None
+    output = await conversation.output()
     if events:
         events = await asyncio.to_thread(list, map(_with_markdown, events))
-    return Json(Chat(model, problem, events, busy, started))
+    return Json(Chat(model, problem, events, busy, started, output))
 
 
 @router.post("/chat", response_class=Stream, status_code=200, responses=EVENTS)
 async def send_message(branch: Open, body: Message) -> Stream:
-    """`user`, then `text`, `tool_call` and `tool_result`, then `answer`, `limit`, `error` or
-    `stopped`. Hanging up stops the agent.
+    """`user`, then `text`, `tool_call`, `tool_result` and `notice`, then `answer`, `limit`,
+    `error` or `stopped`. Hanging up stops the agent.
     """
     model, conversation = ChatModel.from_env(), branch.conversation
 
@@ -72,8 +77,8 @@ async def send_message(branch: Open, body: Message) -> Stream:
 
 @router.post("/chat/stop", status_code=204)
 async def stop_agent(branch: Open) -> None:
-    """Stop the agent, if it is working."""
-    await branch.conversation.stop()
+    """Stop the agent, in whichever console it is working."""
+    await branch.conversation.stop_anywhere()
 
 
 @router.delete("/chat", status_code=204)

@@ -16,7 +16,8 @@ _LONGEST = 100_000
 def parse(text: str) -> list[Any]:
     """Each item is text, or `{"tag", "children"}` with a link's `href` or a list's `start`."""
     try:
-        return _children(SyntaxTreeNode(_PARSER.parse(text))) if len(text) <= _LONGEST else [text]
+        items = _children(SyntaxTreeNode(_PARSER.parse(text))) if len(text) <= _LONGEST else []
+        return items or [text]  # A line such as `[1]: source` would show as nothing.
     except RecursionError:
         return [text]
 

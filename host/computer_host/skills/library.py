@@ -1,16 +1,17 @@
 """The workspace's folder of skills: what is in it now, and adding to it."""
 
+import asyncio
 import builtins
 import contextlib
 import html
 import logging
 import os
-import secrets
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import Final
 
 from .. import Stat, Workspace
+from ..lowlevel.folders import replace_folder
 from ..tools import Tools
 from ..tools.write_lock import write_lock
 from . import manifest
@@ -21,6 +22,8 @@ log = logging.getLogger("computer_host.skills")
 
 FOLDER: Final = "/workspace/.agents/skills"
 
+_MANIFESTS = ("SKILL.md", "skill.md")
+_NO_MANIFEST = "it has no SKILL.md"
 _PREAMBLE = (
     "These skills hold instructions for particular tasks. When a task fits a skill's "
     "description, call activate_skill with its name before you start, and follow what it says."
@@ -92,52 +95,38 @@ class Skills:
                 raise ValueError(f"{path!r} is not a path for a resource, such as scripts/run.sh")
             files[path] = content.encode() if isinstance(content, str) else content
 
-        async def write(folder: str) -> None:
-            for path, data in files.items():
-                mode = 0o755 if data.startswith(b"#!") else None
-                await self._ws.fs.write_bytes(f"{folder}/{path}", data, mode)
-
-        return await self._install(name, write, starter)
+        return await self._install(name, files, files["SKILL.md"], starter)
 
     async def add_folder(self, local: str | os.PathLike[str], *, starter: bool = False) -> bool:
         """Copy a skill's folder from the host, as `add` would write it."""
-        name = os.path.basename(os.path.abspath(local))
-
-        async def write(folder: str) -> None:
-            await self._ws.fs.upload(os.path.realpath(local), folder)
-
-        return await self._install(name, write, starter)
+        name, folder = os.path.basename(os.path.abspath(local)), os.path.realpath(local)
+        text = await asyncio.to_thread(_local_manifest, folder)
+        return await self._install(name, folder, text, starter)
 
     async def delete(self, name: str) -> None:
         await self._ws.fs.remove(_folder_of(name), recursive=True)
 
     async def _install(
-        self, name: str, write: Callable[[str], Awaitable[None]], starter: bool
+        self, name: str, source: Mapping[str, bytes] | str, text: bytes | None, starter: bool
     ) -> bool:
-        fs, folder = self._ws.fs, _folder_of(name)
-        offered = self._ws.records("starter skills")
+        """`text` is the SKILL.md that `source` has."""
+        ws, folder = self._ws, _folder_of(name)
+        offered = ws.records("starter skills")
         if starter and await offered.get(name):
             return False
-        # It is written under another name and then renamed, so nobody reads half a skill.
-        draft = f"{FOLDER}/.draft-{secrets.token_hex(6)}"
         try:
-            await fs.mkdir(FOLDER, parents=True, exist_ok=True)
-            await write(draft)
-            try:
-                await self._read(await self._manifest(draft), folder)
-            except ValueError as error:
-                raise ValueError(f"cannot add the skill {name!r}: {error}") from None
-            async with write_lock(self._ws):
-                wanted = not starter or not (await offered.get(name) or await fs.exists(folder))
-                if wanted:
-                    await fs.remove(folder, recursive=True, missing_ok=True)
-                    await fs.rename(draft, folder)
-                if starter:
-                    await offered.update({name: b"offered"})
-            return wanted
-        finally:
-            with contextlib.suppress(OSError):
-                await fs.remove(draft, recursive=True)
+            if text is None:
+                raise ValueError(_NO_MANIFEST)
+            manifest.parse(text, folder)
+        except ValueError as error:
+            raise ValueError(f"cannot add the skill {name!r}: {error}") from None
+        async with write_lock(ws):
+            wanted = not starter or not (await offered.get(name) or await ws.fs.exists(folder))
+            if wanted:
+                await replace_folder(ws, folder, source, summary=f"add the skill {name}")
+            if starter:
+                await offered.update({name: b"offered"})
+        return wanted
 
     async def _load(self, entry: Stat) -> tuple[Stat, Skill | None]:
         """A skill, with a stat by which to tell that its problem is already logged."""
@@ -158,14 +147,23 @@ class Skills:
         return stamp, skill
 
     async def _manifest(self, folder: str) -> Stat:
-        for name in ("SKILL.md", "skill.md"):
+        for name in _MANIFESTS:
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
                 return await self._ws.fs.stat(f"{folder}/{name}")
-        raise ValueError("it has no SKILL.md")
+        raise ValueError(_NO_MANIFEST)
 
     async def _read(self, file: Stat, folder: str) -> Skill:
         data = await self._ws.fs.read_bytes(file.path, length=manifest.MAX_SIZE + 1)
         return manifest.parse(data, folder)
+
+
+def _local_manifest(folder: str) -> bytes | None:
+    os.stat(folder)  # A folder that is missing is named as that.
+    for name in _MANIFESTS:
+        if os.path.isfile(path := os.path.join(folder, name)):
+            with open(path, "rb") as file:
+                return file.read(manifest.MAX_SIZE + 1)
+    return None
 
 
 def _folder_of(name: str) -> str:

@@ -21,6 +21,10 @@ from .tool import Addition
 
 # How many seconds the caller of this tool will wait for a reply, if it has a limit.
 patience: ContextVar[float | None] = ContextVar("patience", default=None)
+# It is told of the work that a call waits for, and may show its `tail` meanwhile.
+onlooker: "ContextVar[Callable[[Work], None] | None]" = ContextVar("onlooker", default=None)
+
+TAIL = 8192
 
 _MOST_RUNNING = 64
 _MOST_ENDED = 64
@@ -71,6 +75,10 @@ class Work(ABC):
         """What it has printed and changed since the last report, and how it ended, if it has."""
 
     @abstractmethod
+    def tail(self) -> bytes:
+        """The last `TAIL` bytes that it has printed."""
+
+    @abstractmethod
     async def send(self, text: str) -> None: ...
 
     @abstractmethod
@@ -78,6 +86,8 @@ class Work(ABC):
         """End it, and wait until it has ended."""
 
     async def wait(self, seconds: float | None) -> None:
+        if tell := onlooker.get():
+            tell(self)
         limits = [each for each in (seconds, patience.get()) if each is not None]
         await asyncio.wait([self.ended], timeout=min(limits, default=None))
 

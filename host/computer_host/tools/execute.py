@@ -9,7 +9,7 @@ from typing import Any
 from .. import ComputerError, ExecResult, Output, Process, SyncError
 from ..lowlevel import note_result, span
 from .arguments import boolean, object_schema, string
-from .background import Unread, Work
+from .background import TAIL, Unread, Work
 from .changed import conflict_rows, first_of, listed
 from .context import Context
 from .display import relative
@@ -98,6 +98,7 @@ class _Command(Work):
         self._timeout = timeout
         self._on_terminal = on_terminal
         self._unread = {"stdout": Unread(), "stderr": Unread()}
+        self._latest = b""  # The end of both streams, in the order in which they came.
         self._result_given = False
 
     async def start(self, backend: str, cwd: str | None, background: bool) -> None:
@@ -114,6 +115,9 @@ class _Command(Work):
             on_output=self._hear,
         )
         self.begin(self._outcome(backend))
+
+    def tail(self) -> bytes:
+        return self._latest
 
     async def send(self, text: str) -> None:
         if not self._on_terminal:
@@ -155,6 +159,7 @@ class _Command(Work):
 
     def _hear(self, output: Output) -> None:
         self._unread[output.stream].add(output)
+        self._latest = (self._latest + output.data[-TAIL:])[-TAIL:]
         self.printed.set()
 
     async def _outcome(self, backend: str) -> tuple[ExecResult, str]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from .. import ComputerError, Output, Process
 from .arguments import boolean, object_schema, string
-from .background import Unread, Work
+from .background import TAIL, Unread, Work
 from .context import Context
 from .display import count, relative, shown
 from .media import media_reply
@@ -172,6 +172,9 @@ class _Cell(Work):
         self._media = media
         self._interrupted = asyncio.Event()
         self._last_output = ""
+
+    def tail(self) -> bytes:
+        return bytes(self._kernel.unread.data[-TAIL:]).replace(self._kernel.end.encode(), b"")
 
     async def send(self, text: str) -> None:
         raise ToolError("A Python cell takes no input.")

@@ -12,12 +12,19 @@ function switchTo(branch) {
   location.assign(pageOf(branch) + link(view, view === "files" && item ? item : null));
 }
 
+let shownBranch;
 export function drawSwitch({ branch, branches }) {
+  shownBranch = branch;
   const option = (value) => h("option", { value, selected: value === branch }, name(value));
   draw($("branch"), [branch, branches], () => branches.map(option));
 }
 
-$("branch").onchange = ({ target }) => switchTo(target.value);
+// The page may stay, if the user declines to leave it, so the selector goes on naming its branch.
+$("branch").onchange = ({ target }) => {
+  const { value } = target;
+  target.value = shownBranch;
+  switchTo(value);
+};
 
 export async function branchesView() {
   const [{ branch: here }, branches, deleted] = await Promise.all(

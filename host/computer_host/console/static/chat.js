@@ -1,14 +1,16 @@
 // The chat with the task agent. The server has the conversation, and the page only follows it.
 
 import { get, post, request } from "./api.js";
-import { $, dialog, empty, follow, h, reporting, submitOnEnter, visible } from "./dom.js";
+import { $, dialog, empty, following, h, keepDraft, reporting, submitOnEnter, visible } from "./dom.js";
 import { markdown } from "./markdown.js";
-import { setOpen } from "./panels.js";
+import { suggest } from "./panels.js";
 
 const WELCOME = "The agent can read and write these files, run commands and use your skills.";
 const WHILE_BUSY = 300;
 
 const [input, messages] = [$("message"), $("messages")];
+const log = following(messages);
+const clearInput = keepDraft(input);
 let shown = { started: undefined, count: 0, last: null };
 let drawing = Promise.resolve();
 let timer;
@@ -31,9 +33,10 @@ async function catchUp() {
       empty(chat.model ? WELCOME : `${chat.problem} Then start the console again.`),
     );
   }
-  if (isFirst && chat.model && innerWidth >= 1200) setOpen("chat", true);
-  follow(messages, () => {
+  if (isFirst && chat.model && innerWidth >= 1200) suggest("chat");
+  log.change(() => {
     chat.events.forEach(show);
+    showOutput(chat.output);
     showState(chat);
   });
   clearTimeout(timer);
@@ -51,6 +54,19 @@ function showState({ model, busy }) {
   const { type, tool, time } = shown.last;
   const doing = type === "tool_call" ? `Running ${visible(tool)}` : "Waiting for the model";
   $("doing").textContent = `${doing}… ${Math.max(0, Math.floor(Date.now() / 1000 - time))} s`;
+}
+
+// A running call opens when it first prints. The user may close it again.
+function showOutput(output) {
+  const call = shown.last?.type === "tool_call" && messages.lastChild;
+  if (!call || !output) return;
+  if (!call.live) {
+    const element = call.appendChild(h("pre.live"));
+    call.live = { element, log: following(element) };
+    call.open = true;
+  }
+  const [{ element, log }, text] = [call.live, visible(output.trimEnd())];
+  if (element.textContent !== text) log.change(() => (element.textContent = text));
 }
 
 function showLost(error) {
@@ -83,10 +99,12 @@ function show(event) {
     );
     const summary = h("summary", {}, label, h("span.badge.running", {}, "running"));
     messages.append(h("details.call", {}, summary, h("pre", {}, visible(text))));
+  } else if (type === "answer" && !text.trim()) {
+    messages.append(h("p.message.problem", {}, "The model answered with nothing."));
   } else if (event.markdown) {
     messages.append(h(`div.message.prose.${type}`, {}, markdown(event.markdown)));
   } else if (type !== "tool_result") {
-    const kind = is_error || type === "error" ? "problem" : type;
+    const kind = is_error || type === "error" ? "problem" : type === "notice" ? "stopped" : type;
     messages.append(h(`p.message.${kind}`, {}, visible(text ?? detail ?? "Stopped.")));
   }
   shown.count++;
@@ -99,6 +117,7 @@ function finish(call, result) {
   const state = !result ? "stopped" : result.is_error || exitCode ? "failed" : "done";
   const textContent = exitCode ? `exit ${exitCode}` : state;
   Object.assign(call.querySelector(".badge"), { className: `badge ${state}`, textContent });
+  if (result) call.live?.element.remove();
   if (result) call.append(h("pre.reply", {}, visible(result.text)));
   call.open ||= state === "failed";
 }
@@ -111,11 +130,11 @@ $("ask").onsubmit = reporting(async (event) => {
   $("send").disabled = isSending = true;
   try {
     await post("chat", {}, { text, detach: true });
-    if (input.value.trim() === text) input.value = "";
+    if (input.value.trim() === text) clearInput();
   } finally {
     isSending = false;
     await drawChat();
-    messages.scrollTop = messages.scrollHeight;
+    log.toEnd();
   }
 });
 submitOnEnter(input);
@@ -126,5 +145,3 @@ $("new-chat").onclick = () => {
   const text = h("p", {}, "This conversation is discarded, and its jobs end. The files stay.");
   dialog("Start a new chat?", text, "New chat", () => request("DELETE", "chat").then(drawChat));
 };
-
-$("chat").addEventListener("opened", () => (messages.scrollTop = messages.scrollHeight));

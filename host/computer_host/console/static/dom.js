@@ -50,6 +50,18 @@ export function submitOnEnter(textarea) {
   };
 }
 
+// What is half typed outlives a reload and a change of branch. Returns a function that empties it.
+export function keepDraft(textarea) {
+  const key = `draft ${textarea.id}`;
+  const save = () => sessionStorage.setItem(key, textarea.value);
+  textarea.value = sessionStorage.getItem(key) ?? "";
+  textarea.addEventListener("input", save);
+  return () => {
+    textarea.value = "";
+    save();
+  };
+}
+
 // Like `items.map(render)`, but an item with the same key as last time has the same element.
 export function reusing(keyOf, render) {
   let known = new Map();
@@ -87,11 +99,38 @@ export function draw(element, data, children) {
   element.scrollTop = scrollTop;
 }
 
-// Adds to a log, and follows its end unless the reader has scrolled away.
-export function follow(log, change) {
-  const atEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 40;
-  change();
-  if (atEnd) log.scrollTop = log.scrollHeight;
+// Keeps a log at its end until the reader scrolls up, and again once they are back. Where it is
+// after a change says nothing of that: resizing or hiding it moves the end too.
+export function following(log) {
+  let isFollowing = true;
+  let [last, lastSize] = [0, ""];
+  const size = () => `${log.clientWidth} ${log.clientHeight}`;
+  const isAtEnd = () => log.scrollHeight - log.scrollTop - log.clientHeight < 4;
+  const notice = () => {
+    if (!log.clientHeight || size() !== lastSize) return;
+    isFollowing = isAtEnd() || (isFollowing && log.scrollTop >= last);
+    last = log.scrollTop;
+  };
+  const settle = () => {
+    lastSize = size();
+    if (!log.clientHeight) return;
+    log.scrollTop = isFollowing ? log.scrollHeight : last;
+    last = log.scrollTop;
+  };
+  log.addEventListener("scroll", notice);
+  new ResizeObserver(settle).observe(log);
+  return {
+    change(action) {
+      if (log.scrollTop !== last) notice(); // The event comes only with the next frame.
+      action();
+      if (log.clientHeight && size() === lastSize) last = log.scrollTop;
+      settle();
+    },
+    toEnd() {
+      isFollowing = true;
+      settle();
+    },
+  };
 }
 
 export function notify(text, selector = "div.notice", seconds = 5) {

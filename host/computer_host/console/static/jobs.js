@@ -2,6 +2,7 @@
 
 import { address, get, pointAt, request } from "./api.js";
 import { back, button, dialog, empty, h, row, visible, when } from "./dom.js";
+import { markdown } from "./markdown.js";
 import { go, link } from "./route.js";
 
 const badge = ({ status }) => h(`span.badge.${status}`, {}, status);
@@ -31,12 +32,13 @@ export async function jobsView(item) {
   };
 }
 
-function detail({ job, steps }) {
-  const step = ({ text, is_error, screenshot, time }) =>
+function detail({ job, steps, markdown: trees }) {
+  const prose = (key, classes = "") => trees[key] && h(`div.prose${classes}`, {}, markdown(trees[key]));
+  const step = ({ number, text, is_error, screenshot, time }) =>
     h(
       "li",
       {},
-      h(is_error ? "p.problem" : "p", {}, visible(text)),
+      prose(number) ?? h(is_error ? "p.problem" : "p", {}, visible(text)),
       h("small", {}, `after ${(time - job.started).toFixed(1)} s`),
       screenshot && picture(screenshot),
     );
@@ -49,7 +51,8 @@ function detail({ job, steps }) {
       badge(job),
       job.status !== "running" && button("Remove", () => remove(job)),
     ),
-    job.result && h(`p.result.${job.status}`, {}, visible(job.result)),
+    prose("result", ".result.completed") ??
+      (job.result && h(`p.result.${job.status}`, {}, visible(job.result))),
     h("ol.steps", {}, steps.map(step)),
   ];
 }

@@ -1,6 +1,6 @@
 // Draws a Screen in the page, as text that can be selected.
 
-import { $, follow, h } from "../dom.js";
+import { $, following, h } from "../dom.js";
 import { MOST_SCROLLBACK, PLAIN } from "./screen.js";
 
 const FLAGS = ["bold", "faint", "italic", "underline", "hidden", "struck"];
@@ -9,6 +9,7 @@ const FLOOD = 200; // Lines in a frame. So many are left undrawn until the outpu
 const PAUSE = 200;
 
 const [frame, scrollback, rows] = [$("screen"), $("scrollback"), $("rows")];
+const log = following(frame);
 let drawn = []; // Each row's cells, and the cursor's column if it was there.
 let isScheduled = false;
 let afterFlood;
@@ -33,9 +34,9 @@ export function paint(screen) {
     isScheduled = false;
     const catchUp = () => paintScrollback(screen.scrolledOff.splice(0));
     clearTimeout(afterFlood);
-    follow(frame, () => {
+    log.change(() => {
       if (screen.scrolledOff.length < FLOOD) catchUp();
-      else afterFlood = setTimeout(follow, PAUSE, frame, catchUp);
+      else afterFlood = setTimeout(log.change, PAUSE, catchUp);
       paintRows(screen);
     });
   });
