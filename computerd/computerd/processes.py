@@ -6,11 +6,15 @@ import signal
 import stat
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 import trio
 
+from .threads import start_in_thread
+
 _KILL_WAIT = 1.0
+_READ_WAIT = 0.5
 
 
 class _Process(NamedTuple):
@@ -82,6 +86,11 @@ async def kill_descendants(spared: Collection[int]) -> None:
             await trio.sleep(0.005)
 
 
+def sessions() -> dict[int, int]:
+    """One process of each."""
+    return {each.session: each.pid for each in reversed(_processes())}
+
+
 def sessions_and_groups() -> set[int]:
     """Those that have a process."""
     return {leader for each in _processes() for leader in (each.session, each.group)}
@@ -123,6 +132,22 @@ def _targets(links: Iterable[str]) -> list[bytes]:
 
 def _pids() -> Iterable[int]:
     return map(int, filter(str.isdigit, os.listdir("/proc")))
+
+
+def how_started(pid: int) -> tuple[bytes, bytes]:
+    """Its arguments and its environment, or none if they cannot be had at once.
+
+    Reading them takes a lock that the process may hold while it waits for the mount. Our caller
+    may be the thread that serves the mount, so another does the reading.
+    """
+
+    def read() -> tuple[bytes, bytes]:
+        return Path(f"/proc/{pid}/cmdline").read_bytes(), Path(f"/proc/{pid}/environ").read_bytes()
+
+    try:
+        return start_in_thread(read).result(_READ_WAIT)
+    except (OSError, RuntimeError):  # The wait is over, or there is no room for a thread.
+        return b"", b""
 
 
 def status_of(pid: int | str) -> dict[bytes, bytes]:

@@ -7,7 +7,7 @@ so that no new one can start. These stay, and can be started ahead of need.
 import socket
 import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import trio
@@ -24,6 +24,10 @@ def reserve_threads() -> None:
     for _ in range(_RESERVED):
         _pool.submit(together.wait)
     together.wait()
+
+
+def start_in_thread(work: Callable[[], T]) -> Future[T]:
+    return _pool.submit(work)
 
 
 async def run_in_thread(work: Callable[..., T], *args: object, abandon: bool = False) -> T:

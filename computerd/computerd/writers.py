@@ -6,7 +6,7 @@ by choice, and a writer by itself.
 
 An interactive shell is one command for hours, and its user runs many things in it. The shell gives
 each of them a process group. One that is not in the terminal's foreground, as after `server &`, is
-a writer by itself too.
+a writer by itself too. So is each of an agent's tool calls: see `tool_calls.py`.
 """
 
 import contextlib
@@ -15,13 +15,13 @@ import secrets
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
-from typing import Final, TypeAlias
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Final, Literal, TypeAlias
 
 from computer_protocol import limits
 from computer_protocol import messages as m
 
-from .processes import sessions_and_groups, status_of
+from .processes import sessions, sessions_and_groups, status_of
 
 _LONGEST_TITLE = 2000
 _SPARE_RECORDS = 32
@@ -35,7 +35,8 @@ class Writer:
         self.id = id
         self.title = title[:_LONGEST_TITLE]
         self.background = background
-        self.alone: Credit = frozenset([self])
+        self.command = self  # What the host knows it by: the shell or agent that it works for.
+        self.alone: Credit = frozenset([self])  # Who gets the credit for what it changes now.
         self.has_exited = False
         self.prompted_at = time.monotonic()  # When it was started, or last given input.
         self.printed = 0  # Bytes that it wrote to its output, and so to no file.
@@ -43,10 +44,16 @@ class Writer:
         self.foreground: Callable[[], int] | None = None
         self.has_pipelines = False
         self.part_of: Writer | None = None
+        self.call: Literal["", "command", "write"] = ""  # For a tool call, its kind of step.
+        # For an agent, gives the tool call that has started a session, if one has.
+        self.owner_of: Callable[[int], Writer | None] | None = None
 
     def credited(self) -> "Writer":
         """Whose its changes are, as things now stand."""
         return self.part_of or self
+
+    def named(self) -> m.Writer:
+        return m.Writer(self.id, self.title, "" if self.background else self.call)
 
 
 Credit: TypeAlias = frozenset[Writer]  # Those who made a change, or may have.
@@ -60,18 +67,18 @@ class _Pipeline(Writer):
 
     def __init__(self, shell: Writer, group: int) -> None:
         super().__init__(secrets.token_hex(12), "", background=True)
-        self.shell, self._group = shell, group
+        self.command, self._group = shell, group
         self._in_background = False
 
     def credited(self) -> Writer:
         with contextlib.suppress(ProcessLookupError):  # One that has ended stays as it last was.
-            foreground = self.shell.foreground() if self.shell.foreground else 0
+            foreground = self.command.foreground() if self.command.foreground else 0
             with contextlib.suppress(PermissionError):
                 os.killpg(self._group, 0)
             self._in_background = foreground != self._group
             if self._in_background and not self.title:  # By now it has its program's name.
                 self.title = _name(status_of(self._group))
-        return self if self._in_background else self.shell
+        return self if self._in_background else self.command
 
 
 class Writers:
@@ -112,19 +119,30 @@ class Writers:
         return writer
 
     def command_of(self, pid: int) -> Writer:
-        """The same, but what an interactive shell runs counts as the shell."""
+        """The same, but what an interactive shell or an agent runs counts as that command."""
         writer = self.of(pid)
-        return writer.shell if isinstance(writer, _Pipeline) else writer.credited()
+        return (writer.part_of or writer).command
+
+    def look_around(self) -> Collection[int]:
+        """Learn whose each session is, before that can no longer be told. Returns them all."""
+        for pid in (found := sessions()).values():
+            self.of(pid)
+        return found.keys()
 
     def _trace(self, pid: int, session: int) -> Writer:
-        top, status = session, status_of(pid)
+        top, status, unknown = session, status_of(pid), {}
         while top not in self._by_leader:
+            unknown[top] = None
             parent = int(status.get(b"PPid", 0))
             if parent in (0, 1, os.getpid()) or not (above := status_of(parent)):
                 self._record(top, Writer(secrets.token_hex(12), _name(status), background=True))
             else:
                 top, status = os.getsid(parent), above
-        return self._record(session, self._by_leader.get(top, UNKNOWN))
+        writer = self._by_leader.get(top, UNKNOWN)
+        for leader in reversed(unknown):
+            writer = (writer.owner_of and writer.owner_of(leader)) or writer
+            self._record(leader, writer)
+        return writer
 
     def _find_pipeline(self, command: Writer, session: int, group: int) -> Writer:
         """Other programs create groups too, as `timeout` does, and those stay their command's."""
@@ -149,7 +167,7 @@ def name_writers(credit: Iterable[Writer]) -> list[m.Writer]:
         {each.credited() for each in credit},
         key=lambda each: (each.background, not each.has_exited, -each.prompted_at),
     )
-    return [m.Writer(each.id, each.title) for each in writers[: limits.MAX_WRITERS]]
+    return [each.named() for each in writers[: limits.MAX_WRITERS]]
 
 
 def _name(status: dict[bytes, bytes]) -> str:

@@ -194,10 +194,15 @@ class Proposal(Message, frozen=True):
 
 
 class Writer(Record, frozen=True):
-    """A command by its id, or a program that runs on by itself. `title` names it to people."""
+    """A command by its id, or a program that runs on by itself. `title` names it to people.
+
+    An agent's tool call has the agent's id, a slash and a suffix. Unless it is in the background,
+    `call` is the kind of step that it makes.
+    """
 
     id: Token
     title: Text
+    call: Literal["", "command", "write"] = ""
 
 
 class Claim(Message, frozen=True):
@@ -294,6 +299,15 @@ class Account(Record, frozen=True):
     groups: Annotated[list[Owner], Meta(max_length=65_536)]
 
 
+class Agent(Record, frozen=True):
+    """A command whose hooks report its tool calls. The lists name its tools, by what they do."""
+
+    title: Text
+    shells: list[str]
+    edits: list[str]
+    passive: list[str]
+
+
 class Start(Message, frozen=True):
     """Runs `argv`, at most once for an id. With a `port`, connects to it on loopback instead.
 
@@ -313,6 +327,14 @@ class Start(Message, frozen=True):
     background: bool = False
     account: Account | None = None
     defaults: dict[bytes, bytes] = field(default_factory=dict)
+    agent: Agent | None = None
+
+
+class Prompted(Message, frozen=True):
+    """An agent was given a prompt, which starts with `text`. Its earlier changes are stored."""
+
+    id: Token
+    text: Text
 
 
 class Attach(Message, frozen=True):
@@ -433,5 +455,5 @@ FromHost: TypeAlias = (
 FromDaemon: TypeAlias = (
     Welcome | Refusal | Pong | List | Fetch | Chunks | Offer | Proposal | Commit | Synced
     | Started | Failed | Output | Credit | Exited | Opened | Lookup | Trail | Claim
-    | Activity | Resolve
+    | Activity | Resolve | Prompted
 )  # fmt: skip

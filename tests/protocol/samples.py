@@ -51,6 +51,7 @@ MESSAGES = [
         False,
         m.Account(7, 8, [9]),
         {b"B": b"2"},
+        m.Agent("claude", ["Bash"], ["Edit"], ["Read"]),
     ),
     m.Attach("e5", 70_000),
     m.Started("e5", 8, 0),
@@ -69,9 +70,10 @@ MESSAGES = [
     m.Lookup([2], [3], 16, 4096, b"caf\xe9", 2048),
     m.Partial(2, b"caf\xe9"),
     m.Trail([2, 3]),
-    m.Claim([m.Writer("e5", "ls -l"), m.Writer("", "postgres")], [3]),
+    m.Claim([m.Writer("e5", "ls -l"), m.Writer("e5/1", "Edit a", "write")], [3]),
     m.Survey(3),
     m.Activity(3, [m.Running(m.Writer("e5", "ls -l"), [3])]),
+    m.Prompted("e5", "Fix the tests"),
 ]
 
 

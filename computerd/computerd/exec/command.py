@@ -22,6 +22,7 @@ from ..processes import Family
 from ..replica.sync import Sync
 from ..writers import Writer, Writers
 from .channel import Channel
+from .hooks import Hooks
 from .login import PATIENCE, Login
 from .memory import MemoryWatch
 from .spawn import Launch, ProgramError, Spawner, check_account
@@ -33,7 +34,9 @@ _END_OF_FILE = b"\x04"
 class Command:
     def __init__(self, start: m.Start, writers: Writers, login: Login) -> None:
         self.channel = Channel(start.id)
-        self.writer = Writer(start.id, _title(start.argv), start.background)
+        title = start.agent.title if start.agent else _title(start.argv)
+        self.writer = Writer(start.id, title, start.background)
+        self._hooks: Hooks | None = None
         self._writers = writers
         self._login = login
         self._notice = b""
@@ -65,6 +68,9 @@ class Command:
             revision = sync.syncer.position[0]
             self._writers.running[self.writer] = None
             await spawner.prepare(self.writer)
+            if start.agent:
+                self._hooks = Hooks(start.agent, self.writer, self._writers, sync, root)
+                env = {**env, **self._hooks.variables}
             await self._spawn(spawner, os.path.join(root, start.cwd) if start.cwd else root, env)
         except ProgramError as error:  # As a shell reports it.
             channel.begin(revision)
@@ -73,21 +79,25 @@ class Command:
             channel.write(2, b"%s: %s\n" % (start.argv[0][:4096], reason.encode()))
             self._code = 127 if missing else 126
         except OSError as error:
-            self._writers.running.pop(self.writer, None)
+            self._leave()
             await channel.end(m.Failed(start.id, error.errno or errno.EIO, str(error.strerror)))
             return
         else:
             channel.begin(revision)
             if self._notice:
                 channel.write(2, self._notice)
-            await self._supervise(nursery)
+            async with trio.open_nursery() as beside:
+                if self._hooks:
+                    beside.start_soon(self._hooks.listen)
+                await self._supervise(nursery)
+                beside.cancel_scope.cancel()
             if self._code and (notice := self._memory.notice()):
                 channel.write(2, notice)
         finally:
             self.exited.set()
             self.writer.has_exited = True
         outcome = await sync.barrier()
-        del self._writers.running[self.writer]
+        self._leave()
         self.writer.background = True  # Whatever it has left running.
         await channel.end(m.Exited(start.id, self._status, self._code, channel.size, outcome))
 
@@ -109,6 +119,11 @@ class Command:
     def resize(self, terminal: m.Terminal) -> None:
         if self._start.terminal and self._outputs:
             _set_size(next(iter(self._outputs)), terminal)
+
+    def _leave(self) -> None:
+        self._writers.running.pop(self.writer, None)
+        if self._hooks:
+            self._hooks.close()
 
     async def _spawn(self, spawner: Spawner, cwd: bytes, base_env: Mapping[bytes, bytes]) -> None:
         start = self._start

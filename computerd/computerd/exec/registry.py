@@ -71,13 +71,13 @@ class Registry:
         """Every running command, and whatever else has files open for writing."""
         held = await self._sync.open_files()
         files: dict[Writer, set[NodeId]] = {each.writer: set() for each in self._running.values()}
+        files |= {each: set() for each in self._writers.running}  # Tool calls too.
         for writer, node_id in held:
             files.setdefault(writer.credited(), set()).add(node_id)
         most = limits.MAX_FRAME_ITEMS
-        return [
-            m.Running(m.Writer(writer.id, writer.title), sorted(ids)[:most])
-            for writer, ids in files.items()
-        ][:most]
+        return [m.Running(writer.named(), sorted(ids)[:most]) for writer, ids in files.items()][
+            :most
+        ]
 
     def handle(self, peer: Peer, message: AboutCommand) -> None:
         if tunnel := self._tunnels.get(message.id):

@@ -134,8 +134,9 @@ class Attribution:
             elif not writer.has_pipelines:  # A shell's output is its pipelines' too.
                 written[writer] -= now.printed.get(writer, 0) - before.printed.get(writer, 0)
         for command, has_exited in now.has_exited.items():
-            if (has_exited or command not in alive) and not before.has_exited.get(command):
-                written[command] = math.inf
+            is_gone = has_exited or command.credited() not in alive
+            if is_gone and not before.has_exited.get(command):
+                written[command.credited()] = math.inf
         return written
 
     def _tell_apart(

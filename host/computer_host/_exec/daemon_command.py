@@ -34,6 +34,7 @@ class DaemonCommand(Channel):
         self.cause = Cause(
             "background" if start and start.background else "command", summary, exec_id
         )
+        self.is_agent = bool(start and start.agent)
         self._exited: m.Exited | None = None
         self.requests: dict[NetworkRequest, None] = {}
         self._told: set[str] = set()
@@ -54,6 +55,8 @@ class DaemonCommand(Channel):
 
     async def tell(self, text: str) -> None:
         """On its stderr, as a client says only "refused". Each step is told a few, once each."""
+        if self.is_agent:  # It would garble the screen. What was refused is listed at the end.
+            return
         if text not in self._told and len(self._told) < _MOST_TOLD:
             self._told.add(text)
             end = "\r\n" if self._start and self._start.terminal else "\n"

@@ -26,6 +26,7 @@ from computer_protocol.tree import HOME, ROOT, WORKSPACE
 
 from .._common.errors import BackendError, ComputerError, LinkDownError, StoreError
 from .._network.access import Access
+from .._store import prompts
 from .._store.publish import Cause
 from .._store.store import LEASE_LIFETIME, Lease, Store
 from .._sync.ledger import SupersededError
@@ -151,6 +152,13 @@ class Session:
 
     def accept(self, asked: m.Opened | m.Resolve) -> None:
         self._gateway.accept(asked)
+
+    async def mark(self, prompt: m.Prompted) -> None:
+        if (command := self.commands.get(prompt.id)) and command.is_agent:
+            try:
+                await self._store.write(lambda db: prompts.mark(db, prompt.text), durable=False)
+            except StoreError as error:
+                log.warning("could not mark an agent's prompt: %s", error)
 
     async def _send(self, message: m.Message) -> None:
         await self.over_link(lambda link: link.send(message))

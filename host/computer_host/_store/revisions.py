@@ -4,6 +4,7 @@ A revision is kept for exactly as long as it has a row in `revisions`. Collectio
 before anything that the revision needs, so a transaction that finds the row can read its tree.
 """
 
+import re
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TypeAlias
@@ -15,6 +16,7 @@ from .transaction import Transaction, branch_named, is_qualified
 from .view import read_head
 
 VISIBLE = "name >= '!'"  # Snapshots whose names start with a space belong to `checkouts`.
+PROMPT = re.compile(r"prompt-(\d{1,9}): ", re.ASCII)  # How the name of a prompt's snapshot starts.
 _SNAPSHOTS_SHOWN = 10
 _BRANCH = "branch:"
 
@@ -102,8 +104,16 @@ def is_number(text: str) -> bool:
     return text.isascii() and text.removeprefix("-").isdigit()
 
 
+def full_name(db: Transaction, name: str) -> str:
+    """`prompt-3` is short for the snapshot `prompt-3: Fix the tests`, unless one has that name."""
+    if not PROMPT.match(f"{name}: ") or ":" in name:
+        return name
+    query = "SELECT min(name) FROM snapshots WHERE branch = @branch AND (name = ? OR name GLOB ?)"
+    return db.execute(query, (name, f"{name}: *")).fetchone()[0] or name
+
+
 def of_snapshot(db: Transaction, name: str) -> Revision:
-    if (revision := _snapshot(db, name)) is not None:
+    if (revision := _snapshot(db, full_name(db, name))) is not None:
         return revision
     query = f"SELECT name FROM snapshots WHERE branch = @branch AND {VISIBLE} ORDER BY time_ns DESC"
     newest = ", ".join(repr(each) for (each,) in db.execute(f"{query} LIMIT {_SNAPSHOTS_SHOWN}"))

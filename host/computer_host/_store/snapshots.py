@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from computer_protocol.tree import Revision
 
 from .._common.errors import RefusedError
-from .revisions import VISIBLE, Snapshot, is_number, of_snapshot
+from .revisions import VISIBLE, Snapshot, full_name, is_number, of_snapshot
 from .transaction import Transaction
 
 _LONGEST_NAME = 200
@@ -37,7 +37,7 @@ def take(db: Transaction, name: str, revision: Revision, replace: bool) -> Snaps
 
 
 def delete(db: Transaction, name: str) -> None:
-    of_snapshot(db, name)
+    of_snapshot(db, name := full_name(db, name))
     db.execute("DELETE FROM snapshots WHERE branch = @branch AND name = ?", (name,))
 
 

@@ -46,6 +46,7 @@ class Listener(Protocol):
 
     def hear(self, message: AboutCommand) -> None: ...
     def accept(self, asked: m.Opened | m.Resolve) -> None: ...
+    async def mark(self, prompt: m.Prompted) -> None: ...
     def cause_of(self, command: str) -> Cause: ...
 
 
@@ -195,6 +196,8 @@ class Link:
                         self._waiting[message.id].set_result(message)
                 case m.Opened() | m.Resolve():
                     self._listener.accept(message)
+                case m.Prompted():  # Before we read on, so that no later commit comes first.
+                    await self._listener.mark(message)
                 case m.Welcome() | m.Refusal():
                     raise ProtocolError("got a second welcome")
                 case _:

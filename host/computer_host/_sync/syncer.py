@@ -226,6 +226,10 @@ class Syncer:
 
     def _step_of(self, writer: m.Writer) -> Cause:
         """All that a command's processes change after it has ended is one more step."""
+        if writer.call:
+            agent, slash, _ = writer.id.partition("/")
+            if slash and self._cause_of(agent).step:
+                return Cause(writer.call, writer.title, writer.id)
         cause = self._cause_of(writer.id)
         if writer.id and cause.step is None:
             return Cause("background", writer.title, f"{writer.id}/after")

@@ -13,6 +13,7 @@ from .._common.left_out import name_some
 from .._common.requests import request_lines
 from .._history.actions import next_to_undo
 from .._history.review import Review
+from .._store.revisions import PROMPT
 from .common import (
     answer,
     counted,
@@ -88,7 +89,12 @@ def log_command(
         )
     else:
         width = max((len(_span(step)) for step in steps), default=0)
+        prompts = [each for each in snapshots if PROMPT.match(each.name)]
+        snapshots = [each for each in snapshots if each not in prompts]
+        prompts = [it for it in prompts if not path and (before is None or it.revision < before)]
         for step in steps:
+            while prompts and prompts[-1].revision >= step.revision:
+                click.echo(_prompt_line(prompts.pop(), width), color=wants_colour(color))
             names = [each.name for each in snapshots if each.revision == step.revision]
             lines = [_step_line(step, width, names), *map(change_line, changes.get(step, []))]
             if roots := left_out.get(step):
@@ -104,6 +110,13 @@ def log_command(
 def _span(step: Step) -> str:
     start = "" if step.revision_before is None else f"{step.revision_before}.."
     return f"{start}{step.revision}"
+
+
+def _prompt_line(prompt: Snapshot, width: int) -> str:
+    name, _, text = prompt.name.partition(": ")
+    revision = click.style(str(prompt.revision).rjust(width), fg="yellow")
+    said = click.style(f"> {text}", bold=True), click.style(f"[{name}]", fg="cyan")
+    return "  ".join([revision, local_time(prompt.time), *said])
 
 
 def _step_line(step: Step, width: int, snapshots: list[str]) -> str:

@@ -218,8 +218,9 @@ class Gateway:
             with contextlib.suppress(OSError):
                 if pid := await run_in_thread(find_owner, protocol, port, remote_port):
                     return self._writers.command_of(pid).id
-        running = list(self._writers.running)  # The socket is closed, or is another user's.
-        return running[0].id if len(running) == 1 else ""
+        # The socket is closed, or is another user's.
+        running = {each.command for each in self._writers.running}
+        return running.pop().id if len(running) == 1 else ""
 
 
 async def _given(stream: trio.SocketStream) -> trio.SocketStream:
