@@ -154,7 +154,7 @@ class Sessions:
                 case m.Barrier():
                     nursery.start_soon(self._barrier, peer, message.id)
                 case m.Survey():
-                    nursery.start_soon(self._survey, peer, message.id)
+                    nursery.start_soon(self._survey, peer, message)
                 case m.Shutdown():
                     self._stop()
                 case m.Refusal():
@@ -169,5 +169,8 @@ class Sessions:
         await self._sync.visible()
         peer.send(m.Synced(barrier_id, outcome))
 
-    async def _survey(self, peer: Peer, survey_id: int) -> None:
-        peer.send(m.Activity(survey_id, await self._commands.survey()))
+    async def _survey(self, peer: Peer, survey: m.Survey) -> None:
+        if survey.ports:
+            peer.send(m.Activity(survey.id, [], await self._commands.listening()))
+        else:
+            peer.send(m.Activity(survey.id, await self._commands.survey()))

@@ -77,7 +77,7 @@ class _Pipeline(Writer):
                 os.killpg(self._group, 0)
             self._in_background = foreground != self._group
             if self._in_background and not self.title:  # By now it has its program's name.
-                self.title = _name(status_of(self._group))
+                self.title = process_name(status_of(self._group))
         return self if self._in_background else self.command
 
 
@@ -135,7 +135,9 @@ class Writers:
             unknown[top] = None
             parent = int(status.get(b"PPid", 0))
             if parent in (0, 1, os.getpid()) or not (above := status_of(parent)):
-                self._record(top, Writer(secrets.token_hex(12), _name(status), background=True))
+                self._record(
+                    top, Writer(secrets.token_hex(12), process_name(status), background=True)
+                )
             else:
                 top, status = os.getsid(parent), above
         writer = self._by_leader.get(top, UNKNOWN)
@@ -146,8 +148,7 @@ class Writers:
 
     def _find_pipeline(self, command: Writer, session: int, group: int) -> Writer:
         """Other programs create groups too, as `timeout` does, and those stay their command's."""
-        ignored = int(status_of(session).get(b"SigIgn", b"0"), 16)
-        if ignored & _IGNORED_BY_SHELLS != _IGNORED_BY_SHELLS:
+        if not is_interactive_shell(status_of(session)):
             return self._record(group, command)
         command.has_pipelines = True
         return self._record(group, _Pipeline(command, group))
@@ -170,5 +171,9 @@ def name_writers(credit: Iterable[Writer]) -> list[m.Writer]:
     return [each.named() for each in writers[: limits.MAX_WRITERS]]
 
 
-def _name(status: dict[bytes, bytes]) -> str:
+def is_interactive_shell(status: dict[bytes, bytes]) -> bool:
+    return int(status.get(b"SigIgn", b"0"), 16) & _IGNORED_BY_SHELLS == _IGNORED_BY_SHELLS
+
+
+def process_name(status: dict[bytes, bytes]) -> str:
     return status.get(b"Name", b"a program").decode(errors="replace")

@@ -268,9 +268,10 @@ class Synced(Message, frozen=True):
 
 
 class Survey(Message, frozen=True):
-    """Asks what is running, and which files it has open for writing."""
+    """Asks what is running, and which files it has open for writing, or else for the `ports`."""
 
     id: Count
+    ports: bool = False
 
 
 class Running(Record, frozen=True):
@@ -278,11 +279,20 @@ class Running(Record, frozen=True):
     files: Annotated[list[Id], _FRAME]
 
 
+class Listening(Record, frozen=True):
+    """A TCP port, the name of the process that listens on it, and the command whose that is."""
+
+    port: Port
+    process: Text
+    command: Token
+
+
 class Activity(Message, frozen=True):
     """Answers a Survey."""
 
     id: Count
     running: Annotated[list[Running], _FRAME]
+    listening: Annotated[list[Listening], _FRAME] = field(default_factory=list)
 
 
 # Commands.
@@ -314,6 +324,9 @@ class Start(Message, frozen=True):
     A `background` command is a server or the like, which nobody is waiting for. With no
     `account`, it runs as the daemon's user. The daemon's own variables and a profile's replace
     `defaults`, and `env` replaces those.
+
+    A "program" or "service" that cannot be run is Failed, where a command exits as in a shell.
+    Commands and programs wait for a service that is still starting.
     """
 
     id: Token
@@ -328,6 +341,7 @@ class Start(Message, frozen=True):
     account: Account | None = None
     defaults: dict[bytes, bytes] = field(default_factory=dict)
     agent: Agent | None = None
+    role: Literal["command", "program", "service"] = "command"
 
 
 class Prompted(Message, frozen=True):
@@ -384,8 +398,11 @@ class Credit(Message, frozen=True):
 
 
 class Signal(Message, frozen=True):
+    """With a `grace`, the command ends only with all that it started. That is killed after it."""
+
     id: Token
     number: Annotated[int, Meta(ge=1, le=64)]
+    grace: Annotated[float, Meta(ge=0, le=3600)] = 0.0
 
 
 class Resize(Message, frozen=True):

@@ -59,7 +59,7 @@ MESSAGES = [
     m.Input("e5", 0, b"y\n", True),
     m.Output("e5", 5, 2, b"\0\xff"),
     m.Credit("e5", 7),
-    m.Signal("e5", 15),
+    m.Signal("e5", 15, 10.0),
     m.Resize("e5", m.Terminal(50, 132)),
     m.Exited("e5", "timed_out", 143, 7, m.Outcome(8, [], "")),
     m.Shutdown(),
@@ -71,8 +71,8 @@ MESSAGES = [
     m.Partial(2, b"caf\xe9"),
     m.Trail([2, 3]),
     m.Claim([m.Writer("e5", "ls -l"), m.Writer("e5/1", "Edit a", "write")], [3]),
-    m.Survey(3),
-    m.Activity(3, [m.Running(m.Writer("e5", "ls -l"), [3])]),
+    m.Survey(3, True),
+    m.Activity(3, [m.Running(m.Writer("e5", "ls -l"), [3])], [m.Listening(80, "nginx", "e5")]),
     m.Prompted("e5", "Fix the tests"),
 ]
 

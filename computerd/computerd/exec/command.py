@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import fcntl
+import math
 import os
 import shlex
 import signal
@@ -23,6 +24,7 @@ from ..replica.sync import Sync
 from ..writers import Writer, Writers
 from .channel import Channel
 from .hooks import Hooks
+from .lasting import stop_gently, until_ready
 from .login import PATIENCE, Login
 from .memory import MemoryWatch
 from .spawn import Launch, ProgramError, Spawner, check_account
@@ -52,6 +54,11 @@ class Command:
         self._signalled: set[int] = set()
         self._drained = False
         self._memory = MemoryWatch()
+        self._stop: m.Signal | None = None
+        self._is_ending = trio.Event()
+        self.is_ready = trio.Event()  # Until then, other commands wait.
+        if start.role != "service":
+            self.is_ready.set()
 
     async def run(
         self,
@@ -73,9 +80,13 @@ class Command:
                 env = {**env, **self._hooks.variables}
             await self._spawn(spawner, os.path.join(root, start.cwd) if start.cwd else root, env)
         except ProgramError as error:  # As a shell reports it.
-            channel.begin(revision)
             missing = error.errno == errno.ENOENT
             reason = "command not found" if missing else str(error.strerror)
+            if start.role != "command":
+                self._leave()
+                await channel.end(m.Failed(start.id, errno.ENOEXEC, reason))
+                return
+            channel.begin(revision)
             channel.write(2, b"%s: %s\n" % (start.argv[0][:4096], reason.encode()))
             self._code = 127 if missing else 126
         except OSError as error:
@@ -95,6 +106,7 @@ class Command:
                 channel.write(2, notice)
         finally:
             self.exited.set()
+            self.is_ready.set()
             self.writer.has_exited = True
         outcome = await sync.barrier()
         self._leave()
@@ -109,6 +121,10 @@ class Command:
             return
         self._signalled.add(number)
         self.family.signal(number)
+
+    def stop(self, how: m.Signal) -> None:
+        self._stop = self._stop or how
+        self._is_ending.set()
 
     def stop_for(self, reason: str) -> None:
         """Kill it, and tell it why."""
@@ -199,6 +215,7 @@ class Command:
         if self._status == "completed" and (code < 0 or self._code - 128 in self._signalled):
             self._status = "killed"
         self.exited.set()
+        self._is_ending.set()
         self.channel.bell.ring()
 
     async def _supervise(self, nursery: trio.Nursery) -> None:
@@ -210,20 +227,30 @@ class Command:
         feeding = trio.CancelScope()
         if self._input >= 0:
             nursery.start_soon(self._feed, feeding)
-        if self._start.timeout is not None:
-            with trio.move_on_after(self._start.timeout):
-                await self.exited.wait()
-            if not self.exited.is_set():
+        if not self.is_ready.is_set():
+            nursery.start_soon(self._get_ready, self.family)
+        with trio.move_on_after(math.inf if self._start.timeout is None else self._start.timeout):
+            await self._is_ending.wait()
+        if not self.exited.is_set():
+            if self._stop:
+                self._signalled.add(self._stop.number)
+                with trio.move_on_after(self._stop.grace):
+                    await stop_gently(self.family, self._stop.number)
+            else:
                 self._status = "timed_out"
                 self.family.signal(signal.SIGTERM)
                 await self.family.outlast(GRACE, 0)
-                self._signalled.add(signal.SIGKILL)
-                self.family.signal(signal.SIGKILL)
+            self._signalled.add(signal.SIGKILL)
+            self.family.signal(signal.SIGKILL)
         await self.exited.wait()
         if signal.SIGKILL in self._signalled:  # So that nothing writes after the barrier.
             await self.family.outlast(GRACE, signal.SIGKILL)
         feeding.cancel()
         self._drain()
+
+    async def _get_ready(self, family: Family) -> None:
+        await until_ready(family)
+        self.is_ready.set()
 
     async def _read(self, fd: int) -> None:
         while True:

@@ -18,11 +18,12 @@ from computer_protocol.tree import NodeId
 from ..config import Config
 from ..folders import Folders
 from ..peer import Bell, Peer
-from ..processes import signal_descendants
+from ..processes import descendants, signal_descendants, status_of
 from ..projection import Projection
-from ..writers import Writer
+from ..writers import Writer, process_name
 from .channel import Channel
 from .command import GRACE, Command
+from .lasting import listening
 from .login import Login
 from .network.gateway import Gateway
 from .spawn import Spawner
@@ -79,6 +80,13 @@ class Registry:
             :most
         ]
 
+    async def listening(self) -> list[m.Listening]:
+        ports = await trio.to_thread.run_sync(listening, descendants())
+        return [
+            m.Listening(port, process_name(status_of(pid)), self._writers.command_of(pid).id)
+            for port, pid in sorted(ports.items())[: limits.MAX_FRAME_ITEMS]
+        ]
+
     def handle(self, peer: Peer, message: AboutCommand) -> None:
         if tunnel := self._tunnels.get(message.id):
             tunnel.handle(peer, message)
@@ -112,6 +120,8 @@ class Registry:
             case m.Input() if command:
                 command.channel.receive(message)
                 command.writer.prompted_at = time.monotonic()
+            case m.Signal() if command and message.grace:
+                command.stop(message)
             case m.Signal() if command:
                 command.signal(message.number)
             case m.Resize() if command:
@@ -157,6 +167,8 @@ class Registry:
         self._forwarded -= 1
 
     async def _run(self, command: Command, peer: Peer) -> None:
+        for each in self.commands() if command.is_ready.is_set() else ():
+            await each.is_ready.wait()
         env = {**self._env, **command.defaults}
         for name, value in (await self.network.environment(peer, command.channel.id)).items():
             is_list = name in (b"JAVA_TOOL_OPTIONS", b"NODE_OPTIONS") and name in env

@@ -3,6 +3,8 @@
 import errno
 
 SIGKILL = 9
+SIGTERM = 15
+ENOEXEC = 8
 
 _SIGNALS = {
     "SIGBUS": 7,

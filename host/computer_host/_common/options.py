@@ -1,6 +1,7 @@
 """Checks on what a caller passes as options. A wrong type is never taken for a default."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any, TypeVar, get_args
 
@@ -19,6 +20,11 @@ def one_of(value: T, name: str, literal: Any) -> T:
     if typed(value, name, str, expected := f"{', '.join(others)} or {last}") in get_args(literal):
         return value
     raise ValueError(f"{name} must be {expected}, not {value!r}")
+
+
+def check_program_name(name: str) -> None:
+    if not re.fullmatch(r"\w[\w.+-]{0,63}", name):
+        raise ValueError(f"{name!r} is no name: use up to 64 letters, digits, dots and hyphens")
 
 
 def checked_env(env: Mapping[str, str] | None) -> dict[str, str]:

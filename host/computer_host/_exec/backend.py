@@ -74,6 +74,9 @@ class Execution(ABC):
     @abstractmethod
     async def resize(self, rows: int, columns: int) -> None: ...
 
+    def abandon(self) -> None:  # noqa: B027
+        """Nobody will wait for it."""
+
     async def begin_step(self, summary: str) -> None:  # noqa: B027
         """Log later changes as a new step. A command that needs no machine is always one step."""
 

@@ -25,7 +25,7 @@ from computer_protocol.errors import ProtocolError
 from computer_protocol.tree import Revision
 
 from .._common.errors import LinkDownError
-from .._common.linux_numbers import SIGKILL
+from .._common.linux_numbers import SIGKILL, SIGTERM
 from .backend import Execution
 from .output import OutputLog
 
@@ -33,8 +33,8 @@ from .output import OutputLog
 _MOST_UNREAD = 2 * limits.STREAM_WINDOW
 _MOST_PIECES = 262_144
 _SMALL_PIECE = 4 * limits.KIB
-# A lost kill or size matters and a repeated one does not. Other signals go at most once.
-_REPEATABLE = (SIGKILL, "size")
+# A lost kill, stop or size matters and a repeated one does not. Other signals go at most once.
+_REPEATABLE = (SIGKILL, "stop", "size")
 
 
 class Sender(Protocol):
@@ -146,6 +146,10 @@ class Channel(Execution):
 
     async def signal(self, number: int) -> None:
         await self._control(number, m.Signal(self.id, number))
+
+    async def stop(self, grace: float) -> None:
+        """End it with all that it started, and kill what is left of that after `grace` seconds."""
+        await self._control("stop", m.Signal(self.id, SIGTERM, grace))
 
     async def resize(self, rows: int, columns: int) -> None:
         if self._start and not self._start.terminal:

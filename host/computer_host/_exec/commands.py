@@ -21,6 +21,7 @@ from .process import Process
 if TYPE_CHECKING:
     from .._store.store import Store
     from .forward import Forward
+    from .programs import Programs
 
 T = TypeVar("T")
 
@@ -71,6 +72,11 @@ class Commands:
             name = backend or next(iter(self.runners))
             raise BackendError(f"the backend {name!r} runs no daemon, so it has no ports")
         return Forward(runner, port, local_port)
+
+    def programs(self) -> "Programs":
+        from .programs import Programs
+
+        return Programs(self._address, next((e for e in self.runners.values() if e.is_guest), None))
 
     async def ready(self, backend: str | None) -> None:
         await _all(runner.ready() for runner in self._chosen(backend))

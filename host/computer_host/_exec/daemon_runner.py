@@ -12,8 +12,10 @@ reach it.
 
 import asyncio
 import contextlib
+import errno
 import itertools
 import logging
+import os
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -21,7 +23,7 @@ from msgspec.structs import replace
 from computer_protocol import messages as m
 
 from .._common.errors import BackendError, ComputerError, NoRoomError, SyncError
-from .._common.linux_numbers import DIRECTORY_ERRORS
+from .._common.linux_numbers import DIRECTORY_ERRORS, ENOEXEC
 from .._common.results import Skipped
 from .._store.store import Store
 from .._sync.link import Link
@@ -123,6 +125,8 @@ class DaemonRunner(MachineRunner):
         if failure := command.failure:
             if code := DIRECTORY_ERRORS.get(failure.errno):
                 raise OSError(code, failure.reason, "")
+            if failure.errno == ENOEXEC:
+                raise OSError(errno.ENOEXEC, failure.reason, os.fsdecode(start.argv[0]))
             raise BackendError(f"could not start the command: {failure.reason}")
         return command
 
@@ -177,6 +181,12 @@ class DaemonRunner(MachineRunner):
         if self.session and self.is_alive:
             with contextlib.suppress(BackendError):  # It has gone, with all that it was running.
                 return await self.session.over_link(Link.survey)
+        return []
+
+    async def listening(self) -> list[m.Listening]:
+        if self.session and self.is_alive:
+            with contextlib.suppress(BackendError):
+                return await self.session.over_link(Link.listening)
         return []
 
     async def _rejoin(self) -> None:

@@ -54,6 +54,7 @@ class Spec(Struct, frozen=True):
     max_files: int | None = None
     system: SystemState = ""
     ephemeral: tuple[str, ...] = ()
+    services: dict[str, str] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"Spec({' '.join(self.flags())})"
@@ -65,6 +66,11 @@ class Spec(Struct, frozen=True):
     @property
     def is_offline(self) -> bool:
         return self.access.is_offline and not self.place.get("run_args")
+
+    @property
+    def shares_loopback(self) -> bool:
+        """Whether its ports are the host's own."""
+        return self.kind == "sandbox" and self.access.is_open
 
     @property
     def outlives_host(self) -> bool:
@@ -133,7 +139,7 @@ class Spec(Struct, frozen=True):
         if self.keep_home:
             flags.append("--keep-home")
         bounds = [bound_flag(*each) for each in self.bounds(chosen=False).items()]
-        return [*flags, *self.grants(), *bounds]
+        return [*flags, *self.grants(), *bounds, *(f"--service={name}" for name in self.services)]
 
 
 def bound_flag(name: str, value: float) -> str:

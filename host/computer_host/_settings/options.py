@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from .._common.ephemeral import ephemeral_paths
+from .._common.options import check_program_name
 from .._common.secret import Secret
 from .._exec.limits import Limits, parse_size
 from .._exec.spec import LIGHT, Spec
@@ -96,6 +97,9 @@ SETTINGS = {
         ("sandbox",), "SIZE", "Limit what the sandbox keeps outside /workspace.", harmless=True
     ),
     "quota": Setting(_ALL, "SIZE", "Limit the size of the workspace's files.", harmless=True),
+    "service": Setting(
+        _MACHINES, "NAME=COMMAND", "Run this for as long as the machine is up.", repeats=True
+    ),
     "env": Setting(
         _ALL,
         "NAME[=VALUE]",
@@ -122,7 +126,7 @@ class Option(NamedTuple):
     @property
     def subject(self) -> tuple[str, str]:
         """Of two options with the same subject, the later replaces the earlier."""
-        if self.name == "env":
+        if self.name in ("env", "service"):
             return self.name, self.value.partition("=")[0]
         if self.name == "bind":
             return self.name, _bind(self.value)[1]
@@ -155,6 +159,10 @@ class Options:
                 raise ValueError(
                     "--secret takes a variable's name and a host, as in KEY@example.com"
                 )
+            if option.name == "service":
+                if not option.value.partition("=")[2].strip():
+                    raise ValueError("--service takes a name and a command, as in 'web=npm start'")
+                check_program_name(option.subject[1])
             if absence := option.absence():
                 raise ValueError(f"{option}: {absence}")
             options.append(Option(option.name, absolute(option)))
@@ -227,7 +235,11 @@ class Options:
             self._limits(),
             self.quota,
             ephemeral=ephemeral_paths(self.all("ephemeral")),
+            services=self.services(),
         )
+
+    def services(self) -> dict[str, str]:
+        return {name: line for name, _, line in (e.partition("=") for e in self.all("service"))}
 
     def access(self) -> Access:
         hosts: dict[str, list[str]] = {}

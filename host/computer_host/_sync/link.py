@@ -143,6 +143,10 @@ class Link:
         activity: m.Activity = await self._ask(m.Survey, m.Activity)
         return activity.running
 
+    async def listening(self) -> list[m.Listening]:
+        activity: m.Activity = await self._ask(lambda number: m.Survey(number, True), m.Activity)
+        return activity.listening
+
     async def _ask(self, question: Callable[[int], m.Message], answer: type) -> Any:
         number, future = self._expect(answer)
         try:

@@ -33,7 +33,7 @@ from .common import (
 if TYPE_CHECKING:
     from .. import Workspace
 
-_LIVE = ("allow", "allow_private", "secret")  # A running machine takes these at once.
+_LIVE = ("allow", "allow_private", "secret", "service")  # A running machine takes these at once.
 _TRIED = ("bind", "keep_home", "mount", "cpus", "processes")
 
 
@@ -217,7 +217,8 @@ def _show(saved: Saved, in_json: bool) -> None:
 async def _tell_machines(ws: "Workspace", before: Saved, after: Saved, given: Options) -> None:
     old, new = set(before.options), set(after.options)
     added = Options([*given, *(each for each in after.options if each not in old)])
-    amend = partial(k.Amend, access=added.access(), dropped=[str(each) for each in old - new])
+    dropped = [str(each) for each in old - new]
+    amend = partial(k.Amend, access=added.access(), dropped=dropped, services=added.services())
     later = sorted({flag(each.name) for each in old ^ new if each.name not in _LIVE})
     for branch in await ws.branches():
         if not (identity := peek(str(ws.path), branch.name)):

@@ -2,16 +2,17 @@
 
 import asyncio
 import signal
-import textwrap
 from datetime import datetime
 from typing import TYPE_CHECKING
 
 import click
+from msgspec.structs import asdict
 
 from .._common.tasks import running
 from .._exec.machine import messages as k
 from .._exec.machine.connection import Connection, ask_once
 from .._exec.machine.rendezvous import Address
+from .._exec.programs import Programs
 from .._settings.options import Options
 from .backend_options import call_with, machine_options, with_call
 from .common import answer, failure, json_option, printable, program, with_workspace
@@ -48,20 +49,30 @@ def up_command(options: Options, foreground: bool) -> None:
 @click.command("status")
 @json_option
 def status_command(as_json: bool) -> None:
-    """Say where the workspace is, who uses its machine and what that is running."""
+    """Say where the workspace is, who uses its machine, what that runs, and on which ports."""
 
-    async def look(ws: "Workspace") -> tuple[str, list[k.Facts | None]]:
-        return str(ws.path), [await _describe(each) for each in _address(ws).with_remotes()]
+    async def look(
+        ws: "Workspace",
+    ) -> tuple[str, list[k.Facts | None], list[k.Program], list[k.Listener]]:
+        machines = [await _describe(each) for each in _address(ws).with_remotes()]
+        own = Programs(_address(ws))
+        return str(ws.path), machines, await own.all(), await own.listening()
 
-    path, (facts, *others) = with_workspace(look)
+    path, (facts, *others), programs, ports = with_workspace(look)
     remotes = [each for each in others if each]
     lines = [f"The workspace is {path}"]
     lines += (
-        _as_lines("The", facts) if facts else [f"No machine is up. `{program()} up` starts one."]
+        _as_lines("The", facts, any(not (each.ending or each.is_service) for each in programs))
+        if facts
+        else [f"No machine is up. `{program()} up` starts one."]
     )
+    lines += [*map(_program_line, programs), *map(_port_line, ports)]
+    if any(each.ending for each in programs):
+        lines.append(f"`{program()} attach NAME` shows the last screen of one that has ended.")
     lines += [line for each in remotes for line in _as_lines("A remote", each)]
     own = {"workspace": path, "up": bool(facts), **(_as_json(facts) if facts else {})}
-    answer(as_json, own | {"remote": [*map(_as_json, remotes)]}, lines)
+    more = {"programs": [*map(_program_json, programs)], "ports": [*map(_port_json, ports)]}
+    answer(as_json, own | more | {"remote": [*map(_as_json, remotes)]}, lines)
 
 
 @click.command("down")
@@ -75,7 +86,9 @@ def down_command(force: bool) -> None:
             if facts := await _describe(address):
                 await ask_once(address, lambda number: k.Stop(number, force))
                 lasting = [
-                    each for each in facts.callers if each.name not in ("up", "exec", "shell")
+                    each
+                    for each in facts.callers
+                    if each.name not in ("up", "exec", "shell", "run")
                 ]
                 lines.append(
                     "The remote machine is let go." if address.remote else "The machine is down."
@@ -111,15 +124,15 @@ async def _stay(address: Address) -> None:
         raise failure("the machine's keeper has gone")
 
 
-def _since(facts: k.Facts) -> datetime:
-    return datetime.fromtimestamp(facts.since).astimezone()
+def _moment(time: float) -> datetime:
+    return datetime.fromtimestamp(time).astimezone()
 
 
 def _as_json(facts: k.Facts) -> dict[str, object]:
     return {
         "owner": "up" if facts.is_up else facts.starter.name,
         "pid": facts.pid,
-        "since": _since(facts),
+        "since": _moment(facts.since),
         "callers": [{"name": each.name, "pid": each.pid} for each in facts.callers],
         "options": facts.flags,
         "mount": facts.projection or None,
@@ -128,17 +141,60 @@ def _as_json(facts: k.Facts) -> dict[str, object]:
     }
 
 
-def _as_lines(which: str, facts: k.Facts) -> list[str]:
-    until = "its last caller ends"
+def _program_json(each: k.Program) -> dict[str, object]:
+    ending = each.ending
+    return {
+        "name": each.name,
+        "command": each.summary,
+        "service": each.is_service,
+        "state": "running" if not ending else "lost" if ending.exit_code is None else "exited",
+        "exit_code": ending.exit_code if ending else None,
+        "since": _moment(each.since),
+        "until": _moment(each.until) if each.until else None,
+        "watchers": each.watchers,
+        "ports": [{"port": port, "host_port": host_port} for host_port, port in each.ports],
+    }
+
+
+def _program_line(each: k.Program) -> str:
+    state = f"since {_moment(each.since):%H:%M}"
+    if each.ending and each.ending.exit_code is not None and each.until:
+        state = f"exited with {each.ending.exit_code} at {_moment(each.until):%H:%M}"
+    elif each.ending:
+        state = "lost with its machine"
+    elif each.watchers:
+        state += f", {each.watchers} attached"
+    kind = "ended" if each.ending else "service" if each.is_service else "program"
+    return f"  {kind:8} {each.name} ({state}): {_short(each.summary)}"
+
+
+def _port_json(each: k.Listener) -> dict[str, object]:
+    return asdict(each) | {"program": each.program or None}
+
+
+def _port_line(each: k.Listener) -> str:
+    way = f"`{program()} forward {each.port}` opens it"
+    if each.host_port:
+        way = f"http://127.0.0.1:{each.host_port}"
+    return f"  port     {each.port} ({each.program or each.process}): {way}"
+
+
+def _short(command: str) -> str:
+    line = " ".join(command.split())
+    return line if len(line) <= 100 else f"{line[:97]}..."
+
+
+def _as_lines(which: str, facts: k.Facts, has_programs: bool = False) -> list[str]:
+    until = "its last program or caller ends" if has_programs else "its last caller ends"
     if facts.is_up:
         until = f"`{program()} down`"
     elif facts.holds_unstored:
         until = "it has stored its changes, for which it has had no room"
     return [
-        f"{which} machine is up, since {_since(facts):%Y-%m-%d %H:%M}, until {until}.",
+        f"{which} machine is up, since {_moment(facts.since):%Y-%m-%d %H:%M}, until {until}.",
         f"  keeper   process {facts.pid}",
         *(f"  caller   {each}" for each in facts.callers),
         f"  options  {' '.join(facts.flags) or 'none'}",
         f"  mount    {facts.projection or 'none yet: the next command starts the sandbox'}",
-        *(f"  running  {textwrap.shorten(c, 100, placeholder='...')}" for c in facts.commands),
+        *(f"  running  {_short(each)}" for each in facts.commands),
     ]

@@ -14,6 +14,10 @@ _MODULES = {
     "system": "system",
     "exec": "run",
     "shell": "shell",
+    "run": "programs",
+    "attach": "programs",
+    "stop": "programs",
+    "forward": "programs",
     "up": "machine",
     "status": "machine",
     "down": "machine",
@@ -57,7 +61,7 @@ class _LazyGroup(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[0] in ("exec", "shell", "up") and not ctx.resilient_parsing:
+        if args[0] in ("exec", "shell", "run", "up") and not ctx.resilient_parsing:
             from .._exec.machine import spawning
 
             spawning.prepare_if_alone()

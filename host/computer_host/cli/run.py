@@ -6,10 +6,11 @@ import os
 import select
 import signal
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import Protocol, TypeVar
 
 import click
 
-from .. import ComputerError, ExecResult, Output, Process
+from .. import ComputerError, ExecResult, Output
 from .._common.tasks import running
 from .._exec.commands import Commands
 from .._exec.machine.guest import GuestRunner
@@ -22,6 +23,9 @@ from .._settings.terms import Call
 from .._store.identity import peek
 from .backend_options import as_usage_error, backend_options, with_call
 from .common import chosen, run_to_end, stdin_blocks, warn
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 
 KEPT_OUTPUT = 4096  # It has gone by when the result comes, so little of it need be kept.
 _TIMED_OUT = 124
@@ -65,12 +69,13 @@ def exec_command(
     """
 
     async def run(commands: Commands) -> ExecResult:
-        line, pipes = command[0] if len(command) == 1 else command, _Pipes(no_stdin)
+        line, pipes = command[0] if len(command) == 1 else command, Pipes(no_stdin)
         request = make_request(line, cwd=directory, stdin=not no_stdin, timeout=timeout, user=user)
         return await pipes.follow(await commands.spawn(request, OutputLog(KEPT_OUTPUT, pipes.show)))
 
     directory = chosen().path(cwd or "") or None
     result = with_commands(call, run)
+    warn_of_skipped(result)
     for conflict in result.conflicts:
         warn(f"{conflict.path} was also changed elsewhere; see `computer conflicts`")
     if result.status == "timed_out":
@@ -81,14 +86,14 @@ def exec_command(
     raise click.exceptions.Exit(LOST if result.exit_code is None else result.exit_code)
 
 
-def with_commands(call: Call, work: Callable[[Commands], Awaitable[ExecResult]]) -> ExecResult:
-    """Run a command, and warn of what it wrote that is not stored.
+def with_commands(call: Call, work: Callable[[Commands], Awaitable[T]]) -> T:
+    """Run `work` as a caller of the machine.
 
     Opening the store takes longer than most commands, and the machine's keeper has it open anyway.
     So we open it only if the file must be created or upgraded, or if there is to be no keeper.
     """
 
-    async def join_and_work() -> ExecResult | None:
+    async def join_and_work() -> tuple[T] | None:
         if not (found := peek(path, branch)):
             return None
         saved = Saved.decode(path, found.settings)
@@ -101,30 +106,43 @@ def with_commands(call: Call, work: Callable[[Commands], Awaitable[ExecResult]])
         try:
             with as_usage_error():
                 await guest.join(is_eager=True)
-            return await work(commands)
+            return (await work(commands),)
         finally:
             await commands.close()
 
     path, branch = os.path.realpath(chosen().workspace), chosen().branch
-    result = run_to_end(join_and_work()) or with_call(call, lambda ws: work(ws._open_commands()))
+    done = run_to_end(join_and_work())
+    return done[0] if done else with_call(call, lambda ws: work(ws._open_commands()))
+
+
+def warn_of_skipped(result: ExecResult) -> None:
     for skipped in result.skipped:
         warn(f"{skipped.path} was not stored: {skipped.reason}")
-    return result
 
 
-class _Pipes:
+class Piped(Protocol[T_co]):
+    """A command, or a watched program."""
+
+    async def write(self, data: bytes, /) -> None: ...
+    async def close_stdin(self) -> None: ...
+    async def kill(self, signal: int, /) -> None: ...
+    async def wait(self) -> T_co: ...
+
+
+class Pipes:
     """Takes the command's output to this process's, and this process's signals to the command."""
 
-    def __init__(self, no_stdin: bool) -> None:
+    def __init__(self, no_stdin: bool, forwarded: Sequence[int] = _FORWARDED) -> None:
         self._no_stdin = no_stdin
+        self._forwarded = forwarded
         self._failure: OSError | None = None
         self._signals: asyncio.Queue[int] = asyncio.Queue()
         self._broken: set[str] = set()
 
-    async def follow(self, process: Process) -> ExecResult:
+    async def follow(self, process: Piped[T]) -> T:
         async with running(self._send_signals(process)) as tasks:
             if not self._no_stdin:
-                tasks.spawn(send_input(process))
+                tasks.spawn(send_input(process.write, process.close_stdin))
             result = await process.wait()
         if self._failure:
             raise self._failure
@@ -141,10 +159,10 @@ class _Pipes:
             if not isinstance(error, BrokenPipeError):
                 self._failure = OSError(error.errno, error.strerror, output.stream)
 
-    async def _send_signals(self, process: Process) -> None:
+    async def _send_signals(self, process: Piped[object]) -> None:
         """The first signal is passed on, and the next kills."""
         # A signal that is ignored, as under nohup, stays so.
-        wanted = [each for each in _FORWARDED if signal.getsignal(each) is not signal.SIG_IGN]
+        wanted = [each for each in self._forwarded if signal.getsignal(each) != signal.SIG_IGN]
         with catching(wanted, self._signals):
             number = await self._signals.get()
             while True:
@@ -166,20 +184,22 @@ def catching(signals: Sequence[int], caught: asyncio.Queue[int]) -> Iterator[Non
             loop.remove_signal_handler(number)
 
 
-async def send_input(process: Process, step: str | None = None) -> None:
+async def send_input(
+    write: Callable[[bytes], Awaitable[None]], close: Callable[[], Awaitable[None]]
+) -> None:
     try:
         async for block in stdin_blocks():
-            await process.write(block, step=step)
+            await write(block)
     except OSError as error:
         warn(f"cannot read standard input: {error.strerror}")
-    await process.close_stdin()
+    await close()
 
 
 async def show(output: Output) -> None:
-    await asyncio.to_thread(_write_all, 1 if output.stream == "stdout" else 2, output.data)
+    await asyncio.to_thread(write_all, 1 if output.stream == "stdout" else 2, output.data)
 
 
-def _write_all(descriptor: int, data: bytes) -> None:
+def write_all(descriptor: int, data: bytes) -> None:
     while data:
         try:
             data = data[os.write(descriptor, data) :]

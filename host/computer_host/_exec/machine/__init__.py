@@ -14,5 +14,7 @@ never go through it, as each guest has the workspace file open itself.
     messages     what the two say over the `wire`: a daemon's messages, and a few more
     server       one machine in a keeper; `visit` is one guest there, and `relay` one command
     roster       who is on that machine; `admission` is the rule for who may join
+    supervisor   its programs and services; `program` is one, with its `ports` and `companion`
+    watcher      one guest's view of a program; `outcomes` keeps how those ended that had none
     workspace_file   the keeper's store, which it follows if the file is moved
 """

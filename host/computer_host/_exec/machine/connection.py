@@ -83,7 +83,7 @@ class Connection:
 
     def _receive(self, message: k.FromKeeper | None) -> None:
         match message:
-            case m.Started() | m.Output() | m.Credit():
+            case m.Started() | m.Output() | m.Credit() | k.Shown():
                 if command := self.commands.get(message.id):
                     command.hear(message)
             case k.Ended():

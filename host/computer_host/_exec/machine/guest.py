@@ -124,6 +124,27 @@ class GuestRunner(MachineRunner):
 
         return await self._on_machine(send)
 
+    async def launch(
+        self, launch: k.Launch, follow: Callable[[Connection], GuestCommand] | None
+    ) -> k.Program:
+        """Start a program. `follow` makes the command by which it is watched."""
+
+        async def send(connection: Connection) -> k.Program:
+            start = with_defaults(launch.start, self._env)
+            if follow:
+                connection.commands[start.id] = follow(connection)
+            try:
+                answer = await connection.ask(lambda n: replace(launch, id=n, start=start))
+            except BaseException as error:
+                connection.commands.pop(start.id, None)
+                connection.wire.post(k.Unwatch(start.id))
+                if isinstance(error, LinkDownError) and not connection.was_stopped:
+                    raise BackendError(str(error)) from None  # It may have run.
+                raise
+            return answer.programs[0]
+
+        return await self._on_machine(send)
+
     async def attach(self, exec_id: str, output: OutputLog) -> GuestCommand | None:
         if not (self.is_joined or await ask_once(self._address, k.Describe)):
             return None

@@ -7,7 +7,7 @@ A question has a number, and is answered by an `Answer` with that number.
 """
 
 from collections.abc import Mapping
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
@@ -21,7 +21,7 @@ from ..backend import Ending
 from ..spec import Spec
 
 # Raise this when a message changes. A guest does not join a keeper with another.
-VERSION = 3
+VERSION = 4
 
 # "tools" is `computer mcp`: the user typed its options, but a model uses it.
 Role: TypeAlias = Literal["person", "tools", "program", "up"]
@@ -33,7 +33,8 @@ class Caller(Struct, frozen=True):
     """`name` is a subcommand's or a program's. `is_plain` says that it gave no options, and
     `variables` names those that it sets for itself.
 
-    Unless it `follows_settings`, it named a backend of its own, and gets exactly that.
+    Unless it `follows_settings`, it named a backend of its own, and gets exactly that. One with
+    a `program` stands for that program, which it started and may not outlive.
     """
 
     name: str
@@ -42,8 +43,11 @@ class Caller(Struct, frozen=True):
     is_plain: bool = False
     follows_settings: bool = False
     variables: tuple[str, ...] = ()
+    program: str = ""
 
     def __str__(self) -> str:
+        if self.program:
+            return f"the running program {self.program}"
         who = f"the program {self.name}" if self.role == "program" else f"`computer {self.name}`"
         return f"{who} (process {self.pid})"
 
@@ -61,6 +65,49 @@ class Facts(Struct, frozen=True):
     flags: list[str]
     projection: str
     commands: list[str]
+
+
+class Plan(Struct, frozen=True):
+    """How to keep a program. Each of the `ports` is the host's, or 0 for any, and the machine's.
+
+    With no `name`, it gets a free one that is made from `stem`, or from its executable's. One that
+    `is_tied` ends with the call that started it.
+    `companion` names a `Companion` as "module:class", and that is given the `settings`.
+    """
+
+    name: str = ""
+    ports: tuple[tuple[int, int], ...] = ()
+    companion: str = ""
+    settings: dict[str, Any] = {}
+    is_tied: bool = False
+    stem: str = ""
+
+
+class Program(Struct, frozen=True):
+    """It has a `size` if it has a terminal, and an `ending` and a `report` once it has ended."""
+
+    id: str
+    name: str
+    summary: str
+    since: float
+    size: tuple[int, int] | None
+    plan: Plan
+    is_service: bool = False
+    revision_before: int = 0
+    ports: tuple[tuple[int, int], ...] = ()
+    watchers: int = 0
+    ending: Ending | None = None
+    until: float | None = None
+    report: tuple[str, ...] = ()
+
+
+class Listener(Struct, frozen=True):
+    """`program` is empty if the process is no program's. `host_port` leads to it, if any does."""
+
+    port: int
+    process: str
+    program: str
+    host_port: int | None
 
 
 class Failure(Struct, frozen=True):
@@ -117,11 +164,12 @@ class Describe(m.Message, frozen=True):
 
 
 class Amend(m.Message, frozen=True):
-    """The saved settings have gained `access`, and lost the options in `dropped`."""
+    """The saved settings have gained `access` and `services`, and lost the options in `dropped`."""
 
     id: int
     access: Access
     dropped: list[str]
+    services: dict[str, str] = {}  # noqa: RUF012
 
 
 class Stop(m.Message, frozen=True):
@@ -151,6 +199,52 @@ class Forwarding(m.Message, frozen=True):
     is_on: bool
 
 
+class Launch(m.Message, frozen=True):
+    """Starts a program. If it `is_watched`, the guest follows it as a command with the same id."""
+
+    id: int
+    start: m.Start
+    summary: str
+    user: str
+    plan: Plan
+    is_watched: bool
+
+
+class Watch(m.Message, frozen=True):
+    """Follows a program as a command whose id is `watch`. Answered with none if none has `name`."""
+
+    id: int
+    watch: str
+    name: str
+    size: tuple[int, int] | None
+
+
+class Unwatch(m.Message, frozen=True):
+    id: str
+
+
+class End(m.Message, frozen=True):
+    """Stops a program, and is answered with it once it has ended."""
+
+    id: int
+    name: str
+
+
+class Programs(m.Message, frozen=True):
+    id: int
+
+
+class Listeners(m.Message, frozen=True):
+    id: int
+
+
+class Open(m.Message, frozen=True):
+    """Forwards `ports` until the guest hangs up. That does not keep the machine running."""
+
+    id: int
+    ports: tuple[tuple[int, int], ...]
+
+
 # From a keeper.
 
 
@@ -163,6 +257,16 @@ class Answer(m.Message, frozen=True):
     skipped: tuple[Skipped, ...] = ()
     running: list[m.Running] = []  # noqa: RUF012  msgspec copies it.
     facts: Facts | None = None
+    programs: tuple[Program, ...] = ()
+    listeners: tuple[Listener, ...] = ()
+    ports: tuple[tuple[int, int], ...] = ()
+
+
+class Shown(m.Message, frozen=True):
+    """The program that is watched under this id: at first, with each new size, and at its end."""
+
+    id: str
+    program: Program
 
 
 class Ended(m.Message, frozen=True):
@@ -218,12 +322,15 @@ class Advanced(m.Message, frozen=True):
     revision: Revision
 
 
-Question: TypeAlias = Join | Ready | Leave | Describe | Amend | Stop | Step | m.Barrier | m.Survey
+AboutPrograms: TypeAlias = Launch | Watch | End | Programs | Listeners | Open
+Question: TypeAlias = (
+    Join | Ready | Leave | Describe | Amend | Stop | Step | m.Barrier | m.Survey | AboutPrograms
+)
 FromGuest: TypeAlias = (
-    Question | Run | Forwarding | Advanced
+    Question | Run | Unwatch | Forwarding | Advanced
     | m.Hello | m.Attach | m.Input | m.Credit | m.Signal | m.Resize
 )  # fmt: skip
 FromKeeper: TypeAlias = (
-    Answer | Ended | Serving | Offering | Logged | Traced | Stopped | Advanced
+    Answer | Ended | Shown | Serving | Offering | Logged | Traced | Stopped | Advanced
     | m.Refusal | m.Started | m.Output | m.Credit
 )  # fmt: skip

@@ -11,8 +11,7 @@ from computer_protocol import messages as m
 from ..._common.linux_numbers import SIGKILL
 from ..._common.results import Stream
 from ..._common.tasks import running
-from ..backend import Ending
-from ..channel import Channel
+from ..backend import Ending, Execution
 from ..output import OutputLog
 from . import messages as k
 from .wire import Wire
@@ -25,7 +24,7 @@ class Relay(OutputLog):
         super().__init__(0)
         self.id = exec_id
         self.is_tunnel = is_tunnel
-        self.execution: Channel | None = None
+        self.execution: Execution | None = None
         self.task: asyncio.Task[None] | None = None
         self._wire = wire
         self._sent = self._credit = self._input_used = 0
@@ -48,6 +47,9 @@ class Relay(OutputLog):
             case _:
                 self._controls.put_nowait(message)
 
+    def post(self, message: m.Message) -> None:
+        self._wire.post(message)
+
     def discard_output(self) -> None:
         self._is_read = False
         self._credited.set()
@@ -64,7 +66,7 @@ class Relay(OutputLog):
         self._sent += size
         self._credit += size  # The guest credits only what it was sent.
 
-    async def serve(self, execution: Channel, wait: Callable[[], Awaitable[Ending]]) -> None:
+    async def serve(self, execution: Execution, wait: Callable[[], Awaitable[Ending]]) -> None:
         """Obey the guest until the command has ended, and tell it how that was."""
         self.execution = execution
         self._wire.post(m.Started(self.id, execution.revision_before, 0))
@@ -76,7 +78,7 @@ class Relay(OutputLog):
             execution.abandon()
             raise
 
-    async def _feed(self, execution: Channel) -> None:
+    async def _feed(self, execution: Execution) -> None:
         while True:
             message = await self._input.get()
             with contextlib.suppress(ValueError):  # Its input was closed before it was attached to.
@@ -85,7 +87,7 @@ class Relay(OutputLog):
             if message.data:
                 self._wire.post(m.Credit(self.id, self._input_used))
 
-    async def _control(self, execution: Channel) -> None:
+    async def _control(self, execution: Execution) -> None:
         while True:
             match await self._controls.get():
                 case m.Signal(number=number):

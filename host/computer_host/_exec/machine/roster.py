@@ -27,6 +27,7 @@ class Roster:
         self._branch = branch
         self._held: dict[object, tuple[Caller, Access]] = {}
         self._kept: Access | None = None
+        self._services: dict[object, dict[str, str]] = {None: {}}  # None stands for `computer up`.
 
     @property
     def is_up(self) -> bool:
@@ -40,7 +41,14 @@ class Roster:
         """The machine as it should be now."""
         parts = [self._kept or Access(), *(access for _, access in self._held.values())]
         access = functools.reduce(operator.or_, parts, self._fixed.access)
-        return replace(self._fixed, access=access)
+        return replace(self._fixed, access=access, services=self.services())
+
+    def services(self) -> dict[str, str]:
+        """Like hosts, each lasts while a caller that asked for it does. The first to ask wins."""
+        found: dict[str, str] = {}
+        for services in self._services.values():
+            found |= {name: line for name, line in services.items() if name not in found}
+        return found
 
     def check(self, caller: Caller, asked: Spec, projection: str) -> tuple[str, ...]:
         """What the call would be granted unasked. Raises BackendError if it may not join."""
@@ -64,13 +72,20 @@ class Roster:
     def add(self, key: object, caller: Caller, asked: Spec) -> None:
         # One that defers to `up` on another kind of machine has asked nothing of this one.
         self._held[key] = caller, asked.access if asked.kind == self._fixed.kind else Access()
+        self._services[key] = asked.services
+
+    def add_program(self, key: object, name: str, starter: object) -> None:
+        caller, access = self._held[starter]
+        self._held[key] = replace(caller, program=name), access
+        self._services[key] = self._services[starter]
 
     def remove(self, key: object) -> None:
-        del self._held[key]
+        del self._held[key], self._services[key]
 
     def keep(self, key: object) -> None:
         """The machine is to outlast this caller, with what it asked for."""
         self._kept = (self._kept or Access()) | self._held[key][1]
+        self._services[None] = self._services[None] | self._services[key]
 
     def amend(self, amend: Amend) -> list[str]:
         """Follow the saved settings, as far as we may. Returns the reasons why that is not all."""
@@ -85,6 +100,12 @@ class Roster:
                 self._held[key] = caller, access.without(amend.dropped) | added
         if self._kept is not None:
             self._kept = self._kept.without(amend.dropped) | added
+        for key, services in self._services.items():
+            if self.is_up if key is None else self._held[key][0].follows_settings:
+                left = {
+                    n: c for n, c in services.items() if f"--service={n}={c}" not in amend.dropped
+                }
+                self._services[key] = left | amend.services
         granted = self.spec().access.grants()
         if remaining := [each for each in amend.dropped if each in granted]:
             objections.append(f"a program has asked for {' '.join(remaining)} itself")

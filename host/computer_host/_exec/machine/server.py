@@ -2,8 +2,8 @@
 
 Theory of operation. The first guest's `Join` starts the machine, with that guest's spec. Later ones
 must pass the `Roster`. When the last caller leaves, the machine stores its changes and stops,
-unless `computer up` has kept it. If it cannot store them, it has the only copy, so it stays up and
-tries again every few seconds.
+unless `computer up` has kept it. A running program counts as a caller. If it cannot store them, it
+has the only copy, so it stays up and tries again every few seconds.
 
 Guests arrive at any moment, even as it stops. So whatever starts, stops or changes it holds
 `_changing`, and a request that finds it stopped raises StoppedError and gets no answer. The last
@@ -38,6 +38,7 @@ from .visit import StoppedError, Visit
 
 if TYPE_CHECKING:
     from ..daemon_runner import DaemonRunner
+    from .supervisor import Supervisor
     from .workspace_file import WorkspaceFile
 
 log = logging.getLogger("computer_host")
@@ -59,6 +60,8 @@ class Server:
         self._claim = ServedClaim(claim, lambda sock: self._accepting.spawn(self._accept(sock)))
         self._resolve = resolve
         self._runner: DaemonRunner | None = None
+        self._supervisor: Supervisor | None = None
+        self._serving = Tasks()
         self._since = time.time()
         self._holds_unstored = False
         self._first_has_asked = asyncio.Event()
@@ -106,6 +109,7 @@ class Server:
                 async with self._changing:
                     runner, objections = self._live_runner(), self._roster.amend(question)
                     await self._follow_roster(runner)
+                await asyncio.gather(*self._serving, return_exceptions=True)
                 if objections:
                     raise BackendError(objections[0])
             case k.Stop():
@@ -114,13 +118,29 @@ class Server:
                 except SyncError as error:
                     advice = "The machine is still up. Fix that, or lose them with --force"
                     raise SyncError(f"{error}. {advice}") from None
+            case k.Launch():
+                return await self._supervising(await self.runner_for(visit)).answer(visit, question)
+            case k.Watch() | k.End() | k.Programs() | k.Listeners() | k.Open():
+                return await self._supervising(self._live_runner()).answer(visit, question)
         return k.Answer(number)
 
     async def runner_for(self, visit: Visit) -> "DaemonRunner":
         runner = await self._running()
+        if visit.caller and self._roster.services():
+            await self._supervising(runner).serve(self._roster.services)
+            await self._running()  # It may have begun to stop meanwhile.
         if not visit.caller:
             raise BackendError("the workspace is closed")
         return runner
+
+    def hold(self, key: object, name: str, like: Visit) -> None:
+        """Keep the machine for a program, with all that this caller has asked for."""
+        self._roster.add_program(key, name, like)
+
+    async def release(self, key: object) -> None:
+        async with self._changing:
+            if self._runner and not self._stopped.is_set():
+                await self._remove(key, self._runner)
 
     async def settle(self, command: Channel) -> Ending:
         """Wait for a command's end, and finish its result, as its guest may have no store."""
@@ -141,17 +161,17 @@ class Server:
 
     async def leave(self, visit: Visit) -> None:
         await visit.end_commands()
+        if self._supervisor:
+            await self._supervisor.see_off(visit)
         async with self._changing:
             was_caller, visit.caller = visit.caller, None
             if not (runner := self._runner):  # Its starter went away before it began.
                 return await self._stop(force=True)
             if not was_caller or self._stopped.is_set():
                 return None
-            self._roster.remove(visit)
-            if not (self._roster.is_up or self._roster.callers):
-                return await self._retire(runner)
-            runner.forwards_elsewhere.discard(visit)
-            await self._follow_roster(runner)
+            await self._remove(visit, runner)
+            if self._stopped.is_set():
+                return None
         try:
             await runner.sync()
         except SyncError:
@@ -174,6 +194,19 @@ class Server:
             is_wanted = visit.is_traced or not isinstance(news, k.Traced)
             if visit.hears_news and is_wanted and not visit.wire.is_backed_up:
                 visit.wire.post(news)
+
+    async def _remove(self, key: object, runner: "DaemonRunner") -> None:
+        self._roster.remove(key)
+        if not (self._roster.is_up or self._roster.callers):
+            return await self._retire(runner)
+        runner.forwards_elsewhere.discard(key)
+        return await self._follow_roster(runner)
+
+    def _supervising(self, runner: "DaemonRunner") -> "Supervisor":
+        from .supervisor import Supervisor  # Late, as most machines run only commands.
+
+        self._supervisor = self._supervisor or Supervisor(self, runner, self._file)
+        return self._supervisor
 
     def _live_runner(self) -> "DaemonRunner":
         if self._stopped.is_set() or not self._runner:
@@ -229,18 +262,23 @@ class Server:
         return DaemonRunner(settings, self._file.store, daemon)
 
     async def _follow_roster(self, runner: "DaemonRunner") -> None:
-        """Give the machine the hosts and secrets that its callers now hold, and tell them."""
+        """Give the machine the hosts, secrets and services that its callers now hold."""
         if (spec := self._roster.spec()) != runner.settings.spec:
+            has_other_services = spec.services != runner.settings.spec.services
             await runner.amend(self._resolve(spec))
+            if has_other_services and runner.is_alive:
+                self._serving.spawn(self._supervising(runner).serve(self._roster.services))
             for visit in self.visits:
                 if visit.caller:
                     visit.wire.post(k.Offering.of(runner.settings.spec))
 
     def _facts(self, runner: "DaemonRunner") -> k.Facts:
         commands = runner.session.commands.values() if runner.session else ()
+        programs = self._supervisor.programs.values() if self._supervisor else ()
+        theirs = {each.facts().id for each in programs}
         return k.Facts(
             self._roster.starter,
-            self._roster.callers,
+            [each for each in self._roster.callers if not each.program],
             self._roster.is_up,
             self._holds_unstored,
             os.getpid(),
@@ -248,7 +286,7 @@ class Server:
             self._since,
             self._roster.spec().flags(),
             runner.projection,
-            [each.cause.summary for each in commands],
+            [each.cause.summary for each in commands if each.id not in theirs],
         )
 
     async def _look_around(self) -> None:
@@ -256,7 +294,9 @@ class Server:
             runner = self._live_runner()
             await self._file.follow_move(runner.use_store)
             # Once the file has been renamed or removed, no call could find the machine to stop it.
-            if not (self._roster.callers or (self._roster.is_up and self._file.is_in_place())):
+            is_called = any(not each.program for each in self._roster.callers)
+            is_kept = self._roster.is_up or self._roster.callers
+            if not (is_called or (is_kept and self._file.is_in_place())):
                 return await self._retire(runner)
             self._claim.mend()
         return await self._file.record_floors()
@@ -282,6 +322,10 @@ class Server:
         """
         if self._stopped.is_set():
             return
+        if self._runner and self._supervisor and self._supervisor.programs:
+            if not (force or is_last_chance) and self._runner.is_alive:
+                await self._runner.sync()  # If the machine has to stay, so do they.
+            await self._supervisor.stop_all()
         if self._runner and not (force or is_last_chance):
             await self._runner.stop(keep_unstored=True)
         try:
@@ -294,6 +338,8 @@ class Server:
                     log.warning("%s", error)
                 finally:
                     await asyncio.gather(*(each.finish_commands(1.0) for each in self.visits))
+                    if self._supervisor:
+                        await self._supervisor.finish(1.0)
                     await self._file.store.close()
         finally:
             self._claim.release()

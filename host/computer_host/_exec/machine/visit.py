@@ -56,6 +56,8 @@ class Visit:
         self.hears_news = False
         self.wire = wire.Wire(_decode, self._receive)
         self.relays: dict[str, Relay] = {}
+        self.watches: dict[str, Relay] = {}  # Of programs, which do not end with it.
+        self.has_gone = False
         self._gone = asyncio.Event()
         self.tasks = Tasks()
         self._host = host
@@ -91,14 +93,19 @@ class Visit:
             case None:
                 for relay in self.relays.values():
                     relay.discard_output()
+                self.has_gone = True
+                for each in self.watches:
+                    self._unwatch(each)
                 self.tasks.spawn(self._depart())
             case m.Hello():
                 self._greet(message)
             case _ if not self._is_greeted:
                 pass
             case m.Input() | m.Credit() | m.Signal() | m.Resize():
-                if found := self.relays.get(message.id):
+                if found := self.relays.get(message.id) or self.watches.get(message.id):
                     found.hear(message)
+            case k.Unwatch():
+                self._unwatch(message.id)
             case k.Run() | m.Attach():
                 start = message.start if isinstance(message, k.Run) else None
                 exec_id = message.start.id if isinstance(message, k.Run) else message.id
@@ -109,6 +116,10 @@ class Visit:
                 self._host.hear(self, message)
             case _:
                 self.tasks.spawn(self._answer(message))
+
+    def _unwatch(self, watch_id: str) -> None:
+        if (relay := self.watches.get(watch_id)) and relay.task:
+            relay.task.cancel()
 
     def _greet(self, hello: m.Hello) -> None:
         # A container that was shown /tmp can reach the socket, but cannot read the workspace's id.
