@@ -3,7 +3,7 @@
 import asyncio
 import base64
 import json
-import os
+import random
 import ssl
 import subprocess
 import time
@@ -20,7 +20,7 @@ from tests.system.registries import Registry, Server, relayed
 
 pytestmark = pytest.mark.usefixtures("home")
 
-NOISE = os.urandom(300_000)
+NOISE = random.Random(0).randbytes(300_000)  # Its digest is in test ids, which workers compare.
 IMAGE = Image(tar(file("etc/noise", NOISE)), tar(file("etc/issue", "hello")), Env=["A=b"])
 LAYER = IMAGE.layers[0]["digest"]
 LOGIN = base64.b64encode(b"user:pass:word").decode()
