@@ -16,3 +16,9 @@ def home(tmp_path, monkeypatch):
     for name in "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "DOCKER_CONFIG", "REGISTRY_AUTH_FILE":
         monkeypatch.delenv(name, raising=False)
     return folder
+
+
+@pytest.fixture
+def context(tmp_path, home):
+    (made := tmp_path / "context").mkdir()
+    return made

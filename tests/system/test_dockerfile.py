@@ -2,13 +2,12 @@
 
 import asyncio
 import os
-import textwrap
 
 import pytest
 
 from computer_host import SystemImageError, Workspace
-from scripts.test_images import podman
 from tests.system import roots
+from tests.system.dockerfiles import built_by_podman, ran, write
 from tests.system.images import (
     PACKERS,
     Image,
@@ -38,41 +37,6 @@ BASE = Image(
 @pytest.fixture(scope="module")
 def base(registry):
     return registry.push("base:1", BASE)
-
-
-@pytest.fixture
-def context(tmp_path, home):
-    (made := tmp_path / "context").mkdir()
-    return made
-
-
-def write(context, text, **files):
-    for name, data in files.items():
-        (context / name).parent.mkdir(parents=True, exist_ok=True)
-        (context / name).write_bytes(data.encode() if isinstance(data, str) else data)
-    (context / "Dockerfile").write_text(textwrap.dedent(text))
-    return context / "Dockerfile"
-
-
-async def ran(ws, dockerfile, **options):
-    """The lines of the instructions that were not reused."""
-    seen = []
-    await ws.build_system(dockerfile, progress=seen.append, **options)
-    return [int(it.subject.split()[0].split(":")[1]) for it in seen if it.kind == "run"]
-
-
-def built_by_podman(context, storage, *options):
-    command = (
-        "build",
-        "-q",
-        "--layers=false",
-        "--format=docker",
-        "--tls-verify=false",
-        "--network=host",
-    )
-    image = podman(*storage, *command, *options, context).stdout.split()[-1]
-    env = podman(*storage, "inspect", "--format={{range .Config.Env}}{{.}}\n{{end}}", image).stdout
-    return roots.podmans(image, *storage), dict(it.split("=", 1) for it in env.splitlines() if it)
 
 
 async def test_all_but_run_against_podman(files, context, base):
@@ -197,11 +161,12 @@ async def test_what_podman_lacks(files, context):
         WORKDIR /workspace/made
         COPY --link <<EOF file
         EOF
-        CMD x
+        ENTRYPOINT x $V
         """
     done = await files.build_system(write(context, text))
     values = [done.system.env[name] for name in "ABCDEFG"]
     assert values == ["a.b", "a", "b.c", "c", "a-b.c", "abc", "x"]
+    assert done.system.entrypoint == ("/bin/sh", "-c", "x $V")
     assert await files.root.read_text("/notes/one") == '"a.b.c" $V \\n\n# No comment.\n'
     assert await files.root.read_text("/notes/two") == "$V\n"
     for path in ".", "made", "made/file":

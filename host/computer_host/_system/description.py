@@ -31,7 +31,8 @@ class System(msgspec.Struct, frozen=True, kw_only=True):
     """`source` is as the user gave it. `digest` names the image's content, as `sha256:...`.
 
     `env`, `user` and `workdir` are the image's ENV, USER and WORKDIR. `user` is a name or a number,
-    perhaps with `:group`. The last two are empty if the image has none.
+    perhaps with `:group`. The last two are empty if the image has none. Its `entrypoint` is kept
+    for programs that want to start it, and commands do not.
 
     While a Dockerfile `is_building`, no folder is ephemeral: one instruction may leave a file in
     /tmp, or a package index, for the next.
@@ -42,6 +43,7 @@ class System(msgspec.Struct, frozen=True, kw_only=True):
     env: dict[str, str] = {}
     user: str = ""
     workdir: str = ""
+    entrypoint: tuple[str, ...] = ()
     is_building: bool = False
 
 

@@ -64,6 +64,7 @@ class Settings(Struct, rename="pascal"):
     env: list[str] | None = None
     user: str | None = None
     working_dir: str | None = None
+    entrypoint: list[str] | None = None
     shell: list[str] | None = None
     on_build: list[str] | None = None
 

@@ -86,6 +86,7 @@ def described(found: image.Image, digest: str) -> System:
         env=settings.variables,
         user=settings.user or "",
         workdir=settings.working_dir or "",
+        entrypoint=tuple(settings.entrypoint or ()),
     )
 
 

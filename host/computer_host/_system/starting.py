@@ -60,8 +60,8 @@ def _as_user(view: View, system: System, start: m.Start, user: str) -> m.Start:
         "LOGNAME": account.name,
         "HOME": os.fsdecode(HOME_DIR),
     } | system.env
-    if user:
-        env["HOME"] = account.home or "/"
+    if user and not ("HOME" in system.env and user == (system.user or "0")):
+        env["HOME"] = account.home or "/"  # An image's own HOME is for its own user.
     return replace(
         start,
         account=m.Account(account.user, account.group, list(account.groups)),

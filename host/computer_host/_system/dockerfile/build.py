@@ -215,6 +215,10 @@ class _Builder:
                 )
             case "USER":
                 state.system = replace(system, user=expand(instruction.text))
+            case "ENTRYPOINT":
+                listed = instruction.as_json
+                command = (*state.shell, instruction.text) if listed is None else listed
+                state.system = replace(system, entrypoint=tuple(command))
             case "SHELL":
                 state.shell = tuple(instruction.arguments)
             case "WORKDIR":
