@@ -11,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin
 
 .PHONY: demo setup test lint format bench soak simulate merges images test-docker test-kubernetes
-.PHONY: test-all test-newest-python test-bounds lock clean core-tools test-tools
+.PHONY: test-all test-newest-python test-harbor test-bounds lock clean core-tools test-tools
 
 demo: $(VENV)/.core
 	$(BIN)/python examples/demo.py
@@ -70,6 +70,16 @@ test-newest-python: $(BIN)/uv
 	TEST_BACKENDS=sandbox,remote,dial-home $(NEWEST)/venv/bin/pytest $(or $(ARGS),\
 		tests/core tests/exec tests/files tests/cli --ignore=tests/core/test_install.py \
 		$(addprefix tests/backends/test_,environment.py everywhere.py machines.py))
+
+# Harbor needs a newer Python than we do, so its adapter's types are checked here too.
+HARBOR := .tools/harbor
+test-harbor: $(BIN)/uv
+	@scripts/install-tools harbor
+	$(BIN)/uv venv --quiet --allow-existing -p $(HARBOR)/bin/python $(HARBOR)/venv
+	$(BIN)/uv pip install --quiet -p $(HARBOR)/venv -c requirements-dev.txt -e '.[fuse,harbor]' \
+		mypy pytest pytest-asyncio pytest-timeout
+	$(HARBOR)/venv/bin/mypy --follow-imports=silent host/computer_host/adapters/harbor.py
+	TEST_HARBOR=1 $(HARBOR)/venv/bin/pytest tests/adapters/test_harbor.py $(ARGS)
 
 test-bounds: setup
 	$(BIN)/python -m scripts.test_bounds $(ARGS)

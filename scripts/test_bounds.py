@@ -19,7 +19,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 OLDEST_PYTHON = PROJECT["requires-python"].removeprefix(">=")
 
 ADAPTERS = {"deepagents", "inspect", "openai-agents", "pydantic-ai"}
-OTHER_EXTRAS = set(PROJECT["optional-dependencies"]) - ADAPTERS - {"all"}
+OTHER_EXTRAS = set(PROJECT["optional-dependencies"]) - ADAPTERS - {"all", "harbor"}
 # Each framework, and the extras that must resolve beside it. CrewAI pins mcp 1, and we need 2.
 FRAMEWORKS = {
     "crewai": OTHER_EXTRAS - {"mcp"},
