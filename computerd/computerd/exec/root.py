@@ -38,6 +38,8 @@ class Root:
         self._stage = os.path.join(config.cache_dir, "stage")
         self._namespace = -1
         self._covered: dict[str, os.stat_result] = {}
+        self._binds_folder = config.system_binds
+        self._bound: set[bytes] = set()
         self._own = own = config.own_files
         # What each path is covered with. /proc is last, or a symlink in the tree could lead a
         # mount through it, and out of the tree.
@@ -55,6 +57,7 @@ class Root:
 
     def build(self) -> None:
         """Call in a thread that then ends, as it is left in the new namespace."""
+        bound = self._bound_now()
         linux.checked(linux.libc.unshare(linux.CLONE_NEWNS))
         mount("none", "/", MS_REC | MS_PRIVATE)
         with contextlib.ExitStack() as stack:
@@ -85,7 +88,7 @@ class Root:
             os.close(namespace)
         else:
             self._namespace = namespace
-        self._covered = covered
+        self._covered, self._bound = covered, bound
 
     def enter(self) -> None:
         """Move the calling thread, and no other, into the root. It must import nothing there."""
@@ -95,11 +98,20 @@ class Root:
         os.chdir("/")
 
     def is_whole(self) -> bool:
-        """For a thread that has entered: whether all the mounts are still there."""
+        """For a thread that has entered: whether all the mounts are still there, and no more."""
+        if self._bound != self._bound_now():
+            return False
         try:
             return all(os.path.samestat(os.stat(at), was) for at, was in self._covered.items())
         except OSError:
             return False
+
+    def _bound_now(self) -> set[bytes]:
+        """The host adds binds while an agent runs, in the daemon's own namespace."""
+        if not self._binds_folder:
+            return set()
+        folder = os.fsencode(self._binds_folder)
+        return {each for each in linux.mount_points() if each.startswith(folder)}
 
 
 def _binds(config: Config) -> dict[str, str]:

@@ -9,6 +9,7 @@ from typing import Final
 ROOT_PATH: Final = "/workspace"
 WORKSPACE_DIR: Final = ROOT_PATH.encode()
 HOME_DIR: Final = b"/home/agent"
+LENT: Final = "/.computerd-agents"  # Where a sandbox is shown the files of agents that it runs.
 SYSTEM_FOLDER: Final = b".computerd"  # In the root, if there is a system. It describes that.
 
 

@@ -1,17 +1,26 @@
 """What a backend that runs computerd gives to its runner."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from msgspec import Struct
 
 from computer_protocol import limits
 
+from .._common.errors import BackendError
 from .spec import Spec
 
 if TYPE_CHECKING:
     from .._sync.link import Transport
+
+
+class Loan(NamedTuple):
+    """A path of the host's that commands see for a time. `target` is in the folder LENT."""
+
+    source: str
+    target: str
+    writable: bool
 
 
 class Daemon(ABC):
@@ -27,6 +36,13 @@ class Daemon(ABC):
     async def exit_report(self) -> str | None:
         """How it died, with its last log lines. None if it is, or may be, alive."""
         return None
+
+    async def lend(self, loans: Sequence[Loan]) -> None:
+        """Each lasts until it has been taken back as often as it was lent."""
+        raise BackendError("only the sandbox backend can be shown this machine's files")
+
+    async def take_back(self, loans: Sequence[Loan]) -> None:  # noqa: B027
+        """A process that has one of the files open keeps it."""
 
     async def stop(self) -> None:  # noqa: B027
         """Remove it if it is owned, and let go of it either way."""

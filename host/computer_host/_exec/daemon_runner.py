@@ -107,6 +107,14 @@ class DaemonRunner(MachineRunner):
         with self._in_use():
             await self._session()
 
+    async def daemon(self) -> Daemon:
+        """The one that the next command will run in, once it is up."""
+        await self._follow_system(await system_state(self._store))
+        with self._in_use():
+            session = await self._session()
+            await session.link()
+        return session.daemon
+
     async def run(
         self, start: m.Start, summary: str, output: OutputLog, user: str = ""
     ) -> DaemonCommand:

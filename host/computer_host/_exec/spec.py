@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 from msgspec import Struct, field
 
 from .._common.options import checked_env
-from .._common.root import expanded
+from .._common.root import LENT, expanded
 from .._network.access import Access
 from .limits import Limits, spelled
 
@@ -24,7 +24,7 @@ _TIMEOUTS = ("idle_timeout", "start_timeout")
 
 # The machine mounts its own over these, in a system.
 _MACHINES_OWN = (
-    *("/proc", "/sys", "/dev", "/.computerd"),
+    *("/proc", "/sys", "/dev", "/.computerd", LENT),
     *("/etc/hosts", "/etc/hostname", "/etc/resolv.conf"),
 )
 _SCRATCH = (

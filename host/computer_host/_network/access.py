@@ -18,12 +18,16 @@ Secrets: TypeAlias = Mapping[str, Secret] | None
 
 
 class Access(Struct, frozen=True):
-    """`is_open` says that the machine's own network is there for commands, with no proxy."""
+    """`is_open` says that the machine's own network is there for commands, with no proxy.
+
+    While one of the `agents` runs, every command can read its login and its conversations.
+    """
 
     is_open: bool = False
     hosts: tuple[str, ...] = ()
     secrets: dict[str, Secret] = field(default_factory=dict)
     private_networks: tuple[str, ...] = ()
+    agents: tuple[str, ...] = ()
 
     @classmethod
     def parse(cls, network: Network, secrets: Secrets, private_networks: Sequence[str]) -> Self:
@@ -75,6 +79,7 @@ class Access(Struct, frozen=True):
             _union(self.hosts, other.hosts),
             secrets,
             _union(self.private_networks, other.private_networks),
+            _union(self.agents, other.agents),
         )
 
     def without(self, flags: Sequence[str]) -> "Access":
@@ -88,6 +93,7 @@ class Access(Struct, frozen=True):
             tuple(each for each in self.hosts if f"--allow={each}" not in flags),
             secrets,
             tuple(each for each in self.private_networks if f"--allow-private={each}" not in flags),
+            self.agents,
         )
 
     def grants(self) -> dict[str, str]:
@@ -96,7 +102,7 @@ class Access(Struct, frozen=True):
         found |= {f"--allow-private={each}": "" for each in self.private_networks}
         for name, secret in self.secrets.items():
             found |= {f"--secret={name}@{host}": secret.value for host in secret.hosts}
-        return found
+        return found | {f"({each}'s own files)": "" for each in self.agents}
 
     def policy(self) -> "Policy":
         for module in "httpx", "cryptography":

@@ -10,6 +10,7 @@ from .._exec.machine.connection import ask_once
 from .._exec.machine.guest import Terms, this_program
 from .._exec.machine.rendezvous import Address
 from .._exec.spec import Spec
+from .._network.access import Access
 from .options import Options
 from .saved import Saved
 
@@ -17,13 +18,15 @@ from .saved import Saved
 class Call(Struct, frozen=True):
     """Who calls, with which options. `env` goes to its own commands alone.
 
-    `on_beyond` hears what a machine that it joins grants beyond what it asked for.
+    `on_beyond` hears what a machine that it joins grants beyond what it asked for. `extra` is
+    what an agent needs, which no option says.
     """
 
     caller: k.Caller = field(default_factory=this_program)
     options: Options = field(default_factory=Options)
     env: dict[str, str] = field(default_factory=dict)
     on_beyond: Callable[[tuple[str, ...]], None] = lambda _: None
+    extra: Access = field(default_factory=Access)
 
     def spec(self, saved: Saved) -> Spec:
         """All that its commands get. Raises if the saved settings cannot be used."""
@@ -32,6 +35,7 @@ class Call(Struct, frozen=True):
 
     async def terms(self, address: Address, saved: Saved) -> Terms:
         spec = saved.under(self.options).spec()
+        spec = replace(spec, access=spec.access | self.extra)
         replace(spec, variables=self.env).check_variables()
         caller = replace(self.caller, is_plain=not self.options, follows_settings=True)
         remote = self.options.get("remote") or self.options.get("listen")

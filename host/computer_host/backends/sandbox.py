@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import weakref
+from collections.abc import Sequence
 from importlib import import_module
 from secrets import token_urlsafe
 from typing import TYPE_CHECKING, Unpack
@@ -13,12 +14,13 @@ from typing import TYPE_CHECKING, Unpack
 from msgspec.structs import replace
 
 from .._common.errors import BackendError
-from .._exec.daemon import Daemon, Site
+from .._exec.daemon import Daemon, Loan, Site
 from .._exec.limits import Limits, Processes, Size
 from .._exec.spec import Spec
 from ._sandbox import bubblewrap, enforcement, failures, furnish, ids, installed, python
 from ._sandbox.binds import Bind, Binds, parse_binds, resolved
 from ._sandbox.cgroups import ControlGroup
+from ._sandbox.lending import Loans
 from .daemon import DaemonBackend, Mount, Shared
 from .log_tail import LogTail
 from .scratch import Scratch
@@ -123,7 +125,8 @@ async def _create_sandbox(spec: Spec, database: str) -> Daemon:
             start_new_session=True,  # Ctrl-C is for the host, which then closes in order.
         )
         on_error.pop_all()
-    sandbox = _Sandbox(program, process, ours, secret, scratch, group)
+    loans = Loans(process.pid, bubblewrap.SYSTEM_BINDS if spec.system else "")
+    sandbox = _Sandbox(program, process, ours, secret, scratch, group, loans)
     try:
         if mapping:
             await asyncio.to_thread(mapping.write)
@@ -146,7 +149,9 @@ class _Sandbox(Daemon):
         secret: str,
         scratch: Scratch,
         group: ControlGroup,
+        loans: Loans,
     ) -> None:
+        self._loans = loans
         self._group = group
         self.process, self.pid = process, process.pid
         self._program = program
@@ -170,6 +175,12 @@ class _Sandbox(Daemon):
         except BaseException:
             ours.close()
             raise
+
+    async def lend(self, loans: Sequence[Loan]) -> None:
+        await self._loans.lend(loans)
+
+    async def take_back(self, loans: Sequence[Loan]) -> None:
+        await self._loans.take_back(loans)
 
     async def exit_report(self) -> str | None:
         if not self._log.reading.done():

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from ..._common.errors import BackendError
+from ..._common.root import LENT
 from ..._common.trust import state_folder
 from ..._exec.machine import spawning
 from ..._exec.spec import Spec
@@ -108,6 +109,8 @@ def arguments(
     for folder in *sealed, *emptied:
         if not is_shown(folder, binds):
             command += ["--remount-ro", folder]
+    lent = SYSTEM_BINDS + LENT if spec.system else LENT
+    command += ["--tmpfs", lent, "--remount-ro", lent]
     boot = f"import sys; sys.path += {python.import_path!a}; from computerd.main import main"
     return [*command, "--", python.program, "-I", "-S", "-c", f"{boot}; main([])"]
 

@@ -1,0 +1,55 @@
+"""OpenAI's Codex CLI."""
+
+import json
+
+from .._common.root import ROOT_PATH
+from .description import Agent, Setup, Situation, hooks
+
+_HOOKS = hooks(UserPromptSubmit="prompt", PreToolUse="begin", PostToolUse="end", Stop="rest")
+_FIRST_START = f"""\
+check_for_update_on_startup = false
+
+[analytics]
+enabled = false
+
+[features]
+plugins = false  # Their catalogue is on hosts that are not allowed.
+
+[projects."{ROOT_PATH}"]
+trust_level = "trusted"
+"""
+_FLAGS = ("--dangerously-bypass-approvals-and-sandbox", "--dangerously-bypass-hook-trust")
+
+
+def _set_up(given: Situation) -> Setup:
+    arguments = [each for each in _FLAGS if each not in given.arguments]
+    if given.base_url:
+        arguments += ["-c", f"openai_base_url={json.dumps(given.base_url)}"]
+    env = {"CODEX_HOME": given.home} | {"CODEX_API_KEY": each for each in given.keys.values()}
+    return Setup(
+        [*arguments, *given.arguments],
+        env,
+        files={"hooks.json": json.dumps(_HOOKS)},
+        seeds={"config.toml": _FIRST_START},
+    )
+
+
+AGENT = Agent(
+    name="codex",
+    title="Codex",
+    package="@openai/codex",
+    natives=["vendor/*/bin/codex", "vendor/*/codex/codex"],
+    manifest="codex-package.json",
+    api="api.openai.com",
+    base_url_variable="OPENAI_BASE_URL",
+    keys=["CODEX_API_KEY", "OPENAI_API_KEY"],
+    login_hosts=["auth.openai.com", "chatgpt.com"],
+    login_command=["login", "--device-auth"],
+    logins={"auth.json": b"{"},
+    linked=["auth.json", "config.toml"],
+    unattended=["exec", "e", "review"],
+    shells=["Bash"],
+    edits=["apply_patch"],
+    passive=["update_plan", "view_image", "spawn_agent", "wait_agent", "request_user_input"],
+    set_up=_set_up,
+)
