@@ -25,7 +25,9 @@ def _set_up(given: Situation) -> Setup:
     arguments = [each for each in _FLAGS if each not in given.arguments]
     if given.base_url:
         arguments += ["-c", f"openai_base_url={json.dumps(given.base_url)}"]
-    env = {"CODEX_HOME": given.home} | {"CODEX_API_KEY": each for each in given.keys.values()}
+    env = {"CODEX_HOME": given.home}
+    if "OPENAI_API_KEY" in given.keys:
+        env["CODEX_API_KEY"] = given.keys["OPENAI_API_KEY"]
     return Setup(
         [*arguments, *given.arguments],
         env,

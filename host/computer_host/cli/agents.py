@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from .._agents.description import Agent, described
 from .._agents.preparation import prepare
 from .._agents.state import State
-from .._common.errors import ComputerError
+from .._common.errors import BackendError, ComputerError
 from .._common.left_out import name_some
 from .._common.results import NetworkRequest
 from .._exec.machine import messages as k
@@ -55,8 +55,9 @@ def set_up(argv: Sequence[str], call: Call, plan: k.Plan, user: str) -> tuple[Ca
             f"\nFix: set ${agent.usual_key}, or log in with `{program()} run {login}`"
         )
         if agent.is_unattended(arguments):
-            raise failure(advice)
-        warn(advice)
+            raise BackendError(advice)
+        for line in advice.splitlines():
+            warn(line)
     plan = replace(plan, companion=COMPANION, settings=msgspec.to_builtins(ready.orders))
     return replace(call, extra=ready.access), plan
 
@@ -70,7 +71,7 @@ def summarise(ended: k.Program) -> None:
 async def _check_system(ws: "Workspace", agent: Agent, needs: list[str]) -> None:
     for path in needs:
         if not await ws.root.exists(path):
-            raise failure(
+            raise BackendError(
                 f"the {agent.title} that is installed here needs {path}, which this workspace's "
                 "system lacks.\nFix: use a system that has it, such as debian:12"
             )
@@ -78,26 +79,32 @@ async def _check_system(ws: "Workspace", agent: Agent, needs: list[str]) -> None
 
 async def _summary(ws: "Workspace", ended: k.Program) -> list[str]:
     from .._history.review import Review
+    from .._store import checkouts
+    from .._store.revisions import PROMPT
     from .rendering import outline
 
     assert ended.ending
-    before, after, computer = ended.revision_before, ended.ending.revision_after, program()
-    changes = outline(await Review(ws).compare(before, after)) if after > before else []
-    prompts = [each for each in await ws.snapshots() if each.name.startswith("prompt-")]
+    before, computer, compare = ended.revision_before, program(), Review(ws).compare
+    after, start = max(before, ended.ending.revision_after), str(before)
+    prompts = [each for each in await ws.snapshots() if PROMPT.match(each.name)]
     prompts = [it for it in prompts if ended.since <= it.time.timestamp() <= (ended.until or 0)]
+    # Until its first prompt, it has usually only set its home up.
+    if prompts and not (await compare(before, prompts[0].revision)).source.total:
+        before, start = prompts[0].revision, prompts[0].name.partition(":")[0]
+    changes = await compare(before, max(before, after))
     refusals = _refusals([each for each in ended.ending.requests if not each.allowed], computer)
-    if not changes:
+    if not (changes.source.total or (prompts and changes.generated.total)):
         return [*refusals, *([f"{ended.name} changed no file."] if prompts else [])]
-    start = prompts[0].name.partition(":")[0] if prompts else before
+    home = "pull" if await ws._open_store().read(checkouts.listing) else "get . FOLDER"
     ways = {
         "log": "lists the steps, and `undo REV` takes one back",
-        f"restore {start}": "takes it all back",
-        "pull": "brings the work home",
+        f"restore {start}": "goes back to before it all",
+        home: "brings the work home",
     }
     width = max(map(len, ways))
     return [
         f"\nChanged while {ended.name} ran:",
-        *changes,
+        *outline(changes),
         *refusals,
         *(f"  {computer} {way:{width}}  # {meaning}" for way, meaning in ways.items()),
     ]

@@ -7,6 +7,7 @@ import re
 import shlex
 import signal
 
+from .. import _agents
 from .._common.errors import SyncError
 from .._common.tasks import running
 from .._exec.machine import messages as k
@@ -56,6 +57,10 @@ def conclude(program: k.Program) -> int:
         warn(f"{each.path} was not stored: {each.reason}")
     for conflict in ending.conflicts:
         warn(f"{conflict.path} was also changed elsewhere; see `{computer()} conflicts`")
+    if program.plan.companion.startswith(_agents.__name__):
+        from . import agents
+
+        agents.summarise(program)
     for line in program.report:
         warn(line)
     if ending.unsaved:

@@ -6,11 +6,13 @@ import os
 import shlex
 import signal
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import click
 from msgspec.structs import replace
 
+from .. import _agents
 from .._common.options import check_program_name
 from .._exec.backend import Request
 from .._exec.commands import Commands
@@ -65,7 +67,11 @@ def run_command(
     Ctrl-\\ leaves it running, and so does closing the terminal. `computer attach` comes back to it.
     In a pipeline it is a plain filter. One argument with spaces in it is a bash command line.
 
+    `claude` and `codex` are the agents that you have installed, set up to work here: each tool call
+    is a step that you can undo, and your API key is lent as a secret.
+
     \b
+    computer run claude
     computer run -p 5173 -- npm run dev
     computer run -d --name tests -- pytest
     """
@@ -73,7 +79,7 @@ def run_command(
         with as_usage_error():
             check_program_name(name)
     port_options.require_free(ports)
-    launch = _adjusted(Launch(command, call, k.Plan(name or "", ports)))
+    launch = _adjusted(Launch(command, call, k.Plan(name or "", ports)), user or "")
     request = _request(launch, chosen().path(cwd or "") or None, user, detach)
 
     async def run(commands: Commands) -> k.Program | int:
@@ -128,18 +134,15 @@ def attach_command(name: str | None) -> None:
 def stop_command(names: tuple[str, ...]) -> None:
     """Stop a program, with all that it started: SIGTERM, and SIGKILL after 10 seconds."""
 
-    async def stop(programs: Programs) -> None:
-        running = {each.id for each in await programs.all() if not each.ending}
-        for name in dict.fromkeys(names):
-            code = conclude(stopped := await programs.stop(name))
-            if stopped.id not in running:
-                click.echo(printable(f"{name} had ended already, with {code}."))
-            elif code == 128 + signal.SIGKILL:
-                click.echo(printable(f"{name} did not stop when asked, and was killed."))
-            else:
-                click.echo(printable(f"{name} has stopped."))
-
-    with_programs(stop)
+    running = {each.id for each in with_programs(Programs.all) if not each.ending}
+    for name in dict.fromkeys(names):
+        code = conclude(stopped := with_programs(partial(Programs.stop, name=name)))
+        if stopped.id not in running:
+            click.echo(printable(f"{name} had ended already, with {code}."))
+        elif code == 128 + signal.SIGKILL:
+            click.echo(printable(f"{name} did not stop when asked, and was killed."))
+        else:
+            click.echo(printable(f"{name} has stopped."))
 
 
 @click.command("forward")
@@ -175,7 +178,12 @@ def with_programs(work: Callable[[Programs], Awaitable[T]]) -> T:
     return run_to_end(run())
 
 
-def _adjusted(launch: Launch) -> Launch:
+def _adjusted(launch: Launch, user: str) -> Launch:
+    if launch.argv[0] in _agents.NAMES:
+        from . import agents
+
+        call, plan = agents.set_up(launch.argv, launch.call, launch.plan, user)
+        return launch._replace(call=call, plan=plan)
     if len(launch.argv) == 1 and shlex.quote(line := launch.argv[0]) != line:
         word = next((each for each in line.split() if "=" not in each), "")
         plan = replace(launch.plan, stem=word)

@@ -41,6 +41,7 @@ class Loans:
         order = [
             await asyncio.to_thread(_child_of, self._pid),
             self._prefix + LENT,
+            not self._holders,  # A count stays, even at 0.
             [each._replace(target=self._prefix + each.target) for each in added],
             [self._prefix + each for each in dropped],
         ]

@@ -17,7 +17,9 @@ import stat
 import struct
 import sys
 
-_OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442  # The same on x86-64 and ARM.
+# The system calls' numbers are the same on x86-64 and ARM.
+_OPEN_TREE, _MOVE_MOUNT, _FSOPEN, _FSCONFIG, _FSMOUNT, _MOUNT_SETATTR = *range(428, 433), 442
+_CREATE = 6
 _CLONE, _RECURSIVE, _EMPTY_PATH, _FROM_EMPTY_PATH = 1, 0x8000, 0x1000, 4
 _READ_ONLY, _NO_SUID_OR_DEVICES, _PRIVATE = 1, 6, 1 << 18
 _NEW_MOUNTS, _GET_OWNER, _HERE, _DETACH = 0x20000, 0xB701, -100, 2
@@ -25,8 +27,10 @@ _NEW_MOUNTS, _GET_OWNER, _HERE, _DETACH = 0x20000, 0xB701, -100, 2
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def main(pid: int, folder: str, added: list[tuple[str, str, bool]], dropped: list[str]) -> None:
-    """Every target is in `folder`, which is a read-only tmpfs."""
+def main(
+    pid: int, folder: str, is_first: bool, added: list[tuple[str, str, bool]], dropped: list[str]
+) -> None:
+    """Every target is in `folder`, which is read-only, so that no command can put a link there."""
     mounts = os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)
     _checked(_libc.setns(fcntl.ioctl(mounts, _GET_OWNER), 0))
     _checked(_libc.unshare(_NEW_MOUNTS))
@@ -34,12 +38,19 @@ def main(pid: int, folder: str, added: list[tuple[str, str, bool]], dropped: lis
     _checked(_libc.setns(mounts, _NEW_MOUNTS))
     for target in dropped:
         _checked(_libc.umount2(os.fsencode(target), _DETACH))
+    if is_first:  # The kernel lets us make a writable copy only of a mount that is our own.
+        _call(_FSCONFIG, tmpfs := _call(_FSOPEN, b"tmpfs", 0), _CREATE, 0, 0, 0)
+        _attach(_call(_FSMOUNT, tmpfs, 0, _READ_ONLY), folder)
     os.fchdir(_copy(folder, 0, writable=True, unlock=True))
     for target, copy in copies.items():
         os.makedirs(os.path.dirname(place := target.removeprefix(f"{folder}/")), exist_ok=True)
         with contextlib.suppress(FileExistsError):
             (os.mkdir if stat.S_ISDIR(os.fstat(copy).st_mode) else os.mknod)(place)
-        _call(_MOVE_MOUNT, copy, b"", _HERE, os.fsencode(target), _FROM_EMPTY_PATH)
+        _attach(copy, target)
+
+
+def _attach(mount: int, target: str) -> None:
+    _call(_MOVE_MOUNT, mount, b"", _HERE, os.fsencode(target), _FROM_EMPTY_PATH)
 
 
 def _copy(path: str, flags: int, writable: bool, unlock: bool = False) -> int:
