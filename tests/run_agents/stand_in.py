@@ -44,7 +44,7 @@ def ask(said):
         url, body = os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", {"messages": said}
     else:
         url, body = json.loads(after("-c").partition("=")[2]) + "/responses", {"input": said}
-    key = os.environ.get("ANTHROPIC_API_KEY" if IS_CLAUDE else "CODEX_API_KEY")
+    key = os.environ.get("ANTHROPIC_API_KEY" if IS_CLAUDE else "OPENAI_API_KEY")
     key = key or json.loads(LOGIN.read_text())["primaryApiKey"]
     data = json.dumps(body | {"tools": ["some"]}).encode()
     request = urllib.request.Request(url, data, {"Authorization": f"Bearer {key}"})

@@ -18,19 +18,24 @@ plugins = false  # Their catalogue is on hosts that are not allowed.
 [projects."{ROOT_PATH}"]
 trust_level = "trusted"
 """
-_FLAGS = ("--dangerously-bypass-approvals-and-sandbox", "--dangerously-bypass-hook-trust")
+_FLAGS = (
+    "--dangerously-bypass-approvals-and-sandbox",
+    "--dangerously-bypass-hook-trust",
+    "--no-daemon",  # Its tool calls would be made by a server that outlives it.
+)
 
 
 def _set_up(given: Situation) -> Setup:
     arguments = [each for each in _FLAGS if each not in given.arguments]
     if given.base_url:
         arguments += ["-c", f"openai_base_url={json.dumps(given.base_url)}"]
-    env = {"CODEX_HOME": given.home}
-    if "OPENAI_API_KEY" in given.keys:
-        env["CODEX_API_KEY"] = given.keys["OPENAI_API_KEY"]
+    for variable in given.keys:  # Its own provider reads no variable in an interactive session.
+        url = json.dumps(given.base_url or f"https://{AGENT.api}/v1")
+        provider = f'name="OpenAI", base_url={url}, env_key="{variable}", supports_websockets=true'
+        arguments += ["-c", f"model_providers.lent={{{provider}}}", "-c", 'model_provider="lent"']
     return Setup(
         [*arguments, *given.arguments],
-        env,
+        {"CODEX_HOME": given.home},
         files={"hooks.json": json.dumps(_HOOKS)},
         seeds={"config.toml": _FIRST_START},
     )

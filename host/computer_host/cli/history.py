@@ -96,7 +96,7 @@ def log_command(
         prompts = [it for it in prompts if not path and (before is None or it.revision < before)]
         for step in steps:
             while prompts and prompts[-1].revision >= step.revision:
-                click.echo(_prompt_line(prompts.pop(), width), color=wants_colour(color))
+                click.echo(_prompt_line(prompts.pop(), width))
             names = [each.name for each in snapshots if each.revision == step.revision]
             lines = [_step_line(step, width, names), *map(change_line, changes.get(step, []))]
             if roots := left_out.get(step):
