@@ -12,6 +12,7 @@ import contextlib
 import os
 import select
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from time import perf_counter
 from types import SimpleNamespace
 from typing import Any
@@ -19,6 +20,8 @@ from typing import Any
 import pyfuse3
 import trio
 from trio.lowlevel import ParkingLot, Task, current_task
+
+from .handshake import Handshake
 
 _POLL_FOR = 0.0001
 _FAILED_POLL = 4  # What a poll that finds nothing costs, where any other request earns one.
@@ -109,9 +112,21 @@ async def _open_nursery() -> AsyncIterator[_Workers]:
 
 async def serve(fd: int) -> None:
     """Serve requests until the mount goes away."""
+    reader = _Reader(fd)
+
+    # pyfuse3 does not yield between these two, so no other task meets the handshake's descriptors.
+    async def before_first(fd: int) -> None:
+        await trio.lowlevel.wait_readable(fd)
+        lowlevel.wait_readable = partial(before_second, Handshake(fd))
+
+    async def before_second(handshake: Handshake, fd: int) -> None:
+        handshake.finish()
+        lowlevel.wait_readable = reader.wait_readable
+        await reader.wait_readable(fd)
+
     os.set_blocking(fd, False)
     lowlevel = SimpleNamespace(
-        wait_readable=_Reader(fd).wait_readable,
+        wait_readable=before_first,
         current_task=current_task,
         current_trio_token=trio.lowlevel.current_trio_token,
     )

@@ -53,6 +53,9 @@ log = logging.getLogger("computerd")
 _FILLED_AT_OPEN = 256 * limits.KIB if kernel_version() >= (6, 11) else 0
 # A handle that can write has a number of its own, from here up. Any other is its inode's number.
 _FIRST_WRITING = 1 << 60
+# dpkg syncs its database about 15 times for each package, only so that a crash leaves it in order.
+# Every revision is the tree of one instant, so that holds with no commit for each.
+_SYNCED_FOR_ORDER = b"/var/lib/dpkg/"
 
 
 def _answering(handler: Handler) -> Handler:
@@ -315,8 +318,7 @@ class Operations(pyfuse3.Operations):
 
     @_answering
     async def fsync(self, fh: int, datasync: bool) -> None:
-        if self._tree.flags(self._nodes[fh if fh < _FIRST_WRITING else self._writing[fh][0]]):
-            await self._misses.flush()
+        await self._store(self._nodes[fh if fh < _FIRST_WRITING else self._writing[fh][0]])
 
     @_answering
     async def opendir(self, inode: int, ctx: RequestContext) -> int:
@@ -360,8 +362,7 @@ class Operations(pyfuse3.Operations):
 
     @_answering
     async def fsyncdir(self, fh: int, datasync: bool) -> None:
-        if self._tree.flags(self._nodes[self._cursors[fh][0]]):
-            await self._misses.flush()
+        await self._store(self._nodes[self._cursors[fh][0]])
 
     @_answering
     async def statfs(self, ctx: RequestContext) -> pyfuse3.StatvfsData:
@@ -385,6 +386,10 @@ class Operations(pyfuse3.Operations):
         if not node.xattrs or node.xattrs.pop(name, None) is None:
             raise FUSEError(errno.ENODATA)
         node.ctime_ns = time_ns()
+
+    async def _store(self, node: Inode) -> None:
+        if self._tree.flags(node) and not (node.path() + b"/").startswith(_SYNCED_FOR_ORDER):
+            await self._misses.flush()
 
     def _find(self, spans: list[Span], chunks: dict[bytes, Slice]) -> set[bytes]:
         """Add the cached chunks under these spans to `chunks`, and return those that are not."""
