@@ -118,9 +118,10 @@ async def native(command, cwd):
         "bash", "-c", command, cwd=cwd, stdin=asyncio.subprocess.DEVNULL, stdout=pipe, stderr=pipe,
         env={"PATH": f"{sysconfig.get_path('scripts')}:/usr/bin:/bin", "LANG": "C.UTF-8"},
     )  # fmt: skip
-    _, errors = await process.communicate()
+    output, errors = await process.communicate()
     if process.returncode:
         raise RuntimeError(f"{command} failed: {errors.decode()}")
+    return output.decode()
 
 
 async def timed(*steps):
