@@ -14,11 +14,11 @@ from urllib.parse import urlsplit
 
 from computer_protocol.handshake import check_secret
 from computer_protocol.limits import MIB
+from computer_protocol.system import OWN_FILES
 from computer_protocol.tree import HOME, ROOT, WORKSPACE, NodeId
 
 NOWHERE = "none"
 UNIX_SCHEME = "unix:"
-OWN_FILES = "/.computerd"
 ANNEX = b".computerd-folders"  # See fuse/mount.py.
 
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LANGUAGE", "TZ", "TMPDIR")

@@ -32,6 +32,7 @@ RENAME_EXCHANGE: Final = 2
 
 # The numbers of setgroups, setresgid and setresuid.
 _SET_IDS = {"x86_64": (116, 119, 117), "aarch64": (159, 149, 147)}
+_GETCWD = {"x86_64": 79, "aarch64": 17}
 
 
 def checked(result: int) -> int:
@@ -53,9 +54,11 @@ def punch_hole(fd: int, offset: int, length: int) -> None:
     libc.fallocate(fd, keep_size | punch, ctypes.c_int64(offset), ctypes.c_int64(length))
 
 
-def mount(source: str | bytes, target: str | bytes, flags: int = 0, kind: str = "") -> None:
+def mount(
+    source: str | bytes, target: str | bytes, flags: int = 0, kind: str = "", options: str = ""
+) -> None:
     paths = os.fsencode(source), os.fsencode(target)
-    checked(libc.mount(*paths, kind.encode() or None, ctypes.c_ulong(flags), None))
+    checked(libc.mount(*paths, kind.encode() or None, ctypes.c_ulong(flags), options.encode()))
 
 
 def make_read_only(mount_point: str) -> None:
@@ -75,6 +78,13 @@ def set_thread_ids(user: int, group: int, groups: Sequence[int]) -> None:
     checked(libc.syscall(set_group, group, group, group))
     checked(libc.syscall(set_user, user, user, 0))
     prctl(PR_SET_DUMPABLE, 0)  # A change of user puts that back to the machine's default.
+
+
+def is_under_root() -> bool:
+    """Whether this thread's working directory is. libc's getcwd would hide that it is not."""
+    path = ctypes.create_string_buffer(4096)
+    checked(libc.syscall(_GETCWD[os.uname().machine], path, ctypes.c_size_t(len(path))))
+    return path.value.startswith(b"/")
 
 
 def use_one_heap() -> None:

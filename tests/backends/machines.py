@@ -86,7 +86,7 @@ def as_ordinary_user(*command):
     return [*opened, "setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", *command]
 
 
-def with_fuse_for_all(*command):
+def with_fuse_for_all(*command, own_network=True):
     """As root: new namespaces, where any user may open /dev/fuse and reach the interpreter."""
     script = """set -e
         mount -t tmpfs none /mnt; mknod -m 666 /mnt/fuse c 10 229; mount --bind /mnt/fuse /dev/fuse
@@ -98,7 +98,8 @@ def with_fuse_for_all(*command):
         shift; exec "$@"
     """
     hidden = [str(Path(each).relative_to(Path.home())) for each in _needed_in_home()]
-    isolate = ["unshare", "--mount", "--pid", "--net", "--mount-proc", "--kill-child"]
+    isolate = ["unshare", "--mount", "--pid", "--mount-proc", "--kill-child"]
+    isolate += ["--net"] if own_network else []
     return [*isolate, "sh", "-c", script, "sh", str(Path.home()), *hidden, "--", *command]
 
 

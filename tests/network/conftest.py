@@ -35,7 +35,8 @@ def sites(tmp_path, monkeypatch):
     """Three servers of one folder. The host trusts their authority, and knows only their names."""
     (folder := tmp_path / "www").mkdir()
     (folder / "hello").write_text("hello\n")
-    (tmp_path / "authority.pem").write_bytes(as_pem([(authority := Authority()).certificate]))
+    authority = Authority("the sites' authority")
+    (tmp_path / "authority.pem").write_bytes(as_pem([authority.certificate]))
     for name in [each for each in os.environ if each.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))

@@ -8,7 +8,9 @@ import json
 import lzma
 import os
 import platform
+import re
 import shutil
+import subprocess
 import tarfile
 from pathlib import Path
 
@@ -66,6 +68,23 @@ def tar(*members, format=tarfile.PAX_FORMAT):
         for info, data in members:
             archive.addfile(info, io.BytesIO(data))
     return out.getvalue()
+
+
+def borrowed(program):
+    """The members of a root that has one of this machine's programs, and its libraries."""
+    need(path := shutil.which(program), program)
+    listed = subprocess.run(["ldd", path], capture_output=True, text=True).stdout
+    files = {f"bin/{program}": path} | {each[1:]: each for each in re.findall(r"/\S+", listed)}
+    return [file(name, Path(source).read_bytes(), mode=0o755) for name, source in files.items()]
+
+
+def busybox():
+    """The members of a root like Alpine's: there is no bash, and every program is BusyBox."""
+    members = borrowed("busybox")
+    names = set(subprocess.check_output(["busybox", "--list"], text=True).split()) - {"busybox"}
+    members += [symlink(f"bin/{name}", "busybox") for name in sorted(names)]
+    members += [file("etc/passwd", "root:x:0:0::/root:/bin/sh\n"), file("etc/group", "root:x:0:\n")]
+    return members
 
 
 def digest(data):

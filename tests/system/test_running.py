@@ -1,28 +1,40 @@
 """Commands in a system's root."""
 
 import asyncio
-import contextlib
 
 import pytest
 
 from computer_host import BackendError, Workspace
-from computer_host.backends import SandboxBackend, ShellBackend
-from tests.system.images import Image, file, tar
+from computer_host.backends import ContainerBackend, RemoteBackend, SandboxBackend, ShellBackend
+from tests.backends.conftest import images, podman  # noqa: F401
+from tests.system.images import Image, busybox, file, tar
 
 pytestmark = pytest.mark.timeout(300)
 
+NET_ADMIN, SYS_PTRACE, SYS_ADMIN = 1 << 12, 1 << 19, 1 << 21
 
-@pytest.fixture
-async def reopen(tmp_path, debian_tar, mount):
-    """Opens one workspace, which has Debian, each time in a new sandbox."""
+
+@pytest.fixture(scope="session")
+def small_tar(tmp_path_factory):
+    (path := tmp_path_factory.mktemp("small") / "root.tar").write_bytes(tar(*busybox()))
+    return path
+
+
+@pytest.fixture(params=["sandbox", pytest.param("podman", marks=pytest.mark.long)])
+async def reopen(request, tmp_path, debian_tar, mount):
+    """Opens one workspace, which has Debian, each time in a new machine."""
     async with Workspace(tmp_path / "ws.db", backends=[]) as ws:
         await ws.install_system(debian_tar)
 
-    @contextlib.asynccontextmanager
-    async def opened(**options):
-        backend = SandboxBackend(mount=mount, **options)
-        async with Workspace(tmp_path / "ws.db", backends=[backend]) as ws:
-            yield ws
+    def opened(binds={}):  # noqa: B006
+        if request.param == "sandbox":
+            backend = SandboxBackend(mount=mount, binds=binds)
+        else:
+            volumes = [f"--volume={source}:{target}:ro" for source, target in binds.items()]
+            image = request.getfixturevalue("images").users
+            engine = request.getfixturevalue("podman").name
+            backend = ContainerBackend(image, engine=engine, mount=mount, run_args=volumes)
+        return Workspace(tmp_path / "ws.db", backends=[backend])
 
     return opened
 
@@ -71,7 +83,7 @@ async def test_root_reaches_neither_the_host_nor_the_daemon(reopen, tmp_path):
     (shown / "data").write_text("bound")
     leave_the_chroot = (
         "mkdir '/x'; chroot '/x'; chdir '..' for 1..20; chroot '.';"
-        "print join(' ', grep {!/^\\.\\.?$/} glob('/* /.* /.*/*/dev/null')), qq(\\n)"
+        "print join(' ', glob('/* /.??*'))"
     )
     async with reopen(binds={shown: "/mnt/shown"}) as ws:
         assert await out(ws, "cat /mnt/shown/data") == "bound"
@@ -86,25 +98,38 @@ async def test_root_reaches_neither_the_host_nor_the_daemon(reopen, tmp_path):
             "chmod 600 /dev/null",
             "mknod /opt/disk b 8 0",
             "echo x >/.computerd/system.json",
+            "head -c1 /proc/1/mem",
+            "ls /proc/1/fd/0/ /proc/1/task/*/root/",
+            "nsenter --mount=/proc/1/ns/mnt true",
+            "echo 1 >/proc/sys/net/ipv4/ip_forward",
+            "perl -e 'socket(S, 2, 3, 1) or die'",  # A raw socket.
+            "renice 19 1",
         ):
-            assert (await ws.exec(refused)).exit_code, refused
+            assert (await ws.exec(refused)).exit_code not in (0, 127), refused
+        held = await out(ws, "grep CapEff /proc/self/status | cut -f2")
+        assert not int(held, 16) & (NET_ADMIN | SYS_ADMIN | SYS_PTRACE)
+        # The thread that changes directory for a command is the daemon's, and so is its /proc/self.
+        await out(ws, "ln -s /proc/self/root /workspace/away")
+        with pytest.raises(PermissionError):
+            await ws.exec("true", cwd="away")
         outside = await out(ws, ["perl", "-e", leave_the_chroot])
-        assert "/usr" not in outside and "/.computerd-cache" in outside
+        assert outside in ("/.computerd-cache", "/var")  # Only the way to the tree.
 
-        result = await ws.exec("kill -9 -1; kill -9 1; kill -STOP 1; rm -rf /usr /etc /bin /lib*")
+        result = await ws.exec("kill -9 -1; kill -9 1; kill -STOP 1; rm -rf /dev /etc /usr")
         assert (await ws.exec("true")).exit_code == 127
         await ws.undo(result.revision_after)
-        again = await ws.exec("cat /etc/hostname /mnt/shown/data")
+        again = await ws.exec("cat /etc/hostname /mnt/shown/data >/dev/stdout")
         assert (again.stdout, again.restarted) == ("computer\nbound", False)
+        assert (await (await ws.spawn("tty", pty=True)).wait()).stdout.startswith("/dev/pts/")
 
 
-async def test_the_machine_follows_a_system_that_comes_and_goes(ws, debian_tar, registry, home):
+async def test_the_machine_follows_a_system_that_comes_and_goes(ws, small_tar, registry, home):
     with pytest.raises(BackendError, match="only a system has several users"):
         await ws.exec("true", user="root")
     server = await ws.spawn("echo kept >note; exec sleep 60")
     while not await ws.fs.exists("note"):
         await asyncio.sleep(0.05)
-    await ws.install_system(debian_tar)
+    await ws.install_system(small_tar)
     with pytest.raises(BackendError, match=r"must restart.*sleep 60"):
         await ws.exec("true")
     await server.kill()
@@ -115,7 +140,7 @@ async def test_the_machine_follows_a_system_that_comes_and_goes(ws, debian_tar, 
 
     extra = tar(file("etc/passwd", b"app:x:1200:1200::/srv:/bin/sh\n"))
     settings = {"Env": ["PATH=/opt/bin:/bin", "A=b"], "User": "app"}
-    image = Image(debian_tar.read_bytes(), extra, packing="", **settings)
+    image = Image(small_tar.read_bytes(), extra, packing="", **settings)
     await ws.install_system(registry.push("app:1", image))
     assert await out(ws, "id -un; echo $A $PATH; cat ~/note; echo more >>note") == (
         "app\nb /opt/bin:/bin\nhome"
@@ -126,8 +151,20 @@ async def test_the_machine_follows_a_system_that_comes_and_goes(ws, debian_tar, 
     assert await out(ws, "id -un; cat note") == "agent\nkept\nmore"
 
 
-async def test_other_backends_refuse_it(tmp_path, debian_tar):
-    async with Workspace(tmp_path / "ws.db", backends=[ShellBackend()]) as ws:
-        await ws.install_system(debian_tar)
-        with pytest.raises(BackendError, match="has a system, and the backend 'shell' cannot"):
+async def test_an_image_with_no_bash(ws, small_tar):
+    await ws.install_system(small_tar)
+    await ws.root.write_text("/home/agent/.profile", "export FROM=profile\n")
+    await out(ws, "echo pat:x:9:9::/tmp:/bin/sh >>/etc/passwd; su pat -c 'touch ~/note'")
+    assert await out(ws, "echo $FROM; stat -c %U ~pat/note") == "profile\npat"
+    assert await out(ws, f"echo long # {'x' * 200_000}") == "long"
+
+
+@pytest.mark.parametrize(
+    ("name", "backend"),
+    [("shell", ShellBackend), ("remote", lambda: RemoteBackend("unix:/none", secret="s" * 32))],
+)
+async def test_other_backends_refuse_it(tmp_path, small_tar, name, backend):
+    async with Workspace(tmp_path / "ws.db", backends=[backend()]) as ws:
+        await ws.install_system(small_tar)
+        with pytest.raises(BackendError, match=f"has a system, and the backend '{name}' cannot"):
             await ws.exec("true")

@@ -15,21 +15,40 @@ import contextlib
 import errno
 import os
 import stat
+import sys
+import threading
+from collections.abc import Iterator
 from pathlib import Path
 
-from .. import linux
-from ..config import OWN_FILES, Config
-from ..linux import MS_BIND, MS_MOVE, MS_PRIVATE, MS_REC, mount
-from ..owners import USERS
+from computer_protocol.system import AUTHORITY_FILE, MACHINES_NAMES, OWN_FILES
 
-_IN_ETC = ("/etc/hosts", "/etc/hostname", "/etc/resolv.conf")
+from .. import linux
+from ..config import Config
+from ..linux import MS_BIND, MS_MOVE, MS_PRIVATE, MS_REC, mount
+from ..owners import GROUPS, USERS
+
 _ENGINES_OWN = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/")
+_NOBODY = 65534
 _APT = f"""\
 // Every revision is the tree of one instant, so dpkg has no need to wait for each file.
 DPkg::Options:: "--force-unsafe-io";
 #include "{OWN_FILES}/apt/";
 """
 _APT_WITH_ONE_USER = 'APT::Sandbox::User "root";\n'
+_MAY_NOT_MOUNT = (
+    "a system needs mounts, and this machine may make none.\nFix: run `computer doctor`. "
+    "A container needs CAP_SYS_ADMIN, and no profile that forbids mounts"
+)
+
+
+class _NoImports(threading.local):
+    """A thread that is in the root would find a command's files on our import path."""
+
+    applies = False
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if self.applies:
+            raise ImportError(f"{name} cannot be imported inside the system's root")
 
 
 class Root:
@@ -41,15 +60,24 @@ class Root:
         self._binds_folder = config.system_binds
         self._bound: set[bytes] = set()
         self._own = own = config.own_files
-        # What each path is covered with. /proc is last, or a symlink in the tree could lead a
-        # mount through it, and out of the tree.
-        self._sources = {OWN_FILES: own, "/dev": "/dev", "/sys": "/sys"}
-        self._sources |= {path: path for path in _IN_ETC} | _binds(config) | {"/proc": "/proc"}
         for folder in self._stage, f"{own}/apt":
             os.makedirs(folder, exist_ok=True)
-        Path(own, "apt.conf").write_text(_APT if USERS.has_others else _APT + _APT_WITH_ONE_USER)
+            os.chmod(folder, 0o755)
+        os.chmod(own, 0o755)
+        has_nobody = USERS.is_usable(_NOBODY) and GROUPS.is_usable(_NOBODY)
+        Path(own, "apt.conf").write_text(_APT if has_nobody else _APT + _APT_WITH_ONE_USER)
         with contextlib.suppress(OSError):
             os.chmod("/dev/shm", 0o1777)
+        # Root could ruin our /dev, or lead us astray by a link in it, so it gets a copy.
+        devices = [each for each in Path("/dev").iterdir() if each.name != "fuse"]
+        self._links = {str(each): os.readlink(each) for each in devices if each.is_symlink()}
+        same = ["/sys", *(str(each) for each in devices if not each.is_symlink()), *MACHINES_NAMES]
+        # What each path is covered with. /proc is last, or a symlink in the tree could lead a
+        # mount through it, and out of the tree.
+        self._sources = {OWN_FILES: own} | {path: path for path in same} | _binds(config)
+        self._sources["/proc"] = "/proc"
+        self._no_imports = _NoImports()
+        sys.meta_path.insert(0, self._no_imports)
 
     @property
     def is_built(self) -> bool:
@@ -58,8 +86,12 @@ class Root:
     def build(self) -> None:
         """Call in a thread that then ends, as it is left in the new namespace."""
         bound = self._bound_now()
-        linux.checked(linux.libc.unshare(linux.CLONE_NEWNS))
-        mount("none", "/", MS_REC | MS_PRIVATE)
+        self._no_imports.applies = True
+        try:
+            linux.checked(linux.libc.unshare(linux.CLONE_NEWNS))
+            mount("none", "/", MS_REC | MS_PRIVATE)
+        except PermissionError:
+            raise OSError(errno.EIO, _MAY_NOT_MOUNT) from None
         with contextlib.ExitStack() as stack:
 
             def hold(path: str) -> int:
@@ -77,7 +109,11 @@ class Root:
 
             os.chroot(inside)  # From here on, the tree's symlinks lead only into the tree.
             os.fchdir(proc)
-            covered = {at: os.fstat(fd) for at, fd in sources.items() if _cover(at, fd)}
+            covered = self._make_devices()
+            covered |= {at: os.fstat(fd) for at, fd in sources.items() if _cover(at, fd)}
+            with contextlib.suppress(OSError):  # /var/lock leads there, and an init would make it.
+                os.mkdir("/run/lock")
+                os.chmod("/run/lock", 0o1777)
 
             os.fchdir(ours)
             os.chroot(".")
@@ -91,18 +127,21 @@ class Root:
         self._covered, self._bound = covered, bound
 
     def enter(self) -> None:
-        """Move the calling thread, and no other, into the root. It must import nothing there."""
+        """Move the calling thread, and no other, into the root."""
+        self._no_imports.applies = True
         linux.checked(linux.libc.unshare(linux.CLONE_FS))
         linux.checked(linux.libc.setns(self._namespace, linux.CLONE_NEWNS))
         os.chroot(self._tree)
         os.chdir("/")
 
     def is_whole(self) -> bool:
-        """For a thread that has entered: whether all the mounts are still there, and no more."""
-        if self._bound != self._bound_now():
-            return False
+        """For a thread that has entered: whether all that we made is still there, and no more."""
         try:
-            return all(os.path.samestat(os.stat(at), was) for at, was in self._covered.items())
+            is_covered = all(
+                os.path.samestat(os.stat(at, follow_symlinks=at not in self._links), was)
+                for at, was in self._covered.items()
+            )
+            return is_covered and self._bound == self._bound_now()  # That needs the true /proc.
         except OSError:
             return False
 
@@ -112,6 +151,50 @@ class Root:
             return set()
         folder = os.fsencode(self._binds_folder)
         return {each for each in linux.mount_points() if each.startswith(folder)}
+
+    def _make_devices(self) -> dict[str, os.stat_result]:
+        try:
+            os.makedirs(place := os.path.realpath("/dev"), exist_ok=True)
+            mount("tmpfs", place, kind="tmpfs", options="mode=755,size=1m")
+        except OSError as error:
+            raise _cannot_mount("/dev", error) from None
+        for path, target in self._links.items():
+            os.symlink(target, path)
+        return {path: os.lstat(path) for path in self._links}
+
+
+@contextlib.contextmanager
+def working_in(folder: str | bytes) -> Iterator[None]:
+    """For a thread that has entered. To it, and to a child until that execs, /proc/self holds the
+    daemon's root and descriptors. A command's symlink to one of those must not lead us out.
+    """
+    os.chdir(folder)
+    try:
+        if not linux.is_under_root():
+            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+        yield
+    finally:
+        os.chdir("/")
+
+
+def show_authority() -> None:
+    """For a thread that has entered. `su -`, `sudo` and `service` drop the variables that name it.
+
+    It cannot join the system's bundle, which is stored. So it lies beside that, where OpenSSL,
+    curl, git and Go look too. A mount would keep a package from removing the folder.
+    """
+    folder, name = os.path.split(AUTHORITY_FILE)
+    with contextlib.suppress(OSError):  # There is no proxy, or no such folder.
+        written = os.stat(source := f"{OWN_FILES}/authority.pem").st_mtime_ns
+        with working_in(folder):
+            with contextlib.suppress(FileNotFoundError):
+                if os.lstat(name).st_mtime_ns == written:
+                    return
+                os.unlink(name)  # It may be a FIFO or a link, which we must not open.
+            with open(name, "xb", buffering=0) as file:
+                file.write(Path(source).read_bytes())
+                os.chmod(file.fileno(), 0o644)
+                os.utime(file.fileno(), ns=(written, written))
 
 
 def _binds(config: Config) -> dict[str, str]:
@@ -139,7 +222,11 @@ def _cover(path: str, source: int) -> bool:
             Path(place).touch()
         mount(f"fd/{source}", place, MS_BIND | MS_REC)
     except OSError as error:
-        if path in _IN_ETC:  # A command can run without these, and then mend them.
+        if path in MACHINES_NAMES:  # A command can run without these, and then mend them.
             return False
-        raise OSError(errno.EIO, f"cannot mount {path} in the system: {error.strerror}") from None
+        raise _cannot_mount(path, error) from None
     return True
+
+
+def _cannot_mount(path: str, error: OSError) -> OSError:
+    return OSError(errno.EIO, f"cannot mount {path} in the system: {error.strerror}")

@@ -12,7 +12,7 @@ import os
 import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
@@ -26,7 +26,7 @@ from ..linux import libc
 from ..owners import GROUPS, USERS
 from ..projection import Projection
 from ..writers import Writer
-from .root import Root
+from .root import Root, show_authority, working_in
 
 T = TypeVar("T")
 
@@ -88,8 +88,13 @@ class Spawner:
             with self._writers.acting_for(command):
                 root.build()
 
+        def check() -> bool:
+            with self._writers.acting_for(command):
+                show_authority()
+            return root.is_whole()
+
         async with self._building:
-            if not (root.is_built and await self.look(root.is_whole)):
+            if not (root.is_built and await self.look(check)):
                 builder = ThreadPoolExecutor(1, "root")
                 try:
                     await _in_thread(builder, build)
@@ -97,6 +102,7 @@ class Spawner:
                     builder.shutdown(wait=False)
                 self._threads.shutdown(wait=False)
                 self._threads = self._new_threads()
+                await self.look(check)
 
     async def look(self, work: Callable[[], T]) -> T:
         """Run `work` in a thread that sees the files that commands see."""
@@ -107,7 +113,10 @@ class Spawner:
 
         def work() -> int:
             with _running_as(launch.account):
-                return self._spawn(launch)
+                if not self._root:
+                    return self._spawn(launch)
+                with working_in(launch.cwd):
+                    return self._spawn(replace(launch, cwd=b"."))
 
         pid = None
         self._init.expect_child()
@@ -120,7 +129,9 @@ class Spawner:
         argv = list(launch.argv)
         program = _find(argv[0], launch.env.get(b"PATH", b""), launch.cwd)
         if argv[:2] == [b"bash", b"-c"]:  # PATH may not lead to it, or the image may have none.
-            program = program or _find(b"bash", _SYSTEM_PATH, launch.cwd) or b"/bin/sh"
+            program = program or _find(b"bash", _SYSTEM_PATH, launch.cwd)
+            if not program:  # BusyBox goes by the name that it is called by.
+                program, argv[0] = b"/bin/sh", b"sh"
             if len(argv) == 3 and len(argv[2]) > _LONGEST_ARGUMENT:
                 argv[2:] = _in_parts(argv[2])
         code, pid = self._call(program, argv, launch) if program else (errno.ENOENT, 0)

@@ -4,6 +4,8 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct, field
 
+from computer_protocol.system import MACHINES_OWN
+
 from .._common.options import checked_env
 from .._common.root import LENT, expanded
 from .._network.access import Access
@@ -22,11 +24,6 @@ _REACHING = ("run_args", "template")
 # These say only how long to wait, so two calls may differ in them.
 _TIMEOUTS = ("idle_timeout", "start_timeout")
 
-# The machine mounts its own over these, in a system.
-_MACHINES_OWN = (
-    *("/proc", "/sys", "/dev", "/.computerd", LENT),
-    *("/etc/hosts", "/etc/hostname", "/etc/resolv.conf"),
-)
 _SCRATCH = (
     *("/tmp", "/run"),
     *(f"/var/cache/{name}" for name in ("apt", "apk", "dnf", "libdnf5", "yum", "zypp", "pacman")),
@@ -80,7 +77,7 @@ class Spec(Struct, frozen=True):
         """The absolute paths at which nothing that commands make is stored."""
         paths = list(self.ephemeral)
         if self.system:
-            paths += [*_MACHINES_OWN, *(target for _, target, _ in self.binds)]
+            paths += [*MACHINES_OWN, LENT, *(target for _, target, _ in self.binds)]
         if self.system == "installed":
             paths += _SCRATCH
         return list(map(expanded, paths))

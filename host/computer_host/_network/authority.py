@@ -12,6 +12,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from computer_protocol.system import AUTHORITY_NAME
+
 _LIFETIME = datetime.timedelta(days=90)
 _CLOCK_SKEW = datetime.timedelta(days=1)
 _PEM = serialization.Encoding.PEM
@@ -20,10 +22,10 @@ _PEM = serialization.Encoding.PEM
 class Authority:
     """Its key is only ever in this process's memory, and so it ends with its sandbox."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str = AUTHORITY_NAME) -> None:
         self.context_for = functools.lru_cache(256)(self._context_for)
         self._key = ec.generate_private_key(ec.SECP256R1())
-        self._name = _name(f"computerd sandbox {secrets.token_hex(4)}")
+        self._name = _name(name)
         usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
         own = self._sign(self._name, self._key, x509.BasicConstraints(True, 0), usage)
         self.certificate = ssl.PEM_cert_to_DER_cert(own.decode())

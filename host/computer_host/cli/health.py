@@ -5,6 +5,7 @@ import importlib.util
 import os
 import platform
 import sys
+import tarfile
 import tempfile
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -18,6 +19,10 @@ from ..backends._container.engine import find_engine
 from .common import answer, counted, human_size, json_option, print_json, printable, with_workspace
 
 _TRIAL_LIMIT = 60.0
+_MAY_NOT_MOUNT = (
+    "the sandbox may not mount. On Ubuntu, the profile bwrap-userns-restrict forbids that: "
+    "do without, or `sudo aa-disable` that profile and run this again for another"
+)
 
 
 @click.command("check")
@@ -71,9 +76,9 @@ async def _examine() -> list[_Finding]:
         files = await _try_files(path)
         sandbox = await _try_sandbox(path)
         limits = await _try_limits(path) if sandbox.works else []
-        users = [_find_ids()] if sandbox.works else []
+        system = [await _try_system(folder)] if sandbox.works else []
         fuse = await _try_fuse(path, sandbox.works)
-        return [files, sandbox, fuse, *limits, *users, await _try_engine()]
+        return [files, sandbox, fuse, *limits, *system, await _try_engine()]
 
 
 async def _try_files(path: str) -> _Finding:
@@ -112,20 +117,30 @@ async def _try_fuse(path: str, has_sandbox: bool) -> _Finding:
     elif not os.access("/dev/fuse", os.R_OK | os.W_OK):
         remedy = "sudo chmod 666 /dev/fuse, which is its usual mode"
     else:
-        remedy = (
-            "the sandbox may not mount. On Ubuntu, the profile bwrap-userns-restrict forbids that: "
-            "keep the shim, or `sudo aa-disable` that profile and run this again for another"
-        )
+        remedy = _MAY_NOT_MOUNT
     return _Finding("fuse", False, False, f"{problem}\nCommands will use the shim.", remedy)
 
 
-def _find_ids() -> _Finding:
+async def _try_system(folder: str) -> _Finding:
+    """In an empty one, a command that is not found has got as far as any could."""
     from ..backends._sandbox import ids
 
     if remedy := ids.advice():
         problem = "there is no range of ids, so a system has no user but root"
-        return _Finding("users", False, False, problem, remedy)
-    return _Finding("users", True, False, "there is a range of ids for a system's users")
+        return _Finding("system", False, False, problem, remedy)
+    with tarfile.open(root := os.path.join(folder, "root.tar"), "w") as archive:
+        archive.add(folder, "etc", recursive=False)
+    try:
+        async with asyncio.timeout(_TRIAL_LIMIT), Workspace(f"{root}.db") as ws:
+            await ws.install_system(root)
+            await ws.exec(["true"], user=65534)
+    except (ComputerError, OSError) as error:
+        problem, remedy = str(error).partition("\nFix: ")[0], _MAY_NOT_MOUNT
+        if "has no " in problem:
+            problem = "the range of ids could not be used, so a system has no user but root"
+            remedy = "run where newuidmap may gain privileges, or in a container with more ids"
+        return _Finding("system", False, False, problem or "a trial did not end", remedy)
+    return _Finding("system", True, False, "made a root, and became another user in it")
 
 
 async def _try_limits(path: str) -> list[_Finding]:

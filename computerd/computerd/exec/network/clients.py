@@ -17,9 +17,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from computer_protocol import messages as m
+from computer_protocol.system import OWN_FILES
 
 from ... import linux
-from ...config import OWN_FILES, Config
+from ...config import Config
 from .outside import NAME_SERVER, OWN_ADDRESS
 
 _PROXY = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
@@ -55,7 +56,7 @@ class Clients:
 
     def __init__(self, config: Config) -> None:
         self._cache_dir = config.cache_dir
-        # A system's own stores are in history, so there the variables have to do.
+        # A system's own stores are in history, so they stay as they are: see exec/root.py.
         self._owns_files = "files" in config.owns and not config.system
         self._folder = config.own_files if config.system else ""
         self._shown = OWN_FILES if config.system else ""  # Where commands see that folder.
@@ -83,6 +84,8 @@ class Clients:
         shown = f"{self._shown}/authorities.pem"
         self._write("wgetrc", os.fsencode(f"ca_certificate = {shown}\n"))
         self._write("apt/authorities", os.fsencode(f'Acquire::https::CaInfo "{shown}";\n'))
+        if ours := _CERTIFICATE.search(listen.authorities.decode("latin-1")):
+            self._write("authority.pem", ours[0].encode())
         self._authorities = listen.authorities
         if self._owns_files:
             folders = *_PYTHON_FOLDERS, *map(glob.escape, filter(os.path.isabs, sys.path))

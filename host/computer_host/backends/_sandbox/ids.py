@@ -9,6 +9,7 @@ import json
 import logging
 import os
 import pwd
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -17,6 +18,8 @@ log = logging.getLogger("computer_host")
 
 # For root, which has no range. It lies above all that systemd and shadow give out.
 _SPARE = range(0x7000_0000, 0x7010_0000)
+_FIRST_TO_ADVISE = 1_000_000
+_NOBODY = 65_534  # A range that does not reach this id is of no use: apt, for one, needs it.
 
 
 def advice() -> str | None:
@@ -25,8 +28,9 @@ def advice() -> str | None:
         return None
     if not (shutil.which("newuidmap") and shutil.which("newgidmap")):
         return "sudo apt-get install uidmap (or your system's package that has newuidmap)"
-    if not (_range("uid") and _range("gid")):
-        ids = "1000000-1065535"
+    if min(len(_range("uid")), len(_range("gid"))) < _NOBODY:
+        taken = [ids.stop for kind in ("uid", "gid") for _, ids in _ranges(kind)]
+        ids = f"{(first := max([_FIRST_TO_ADVISE, *taken]))}-{first + 65_535}"
         return f"sudo usermod --add-subuids {ids} --add-subgids {ids} {_name()}"
     return None
 
@@ -52,13 +56,14 @@ class Mapping:
 
 def _map(pid: int) -> None:
     problem = advice()
-    for kind, own in ("uid", os.geteuid()), ("gid", os.getegid()):
+    # Groups come first, as other users are of no use without them.
+    for kind, own in ("gid", os.getegid()), ("uid", os.geteuid()):
         if not problem:
             try:
                 _map_range(pid, kind, own)
                 continue
             except subprocess.CalledProcessError as error:
-                problem = error.stderr.strip()
+                problem = f"see that {error.cmd[0]} may run here. It said: {error.stderr.strip()}"
             except PermissionError:  # This root is itself in a container that has few ids.
                 problem = "run where more ids are mapped"
         if kind == "gid":
@@ -79,13 +84,18 @@ def _map_range(pid: int, kind: str, own: int) -> None:
 
 
 def _range(kind: str) -> range:
-    with contextlib.suppress(OSError, ValueError):
-        for line in Path(f"/etc/sub{kind}").read_text().splitlines():
-            owner, *numbers = line.split(":")
-            if owner in (_name(), str(os.geteuid())):
-                first, count = map(int, numbers)
-                return range(first, first + count)
-    return range(0)
+    """The user's largest."""
+    own = [ids for owner, ids in _ranges(kind) if owner in (_name(), str(os.geteuid()))]
+    return max(own, key=len, default=range(0))
+
+
+def _ranges(kind: str) -> list[tuple[str, range]]:
+    try:
+        text = Path(f"/etc/sub{kind}").read_text(errors="replace")
+    except OSError:
+        return []
+    rows = re.findall(r"(?m)^([^:\n]+):([0-9]{1,10}):([0-9]{1,10})$", text)
+    return [(owner, range(int(at), int(at) + int(count))) for owner, at, count in rows]
 
 
 def _name() -> str:
