@@ -5,6 +5,7 @@ import errno
 import gzip
 import json
 import os
+import subprocess
 import tarfile
 
 import pytest
@@ -151,6 +152,36 @@ async def test_the_users_files_pass_to_the_images_user_and_back(files, saved, mo
     assert await owners() == {(0, 0)}
 
 
+async def test_what_the_host_adds_later_is_the_images_users_too(files, saved, tmp_path):
+    (project := tmp_path / "project").mkdir()
+    git = ["git", "-C", project, "-c", "user.name=T", "-c", "user.email=t@example.com"]
+
+    def commit(name, text):
+        (project / name).parent.mkdir(exist_ok=True)
+        (project / name).write_text(text)
+        for arguments in ["init", "-q"], ["add", "."], ["commit", "-qm", text]:
+            subprocess.run([*git, *arguments], check=True)
+
+    commit("edited", "one")
+    await files.fs.upload(project, ".", gitignore=True)
+    await files.install_system(saved(Image(ROOT, User="app")))
+    commit("edited", "two")
+    commit("pushed/new", "three")
+    await files.fs.push()
+    await files.fs.write_text("written/new", "")
+    await files.fs.symlink("edited", "link")
+    await files.fs.copy("written", "copied")
+    await files.fs.upload(project / "pushed", "uploaded")
+    await files.fs.upload_tar(saved(ROOT), "unpacked")
+    await files.root.write_text("/home/agent/.config/new", "")
+    await files.root.write_text("/etc/new", "")
+    root = await roots.ours(files)
+    assert root["/workspace/edited"][4] == b"two"
+    own = [path for path in root if path.startswith(("/workspace", "/home/agent"))]
+    assert [path for path in own if root[path][2:4] != [1000, 1001]] == []
+    assert root["/etc/new"][2:4] == [0, 0]
+
+
 async def test_home_stays_where_the_image_installed_things(files, saved):
     bare = tar(file("root/.bashrc"), folder("root/.ssh"))
     assert (await files.install_system(saved(Image(ROOT, bare)))).system.env == {}
@@ -261,6 +292,14 @@ def test_the_command_line(computer, tmp_path, home):
     assert "There is no system" in computer("system").output
     assert "Installed ../root.tar" in computer("init", "--system", "../root.tar").output
     assert "already ../root.tar" in computer("system", "../root.tar").output
+    with blocking.Workspace(project / ".computer/workspace.db", backends=[]) as ws:
+        ws.root.write_text("/etc/installed", "")
+        assert "already ../root.tar" in computer("init", "--system", "../root.tar").output
+        assert ws.root.exists("/etc/installed")
+        way_back = computer("system", "../root.tar").output.partition("take this back: ")[2]
+        assert not ws.root.exists("/etc/installed")
+        computer(*way_back.split()[-2:])
+        assert ws.root.exists("/etc/installed")
     assert digest(ROOT) in computer("system").output
     assert json.loads(computer("system", "--json").output)["source"] == "../root.tar"
     code, _, errors = computer.pipe("system", "/dev/stdin", input=gzip.compress(LARGE))

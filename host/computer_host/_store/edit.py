@@ -11,7 +11,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from computer_protocol.tree import FIXED, NO_NODE, ROOT, Kind, Node, NodeId, Place
+from computer_protocol.tree import FIXED, HOME, NO_NODE, ROOT, WORKSPACE, Kind, Node, NodeId, Place
 
 from .._common.errors import damaged
 from .._common.results import ConflictKind
@@ -60,6 +60,7 @@ class Edit:
         self._base_places: dict[NodeId, list[Place]] = {}
         self._gained: dict[NodeId, list[Place]] = {}
         self._fresh: set[NodeId] = set()
+        self._created: list[NodeId] = []
 
     def node(self, node_id: NodeId) -> Node | None:
         if node_id in self._nodes:
@@ -107,7 +108,23 @@ class Edit:
 
     def create(self, kind: Kind, mode: int, mtime_ns: int, size: int, content: bytes) -> NodeId:
         """Add a node with an id of the host's."""
-        return self.copy(Node(NO_NODE, kind, mode, mtime_ns, size, content, 0))
+        self._created.append(
+            made := self.copy(Node(NO_NODE, kind, mode, mtime_ns, size, content, 0))
+        )
+        return made
+
+    def give_owners(self) -> None:
+        """What was created in /workspace or the home belongs to whoever has that folder.
+
+        That is not root in a system with a USER, whose commands must be able to write it.
+        """
+        tops = [self.node(each) for each in (WORKSPACE, HOME) if self._created]
+        owned = {top.id: top for top in tops if top and top.owner}
+        for node in map(self.node, self._created if owned else ()):
+            if node and not node.owner:
+                above = (parent for parent, _ in self.ancestry(node.id))
+                if top := next(filter(None, map(owned.get, above)), None):
+                    self.update(node.id, owner=top.owner, group=top.group)
 
     def copy(self, node: Node) -> NodeId:
         """Add a node like this one, with an id of the host's."""

@@ -180,6 +180,7 @@ class Store:
         before = read_head(db)
         edit = Edit(View(db), before.next_id)
         value = work(edit)
+        edit.give_owners()
         after = publish(db, edit, cause, supplied or {})
         if excess := over_quota(before, after, self.quota.room(before)):
             raise OSError(errno.ENOSPC, f"No space left: {excess}")

@@ -78,8 +78,15 @@ def init_command(empty: bool, yes: bool, system: str | None) -> None:
 
 
 def _install(system: str | None) -> None:
+    async def work(ws: Workspace, source: str) -> None:
+        # Setting up twice must not take away what has been installed since.
+        if (present := await ws.system()) and present.source == source:
+            click.echo(printable(f"The system is already {source}"))
+        else:
+            await install(ws, source)
+
     if system is not None:
-        with_workspace(lambda ws: install(ws, system))
+        with_workspace(lambda ws: work(ws, system))
 
 
 def _confirm(folder: str) -> None:

@@ -94,6 +94,8 @@ async def install(
     with _progress(quiet) as progress:
         done = await ws.install_system(source, force=force, progress=progress)
     _tell(done, "Installed", had, says)
+    if had and says and done.changed:
+        click.echo(f"To take this back: {program()} undo {done.revision}")
 
 
 async def _has_system(ws: Workspace) -> bool:
