@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ._files.stat import Stat as Stat
     from ._history.guard import ForceNeededError as ForceNeededError
     from ._history.merge import Merge as Merge
+    from ._history.system_changes import SystemChanges as SystemChanges
     from ._history.undo import Undo as Undo
     from ._store.branches import Branch as Branch
     from ._store.collector import Collected as Collected
@@ -56,6 +57,7 @@ else:
             "StoreError": "._common.errors",
             "SyncError": "._common.errors",
             "System": "._system.description",
+            "SystemChanges": "._history.system_changes",
             "SystemImageError": "._system.description",
             "SystemProgress": "._system.results",
             "Undo": "._history.undo",

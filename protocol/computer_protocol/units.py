@@ -40,7 +40,7 @@ class FolderKind:
     alone is no change to the data, so it contests nothing.
     """
 
-    label: Literal["database", "repository"]
+    label: Literal["database", "repository", "system"]
     recognises: Callable[[bytes, Holds], bool]
     apart: re.Pattern[bytes] = _NOTHING
     scratch: re.Pattern[bytes] = _NOTHING
@@ -72,9 +72,33 @@ GIT: Final = FolderKind(
     apart=re.compile(_STORE + rb"(?:/.*)?|" + GIT_SETTINGS.pattern, re.DOTALL),
     scratch=re.compile(rb".*\.lock", re.DOTALL),
 )
+# Where a system has the database of dpkg, apk, rpm or pacman.
+PACKAGE_FOLDERS: Final = (
+    b"/var/lib/dpkg",
+    b"/lib/apk/db",
+    b"/var/lib/rpm",
+    b"/usr/lib/sysimage/rpm",
+    b"/var/lib/pacman/local",
+)
+PACKAGES: Final = FolderKind(
+    "database",
+    lambda name, holds: (
+        (name == b"dpkg" and holds(b"status") and holds(b"info"))
+        or (name == b"db" and holds(b"installed") and holds(b"triggers"))
+        or (name == b"rpm" and any(map(holds, (b"rpmdb.sqlite", b"Packages", b"Packages.db"))))
+        or (name == b"local" and holds(b"ALPM_DB_VERSION"))
+    ),
+    scratch=re.compile(rb"lock|lock-frontend|triggers/Lock|[^/]*-old|\.rpm\.lock|.*-shm|__db\.\d+"),
+)
+# The whole of a system is a unit only for a merge that finds no other way, so no folder is this.
+SYSTEM: Final = FolderKind(
+    "system",
+    lambda name, holds: False,
+    apart=re.compile(rb"(?:workspace|home/agent)(?:/.*)?", re.DOTALL),
+)
 
 _FILE_KINDS: Final = (SQLITE, DUCKDB)
-_FOLDER_KINDS: Final = (POSTGRESQL, GIT)
+_FOLDER_KINDS: Final = (POSTGRESQL, GIT, PACKAGES)
 
 _EXTENSIONS: Final = tuple(each for kind in _FILE_KINDS for each in kind.extensions)
 _SCRATCH: Final = tuple(each for kind in _FILE_KINDS for each in kind.scratch)

@@ -13,8 +13,6 @@ from computer_host.adapters.inspect_ai import ComputerConfig, ComputerSandboxEnv
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")  # The checks share one sandbox.
 
-NEED_OTHER_USERS = {"test_exec_as_user", "test_read_file_as_user", "test_write_file_as_user"}
-
 TASK = """
 import sys
 from inspect_ai import Task, eval
@@ -50,11 +48,19 @@ async def shared():
     await ComputerSandboxEnvironment.sample_cleanup("checks", None, environments, False)
 
 
-@pytest.fixture
-def sandbox_env(request, shared):
-    if request.node.originalname in NEED_OTHER_USERS:
-        request.applymarker(pytest.mark.xfail(reason="commands have one user", strict=True))
-    return shared
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def with_system(tmp_path_factory, debian_tar):
+    async with Workspace(path := tmp_path_factory.mktemp("system") / "ws.db", backends=[]) as ws:
+        await ws.install_system(debian_tar)
+    environments = await ComputerSandboxEnvironment.sample_init("checks", str(path), {})
+    yield environments["default"]
+    await ComputerSandboxEnvironment.sample_cleanup("checks", None, environments, False)
+
+
+@pytest.fixture(params=["shared", pytest.param("with_system", marks=pytest.mark.long)])
+def sandbox_env(request):
+    needs_users = request.node.originalname.endswith("_user")
+    return request.getfixturevalue("with_system" if needs_users else request.param)
 
 
 @pytest.mark.asyncio(loop_scope="function")

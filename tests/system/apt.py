@@ -12,16 +12,17 @@ from tests.network.sites import serving
 from tests.system.images import file, folder, tar
 
 
-def control(name, version="1", depends=""):
+def control(name, version="1", depends="", **more):
     fields = {"Package": name, "Version": version, "Architecture": "all", "Depends": depends}
+    fields |= more
     fields |= {"Maintainer": "Tests <tests@example.com>", "Description": "made for a test"}
     return "".join(f"{key}: {value}\n" for key, value in fields.items() if value)
 
 
-def deb(name, version="1", depends="", files=None, conffiles=(), scripts=None):
+def deb(name, version="1", depends="", files=None, conffiles=(), scripts=None, **fields):
     """A package's bytes. `files` maps absolute paths to text, and `scripts` names to sh lines."""
     files = files or {}
-    about = [file("./control", control(name, version, depends))]
+    about = [file("./control", control(name, version, depends, **fields))]
     sums = (f"{hashlib.md5(text.encode()).hexdigest()}  {at[1:]}\n" for at, text in files.items())
     about.append(file("./md5sums", "".join(sums)))
     if conffiles:

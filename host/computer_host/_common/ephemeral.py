@@ -1,29 +1,30 @@
-"""The paths of ephemeral folders, in their one spelling: `/workspace/target`, or `~/.cache`."""
+"""Ephemeral folders' paths, in their one spelling: `/workspace/target`, `~/.cache` or `/opt/a`."""
 
 import os
 import posixpath
 from collections.abc import Iterable
 
 from computer_protocol import limits
+from computer_protocol.units import PACKAGE_FOLDERS
 
 from .options import typed
-from .root import HOME_DIR, ROOT_PATH, WORKSPACE_DIR, expanded, is_within, spelled
+from .root import HOME_DIR, WORKSPACE_DIR, expanded, is_within, spelled
 
 
 def ephemeral_path(given: str | os.PathLike[str]) -> str:
     """A relative one starts at /workspace. Raises ValueError if it cannot be ephemeral."""
     text = os.fspath(typed(given, "an ephemeral path", str | os.PathLike, "a string"))
-    path = posixpath.normpath(posixpath.join(WORKSPACE_DIR, expanded(text)))
+    path = posixpath.normpath(posixpath.join(WORKSPACE_DIR, expanded(text))).replace(b"//", b"/")
     if b"*" in path:
         problem = "it is a pattern, so name each folder"
     elif 0 in path or max(map(len, path.split(b"/"))) > limits.MAX_NAME:
         problem = "no file can have that name"
-    elif path in (WORKSPACE_DIR, HOME_DIR):
+    elif path in (b"/", b"/home", WORKSPACE_DIR, HOME_DIR):
         problem = f"name a folder inside {spelled(path)}, and not all of it"
-    elif is_within(path, WORKSPACE_DIR) or is_within(path, HOME_DIR):
-        return spelled(path)
+    elif any(is_within(path, each) or is_within(each, path) for each in PACKAGE_FOLDERS):
+        problem = "a system has its list of packages there, which must last as their files do"
     else:
-        problem = f"it is outside {ROOT_PATH} and the home, where nothing is stored anyway"
+        return spelled(path)
     raise ValueError(f"{text[:300]!r} cannot be ephemeral: {problem}")
 
 

@@ -8,7 +8,15 @@ Status: TypeAlias = Literal["completed", "timed_out", "killed", "lost"]
 Stream: TypeAlias = Literal["stdout", "stderr"]
 FileKind: TypeAlias = Literal["file", "directory", "symlink"]
 ConflictKind: TypeAlias = Literal[
-    "content", "name", "directory", "move", "removal", "database", "repository", "generated"
+    "content",
+    "name",
+    "directory",
+    "move",
+    "removal",
+    "database",
+    "repository",
+    "generated",
+    "system",
 ]
 
 
@@ -21,8 +29,9 @@ class Conflict:
     `other_path` could not be made ("move"). An undo or merge may also have kept a file that it
     would have removed ("removal").
 
-    Three kinds hold many files, whose sizes `size` adds up: a whole "database", a "repository", and
-    all that lost in one "generated" folder.
+    Four kinds hold many files, whose sizes `size` adds up: a whole "database", a "repository", all
+    that lost in one "generated" folder, and a whole "system", whose path is `/`. Only that
+    has a `reason`.
 
     `base_size` is that of the version which both sides started from, if that is known.
     """
@@ -34,6 +43,7 @@ class Conflict:
     size: int
     other_path: str | None = None
     base_size: int | None = None
+    reason: str = ""
 
 
 @dataclass(frozen=True)

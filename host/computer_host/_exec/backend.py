@@ -121,6 +121,7 @@ class Backend(ABC):
     has_machine = False
     is_offline = False
     ephemeral: tuple[str, ...] = ()
+    _bind_targets: tuple[str, ...] = ()
     _is_shared = False  # It may be the branch's one machine.
 
     def __init__(self, *, id: str, description: str) -> None:

@@ -73,11 +73,17 @@ class Spec(Struct, frozen=True):
     def outlives_host(self) -> bool:
         return self.kind == "remote"
 
+    @property
+    def bind_targets(self) -> tuple[str, ...]:
+        return tuple(target for _, target, _ in self.binds)
+
     def unstored(self) -> list[bytes]:
         """The absolute paths at which nothing that commands make is stored."""
-        paths = list(self.ephemeral)
+        # With no system, the daemon has only these folders, and the rest is unstored as it is.
+        shown = ("/workspace/", "~/") if self.keep_home else ("/workspace/",)
+        paths = [each for each in self.ephemeral if self.system or each.startswith(shown)]
         if self.system:
-            paths += [*MACHINES_OWN, LENT, *(target for _, target, _ in self.binds)]
+            paths += [*MACHINES_OWN, LENT, *self.bind_targets]
         if self.system == "installed":
             paths += _SCRATCH
         return list(map(expanded, paths))

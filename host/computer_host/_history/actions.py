@@ -24,6 +24,7 @@ from .plans import Plan, StalePlanError, Terms, Work
 from .restore import restore_head
 from .stored import StoredContents
 from .subjects import from_root
+from .system_changes import subject
 
 T = TypeVar("T")
 
@@ -54,7 +55,7 @@ def undoing(ws: History, step: Ref | None, path: str | None = None) -> Action[un
 async def next_to_undo(ws: History, path: str | None) -> Step | None:
     """The step that an undo would take if it were given none."""
     store, guard = await ws._store_for(None), await ws._guard(False)
-    part = await store.read(lambda db: parts.latest(db, from_root(path), guard))
+    part = await store.read(lambda db: parts.latest(db, subject(db, path), guard))
     return part.step if part else None
 
 

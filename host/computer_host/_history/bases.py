@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from computer_protocol.tree import ROOT, Kind, Node, Place, Revision
 
-from .._merge import trees
+from .._merge import packages, system, trees
 from .._merge.inputs import Descendant, Touched
 from .._merge.text import DISPUTED
 from .._store import ancestry
@@ -90,16 +90,15 @@ class Bases:
         ours.edit.next_id = self._next_id
         self._next_id += ID_RANGE
         sides = self.descendant(base, ours), self.descendant(base, theirs)
-        return trees.merge(
-            base.edit, *sides, ours.edit, self._contents, 0, "both" if dispute else None
-        )
+        rounds = [system.Round(base.edit, *sides)]
+        return system.merge(rounds, ours.edit, self._contents, 0, "both" if dispute else None)
 
     def _leave_open(self, edit: Edit, overlap: trees.Overlap) -> None:
         """Put there what neither ancestor has, as git leaves conflict markers in a virtual base.
 
         Both sides then differ from the base, and conflict unless they have settled it alike.
         """
-        place = _place(edit, overlap.path)
+        place = _place(edit, packages.DESCRIPTION if overlap.reason == "system" else overlap.path)
         holder = edit.node(edit.child(*place))
         if overlap.reason == "move" and holder:
             unused = b"%d" % edit.next_id + DISPUTED.encode()

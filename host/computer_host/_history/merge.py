@@ -7,7 +7,8 @@ from computer_protocol.tree import Revision
 
 from .._common.errors import RefusedError
 from .._common.results import Conflict
-from .._merge import trees
+from .._merge.system import Round
+from .._merge.system import merge as merge_trees
 from .._store import ancestry, branches, checkouts, conflicts
 from .._store.diff import Change
 from .._store.edit import Edit
@@ -20,6 +21,7 @@ from .conflicts import pending
 from .overlaps import keep_as_conflicts
 from .renames import changes, folded_outside
 from .stored import StoredContents
+from .system_changes import SystemChanges, system_changes
 
 
 @dataclass(frozen=True)
@@ -27,8 +29,8 @@ class Merge:
     """The merge made `changes` as `revision`, which equals `revision_before` if it made none.
 
     The paths in `conflicts` were left as they are, and the other branch's versions are kept.
-    `home` names the files and top folders that were changed in the home, or anywhere else
-    outside /workspace.
+    `home` names the files and top folders that were changed in the home, and `system` says what
+    changed in a system.
     """
 
     revision: Revision
@@ -36,6 +38,7 @@ class Merge:
     changes: tuple[Change, ...]
     revision_before: Revision
     home: tuple[str, ...] = ()
+    system: SystemChanges | None = None
 
 
 def merge(
@@ -66,7 +69,7 @@ def _merge(store: Store, name: str, when: float, db: Transaction) -> Merge:
     def combine(edit: Edit) -> None:
         mine = bases.descendant(base, Version(head, edit))
         other = bases.descendant(base, their_version := bases.stored(theirs))
-        found = trees.merge(base.edit, mine, other, edit, contents, time.time_ns())
+        found = merge_trees([Round(base.edit, mine, other)], edit, contents, time.time_ns())
         if repositories := [each.path for each in found if each.reason == "repository"]:
             from .._git.branches import merge_repositories
 
@@ -85,4 +88,5 @@ def _merge(store: Store, name: str, when: float, db: Transaction) -> Merge:
     checkouts.note_merge(db, head, source)
     kept = tuple(conflicts.between(db, head, revision))
     made = tuple(changes(db, head, revision))
-    return Merge(revision, kept, made, head, folded_outside(db, head, revision))
+    outside = folded_outside(db, head, revision), system_changes(db, [(head, revision)])
+    return Merge(revision, kept, made, head, *outside)

@@ -17,7 +17,7 @@ from .._common.durations import Duration, seconds
 from .._common.errors import StoreFullError
 from .._common.options import typed
 from .._common.results import Conflict, Skipped
-from .._common.root import WORKSPACE_DIR
+from .._common.root import WORKSPACE_DIR, is_within
 from .._files.generated import report, source_only
 from .._files.paths import PathArg
 from .._files.walk import GeneratedHandler
@@ -37,7 +37,8 @@ from .merge import Merge, merge
 from .renames import changes_in
 from .resolve import resolve
 from .restore import restore_head
-from .subjects import from_root, spans_of
+from .subjects import spans_of
+from .system_changes import SystemChanges, subject, system_changes
 from .undo import Undo, undo
 
 
@@ -100,7 +101,7 @@ class History(ABC):
         typed(search, "search", str, "a string")
         end = HEAD if before is None else Revision(before)
         store = self._open_store()
-        if (spelled := from_root(path)) not in (b"", WORKSPACE_DIR):
+        if (spelled := await self._subject(path)) not in (b"", WORKSPACE_DIR):
             return await store.read(lambda db: path_log.steps_of(db, spelled, end, limit, search))
         return await store.read(lambda db: list(islice(steps.newest_first(db, end, search), limit)))
 
@@ -125,7 +126,7 @@ class History(ABC):
         With `generated=False`, changes to generated files are left out. For each, `on_generated`
         is called with the path of the file, or of the generated folder that it is in.
         """
-        under = from_root(path) or WORKSPACE_DIR
+        under = await self._subject(path)
         store = await self._store_for(since.revision if isinstance(since, Step) else to)
         left_out: list[bytes] = []
 
@@ -133,12 +134,20 @@ class History(ABC):
             if not (spans := spans_of(db, since, to)):
                 return []
             views = View(db, spans[0][0]), View(db, spans[-1][1])
-            wanted = None if generated else source_only(*views, under, left_out)
+            is_all = generated or not is_within(under, WORKSPACE_DIR)
+            wanted = None if is_all else source_only(*views, under, left_out)
             return changes_in(db, spans, under, wanted)
 
         found = await store.read(read)
         report(left_out, on_generated)
         return found
+
+    async def system_changes(
+        self, since: Ref | Step, to: Ref | None = None
+    ) -> SystemChanges | None:
+        """What `diff` leaves out of a system, unless it is given a path there. None if nothing."""
+        store = await self._store_for(since.revision if isinstance(since, Step) else to)
+        return await store.read(lambda db: system_changes(db, spans_of(db, since, to)))
 
     async def patch(
         self,
@@ -158,9 +167,11 @@ class History(ABC):
         """
         from .patch import render  # Late, to keep importing the package quick.
 
-        under = from_root(path) or WORKSPACE_DIR
+        under = await self._subject(path)
         store = await self._store_for(since.revision if isinstance(since, Step) else to)
-        left_out: list[bytes] | None = None if generated else []
+        left_out: list[bytes] | None = (
+            None if generated or not is_within(under, WORKSPACE_DIR) else []
+        )
         parts = []
         for span in await store.read(lambda db: spans_of(db, since, to)):
             async with store.reading(span[0]) as before, store.reading(span[1]) as after:
@@ -333,6 +344,11 @@ class History(ABC):
             with contextlib.suppress(StoreFullError):  # Collecting is how to get room.
                 await store.write(partial(_release_checkouts, duration))
         return await store.collector.collect(duration)
+
+    async def _subject(self, path: PathArg | None) -> bytes:
+        if path is None:
+            return WORKSPACE_DIR
+        return await self._open_store().read(lambda db: subject(db, path))
 
     async def _guard(self, force: bool) -> Guard:
         """Sync first, so that each file that is open is one that the store knows."""

@@ -22,6 +22,7 @@ _KINDS: dict[Reason, ConflictKind] = {
     "move": "move",
     "database": "database",
     "repository": "repository",
+    "system": "system",
 }
 _OF_ONE_FILE: Final = ("both changed", "we removed", "both added", "they removed")
 _FEWEST_FOLDED: Final = 5  # Of the conflicts in one generated folder.

@@ -11,7 +11,7 @@ from computer_protocol.content import Layout
 from computer_protocol.limits import MIB
 from computer_protocol.tree import Kind, Node, Revision
 
-from .._common.root import WORKSPACE_DIR, is_within
+from .._common.root import is_within
 from .._files import paths
 from .._files.generated import Generated
 from .._store import chunks
@@ -20,7 +20,7 @@ from .._store.diff import Span, Version
 from .._store.store import Store
 from .._store.view import Transaction, View
 from . import unified
-from .renames import net
+from .renames import net, top_of
 
 LARGEST_FILE = 256 * MIB
 
@@ -47,7 +47,7 @@ async def render(
     for pair in pairs:
         edited = _is_edited(pair)
         largest = -1 if not edited else unified.LARGEST_TEXT if brief else LARGEST_FILE
-        top = under if relative else WORKSPACE_DIR
+        top = under if relative else top_of(under)
         old, new = await store.read(partial(_blobs, pair, top, largest))
         sections.append(
             await asyncio.to_thread(unified.section, old, new, edited=edited, binary=not brief)
@@ -67,7 +67,7 @@ def _pairs(
     old: dict[bytes, Version] = {}
     new: dict[bytes, Version] = {}
     origins: dict[bytes, bytes] = {}
-    for kind, was, now in net(db, [span], WORKSPACE_DIR):
+    for kind, was, now in net(db, [span], top_of(under)):
         # A reader is shown both ends of a rename. A patch to apply must stay inside its path.
         is_whole = brief and not relative and was and now and _is_either_in(was, now, under)
         top = b"" if is_whole else under

@@ -7,9 +7,9 @@ stale copy under `build/` would pass for the new name of its source.
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
-from computer_protocol.tree import FIXED, FIXED_PLACES, WORKSPACE, Kind, Revision
+from computer_protocol.tree import HOME, Kind, Revision
 
-from .._common.root import WORKSPACE_DIR, is_within, spelled
+from .._common.root import HOME_DIR, WORKSPACE_DIR, is_within, spelled
 from .._files.generated import Generated, outer_root
 from .._merge import likeness
 from .._store.diff import (
@@ -39,20 +39,24 @@ def changes_in(
     wanted: Callable[[Delta], bool] | None = None,
 ) -> list[Change]:
     """The net effect of some spans of revisions, without what was done between them."""
-    found = net(db, spans, WORKSPACE_DIR)
+    found = net(db, spans, top_of(under))
     return describe(filter(wanted, (each for each in found if concerns(each, under))))
 
 
+def top_of(under: bytes) -> bytes:
+    """What to compare for a path. To a diff of /workspace, what moves out of it is removed."""
+    return WORKSPACE_DIR if is_within(under, WORKSPACE_DIR) else b""
+
+
 def folded_outside(db: Transaction, before: Revision, after: Revision) -> tuple[str, ...]:
-    """What `changes` leaves out, as the folders and files that it is folded into."""
-    views, others = (View(db, before), View(db, after)), FIXED - {WORKSPACE}
-    if all(sum(v.count_children(it, 9) for it in others) == len(FIXED_PLACES) for v in views):
+    """What `changes` leaves out of the home, as the folders and files that it is folded into."""
+    if not any(View(db, each).count_children(HOME, 1) for each in (before, after)):
         return ()  # Nothing is there, which is quicker to see than to compare.
     roots = {
         outer_root(each.path, each.node.kind is Kind.DIRECTORY)
         for _, *versions in deltas(db, before, after)
         for each in versions
-        if each and not is_within(each.path, WORKSPACE_DIR)
+        if each and is_within(each.path, HOME_DIR)
     }
     return tuple(map(spelled, sorted(roots)))
 

@@ -14,7 +14,7 @@ from .._common.results import Conflict
 from .._common.root import WORKSPACE_DIR, expanded, is_within
 from .._files import operations, paths
 from .._files.paths import PathArg
-from .._merge import times, units
+from .._merge import system, times, units
 from .._merge.units import TOP, Locator, Unit
 from .._store import conflicts
 from .._store.edit import Edit
@@ -56,7 +56,7 @@ def resolve(
 
 def _check_can_go_to(edit: Edit, conflict: Conflict, members: _Members, path: PathArg) -> None:
     has_version = conflict.kind in ("content", "name") or any(members.values())
-    if not has_version:
+    if not has_version or conflict.kind == "system":
         raise RefusedError(f"conflict {conflict.id} keeps no version to put under another path")
     if paths.resolve(edit, path, follow=False).node:
         raise paths.fail(errno.EEXIST, path)
@@ -65,7 +65,9 @@ def _check_can_go_to(edit: Edit, conflict: Conflict, members: _Members, path: Pa
 def _take_other(
     edit: Edit, conflict: Conflict, lost: Node, members: _Members, path: PathArg
 ) -> None:
-    if conflict.kind == "generated":
+    if conflict.kind == "system":
+        system.put(edit, {key: node for key, node in members.items() if node})
+    elif conflict.kind == "generated":
         for suffix, member in members.items():
             inside = os.fsencode(path) + suffix
             if member:

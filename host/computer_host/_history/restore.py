@@ -11,6 +11,7 @@ import time
 from computer_protocol import units as rule
 from computer_protocol.tree import NO_NODE, ROOT, Kind, Node, NodeId, Place, Revision
 
+from .._common.root import WORKSPACE_DIR, is_within
 from .._files import paths
 from .._files.operations import new_directory, remove_tree, touch
 from .._files.paths import PathArg, joined
@@ -24,14 +25,17 @@ from .._store.revisions import Ref, Snapshot, resolve_anywhere
 from .._store.store import Store
 from .._store.view import Transaction, View, read_head
 from .renames import source_files
+from .system_changes import check_separable, subject
 
 
 def restore_head(
     store: Store, to: Ref, path: PathArg | None, db: Transaction, *, into: PathArg | None = None
 ) -> Revision:
     """With `into`, what was at `path` is put there: that is the name which it has now."""
-    subject = "" if path is None else f"{os.fsdecode(path)} from "
-    cause = Cause("restore", f"restore {subject}{to.name if isinstance(to, Snapshot) else to}")
+    if path is not None and not subject(db, path):
+        path = None
+    named = "" if path is None else f"{os.fsdecode(path)} from "
+    cause = Cause("restore", f"restore {named}{to.name if isinstance(to, Snapshot) else to}")
     before, revision = read_head(db).revision, resolve_anywhere(db, to)
     after = store.apply(db, lambda edit: restore(db, edit, revision, path, into), cause)[1]
     if path is None:
@@ -52,6 +56,9 @@ def restore(
     if path is None:
         _whole_tree(edit, old, now)
         return
+    if not is_within(whole_path := subject(db, path), WORKSPACE_DIR):
+        check_separable(db, revision, head, whole_path)
+        old.view.confined = edit.confined = False
     found = paths.resolve(old.view, path, follow=False)
     target = found.names if into is None else paths.resolve(edit, into, follow=False).names
     if not (found.node or now.view.at(joined(target))):

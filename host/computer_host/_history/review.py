@@ -19,6 +19,7 @@ from .._common.root import WORKSPACE_DIR, is_within, spelled
 from .._files import paths
 from .._files.generated import source_only
 from .._files.stat import KIND_NAMES
+from .._merge.packages import in_system
 from .._store import branches, chunks, conflicts, steps
 from .._store.changed import writes_more_than
 from .._store.diff import Delta, Span, Version, differs
@@ -34,6 +35,7 @@ from .merge import merge
 from .methods import History
 from .renames import net
 from .subjects import anywhere, from_root, spans_of
+from .system_changes import system_changes
 
 _MOST_KEPT = 200_000  # Changes, in all kept comparisons. Each takes about a kilobyte.
 _MOST_COMPARISONS = 500
@@ -42,6 +44,8 @@ _MOST_COMPARISONS = 500
 @dataclass(frozen=True)
 class Comparison:
     """`generated_names` says in a few words what the generated changes are to, the home included.
+
+    A system's changes are among them, and `system` says in a line what those come to.
 
     `merging` names a branch if these are what merging it would bring. They then lead to no stored
     revision, and the span ends at the branch's newest instead.
@@ -52,6 +56,8 @@ class Comparison:
     generated: ChangeTree
     generated_names: str = ""
     merging: str | None = None
+    system: str = ""
+    in_system: int = 0  # Of the generated changes.
 
     def within(self, path: bytes) -> "Comparison":
         """A generated path that is asked for by name is not folded away."""
@@ -180,8 +186,13 @@ def compare(
         is_source = source_only(View(db, spans[0][0]), View(db, spans[-1][1]), WORKSPACE_DIR, roots)
         for delta in net(db, list(spans)):
             (source if is_source(delta) else generated).append(delta)
-    names = name_some(map(spelled, roots))
-    return Comparison(spans, ChangeTree(source, contested), ChangeTree(generated), names)
+    system = system_changes(db, spans, generated)
+    others = [each for each in roots if not (system and in_system(each))]
+    trees, names = (
+        (ChangeTree(source, contested), ChangeTree(generated)),
+        name_some(map(spelled, others)),
+    )
+    return Comparison(spans, *trees, names, None, str(system or ""), len(roots) - len(others))
 
 
 def _heads(name: str, db: Transaction) -> Span:

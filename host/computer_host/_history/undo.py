@@ -10,7 +10,7 @@ from .._common.authors import new_step_id
 from .._common.results import Conflict
 from .._files.paths import PathArg
 from .._merge.inputs import Descendant, Touched
-from .._merge.trees import Overlap, merge
+from .._merge.system import Round, merge
 from .._store import ancestry, checkouts, conflicts
 from .._store.edit import Edit
 from .._store.publish import Cause
@@ -23,7 +23,8 @@ from .overlaps import keep_as_conflicts
 from .parts import choose
 from .renames import folded_outside, source_files
 from .stored import StoredContents, touched_between
-from .subjects import from_root, relative
+from .subjects import relative
+from .system_changes import SystemChanges, check_separable, subject, system_changes
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,8 @@ class Undo:
     """`step` was undone as `revision`, which equals `revision_before` if nothing was left to do.
 
     The paths in `conflicts` were left as they are, because later work overlaps the step there.
-    `home` names the files and top folders that were changed in the home, or anywhere else
-    outside /workspace.
+    `home` names the files and top folders that were changed in the home, and `system` says what
+    changed in a system.
     """
 
     revision: Revision
@@ -40,6 +41,7 @@ class Undo:
     step: Step
     revision_before: Revision
     home: tuple[str, ...] = ()
+    system: SystemChanges | None = None
 
 
 def undo(
@@ -50,9 +52,10 @@ def undo(
     path: PathArg | None = None,
     guard: Guard = NOTHING_RUNNING,
 ) -> Undo:
-    part = choose(db, which, under := from_root(path), guard)
+    part = choose(db, which, under := subject(db, path), guard)
     step, spans, head = part.step, part.spans, read_head(db).revision
     contents = StoredContents(db)
+    check_separable(db, spans[0][0], spans[-1][1], under)
 
     def ours_since(revision: Revision, edit: Edit) -> Touched:
         touched = touched_between(db, revision, head)
@@ -61,7 +64,7 @@ def undo(
         return touched
 
     def reverse(edit: Edit) -> None:
-        overlaps: dict[bytes, Overlap] = {}
+        rounds = []
         # Other writers' revisions lie between the spans, and are later work like any other.
         for before, after in reversed(spans):
             ours = Descendant(edit, partial(ours_since, after, edit), source_files(db, head))
@@ -70,17 +73,17 @@ def undo(
                 partial(part.touched, db, (before, after)),
                 source_files(db, before),
             )
-            found = merge(Edit(View(db, after)), ours, theirs, edit, contents, time.time_ns())
-            overlaps.update((each.path, each) for each in found)
-        keep_as_conflicts(edit, overlaps.values())
+            rounds.append(Round(Edit(View(db, after)), ours, theirs))
+        keep_as_conflicts(edit, merge(rounds, edit, contents, time.time_ns()))
 
-    subject = f"{relative(under)} in " if under else ""
+    named = f"{relative(under)} in " if under else ""
     key = new_step_id(guard.mark) if guard.mark else None
-    cause = Cause("undo", f"undo {subject}{step.revision}: {step.summary}", key)
+    cause = Cause("undo", f"undo {named}{step.revision}: {step.summary}", key)
     revision = store.apply(db, reverse, cause, contents.added)[1]
     guard.check_unused(db, head, revision)
     checkouts.note_rollback(db, head, spans, is_undo=True)
     for span in () if under else reversed(spans):
         ancestry.note_undo(db, revision, *span)
     kept = tuple(conflicts.between(db, head, revision))
-    return Undo(revision, kept, step, head, folded_outside(db, head, revision))
+    outside = folded_outside(db, head, revision), system_changes(db, [(head, revision)])
+    return Undo(revision, kept, step, head, *outside)

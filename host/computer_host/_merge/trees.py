@@ -34,14 +34,22 @@ from .units import MANY, TOP, Members, Unit
 from .whole import Databases
 
 Reason: TypeAlias = Literal[
-    "both changed", "both added", "we removed", "they removed", "move", "database", "repository"
+    "both changed",
+    "both added",
+    "we removed",
+    "they removed",
+    "move",
+    "database",
+    "repository",
+    "system",
 ]
 
 
 class Overlap(NamedTuple):
     """A change of theirs that was left out. Paths are absolute, and in the result.
 
-    `node` is their version, or the base's if they removed it. A move's `target` is where to.
+    `node` is their version, or the base's if they removed it. A move's `target` is where to, and
+    a system's says why it cannot be combined with ours.
     `base` is what both sides changed. Their version of a whole unit is in `members`, which is empty
     if they removed it. If that unit is a folder, it has a `unit_kind`.
     """

@@ -64,7 +64,7 @@ class SavedBackend(Backend):
 
     def _offer(self, offering: k.Offering) -> None:
         self.description, self.is_offline = offering.description, offering.is_offline
-        self.ephemeral = offering.ephemeral
+        self.ephemeral, self._bind_targets = offering.ephemeral, offering.bind_targets
 
     async def _saved(self) -> Saved:
         return Saved.decode(self._store.path, await self._store.read(settings.read))

@@ -199,5 +199,9 @@ def _conflict(row: Any) -> Conflict:
     types = tuple(map(type, (path, kind, revision, size, other or b"", base_size or 0)))
     if types != (bytes, str, int, int, bytes, int):
         raise damaged(f"conflict {number} cannot be read")
+    if kind == "system":  # It has no other path, so that column holds its reason.
+        return Conflict(
+            number, "/", "system", revision, size, reason=other.decode(errors="replace")
+        )
     other_path = other and spelled(other)
     return Conflict(number, spelled(path), kind, revision, size, other_path, base_size)

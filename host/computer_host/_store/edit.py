@@ -4,6 +4,7 @@ Host writes, merges and restores all build one of these. It keeps link counts ri
 keeps the rest of the rules: link only to a free name, and drop what has lost its last name.
 """
 
+import copy
 import errno
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -172,6 +173,17 @@ class Edit:
         self._entries.setdefault(parent, {})[name] = NO_NODE
         self._count(parent, node_id, -1)
         return node_id
+
+    def saved(self) -> "Edit":
+        """A copy that later changes do not reach."""
+        twin = copy.copy(self)
+        twin._nodes, twin._fresh = dict(self._nodes), set(self._fresh)
+        twin._entries = {parent: dict(names) for parent, names in self._entries.items()}
+        twin._gained = {node_id: list(places) for node_id, places in self._gained.items()}
+        return twin
+
+    def roll_back(self, saved: "Edit") -> None:
+        vars(self).update(vars(saved.saved()))
 
     def changed_nodes(self) -> Iterator[tuple[Node | None, Node | None]]:
         """(before, after) for each node that differs from the base."""

@@ -156,11 +156,15 @@ class ComputerSandboxEnvironment(SandboxEnvironment):
         return data.decode() if text else bytes(data)
 
     async def _run(self, command: list[str], user: str | None, **options: Any) -> OurResult:
-        if user is not None and user not in (await self.exec(["sh", "-c", _WHO])).stdout.split():
+        if user is not None and await self.workspace.system():
+            options["user"] = user
+        elif user is not None and user not in (await self.exec(["sh", "-c", _WHO])).stdout.split():
             raise SandboxUserUnsupportedError(f"commands have one user, and it is not {user!r}")
         try:
             done = await self.workspace.exec(command, **options)
         except BackendError as error:
+            if user is not None and " is not in its /etc/" in str(error):
+                raise SandboxUserUnsupportedError(str(error)) from error
             raise SandboxUnavailableError(str(error)) from error
         if done.status == "lost":
             raise SandboxUnavailableError(done.stderr)

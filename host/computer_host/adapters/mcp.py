@@ -93,7 +93,7 @@ class _Server(Server[Any]):
 
 
 class _Listing:
-    """The list of tools, which changes with the workspace's skills and its saved settings."""
+    """The list of tools, which changes with the workspace's skills, settings and system."""
 
     def __init__(self, tools: Tools, skills: Skills | None) -> None:
         self.bus = InMemorySubscriptionBus()

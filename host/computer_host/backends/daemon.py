@@ -75,6 +75,7 @@ class DaemonBackend(Backend):
         description = typed(shared.get("description"), "description", str | None, "a string")
         super().__init__(id=shared.get("id", spec.kind), description=description or spec.describe())
         self.is_offline, self.ephemeral = spec.is_offline, spec.ephemeral
+        self._bind_targets = spec.bind_targets
         self._settings = DaemonSettings(self.id, self._launch, spec, tuning or Tuning())
         self._is_shared = self.id == spec.kind and not spec.outlives_host
 
@@ -101,8 +102,6 @@ class DaemonBackend(Backend):
         """The spec in its one spelling. It may be the command line's, and not this backend's."""
         one_of(spec.mount, "mount", Mount)
         spec.check_variables()
-        if not spec.keep_home and (paths := [p for p in spec.ephemeral if p.startswith("~")]):
-            raise ValueError(f"{paths[0]} cannot be ephemeral, as the home is not kept at all")
         return spec
 
     @abstractmethod

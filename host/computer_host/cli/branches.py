@@ -9,7 +9,7 @@ from .. import Branch, Conflict, Workspace
 from .._history import actions
 from .._history.review import Review
 from .common import answer, json_option, print_json, printable, program, with_workspace
-from .rendering import colour_option, outline
+from .rendering import colour_option, conflict_name, outline
 
 
 @click.command("branch")
@@ -136,7 +136,7 @@ def _merge_lines(
     if conflicts:
         yield "These are in conflict, and the other version of each is kept:"
         for each in conflicts:
-            yield f"{each.id if revision else '':7}  {printable(each.path)}"
+            yield f"{each.id if revision else '':7}  {conflict_name(each)}"
     if conflicts and revision:
         yield f"To see it: {program()} conflicts show ID --diff"
         yield f"To choose one: {program()} conflicts resolve ID --keep current|other"

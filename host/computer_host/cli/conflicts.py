@@ -5,7 +5,7 @@ from typing import Literal
 import click
 
 from .. import Conflict, Workspace
-from .._history import unified
+from .._history import actions, unified
 from .common import (
     WORKSPACE_PATH,
     answer,
@@ -14,7 +14,7 @@ from .common import (
     printable,
     with_workspace,
 )
-from .rendering import colour_option, patch_lines
+from .rendering import colour_option, conflict_name, patch_lines
 
 _WHAT_HAPPENED = {
     "content": "both sides changed it; the {size}-byte version that lost is kept",
@@ -24,6 +24,7 @@ _WHAT_HAPPENED = {
     "removal": "an undo or merge would have removed it, but it has changed since",
     "database": "both sides changed this database; all of the version that lost is kept",
     "repository": "both sides used this repository; the refs and index that lost are kept",
+    "system": "{reason}; all of the other side's system is kept",
     "generated": "both sides changed many files in this generated folder; those that lost are kept",
 }
 
@@ -43,7 +44,9 @@ def list_conflicts(as_json: bool) -> None:
     """List the unresolved conflicts, oldest first. This is the default."""
 
     def line(each: Conflict) -> str:
-        what = _WHAT_HAPPENED[each.kind].format(size=each.size, other=each.other_path)
+        what = _WHAT_HAPPENED[each.kind].format(
+            size=each.size, other=each.other_path, reason=each.reason
+        )
         return f"{each.id:4}  {each.path}: {what}"
 
     found = with_workspace(Workspace.conflicts)
@@ -60,11 +63,14 @@ def show_conflict(number: int, as_diff: bool, base: bool) -> None:
     side: Literal["other", "base"] = "base" if base else "other"
 
     async def read(ws: Workspace) -> bytes:
+        (conflict,) = await _chosen(ws, (number,))
+        if conflict.kind == "system":
+            changes = (await actions.resolving(ws, conflict, "other").preview()).changes
+            return f"Keeping the other side would do this. {printable(changes.system)}\n".encode()
         lost = await ws.read_conflict(number, side=side)
         if not as_diff:
             return lost
-        (conflict,) = await _chosen(ws, (number,))
-        current = await ws.fs.read_bytes(conflict.path)
+        current = await ws.root.read_bytes(conflict.path)
         return unified.readable(current, lost, (b"current", side.encode()))
 
     data = with_workspace(read)
@@ -111,7 +117,7 @@ def resolve_conflicts(
             await ws.resolve(each, keep, to=to, force=force)
             if not as_json:
                 where = f" as {to}" if to else ""
-                click.echo(printable(f"Kept the {keep} version of {each.path}{where}"))
+                click.echo(f"Kept the {keep} version of {conflict_name(each)}{printable(where)}")
         return chosen
 
     resolved = with_workspace(resolve)

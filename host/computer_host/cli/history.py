@@ -8,7 +8,7 @@ from functools import partial
 
 import click
 
-from .. import Change, RevisionError, Snapshot, Step, Undo, Workspace
+from .. import Change, RevisionError, Snapshot, Step, SystemChanges, Undo, Workspace
 from .._common.left_out import name_some
 from .._common.requests import request_lines
 from .._history.actions import next_to_undo
@@ -30,6 +30,7 @@ from .common import (
 from .rendering import (
     change_line,
     colour_option,
+    conflict_name,
     generated_line,
     local_time,
     outline,
@@ -73,6 +74,7 @@ def log_command(
     """
     changes: dict[Step, list[Change]] = {}
     left_out: dict[Step, list[str]] = {}
+    systems: dict[Step, SystemChanges | None] = {}
 
     async def read(ws: Workspace) -> tuple[list[Step], list[Snapshot]]:
         steps = await ws.log(limit=limit + 1 if limit else None, before=before, path=path)
@@ -81,13 +83,18 @@ def log_command(
                 with contextlib.suppress(RevisionError):  # Part of it was collected.
                     note = left_out.setdefault(step, []).append
                     changes[step] = await ws.diff(step, generated=generated, on_generated=note)
+                    systems[step] = await ws.system_changes(step)
         return steps, await ws.snapshots()
 
     found, snapshots = with_workspace(read)
     steps = found[: limit or None]
     if as_json:
         print_json(
-            [asdict(s) | ({"changes": changes.get(s)} if with_changes else {}) for s in steps]
+            [
+                asdict(s)
+                | ({"changes": changes.get(s), "system": systems.get(s)} if with_changes else {})
+                for s in steps
+            ]
         )
     else:
         width = max((len(_span(step)) for step in steps), default=0)
@@ -101,6 +108,8 @@ def log_command(
             lines = [_step_line(step, width, names), *map(change_line, changes.get(step, []))]
             if roots := left_out.get(step):
                 lines.append(generated_line(len(roots), name_some(roots)))
+            if system := systems.get(step):
+                lines.append(printable(str(system)))
             lines += request_lines(step.requests)
             click.echo("\n    ".join(lines))
         if path and not steps:
@@ -162,6 +171,8 @@ def diff_command(
 
     TO is by default the newest revision. With neither, show the step that a plain `computer undo`
     would take, or failing that, the latest. The log's BEFORE..AFTER is accepted too.
+
+    A system's changes come to one line. To see those to a file or folder there, give its --path.
     """
     if summary + as_patch + as_json > 1:
         raise click.UsageError("choose one of --summary, --patch and --json")
@@ -173,6 +184,8 @@ def diff_command(
         end = await ws.revision() if since is not None and to is None else to
         diff = partial(ws.diff, start, end, path=path, generated=generated)
         patch = partial(ws.patch, start, end, path=path, generated=generated, relative=relative)
+        if path is None and (system := await ws.system_changes(start, end)):
+            click.echo(printable(str(system)), err=as_patch or as_json)
         if as_patch:
             return [], await patch(on_generated=left_out.append)
         changes = await diff(on_generated=left_out.append)
@@ -245,7 +258,7 @@ def _undo_lines(done: Undo, path: str | None, changes: list[str]) -> Iterator[st
     yield from changes
     if done.conflicts:
         yield "Later work overlaps it here, so these were left as they are:"
-        yield from (f"{each.id:7}  {printable(each.path)}" for each in done.conflicts)
+        yield from (f"{each.id:7}  {conflict_name(each)}" for each in done.conflicts)
         yield f"To see the version from before the step: {program()} conflicts show ID --diff"
         yield f"To choose one: {program()} conflicts resolve ID --keep current|other"
     if changes:

@@ -7,7 +7,7 @@ from datetime import datetime
 
 import click
 
-from .. import Change
+from .. import Change, Conflict
 from .._common.root import ROOT_PATH
 from .._history.review import Comparison
 from .common import counted, printable
@@ -70,9 +70,15 @@ def outline(changes: Comparison) -> list[str]:
     """As many changes as can be read, removals first. Generated ones would crowd them out."""
     source = changes.source
     lines = _some([_line(*each) for each in source.first(_MOST_LISTED)], source.total)
-    if total := changes.generated.total:
+    if total := changes.generated.total - changes.in_system:
         lines.append(generated_line(total, changes.generated_names))
+    if changes.system:
+        lines.append(printable(changes.system))
     return [f"    {line}" for line in lines]
+
+
+def conflict_name(conflict: Conflict) -> str:
+    return printable(f"the whole system ({conflict.reason})" if conflict.reason else conflict.path)
 
 
 def generated_line(total: int, names: str) -> str:

@@ -139,7 +139,7 @@ async def _contents(
             other = Content(data, conflict.size)
     if other or conflict.kind in ("content", "name", "removal"):
         with contextlib.suppress(OSError):  # It may since have gone, or be a folder.
-            view = ws.fs.at(at)
+            view = ws.root.at(at)
             found = await view.stat(conflict.path, follow_symlinks=False)
             if found.kind == "symlink":
                 data = os.fsencode(await view.readlink(conflict.path))
@@ -169,7 +169,7 @@ async def _writers(ws: Workspace, conflict: Conflict) -> tuple[Step | None, Step
         until = await ws.log(path=conflict.path, limit=2, before=arose.revision + 1)
     except (OSError, RevisionError):  # It is in the home, or that history was collected.
         return None, None
-    if conflict.kind in ("database", "repository", "generated"):
+    if conflict.kind in ("database", "repository", "generated", "system"):
         return None, arose  # It is many files, which no one path's log speaks for.
     # If the command that met the conflict changed the file, it won, over the writer before it.
     won = arose.kind in ("command", "background") and until[:1] == [arose]

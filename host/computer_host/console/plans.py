@@ -34,6 +34,7 @@ class Plan:
     total: int
     generated: int
     generated_names: str
+    system: str
     conflicts: list[Conflict]
     total_conflicts: int
     risks: list[str]
@@ -61,8 +62,9 @@ async def preview(action: Action[Any]) -> Json:
         Plan(
             changes=[Planned(*each) for each in found.source.first(_MOST_LISTED)],
             total=found.source.total,
-            generated=found.generated.total,
+            generated=found.generated.total - found.in_system,
             generated_names=found.generated_names,
+            system=found.system,
             conflicts=plan.conflicts[:_MOST_LISTED],
             total_conflicts=len(plan.conflicts),
             risks=plan.risks,

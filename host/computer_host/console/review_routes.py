@@ -23,7 +23,7 @@ class Changes:
     """One folder's `rows`, from `offset` to `next_offset`, which is null after the last.
 
     `total` and `counts` are of the whole tree. `generated` more changes are left out of them, to
-    what `generated_names` says, the home included. They lead from `before` to
+    what `generated_names` and `system` say, the home included. They lead from `before` to
     `after`, which are null for a merge that is not yet made.
     """
 
@@ -33,6 +33,7 @@ class Changes:
     counts: dict[str, int]
     generated: int
     generated_names: str
+    system: str
     before: str | None
     after: str | None
 
@@ -41,6 +42,7 @@ class Changes:
 class Count:
     total: int | None
     generated: int | None
+    system: str = ""
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,9 @@ async def list_changes(
         found = await branch.review.of_path(step, exact_query(request)["only"])
     tree = found.generated if generated else found.source
     counts = {str(kind): count for kind, count in tree.counts.items()}
-    left_out = (0, "") if generated else (found.generated.total, found.generated_names)
+    left_out = (
+        (0, "", "") if generated else (found.generated.total, found.generated_names, found.system)
+    )
     ends = await branch.review.ends(found) or (None, None)
     page = tree.page(anywhere(path), offset)
     return Json(Changes(*page, tree.total, counts, *left_out, *ends))
@@ -132,7 +136,7 @@ async def count_changes(branch: Open, step: int) -> Json:
     if await branch.review.is_huge(found):
         return Json(Count(None, None))
     comparison = await branch.review.compare(found, None)
-    return Json(Count(comparison.source.total, comparison.generated.total))
+    return Json(Count(comparison.source.total, comparison.generated.total, comparison.system))
 
 
 @router.get("/changes/file", response_model=list[FileDiff])

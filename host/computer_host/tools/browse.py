@@ -2,10 +2,10 @@
 
 from collections.abc import AsyncGenerator
 
-from .. import Stat, Workspace
+from .. import Stat
 from .arguments import integer, object_schema, string
 from .display import count, page_of, shown
-from .sources import meant
+from .sources import Sources
 from .tool import Tool
 
 ENTRIES = 1000
@@ -13,21 +13,22 @@ DIRECTORY = string("The directory. Default /workspace.")
 OFFSET = integer("Results to skip.", minimum=0)
 
 
-def ls_tool(ws: Workspace, *, max_chars: int) -> Tool:
+def ls_tool(sources: Sources, *, max_chars: int) -> Tool:
     async def row(entry: Stat) -> str:
         if entry.kind == "symlink":
-            return f"{shown(entry.name)} -> {shown(await ws.fs.readlink(entry.path))}"
+            target = await sources.files(entry.path).readlink(entry.path)
+            return f"{shown(entry.name)} -> {shown(target)}"
         if entry.kind == "directory":
             return f"{shown(entry.name)}/"
         return f"{shown(entry.name)} ({count(entry.size, 'byte')})"
 
     async def rows(path: str) -> AsyncGenerator[str, None]:
-        found = await ws.fs.stat(path)
-        for entry in await ws.fs.scandir(path) if found.kind == "directory" else [found]:
+        found = await (files := sources.files(path)).stat(path)
+        for entry in await files.scandir(path) if found.kind == "directory" else [found]:
             yield await row(entry)
 
     async def ls(path: str = ".", offset: int = 0, limit: int = ENTRIES) -> str:
-        page = await page_of(rows(await meant(ws, path or ".")), offset, limit, max_chars)
+        page = await page_of(rows(await sources.meant(path or ".")), offset, limit, max_chars)
         return page or "[The directory is empty.]"
 
     description = "List a directory: files with their sizes, directories with a /, links with ->."

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from .. import Stat, Workspace
+from .. import Stat
 from ..lowlevel.text import SAMPLE, Encoding, EncodingError, detect, uses_lone_cr
 from .arguments import boolean, object_schema, string
 from .diffs import unified_diff
@@ -14,7 +14,7 @@ from .display import count, shown
 from .patching import MAX_SIZE, Document, Replacement, Splice
 from .read import ENCODING, NOT_TEXT
 from .reply import ToolError
-from .sources import meant
+from .sources import Sources
 from .tool import Tool
 from .write_lock import write_lock
 
@@ -28,16 +28,16 @@ _HINTS: dict[str, Any] = {"destructive": True, "open_world": False}
 _PATH = string("Relative paths start at /workspace.")
 
 
-def write_tool(ws: Workspace) -> Tool:
+def write_tool(sources: Sources) -> Tool:
     async def write(path: str, content: str) -> str:
         data = _checked(content, "content").encode()
-        async with write_lock(ws):
-            path = await meant(ws, path, replacing=True)
+        async with write_lock(sources.ws):
+            files = sources.files(path := await sources.meant(path, replacing=True))
             notes = []
-            if existed := await ws.fs.exists(path):
-                old = await ws.fs.read_bytes(path, length=SAMPLE)
-                notes = [_dropped(old, content), _read_only(await ws.fs.stat(path))]
-            await ws.fs.write_bytes(path, data)
+            if existed := await files.exists(path):
+                old = await files.read_bytes(path, length=SAMPLE)
+                notes = [_dropped(old, content), _read_only(await files.stat(path))]
+            await files.write_bytes(path, data)
         done = f"{'Replaced' if existed else 'Created'} {shown(path)} ({count(len(data), 'byte')})."
         return "\n".join(filter(None, [done, *notes]))
 
@@ -48,18 +48,18 @@ def write_tool(ws: Workspace) -> Tool:
     return Tool("write", description, schema, write, **_HINTS)
 
 
-def edit_tool(ws: Workspace, *, max_chars: int) -> Tool:
+def edit_tool(sources: Sources, *, max_chars: int) -> Tool:
     async def edit(path: str, edits: list[dict[str, Any]], encoding: str | None = None) -> str:
         replacements = [Replacement(**each) for each in edits]
         for replacement in replacements:
             _checked(replacement.new_text, "new_text")
-        async with write_lock(ws):
-            path = await meant(ws, path)
+        async with write_lock(sources.ws):
+            files = sources.files(path := await sources.meant(path))
             for _ in range(_ATTEMPTS):
-                before = await ws.fs.stat(path)
+                before = await files.stat(path)
                 if before.size > MAX_SIZE:
                     raise ToolError(f"edit takes files of up to {count(MAX_SIZE, 'byte')}.")
-                old = await ws.fs.read_bytes(path)
+                old = await files.read_bytes(path)
                 try:
                     new, report = await asyncio.to_thread(
                         _edited, shown(path), old, replacements, encoding, max_chars
@@ -67,7 +67,7 @@ def edit_tool(ws: Workspace, *, max_chars: int) -> Tool:
                 except (ToolError, EncodingError) as error:
                     raise ToolError(f"{shown(path)} was not changed. {error}") from None
                 try:  # Commands do not take the lock, so one may have changed the file.
-                    await ws.fs.write_bytes(path, new, if_unchanged=before)
+                    await files.write_bytes(path, new, if_unchanged=before)
                     return "\n".join(filter(None, [report, _read_only(before)]))
                 except OSError as error:
                     if error.errno != errno.ESTALE:
@@ -92,12 +92,12 @@ def edit_tool(ws: Workspace, *, max_chars: int) -> Tool:
     return Tool("edit", description, schema, edit, accepts=accepts, **_HINTS)
 
 
-def delete_tool(ws: Workspace) -> Tool:
+def delete_tool(sources: Sources) -> Tool:
     async def delete(path: str, recursive: bool = False) -> str:
-        async with write_lock(ws):
-            path = await meant(ws, path, replacing=True)
+        async with write_lock(sources.ws):
+            files = sources.files(path := await sources.meant(path, replacing=True))
             try:
-                await ws.fs.remove(path, recursive=recursive)
+                await files.remove(path, recursive=recursive)
             except OSError as error:
                 if error.errno != errno.ENOTEMPTY:
                     raise

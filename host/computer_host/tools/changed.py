@@ -18,11 +18,14 @@ async def change_rows(
     """What some steps changed, or else all that changed from one revision to another."""
     generated: list[str] = []
     changes: list[Change] = []
+    systems: list[str] = []
     for each in [since] if isinstance(since, int | str) else since:
         end = None if isinstance(each, Step) else to
         changes += await ws.diff(
             each, end, path=path, generated=False, on_generated=generated.append
         )
+        if path is None and (system := await ws.system_changes(each, end)):
+            systems.append(shown(str(system)))
     # Generated files are folded into one line, which would hide that `.git` or an ignored `.env`
     # was removed. So those that are gone get a row of their own.
     roots = [root for root in Counter(generated) if not root.endswith("/__pycache__/")]
@@ -31,7 +34,7 @@ async def change_rows(
     rows = [f"removed {relative(root)}" for root in gone] + _rows(list(dict.fromkeys(changes)))
     if generated := [root for root in generated if root not in gone]:
         rows.append(f"generated: {shown(name_some(generated))} ({count(len(generated), 'change')})")
-    return rows
+    return systems + rows
 
 
 def listed(title: str, rows: list[str]) -> str:
@@ -43,7 +46,12 @@ def first_of(rows: list[str], most: int = _MOST_ROWS) -> list[str]:
 
 
 def conflict_rows(conflicts: Sequence[Conflict]) -> list[str]:
-    return first_of([relative(conflict.path) for conflict in conflicts])
+    return first_of(
+        [
+            f"the whole system ({shown(it.reason)})" if it.reason else relative(it.path)
+            for it in conflicts
+        ]
+    )
 
 
 def _rows(changes: list[Change]) -> list[str]:

@@ -22,7 +22,7 @@ from .python import python_tool
 from .read import MAX_CHARS, read_tool
 from .search import find_tool, grep_tool
 from .sources import Sources
-from .tool import Reaching, Tool
+from .tool import Tool
 from .toolset import Tools
 
 _EXEC_TIMEOUT = 300.0
@@ -55,26 +55,23 @@ def create_tools(
     longest = None if exec_timeout is None else seconds(exec_timeout, "exec_timeout")
     outputs, machines, author = Outputs(max_chars), Machines(ws), Author()
 
+    def signed(tool: Tool) -> Tool:
+        return replace(tool, function=author.signing(tool.function))
+
     def reaching(create: Callable[[Sources], Tool]) -> Tool:
         confined = create(Sources(ws, outputs))
         if readonly:
             return confined
-        tool = create(Sources(ws, outputs, machines))
-        return Reaching(
-            *(tool.name, tool.description, tool.schema, tool.function),
-            readonly=True,
-            open_world=False,
-            confined=confined,
-        )
+        return replace(create(Sources(ws, outputs, machines)), confined=signed(confined))
 
     tools = [
         reaching(partial(read_tool, max_chars=max_chars, media=media)),
-        ls_tool(ws, max_chars=max_chars),
-        find_tool(ws, max_chars=max_chars),
+        reaching(partial(ls_tool, max_chars=max_chars)),
+        reaching(partial(find_tool, max_chars=max_chars)),
         reaching(partial(grep_tool, max_chars=max_chars)),
     ]
     if not readonly:
-        tools += [write_tool(ws), edit_tool(ws, max_chars=max_chars), delete_tool(ws)]
+        tools += map(reaching, (write_tool, partial(edit_tool, max_chars=max_chars), delete_tool))
     if ws.backends and not readonly:
         waited_for = _EXEC_TIMEOUT if longest is None else longest
         context = Context(ws, outputs, machines, Background(), waited_for, longest)
@@ -83,10 +80,12 @@ def create_tools(
             tools.append(python_tool(context, media=media))
             if preview:
                 tools.append(preview_tool(context))
-    tools += [changes_tool(ws, outputs)] + ([] if readonly else [undo_tool(ws, author)])
+    tools.append(reaching(partial(changes_tool, outputs=outputs)))
+    if not readonly:
+        tools.append(reaching(partial(undo_tool, author=author)))
     if publish or (publish is None and not readonly and ws.assets.configured):
         tools.append(publish_tool(ws, lifetime=seconds(link_lifetime, "link_lifetime")))
     if fetch is not None:
         policy = fetch if isinstance(fetch, FetchPolicy) else FetchPolicy(fetch)
         tools.append(fetch_tool(ws, policy, max_chars=max_chars, media=media, readonly=readonly))
-    return Tools(replace(tool, function=author.signing(tool.function)) for tool in tools)
+    return Tools(map(signed, tools))

@@ -8,11 +8,12 @@ from typing import Any
 
 from .. import ComputerError, ExecResult, Output, Process, SyncError
 from ..lowlevel import note_result, span
+from ..lowlevel.system import SystemFacts, system_facts
 from .arguments import boolean, object_schema, string
 from .background import TAIL, Unread, Work
 from .changed import conflict_rows, first_of, listed
 from .context import Context
-from .display import relative
+from .display import relative, shown
 from .reply import Reply, ToolError
 from .sources import meant
 from .tool import Tool
@@ -22,6 +23,14 @@ _GRACE, _INPUT_WAIT = 2.0, 10.0
 _TERMINAL = (50, 200)
 _LONGEST_LINE = 4095  # Past this, a terminal drops what is typed.
 _NO_PAGER = {"PAGER": "cat", "GIT_PAGER": "cat"}
+_ONLY_WORKSPACE = (
+    " /workspace is kept for good. Processes, and files elsewhere, last between calls until the "
+    "machine restarts."
+)
+# A backend may serve many workspaces, so its own words know of no system.
+_ITS_PLACE = re.compile(
+    r"^bash (on Linux with the host's installed programs|in a Linux container of .*?image \S*\w)"
+)
 
 
 def exec_tool(context: Context) -> Tool:
@@ -54,11 +63,6 @@ def exec_tool(context: Context) -> Tool:
         "call is a new shell in /workspace, with no input: cd and variables do not carry over."
     )
     options: dict[str, Any] = {}
-    if machines.ids:
-        description += (
-            " /workspace is kept for good. Processes, and files elsewhere, last between calls "
-            "until the machine restarts."
-        )
     if len(ws.backends) > 1:
         ids = [backend.id for backend in ws.backends]
         options["backend"] = string(f"Where to run it. Default {ids[0]}.", enum=ids)
@@ -78,12 +82,32 @@ def exec_tool(context: Context) -> Tool:
     accepts = {"backend": options.get("backend", {"type": "string"})}
 
     def live() -> dict[str, Any]:
-        about = f" Backend: {ws.backends[0].description}"
-        if len(ws.backends) > 1:
-            about = " Backends:" + "".join(f"\n- {b.id}: {b.description}" for b in ws.backends)
-        return {"description": description + about, **context.reach()}
+        system = system_facts(ws) if machines.ids else None
+        kept = _about(system) if system else _ONLY_WORKSPACE if machines.ids else ""
+        said = {each.id: each.description for each in ws.backends}
+        if system:
+            shell = "bash" if system.has_bash else "sh"
+            said = {at: _ITS_PLACE.sub(f"{shell} in that system", it) for at, it in said.items()}
+        about = f" Backend: {said[ws.backends[0].id]}"
+        if len(said) > 1:
+            about = " Backends:" + "".join(f"\n- {name}: {text}" for name, text in said.items())
+        return {"description": description + kept + about, **context.reach()}
 
     return Tool("exec", description, schema, execute, destructive=True, accepts=accepts, live=live)
+
+
+def _about(system: SystemFacts) -> str:
+    source = shown(system.source)[-100:]
+    text = f" You are {shown(system.user)} in a whole Linux system, from {source}."
+    if system.is_root:
+        if manager := system.manager:
+            first = ", after apt-get update" if manager == "apt-get" else ""
+            text += f" Install what you need with {manager}{first}, if the network allows."
+        text += " Nothing starts services but you. The file tools take its paths too."
+    return (
+        f"{text} All its files are kept for good, and undo covers them, except in /tmp, /run and "
+        "package caches. Those, and processes, last until the machine restarts."
+    )
 
 
 class _Command(Work):

@@ -3,14 +3,14 @@
 import contextlib
 from dataclasses import dataclass, field
 
-from .. import ForceNeededError, RevisionError, Step, Workspace
+from .. import ForceNeededError, RevisionError, Step
 from ..lowlevel import Author, name_some, request_lines
 from .arguments import boolean, integer, object_schema, string
 from .changed import change_rows, conflict_rows, first_of, listed
 from .display import excerpt, shown
 from .outputs import Outputs
 from .reply import Reply, ToolError
-from .sources import meant
+from .sources import Sources
 from .tool import Addition
 from .write_lock import write_lock
 
@@ -19,7 +19,9 @@ _ROWS_FOR_A_STEP = 4
 _LONGEST_SUMMARY = 120
 
 
-def changes_tool(ws: Workspace, outputs: Outputs) -> Addition:
+def changes_tool(sources: Sources, outputs: Outputs) -> Addition:
+    ws = sources.ws
+
     async def recent_steps(path: str | None) -> str:
         await ws.sync()
         lines = []
@@ -35,7 +37,7 @@ def changes_tool(ws: Workspace, outputs: Outputs) -> Addition:
         return "\n".join(lines) or "[No step has changed it.]"
 
     async def changes(since: int | str | None = None, path: str | None = None) -> str:
-        path = await meant(ws, path) if path else None
+        path = await sources.meant(path) if path else None
         if since is None or since == "":
             return await recent_steps(path)
         if not (rows := await change_rows(ws, since, path=path)):
@@ -67,9 +69,11 @@ class UndoTool(Addition):
     author: Author = field(repr=False)
 
 
-def undo_tool(ws: Workspace, author: Author) -> UndoTool:
+def undo_tool(sources: Sources, author: Author) -> UndoTool:
+    ws = sources.ws
+
     async def undo(step: int | None = None, path: str | None = None, force: bool = False) -> Reply:
-        path = await meant(ws, path) if path else None
+        path = await sources.meant(path) if path else None
         try:
             async with write_lock(ws):
                 done = await ws.undo(step, path=path, force=force)

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from .. import ExecResult, SyncError, Workspace
+from ..lowlevel.system import system_facts
 from . import sandbox_files
 from .display import count, shown
 from .reply import ToolError
@@ -14,6 +15,10 @@ _READ_WAIT = 30.0
 _RESTARTED = (
     "[The machine has restarted. /workspace is intact. Jobs, background processes, Python's "
     "variables, ephemeral folders, and files elsewhere, as in /tmp, are gone.]"
+)
+_RESTARTED_SYSTEM = (
+    "[The machine has restarted. /workspace and the system are intact. Jobs, servers, Python's "
+    "variables, and files in /tmp, /run and other ephemeral folders are gone.]"
 )
 
 
@@ -33,7 +38,9 @@ class Machines:
 
     def take_news(self) -> str:
         restarted, self._restarted = self._restarted, False
-        return _RESTARTED if restarted else ""
+        if not restarted:
+            return ""
+        return _RESTARTED_SYSTEM if system_facts(self._ws) else _RESTARTED
 
     async def run(self, command: str | list[str], backend: str | None, **more: Any) -> ExecResult:
         """Run a command of the tools' own. It syncs first, or the log might credit it with what a

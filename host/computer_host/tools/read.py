@@ -33,7 +33,7 @@ def read_tool(sources: Sources, *, max_chars: int, media: bool) -> Tool:
     ) -> Reply | str:
         if isinstance(source := await sources.find(path), bytes):
             size = len(source)
-        elif (found := await sources.ws.fs.stat(source)).kind == "directory":
+        elif (found := await sources.files(source).stat(source)).kind == "directory":
             raise ToolError(f"{shown(path)} is a directory. List it with ls.")
         else:
             size = found.size

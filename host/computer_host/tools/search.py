@@ -7,7 +7,6 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from posixpath import join
 
-from .. import Workspace
 from ..fs import Match
 from ..lowlevel import name_some
 from ..lowlevel.text import Search
@@ -17,7 +16,7 @@ from .display import LONGEST_LINE, excerpt, page_of, relative, shown
 from .lookalikes import loose_glob, loose_regex
 from .read import lines_at
 from .reply import ToolError
-from .sources import Sources, meant
+from .sources import Sources
 from .tool import Tool
 
 _MATCHES = 200
@@ -28,7 +27,7 @@ _FOLDER = re.compile(r"[^*?\[{\\]*/(?=[^/])")
 _GENERATED = boolean("Look in .venv, node_modules and what git ignores too.")
 
 
-def find_tool(ws: Workspace, *, max_chars: int) -> Tool:
+def find_tool(sources: Sources, *, max_chars: int) -> Tool:
     async def find(
         pattern: str,
         path: str = ".",
@@ -40,12 +39,12 @@ def find_tool(ws: Workspace, *, max_chars: int) -> Tool:
         wants_git = ".git/" in f"{pattern}/{path}/"
 
         async def rows() -> AsyncGenerator[str, None]:
-            top = await meant(ws, path or ".")
+            files = sources.files(top := await sources.meant(path or "."))
             whole = pattern if "/" in pattern.rstrip("/") else f"**/{pattern}"
             # Only a folder that is spelled out may be a link or hold `..`, so it stays as it is.
             folder = _FOLDER.match(whole)
-            start = folder[0] if folder and await ws.fs.exists(join(top, folder[0])) else ""
-            paths = ws.fs.glob(
+            start = folder[0] if folder and await files.exists(join(top, folder[0])) else ""
+            paths = files.glob(
                 start + loose_glob(_as_typed(whole.removeprefix(start))),
                 top,
                 generated=generated or wants_git,
@@ -97,7 +96,7 @@ def grep_tool(sources: Sources, *, max_chars: int) -> Tool:
                     yield match
                 return
             wants_git = ".git/" in (include or "")
-            found = sources.ws.fs.grep(
+            found = sources.files(source).grep(
                 sought,
                 source,
                 regex=True,

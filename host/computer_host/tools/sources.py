@@ -9,6 +9,8 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 
 from .. import Workspace
+from ..fs import FileSystem
+from ..lowlevel.system import stored_path
 from .display import shown
 from .lookalikes import exactly, may_have_twin, plain
 from .machine import Machines
@@ -16,6 +18,7 @@ from .outputs import Outputs
 from .reply import ToolError
 
 _ESCAPE = re.compile(rb"\\x(0[1-9a-f]|[189a-f][0-9a-f]|7f)")
+_IN_WORKSPACE = re.compile(r"/+workspace(/|$)")
 _HOME = re.compile(r"(~|\$HOME)(/|$)")
 
 
@@ -98,18 +101,36 @@ async def _is_there(ws: Workspace, path: str) -> bool:
 
 @dataclass(frozen=True)
 class Sources:
-    """What `read` and `grep` can reach. Each of the last two is None if they may not."""
+    """What the file tools can reach. Each of the last two is None if they may not."""
 
     ws: Workspace
     outputs: Outputs | None = None
     machines: Machines | None = None
 
+    async def meant(self, path: str, *, replacing: bool = False) -> str:
+        """As `meant`. But where commands may change a system's files, so may the tools."""
+        try:
+            return await meant(self.ws, path, replacing=replacing)
+        except OutsideError as error:
+            if not (self.machines and self.machines.ids):
+                raise
+            found = await stored_path(self.ws, path.removeprefix("file://"))
+            if not found or ("Did you mean" in str(error) and not await self.ws.root.exists(found)):
+                raise
+            return found
+
+    def files(self, path: str) -> FileSystem:
+        """What has a path that `meant` or `find` gave."""
+        is_outside = path.startswith("/") and not _IN_WORKSPACE.match(posixpath.normpath(path))
+        return self.ws.root if is_outside and self.machines else self.ws.fs
+
     async def find(self, path: str) -> str | bytes:
-        """A path in the workspace, or else the content of a file that is elsewhere."""
+        """A path that is stored, or else the content of a file that is elsewhere."""
         if self.outputs and (output := self.outputs.find(path)) is not None:
             return output
         try:
-            path = await meant(self.ws, path)
+            if self.files(path := await self.meant(path)) is self.ws.root:
+                return path
             with contextlib.suppress(FileNotFoundError):
                 await self.ws.fs.stat(path)  # It may be a link that leads outside.
                 return path
@@ -126,6 +147,6 @@ class Sources:
         if isinstance(source, bytes):
             yield source
         else:
-            async with contextlib.aclosing(self.ws.fs.read_stream(source)) as pieces:
+            async with contextlib.aclosing(self.files(source).read_stream(source)) as pieces:
                 async for piece in pieces:
                     yield piece

@@ -26,7 +26,8 @@ class Tool:
     `destructive` that it may remove or overwrite, and `open_world` that it may reach the network.
     None leaves a hint unsaid. `live` gives new values for fields that can change, as a description
     of a backend does with the saved settings. `accepts` maps arguments to the schemas that they
-    are really checked by, where some provider would refuse those in `schema`.
+    are really checked by, where some provider would refuse those in `schema`. A tool that
+    reaches outside /workspace gives way to the `confined` one in a set with no `exec`.
     """
 
     name: str
@@ -39,6 +40,7 @@ class Tool:
     open_world: bool | None = None
     accepts: Mapping[str, Any] = field(default_factory=dict, repr=False)
     live: Callable[[], dict[str, Any]] = field(default=dict, repr=False)
+    confined: "Tool | None" = field(default=None, repr=False)
     _checker: Checker = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -92,10 +94,3 @@ class Addition(Tool):
     """
 
     needs: str = ""
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Reaching(Tool):
-    """A tool that also reaches the sandbox's files. In a set with no `exec`, it is `confined`."""
-
-    confined: Tool = field(repr=False)

@@ -9,7 +9,7 @@ from .arguments import Arguments
 from .formats import definition, field
 from .history import UndoTool
 from .reply import Reply
-from .tool import Addition, Reaching, Tool
+from .tool import Addition, Tool
 
 
 class Tools:
@@ -49,7 +49,7 @@ class Tools:
         if unknown := set(names) - set(self._tools):
             raise ValueError(f"{self!r} has no tool named {min(unknown)!r}")
         return Tools(
-            tool.confined if isinstance(tool, Reaching) and "exec" in names else tool
+            tool.confined if tool.confined and "exec" in names else tool
             for tool in self
             if tool.name not in names and not (isinstance(tool, Addition) and tool.needs in names)
         )

@@ -290,10 +290,11 @@ class Offering(m.Message, frozen=True):
     description: str
     is_offline: bool
     ephemeral: tuple[str, ...] = ()
+    bind_targets: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, spec: Spec) -> "Offering":
-        return cls(spec.describe(), spec.is_offline, spec.ephemeral)
+        return cls(spec.describe(), spec.is_offline, spec.ephemeral, spec.bind_targets)
 
 
 class Logged(m.Message, frozen=True):

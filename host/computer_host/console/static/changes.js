@@ -61,7 +61,7 @@ function generated(tree, found) {
   const label = h(
     "span.name",
     {},
-    plural(found.generated, "generated change"),
+    found.system ? name(found.system) : plural(found.generated, "generated change"),
     h("small", {}, name(found.generated_names)),
   );
   return fold(inner, "details.generated", "", false, [label], () => fetched(inner, null, 0));

@@ -2,7 +2,7 @@
 
 import { address, get, post } from "./api.js";
 import { chooser } from "./combine.js";
-import { back, button, dialog, empty, h, pathLabel, relative, row, size } from "./dom.js";
+import { back, button, dialog, empty, h, name, pathLabel, relative, row, size } from "./dom.js";
 import { confirmPlan } from "./plans.js";
 import { downloadLink, isImage, picture, showPreview } from "./preview.js";
 import { go } from "./route.js";
@@ -17,15 +17,18 @@ const WHAT_HAPPENED = {
   repository: () => "Both sides used this repository",
   database: () => "Two writers changed this database",
   generated: () => "Both sides rebuilt this folder",
+  system: (_, reason) => `The two sides' systems do not combine: ${name(reason)}`,
 };
 
 const KEPT_WHOLE = {
   repository: "Its refs, index and logs come from one side. The commits of both stay in it.",
   database: "Its files mean something only together, so all of them come from one side.",
   generated: "The files that the two builds disagree on all come from one side.",
+  system: "All but /workspace and the home comes from one side. Keep other says what would change.",
 };
 
-const label = ({ kind, other_path }) => h("small", {}, WHAT_HAPPENED[kind](other_path));
+const label = ({ kind, other_path, reason }) =>
+  h("small", {}, WHAT_HAPPENED[kind](other_path, reason));
 
 export async function conflictsView(item) {
   const conflicts = await get("conflicts");

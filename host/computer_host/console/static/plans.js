@@ -106,7 +106,7 @@ function describe(plan, earlier) {
       all > entries.length && h("li", {}, `and ${(all - entries.length).toLocaleString()} more`),
     );
   return [
-    !(total || generated) && h("p", {}, h("b", {}, "No file will change.")),
+    !(total || generated || plan.system) && h("p", {}, h("b", {}, "No file will change.")),
     total > 0 && h("b", {}, plural(total, "change")),
     total > 0 &&
       list(
@@ -115,6 +115,7 @@ function describe(plan, earlier) {
       ),
     generated > 0 &&
       h("p", {}, `${plural(generated, "generated change")}: ${name(generated_names)}`),
+    plan.system && h("p", {}, visible(plan.system)),
     total_conflicts > 0 && h("b", {}, `${plural(total_conflicts, "conflict")} for you to settle`),
     total_conflicts > 0 &&
       list(

@@ -60,7 +60,8 @@ async function count(step) {
   return tallies.get(step);
 }
 
-function words({ total, generated }) {
+function words({ total, generated, system }) {
+  if (system) return `${total ? ` · ${plural(total, "change")}` : ""} · ${system}`;
   if (total === null) return " · very large";
   return total ? ` · ${plural(total, "change")}` : generated ? " · generated" : "";
 }
