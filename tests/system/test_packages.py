@@ -163,9 +163,10 @@ async def test_what_cannot_be_combined_is_one_conflict(main, case):
     assert await main.fs.read_text("note") == "theirs\n"
 
     await main.resolve(done.conflicts[0], "other")
-    assert await installed(main) == wanted
     assert await main.system_changes("other") is None
-    await main.undo()
+    resolved = await main.revision()
+    assert await installed(main) == wanted
+    await main.undo(resolved)
     assert (await installed(main), await main.check()) == (had, [])
 
 
