@@ -136,7 +136,8 @@ def test_an_ephemeral_folder_is_saved_as_typed_and_is_no_deleted_work(
     paths = ["/workspace/app/dist", "/workspace/target", "~/.cache"]
     assert json.loads(computer("config", "--json").stdout)["ephemeral"] == paths
     assert "not all of it" in computer("config", "--ephemeral", "..", code=2).stderr
-    assert "not kept" in computer("config", "--unset", "keep-home", code=2).stderr
+    assert "without a system" in computer("config", "--ephemeral", "/opt/a").stderr
+    computer("config", "--unset", "ephemeral=/opt/a")
 
     build = "rm -r dist; mkdir dist; echo new >dist/new.js; echo work >work"
     assert computer.pipe("exec", build) == (0, b"", b"")

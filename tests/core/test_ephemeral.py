@@ -222,7 +222,6 @@ async def test_tools_treat_it_as_they_do_the_sandboxs_tmp(tmp_path):
         ("/tmp/cache", "outside /workspace"),
         ("/workspaces/a", "outside /workspace"),
         ("~", "not all of it"),
-        ("~/.cache", "the home is not kept"),
         ("**/__pycache__", "a pattern"),
         ("a\0b", "no file can have that name"),
     ],

@@ -21,6 +21,8 @@ def ephemeral_path(given: str | os.PathLike[str]) -> str:
         problem = "no file can have that name"
     elif path in (b"/", b"/home", WORKSPACE_DIR, HOME_DIR):
         problem = f"name a folder inside {spelled(path)}, and not all of it"
+    elif path.startswith(WORKSPACE_DIR) and not is_within(path, WORKSPACE_DIR):
+        problem = "it is outside /workspace, though it starts like that"
     elif any(is_within(path, each) or is_within(each, path) for each in PACKAGE_FOLDERS):
         problem = "a system has its list of packages there, which must last as their files do"
     else:

@@ -80,7 +80,9 @@ def config_command(options: Options, unset: Sequence[str], trust: bool, as_json:
             if not (unset or any(each.subject == option.subject for each in new)):
                 warn(f"dropped {option}, which does not go with the new settings")
         for path in options.all("ephemeral"):
-            if path.startswith("/workspace/") and await ws.fs.exists(path):
+            if not path.startswith(("/workspace/", "~")) and not await ws.system():
+                warn(f"{path} is outside /workspace, where without a system nothing is stored")
+            elif path.startswith("/workspace/") and await ws.fs.exists(path):
                 remove = f"`{program()} rm -r {shlex.quote(path)}`"
                 warn(f"what is already at {path} stays stored until it is removed, as by {remove}")
         return await _tell_machines(ws, before, after, options)
