@@ -42,3 +42,10 @@ async def visit(page, place, text):
     """Go to a place in the page that is open, and wait until that shows `text`."""
     await page.evaluate("place => { location.hash = place }", place)
     await expect(page.locator("#detail")).to_contain_text(text)
+
+
+async def enter_line(page, line):
+    """Type a line into the terminal, which may still be opening."""
+    await expect(page.locator("#keyboard")).to_be_focused()
+    await page.keyboard.insert_text(line)
+    await page.keyboard.press("Enter")

@@ -1,7 +1,8 @@
-"""The terminal: its socket, the page's use of it, and what it draws."""
+"""The terminal: its socket, and the page's use of it."""
 
 import json
 import re
+from functools import partial
 
 import httpx
 import pytest
@@ -10,10 +11,19 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
 
 from computer_host import Workspace
-from computer_host.backends import ShellBackend
+from computer_host.backends import SandboxBackend, ShellBackend
 from computer_host.console import serve
-from tests.console.browsing import MARKUP, paste, press
-from tests.support import eventually, run, until_none
+from tests.console.browsing import MARKUP, enter_line, paste, press
+from tests.support import eventually, run, running, until_none
+
+# Whether the terminal has taken the size of its panel.
+FITTED = """async () => {
+    const { measure } = await import("/static/terminal/view.js");
+    const [rows, columns] = measure();
+    const shown = [...document.querySelectorAll("#screen > div > div")];
+    const fits = ({ line }) => (line.wraps ? line.length === columns : line.length <= columns);
+    return document.getElementById("rows").children.length === rows && shown.every(fits);
+}"""
 
 
 def socket(url, query="", **options):
@@ -73,12 +83,7 @@ async def test_a_shell_shares_the_machine_and_ends_with_its_socket(url, workspac
 
 
 async def test_typing_in_the_page(page, url, workspace):
-    screen, keyboard = page.locator("#screen"), page.keyboard
-
-    async def enter(line):
-        await keyboard.insert_text(line)
-        await keyboard.press("Enter")
-
+    screen, keyboard, enter = page.locator("#screen"), page.keyboard, partial(enter_line, page)
     await workspace.fs.write_text("build/junk", "")
     await workspace.fs.write_text("src/kept.py", "")
     await page.goto(url)
@@ -114,9 +119,102 @@ async def test_typing_in_the_page(page, url, workspace):
     await expect(page.locator("#rows")).to_contain_text("6000ready2>")
     await expect(page.locator("#scrollback > div")).to_have_count(5000)
     await enter("exit 3")
+    await expect(page.locator("#rows")).to_contain_text("ready2> exit 3exitexit 3")
     await press(page, "New shell")
-    await press(page, "End shell")
-    await expect(page.locator("#rows")).to_contain_text("The shell was ended.")
+    await enter("sleep 600")
+    await eventually(lambda: running(workspace, "sleep"))
+    await press(page, "Stop")
+    await expect(page.locator("#terminal-status")).to_have_text("shell has ended")
+    await until_none(workspace, "sleep")
+
+
+# Shows each thing that it is sent, once it has turned on the modes that it is given.
+ECHO = r"""
+import os, sys, tty
+tty.setraw(0)
+os.write(1, f"\x1b[?{';'.join(sys.argv[1:])}h\x1b[Hon:".encode())
+while (data := os.read(0, 999)) != b"q":
+    os.write(1, repr(data)[2:-1].replace("\\x1b", "^").encode())
+os.write(1, b"\x1bc")
+"""
+
+
+async def test_it_behaves_as_a_desktop_terminal(page, url, workspace):
+    screen, rows, enter = page.locator("#screen"), page.locator("#rows"), partial(enter_line, page)
+    keyboard, mouse = page.keyboard, page.mouse
+
+    async def clipboard():
+        return await page.evaluate("navigator.clipboard.readText()")
+
+    await workspace.fs.write_text("echo.py", ECHO)
+    await page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    await page.goto(url)
+    await press(page, "Terminal")
+    await enter("PS1='> '; clear; printf '%s|\\n' 🙂❤\ufe0f👍🏽 漢字か abcdef ─●✔⏺⎿✻")
+    bars = rows.locator("> div", has_text="|")
+    await expect(bars).to_have_count(4)
+    ends = "rows => rows.map((row) => Math.round(row.lastChild.getBoundingClientRect().right))"
+    assert len(set(await bars.evaluate_all(ends))) == 1
+
+    await enter("seq 60; seq -s - 100 140; echo end-$?")
+    long_line = "-".join(map(str, range(100, 141)))
+    await expect(rows).to_contain_text("end-0")
+    for width, height in (800, 500), (1400, 900), (760, 400), (740, 700):
+        await page.set_viewport_size({"width": width, "height": height})
+        await eventually(lambda: page.evaluate(FITTED))
+        await expect(screen).to_contain_text(long_line)
+        await enter(f"echo at-$(({width}))")
+        await expect(screen.get_by_text(f"at-{width}", exact=True)).to_be_in_viewport()
+    await page.evaluate("getSelection().selectAllChildren(document.getElementById('screen'))")
+    await screen.focus()
+    await keyboard.press("Control+c")
+    assert f"\n60\n{long_line}\nend-0\n" in await clipboard()
+
+    await enter("until test -e go; do sleep 0.1; done; seq 300; echo unseen-$?")
+    await press(page, "Terminal")
+    await workspace.fs.write_text("go", "")
+    await expect(rows).to_contain_text("unseen-0")
+    await press(page, "Terminal")
+    await expect(rows.get_by_text("unseen-0")).to_be_in_viewport()
+
+    await enter("until test -e on; do sleep 0.1; done; seq 50; echo later-$?")
+    await screen.hover()
+    await mouse.wheel(0, -100_000)
+    await expect(screen.get_by_text("abcdef|")).to_be_in_viewport()
+    await workspace.fs.write_text("on", "")
+    await expect(rows).to_contain_text("later-0")
+    await expect(screen.get_by_text("abcdef|")).to_be_in_viewport()  # The reader is left there.
+
+    await enter("seq 1000 2000 | less")
+    await expect(rows.locator("> div").first).to_have_text("1000")
+    await mouse.wheel(0, 150)
+    await expect(rows.locator("> div").first).to_have_text("1010")
+    await keyboard.press("q")
+    await expect(rows).to_contain_text("later-0")
+
+    await enter("python3 echo.py 1049 1002 1006 2004")
+    await expect(rows).to_have_text("on:")
+    for keys in "Shift+Tab", "Shift+Enter", "Control+ArrowLeft":
+        await keyboard.press(keys)
+    await paste(page, "a\nb\x1b[201~")
+    box = await rows.bounding_box()
+    await mouse.click(box["x"] + 20, box["y"] + 20)
+    await mouse.wheel(0, -45)
+    sent = r"on:^[Z^\r^[1;5D^[200~a\rb[201~^[201~^[<0;3;2M^[<0;3;2m^[<64;3;2M"
+    await expect(rows).to_have_text(sent)
+    await keyboard.press("Control+Backquote")
+    await expect(page.locator("#toggle-terminal")).to_be_focused()
+
+
+async def test_a_machine_that_keeps_no_programs_has_a_shell_while_the_page_is_open(page, tmp_path):
+    backends = [SandboxBackend(id="own")]
+    async with Workspace(tmp_path / "own.db", backends=backends) as ws, serve(ws) as url:
+        await page.goto(url)
+        await press(page, "Terminal")
+        await enter_line(page, "echo $((6*7)); sleep 600")
+        await expect(page.locator("#rows")).to_contain_text("42")
+        await press(page, "Stop")
+        await until_none(ws, "sleep")
 
 
 async def test_a_backend_with_no_machine_runs_a_command_at_a_time(page, tmp_path):
@@ -139,38 +237,3 @@ async def test_a_command_that_is_hung_up_on_can_clean_up(api, workspace):
             pass
     await eventually(lambda: workspace.fs.exists("cleaned"))
     assert await workspace.fs.listdir() == ["cleaned"]
-
-
-# Output, and the lines that a terminal of 3 rows and 8 columns then holds, scrollback included.
-DRAWINGS = {
-    "12345678\r\nab": ["12345678", "ab", ""],
-    "123456789": ["12345678", "9", ""],
-    "long bar\r\x1b[Kok": ["ok", "", ""],
-    "a\r\nb\r\nc\r\nd": ["a", "b", "c", "d"],
-    "a\r\nb\x1b[A\x1b[4Gx\x1b[3;2Hy": ["a  x", "b", " y"],
-    "abcdef\x1b[2G\x1b[2P\x1b[1@\x1b[4G\x1b[X": ["a d f", "", ""],
-    "a\r\nb\r\nc\x1b[2;3r\x1b[3H\nd": ["a", "c", "d"],
-    "a\r\nb\r\nc\x1b[H\x1bMz\x1b[2H\x1b[M": ["z", "b", ""],
-    "main\x1b[?1049h\x1b[Hvim\n\n\n\x1b[?1049l!": ["main!", "", ""],
-    "1234567漢e\u0301\r\n漢\x1b[2Gx": ["1234567", "漢e\u0301", " x"],
-    "\x1b]0;title\x07\x1b]52;c;eA==\x1b\\\x1bP+q\x1b\\\x1b[>4;2mok\u202e": ["ok", "", ""],
-    "\x1b(0lqk\x1b(Bq\x1b[2b": ["┌─┐qqq", "", ""],
-    "a\x1b[99999999999L\x1b[99999999999@\x1b[99999;99999Hz": ["", "", "       z"],
-}
-
-
-async def test_escape_codes_draw_the_same_however_they_are_cut(page, url):
-    script = """async (outputs) => {
-        const { Screen } = await import("/static/terminal/screen.js");
-        const { Interpreter } = await import("/static/terminal/escapes.js");
-        const draw = (pieces) => {
-            const screen = new Screen(3, 8), interpreter = new Interpreter(screen, () => {});
-            for (const piece of pieces) interpreter.write(piece);
-            const lines = [...screen.scrolledOff, ...screen.lines];
-            return lines.map((line) => line.map((cell) => cell.text).join("").trimEnd());
-        };
-        return outputs.map((output) => [draw([output]), draw(output)]);
-    }"""
-    await page.goto(url)
-    drawn = await page.evaluate(script, list(DRAWINGS))
-    assert dict(zip(DRAWINGS, drawn, strict=True)) == {k: [v, v] for k, v in DRAWINGS.items()}

@@ -73,35 +73,41 @@ class Forward:
             await self._connections.cancel()
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        def finish(task: asyncio.Task[None]) -> None:
-            if not writer.is_closing():  # A reset tells the client that what it got is not whole.
-                linger = struct.pack("ii", 1, 0)
-                writer.get_extra_info("socket").setsockopt(
-                    socket.SOL_SOCKET, socket.SO_LINGER, linger
-                )
-                writer.transport.abort()
+        accepted = self._connections.spawn(relay(self._runner, self.remote_port, reader, writer))
+        accepted.add_done_callback(lambda _: _reset(writer))  # It may be cancelled unstarted.
 
-        self._connections.spawn(self._relay(reader, writer)).add_done_callback(finish)
 
-    async def _relay(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        async def deliver(output: Output) -> None:
-            if output.stream == "stderr":  # The server has finished sending.
-                return writer.write_eof()
-            writer.write(output.data)
-            return await writer.drain()
+async def relay(
+    runner: MachineRunner, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+) -> None:
+    """Carry one connection to a port of the machine, and close it."""
 
+    async def deliver(output: Output) -> None:
+        if output.stream == "stderr":  # The server has finished sending.
+            return writer.write_eof()
+        writer.write(output.data)
+        return await writer.drain()
+
+    with contextlib.ExitStack() as stack:
+        stack.callback(_reset, writer)
         try:
-            tunnel = await self._runner.connect(self.remote_port, OutputLog(0, deliver))
+            tunnel = await runner.connect(port, OutputLog(0, deliver))
         except ComputerError as error:
-            return log.warning("%r failed: %s", self, error)
-        feeding = asyncio.create_task(_feed(reader, tunnel))
-        try:
-            with contextlib.suppress(OSError):  # The client has gone.
-                if (await tunnel.wait()).status == "completed":
-                    writer.close()
-        finally:
-            feeding.cancel()
-            tunnel.abandon()
+            log.warning("could not reach port %d of the machine: %s", port, error)
+            return
+        stack.callback(tunnel.abandon)
+        stack.callback(asyncio.create_task(_feed(reader, tunnel)).cancel)
+        with contextlib.suppress(OSError):  # The client has gone.
+            if (await tunnel.wait()).status == "completed":
+                writer.close()
+
+
+def _reset(writer: asyncio.StreamWriter) -> None:
+    """Unless it was closed in good order, this tells the client that what it got is not whole."""
+    if not writer.is_closing():
+        linger = struct.pack("ii", 1, 0)
+        writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
+        writer.transport.abort()
 
 
 async def _feed(reader: asyncio.StreamReader, tunnel: Channel) -> None:

@@ -14,6 +14,7 @@ from ..skills import Skills
 from .chat import Conversation
 from .problems import EXPECTED, problem
 from .responses import Json, refuse
+from .terminals import Terminals
 
 _LINGER = 15.0  # An open branch cannot be deleted, so one that nobody looks at is soon closed.
 
@@ -26,6 +27,7 @@ class OpenBranch:
         self.review = Review(ws)
         self.skills = Skills(ws)  # One for all requests, so that a broken skill is logged once.
         self.conversation = Conversation(ws)
+        self.terminals = Terminals(ws)
         self.requests = 0
         self.last_used = time.monotonic()
 
@@ -47,6 +49,7 @@ class Branches:
             async with self._changing, contextlib.AsyncExitStack() as stack:
                 tidying.cancel()
                 stack.push_async_callback(self._served.conversation.close)
+                stack.push_async_callback(self._served.terminals.close)
                 for name in self._others:
                     stack.push_async_callback(self._close, name)
 
@@ -56,19 +59,26 @@ class Branches:
         async def with_branch(scope: Scope, receive: Receive, send: Send) -> None:
             is_api = scope["path"].startswith("/api/")
             name = HTTPConnection(scope).query_params.get("branch") if is_api else None
-            try:
-                branch = await self._open(name)
-            except EXPECTED as error:
-                status, detail = problem(error)
-                return await refuse(Json({"detail": detail}, status), scope, receive, send)
-            branch.requests += 1
-            try:
-                await app({**scope, "branch": branch}, receive, send)
-            finally:
-                branch.requests -= 1
-                branch.last_used = time.monotonic()
+            async with contextlib.AsyncExitStack() as stack:
+                try:
+                    branch = await stack.enter_async_context(self.using(name))
+                except EXPECTED as error:
+                    status, detail = problem(error)
+                    await refuse(Json({"detail": detail}, status), scope, receive, send)
+                else:
+                    await app({**scope, "branch": branch}, receive, send)
 
         return with_branch
+
+    @contextlib.asynccontextmanager
+    async def using(self, name: str | None) -> AsyncIterator[OpenBranch]:
+        branch = await self._open(name)
+        branch.requests += 1
+        try:
+            yield branch
+        finally:
+            branch.requests -= 1
+            branch.last_used = time.monotonic()
 
     async def release(self, name: str) -> None:
         """Close a branch now, unless a page or the agent is on it."""
@@ -89,6 +99,7 @@ class Branches:
     async def _close(self, name: str) -> None:
         branch = self._others.pop(name)
         await branch.conversation.stop()
+        await branch.terminals.close()
         await branch.ws.close()
 
     async def _close_idle(self) -> None:
@@ -98,4 +109,5 @@ class Branches:
                 # An agent's background commands and Python variables live in its machine.
                 if time.monotonic() > branch.last_used + _LINGER and not branch.conversation.tools:
                     with contextlib.suppress(*EXPECTED):
-                        await self.release(name)
+                        if not await branch.terminals.running_own():
+                            await self.release(name)

@@ -9,6 +9,7 @@ import secrets
 import socket
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
+from typing import cast
 
 import uvicorn
 from fastapi import Depends, FastAPI
@@ -27,17 +28,19 @@ from . import (
     file_routes,
     history_routes,
     problems,
+    program_routes,
     review_routes,
-    terminal,
+    terminal_socket,
 )
 from .branches import Branches
 from .guard import Guard
+from .ports import Ports
 
 _STATIC = Path(__file__).with_name("static")
 _GRACE = 5  # Longer than a command is given to stop.
 _ROUTES = (
     *(file_routes, history_routes, review_routes, branch_routes, conflict_routes),
-    *(command_routes, chat_routes, agent_routes),
+    *(command_routes, program_routes, chat_routes, agent_routes),
 )
 
 
@@ -47,7 +50,8 @@ async def serve(ws: Workspace, *, port: int = 0) -> AsyncIterator[str]:
     with _listen(port) as listener, contextlib.ExitStack() as stack:
         port, token = listener.getsockname()[1], secrets.token_urlsafe(24)
         branches = Branches(ws)
-        app = _create_app(branches)
+        ports = Ports(branches, port)
+        app = _create_app(branches, ports)
         if isinstance(store := ws.assets.store, LocalAssets):
             app.mount("/shares", store.app)
             stack.enter_context(store.announce(f"http://127.0.0.1:{port}/shares"))
@@ -55,13 +59,14 @@ async def serve(ws: Workspace, *, port: int = 0) -> AsyncIterator[str]:
             Guard(branches.around(app), token=token, port=port),
             log_config=None,
             access_log=False,  # Addresses may hold the token.
+            http=cast(type[asyncio.Protocol], ports.protocol),
             ws="websockets-sansio",
             ws_per_message_deflate=False,
             lifespan="off",
             proxy_headers=False,
             timeout_graceful_shutdown=_GRACE,
         )
-        server = _Server(config)
+        server = _Server(config, ports)
         async with branches.running():
             serving = asyncio.create_task(server.serve([listener]))
             try:
@@ -72,11 +77,18 @@ async def serve(ws: Workspace, *, port: int = 0) -> AsyncIterator[str]:
 
 
 class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, ports: Ports) -> None:
+        super().__init__(config)
+        self._ports = ports
+
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # They belong to the program, which has a workspace to close.
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        for server in self.servers:
+            server.close()
+        await self._ports.close()
         # Streams never end by themselves. This way each sees its client hang up.
         for connection in list(self.server_state.connections):
             connection.transport.abort()
@@ -95,7 +107,7 @@ def _listen(port: int) -> socket.socket:
     return listener
 
 
-def _create_app(branches: Branches) -> FastAPI:
+def _create_app(branches: Branches, ports: Ports) -> FastAPI:
     app = FastAPI(
         title="computerd console",
         version=importlib.metadata.version("computerd"),
@@ -104,13 +116,14 @@ def _create_app(branches: Branches) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.branches = branches
+    app.state.ports = ports
     problems.install(app)
     bearer = Depends(HTTPBearer(auto_error=False))  # For the schema: Guard does the checking.
     for module in _ROUTES:
         app.include_router(
             module.router, prefix="/api", dependencies=[bearer], responses=problems.RESPONSES
         )
-    app.include_router(terminal.router, prefix="/api")
+    app.include_router(terminal_socket.router, prefix="/api")
     app.mount("/static", StaticFiles(directory=_STATIC))
 
     @app.get("/", include_in_schema=False)

@@ -14,7 +14,7 @@ import { branch, current, narrow, pageOf, replace } from "./route.js";
 import { skillsView } from "./skills.js";
 import { snapshotsView } from "./snapshots.js";
 import { countNewest } from "./tally.js";
-import { offerTerminal } from "./terminal/panel.js";
+import { drawTerminal } from "./terminal/panel.js";
 
 // A view takes the address's item and options, and gives [data, render] for each of its panes.
 // With `chosen`, it says which item it showed when the address had none.
@@ -68,7 +68,6 @@ async function drawOverview() {
     $("job-count").textContent = overview.running_jobs || "";
     draw($("banner"), null, () => []);
     drawSwitch(overview);
-    offerTerminal(overview.terminal);
     // While a command is writing, each count would be out of date before it was done.
     if (!seen || seen === JSON.stringify(overview)) countNewest(overview.revision);
     return JSON.stringify(overview);
@@ -113,6 +112,7 @@ async function watch() {
 async function poll() {
   for (;;) {
     drawChat();
+    drawTerminal();
     await sleep(1500);
     while (document.hidden) await sleep(300);
     if (refreshing) continue;

@@ -1,13 +1,13 @@
 // Reads a program's output as xterm would, and applies it to a Screen.
-// Titles, links, the clipboard and the mouse are left out: output can only draw.
+// Titles and the clipboard are left out, as output may be anybody's.
 
-import { PLAIN } from "./screen.js";
+import { PLAIN } from "./cells.js";
 
 const TOKEN = new RegExp(
   [
     /([^\x00-\x1f\x7f-\x9f]+)/, // Text
     /\x1b\[([<=>?]?)([\d:;]*)([ -/]*)([@-~])/, // A control sequence
-    /\x1b[\]PX^_][^\x07\x18\x1b]*(?:\x07|\x18|\x1b\\|(?=\x1b[^\\]))/, // A string, which is ignored
+    /\x1b([\]PX^_][^\x07\x18\x1b]*)(?:\x07|\x18|\x1b\\|(?=\x1b[^\\]))/, // A string
     /(\x1b(?:\[[0-?]*[ -/]*|[\]PX^_][^\x07\x18\x1b]*\x1b?|[ -/]*)$)/, // Any of them, unfinished
     /\x1b([ -/]*[0-~])/, // An escape
     /([^])/, // A control character
@@ -19,15 +19,22 @@ const TOKEN = new RegExp(
 const LONGEST_UNFINISHED = 1 << 16;
 const LINE_DRAWING = "◆▒␉␌␍␊°±␤␋┘┐┌└┼⎺⎻─⎼⎽├┤┴┬│≤≥π≠£·"; // For "`" to "~".
 const MODES = {
-  4: "insert", "?1": "applicationKeys", "?7": "wrap", "?25": "cursor", "?2004": "bracketedPaste",
+  4: "insert", "?1": "applicationKeys", "?7": "wrap", "?25": "cursor", "?6": "origin",
+  "?1004": "focus", "?1006": "mouseAsText", "?1007": "wheelKeys", "?2004": "bracketedPaste",
+  "?2026": "synchronized",
 };
+const ALTERNATE = ["?47", "?1047", "?1049"];
+const MOUSE = { "?1000": "clicks", "?1002": "drags", "?1003": "moves" };
+// The text's and the background's, as in the style sheet. Programs choose their own by them.
+const COLORS = { "]10;?": "e3e3/e6e6/ecec", "]11;?": "1616/1818/1d1d" };
 const STYLES_ON = {
   1: "bold", 2: "faint", 3: "italic", 4: "underline", 7: "inverse", 8: "hidden", 9: "struck",
 };
 
 export class Interpreter {
   #unfinished = "";
-  #drawsLines = false;
+  #drawsLines = [false, false]; // For each of the two character sets.
+  #characterSet = 0;
   #lastText = " ";
 
   // `reply` sends the program the answer to a question that it asked.
@@ -40,9 +47,10 @@ export class Interpreter {
     this.#unfinished = "";
     for (const token of tokens) {
       const { 1: text, 2: prefix, 3: parameters, 4: suffix, 5: final } = token;
-      const { 6: unfinished, 7: escape, 8: control } = token;
+      const { 6: string, 7: unfinished, 8: escape, 9: control } = token;
       if (text) this.#print(text);
       else if (final) this.#sequence(prefix, parameters, suffix + final);
+      else if (string) this.#string(string);
       else if (unfinished?.length < LONGEST_UNFINISHED) this.#unfinished = unfinished;
       else if (escape) this.#escape(escape);
       else if (control) this.#control(control);
@@ -51,7 +59,7 @@ export class Interpreter {
 
   #print(text) {
     const drawn = (letter) => LINE_DRAWING[letter.charCodeAt(0) - 0x60];
-    const shown = this.#drawsLines ? text.replace(/[`-~]/g, drawn) : text;
+    const shown = this.#drawsLines[this.#characterSet] ? text.replace(/[`-~]/g, drawn) : text;
     this.#lastText = shown;
     this.screen.print(shown);
   }
@@ -61,12 +69,19 @@ export class Interpreter {
     if (character === "\r") screen.moveTo(0, screen.y);
     else if ("\n\v\f".includes(character)) screen.lineFeed();
     else if (character === "\b") screen.moveBy(-1, 0);
-    else if (character === "\t") screen.moveTo((screen.x | 7) + 1, screen.y);
+    else if (character === "\t") screen.tab(1);
+    else if ("\x0e\x0f".includes(character)) this.#characterSet = Number(character === "\x0e");
+  }
+
+  #string(text) {
+    if (text in COLORS) this.reply(`\x1b${text.slice(0, -1)}rgb:${COLORS[text]}\x1b\\`);
+    else if (text.startsWith("]8;")) this.screen.link = text.match(/^]8;.*?;(https?:.*)/)?.[1];
   }
 
   #escape(name) {
     const { screen } = this;
-    if (name[0] === "(") this.#drawsLines = name === "(0";
+    if ("()".includes(name[0])) this.#drawsLines["()".indexOf(name[0])] = name[1] === "0";
+    else if (name === "H") screen.setTab(true);
     else if (name === "7") screen.save();
     else if (name === "8") screen.restore();
     else if (name === "D") screen.lineFeed();
@@ -74,7 +89,7 @@ export class Interpreter {
     else if (name === "M") screen.reverseLineFeed();
     else if (name === "c") {
       screen.reset();
-      this.#drawsLines = false;
+      [this.#drawsLines, this.#characterSet] = [[false, false], 0];
     }
   }
 
@@ -94,9 +109,11 @@ export class Interpreter {
       case "E": return screen.moveBy(-Infinity, count);
       case "F": return screen.moveBy(-Infinity, -count);
       case "G": case "`": return screen.moveTo(count - 1, screen.y);
-      case "d": return screen.moveTo(screen.x, count - 1);
-      case "H": case "f": return screen.moveTo((numbers[1] || 1) - 1, count - 1);
-      case "Z": return screen.moveTo(((screen.column + 7) & ~7) - 8 * count, screen.y);
+      case "d": return screen.address(screen.x, count - 1);
+      case "H": case "f": return screen.address((numbers[1] || 1) - 1, count - 1);
+      case "I": return screen.tab(count);
+      case "Z": return screen.tab(-count);
+      case "g": return first === 3 ? (screen.tabs = new Set()) : screen.setTab(false);
       case "J": return this.#eraseScreen(first);
       case "K": return this.#eraseLine(first);
       case "X": return screen.erase(screen.y, screen.column, screen.column + count);
@@ -107,12 +124,16 @@ export class Interpreter {
       case "S": return screen.scrollUp(count);
       case "T": return screen.scroll(screen.top, -count);
       case "b":
-        return screen.print([...this.#lastText].pop().repeat(Math.min(count, screen.columns)));
+        return screen.print([...this.#lastText].pop().repeat(Math.min(count, 1000)));
       case "m": return (screen.style = styled(screen.style, parameters));
       case "r": return screen.setRegion(count - 1, (numbers[1] || screen.rows) - 1);
       case "s": return screen.save();
       case "u": return screen.restore();
       case "!p": return screen.softReset();
+      case " q": return (screen.modes.shape = [null, "under", "bar"][(first - 1) >> 1]);
+      case "?$p": return this.reply(`\x1b[?${first};${this.#modeState(`?${first}`)}$y`);
+      case ">c": return this.reply("\x1b[>0;10;0c");
+      case "t": return first === 18 && this.reply(`\x1b[8;${screen.rows};${screen.columns}t`);
       case "c": return this.reply("\x1b[?1;2c");
       case "n":
         return this.reply(first === 6 ? `\x1b[${screen.y + 1};${screen.column + 1}R` : "\x1b[0n");
@@ -120,8 +141,16 @@ export class Interpreter {
   }
 
   #setMode(mode, isOn) {
-    if (["?47", "?1047", "?1049"].includes(mode)) this.screen.useAlternate(isOn);
-    else if (mode in MODES) this.screen.modes[MODES[mode]] = isOn;
+    const { screen } = this;
+    if (ALTERNATE.includes(mode)) screen.useAlternate(isOn);
+    else if (mode in MOUSE) screen.modes.mouse = isOn && MOUSE[mode];
+    else if (mode in MODES) screen.modes[MODES[mode]] = isOn;
+    if (mode === "?6") screen.address(0, 0);
+  }
+
+  // 0 is unknown, 1 on and 2 off.
+  #modeState(mode) {
+    return mode in MODES ? (this.screen.modes[MODES[mode]] ? 1 : 2) : 0;
   }
 
   // 0 erases from the cursor on, 1 up to it, and 2 all.
@@ -132,7 +161,7 @@ export class Interpreter {
 
   #eraseScreen(part) {
     const { screen } = this;
-    if (part === 3) return (screen.scrolledOff = [null]);
+    if (part === 3) return screen.clearScrollback();
     this.#eraseLine(part);
     for (let y = 0; y < screen.rows; y++) {
       if (y < screen.y ? part !== 0 : y > screen.y && part !== 1) screen.erase(y);

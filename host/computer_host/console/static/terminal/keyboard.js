@@ -1,6 +1,7 @@
 // Turns keys, typed text and pastes into what a terminal would send.
 
 import { $, button } from "../dom.js";
+import { toEnd } from "./view.js";
 
 const CURSOR = {
   ArrowUp: "A",
@@ -24,6 +25,8 @@ const NUMBERED = {
   F10: 21,
 };
 const SINGLE = { Enter: "\r", Tab: "\t", Backspace: "\x7f", Escape: "\x1b" };
+const CONTROL = { "/": "\x1f", "-": "\x1f", 2: "\0", 6: "\x1e", Backspace: "\b" };
+const IS_MAC = navigator.platform.startsWith("Mac");
 // For a phone's keyboard, which lacks them.
 const BUTTONS = {
   "Ctrl-C": { key: "c", ctrlKey: true },
@@ -37,9 +40,10 @@ const BUTTONS = {
 function encode({ key, ctrlKey = false, altKey = false, shiftKey = false, metaKey }, modes) {
   const held = 1 + shiftKey + 2 * altKey + 4 * ctrlKey;
   const letter = CURSOR[key] ?? FUNCTION[key];
-  // Shift-Tab is the way out for someone with no mouse, and the others paste.
-  if (metaKey || (shiftKey && ["Tab", "Insert"].includes(key)) || (ctrlKey && key === "v"))
-    return null;
+  if (metaKey || (ctrlKey && key === "Tab")) return null;
+  if (shiftKey && key === "Tab") return "\x1b[Z";
+  if (shiftKey && key === "Enter") return "\x1b\r"; // As Alt-Enter: a new line in an agent's prompt.
+  if (ctrlKey && !altKey && !shiftKey && key in CONTROL) return CONTROL[key];
   if (letter && held > 1) return `\x1b[1;${held}${letter}`;
   if (letter) return `\x1b${key in FUNCTION || modes.applicationKeys ? "O" : "["}${letter}`;
   if (key in NUMBERED) return `\x1b[${NUMBERED[key]}${held > 1 ? `;${held}` : ""}~`;
@@ -48,28 +52,56 @@ function encode({ key, ctrlKey = false, altKey = false, shiftKey = false, metaKe
     return String.fromCharCode(key.charCodeAt(0) & 0x1f);
   }
   // On a Mac, Option makes characters such as `@` and `|`.
-  const isMeta = altKey && !ctrlKey && /^[ -~]$/.test(key) && !navigator.platform.startsWith("Mac");
+  const isMeta = altKey && !ctrlKey && /^[ -~]$/.test(key) && !IS_MAC;
   return isMeta ? `\x1b${key}` : null;
 }
 
-export function listen(screen, send) {
+// On a layout that is not Latin, a shortcut goes by the letter that is printed on the key as well.
+function pressed({ key, code, ctrlKey, altKey, shiftKey, metaKey }) {
+  const isForeign = (ctrlKey || metaKey) && !altKey && /^[^ -~]$/.test(key) && /^Key/.test(code);
+  return { key: isForeign ? code[3] : key, ctrlKey, altKey, shiftKey, metaKey };
+}
+
+const isLetter = ({ key }, letter) => key.toLowerCase() === letter;
+const isCommand = (keys) => (IS_MAC ? keys.metaKey : keys.ctrlKey && !keys.altKey);
+const pastes = (keys) =>
+  (isCommand(keys) && isLetter(keys, "v")) || (keys.shiftKey && keys.key === "Insert");
+
+// `tell` is for what the user did not type.
+export function listen(screen, send, tell) {
   const [frame, keyboard] = [$("screen"), $("keyboard")];
   const focus = () => keyboard.focus({ preventScroll: true });
   const type = (text) => {
-    frame.scrollTop = frame.scrollHeight;
+    toEnd();
     send(text);
   };
-  // With text selected the keyboard is left unfocused, so that Ctrl-C copies.
-  frame.onclick = () => getSelection().isCollapsed && focus();
   frame.onkeydown = (event) => {
-    const isShortcut = event.ctrlKey || event.metaKey || event.key === "Shift";
-    if (event.isComposing || (isShortcut && event.target !== keyboard)) return;
+    const keys = pressed(event);
+    if (event.isComposing || ["Control", "Shift", "Alt", "Meta"].includes(keys.key)) return;
+    // Tab is the program's, so someone with no mouse needs another way out.
+    if (keys.ctrlKey && event.code === "Backquote") return $("toggle-terminal").focus();
+    if (isCommand(keys) && isLetter(keys, "c") && (keys.shiftKey || event.target !== keyboard)) {
+      const hasCopied = !getSelection().isCollapsed && document.execCommand("copy");
+      focus(); // The next Ctrl-C interrupts.
+      if (hasCopied || keys.shiftKey) return event.preventDefault();
+    }
+    if (keys.shiftKey && keys.key.startsWith("Page") && !screen.main) {
+      frame.scrollTop += (keys.key === "PageUp" ? -0.9 : 0.9) * frame.clientHeight;
+      return event.preventDefault();
+    }
     focus();
-    const text = encode(event, screen.modes);
+    const text = pastes(keys) ? null : encode(keys, screen.modes);
     if (text === null) return;
     event.preventDefault();
     type(text);
   };
+  keyboard.onfocus = () => screen.modes.focus && tell("\x1b[I");
+  keyboard.onblur = () => screen.modes.focus && tell("\x1b[O");
+  // An input method shows its choices beside the text box.
+  keyboard.addEventListener("compositionstart", () => {
+    const { left, top } = (frame.querySelector(".cursor") ?? $("rows")).getBoundingClientRect();
+    [keyboard.style.left, keyboard.style.top] = [`${left}px`, `${top}px`];
+  });
   keyboard.oninput = (event) => {
     if (event.isComposing) return;
     if (keyboard.value) type(keyboard.value.replaceAll("\n", "\r"));

@@ -1,65 +1,85 @@
 // A terminal's grid of cells and its cursor. It knows nothing of escape codes or of the page.
 
-export const MOST_SCROLLBACK = 5000;
-export const PLAIN = Object.freeze({});
+import { BLANK, isMark, isWide, joins, PLAIN, reflow, textOf } from "./cells.js";
 
-const BLANK = Object.freeze({ text: " ", style: PLAIN });
-const ZERO_WIDTH = /[\p{Mn}\p{Me}\p{Cf}]/u;
+const MOST_SCROLLBACK = 5000;
+const LONGEST_CELL = 32;
 const REORDERS = /[\u202a-\u202e\u2066-\u2069]/;
-const WIDE =
-  /(?![\u{1f1e6}-\u{1f1ff}])[\p{Emoji_Presentation}\u1100-\u115f\u2e80-\u303e\u3041-\ua4cf\uac00-\ud7a3\uf900-\ufaff\ufe30-\ufe6f\uff00-\uff60\uffe0-\uffe6\u{20000}-\u{3fffd}]/u;
 
 const clamp = (value, least, most) => Math.max(least, Math.min(most, value));
 
-// A line is an array of cells, which may be shorter than the screen is wide. The right half of a
-// wide character is a cell with no text.
 export class Screen {
-  scrolledOff = []; // For the view to take. Null asks it to forget all that it has taken.
+  changes = 0; // Of the scrollback, so that a view can tell when to look at it.
+  #scrollback = [];
 
   constructor(rows, columns) {
     Object.assign(this, { rows, columns });
     this.reset();
   }
 
+  // A line in it never changes.
+  get scrollback() {
+    this.#scrollback.splice(0, this.#scrollback.length - MOST_SCROLLBACK);
+    return this.#scrollback;
+  }
+
+  clearScrollback() {
+    this.#scrollback = [];
+    this.changes++;
+  }
+
   reset() {
-    this.lines = this.#blankLines(this.rows);
-    this.hiddenLines = null; // The main screen, while the alternate one shows.
+    this.main = null; // The main screen's lines and cursors, while the alternate one shows.
     this.x = this.y = 0;
+    this.tabs = null; // Every eighth column, until a program sets its own.
     this.softReset();
+    this.lines = this.#blankLines(this.rows);
   }
 
   softReset() {
     this.style = PLAIN;
+    this.link = null;
     this.saved = { x: 0, y: 0, style: PLAIN };
-    this.modes = { wrap: true, cursor: true };
+    this.modes = { wrap: true, cursor: true, wheelKeys: true };
     [this.top, this.bottom] = [0, this.rows - 1];
   }
 
+  // The alternate screen is only cut to size, as its program draws it again.
   resize(rows, columns) {
-    const fit = (lines, cursor, keep) => {
-      while (lines.length > rows) {
-        if (cursor.y < lines.length - 1) lines.pop();
-        else {
-          keep(lines.shift());
-          cursor.y--;
-        }
-      }
-      lines.push(...this.#blankLines(rows - lines.length));
-    };
-    const toScrollback = (line) => this.#keep(line);
-    fit(this.lines, this, this.hiddenLines ? () => {} : toScrollback);
-    if (this.hiddenLines) fit(this.hiddenLines, this.hiddenCursor, toScrollback);
+    if (rows === this.rows && columns === this.columns) return;
     Object.assign(this, { rows, columns, top: 0, bottom: rows - 1 });
+    this.#reflow(this.main ?? this);
+    if (!this.main) return;
+    this.lines = Array.from({ length: rows }, (_, y) => this.lines[y] ?? []);
+    for (const line of this.lines) this.#cut(line, columns);
     this.moveTo(this.x, this.y);
   }
 
   // After the last column, `x` rests one past it, until a character wraps or the cursor moves.
   print(text) {
+    const style = this.link ? { ...this.style, link: this.link } : this.style;
     for (const character of text) {
-      const isSimple = character < "\u0300";
-      if (!isSimple && ZERO_WIDTH.test(character)) this.#combine(character);
-      else this.#put(character, !isSimple && this.columns > 1 && WIDE.test(character));
+      if (character < "\u0300") this.#put(character, style, false);
+      else if (!this.#join(character)) this.#put(character, style, isWide(character));
     }
+  }
+
+  // Rows count from the top of the scrolling region, if the program has asked for that.
+  address(x, y) {
+    this.moveTo(x, this.modes.origin ? Math.min(this.top + y, this.bottom) : y);
+  }
+
+  tab(count) {
+    const isStop = (x) => this.tabs?.has(x) ?? x % 8 === 0;
+    const step = Math.sign(count);
+    let x = this.column;
+    for (let left = Math.abs(count); left && x >= 0 && x < this.columns; left -= isStop(x)) x += step;
+    if (this.x < this.columns || count < 0) this.moveTo(x, this.y);
+  }
+
+  setTab(isStop) {
+    this.tabs ??= new Set(Array.from({ length: 128 }, (_, n) => 8 * n));
+    this.tabs[isStop ? "add" : "delete"](this.column);
   }
 
   moveTo(x, y) {
@@ -93,11 +113,11 @@ export class Screen {
     if (count === 1 && this.bottom - this.top === this.rows - 1) {
       // A flood comes this way, and splicing would take most of its time.
       const gone = this.lines.shift();
-      this.lines.push([]);
-      return this.hiddenLines || this.#keep(gone);
+      this.lines.push(this.#blankLine());
+      return this.main || this.#keep(gone);
     }
     const gone = this.scroll(this.top, count);
-    if (this.top === 0 && !this.hiddenLines) for (const line of gone) this.#keep(line);
+    if (this.top === 0 && !this.main) for (const line of gone) this.#keep(line);
   }
 
   // Moves the region's lines from `first` on up, or down if `count` is negative.
@@ -114,7 +134,7 @@ export class Screen {
   setRegion(top, bottom) {
     if (top < Math.min(bottom, this.rows - 1)) {
       [this.top, this.bottom] = [top, Math.min(bottom, this.rows - 1)];
-      this.moveTo(0, 0);
+      this.address(0, 0);
     }
   }
 
@@ -123,7 +143,7 @@ export class Screen {
     const { background } = this.style;
     this.#split(line, start);
     this.#split(line, end);
-    if (end >= this.columns) line.length = start;
+    if (end >= this.columns) Object.assign(line, { length: start, wraps: false });
     if (end < this.columns || background) {
       const blank = background ? { text: " ", style: { background } } : BLANK;
       for (let x = start; x < Math.min(end, this.columns); x++) line[x] = blank;
@@ -134,10 +154,12 @@ export class Screen {
   shift(count) {
     const line = this.#padded(this.y, this.column);
     this.#split(line, this.column);
-    line.length = Math.min(line.length, this.columns);
-    if (count < 0) line.splice(this.column, -count);
-    else line.splice(this.column, 0, ...Array(Math.min(count, this.columns)).fill(BLANK));
-    line.length = Math.min(line.length, this.columns);
+    if (count < 0) {
+      this.#split(line, this.column - count);
+      line.splice(this.column, -count);
+      line.wraps = false;
+    } else line.splice(this.column, 0, ...Array(Math.min(count, this.columns)).fill(BLANK));
+    this.#cut(line, this.columns);
   }
 
   save() {
@@ -150,18 +172,37 @@ export class Screen {
   }
 
   useAlternate(wanted) {
-    if (wanted && !this.hiddenLines) {
-      this.hiddenCursor = { x: this.x, y: this.y };
-      [this.hiddenLines, this.lines] = [this.lines, this.#blankLines(this.rows)];
-    } else if (!wanted && this.hiddenLines) {
-      [this.hiddenLines, this.lines] = [null, this.hiddenLines];
-      this.moveTo(this.hiddenCursor.x, this.hiddenCursor.y);
-    }
+    if (wanted && !this.main) {
+      const { lines, x, y, saved } = this;
+      this.main = { lines, x, y, saved: { ...saved } };
+      this.lines = this.#blankLines(this.rows);
+    } else if (!wanted && this.main) Object.assign(this, this.main, { main: null });
   }
 
-  #put(text, isWide) {
+  // A screen that was full stays full, with lines from the scrollback if it has grown.
+  #reflow(main) {
+    const { scrollback, rows } = this;
+    const used = Math.max(main.y, main.lines.findLastIndex((line) => textOf(line).trim())) + 1;
+    const marks = [{ x: 0, y: 0 }, main, main.saved].map(({ x, y }) => ({
+      x,
+      y: scrollback.length + Math.min(y, used - 1),
+    }));
+    const all = reflow([...scrollback, ...main.lines.slice(0, used)], this.columns, marks);
+    const [first, cursor, saved] = marks;
+    const top = clamp(all.length - rows, used === main.lines.length ? 0 : first.y, cursor.y);
+    const copy = (line = []) => Object.assign([...line], { wraps: line.wraps });
+    main.lines = Array.from({ length: rows }, (_, y) => copy(all[top + y]));
+    Object.assign(main, { x: cursor.x, y: cursor.y - top });
+    Object.assign(main.saved, { x: saved.x, y: saved.y - top });
+    this.#scrollback = all.slice(0, top);
+    this.changes++;
+  }
+
+  #put(text, style, isWide) {
     const width = isWide ? 2 : 1;
     if (this.x + width > this.columns && this.modes.wrap) {
+      this.#cut(this.#padded(this.y, this.x), this.x);
+      this.lines[this.y].wraps = true;
       this.lineFeed();
       this.x = 0;
     }
@@ -170,15 +211,29 @@ export class Screen {
     const line = this.#padded(this.y, this.x);
     this.#split(line, this.x);
     this.#split(line, this.x + width);
-    line[this.x++] = { text, style: this.style, isWide };
-    if (isWide) line[this.x++] = { text: "", style: this.style };
+    line[this.x++] = { text, style, isWide };
+    if (isWide) line[this.x++] = { text: "", style };
   }
 
-  #combine(mark) {
+  // Adds a character to the cell before the cursor, if it belongs there. That may widen the cell.
+  #join(character) {
     const line = this.lines[this.y];
     const x = line[this.x - 1]?.text === "" ? this.x - 2 : this.x - 1;
-    if (line[x]?.text.length < 16 && !REORDERS.test(mark))
-      line[x] = { ...line[x], text: line[x].text + mark };
+    const cell = line[x];
+    if (!cell || !joins(cell.text, character)) return isMark(character);
+    if (cell.text.length >= LONGEST_CELL || REORDERS.test(character)) return true;
+    const text = cell.text + character;
+    if (cell.isWide || !isWide(text)) line[x] = { ...cell, text };
+    else {
+      this.x = x;
+      this.#put(text, cell.style, true);
+    }
+    return true;
+  }
+
+  #cut(line, length) {
+    this.#split(line, length);
+    line.length = Math.min(line.length, length);
   }
 
   // Half of a wide character cannot stay.
@@ -193,12 +248,17 @@ export class Screen {
   }
 
   #keep(line) {
-    if (this.scrolledOff.push(line) > 2 * MOST_SCROLLBACK) {
-      this.scrolledOff = this.scrolledOff.slice(-MOST_SCROLLBACK);
-    }
+    this.changes++;
+    if (this.#scrollback.push(line) > 2 * MOST_SCROLLBACK) this.#scrollback = this.scrollback;
+  }
+
+  // What is erased, or scrolls in, takes the background that is in use.
+  #blankLine() {
+    const { background } = this.style;
+    return background ? Array(this.columns).fill({ text: " ", style: { background } }) : [];
   }
 
   #blankLines(count) {
-    return Array.from({ length: count }, () => []);
+    return Array.from({ length: count }, () => this.#blankLine());
   }
 }
