@@ -52,6 +52,21 @@ def test_a_checkouts_workspace_is_found_from_below_and_git_leaves_it_alone(compu
     assert not list(project.glob("**/src/**/workspace.db"))
 
 
+def test_historys_paths_start_in_the_subfolder(computer, project):
+    computer("init")
+    computer("exec", "-n", "echo top >f")
+    computer("snapshot", "before")
+    computer("exec", "-n", "echo edited | tee f src/deep/f")
+    os.chdir("src/deep")
+    assert "echo top" not in computer("log", "f").stdout
+    assert computer("diff", "--summary", "--path", "f").stdout == "modified /workspace/src/deep/f\n"
+    computer("restore", "before", "f")
+    assert computer("cat", "f", "/workspace/f").stdout == "local\nedited\n"
+    computer("undo", "--path", "f")
+    assert computer("cat", "f").stdout == "edited\n"
+    assert "src/deep/missing" in computer("share", "missing", code=1).stderr
+
+
 def test_a_moved_project_and_a_linked_worktree_each_have_their_own(computer, project, tmp_path):
     computer("init")
     shutil.copytree(project, tmp_path / "copy")

@@ -2,15 +2,14 @@
 
 import shlex
 from collections.abc import Iterator
-from dataclasses import asdict
 
 import click
 
-from .. import Branch, Conflict, Merge, Workspace
+from .. import Branch, Conflict, Workspace
 from .._history import actions
 from .._history.review import Review
 from .common import answer, json_option, print_json, printable, program, with_workspace
-from .rendering import colour_option, outline, wants_colour
+from .rendering import colour_option, outline
 
 
 @click.command("branch")
@@ -98,36 +97,30 @@ def _listing(found: list[Branch], current: str | None) -> Iterator[str]:
 @click.option("--force", is_flag=True, help="Go on though running commands have the files open.")
 @colour_option
 @json_option
-def merge_command(name: str, dry_run: bool, force: bool, color: bool | None, as_json: bool) -> None:
+def merge_command(name: str, dry_run: bool, force: bool, as_json: bool) -> None:
     """Bring the changes of the branch NAME into this one, as one step.
 
     Where both changed one thing, this branch keeps its version, the other is kept as a conflict,
     and the exit code is 1.
     """
 
-    async def carry_out(ws: Workspace) -> Merge:
-        return await ws.merge(name, dry_run=dry_run, force=force)
-
-    async def merge(ws: Workspace) -> tuple[bool, list[str]]:
-        if dry_run:
+    async def merge(ws: Workspace) -> bool:
+        if dry_run and not as_json:
             plan, revision = await actions.merging(ws, name).preview(), None
             changes, conflicts = plan.changes, plan.conflicts
         else:
-            done = await carry_out(ws)
+            done = await ws.merge(name, dry_run=dry_run, force=force)
+            if as_json:
+                print_json(done)
+                return bool(done.conflicts)
             changes = await Review(ws).compare(done.revision_before, done.revision)
             conflicts = list(done.conflicts)
             revision = done.revision if done.revision != done.revision_before else None
         names = printable(name), printable(ws.branch_name)
-        return bool(conflicts), list(_merge_lines(outline(changes), conflicts, revision, *names))
+        click.echo("\n".join(_merge_lines(outline(changes), conflicts, revision, *names)))
+        return bool(conflicts)
 
-    if as_json:
-        done = with_workspace(carry_out)
-        print_json(asdict(done))
-        has_conflicts = bool(done.conflicts)
-    else:
-        has_conflicts, lines = with_workspace(merge)
-        click.echo("\n".join(lines), color=wants_colour(color))
-    if has_conflicts:
+    if with_workspace(merge):
         raise click.exceptions.Exit(1)
 
 

@@ -14,7 +14,7 @@ from .common import (
     printable,
     with_workspace,
 )
-from .rendering import colour_option, patch_lines, wants_colour
+from .rendering import colour_option, patch_lines
 
 _WHAT_HAPPENED = {
     "content": "both sides changed it; the {size}-byte version that lost is kept",
@@ -55,7 +55,7 @@ def list_conflicts(as_json: bool) -> None:
 @click.option("--diff", "as_diff", is_flag=True, help="Show how it differs from the current file.")
 @click.option("--base", is_flag=True, help="Take the version that both sides started from.")
 @colour_option
-def show_conflict(number: int, as_diff: bool, base: bool, color: bool | None) -> None:
+def show_conflict(number: int, as_diff: bool, base: bool) -> None:
     """Print the version that lost."""
     side: Literal["other", "base"] = "base" if base else "other"
 
@@ -69,7 +69,7 @@ def show_conflict(number: int, as_diff: bool, base: bool, color: bool | None) ->
 
     data = with_workspace(read)
     if as_diff:
-        click.echo("\n".join(patch_lines(data)), color=wants_colour(color))
+        click.echo("\n".join(patch_lines(data)))
     else:
         click.echo(data, nl=False)
 

@@ -14,6 +14,7 @@ from .._common.requests import request_lines
 from .._history.actions import next_to_undo
 from .._history.review import Review
 from .common import (
+    WORKSPACE_PATH,
     answer,
     counted,
     failure,
@@ -33,11 +34,13 @@ from .rendering import (
     outline,
     patch_lines,
     relative_to,
-    wants_colour,
 )
 
 _WIDEST_SUMMARY = 100
 
+_path_option = click.option(
+    "--path", metavar="PATH", type=WORKSPACE_PATH, help="Only changes to this file or directory."
+)
 _generated_option = click.option(
     "--generated/--no-generated",
     default=True,
@@ -46,7 +49,7 @@ _generated_option = click.option(
 
 
 @click.command("log")
-@click.argument("path", required=False)
+@click.argument("path", required=False, type=WORKSPACE_PATH)
 @click.option(
     "-n", "--limit", type=click.IntRange(0), default=50, help="At most so many; 0 for all."
 )
@@ -61,7 +64,6 @@ def log_command(
     before: int | None,
     with_changes: bool,
     generated: bool,
-    color: bool | None,
     as_json: bool,
 ) -> None:
     """Show the steps that changed the workspace, or PATH across its renames, newest first.
@@ -94,7 +96,7 @@ def log_command(
             if roots := left_out.get(step):
                 lines.append(generated_line(len(roots), name_some(roots)))
             lines += request_lines(step.requests)
-            click.echo("\n    ".join(lines), color=wants_colour(color))
+            click.echo("\n    ".join(lines))
         if path and not steps:
             click.echo(f"No step that is kept changed {printable(path)}", err=True)
     if len(found) > len(steps):
@@ -126,7 +128,7 @@ def _step_line(step: Step, width: int, snapshots: list[str]) -> str:
 @click.command("diff")
 @click.argument("since", required=False)
 @click.argument("to", required=False)
-@click.option("--path", metavar="PATH", help="Only this file or directory.")
+@_path_option
 @click.option("--relative", is_flag=True, help="Start paths at PATH, as a checkout of it needs.")
 @_generated_option
 @click.option("--summary", is_flag=True, help="Only list the changes.")
@@ -141,7 +143,6 @@ def diff_command(
     generated: bool,
     summary: bool,
     as_patch: bool,
-    color: bool | None,
     as_json: bool,
 ) -> None:
     """Show what changed from SINCE to TO, each a revision or a snapshot.
@@ -174,7 +175,7 @@ def diff_command(
         click.echo(patch, nl=False)
     elif changes:
         lines = [*map(change_line, changes), *([""] if patch else []), *patch_lines(patch)]
-        click.echo("\n".join(lines), color=wants_colour(color))
+        click.echo("\n".join(lines))
     if left_out:
         click.echo(f"Left out {generated_line(len(left_out), name_some(left_out))}", err=True)
 
@@ -188,13 +189,11 @@ async def _step_to_show(ws: Workspace, path: str | None) -> Step:
 
 @click.command("undo")
 @click.argument("revision", metavar="[REV]", required=False)
-@click.option("--path", metavar="PATH", help="Only what the step did to this file or directory.")
+@_path_option
 @click.option("--force", is_flag=True, help="Go on though files are in use, or the step is shared.")
 @colour_option
 @json_option
-def undo_command(
-    revision: str | None, path: str | None, force: bool, color: bool | None, as_json: bool
-) -> None:
+def undo_command(revision: str | None, path: str | None, force: bool, as_json: bool) -> None:
     """Reverse the step that made REV, and keep all later work.
 
     By default that is the latest step that changed something. Those of background work, and of
@@ -219,7 +218,7 @@ def undo_command(
     if as_json:
         print_json(asdict(done) | {"changes": changes})
     else:
-        click.echo("\n".join(_undo_lines(done, path, lines)), color=wants_colour(color))
+        click.echo("\n".join(_undo_lines(done, path, lines)))
     if done.conflicts:
         raise click.exceptions.Exit(1)
 
@@ -269,7 +268,7 @@ def snapshot_command(
 
 @click.command("restore")
 @click.argument("revision")
-@click.argument("path", required=False)
+@click.argument("path", required=False, type=WORKSPACE_PATH)
 @click.option("--force", is_flag=True, help="Go on though running commands have the files open.")
 @json_option
 def restore_command(revision: str, path: str | None, force: bool, as_json: bool) -> None:

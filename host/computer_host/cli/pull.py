@@ -21,7 +21,7 @@ from .common import (
     with_workspace,
 )
 from .progress import progress_bar
-from .rendering import colour_option, first_change_lines, patch_lines, relative_to, wants_colour
+from .rendering import colour_option, first_change_lines, patch_lines, relative_to
 
 _MOST_COMMITS = 20
 _MOST_SKIPPED = 20
@@ -64,7 +64,6 @@ def pull_command(
     local: str | None,
     undo: bool,
     forget: bool,
-    color: bool | None,
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -100,16 +99,14 @@ def pull_command(
     done = with_workspace(work)
     words = ["pull", *([done.path] if path else []), *([local] if local else [])]
     words += ["--undo"] if undo else []
-    report(done, words, options, as_json=as_json, color=color, left_out=left_out)
+    report(done, words, options, as_json=as_json, left_out=left_out)
 
 
 @click.command("push")
 @click.argument("local", required=False)
 @click.argument("path", required=False, type=WORKSPACE_PATH)
 @_shared_options
-def push_command(
-    local: str | None, path: str | None, color: bool | None, as_json: bool, **options: Any
-) -> None:
+def push_command(local: str | None, path: str | None, as_json: bool, **options: Any) -> None:
     """Send your folder's commits and changes to the workspace.
 
     It is `pull`, the other way: the workspace's own work is kept, and if some overlaps, nothing
@@ -123,7 +120,7 @@ def push_command(
 
     done = with_workspace(work)
     words = ["push", *([local] if local else []), *([done.path] if path else [])]
-    report(done, words, options, as_json=as_json, color=color)
+    report(done, words, options, as_json=as_json)
 
 
 def report(
@@ -132,7 +129,6 @@ def report(
     options: dict[str, Any],
     *,
     as_json: bool = False,
-    color: bool | None = None,
     left_out: list[str] | None = None,
     quiet: bool = False,
 ) -> None:
@@ -145,7 +141,7 @@ def report(
         lines += first_change_lines([relative_to(done.path, each) for each in done.changes])
         lines += ["", *patch_lines(done.patch)] if done.patch else []
         if lines and not quiet:
-            click.echo("\n".join(lines), color=wants_colour(color))
+            click.echo("\n".join(lines))
         for each in done.skipped[:_MOST_SKIPPED]:
             warn(f"skipped {each.path}: {each.reason}")
         if len(done.skipped) > _MOST_SKIPPED:

@@ -1,7 +1,6 @@
 """How history looks on a terminal. Names and content come from commands, and are not trusted."""
 
 import os
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -17,17 +16,23 @@ _MOST_LISTED = 100
 _CHANGE_COLOURS = {"added": "green", "removed": "red", "modified": "yellow", "renamed": "cyan"}
 _LINE_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
+
+def _choose_colour(context: click.Context, option: click.Parameter, choice: bool | None) -> None:
+    """`click.echo` goes by this. With None, it colours only what goes to a terminal."""
+    context.color = False if choice is None and os.environ.get("NO_COLOR") else choice
+
+
 colour_option = click.option(
-    "--color/--no-color", default=None, help="By default, colour is for terminals."
+    "--color/--no-color",
+    default=None,
+    callback=_choose_colour,
+    expose_value=False,
+    help="By default, colour is for terminals.",
 )
 
 
 def local_time(time: datetime) -> str:
     return time.astimezone().strftime("%Y-%m-%d %H:%M:%S")
-
-
-def wants_colour(choice: bool | None) -> bool:
-    return sys.stdout.isatty() and not os.environ.get("NO_COLOR") if choice is None else choice
 
 
 def change_line(change: Change) -> str:

@@ -4,11 +4,11 @@ import click
 
 from .. import Workspace
 from ..assets import Assets, LocalAssets, S3Assets
-from .common import parse_duration, with_workspace
+from .common import WORKSPACE_PATH, parse_duration, with_workspace
 
 
 @click.command("share")
-@click.argument("path")
+@click.argument("path", type=WORKSPACE_PATH)
 @click.option(
     "--expires-after",
     "--expires",
