@@ -6,7 +6,7 @@ import os
 import secrets
 from collections.abc import Callable
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 
 from .. import codec, limits
 from .. import messages as m
@@ -19,6 +19,8 @@ from .target import Target
 from .tree import Proposed, Tree
 from .verdict import NonconformanceError, require, same
 from .wire import RefusedError, Wire
+
+Answer = TypeVar("Answer", m.Pong, m.Synced, m.Activity)
 
 SIGKILL = 9
 _ID_RANGE = 1 << 36
@@ -65,8 +67,10 @@ class Host:
             self.wire = Wire(await self.target.dial())
             await self.wire.send(hello or self.hello())
             try:
-                self.welcome = await self.wire.expect(m.Welcome)
-                return self.welcome
+                if not isinstance(first := await self.wire.receive(), m.Welcome):
+                    raise NonconformanceError(f"expected Welcome, got {type(first).__name__}")
+                self.welcome = first
+                return first
             except RefusedError:
                 self.wire.cut()
                 if loop.time() > deadline:
@@ -142,32 +146,27 @@ class Host:
 
     async def ping(self) -> None:
         """Once this returns, the daemon has read all that was sent."""
-        pong = m.Pong(next(self._numbers))
-        await self.wire.send(m.Ping(pong.id))
-        await self.until(lambda: pong in self.heard, "a Pong")
+        await self._ask(m.Ping, m.Pong)
 
     async def barrier(self) -> m.Outcome:
-        number = next(self._numbers)
-        await self.wire.send(m.Barrier(number))
-
-        def outcomes() -> list[m.Outcome]:
-            return [e.outcome for e in self.heard if isinstance(e, m.Synced) and e.id == number]
-
-        await self.until(outcomes, "a Synced")
-        return outcomes()[0]
+        return (await self._ask(m.Barrier, m.Synced)).outcome
 
     async def survey(self) -> list[m.Running]:
-        number = next(self._numbers)
-        await self.wire.send(m.Survey(number))
+        return (await self._ask(m.Survey, m.Activity)).running
 
-        def answers() -> list[m.Activity]:
-            return [e for e in self.heard if isinstance(e, m.Activity) and e.id == number]
+    async def _ask(self, question: Callable[[int], m.Message], kind: type[Answer]) -> Answer:
+        await self.wire.send(question(number := next(self._numbers)))
 
-        await self.until(answers, "an Activity")
-        return answers()[0].running
+        def answers() -> list[Answer]:
+            return [each for each in self.heard if isinstance(each, kind) and each.id == number]
+
+        await self.until(answers, f"the daemon's {kind.__name__}")
+        return answers()[0]
 
     async def start(self, script: str = "", *, update: bool = True, **fields: Any) -> Run:
-        """Start a shell script. `fields` are Start's."""
+        """Start a shell script, and connect first if there is need. `fields` are Start's."""
+        if self._reader is None:
+            await self.connect()
         defaults: dict[str, Any] = {
             "id": secrets.token_hex(8),
             "argv": [b"sh", b"-ec", os.fsencode(script)],
@@ -207,6 +206,16 @@ class Host:
         require(not exited.exit_code, f"`{script}` gave {exited.exit_code}: {run.stderr[:300]!r}")
         same(exited.outcome.error, "", "the outcome's error")
         return run.stdout
+
+    async def ready(self, script: str, **fields: Any) -> Run:
+        """Start a script, and wait for it to print "ready". A `read` in it waits for `go_on`."""
+        await self.said(run := await self.start(script, stdin=True, **fields), b"ready\n")
+        return run
+
+    async def go_on(self, run: Run) -> None:
+        """Give a script the line that it waits for, and wait for its end."""
+        await self.wire.send(m.Input(run.id, 0, b"\n", True))
+        await self.exited(run)
 
     async def said(self, run: Run, text: bytes) -> None:
         await self.until(lambda: text in run.stdout or run.has_ended, f"the output {text!r}")

@@ -6,6 +6,7 @@ import textwrap
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from http.client import HTTPException
 
 from websockets.exceptions import InvalidStatus, WebSocketException
 
@@ -17,7 +18,7 @@ from .verdict import NonconformanceError
 
 # What a daemon can cause. A ValueError or a LookupError comes from an answer of the wrong form.
 _FAILURES = (
-    *(NonconformanceError, ProtocolError, WebSocketException),
+    *(NonconformanceError, ProtocolError, WebSocketException, HTTPException),
     *(OSError, ValueError, LookupError, TypeError),
 )
 

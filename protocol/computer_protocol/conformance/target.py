@@ -2,15 +2,17 @@
 
 import asyncio
 import contextlib
+import io
+from http.client import HTTPResponse
 from ssl import SSLContext, create_default_context
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, cast
 from urllib.parse import urlsplit
 
 from websockets.asyncio.client import ClientConnection, connect
 
 from .. import limits
 from ..handshake import authorization
-from .verdict import require
 
 _SCHEMES = ("ws", "wss", "http", "https")
 
@@ -59,15 +61,7 @@ class Target:
             fields = {"Host": self._netloc, "Connection": "close", **headers}
             lines = [f"GET {self._prefix}{path} HTTP/1.1", *map(": ".join, fields.items())]
             writer.write("\r\n".join([*lines, "", ""]).encode())
-            head, _, body = (await reader.read()).partition(b"\r\n\r\n")
-        require(head.startswith(b"HTTP/") and head[9:12].isdigit(), f"{path} did not answer HTTP")
-        return int(head[9:12]), _joined(body) if b"chunked" in head.lower() else body
-
-
-def _joined(chunked: bytes) -> bytes:
-    body = b""
-    while True:
-        line, _, rest = chunked.partition(b"\r\n")
-        if not (size := int(line.partition(b";")[0], 16)):
-            return body
-        body, chunked = body + rest[:size], rest[size + 2 :]
+            answer = io.BytesIO(await reader.read())
+        response = HTTPResponse(cast(Any, SimpleNamespace(makefile=lambda mode: answer)))
+        response.begin()
+        return response.status, response.read()

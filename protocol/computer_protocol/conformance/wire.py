@@ -1,15 +1,11 @@
 """One connection, as messages."""
 
-from typing import TypeVar
-
 from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
 
 from .. import messages as m
 from . import codec
 from .verdict import NonconformanceError
-
-M = TypeVar("M", bound=m.Message)
 
 
 class RefusedError(NonconformanceError):
@@ -34,12 +30,6 @@ class Wire:
             raise _closed(error) from None
         if isinstance(message, m.Refusal):
             raise RefusedError(f"the daemon refused: {message.reason}")
-        return message
-
-    async def expect(self, kind: type[M]) -> M:
-        message = await self.receive()
-        if not isinstance(message, kind):
-            raise NonconformanceError(f"expected {kind.__name__}, got {type(message).__name__}")
         return message
 
     def cut(self) -> None:

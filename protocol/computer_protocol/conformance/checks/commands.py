@@ -13,7 +13,6 @@ _SIGTERM = 15
 
 async def output(host: Host) -> None:
     """stdout and stderr arrive apart and byte for byte, then the exit code"""
-    await host.connect()
     run = await host.start(r"printf 'out\0\377'; printf 'err\r\n' >&2; exit 42")
     exited = await host.exited(run)
     same((run.stdout, run.stderr), (b"out\0\xff", b"err\r\n"), "the output")
@@ -23,7 +22,6 @@ async def output(host: Host) -> None:
 
 async def arguments(host: Host) -> None:
     """argv and env reach the program untouched by any shell"""
-    await host.connect()
     words = [b"$HOME", b"a b", b"", b"*", b"\xff\n"]
     got = await host.shell("", argv=[b"printf", b"<%s>", *words])
     same(got, b"".join(b"<%s>" % word for word in words), "the arguments")
@@ -46,7 +44,6 @@ async def directory(host: Host) -> None:
 async def no_program(host: Host) -> None:
     """a program that is missing exits with 127, and one that cannot be run with 126"""
     host.tree.write("plain", b"text")
-    await host.connect()
     for program, code in ((b"no-such-program-anywhere", 127), (b"./plain", 126)):
         run = await host.start(argv=[program])
         same((await host.exited(run)).exit_code, code, f"the exit code of {program!r}")
@@ -55,7 +52,6 @@ async def no_program(host: Host) -> None:
 
 async def secrecy(host: Host) -> None:
     """a command cannot read the secret from its own environment or its parent's"""
-    await host.connect()
     seen = await host.shell("env; cat /proc/$PPID/environ /proc/$PPID/cmdline || true")
     require(b"PATH=" in seen, "the command has no PATH")
     require(host.target.secret.encode() not in seen, "the command saw the secret")
@@ -63,13 +59,11 @@ async def secrecy(host: Host) -> None:
 
 async def no_input(host: Host) -> None:
     """without stdin, a command reads the end of its input at once"""
-    await host.connect()
     same(await host.shell("cat; echo ended"), b"ended\n", "the output")
 
 
 async def repeated_input(host: Host) -> None:
     """Input that is sent again is delivered once"""
-    await host.connect()
     run = await host.start("cat", stdin=True)
     pieces = [(0, b"abc", False), (0, b"abc", False), (1, b"bcde", False), (5, b"f", True)]
     await host.wire.send(*(m.Input(run.id, *piece) for piece in pieces))
@@ -80,7 +74,6 @@ async def repeated_input(host: Host) -> None:
 async def large_input(host: Host) -> None:
     """input is credited as it is read, so more than a window's worth gets through"""
     data = random.Random(3).randbytes(limits.STREAM_WINDOW * 3 // 2)
-    await host.connect()
     run = await host.start("cat", stdin=True)
     sent = 0
 
@@ -99,7 +92,6 @@ async def large_input(host: Host) -> None:
 async def window(host: Host) -> None:
     """output stops at the window until it is credited, and none is dropped"""
     size = 2 * limits.STREAM_WINDOW
-    await host.connect()
     run = await host.start(f"head -c {size} /dev/zero")
     run.credits = False
     await host.until(lambda: run.received >= limits.STREAM_WINDOW // 2, "output")
@@ -112,7 +104,6 @@ async def window(host: Host) -> None:
 
 async def timeout(host: Host) -> None:
     """a command that outlasts its timeout is ended, and what it wrote is stored"""
-    await host.connect()
     run = await host.start("echo kept > file; echo wrote; sleep 1000", timeout=0.5)
     same((await host.exited(run)).status, "timed_out", "the status")
     if run.stdout:  # On a slow machine it may not have got that far.
@@ -121,10 +112,8 @@ async def timeout(host: Host) -> None:
 
 async def signal(host: Host) -> None:
     """Signal reaches the command, whose exit code is then 128 plus its number"""
-    await host.connect()
     for number in (_SIGTERM, SIGKILL):
-        run = await host.start("echo ready; exec sleep 1000")
-        await host.said(run, b"ready\n")
+        run = await host.ready("echo ready; exec sleep 1000")
         await host.wire.send(m.Signal(run.id, number))
         exited = await host.exited(run)
         same((exited.status, exited.exit_code), ("killed", 128 + number), "the status and code")
@@ -132,14 +121,12 @@ async def signal(host: Host) -> None:
 
 async def background_child(host: Host) -> None:
     """a command ends when its process does, though a child still holds its pipes"""
-    await host.connect()
     child = int(await host.shell("sleep 1000 & echo $!"))
     await host.shell(f"kill {child}")
 
 
 async def terminal(host: Host) -> None:
     """a command with a terminal has its size, and is told of a Resize"""
-    await host.connect()
     script = "stty size >&2; read line; stty size"
     run = await host.start(script, stdin=True, terminal=m.Terminal(24, 80))
     await host.said(run, b"24 80\r\n")
@@ -150,18 +137,14 @@ async def terminal(host: Host) -> None:
 
 async def concurrent(host: Host) -> None:
     """commands run side by side"""
-    await host.connect()
-    waiting = await host.start("echo ready; read line; cat file", stdin=True)
-    await host.said(waiting, b"ready\n")
+    waiting = await host.ready("echo ready; read line; cat file")
     await host.shell("echo passed > file")
-    await host.wire.send(m.Input(waiting.id, 0, b"\n", True))
-    await host.exited(waiting)
+    await host.go_on(waiting)
     same(waiting.stdout, b"ready\npassed\n", "the output")
 
 
 async def at_most_once(host: Host) -> None:
     """a Start that is sent again gives the first run's result, and runs nothing"""
-    await host.connect()
     script = "echo ran >> count; cat count"
     for _ in range(2):
         same(await host.shell(script, id=host.workspace), b"ran\n", "the output")
@@ -170,7 +153,6 @@ async def at_most_once(host: Host) -> None:
 
 async def attach(host: Host) -> None:
     """Attach replays output from its offset, and gives Failed with ESRCH for an unknown id"""
-    await host.connect()
     first = await host.finish(await host.start("printf 0123456789; exit 3"))
     again = await host.attach(first.id, 4)
     same(((await host.exited(again)).exit_code, again.stdout), (3, b"456789"), "the replay")

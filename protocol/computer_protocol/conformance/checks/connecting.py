@@ -150,6 +150,6 @@ async def one_workspace(host: Host) -> None:
     await host.connect()
     await host.ping()
     await _opening_is_refused(host, other, "a second workspace")
-    await host.said(await host.start("echo ready; read line", stdin=True), b"ready\n")
+    await host.ready("echo ready; read line")
     await host.cut()
     await _opening_is_refused(host, other, "a second workspace, with a command running")

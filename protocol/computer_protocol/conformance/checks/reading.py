@@ -18,7 +18,6 @@ async def tree(host: Host) -> None:
     host.tree.write("run", b"#!/bin/sh\necho ran\n", mode=0o750)
     host.tree.symlink("soft", b"a/b/c/deep")
     host.tree.link("a/hard", "run")
-    await host.connect()
     same(await host.shell("ls"), b"a\nempty\nrun\nsoft\n", "the listing")
     same(await host.shell("cat empty soft; readlink soft"), b"deep\na/b/c/deep\n", "the link")
     same(await host.shell("./run; test run -ef a/hard"), b"ran\n", "the program's output")
@@ -30,7 +29,6 @@ async def names(host: Host) -> None:
     """a name is any bytes but '/' and NUL"""
     for number, name in enumerate(ODD_NAMES):
         host.tree.write(name, b"%d" % number)
-    await host.connect()
     script = "cat " + " ".join(f"'./{name}'" for name in ODD_NAMES)
     same(await host.shell(script), b"012345", "what the files hold")
 
@@ -39,14 +37,12 @@ async def content(host: Host) -> None:
     """a file is put together from plain chunks, compressed chunks and holes"""
     noise = random.Random(1).randbytes(600_000)
     host.tree.write("large", noise, 300_000, b"text " * 200_000, noise, 100_000)
-    await host.connect()
     same(await host.shell("cat large"), host.tree.read("large"), "the content")
 
 
 async def no_commit(host: Host) -> None:
     """joining a workspace and reading it changes nothing"""
     host.tree.write("folder/file", b"kept")
-    await host.connect()
     await host.shell("ls -lR; cat folder/file")
     await host.barrier()
     same(host.stored, [], "the commits")
@@ -66,7 +62,6 @@ async def entries(host: Host) -> None:
     host.tree.write("old/file", b"moved")
     host.tree.write("doomed", b"x")
     host.tree.write("becomes-directory", b"x")
-    await host.connect()
     await host.shell("cat old/file doomed becomes-directory; test ! -e made; test ! -e new")
     host.tree.write("made", b"made ")
     host.tree.move("old", "new")
@@ -86,7 +81,6 @@ async def swap(host: Host) -> None:
     host.tree.write("a", b"a")
     host.tree.write("b", b"b")
     host.tree.write("outer/inner/file", b"c")
-    await host.connect()
     await host.shell("cat a b outer/inner/file")
     moves = [("a", "t"), ("b", "a"), ("t", "b"), ("outer/inner", "inner"), ("outer", "inner/outer")]
     for source, target in moves:
@@ -97,7 +91,6 @@ async def swap(host: Host) -> None:
 async def advance(host: Host) -> None:
     """Changes are shown only once their Advance has come"""
     host.tree.write("file", b"old")
-    await host.connect()
     await host.shell("cat file")
     host.tree.write("file", b"new")
     changes = host.changes([])
@@ -109,9 +102,7 @@ async def advance(host: Host) -> None:
 
 async def running(host: Host) -> None:
     """a command that is running comes to see the host's changes, with no barrier"""
-    await host.connect()
-    run = await host.start("test ! -e late; echo ready; until cat late; do sleep 0.02; done")
-    await host.said(run, b"ready\n")
+    run = await host.ready("test ! -e late; echo ready; until cat late; do sleep 0.02; done")
     host.tree.write("late", b"arrived")
     await host.update()
     await host.said(run, b"arrived")
@@ -125,7 +116,6 @@ async def damage(host: Host) -> None:
     sound = dict(host.tree.chunks)
     del host.tree.chunks[next(iter(chunks_of(host.tree["absent"].content)))]
     host.tree.chunks[next(iter(chunks_of(host.tree["corrupt"].content)))] = b"CORRUPT"
-    await host.connect()
     for name in ("absent", "corrupt"):
         run = await host.start(f"cat {name}")
         exited = await host.exited(run)

@@ -10,7 +10,6 @@ from ..verdict import require, same
 async def continuity(host: Host) -> None:
     """after a cut, Welcome gives the same incarnation, the last Advance and what is watched"""
     host.tree.write("folder/file", b"old")
-    await host.connect()
     await host.shell("cat folder/file")
     await host.ping()
     incarnation, position = host.welcome.incarnation, host.position
@@ -25,7 +24,6 @@ async def continuity(host: Host) -> None:
 async def half_update(host: Host) -> None:
     """Changes whose Advance never came are dropped"""
     host.tree.write("file", b"kept")
-    await host.connect()
     await host.shell("cat file")
     node = host.tree["file"]
     await host.wire.send(m.Changes([Entry(WORKSPACE, b"file", NO_NODE)], [], [node.id]))
@@ -37,7 +35,6 @@ async def half_update(host: Host) -> None:
 
 async def command_survives(host: Host) -> None:
     """a command outlives a cut, and its input and output go on from where they were"""
-    await host.connect()
     first = await host.start("read a; echo $a; read b; echo $b; echo $a $b > file", stdin=True)
     await host.wire.send(m.Input(first.id, 0, b"one\n", False))
     await host.said(first, b"one\n")
@@ -54,21 +51,17 @@ async def command_survives(host: Host) -> None:
 
 async def start_again(host: Host) -> None:
     """a Start that is sent again on a new connection joins the command that is running"""
-    await host.connect()
     script = "echo ran >> count; echo ready; read line"
-    first = await host.start(script, stdin=True)
-    await host.said(first, b"ready\n")
+    first = await host.ready(script)
     await host.barrier()
     await host.cut()
     await host.connect()
     run = await host.start(script, stdin=True, id=first.id)
-    await host.wire.send(m.Input(run.id, 0, b"\n", True))
-    await host.exited(run)
+    await host.go_on(run)
     same(host.tree.read("count"), b"ran\n", "the record of runs")
 
 
 async def _cut_before_the_answer(host: Host, *, stored: bool) -> None:
-    await host.connect()
     host.answering = False
     first = await host.start("mkdir folder; echo once >> folder/file")
     await host.until(lambda: host.held, "a Commit")
@@ -99,11 +92,9 @@ async def lost_commit(host: Host) -> None:
 async def new_history(host: Host) -> None:
     """with no continuity, what was clean is dropped, and what was unsaved is offered as yielding"""
     host.tree.write("clean", b"from a lost history")
-    await host.connect()
     await host.shell("cat clean")
     host.answering = False
-    run = await host.start("echo precious > unsaved; echo ready; read line", stdin=True)
-    await host.said(run, b"ready\n")
+    await host.ready("echo precious > unsaved; echo ready; read line")
     await host.until(lambda: host.held, "a Commit")
     await host.cut()
     host.answering, host.tree = True, Tree()
@@ -119,7 +110,6 @@ async def new_history(host: Host) -> None:
 async def next_workspace(host: Host) -> None:
     """the next workspace gets none of the last one's files or commands"""
     host.tree.write("private/hosts", b"x")
-    await host.connect()
     await host.shell("cat private/hosts; echo y > private/daemons", id=host.workspace)
     await host.tidy()
     await host.cut()

@@ -9,9 +9,7 @@ from ..verdict import NonconformanceError, same
 
 async def shutdown(host: Host) -> None:
     """Shutdown ends commands, stores what they wrote, and closes the connection"""
-    await host.connect()
-    run = await host.start("echo last words > file; echo ready; exec sleep 1000")
-    await host.said(run, b"ready\n")
+    run = await host.ready("echo last words > file; echo ready; exec sleep 1000")
     host.disown()
     await host.wire.send(m.Shutdown())
     same((await host.exited(run)).status, "killed", "the status")

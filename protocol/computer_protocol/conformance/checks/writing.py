@@ -5,7 +5,7 @@ import random
 from ... import limits
 from ... import messages as m
 from ...content import chunks_of, digest
-from ...tree import CONTENT, HOME, NEW, NO_NODE, WORKSPACE, EntryChange, Kind, NodeChange
+from ...tree import CONTENT, HOME, NEW, NO_NODE, WORKSPACE, EntryChange, Kind, NodeChange, NodeId
 from .. import codec
 from ..host import Host
 from ..verdict import require, same
@@ -14,7 +14,7 @@ from .reading import ODD_NAMES
 _PATIENCE = 0.3
 
 
-def _changes_to(host: Host, node_id: int) -> list[NodeChange]:
+def _changes_to(host: Host, node_id: NodeId) -> list[NodeChange]:
     return [change for each in host.stored for change in each.nodes if change.id == node_id]
 
 
@@ -24,7 +24,6 @@ def _entries(host: Host) -> set[EntryChange]:
 
 async def barrier(host: Host) -> None:
     """Exited waits until what the command wrote is acknowledged"""
-    await host.connect()
     host.answering = False
     run = await host.start("echo saved > file")
     await host.until(lambda: host.held or run.has_ended, "a Commit")
@@ -40,7 +39,6 @@ async def home(host: Host) -> None:
     """a home that is asked for is $HOME, and is stored with the workspace"""
     host.folders.append(HOME)
     host.tree.write("~/given", b"kept\n")
-    await host.connect()
     await host.shell('cat "$HOME/given" > copy; mv copy "$HOME/moved"; echo new > file')
     same(host.tree.read("~/moved"), b"kept\n", "the file in the home")
     same((host.tree.find("copy"), host.tree.read("file")), (None, b"new\n"), "the workspace")
@@ -50,7 +48,6 @@ async def owners(host: Host) -> None:
     """new files have the owner 0, and a file that is written to keeps its owner"""
     host.tree.write("theirs", b"old\n", mode=0o666)
     host.tree.change("theirs", owner=61_001, group=61_002)
-    await host.connect()
     await host.shell("echo new >> theirs; touch ours")
     found = [(node.owner, node.group) for node in (host.tree["ours"], host.tree["theirs"])]
     same(found, [(0, 0), (61_001, 61_002)], "the stored owners and groups")
@@ -58,7 +55,6 @@ async def owners(host: Host) -> None:
 
 async def tree(host: Host) -> None:
     """files, directories, links, modes and times are stored as the command left them"""
-    await host.connect()
     await host.shell(
         "mkdir -p a/b empty; echo text > a/b/file; : > nothing; ln a/b/file hard; "
         "ln -s ../nowhere soft; chmod 640 hard; chmod 700 a; TZ=UTC touch -t 200109090146.40 hard"
@@ -74,7 +70,6 @@ async def tree(host: Host) -> None:
 
 async def names(host: Host) -> None:
     """names are stored byte for byte"""
-    await host.connect()
     await host.shell("; ".join(f"printf {n} > './{name}'" for n, name in enumerate(ODD_NAMES)))
     same(b"".join(map(host.tree.read, ODD_NAMES)), b"012345", "what the files hold")
 
@@ -97,7 +92,6 @@ async def move(host: Host) -> None:
     """renaming a directory is two entry changes in one commit, whatever lies under it"""
     host.tree.write("old/inner/file", b"stays")
     node = host.tree["old"].id
-    await host.connect()
     await host.shell("mv old new")
     expected = {
         EntryChange(WORKSPACE, b"old", node, NO_NODE),
@@ -112,7 +106,6 @@ async def removal(host: Host) -> None:
     host.tree.write("removed", b"one")
     host.tree.write("folder/replaced", b"two")
     replaced = [host.tree["removed"], host.tree["folder/replaced"]]
-    await host.connect()
     await host.shell("rm removed; echo three > draft; mv draft folder/replaced")
     same((host.tree.find("removed"), host.tree.find("draft")), (None, None), "the old names")
     same(host.tree.read("folder/replaced"), b"three\n", "the content")
@@ -122,13 +115,10 @@ async def removal(host: Host) -> None:
 
 async def claims(host: Host) -> None:
     """each changed file is claimed for the command that wrote it, though another is running"""
-    await host.connect()
-    first = await host.start("exec 3> held; echo open; read line; echo one >&3", stdin=True)
-    await host.said(first, b"open")
+    first = await host.ready("exec 3> held; echo ready; read line; echo one >&3")
     second = await host.start("echo two > other")
     await host.exited(second)
-    await host.wire.send(m.Input(first.id, 0, b"\n", True))
-    await host.exited(first)
+    await host.go_on(first)
     made = [claim for each in host.stored for claim in each.claims]
     for name, run in ("held", first), ("other", second):
         named = {w.id for each in made if host.tree[name].id in each.nodes for w in each.writers}
@@ -139,20 +129,16 @@ async def survey(host: Host) -> None:
     """a Survey names each running command, with the files that it has open for writing"""
     host.tree.write("read", b"")
     host.tree.write("written", b"")
-    await host.connect()
-    run = await host.start("exec 3< read 4>> written; echo open; read line", stdin=True)
-    await host.said(run, b"open")
+    run = await host.ready("exec 3< read 4>> written; echo ready; read line")
     found = [(each.writer.id, each.files) for each in await host.survey()]
     same(found, [(run.id, [host.tree["written"].id])], "what is running")
-    await host.wire.send(m.Input(run.id, 0, b"\n", True))
-    await host.exited(run)
+    await host.go_on(run)
     same(await host.survey(), [], "what is running once the command has ended")
 
 
 async def unseen(host: Host) -> None:
     """a directory that was never listed is not taken for an empty one"""
     host.tree.write("a/b/c/file", b"kept")
-    await host.connect()
     await host.shell("if rmdir a/b/c; then exit 1; fi; echo new > a/b/c/other")
     same(host.tree.read("a/b/c/file"), b"kept", "the file that was there")
 
@@ -161,7 +147,6 @@ async def large(host: Host) -> None:
     """a large file is cut at the standard points, and chunks that the host has are not sent"""
     data = random.Random(2).randbytes(1_500_000)
     host.tree.write("original", data)
-    await host.connect()
     await host.shell("cat original | cat > copy")
     same(host.tree.read("copy"), data, "the content")
     same(host.tree["copy"].content, host.tree["original"].content, "the extents")
@@ -176,7 +161,6 @@ async def large(host: Host) -> None:
 async def frames(host: Host) -> None:
     """a commit is spread over frames of about the size that Hello names"""
     host.frame_size = limits.MIN_FRAME_SIZE
-    await host.connect()
     await host.shell("for n in $(seq 60); do echo $n > file-$n; done")
     same(host.tree.read("file-60"), b"60\n", "the last file")
     same(len(host.tree.entries), 60, "the number of files")
@@ -186,7 +170,6 @@ async def frames(host: Host) -> None:
 
 async def background(host: Host) -> None:
     """a running command's writes are committed unasked"""
-    await host.connect()
     await host.start("echo early > file; read line", stdin=True)
 
     def has_arrived() -> bool:
@@ -197,16 +180,14 @@ async def background(host: Host) -> None:
 
 async def synced(host: Host) -> None:
     """Synced comes once what was written before the Barrier is stored, with no wait for quiet"""
-    await host.connect()
     script = "echo one > file; echo ready; while :; do echo more >> log; sleep 0.02; done"
-    await host.said(await host.start(script), b"ready\n")
+    await host.ready(script)
     same((await host.barrier()).error, "", "the outcome's error")
     same(host.tree.read("file"), b"one\n", "the content")
 
 
 async def in_flight(host: Host) -> None:
     """a write made while a commit is in flight is not lost to its acknowledgement"""
-    await host.connect()
     host.answering = False
     run = await host.start("echo one > f; read line; echo two >> f; echo done", stdin=True)
     await host.until(lambda: host.held, "a Commit")
@@ -220,7 +201,6 @@ async def in_flight(host: Host) -> None:
 
 async def rejection(host: Host) -> None:
     """a rejected commit is reported in the outcome, and made again"""
-    await host.connect()
     host.answering = False
     run = await host.start("echo kept > file")
     while not run.has_ended:
@@ -237,7 +217,6 @@ async def rejection(host: Host) -> None:
 
 async def alias(host: Host) -> None:
     """a directory that both sides made becomes one, under the host's id"""
-    await host.connect()
     await host.shell("ls")
     host.tree.write("both/hosts", b"1")
     await host.shell("mkdir both; printf 2 > both/daemons", update=False)
@@ -250,13 +229,10 @@ async def replaced(host: Host) -> None:
     """a write to an open file that the host has since replaced is kept, and not mixed in"""
     host.tree.write("file", b"old\n")
     old = host.tree["file"]
-    await host.connect()
-    run = await host.start("exec 3>> file; echo ready; read line; echo mine >&3", stdin=True)
-    await host.said(run, b"ready\n")
+    run = await host.ready("exec 3>> file; echo ready; read line; echo mine >&3")
     host.tree.write("file", b"the host's\n")
     await host.shell("cat file")
-    await host.wire.send(m.Input(run.id, 0, b"\n", True))
-    await host.exited(run)
+    await host.go_on(run)
     if b"old\nmine\n" not in host.tree.strays:  # Then the host must be able to see the conflict.
         same(host.tree.read("file"), b"old\nmine\n", "the content")
         bases = [c.base for c in _changes_to(host, old.id) if c.changed & (CONTENT | NEW)]
