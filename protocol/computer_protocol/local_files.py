@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from . import limits
 from .chunking import hash_of
-from .content import HOLE, extents
+from .content import HOLE, Extent, extents, size_of
 
 _BLOCK = 2 * limits.MIB
 
@@ -41,15 +41,24 @@ def _next_data(fd: int, start: int, end: int) -> tuple[int, int]:
 
 def has_content(fd: int, content: bytes) -> bool:
     """Whether a file holds exactly these bytes, however they were chunked."""
+    return starts_with(fd, content) and os.fstat(fd).st_size == size_of(content)
+
+
+def starts_with(fd: int, content: bytes, length: int = limits.MAX_FILE_SIZE) -> bool:
+    """Whether the file holds each extent of `content` that lies within its first `length` bytes."""
     offset = 0
-    for chunk_hash, size in extents(content):
-        if chunk_hash != HOLE:
-            if hash_of(os.pread(fd, size, offset)) != chunk_hash:
-                return False
-        elif any(
-            isinstance(block, bytes) and block != bytes(len(block))
-            for block in read_blocks(fd, offset, offset + size)
-        ):
+    for extent in extents(content):
+        if offset + extent[1] > length:
+            break
+        if not holds(fd, offset, extent):
             return False
-        offset += size
-    return os.fstat(fd).st_size == offset
+        offset += extent[1]
+    return True
+
+
+def holds(fd: int, offset: int, extent: Extent) -> bool:
+    chunk_hash, size = extent
+    if chunk_hash != HOLE:
+        return hash_of(os.pread(fd, size, offset)) == chunk_hash
+    blocks = read_blocks(fd, offset, offset + size)
+    return all(isinstance(block, int) or block == bytes(len(block)) for block in blocks)

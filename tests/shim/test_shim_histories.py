@@ -25,7 +25,7 @@ BUGS = {
     "open files are ignored": (open_files.OpenFiles, "_note", lambda *_: None),
     "there is no sweep": (links.UnseenLinks, "are_possible", lambda self: False),
     "the outside is ignored": (outside.Outside, "may_have_changed", lambda self: False),
-    "a file that grew was only appended to": (content, "_starts_with", lambda *_: True),
+    "a file that grew was only appended to": (content, "starts_with", lambda *_: True),
 }
 
 

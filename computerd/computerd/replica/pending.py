@@ -89,7 +89,7 @@ class PendingCommit(Generic[N]):
         tree = self._tree
         older, newer = tree.sent, tree.dirty
         for node, flags in newer.nodes.items():
-            older.nodes[node] = NodeId(older.nodes.get(node, 0) | flags)
+            older.nodes[node] = older.nodes.get(node, 0) | flags
         for place, old in newer.entries.items():
             older.entries.setdefault(place, old)
         newer.credit_first(older.writers)

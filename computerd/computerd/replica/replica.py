@@ -163,15 +163,11 @@ class Replica(Generic[N]):
         for node in todo:
             if node in unsaved:
                 continue
-            todo += self._empty(node)
+            todo += self.unload(node)
             # The backlog is about to give it a name, and will need a state to make it again from.
             if tree.release(node) and node.id in targets:
                 self.backlog.states.setdefault(node.id, node.state())
             self.surface.release(node)
-
-    def unload(self, directory: N) -> None:
-        """Forget a directory's entries, which must all be saved. It is listed again at next use."""
-        self._empty(directory)
 
     def drop_top(self, top: N) -> None:
         """Stop holding a folder, which must be all saved."""
@@ -226,8 +222,11 @@ class Replica(Generic[N]):
     def _is_needed(self, node: N) -> bool:
         return bool(node.id and self.tree.flags(node)) or self.surface.holds(node)
 
-    def _empty(self, directory: N) -> list[N]:
-        """Unload a directory, and return the children that nothing needs any more."""
+    def unload(self, directory: N) -> list[N]:
+        """Forget a directory's entries, which must all be saved. It is listed again at next use.
+
+        Returns the children that nothing needs any more.
+        """
         if directory.loaded:
             directory.loaded, directory.looked_up = False, None
             self.backlog.entries.pop(directory.id, None)

@@ -152,7 +152,7 @@ class Journal(Generic[N]):
     """
 
     def __init__(self) -> None:
-        self.nodes: dict[N, NodeId] = {}
+        self.nodes: dict[N, int] = {}
         self.entries: dict[tuple[N, bytes], N | None] = {}
         self.writers: dict[N, Credit] = {}
         self.bytes = 0  # Growth, as quotas count it.
@@ -216,7 +216,7 @@ class Tree(Generic[N]):
             nodes = self.dirty.nodes
             if not nodes:
                 self._on_dirty()
-            nodes[node] = NodeId(nodes.get(node, 0) | flags)
+            nodes[node] = nodes.get(node, 0) | flags
             if node.kind is not DIRECTORY or flags & ~_BY_CHILDREN:
                 earlier = self.dirty.writers.setdefault(node, self.writers)
                 if earlier is not self.writers:

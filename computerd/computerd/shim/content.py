@@ -15,7 +15,7 @@ from typing import NamedTuple
 from computer_protocol import limits
 from computer_protocol.chunking import cut, hash_of
 from computer_protocol.content import HOLE, Extent, chunks_of, extents, pack
-from computer_protocol.local_files import read_blocks
+from computer_protocol.local_files import holds, read_blocks, starts_with
 
 from ..replica.cache import Cache, Slice
 from ..replica.upload import Upload
@@ -80,7 +80,7 @@ class Reader:
         wrong = []
         for node, (fd, length) in list(self._deferred.items()):
             try:
-                right = not node.places or _starts_with(fd, _last_copy(node).content, length)
+                right = not node.places or starts_with(fd, _last_copy(node).content, length)
             except OSError:
                 right = False
             if not right:
@@ -104,7 +104,7 @@ def read_file(fd: int, size: int, last: FileCopy, cache: Cache, assumed: int = 0
     """Read a file whose last version was `last`.
 
     The bytes before `assumed` are taken to be unchanged, except for the first extent, where a
-    file keeps its header. The caller must check the rest later, with `_starts_with`.
+    file keeps its header. The caller must check the rest later, with `starts_with`.
     """
     known = chunks_of(last.content) if last.content else {}
     parts: list[Extent] = []
@@ -123,7 +123,7 @@ def read_file(fd: int, size: int, last: FileCopy, cache: Cache, assumed: int = 0
     changed_from = offset = 0
     for extent in _reusable(last.content, size):
         end = offset + extent[1]
-        if (offset and end <= assumed) or _holds(fd, offset, extent):
+        if (offset and end <= assumed) or holds(fd, offset, extent):
             read_range(changed_from, offset)
             parts.append(extent)
             changed_from = end
@@ -132,18 +132,6 @@ def read_file(fd: int, size: int, last: FileCopy, cache: Cache, assumed: int = 0
     if last.fresh:
         fresh |= {each: last.fresh[each] for each, _ in parts if each in last.fresh}
     return FileCopy(pack(parts), sum(length for _, length in parts), fresh)
-
-
-def _starts_with(fd: int, content: bytes, length: int) -> bool:
-    """Whether the file holds each extent of `content` that lies within its first `length` bytes."""
-    offset = 0
-    for extent in extents(content):
-        if offset + extent[1] > length:
-            break
-        if not _holds(fd, offset, extent):
-            return False
-        offset += extent[1]
-    return True
 
 
 def _is_appended(last: bytes, content: bytes) -> bool:
@@ -172,14 +160,6 @@ def _reusable(content: bytes, size: int) -> list[Extent]:
     if tail >= limits.MIN_CHUNK:
         return kept[: max(0, whole - 1)]
     return kept if whole and len(kept) - whole < _MOST_SMALL_EXTENTS else kept[:whole]
-
-
-def _holds(fd: int, offset: int, extent: Extent) -> bool:
-    chunk_hash, size = extent
-    if chunk_hash != HOLE:
-        return hash_of(os.pread(fd, size, offset)) == chunk_hash
-    blocks = read_blocks(fd, offset, offset + size)
-    return all(isinstance(block, int) or block == bytes(len(block)) for block in blocks)
 
 
 def _parts(fd: int, start: int, end: int) -> Iterator[bytes | int]:

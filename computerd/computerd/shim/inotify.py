@@ -62,13 +62,31 @@ class Marks:
         other.names, other.whole = {}, set()
 
 
-class Watcher:
+class Queue:
+    """An inotify instance. The loop drains it while a scan, in a thread, takes its events."""
+
     def __init__(self) -> None:
         self.fd = open_queue()
-        self.unwatched: set[DiskNode] = set()
-        self._watched: dict[int, DiskNode] = {}
         self._unparsed: deque[bytes] = deque()
         self._reading = threading.Lock()
+
+    def drain(self) -> bool:
+        """Empty the kernel's queue, which is short. Returns whether any events await `take`."""
+        with self._reading, contextlib.suppress(OSError):
+            while True:
+                self._unparsed.append(os.read(self.fd, 1 << 16))
+        return bool(self._unparsed)
+
+    def take(self) -> Iterator[tuple[int, int, bytes]]:
+        self.drain()
+        return parse(self._unparsed.popleft() for _ in range(len(self._unparsed)))
+
+
+class Watcher(Queue):
+    def __init__(self) -> None:
+        super().__init__()
+        self.unwatched: set[DiskNode] = set()
+        self._watched: dict[int, DiskNode] = {}
         self._new_names: set[tuple[int, bytes]] = set()  # The scanner may not have met these.
 
     def watch(self, directory_fd: int) -> int:
@@ -95,18 +113,9 @@ class Watcher:
             del self._watched[directory.watch]
             linux.libc.inotify_rm_watch(self.fd, directory.watch)
 
-    def drain(self) -> bool:
-        """Empty the kernel's queue, which is short. Returns whether any events await `collect`."""
-        with self._reading:
-            self._unparsed += read_queue(self.fd)
-        return bool(self._unparsed)
-
     def collect(self, marks: Marks) -> None:
-        self.drain()
         new_names = self._new_names
-        for watch, bits, name in parse(
-            self._unparsed.popleft() for _ in range(len(self._unparsed))
-        ):
+        for watch, bits, name in self.take():
             if bits & OVERFLOW:
                 for each in self._watched.values():
                     marks.add_whole(each)
@@ -138,14 +147,6 @@ class Watcher:
 def open_queue() -> int:
     """A new inotify instance, or -1."""
     return int(linux.libc.inotify_init1(os.O_CLOEXEC | os.O_NONBLOCK))
-
-
-def read_queue(fd: int) -> list[bytes]:
-    blocks = []
-    with contextlib.suppress(OSError):
-        while True:
-            blocks.append(os.read(fd, 1 << 16))
-    return blocks
 
 
 def parse(blocks: Iterable[bytes]) -> Iterator[tuple[int, int, bytes]]:

@@ -10,7 +10,6 @@ A folder that is a mount of its own has no outside.
 """
 
 import os
-import threading
 
 from .. import linux
 from . import inotify
@@ -22,14 +21,12 @@ _ARRIVALS = inotify.CREATE | inotify.MOVED_TO
 _ONCE = inotify.ONESHOT | inotify.DONT_FOLLOW | inotify.ONLYDIR
 
 
-class Outside:
+class Outside(inotify.Queue):
     def __init__(self) -> None:
-        self.fd = inotify.open_queue()
+        super().__init__()
         self._left_out = linux.mount_points()
         self._folders: set[bytes] = set()
         self._events = _ARRIVALS
-        self._unparsed: list[bytes] = []
-        self._reading = threading.Lock()
         self._paths: dict[int, bytes] = {}  # By watch.
         self._todo: list[bytes] = []
         self._gave_up = False  # There is too much to watch, so anything may happen at any time.
@@ -58,12 +55,6 @@ class Outside:
         """Whether anything may have happened out there since the last `rearm`."""
         return self._gave_up or bool(self._todo) or self.drain()
 
-    def drain(self) -> bool:
-        """Empty the kernel's queue. Returns whether any events await `rearm`."""
-        with self._reading:
-            self._unparsed += inotify.read_queue(self.fd)
-        return bool(self._unparsed)
-
     def watch_writes(self) -> None:
         """Some file has a link out there already, so from now on a write counts too."""
         if self._events == _ARRIVALS and self.fd >= 0:
@@ -71,10 +62,7 @@ class Outside:
             self._todo += self._paths.values()
 
     def rearm(self) -> None:
-        self.drain()
-        with self._reading:
-            blocks, self._unparsed = self._unparsed, []
-        for watch, bits, _ in inotify.parse(blocks):
+        for watch, bits, _ in self.take():
             if bits & inotify.OVERFLOW:
                 self._todo += self._paths.values()
             elif path := self._paths.pop(watch, None):

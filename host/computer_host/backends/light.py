@@ -4,7 +4,7 @@ import asyncio
 import errno
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from .._common.durations import Duration, seconds
@@ -24,15 +24,6 @@ from .command_files import CommandFiles
 _MOST_IDLE_WORKERS = 2
 _LARGEST_INPUT = 32 << 20
 _HARMLESS_SIGNALS = (17, 18, 23, 28)  # CHLD, CONT, URG and WINCH end no process.
-
-
-@dataclass(frozen=True)
-class LightSettings:
-    id: str
-    timeout: float
-    memory: int
-    env: Mapping[str, str]
-    execution: type["WorkerExecution"]
 
 
 class LightBackend(Backend):
@@ -62,8 +53,7 @@ class LightBackend(Backend):
         self.env = checked_env(env)
 
     async def open_runner(self, store: Store, fs: FileSystem, may_join: bool) -> Runner:
-        settings = LightSettings(self.id, self.timeout, self.memory, self.env, self._execution)
-        return _Runner(settings, store, fs)
+        return _Runner(self, store, fs)
 
 
 class WorkerExecution(Execution):
@@ -72,7 +62,7 @@ class WorkerExecution(Execution):
     engine: ClassVar[str]  # Its package under `_engines`, which is also the name of its extra.
 
     def __init__(
-        self, settings: LightSettings, store: Store, request: Request, output: OutputLog, cwd: str
+        self, settings: LightBackend, store: Store, request: Request, output: OutputLog, cwd: str
     ) -> None:
         self.request = replace(request, env={**settings.env, **request.env})
         self.output = output
@@ -151,7 +141,7 @@ class WorkerExecution(Execution):
 
 
 class _Runner(Runner):
-    def __init__(self, settings: LightSettings, store: Store, fs: FileSystem) -> None:
+    def __init__(self, settings: LightBackend, store: Store, fs: FileSystem) -> None:
         self._settings = settings
         self._store = store
         self._fs = fs
@@ -168,7 +158,7 @@ class _Runner(Runner):
         directory = await self._fs.stat("." if request.cwd is None else request.cwd)
         if directory.kind != "directory":
             raise paths.fail(errno.ENOTDIR, directory.path)
-        execution = self._settings.execution(
+        execution = self._settings._execution(
             self._settings, self._store, request, output, directory.path
         )
         execution.revision_before = await self._store.revision()
@@ -198,7 +188,7 @@ class _Runner(Runner):
             if (worker := self._idle.pop()).alive:
                 return worker
             await worker.close()
-        worker = await Worker.start(self._settings.execution.engine)
+        worker = await Worker.start(self._settings._execution.engine)
         if self._closed:
             await worker.close()
             raise BackendError("the workspace was closed")
