@@ -1,6 +1,6 @@
 """What a way of showing the tree must provide. There are two: FUSE and the shim."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 
 from computer_protocol.tree import NodeId
 
@@ -8,7 +8,7 @@ from .replica.sync import Sync, WorkingTree
 from .writers import Writers
 
 
-class Projection(WorkingTree):
+class Projection(WorkingTree, ABC):
     name: str
     sync: Sync
     writers: Writers

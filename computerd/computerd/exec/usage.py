@@ -57,7 +57,8 @@ def scratch(folders: Collection[str], others: Collection[str], pids: Iterable[in
                 if entry.path not in left_out:
                     status = entry.stat(follow_symlinks=False)
                     found.sizes[status.st_dev, status.st_ino] = status.st_blocks * _BLOCK
-                    todo += [entry.path] * stat.S_ISDIR(status.st_mode)
+                    if stat.S_ISDIR(status.st_mode):
+                        todo.append(entry.path)
     elsewhere = tuple(f"{each}/" for each in others)
     for pid in pids:
         for entry in _entries(f"/proc/{pid}/fd"):

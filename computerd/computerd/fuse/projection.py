@@ -8,7 +8,7 @@ then invalidates that, in numbered rounds, and a starting command waits for its 
 import contextlib
 import logging
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import pyfuse3
@@ -108,9 +108,6 @@ class FuseProjection(Projection):
 
     def open_files(self) -> Iterable[tuple[Writer, NodeId]]:
         return self._operations.open_files()
-
-    async def change(self, work: Callable[[], None]) -> None:
-        work()
 
     async def shown(self) -> None:
         await self._invalidated()

@@ -7,7 +7,6 @@ changes are stored, and `visible` until the host's are shown.
 
 import contextlib
 import logging
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -43,7 +42,7 @@ log = logging.getLogger("computerd")
 _MAKE_WAY_WAIT = 0.25
 
 
-class WorkingTree(ABC):
+class WorkingTree:
     """The files as commands see them. `capture` and `change` never run at the same time."""
 
     lazy: bool  # See Syncer.
@@ -77,11 +76,10 @@ class WorkingTree(ABC):
         """Bring local changes into the journal. Returns False if more should follow at once."""
         return True
 
-    @abstractmethod
     async def change(self, work: Callable[[], None]) -> None:
         """Run `work`, which applies the host's changes through the replica's surface."""
+        work()
 
-    @abstractmethod
     async def shown(self) -> None:
         """Wait until commands can see all that has been applied."""
 

@@ -23,13 +23,9 @@ from typing import NamedTuple
 
 from computer_protocol.limits import MIB
 
-from ..replica.tree import Tree
 from ..writers import NOBODY
 from . import threads
-from .content import Reader
 from .credit import Attribution
-from .disk import DiskNode
-from .inotify import Marks, Watcher
 from .links import UnseenLinks
 from .open_files import OpenFiles
 from .pause import Stopper
@@ -66,22 +62,18 @@ class _Round(NamedTuple):
 class Capture:
     def __init__(
         self,
-        tree: Tree[DiskNode],
-        marks: Marks,
-        watcher: Watcher,
         scanner: Scanner,
-        reader: Reader,
         links: UnseenLinks,
         open_files: OpenFiles,
         commands: Commands,
         attribution: Attribution,
     ) -> None:
         self.overhead = 0.0  # Seconds spent so far in pauses, or on unchanged files.
-        self._tree = tree
-        self._marks = marks
-        self._watcher = watcher
+        self._tree = scanner.tree
+        self._marks = scanner.marks
+        self._watcher = scanner.watcher
         self._scanner = scanner
-        self._reader = reader
+        self._reader = scanner.reader
         self._links = links
         self._open_files = open_files
         self._sample, self._while_paused = commands

@@ -14,26 +14,16 @@ still the one on record, the file was also unchanged during the pause.
 import os
 from collections.abc import Iterator
 
-from ..replica.tree import DIRECTORY, Tree
+from ..replica.tree import DIRECTORY
 from .disk import DiskNode, inode_of
-from .inotify import STAT, Marks
+from .inotify import STAT
 from .outside import Outside
 from .scanner import Scanner
-from .spill import Spill
 
 
 class UnseenLinks:
-    def __init__(
-        self,
-        tree: Tree[DiskNode],
-        spill: Spill,
-        marks: Marks,
-        scanner: Scanner,
-        outside: Outside,
-    ) -> None:
-        self._tree = tree
-        self._spill = spill
-        self._marks = marks
+    def __init__(self, scanner: Scanner, outside: Outside) -> None:
+        self._marks = scanner.marks
         self._scanner = scanner
         self._outside = outside
         self._swept = 0
@@ -72,7 +62,8 @@ class UnseenLinks:
 
     def _changed(self, racy_too: bool) -> Iterator[tuple[DiskNode, bytes]]:
         failed = self._scanner.failed  # These are reported, and tried at every scan.
-        for directory in [node for node in self._tree.nodes.values() if node.kind is DIRECTORY]:
+        nodes = self._scanner.tree.nodes.values()
+        for directory in [node for node in nodes if node.kind is DIRECTORY]:
             if not directory.inode or (directory, b"") in failed:
                 continue
             try:
@@ -84,7 +75,7 @@ class UnseenLinks:
             except OSError:
                 continue
             try:
-                for name, inode, ctime_ns, racy in self._spill.stamps(directory):
+                for name, inode, ctime_ns, racy in self._scanner.spill.stamps(directory):
                     self._swept += 1
                     try:
                         status = os.lstat(name, dir_fd=fd)

@@ -72,15 +72,12 @@ class Mirror:
         replica.use.directories = lambda: directories_at(tree, self.paths, working_directories())
         replica.use.files = self._being_written
 
-        reader = Reader(cache)
-        self._scanner = scanner = Scanner(replica, watcher, spill, reader, marks)
+        self.scanner = scanner = Scanner(replica, watcher, spill, Reader(cache), marks)
         self.outside = Outside()
-        links = UnseenLinks(tree, spill, marks, scanner, self.outside)
+        links = UnseenLinks(scanner, self.outside)
         self._open_files = open_files = OpenFiles(spill.knows)
         self.attribution = Attribution(writers, open_files, spill)
-        self._capture = Capture(
-            tree, marks, watcher, scanner, reader, links, open_files, commands, self.attribution
-        )
+        self.capturer = Capture(scanner, links, open_files, commands, self.attribution)
         self.show(root, path)
 
     def show(self, folder: NodeId, path: str) -> None:
@@ -113,35 +110,26 @@ class Mirror:
         top.disk.close()
 
     @property
-    def _disks(self) -> list[Disk]:
+    def disks(self) -> list[Disk]:
         return [top.disk for top in self._tree.tops.values()]
-
-    @property
-    def overhead(self) -> float:
-        """The seconds spent so far in pauses, and in checks of files that had not changed."""
-        return self._capture.overhead
-
-    @property
-    def has_unreadable(self) -> bool:
-        return bool(self._scanner.failed)
 
     def needs_polling(self) -> bool:
         """Whether there is work to come that no event will announce."""
         pending = self._marks or self._replaced.held or self.watcher.unwatched or self.held_back
-        is_moved = not all(disk.is_in_place() for disk in self._disks)
+        is_moved = not all(disk.is_in_place() for disk in self.disks)
         return bool(pending) or self.outside.is_arming or is_moved
 
     def is_captured(self) -> bool:
-        return not (self.needs_polling() or self._capture.is_needed())
+        return not (self.needs_polling() or self.capturer.is_needed())
 
     def capture(self, barrier: bool) -> bool:
         """Bring commands' changes into the journal. False if more must follow its commit."""
         self._find_roots(restore=barrier)
         self._replaced.examine()
-        self._result = self._capture.run(urgent=barrier)
+        self._result = self.capturer.run(urgent=barrier)
         # Storing a journal without its database would tear the pair. So a file that has no room
         # holds the rest back, unless commands have all ended and the caller will be told.
-        failed, full = self._scanner.failed, (errno.ENOSPC, errno.EDQUOT)
+        failed, full = self.scanner.failed, (errno.ENOSPC, errno.EDQUOT)
         no_room = {at.path(name) for (at, name), error in failed.items() if error.errno in full}
         if barrier and no_room and not self._commands.sample():
             self._left_out = no_room
@@ -155,7 +143,7 @@ class Mirror:
         self._writer.failed = {}
         self.watcher.collect(self._marks)  # Now, before the writer's own work raises events.
         self._unscanned = [(at, name) for at, names in self._marks.names.items() for name in names]
-        for disk in self._disks:
+        for disk in self.disks:
             with contextlib.suppress(OSError):  # Each write then fails, and says why.
                 disk.staging.ensure()
         try:
@@ -176,12 +164,8 @@ class Mirror:
             files = [node for node in tree.dirty.nodes if node.kind is not DIRECTORY]
             places = [*tree.dirty.entries, *(place for node in files for place in node.places)]
             found = {at.path(name): _HELD_BACK for at, name in places[:_MOST_LISTED]}
-        failed = {at.path(name): str(e.strerror) for (at, name), e in self._scanner.failed.items()}
+        failed = {at.path(name): str(e.strerror) for (at, name), e in self.scanner.failed.items()}
         return found | self._writer.failed | failed
-
-    def remove_staging(self) -> None:
-        for disk in self._disks:
-            disk.staging.remove()
 
     def _being_written(self) -> Iterator[tuple[DiskNode, bytes]]:
         """What is open for writing, and what has changed since the last scan."""
@@ -189,7 +173,7 @@ class Mirror:
         yield from self._unscanned
 
     def _find_roots(self, restore: bool) -> None:
-        for disk in self._disks:
+        for disk in self.disks:
             if restore:  # Otherwise a command may be about to put one there.
                 disk.restore_root()
             if disk.follow_root():

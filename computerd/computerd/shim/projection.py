@@ -90,7 +90,7 @@ class ShimProjection(Projection):
 
     @property
     def unstored(self) -> bool:
-        return self._mirror.has_unreadable
+        return bool(self._mirror.scanner.failed)
 
     @property
     def could_confuse_writers(self) -> bool:
@@ -119,11 +119,9 @@ class ShimProjection(Projection):
     async def change(self, work: Callable[[], None]) -> None:
         await self._in_thread(partial(self._mirror.change, work))
 
-    async def shown(self) -> None:
-        pass
-
     def close(self) -> None:
-        self._mirror.remove_staging()
+        for disk in self._mirror.disks:
+            disk.staging.remove()
 
     async def _listen(self, fd: int, drain: Callable[[], bool]) -> None:
         while True:
@@ -137,12 +135,12 @@ class ShimProjection(Projection):
         self.sync.soon(max(delay, self._rest_until - trio.current_time()))
 
     async def _in_thread(self, work: Callable[[], T]) -> T:
-        mirror, overhead = self._mirror, self._mirror.overhead
+        mirror, overhead = self._mirror, self._mirror.capturer.overhead
         try:
             async with self._working:
                 return await run_in_thread(work)
         finally:
-            rest = _REST_FACTOR * (mirror.overhead - overhead)
+            rest = _REST_FACTOR * (mirror.capturer.overhead - overhead)
             self._rest_until = max(self._rest_until, trio.current_time() + rest)
             self.skipped = mirror.skipped()
             if mirror.watcher.drain() or mirror.outside.drain():

@@ -46,50 +46,50 @@ class Scanner:
         self.failed: dict[tuple[DiskNode, bytes], OSError] = {}
         self.recent: deque[tuple[DiskNode, bytes]] = deque(maxlen=_MOST_RECENT)  # Files' names.
         self._replica = replica
-        self._tree = replica.tree
-        self._watcher = watcher
-        self._spill = spill
-        self._reader = reader
-        self._marks = marks
+        self.tree = replica.tree
+        self.watcher = watcher
+        self.spill = spill
+        self.reader = reader
+        self.marks = marks
         self._later = Marks()
         self._vanished: list[DiskNode] = []
 
     def mark_open_files(self, files: Mapping[int, bool]) -> None:
         """Look at these inodes, and read the true ones whatever their times say."""
         for inode, mapped in files.items():
-            self._mark_file(self._spill.with_inode(inode), mapped)
+            self._mark_file(self.spill.with_inode(inode), mapped)
 
     def _mark_file(self, nodes: Iterable[DiskNode], is_suspect: bool) -> None:
         for node in nodes:
             if node.kind is Kind.FILE:
                 if is_suspect:
-                    self._marks.suspect.add(node)
+                    self.marks.suspect.add(node)
                 for place in node.places:
-                    self._marks.add(*place, STAT)
+                    self.marks.add(*place, STAT)
 
     def _mark_twins(self, node: DiskNode, bits: int) -> None:
         """A file that is linked into two folders is a node in each, and an event names only one."""
-        if bits & ~STAT and len(self._tree.tops) > 1:
-            twins = [each for each in self._spill.with_inode(node.inode) if each is not node]
+        if bits & ~STAT and len(self.tree.tops) > 1:
+            twins = [each for each in self.spill.with_inode(node.inode) if each is not node]
             self._mark_file(twins, bool(bits & WRITTEN))
 
     def scan(self) -> bool:
         """Returns False if it stopped early, because a commit can hold no more."""
-        for directory in self._watcher.unwatched:
-            self._marks.add_whole(directory)
+        for directory in self.watcher.unwatched:
+            self.marks.add_whole(directory)
         self._retry_failures()
         # A node that has gone may only have moved, with the event for its new name still queued.
         # Burying it would turn a rename into a removal and a copy. So we collect events again.
         for _ in range(_MOST_PASSES):
             vanished = len(self._vanished)
-            self._watcher.collect(self._marks)
+            self.watcher.collect(self.marks)
             complete = self._follow_marks()
             if not any(not node.places for node in self._vanished[vanished:]):
                 break
         freed = any(not node.places for node in self._vanished)
         self._bury_vanished()
         if complete and (self._later or (freed and self.failed)):
-            self._marks.take(self._later)
+            self.marks.take(self._later)
             self._retry_failures()  # There may be room for them now.
             complete = self._follow_marks()
             self._bury_vanished()
@@ -99,17 +99,17 @@ class Scanner:
     def _retry_failures(self) -> None:
         failed, self.failed = self.failed, {}
         for directory, name in failed:
-            self._marks.add(directory, name, WRITTEN)
+            self.marks.add(directory, name, WRITTEN)
             if not name:
-                self._marks.add_whole(directory)
+                self.marks.add_whole(directory)
 
     def _follow_marks(self) -> bool:
         """A directory that has moved cannot be opened until the scan has seen where it went."""
-        marks, misplaced = self._marks, Marks()
+        marks, misplaced = self.marks, Marks()
         while True:
             progress = False
             while marks.names:
-                if len(self._tree.dirty) > _MOST_CHANGES and all(n.places for n in self._vanished):
+                if len(self.tree.dirty) > _MOST_CHANGES and all(n.places for n in self._vanished):
                     marks.take(misplaced)
                     return False
                 directory = next(iter(marks.names))
@@ -117,7 +117,7 @@ class Scanner:
                 marks.whole.discard(directory)
                 if self._scan_directory(directory, names, whole):
                     progress = True
-                    self._spill.trim(marks)
+                    self.spill.trim(marks)
                 else:
                     misplaced.names[directory] = misplaced.names.get(directory, {}) | names
                     if whole:
@@ -138,7 +138,7 @@ class Scanner:
             return True
         try:
             if whole:
-                self._watcher.assign(directory, self._watcher.watch(fd))
+                self.watcher.assign(directory, self.watcher.watch(fd))
                 listed = map(os.fsencode, os.listdir(fd))
                 names = dict.fromkeys([*directory.children, *listed], 0) | names
             staging = (
@@ -164,7 +164,7 @@ class Scanner:
 
     def _scan_name(self, parent: DiskNode, fd: int, name: bytes, bits: int) -> None:
         holder = parent.children.get(name)
-        if (is_ephemeral := self._tree.is_ephemeral(parent, name)) and not holder:
+        if (is_ephemeral := self.tree.is_ephemeral(parent, name)) and not holder:
             return
         try:
             status = os.lstat(name, dir_fd=fd)
@@ -178,7 +178,7 @@ class Scanner:
                 self._unlink(parent, name, bits)
             elif bits & WRITTEN and not bits & TAKEN:
                 # A handle was written to under a name that is gone. The file may have another.
-                self._marks.unseen_links = True
+                self.marks.unseen_links = True
             return
         if holder and holder.inode == inode_of(status) and holder.kind is kind:
             node: DiskNode | None = holder
@@ -211,29 +211,29 @@ class Scanner:
             return
         self.recent += node.places
         if len(node.places) < status.st_nlink:
-            self._marks.linked[node] = status.st_nlink
+            self.marks.linked[node] = status.st_nlink
             self._mark_twins(node, bits)
         elif len(node.places) > status.st_nlink and node is not holder:
             for place in node.places:
                 if place != (parent, name):
-                    self._marks.add(*place)
+                    self.marks.add(*place)
 
     def _recognise(
         self, parent: DiskNode, fd: int, name: bytes, status: os.stat_result, kind: Kind
     ) -> DiskNode | None:
         """The node that has come to this name, unless its inode's number was only reused."""
-        found = self._spill.with_inode(inode_of(status))
+        found = self.spill.with_inode(inode_of(status))
         node = next((each for each in found if each.disk is parent.disk), None)
         if node is None or node.kind is not kind or node.parked or node is node.disk.top:
             return None
         if kind is DIRECTORY:
             watch = self._watch_on(fd, name)  # One that cannot be read has none to tell it by.
-            same = watch == node.watch or (not watch and node in self._marks.moved)
+            same = watch == node.watch or (not watch and node in self.marks.moved)
             return node if same else None
         if node.has_content_of(status):
             return node
         # `mv a b; sed -i ... b` frees the number that `a` had, and the next new file gets it.
-        may_be_same = node in self._marks.moved or status.st_nlink > 1
+        may_be_same = node in self.marks.moved or status.st_nlink > 1
         return node if may_be_same and born_ns(fd, name) <= node.ctime_ns else None
 
     def _is_still(self, node: DiskNode, fd: int, name: bytes, status: os.stat_result) -> bool:
@@ -247,7 +247,7 @@ class Scanner:
     def _check_watch(self, directory: DiskNode, fd: int, name: bytes) -> None:
         """One that is new, or was removed and created again, has had no events, so it is listed."""
         if not directory.watch or self._watch_on(fd, name) != directory.watch:
-            self._marks.add_whole(directory)
+            self.marks.add_whole(directory)
 
     def _watch_on(self, parent_fd: int, name: bytes) -> int:
         try:
@@ -255,16 +255,16 @@ class Scanner:
         except OSError:
             return 0
         try:
-            return self._watcher.watch(fd)
+            return self.watcher.watch(fd)
         finally:
             os.close(fd)
 
     def _may_differ(self, node: DiskNode, status: os.stat_result, bits: int) -> bool:
-        if bits & WRITTEN or node in self._marks.suspect or not node.has_content_of(status):
+        if bits & WRITTEN or node in self.marks.suspect or not node.has_content_of(status):
             return True
         # With events to go by, a change of ctime alone is a rename, a link or a chmod. The node
         # keeps its old ctime, so that it is read after all if the events turn out to be in doubt.
-        in_doubt = bits & STAT or self._marks.unseen_links
+        in_doubt = bits & STAT or self.marks.unseen_links
         return bool(in_doubt) and (node.racy or node.ctime_ns != status.st_ctime_ns)
 
     def _read_file(
@@ -284,21 +284,21 @@ class Scanner:
                 raise _RacedError
             self._check_room(status.st_size - (node.size if node else 0), 0 if node else 1)
             racy = is_racy(status)  # As of now: the read may be long.
-            copy = self._reader.read(node, fd, status.st_size)
+            copy = self.reader.read(node, fd, status.st_size)
         finally:
             os.close(fd)
         node = node or self._create(parent, Kind.FILE, status)
         node.ctime_ns, node.racy = status.st_ctime_ns, racy
         self._set_content(node, copy)
-        self._marks.suspect.discard(node)
+        self.marks.suspect.discard(node)
         return node, status
 
     def _set_content(self, node: DiskNode, copy: FileCopy) -> None:
-        self._tree.dirty.bytes += copy.size - node.size
+        self.tree.dirty.bytes += copy.size - node.size
         node.size = copy.size
         node.unsaved = copy if copy.content != node.content else None
         if node.unsaved:
-            self._tree.mark(node, CONTENT | MTIME)
+            self.tree.mark(node, CONTENT | MTIME)
 
     def _create(
         self, parent: DiskNode, kind: Kind, status: os.stat_result, target: bytes = b""
@@ -307,7 +307,7 @@ class Scanner:
         mode, mtime_ns = stat.S_IMODE(status.st_mode), clamp_time(status.st_mtime_ns)
         inherited = parent.group if parent.mode & stat.S_ISGID else 0  # Even if the disk lacks it.
         owner, group = USERS.stored(status.st_uid), GROUPS.stored(status.st_gid, inherited)
-        node = self._tree.create(kind, mode, mtime_ns, target, owner, group)
+        node = self.tree.create(kind, mode, mtime_ns, target, owner, group)
         node.disk, node.ids = parent.disk, ids_of(status)
         return node
 
@@ -319,22 +319,22 @@ class Scanner:
         mode, mtime_ns = stat.S_IMODE(status.st_mode), clamp_time(status.st_mtime_ns)
         if mode != node.mode:
             node.mode = mode
-            self._tree.mark(node, MODE)
+            self.tree.mark(node, MODE)
         if mtime_ns != node.mtime_ns:
             node.mtime_ns = mtime_ns
             if not self._may_hold_ephemeral(node):
-                self._tree.mark(node, MTIME)
+                self.tree.mark(node, MTIME)
         if (ids := ids_of(status)) != node.ids:
             owner = node.owner if ids[0] == node.ids[0] else USERS.stored(ids[0], node.owner)
             group = node.group if ids[1] == node.ids[1] else GROUPS.stored(ids[1], node.group)
             node.ids, node.owner, node.group = ids, owner, group
-            self._tree.mark(node, OWNER)
+            self.tree.mark(node, OWNER)
 
     def _may_hold_ephemeral(self, node: DiskNode) -> bool:
         """Ephemeral names move its time, so that is stored only when a stored name changes too."""
-        if not (rule := self._tree.ephemeral) or node.kind is not DIRECTORY:
+        if not (rule := self.tree.ephemeral) or node.kind is not DIRECTORY:
             return False
-        return (path := self._tree.path(node)) in rule.parents or rule.covers(path)
+        return (path := self.tree.path(node)) in rule.parents or rule.covers(path)
 
     def _link(self, parent: DiskNode, name: bytes, node: DiskNode, bits: int) -> None:
         if node.kind is DIRECTORY and node.places:
@@ -343,26 +343,26 @@ class Scanner:
             self._take(*node.places[0])
         if name in parent.children:
             self._unlink(parent, name, bits)
-        self._tree.link(parent, name, node)
+        self.tree.link(parent, name, node)
         if self._may_hold_ephemeral(parent):
-            self._tree.mark(parent, MTIME)
-        for directory in self._tree.near_ephemeral(node):  # It may have brought files there.
-            for each in [n for n in directory.children if self._tree.is_ephemeral(directory, n)]:
+            self.tree.mark(parent, MTIME)
+        for directory in self.tree.near_ephemeral(node):  # It may have brought files there.
+            for each in [n for n in directory.children if self.tree.is_ephemeral(directory, n)]:
                 self._unlink(directory, each, 0)
-                self._marks.add(directory, each)  # In case the directory has moved on.
+                self.marks.add(directory, each)  # In case the directory has moved on.
 
     def _take(self, parent: DiskNode, name: bytes) -> DiskNode:
-        for directory in self._tree.near_ephemeral(parent.children[name]):
-            self._marks.add_whole(directory)  # Under a new path, it may have more to store.
+        for directory in self.tree.near_ephemeral(parent.children[name]):
+            self.marks.add_whole(directory)  # Under a new path, it may have more to store.
         if self._may_hold_ephemeral(parent):
-            self._tree.mark(parent, MTIME)
-        return self._tree.unlink(parent, name)
+            self.tree.mark(parent, MTIME)
+        return self.tree.unlink(parent, name)
 
     def _unlink(self, parent: DiskNode, name: bytes, bits: int) -> None:
         node = self._take(parent, name)
         self._vanished.append(node)
         for place in node.places:  # It may have been written through the name that has gone.
-            self._marks.add(*place, bits & WRITTEN | STAT)
+            self.marks.add(*place, bits & WRITTEN | STAT)
         self._mark_twins(node, bits)
 
     def _bury_vanished(self) -> None:
@@ -370,15 +370,15 @@ class Scanner:
         for node in todo:
             if node.inode and not node.places:
                 for name in list(node.children):
-                    todo.append(child := self._tree.unlink(node, name))
+                    todo.append(child := self.tree.unlink(node, name))
                     for place in child.places:
                         self._later.add(*place, STAT)
-                self._tree.uncount(node)
+                self.tree.uncount(node)
                 node.disk.unindex(node)
-                self._watcher.forget(node)
+                self.watcher.forget(node)
 
     def _carry_over(self) -> None:
-        marks = self._marks
+        marks = self.marks
         marks.take(self._later)
         marks.names = {
             directory: names for directory, names in marks.names.items() if directory.inode
