@@ -23,32 +23,18 @@ _MOST_SWEPT: Final = 1000
 class S3Assets:
     """Keeps shared files in a private bucket, and gives presigned links.
 
-    What is not given here comes from the usual `AWS_*` variables. Other `options` go to
-    obstore's `S3Store`.
+    `options` are those of obstore's `S3Store`, such as `endpoint`, `region`, `access_key_id` and
+    `secret_access_key`. What is not given comes from the usual `AWS_*` variables.
     """
 
-    def __init__(
-        self,
-        bucket: str,
-        *,
-        endpoint: str | None = None,
-        region: str | None = None,
-        access_key_id: str | None = None,
-        secret_access_key: str | None = None,
-        **options: Any,
-    ) -> None:
+    def __init__(self, bucket: str, **options: Any) -> None:
         require("obstore", extra="s3", error=ShareError)
         from obstore.exceptions import BaseError
         from obstore.store import S3Store
 
-        given = {
-            "endpoint": endpoint,
-            "region": region,
-            "access_key_id": access_key_id,
-            "secret_access_key": secret_access_key,
-        }
-        options |= {name: value for name, value in given.items() if value is not None}
-        endpoint = endpoint or os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT")
+        options = {name: value for name, value in options.items() if value is not None}
+        from_env = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT")
+        endpoint = options.get("endpoint") or from_env
         client: dict[str, Any] = {} if "AWS_TIMEOUT" in os.environ else {"timeout": REQUEST_WAIT}
         if endpoint and endpoint.startswith("http://"):
             client["allow_http"] = True

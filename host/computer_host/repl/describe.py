@@ -18,7 +18,7 @@ for the grants below, which help() also lists.
 
 Every call to a grant is asynchronous and must be awaited. Top-level await works."""
 
-_FILES = """\
+FILES = """\
 {0}: the workspace's files, as in node:fs/promises. Relative paths start at /workspace.
 await {0}.readFile(path, "utf8")
     Without an encoding it gives bytes.
@@ -36,10 +36,6 @@ await {0}.cp(from, to, {{ recursive }})"""
 
 def tool(help: Mapping[str, str]) -> str:
     return "\n\n".join([_TOOL, *(help.values() or ["There are no grants."])])
-
-
-def files(name: str) -> str:
-    return _FILES.format(name)
 
 
 def heading(name: str, value: object) -> list[str]:

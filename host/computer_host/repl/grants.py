@@ -97,7 +97,7 @@ class Grants:
             # Its own methods would include upload and download, which reach the host's disk.
             operations = FileService(value).operations
             grant.calls |= {(*path, each): function for each, function in operations.items()}
-            grant.help.append(describe.files(name))
+            grant.help.append(describe.FILES.format(name))
             return {"kind": "files"}
         if callable(value):
             grant.calls[path] = value

@@ -32,8 +32,7 @@ class Skills:
 
     def __init__(self, ws: Workspace) -> None:
         self._ws = ws
-        self._known: dict[str, tuple[Stat, Skill | None]] = {}
-        self._faults: dict[str, str] = {}
+        self._known: dict[str, tuple[Stat, Skill | str]] = {}
 
     async def list(self) -> builtins.list[Skill]:
         """The usable skills, by name. Each of the others is logged once, with the reason."""
@@ -49,12 +48,12 @@ class Skills:
             if entry.kind != "file" and not entry.name.startswith("."):
                 known[entry.name] = await self._load(entry)
         self._known = known
-        return [skill for _, skill in known.values() if skill]
+        return [skill for _, skill in known.values() if isinstance(skill, Skill)]
 
     async def faults(self) -> dict[str, str]:
         """Why each folder that `list` leaves out is not a usable skill, by the folder's name."""
         await self.list()
-        return {name: self._faults[name] for name, (_, skill) in self._known.items() if not skill}
+        return {name: why for name, (_, why) in self._known.items() if isinstance(why, str)}
 
     async def prompt(self) -> str:
         """Names and descriptions, for the system prompt of each turn. Empty if there are none."""
@@ -139,8 +138,8 @@ class Skills:
             with contextlib.suppress(OSError):
                 await fs.remove(draft, recursive=True)
 
-    async def _load(self, entry: Stat) -> tuple[Stat, Skill | None]:
-        """A skill, with a stat by which to tell that its problem is already logged."""
+    async def _load(self, entry: Stat) -> tuple[Stat, Skill | str]:
+        """A skill or why there is none, with a stat to tell whether a problem is already logged."""
         folder = f"{FOLDER}/{entry.name}"
         earlier = self._known.get(entry.name)
         stamp = entry
@@ -148,10 +147,9 @@ class Skills:
             stamp = await self._manifest(folder)
             skill = await self._read(stamp, folder)
         except (OSError, ValueError) as error:
-            self._faults[entry.name] = str(error)
-            if earlier != (stamp, None):
+            if earlier != (stamp, str(error)):
                 log.warning("skipped the skill in %s: %s", folder, error)
-            return stamp, None
+            return stamp, str(error)
         problem = manifest.deviation(skill.name, skill.description)
         if problem and earlier != (stamp, skill):
             log.warning("the skill in %s breaks the specification: %s", folder, problem)

@@ -66,7 +66,8 @@ def find() -> Python:
     # A Python that has been moved may still load its own library from where it was built to.
     if sysconfig.get_config_var("Py_ENABLE_SHARED"):
         python.paths.append(os.path.join(*sysconfig.get_config_vars("LIBDIR", "INSTSONAME")))
-    installed = {*dependencies, *own, *(path for each in sites for path in _installed_from(each))}
+    recorded = (_installed_from(each, os.stat(each).st_mtime_ns) for each in sites)
+    installed = {*dependencies, *own}.union(*recorded)
     for site in sites:
         if os.path.basename(site) in _SITE_NAMES:
             python.paths.append(site)
@@ -155,25 +156,20 @@ def _show_some(
         python.masked.extend(each for each in entries - wanted if not os.path.islink(each))
 
 
-def _installed_from(site: str) -> frozenset[str]:
-    return _read_records_once(site, os.stat(site).st_mtime_ns)
-
-
 @functools.lru_cache(16)
-def _read_records_once(site: str, mtime_ns: int) -> frozenset[str]:
-    """Installing or removing a package changes the folder's time."""
-    return frozenset(_read_records(site))
+def _installed_from(site: str, mtime_ns: int) -> frozenset[str]:
+    """The programs that a folder's packages have installed, and their names at its top.
 
-
-def _read_records(site: str) -> Iterator[str]:
-    """The programs that a folder's packages have installed, and their names at its top."""
+    Installing or removing a package changes the folder's time, and so has them read again.
+    """
     # In a folder that is only for packages, the rest is not needed, and is slow to go through.
     is_shared = os.path.basename(site) not in _SITE_NAMES
     pattern = rb"\n((?:\.\./)+bin/[^,/]+|[^,/.\n][^,/\n]*)" if is_shared else rb"\n(\.\./[^,\n]+)"
+    names = set()
     for record in _matching(site, "*.dist-info/RECORD"):
         with contextlib.suppress(OSError), open(record, "rb") as file:
-            for name in set(re.findall(pattern, b"\n" + file.read())):
-                yield os.path.normpath(os.path.join(site, os.fsdecode(name)))
+            names.update(re.findall(pattern, b"\n" + file.read()))
+    return frozenset(os.path.normpath(os.path.join(site, os.fsdecode(name))) for name in names)
 
 
 def _conda_programs(prefix: str) -> set[str]:
