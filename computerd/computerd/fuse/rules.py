@@ -116,7 +116,8 @@ class Rules:
         if other and not exchange:
             _check_removable(other, node.kind is DIRECTORY)
         border, source, target = self.border, (parent, name), (new_parent, new_name)
-        border.prepare(border.moving(source, target, exchange), chunks)
+        if arrivals := border.moving(source, target, exchange):
+            border.prepare(arrivals, chunks)
         (node.stored or node).ctime_ns = now = time_ns()
         tree.unlink(parent, name)
         if other:
@@ -127,7 +128,8 @@ class Rules:
             else:
                 border.uncount(other)
         tree.link(new_parent, new_name, node)
-        border.settle(source, target, exchange)
+        if arrivals:
+            border.settle(source, target, exchange)
         self._touch_parent(parent, name, now)
         self._touch_parent(new_parent, new_name, now)
 

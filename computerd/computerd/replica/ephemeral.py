@@ -23,6 +23,10 @@ class Ephemeral:
         self.paths = frozenset(paths)
         self.parents = frozenset(map(posixpath.dirname, self.paths))
         self._prefixes = tuple(path + b"/" for path in self.paths)
+        self._above = {b"/"} if self.paths else set()
+        for path in self.paths:
+            while (path := posixpath.dirname(path)).strip(b"/"):
+                self._above.add(path)
 
     def __bool__(self) -> bool:
         return bool(self.paths)
@@ -32,5 +36,4 @@ class Ephemeral:
 
     def meets(self, path: bytes) -> bool:
         """Whether this path, or any under it, is covered."""
-        inside = posixpath.join(path, b"")
-        return self.covers(path) or any(each.startswith(inside) for each in self.paths)
+        return path in self._above or self.covers(path)

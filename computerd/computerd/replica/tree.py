@@ -113,12 +113,17 @@ class Node:
 
     def names(self) -> list[bytes]:
         """The path of its first place, from the topmost ancestor that the replica knows."""
-        chain = (self, *self.ancestors())
-        return [node.places[0][1] for node in reversed(chain) if node.places]
+        names, node = [], self
+        while node.places:
+            node, name = node.places[0]
+            names.append(name)
+        return names[::-1]
 
     def path(self, name: bytes = b"") -> bytes:
         """Its path in the whole tree, or that of a name in it, for people to read."""
-        names, above = [*self.names(), *filter(None, [name])], self.top
+        names, above = self.names(), self.top
+        if name:
+            names.append(name)
         while above in FIXED_PLACES:
             above, fixed_name = FIXED_PLACES[above]
             names.insert(0, fixed_name)
@@ -231,7 +236,10 @@ class Tree(Generic[N]):
 
     def path(self, node: N, name: bytes = b"") -> bytes:
         """As `Node.path`. If the node is out of sight, one that matches no rule."""
-        return node.path(name) if [node, *node.ancestors()][-1].id in self.tops else b"?"
+        top = node
+        while top.places:
+            top = top.places[0][0]
+        return node.path(name) if top.id in self.tops else b"?"
 
     def is_ephemeral(self, parent: N, name: bytes) -> bool:
         return bool(self.ephemeral) and self.ephemeral.covers(self.path(parent, name))
