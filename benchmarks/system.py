@@ -21,10 +21,12 @@ INSTALL = (
 )
 _IMPORTS = "argparse, asyncio, decimal, email.message, http.server, json, sqlite3, unittest"
 _SOURCE = "".join(f"#include <{name}.h>\\n" for name in ("stdio", "stdlib", "pthread", "unistd"))
+_GCC = f"printf '{_SOURCE}int main() {{ puts(\"\"); }}' | gcc -O2 -xc - -o /tmp/a && /tmp/a"
 PROGRAMS = {
     "Python": f"python3 -c 'import {_IMPORTS}'",
-    "gcc": f"printf '{_SOURCE}int main() {{ puts(\"\"); }}' | gcc -O2 -xc - -o /tmp/a && /tmp/a",
-    "50 starts of `true`": "for i in {1..50}; do /bin/true; done",
+    "gcc": _GCC,
+    "gcc 30 times": f"for i in {{1..30}}; do {_GCC}; done",
+    "`true` 50 times": "for i in {1..50}; do /bin/true; done",
 }
 
 
@@ -83,7 +85,7 @@ async def compare_programs(folder, table, rounds):
 
     async def first_and_warm(start, line):
         line = f"from=$EPOCHREALTIME; ({line}) >/dev/null || exit; echo $from $EPOCHREALTIME"
-        spans = [(await start(line)).split() for _ in range(6)]
+        spans = [(await start(line)).split() for _ in range(4)]
         first, *warm = (float(end) - float(begin) for begin, end in spans)
         return first, statistics.median(warm)
 
@@ -97,7 +99,7 @@ async def compare_programs(folder, table, rounds):
                 first, warm = await first_and_warm(lambda each, ws=ws: run(ws, each), line)
             rows = {"first, with a trail": (first, "1.8"), "warm": (warm, "1.2")}
             for state, (took, target) in (rows if number else {"first ever": (first, "")}).items():
-                table.targets[row := f"{name}, {state}"] = target if name.isalpha() else ""
+                table.targets[row := f"{name}, {state}"] = "" if "true" in name else target
                 table.add(row, "native", base * 1000, " ms")
                 table.add(row, "ours", took / base)
 

@@ -13,13 +13,13 @@ from computer_protocol.messages import Running
 
 from ._common.durations import Duration, seconds
 from ._common.errors import ComputerError, StoreError
-from ._common.results import ExecResult, Skipped
+from ._common.results import ExecResult, OutputHandler, Skipped
 from ._common.tracing import note_result, span
 from ._exec.backend import Backend, Runner
 from ._exec.commands import Commands
 from ._exec.machine import spawning
 from ._exec.machine.rendezvous import Address
-from ._exec.output import DEFAULT_MAX_OUTPUT, OutputHandler, OutputLog
+from ._exec.output import DEFAULT_MAX_OUTPUT, OutputLog
 from ._exec.process import Process
 from ._exec.request import make_request
 from ._files.paths import PathArg

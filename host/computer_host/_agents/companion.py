@@ -16,7 +16,7 @@ from .._exec.daemon import Loan
 from .._exec.machine.companion import Companion
 from .._exec.output import OutputLog
 from .._exec.request import with_defaults
-from .._system.starting import in_system
+from .._exec.system import in_system
 from .description import described
 from .preparation import Orders
 

@@ -1,5 +1,6 @@
 """What commands and syncs give back."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -74,6 +75,9 @@ class Output:
     stream: Stream
     data: bytes
     dropped: int = 0
+
+
+OutputHandler: TypeAlias = Callable[[Output], Awaitable[None] | None]
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,6 @@ from .._common.linux_numbers import DIRECTORY_ERRORS, ENOEXEC
 from .._common.results import Skipped
 from .._store.store import Store
 from .._sync.link import Link
-from .._system.starting import check_backend, in_system, system_state
 from .backend import Ending
 from .daemon import Daemon, DaemonSettings
 from .daemon_command import DaemonCommand, skipped_in
@@ -36,6 +35,7 @@ from .output import OutputLog
 from .request import with_defaults
 from .session import Session
 from .spec import SystemState
+from .system import check_backend, in_system, system_state
 
 log = logging.getLogger("computer_host")
 

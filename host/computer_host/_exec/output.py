@@ -2,12 +2,9 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import TypeAlias
+from collections.abc import AsyncIterator
 
-from .._common.results import Output, Stream
-
-OutputHandler: TypeAlias = Callable[[Output], Awaitable[None] | None]
+from .._common.results import Output, OutputHandler, Stream
 
 DEFAULT_MAX_OUTPUT = 16 << 20
 _MOST_EVENTS = 65_536

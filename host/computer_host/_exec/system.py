@@ -8,11 +8,11 @@ from computer_protocol import messages as m
 
 from .._common.errors import BackendError
 from .._common.root import HOME_DIR
-from .._exec.spec import SystemState
 from .._store.store import Store
 from .._store.view import View
-from . import accounts, description
-from .description import System, SystemImageError
+from .._system import accounts, description
+from .._system.description import System, SystemImageError
+from .spec import SystemState
 
 _CAN_RUN = ("sandbox", "container")
 

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .._common.options import checked_env
-from .._common.results import ExecResult
-from .._exec.output import OutputHandler
+from .._common.results import ExecResult, OutputHandler
 from .._files.paths import PathArg
 from .._history.guard import Guard
 from .._history.methods import History

@@ -16,9 +16,9 @@ from .._common.tasks import Tasks
 from .._engines.worker import Worker, WorkerLost, checked_memory
 from .._exec.backend import Backend, Ending, Execution, Request, Runner
 from .._exec.output import OutputLog
+from .._exec.system import check_backend, system_state
 from .._files import paths
 from .._store.store import Store
-from .._system.starting import check_backend, system_state
 from ..fs.filesystem import FileSystem
 from .command_files import CommandFiles
 

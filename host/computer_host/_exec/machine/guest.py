@@ -95,7 +95,7 @@ class GuestRunner(MachineRunner):
             terms = await self._terms()
             caller, spec = replace(terms.caller, variables=tuple(terms.env)), terms.spec
             if self._store:
-                from ..._system.starting import system_state
+                from ..system import system_state
 
                 max_bytes, max_files = self._store.quota.bounds()
                 spec = replace(spec, max_bytes=max_bytes, max_files=max_files)
