@@ -73,6 +73,8 @@ class Screen:
         if (rows, columns) == (self.rows, self.columns):
             return
         self._catch_up()
+        if columns != self.columns and self._history and not self._history[-1].endswith("\n"):
+            self._remember("\r\n")  # At another width, it would run into the first row.
         self.rows, self.columns, self._top, self._bottom = rows, columns, 0, rows - 1
         if self._grid is self._main:
             self._y, self._x = self._reflow(self._y, self._x)
@@ -203,8 +205,6 @@ class Screen:
         rows, y, x = reflowed(self._main[: max(y + 1, len(_used(self._main)))], self.columns, y, x)
         gone = min(y, max(0, len(rows) - self.rows))
         self._remember_rows(rows[:gone])
-        if self._history and not self._history[-1].endswith("\n"):
-            self._remember("\r\n")  # At another width, it would run into the first row.
         rows = rows[gone : gone + self.rows]
         self._main[:] = rows + self._blanks(self.rows - len(rows), "")
         return y - gone, x
