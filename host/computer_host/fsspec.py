@@ -154,18 +154,8 @@ class ComputerFileSystem(spec.AbstractFileSystem):  # type: ignore[misc]
     def modified(self, path: Any) -> datetime:
         return datetime.fromtimestamp(self.info(path)["mtime"], UTC)
 
-    def _open(
-        self,
-        path: str,
-        mode: str = "rb",
-        block_size: int | None = None,
-        autocommit: bool = True,
-        cache_options: Any = None,
-        **options: Any,
-    ) -> "_File":
-        return _File(
-            self, path, mode, block_size, autocommit, cache_options=cache_options, **options
-        )
+    def _open(self, path: str, mode: str = "rb", **options: Any) -> "_File":
+        return _File(self, path, mode, **options)
 
     def _describe(self, path: str, stat: Stat) -> dict[str, Any]:
         """A link to a file reads as that file. Any other is a "link", which no walk enters."""
@@ -205,9 +195,7 @@ class ComputerFileSystem(spec.AbstractFileSystem):  # type: ignore[misc]
 class _File(spec.AbstractBufferedFile):  # type: ignore[misc]
     """Reads one revision. What is written goes to a temporary file, and is stored at once."""
 
-    def __init__(
-        self, fs: ComputerFileSystem, path: str, mode: str, *arguments: Any, **options: Any
-    ) -> None:
+    def __init__(self, fs: ComputerFileSystem, path: str, mode: str, **options: Any) -> None:
         if mode == "rb":
             self._files = fs._files(pinned=True)
             stat = self._files.stat(path)
@@ -218,7 +206,7 @@ class _File(spec.AbstractBufferedFile):  # type: ignore[misc]
             self._files = fs._writable()
             if mode == "xb" and self._files.exists(path):
                 raise fail(errno.EEXIST, path)
-        super().__init__(fs, path, mode, *arguments, **options)
+        super().__init__(fs, path, mode, **options)
 
     def _fetch_range(self, start: int, end: int) -> bytes:
         return bytes(self._files.read_bytes(self.path, start, max(0, end - start)))

@@ -15,7 +15,6 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Final
 
-from computer_protocol.content import Layout
 from computer_protocol.tree import NO_NODE, ROOT, WORKSPACE, Kind, Node, NodeId
 
 from .._common.root import HOME_DIR, WORKSPACE_DIR, is_within
@@ -52,7 +51,7 @@ class StoredFiles:
     def read(self, path: bytes, limit: int = LARGEST_SETTINGS) -> bytes | None:
         if (node := self.node(path)) is None or node.kind is not Kind.FILE:
             return None
-        return chunks.read_range(self._view.db, Layout(node.content), 0, limit) if limit else b""
+        return chunks.read_node(self._view.db, node, 0, limit) if limit else b""
 
     def user_excludes(self, top: bytes) -> bytes:
         return b""

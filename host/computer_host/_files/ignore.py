@@ -165,7 +165,7 @@ class Ignore:
             found.append(inside)
         path = posixpath.join(self.path, name)
         ignored = refused is None and (ignored or (is_directory and self._disowns(path)))
-        if ignored and not (self.tracks(name, is_directory) or self._tracks_main(judged, name)):
+        if ignored and not any(self.tracks(each, is_directory) for each in {name, judged}):
             return False, None
         if not is_directory:
             return True, self
@@ -175,9 +175,6 @@ class Ignore:
     def tracks(self, name: bytes, is_directory: bool) -> bool:
         path = posixpath.join(self.path, name)
         return self.repository is not None and self.repository.tracks(path, is_directory)
-
-    def _tracks_main(self, main: bytes, name: bytes) -> bool:
-        return main != name and self.tracks(main, False)
 
     def _main_file(self, name: bytes) -> bytes:
         """A database's journal is ignored if and only if the database is."""

@@ -1,16 +1,11 @@
 import os
 from dataclasses import dataclass
 
-from computer_protocol.tree import Kind, Node
+from computer_protocol.tree import Node
 
 from .._common.results import FileKind
+from .._store.diff import KIND_NAMES
 from .paths import shown
-
-KIND_NAMES: dict[Kind, FileKind] = {
-    Kind.FILE: "file",
-    Kind.DIRECTORY: "directory",
-    Kind.SYMLINK: "symlink",
-}
 
 
 @dataclass(frozen=True)

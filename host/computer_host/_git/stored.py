@@ -5,7 +5,7 @@ import re
 import struct
 import time
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property, lru_cache
 
 from computer_protocol.content import HOLE, Layout
@@ -62,8 +62,9 @@ class StoredRepository:
     def refs(self) -> dict[bytes, bytes]:
         """Those that name an object, and not another ref."""
         found = {name: target for target, name in _PACKED_REF.findall(self.packed_refs)}
-        for name in self.files_under(self.common_dir, b"refs"):
-            found[name] = (self.read(self.common_dir + b"/" + name) or b"").strip()
+        for name, node in self._view.walk(b"refs", self.node(self.common_dir + b"/refs")):
+            if node.kind is not Kind.DIRECTORY:
+                found[name] = (self.read(self.common_dir + b"/" + name) or b"").strip()
         return {k: v for k, v in found.items() if is_ref(k) and OBJECT_ID.fullmatch(v)}
 
     @cached_property
@@ -119,15 +120,6 @@ class StoredRepository:
     def names(self, directory: bytes) -> list[bytes]:
         node = self.node(directory)
         return sorted(self._view.children(node.id)) if node else []
-
-    def files_under(self, directory: bytes, name: bytes) -> Iterator[bytes]:
-        """The file of this name, or those in the folder of this name, from `directory`."""
-        todo = [(name, self.node(directory + b"/" + name))]
-        for path, node in todo:
-            if node and node.kind is Kind.DIRECTORY:
-                todo += [(path + b"/" + k, v) for k, v in self._view.listing(node.id)]
-            elif node:
-                yield path
 
     def _loose(self, object_id: bytes) -> Node | None:
         node = self.node(loose_path(self.common_dir, object_id))

@@ -10,17 +10,18 @@ from typing import NamedTuple
 from computer_protocol.tree import ROOT, Kind, Node, Place, Revision
 
 from .._merge import packages, system, trees
-from .._merge.inputs import Descendant, Touched
+from .._merge.inputs import Descendant
 from .._merge.text import DISPUTED
 from .._store import ancestry
 from .._store.ancestry import Meeting, Side
-from .._store.edit import Edit
+from .._store.changed import touched_between
+from .._store.edit import Edit, Touched
 from .._store.graph import Graph, Point, Tips
 from .._store.leases import ID_RANGE
 from .._store.revisions import require_kept
 from .._store.view import View
 from .renames import source_files
-from .stored import StoredContents, touched_between
+from .stored import StoredContents
 
 
 class Version(NamedTuple):
@@ -125,8 +126,7 @@ class Bases:
         touched = touched_between(self._db, *(each.revision for each in versions))
         edits = [each.edit for each in versions]
         for edit in edits:
-            touched.nodes.update(node.id for pair in edit.changed_nodes() for node in pair if node)
-            touched.places.update((parent, name) for parent, name, *_ in edit.changed_entries())
+            touched.add(edit)
             edits += [edit.base] if isinstance(edit.base, Edit) else []
         return touched
 

@@ -12,8 +12,7 @@ from computer_protocol.tree import Kind
 
 from .._common.results import FileKind
 from .._common.root import WORKSPACE_DIR, is_within, spelled
-from .._files.stat import KIND_NAMES
-from .._store.diff import ChangeKind, Delta
+from .._store.diff import KIND_NAMES, ChangeKind, Delta
 
 _PAGE = 200
 _MOST_UNFOLDED = 60

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Literal, TypeAlias
 
-from computer_protocol.content import Layout
 from computer_protocol.tree import Kind, Node, Revision
 
 from .._common.errors import RefusedError
@@ -58,10 +57,7 @@ def read(
         )
     if offset:  # Or the parts might be of two versions.
         check_unchanged(conflict, found)
-    end = version.size if length is None else min(version.size, offset + length)
-    if version.kind is Kind.SYMLINK:
-        return version.content[offset:end]
-    return chunks.read_range(db, Layout(version.content), min(offset, end), end)
+    return chunks.read_node(db, version, offset, length)
 
 
 def _other(db: Transaction, conflict: Conflict, lost: Node) -> Node:

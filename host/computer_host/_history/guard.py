@@ -40,22 +40,25 @@ class SharedStepError(ForceNeededError):
 
 @dataclass(frozen=True)
 class Guard:
-    """`running` is what the machines said just now, and `mark` the caller's, if it is an author."""
+    """`running` is what the machines said just now, and `mark` the caller's, if it is an author.
+
+    With `refusals` to note them in, it goes on past each, so that a plan can show them all.
+    """
 
     running: Sequence[Running] = ()
     force: bool = False
     mark: str = ""
+    refusals: dict[str, ForceNeededError] | None = None
 
     def check_unshared(self, step: int, paths: Iterable[bytes], commands: Iterable[str]) -> None:
         shown, others = sorted(map(spelled, set(paths))), list(dict.fromkeys(commands))
         if shown and not self.force:
-            raise SharedStepError(
+            reason = (
                 f"step {step} may hold changes that {_name_commands(others, 'or')} made at the "
                 f"same time, to {_name_some(shown, _MOST_PATHS, 'and')}. "
-                "Give a path to undo only that",
-                shown,
-                others,
+                "Give a path to undo only that"
             )
+            self._refuse(SharedStepError(reason, shown, others))
 
     def check_unused(
         self, db: Transaction, before: Revision, after: Revision, *, conflicts_too: bool = True
@@ -94,12 +97,16 @@ class Guard:
             paths = sorted({path for path, _ in held})
             commands = list(dict.fromkeys(command for _, command in held))
             has, it = ("has", "it") if len(commands) == 1 else ("have", "them")
-            raise InUseError(
+            reason = (
                 f"{_name_commands(commands, 'and')} {has} {_name_some(paths, _MOST_PATHS, 'and')} "
-                f"open for writing. Stop {it} first",
-                paths,
-                commands,
+                f"open for writing. Stop {it} first"
             )
+            self._refuse(InUseError(reason, paths, commands))
+
+    def _refuse(self, error: ForceNeededError) -> None:
+        if self.refusals is None:
+            raise error
+        self.refusals[error.reason] = error
 
 
 NOTHING_RUNNING = Guard()

@@ -87,6 +87,6 @@ def _merge(store: Store, name: str, when: float, db: Transaction) -> Merge:
     ancestry.note_merge(db, revision, theirs, meeting.undone)
     checkouts.note_merge(db, head, source)
     kept = tuple(conflicts.between(db, head, revision))
-    made = tuple(changes(db, head, revision))
+    made = tuple(changes(db, [(head, revision)]))
     outside = folded_outside(db, head, revision), system_changes(db, [(head, revision)])
     return Merge(revision, kept, made, head, *outside)

@@ -5,6 +5,7 @@ import contextlib
 import os
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import partial
 from itertools import islice
 from typing import Literal
@@ -34,7 +35,7 @@ from .._store.view import HEAD, Transaction, View, read_head
 from . import conflicts, path_log
 from .guard import Guard
 from .merge import Merge, merge
-from .renames import changes_in
+from .renames import changes
 from .resolve import resolve
 from .restore import restore_head
 from .subjects import spans_of
@@ -136,7 +137,7 @@ class History(ABC):
             views = View(db, spans[0][0]), View(db, spans[-1][1])
             is_all = generated or not is_within(under, WORKSPACE_DIR)
             wanted = None if is_all else source_only(*views, under, left_out)
-            return changes_in(db, spans, under, wanted)
+            return changes(db, spans, under, wanted)
 
         found = await store.read(read)
         report(left_out, on_generated)
@@ -185,15 +186,7 @@ class History(ABC):
         If nothing differs it makes none, and returns the newest. Without `force`, it raises
         ForceNeededError if it would replace a file that a running command has open for writing.
         """
-        store, guard = await self._store_for(None), await self._guard(force)
-
-        def transaction(db: Transaction) -> Revision:
-            before, after = read_head(db).revision, restore_head(store, to, path, db)
-            guard.check_unused(db, before, after)
-            return after
-
-        store.announce(head := await store.write(transaction))
-        return head
+        return await self._guarded(lambda store, db: restore_head(store, to, path, db), force)
 
     async def undo(
         self, step: Step | Ref | None = None, *, path: PathArg | None = None, force: bool = False
@@ -323,14 +316,7 @@ class History(ABC):
             raise ValueError(f'keep must be "current" or "other", not {keep!r}')
         if to is not None and keep != "other":
             raise ValueError('`to` is where the other side goes, so it needs keep="other"')
-        store, guard = await self._store_for(None), await self._guard(force)
-
-        def transaction(db: Transaction) -> Revision:
-            before, after = read_head(db).revision, resolve(store, conflict, keep, db, to)
-            guard.check_unused(db, before, after)
-            return after
-
-        store.announce(await store.write(transaction))
+        await self._guarded(lambda store, db: resolve(store, conflict, keep, db, to), force)
 
     async def check(self) -> list[str]:
         """Read the whole file, and describe each problem in it. Empty when it is sound."""
@@ -349,6 +335,18 @@ class History(ABC):
         if path is None:
             return WORKSPACE_DIR
         return await self._open_store().read(lambda db: subject(db, path))
+
+    async def _guarded(self, work: Callable[[Store, Transaction], Revision], force: bool) -> int:
+        """Make a revision, unless it would replace a file that a running command has open."""
+        store, guard = await self._store_for(None), await self._guard(force)
+
+        def transaction(db: Transaction) -> Revision:
+            before, after = read_head(db).revision, work(store, db)
+            guard.check_unused(db, before, after)
+            return after
+
+        store.announce(head := await store.write(transaction))
+        return head
 
     async def _guard(self, force: bool) -> Guard:
         """Sync first, so that each file that is open is one that the store knows."""

@@ -6,17 +6,17 @@ from computer_protocol.tree import NodeId, Place, Revision
 
 from .._common.errors import RefusedError
 from .._common.root import is_within, spelled
-from .._merge.inputs import Touched
 from .._merge.units import Locator
 from .._store import steps
+from .._store.changed import touched_between
 from .._store.diff import Side, Span, deltas, net_deltas
+from .._store.edit import Touched
 from .._store.revisions import Ref
 from .._store.steps import Step
 from .._store.view import HEAD, Transaction, View
 from . import path_log
 from .guard import Guard
 from .renames import net
-from .stored import touched_between
 
 
 @dataclass(frozen=True)

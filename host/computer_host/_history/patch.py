@@ -3,20 +3,19 @@
 import asyncio
 import errno
 import os
-from collections.abc import Iterator
 from functools import partial
+from itertools import starmap
 from typing import TypeAlias
 
-from computer_protocol.content import Layout
 from computer_protocol.limits import MIB
 from computer_protocol.tree import Kind, Node, Revision
 
 from .._common.root import is_within
 from .._files import paths
-from .._files.generated import Generated
+from .._files.generated import source_only
 from .._store import chunks
 from .._store.changed import check_changes
-from .._store.diff import Span, Version
+from .._store.diff import Delta, Span, Version
 from .._store.store import Store
 from .._store.view import Transaction, View
 from . import unified
@@ -69,17 +68,23 @@ def _pairs(
     origins: dict[bytes, bytes] = {}
     for kind, was, now in net(db, [span], top_of(under)):
         # A reader is shown both ends of a rename. A patch to apply must stay inside its path.
-        is_whole = brief and not relative and was and now and _is_either_in(was, now, under)
-        top = b"" if is_whole else under
+        is_whole = brief and not relative and was and now
+        top = (
+            b"" if is_whole and any(is_within(it.path, under) for it in (was, now) if it) else under
+        )
         for side, version, revision in ((old, was, before), (new, now, after)):
             if version and (kind == "renamed" or version.node.kind is not Kind.DIRECTORY):
-                files = [version] if brief else _files(View(db, revision), version)
+                files = [version] if brief else starmap(Version, View(db, revision).walk(*version))
                 side.update((each.path, each) for each in files if _is_wanted(each, top))
         if was and now:
             origins[now.path] = was.path
     if left_out is not None:
-        rules = Generated(View(db, before), under), Generated(View(db, after), under)
-        left_out += _drop_generated((old, new), rules)
+        # This goes by path, before renames are paired: a checkout has no `build/a` to move to `a`.
+        is_source = source_only(View(db, before), View(db, after), under, left_out)
+        for path in sorted(old.keys() | new.keys()):
+            if not is_source(Delta("modified", old.get(path), new.get(path))):
+                old.pop(path, None)
+                new.pop(path, None)
     pairs: list[Pair] = []
     vacated = old.keys() - new.keys()
     for path, now in new.items():
@@ -94,40 +99,12 @@ def _pairs(
     return sorted(pairs, key=lambda pair: [each.path for each in reversed(pair) if each])
 
 
-def _drop_generated(
-    sides: tuple[dict[bytes, Version], ...], rules: tuple[Generated, ...]
-) -> Iterator[bytes]:
-    """This goes by path, before renames are paired: a checkout has no `build/a` to move to `a`."""
-    for path in sorted(sides[0].keys() | sides[1].keys()):
-        roots = [
-            rule.root_of(path, False)
-            for side, rule in zip(sides, rules, strict=True)
-            if path in side
-        ]
-        if roots[0] and roots[-1]:
-            for side in sides:
-                side.pop(path, None)
-            yield roots[-1]
-
-
-def _files(view: View, top: Version) -> Iterator[Version]:
-    todo = [top]
-    for path, node in todo:
-        if node.kind is Kind.DIRECTORY:
-            todo += [Version(path + b"/" + name, each) for name, each in view.listing(node.id)]
-    return iter(todo)
-
-
 def _is_wanted(version: Version, under: bytes) -> bool:
     return (
         version.node.kind is not Kind.DIRECTORY
         and is_within(version.path, under)
         and b".git" not in version.path.lower().split(b"/")  # git refuses to write there.
     )
-
-
-def _is_either_in(was: Version, now: Version, under: bytes) -> bool:
-    return is_within(was.path, under) or is_within(now.path, under)
 
 
 def _origin(path: bytes, origins: dict[bytes, bytes]) -> bytes:
@@ -158,11 +135,7 @@ def git_mode(node: Node) -> int:
 
 def _blobs(pair: Pair, top: bytes, largest: int, db: Transaction) -> list[unified.Blob | None]:
     def data(node: Node) -> bytes | None:
-        if node.size > largest:
-            return None
-        if node.kind is Kind.SYMLINK:
-            return node.content
-        return chunks.read_range(db, Layout(node.content), 0, node.size)
+        return None if node.size > largest else chunks.read_node(db, node)
 
     def name(path: bytes) -> bytes:
         return path[len(top) + 1 :] or path.rpartition(b"/")[2]  # `top` may be the file itself.

@@ -17,7 +17,7 @@ from .._common.root import is_within
 from .._files.paths import joined
 from .._store import steps
 from .._store.changed import writes_more_than
-from .._store.diff import Span, Version, deltas, differs
+from .._store.diff import Paths, Span, Version, deltas, differs
 from .._store.revisions import is_kept
 from .._store.steps import Step
 from .._store.touches import Names, kept_after, kept_before, last_touch, next_loss, trades_names
@@ -254,11 +254,10 @@ def _follow(here: View, there: View, names: Names, trail: list[Node]) -> Names:
             others = set(places) - set(here.places(node.id))
             places = [] if there.child(*place) else sorted(others)
         if places:
-            (parent, name), above = place if place in places else places[0], []
-            while parent != ROOT:
-                above.append(name)
-                parent, name = there.places(parent)[0]
-            return (name, *reversed(above), *names[depth:])
+            return (
+                *_names(Paths(there).of(place if place in places else places[0])),
+                *names[depth:],
+            )
     return names
 
 

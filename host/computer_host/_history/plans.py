@@ -9,12 +9,11 @@ A merge may write a git commit, which holds a time. So a digest starts with the 
 and the second run uses that too.
 """
 
-import contextlib
 import hashlib
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from computer_protocol.tree import Kind, Node, Revision
@@ -22,7 +21,7 @@ from computer_protocol.tree import Kind, Node, Revision
 from .._common.errors import RefusedError
 from .._common.results import Conflict
 from .._store import conflicts
-from .._store.diff import Version, access, deltas, differs
+from .._store.diff import access, deltas, differs
 from .._store.edit import Edit
 from .._store.revisions import resolve
 from .._store.store import Store
@@ -68,30 +67,6 @@ class Plan:
     digests: Digests
 
 
-@dataclass(frozen=True)
-class _NotingGuard(Guard):
-    """It goes on past each refusal, so that a plan can show them all, and what lies beyond."""
-
-    refusals: dict[str, ForceNeededError] = field(default_factory=dict)
-
-    def check_unshared(self, step: int, paths: Iterable[bytes], commands: Iterable[str]) -> None:
-        with self._noting():
-            super().check_unshared(step, paths, commands)
-
-    def check_unused(
-        self, db: Transaction, before: Revision, after: Revision, *, conflicts_too: bool = True
-    ) -> None:
-        with self._noting():
-            super().check_unused(db, before, after, conflicts_too=conflicts_too)
-
-    @contextlib.contextmanager
-    def _noting(self) -> Iterator[None]:
-        try:
-            yield
-        except ForceNeededError as error:
-            self.refusals[error.reason] = error
-
-
 def make(work: Work[object], store: Store, guard: Guard, db: Transaction) -> Plan:
     before = read_head(db).revision
     with db.rolled_back():
@@ -129,11 +104,12 @@ def check_unwritten(revision: int, edit: Edit) -> None:
 
 
 def _run(work: Work[T], terms: Terms, db: Transaction) -> tuple[T, list[ForceNeededError], Digests]:
-    before, guard = read_head(db).revision, _NotingGuard(terms.guard.running, mark=terms.guard.mark)
+    refusals: dict[str, ForceNeededError] = {}
+    before, guard = read_head(db).revision, replace(terms.guard, force=False, refusals=refusals)
     done = work(terms._replace(guard=guard), db)
     after = read_head(db).revision
     guard.check_unused(db, before, after)
-    risks = list(guard.refusals.values())
+    risks = list(refusals.values())
     effects = [*_effects(db, before, after), *(((it.paths, it.commands), None) for it in risks)]
     hashes = _hash(effects), _hash(what for what, _ in effects)
     return done, risks, Digests(*(f"{terms.time}-{each}" for each in hashes))
@@ -144,14 +120,13 @@ def _effects(db: Transaction, before: Revision, after: Revision) -> Iterator[tup
     for kind, old, new in deltas(db, before, after):
         # A rename carries along whatever its file holds. An edit beside it has its own delta.
         versions = () if kind == "renamed" else (old, new)
-        yield (kind, _path(old), _path(new)), [each and _content(each.node) for each in versions]
+        yield (
+            (kind, old and old.path, new and new.path),
+            [each and _content(each.node) for each in versions],
+        )
     for each in conflicts.pending(db, before):
         lost = [node and _content(node) for node in (each.version, *each.members.values())]
         yield (each.kind, each.path, each.other_path), lost
-
-
-def _path(version: Version | None) -> bytes | None:
-    return version.path if version else None
 
 
 def _content(node: Node) -> object:

@@ -27,18 +27,13 @@ from .._store.view import Transaction, View
 from .stored import StoredContents
 
 
-def changes(db: Transaction, before: Revision, after: Revision) -> list[Change]:
-    """What turns /workspace at one kept revision into another's, in order of path."""
-    return changes_in(db, [(before, after)])
-
-
-def changes_in(
+def changes(
     db: Transaction,
     spans: list[Span],
     under: bytes = WORKSPACE_DIR,
     wanted: Callable[[Delta], bool] | None = None,
 ) -> list[Change]:
-    """The net effect of some spans of revisions, without what was done between them."""
+    """The net effect of some spans of revisions, in order of path."""
     found = net(db, spans, top_of(under))
     return describe(filter(wanted, (each for each in found if concerns(each, under))))
 

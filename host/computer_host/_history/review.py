@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
-from computer_protocol.content import Layout
 from computer_protocol.tree import Kind, Revision
 
 from .._common.left_out import name_some
@@ -18,11 +17,10 @@ from .._common.results import FileKind
 from .._common.root import WORKSPACE_DIR, is_within, spelled
 from .._files import paths
 from .._files.generated import source_only
-from .._files.stat import KIND_NAMES
 from .._merge.packages import in_system
 from .._store import branches, chunks, conflicts, steps
 from .._store.changed import writes_more_than
-from .._store.diff import Delta, Span, Version, differs
+from .._store.diff import KIND_NAMES, Delta, Span, Version, differs
 from .._store.edit import PendingConflict
 from .._store.revisions import Ref, resolve
 from .._store.steps import Step
@@ -249,9 +247,7 @@ def _shown(db: Transaction, revision: Revision | None, version: Version, most: i
     node, at = version.node, None
     if revision is not None and is_within(version.path, WORKSPACE_DIR):
         at = _ref(db, revision)
-    data = node.content
-    if node.kind is Kind.FILE:
-        data = chunks.read_range(db, Layout(node.content), 0, min(most, node.size))
+    data = chunks.read_node(db, node, 0, most if node.kind is Kind.FILE else None)
     return Shown(at, spelled(version.path), KIND_NAMES[node.kind], node.size, node.mode, data)
 
 

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 from computer_protocol import content, limits
 from computer_protocol.chunking import Chunk, compress, cut, expand, hash_of
-from computer_protocol.tree import Node, Revision
+from computer_protocol.tree import Node
 
-from .._merge.inputs import Contents, Touched
+from .._merge.inputs import Contents
 from .._store import chunks
-from .._store.changed import touched
 from .._store.view import Transaction
 
 
@@ -33,7 +32,3 @@ class StoredContents(Contents):
         new = [compress(piece, hash_of(piece)) for piece in cut([data]) if isinstance(piece, bytes)]
         self.added.update((chunk.hash, chunk) for chunk in new)
         return content.pack((chunk.hash, chunk.size) for chunk in new)
-
-
-def touched_between(db: Transaction, one: Revision, other: Revision) -> Touched:
-    return Touched(*touched(db, one, other))

@@ -9,10 +9,11 @@ from computer_protocol.tree import Revision
 from .._common.authors import new_step_id
 from .._common.results import Conflict
 from .._files.paths import PathArg
-from .._merge.inputs import Descendant, Touched
+from .._merge.inputs import Descendant
 from .._merge.system import Round, merge
 from .._store import ancestry, checkouts, conflicts
-from .._store.edit import Edit
+from .._store.changed import touched_between
+from .._store.edit import Edit, Touched
 from .._store.publish import Cause
 from .._store.revisions import Ref
 from .._store.steps import Step
@@ -22,7 +23,7 @@ from .guard import NOTHING_RUNNING, Guard
 from .overlaps import keep_as_conflicts
 from .parts import choose
 from .renames import folded_outside, source_files
-from .stored import StoredContents, touched_between
+from .stored import StoredContents
 from .subjects import relative
 from .system_changes import SystemChanges, check_separable, subject, system_changes
 
@@ -58,10 +59,7 @@ def undo(
     check_separable(db, spans[0][0], spans[-1][1], under)
 
     def ours_since(revision: Revision, edit: Edit) -> Touched:
-        touched = touched_between(db, revision, head)
-        touched.nodes.update(node.id for pair in edit.changed_nodes() for node in pair if node)
-        touched.places.update((parent, name) for parent, name, *_ in edit.changed_entries())
-        return touched
+        return touched_between(db, revision, head).add(edit)
 
     def reverse(edit: Edit) -> None:
         rounds = []

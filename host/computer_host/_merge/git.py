@@ -16,7 +16,8 @@ from computer_protocol.tree import ROOT, Kind, NodeId, Place
 from computer_protocol.units import GIT, GIT_OBJECTS, GIT_SETTINGS
 
 from .._files.git_index import same_staged
-from .inputs import Contents, Tree
+from .._store.edit import Tree
+from .inputs import Contents
 from .matching import Matching, Named, Pair
 
 # A repository is known by its directory's id in the base or, if it is new, by its place.

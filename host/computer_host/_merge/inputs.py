@@ -2,27 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from blake3 import blake3
 
-from computer_protocol.tree import ROOT, Kind, Node, NodeId, Place
+from computer_protocol.tree import Kind, Node
 
+from .._store.edit import Touched, Tree
 from .text import LARGEST_TEXT
-
-
-class Tree(Protocol):
-    def node(self, node_id: NodeId) -> Node | None: ...
-    def child(self, parent: NodeId, name: bytes) -> NodeId: ...
-    def children(self, parent: NodeId) -> dict[bytes, NodeId]: ...
-    def places(self, node_id: NodeId) -> list[Place]: ...
-
-
-class Touched(NamedTuple):
-    """Every node and name that may differ between two trees. Extra ones only cost time."""
-
-    nodes: set[NodeId]
-    places: set[Place]
 
 
 class Descendant(NamedTuple):
@@ -66,11 +53,3 @@ class Contents(ABC):
         for block in self.blocks(node):
             digest.update(block)
         return digest.digest()
-
-
-def ancestry(tree: Tree, place: Place) -> list[Place]:
-    """The places that lead from the root down to this one."""
-    trail = [place]
-    while trail[-1][0] != ROOT:
-        trail.append(tree.places(trail[-1][0])[0])
-    return trail[::-1]

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from computer_protocol.tree import NO_NODE, ROOT, Kind, Node, NodeId, Place
 
 from .._store.diff import Paths, Version, differs
-from .inputs import Contents, Descendant, Tree
+from .._store.edit import Tree
+from .inputs import Contents, Descendant
 from .likeness import ALIKE, likeness, renames
 
 

@@ -17,10 +17,10 @@ from msgspec.structs import replace
 
 from computer_protocol.tree import NO_NODE, ROOT, WORKSPACE, Kind, Node, NodeId, Place
 
-from .._store.edit import Edit
+from .._store.edit import Edit, Touched
 from .._store.view import EntryVersion
 from . import units
-from .inputs import Contents, Descendant, Touched
+from .inputs import Contents, Descendant
 from .text import Side
 from .trees import Overlap, merge
 

@@ -24,10 +24,10 @@ from computer_protocol.tree import NO_NODE, ROOT, Kind, Node, NodeId, Place
 from computer_protocol.units import GIT, FolderKind
 
 from .._store.diff import differs
-from .._store.edit import Edit
+from .._store.edit import Edit, Tree
 from . import git, times, units
 from .git import Rule
-from .inputs import Contents, Descendant, Tree, ancestry
+from .inputs import Contents, Descendant
 from .matching import Matching, Named, Pair
 from .text import Side, merge_text
 from .units import MANY, TOP, Members, Unit
@@ -364,7 +364,7 @@ class _Placer:
             units.put(edit, unit, members)
         files = [each for each in plan.removals if each.node.kind is not Kind.DIRECTORY]
         directories = [each for each in plan.removals if each.node.kind is Kind.DIRECTORY]
-        directories.sort(key=lambda each: -len(ancestry(edit, each.place)))
+        directories.sort(key=lambda each: -len(list(edit.ancestry(each.node.id))))
         moving = [each.moved for each in plan.arrivals if each.moved]
         for each in files + moving:
             self._unlink(each.place)

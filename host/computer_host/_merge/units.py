@@ -13,8 +13,8 @@ from computer_protocol.tree import FIXED, NO_NODE, ROOT, Kind, Node, NodeId, Pla
 from computer_protocol.units import FolderKind
 
 from .._files.operations import remove_tree, touch
-from .._store.edit import Edit
-from .inputs import Contents, Tree
+from .._store.edit import Edit, Tree
+from .inputs import Contents
 
 Members: TypeAlias = Mapping[bytes, Node]
 

@@ -1,7 +1,6 @@
 """Decides which of the workspace's changes a pull may bring into the folder at all."""
 
 import os
-from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
@@ -13,6 +12,7 @@ from .._files.ignore import GITIGNORE, Ignore, Rules
 from .._files.repository import LARGEST_SETTINGS
 from .._merge.paths import Step
 from .._merge.text import merge_text
+from .._store.diff import Paths
 from .._transfer.common import (
     OUTSIDE_LINK,
     OWN_FILE,
@@ -24,7 +24,8 @@ from .._transfer.download import WITHOUT_SETID
 from .._transfer.local_git import LocalFiles
 from .differences import Differences
 from .folder import STAGING, Folder, names_git, with_parents
-from .plan import shown
+from .incoming import Incoming
+from .plan import Options, shown
 from .trees import PullContents
 
 _IN_GIT = "it would be inside git's own data"
@@ -45,12 +46,8 @@ class Admitted:
         folder: Folder,
         differences: Differences,
         contents: PullContents,
-        committed: Collection[bytes],
-        worktrees: Collection[bytes],
-        *,
-        generated: bool,
-        outside_links: bool,
-        ephemeral: Sequence[str],
+        git: Incoming,
+        options: Options,
     ) -> None:
         self.steps: dict[bytes, Step] = {}
         self.skipped: list[Skipped] = []
@@ -60,9 +57,9 @@ class Admitted:
         self._folder, self._differences, self._contents = folder, differences, contents
         self._rules: dict[bytes, Ignore | None] = {}
         self._top = differences.now.point.path
-        inside_worktrees = tuple(each + b"/" for each in worktrees)
-        self.skipped += [Skipped(shown(self._top, each), _WORKTREE) for each in worktrees]
-        tracked = {above for path in committed for above in with_parents(path)}
+        inside_worktrees = tuple(each + b"/" for each in git.worktrees)
+        self.skipped += [Skipped(shown(self._top, each), _WORKTREE) for each in git.worktrees]
+        tracked = {above for path in git.committed for above in with_parents(path)}
         for path, (base, node) in differences.changed.items():
             target = node.content if node and node.kind is Kind.SYMLINK else b""
             if (path + b"/").startswith(inside_worktrees):
@@ -70,11 +67,13 @@ class Admitted:
             elif reason := self._danger(path, node, target):
                 self.refused.add(path)
                 self.skipped.append(Skipped(shown(self._top, path), reason))
-            elif target and not outside_links and points_outside(target, path.count(b"/")):
+            elif target and not options.outside_links and points_outside(target, path.count(b"/")):
                 self._hold(path, OUTSIDE_LINK)
-            elif path not in tracked and differences.now.is_unstored(path, ephemeral):
+            elif path not in tracked and differences.now.is_unstored(path, options.ephemeral):
                 self._hold(path)
-            elif not (generated or path in tracked) and self._is_ignored(path, node or base.node):
+            elif not (options.generated or path in tracked) and self._is_ignored(
+                path, node or base.node
+            ):
                 self._hold(path)
                 self.ignored.append(self._differences.now.point.absolute + b"/" + path)
             else:
@@ -131,14 +130,8 @@ class Admitted:
         now, base = self._differences.now, self._differences.bases
         if node.id in FIXED or not now.view.node(node.id):
             return False
-        for parent, name in now.view.places(node.id):
-            names = [name]
-            while parent != now.point.directory and parent not in FIXED:
-                parent, name = now.view.places(parent)[0]
-                names.insert(0, name)
-            if parent == now.point.directory and not base.of(b"/".join(names)).node:
-                return True
-        return False
+        paths = map(now.relative, map(Paths(now.view).of, now.view.places(node.id)))
+        return any(path and not base.of(path).node for path in paths)
 
 
 class _FilesAfterPull(LocalFiles):

@@ -5,10 +5,10 @@ path in it. Paths are relative to the directory.
 """
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from computer_protocol.tree import NO_NODE, Kind, Node, NodeId, Revision
+from computer_protocol.tree import NO_NODE, Kind, Node, Revision
 
 from .._common.root import WORKSPACE_DIR, is_within
 from .._files.generated import Generated
@@ -67,13 +67,8 @@ class Subtree:
         top = self.point.absolute + b"/"
         return path[len(top) :] if path.startswith(top) else None
 
-    def under(self, path: bytes, directory: NodeId) -> Iterator[bytes]:
-        todo = [(path, directory)]
-        for above, directory in todo:
-            for name, node in self.view.listing(directory):
-                yield (below := os.path.join(above, name))
-                if node.kind is Kind.DIRECTORY:
-                    todo.append((below, node.id))
+    def under(self, path: bytes) -> list[bytes]:
+        return [each for each, _ in self.view.walk(path, self.node(path))][1:]
 
 
 class Bases:
@@ -139,12 +134,12 @@ class Differences:
 
 def paths_between(db: Transaction, old: Subtree, new: Subtree) -> set[bytes]:
     if old.point.directory != new.point.directory:
-        return {path for tree in (old, new) for path in tree.under(b"", tree.point.directory)}
+        return {path for tree in (old, new) for path in tree.under(b"")}
     found = set()
     for kind, was, now in deltas(db, old.point.revision, new.point.revision, WORKSPACE_DIR):
         for tree, version in (old, was), (new, now):
             if version and (path := tree.relative(version.path)):
                 found.add(path)
                 if kind == "renamed" and version.node.kind is Kind.DIRECTORY:
-                    found.update(tree.under(path, version.node.id))
+                    found.update(tree.under(path))
     return found

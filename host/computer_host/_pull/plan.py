@@ -1,6 +1,8 @@
 """Merges one side's files into the other's, in memory. It writes nothing."""
 
 import os
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from computer_protocol.tree import Kind
@@ -29,6 +31,21 @@ _REASONS = {
 }
 _IN_THE_WAY = "a folder, link or file {here} is in its way, and must be moved aside"
 _PLACES = {"local": "locally", "workspace": "in the workspace"}
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the caller of a pull or a push has chosen: see fs/checkout.py."""
+
+    dry_run: bool = False
+    keep: Keep | None = None
+    commits: bool = True
+    ephemeral: Sequence[str] = ()
+    generated: bool = False  # These three are for a pull,
+    outside_links: bool = False
+    allow_hooks: bool = False
+    ignore: str | Sequence[str] | None = None  # and these two for a push.
+    gitignore: bool | None = None
 
 
 def preferred(keep: Keep | None, ours: Keep) -> Side | None:

@@ -3,7 +3,7 @@
 import errno
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -32,7 +32,7 @@ from .folders import inode_of
 from .hooks import run_by_git
 from .incoming import Incoming
 from .journal import open_databases, remove_staging, stage
-from .plan import Keep, Plan, shown
+from .plan import Keep, Options, Plan, shown
 from .repositories import Repositories, unmerged
 from .results import Pull, PullConflict, PulledCommit
 from .trees import LocalTree, PullContents, with_whole_units
@@ -44,17 +44,6 @@ _CREDENTIALS = (
     "push would send. Move yours aside, or commit its removal in the workspace"
 )
 _HOOK = "git would run this by itself, on your machine"
-
-
-@dataclass(frozen=True)
-class Options:
-    dry_run: bool = False
-    keep: Keep | None = None
-    generated: bool = False
-    outside_links: bool = False
-    commits: bool = True
-    allow_hooks: bool = False
-    ephemeral: Sequence[str] = ()
 
 
 @dataclass
@@ -107,16 +96,7 @@ def _plan_pull(visit: Visit, options: Options, db: Transaction) -> _Planned:
     contents = PullContents(db, folder, checkout)
     with Incoming(folder, differences, options.keep, visit.store.branch, options.dry_run) as git:
         git.plan(options.commits)
-        admitted = Admitted(
-            folder,
-            differences,
-            contents,
-            git.committed,
-            git.worktrees,
-            generated=options.generated,
-            outside_links=options.outside_links,
-            ephemeral=options.ephemeral,
-        )
+        admitted = Admitted(folder, differences, contents, git, options)
         steps = with_whole_units(admitted.steps, differences.bases)
         plan, tree = _merge(visit, steps, differences, contents, options.keep)
         conflicts = unmerged(plan.conflicts, git.conflicts)

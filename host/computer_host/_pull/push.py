@@ -6,8 +6,7 @@ merged with the newest revision, in the transaction that stores them.
 
 import errno
 import os
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 
 from blake3 import blake3
@@ -36,7 +35,7 @@ from .differences import Bases, Differences, Subtree
 from .folder import Folder, local_path
 from .history import with_sent
 from .outgoing import Outgoing
-from .plan import Keep, Plan, shown
+from .plan import Options, Plan, shown
 from .repositories import unmerged
 from .results import Pull, PullConflict
 from .scan import Scan
@@ -45,18 +44,6 @@ from .visit import Visit, visiting, with_content
 
 _ATTEMPTS = 5
 _GIT_FILE = Node(NO_ID, Kind.FILE, 0o644, 0, 0, b"", 1)
-
-
-@dataclass(frozen=True)
-class Options:
-    """`ignore` and `gitignore` are by default as they were when the folder was last sent."""
-
-    dry_run: bool = False
-    keep: Keep | None = None
-    commits: bool = True
-    ignore: str | Sequence[str] | None = None
-    gitignore: bool | None = None
-    ephemeral: Sequence[str] = ()
 
 
 async def push(

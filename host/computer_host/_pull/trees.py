@@ -124,7 +124,7 @@ def with_whole_units(steps: dict[bytes, Step], bases: Bases) -> dict[bytes, Step
         while path and (path := os.path.dirname(path)) not in directories:
             directories.add(path)
             kind = units.folder_kind(os.path.basename(path), holds(path))
-            if kind and kind.label == "database" and (node := bases.tree.node(path)):
-                members.update(bases.tree.under(path, node.id))
+            if kind and kind.label == "database":
+                members.update(bases.tree.under(path))
     unchanged = {path: bases.of(path).node for path in members - steps.keys()}
     return {path: Step(node, node) for path, node in unchanged.items() if node} | steps

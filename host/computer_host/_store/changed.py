@@ -8,6 +8,7 @@ from itertools import islice
 from computer_protocol.tree import Kind, Node, NodeId, Place, Revision
 
 from .._common.errors import damaged
+from .edit import Touched
 from .rows import NODE_COLUMNS, node_from
 from .schema import LIVE
 from .transaction import is_qualified
@@ -61,7 +62,7 @@ class Changed:
                 yield node_from(row)
 
 
-def touched(db: Transaction, one: Revision, other: Revision) -> tuple[set[NodeId], set[Place]]:
+def touched_between(db: Transaction, one: Revision, other: Revision) -> Touched:
     """Every node and name that may differ between two revisions, of any two branches."""
     nodes: set[NodeId] = set()
     places: set[Place] = set()
@@ -72,7 +73,7 @@ def touched(db: Transaction, one: Revision, other: Revision) -> tuple[set[NodeId
             changed = Changed(db.on(branch), *pair)
             nodes.update(changed.node_ids())
             places.update((parent, name) for parent, name, _ in changed.entries())
-    return nodes, places
+    return Touched(nodes, places)
 
 
 def writes_more_than(db: Transaction, before: Revision, after: Revision, most: int) -> bool:
@@ -94,7 +95,7 @@ def unshared(
         own = Changed(db, revision, other)
         return list(own.nodes()), {(parent, name): node for parent, name, node in own.entries()}
     here, there = View(db, revision), View(db, other)
-    nodes, places = touched(db, revision, other)
+    nodes, places = touched_between(db, revision, other)
     return (
         [node for each in sorted(nodes) if (node := here.node(each)) and node != there.node(each)],
         {at: n for at in sorted(places) if (n := here.child(*at)) and n != there.child(*at)},

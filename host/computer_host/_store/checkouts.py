@@ -22,7 +22,7 @@ from computer_protocol.tree import Kind, Revision
 from .._common import trust
 from .._common.errors import damaged
 from .._common.root import WORKSPACE_DIR, is_within
-from . import chunks
+from . import chunks, records
 from .checkout_records import OWN_COPY, Checkout, Event, Merged, Point, Rollback, Sent
 from .diff import Paths, Span, deltas, differs
 from .revisions import VISIBLE, resolve
@@ -55,8 +55,8 @@ def save(db: Transaction, checkout: Checkout, supplied: Mapping[bytes, Chunk] = 
     if checkout.trusted:
         with contextlib.suppress(OSError):  # With nowhere for a key, folders must be named.
             signature = b"".join(map(trust.sign, _signed_texts(db, checkout, value)))
-    _put(db, _CHECKOUTS, checkout.id, value)
-    _put(db, _SIGNATURES, checkout.id, signature)
+    records.put(db, _CHECKOUTS, checkout.id, value)
+    records.put(db, _SIGNATURES, checkout.id, signature)
 
 
 def add(db: Transaction, checkout: Checkout) -> None:
@@ -75,7 +75,7 @@ def add(db: Transaction, checkout: Checkout) -> None:
 
 def forget(db: Transaction, checkout: Checkout) -> None:
     for space in _CHECKOUTS, _SIGNATURES, _SCANS:
-        _put(db, space, checkout.id, None)
+        records.put(db, space, checkout.id, None)
     _put_events(db, checkout, [])
     _pin(db, f" pull {checkout.id} ", {})
     _keep_own_copies(db, Checkout(checkout.id, b"", (0, 0)), {})
@@ -90,21 +90,21 @@ def accepted(checkout: Checkout) -> Checkout:
 
 
 def own_chunk(db: Transaction, checkout: Checkout, chunk_hash: bytes) -> Chunk | None:
-    value = _get(db, _CHUNKS, f"{checkout.id} {chunk_hash.hex()}")
+    value = records.get(db, _CHUNKS, f"{checkout.id} {chunk_hash.hex()}")
     return Chunk(chunk_hash, int.from_bytes(value[:4]), value[4:]) if value else None
 
 
 def read_scan(db: Transaction, checkout: Checkout) -> bytes:
-    return _get(db, _SCANS, checkout.id) or b""
+    return records.get(db, _SCANS, checkout.id) or b""
 
 
 def save_scan(db: Transaction, checkout: Checkout, scan: bytes) -> None:
-    _put(db, _SCANS, checkout.id, scan)
+    records.put(db, _SCANS, checkout.id, scan)
 
 
 def events(db: Transaction, checkout: Checkout) -> list[Event]:
     """What has happened to history that the checkout has yet to follow, oldest first."""
-    value = _get(db, _EVENTS, checkout.id)
+    value = records.get(db, _EVENTS, checkout.id)
     found = msgspec.msgpack.decode(value, type=list[Event]) if value else []
     head = read_head(db).revision if found else 0
     return [each for each in found if each.revision <= head]  # A fork may end earlier.
@@ -208,7 +208,7 @@ def _all(db: Transaction) -> list[Checkout]:
     query = f"SELECT key, value {_IN_SPACE} ORDER BY rowid DESC"
     for key, value in db.execute(query, (_CHECKOUTS,)).fetchall():
         checkout = msgspec.msgpack.decode(value, type=Checkout)
-        signatures = _get(db, _SIGNATURES, key) or b""
+        signatures = records.get(db, _SIGNATURES, key) or b""
         trusted = any(
             trust.is_signed(text, signatures[n * _SIGNATURE_SIZE :][:_SIGNATURE_SIZE])
             for n, text in enumerate(_signed_texts(db, checkout, value))
@@ -241,7 +241,7 @@ def _pin(db: Transaction, prefix: str, revisions: dict[str, int]) -> None:
 def _put_events(db: Transaction, checkout: Checkout, waiting: list[Event]) -> None:
     prefix = f" event {checkout.id} "
     _pin(db, prefix, {f"{prefix}{r}": r for e in waiting for r in (e.revision - 1, e.revision)})
-    _put(db, _EVENTS, checkout.id, msgspec.msgpack.encode(waiting) if waiting else None)
+    records.put(db, _EVENTS, checkout.id, msgspec.msgpack.encode(waiting) if waiting else None)
 
 
 def _keep_own_copies(db: Transaction, checkout: Checkout, supplied: Mapping[bytes, Chunk]) -> None:
@@ -257,19 +257,8 @@ def _keep_own_copies(db: Transaction, checkout: Checkout, supplied: Mapping[byte
     bounds = _CHUNKS, f"{checkout.id} ", f"{checkout.id}!"
     kept = {key for (key,) in db.execute(f"SELECT key {_IN_SPACE} AND key > ? AND key < ?", bounds)}
     for key in kept - wanted.keys():
-        _put(db, _CHUNKS, key, None)
+        records.put(db, _CHUNKS, key, None)
     for key in wanted.keys() - kept:
         if not (chunk := supplied.get(wanted[key]) or chunks.get(db, wanted[key])):
             raise damaged(f"chunk {wanted[key].hex()} is missing")
-        _put(db, _CHUNKS, key, chunk.size.to_bytes(4) + chunk.data)
-
-
-def _get(db: Transaction, space: str, key: str) -> bytes | None:
-    row = db.execute(f"SELECT value {_IN_SPACE} AND key = ?", (space, key)).fetchone()
-    return row[0] if row else None
-
-
-def _put(db: Transaction, space: str, key: str, value: bytes | None) -> None:
-    db.execute(f"DELETE {_IN_SPACE} AND key = ?", (space, key))
-    if value is not None:
-        db.execute("INSERT INTO records VALUES (@branch, ?, ?, ?)", (space, key, value))
+        records.put(db, _CHUNKS, key, chunk.size.to_bytes(4) + chunk.data)

@@ -9,7 +9,7 @@ from computer_protocol import content as extents
 from computer_protocol import limits
 from computer_protocol.chunking import Chunk, expand
 from computer_protocol.errors import ProtocolError
-from computer_protocol.tree import Kind
+from computer_protocol.tree import Kind, Node
 
 from .._common.errors import StoreError, damaged
 from . import bulk
@@ -76,6 +76,14 @@ def read_range(db: Transaction, layout: extents.Layout, start: int, end: int) ->
         else read(db, chunk_hash)[offset : offset + length]
         for chunk_hash, offset, length in layout.cover(start, end)
     )
+
+
+def read_node(db: Transaction, node: Node, start: int = 0, length: int | None = None) -> bytes:
+    """A file's bytes or a link's target, or some of them."""
+    end = node.size if length is None else min(node.size, start + length)
+    if node.kind is not Kind.FILE:
+        return node.content[start:end]
+    return read_range(db, extents.Layout(node.content), min(start, end), end)
 
 
 def pin(db: Transaction, lease: int, hashes: Iterable[bytes]) -> list[bytes]:

@@ -41,11 +41,8 @@ class Collector:
         self._database = database
         self._quota = quota
         self._renew_leases = renew_leases
-        self._checked = 0  # The bytes in use when the bound was last checked.
+        self._checked = database.used  # The bytes in use when the bound was last checked.
         self._checking = asyncio.Lock()
-
-    def start(self) -> None:
-        self._checked = self._database.used
 
     async def after_write(self, growth_needed: int = growth.CHECK_EVERY) -> None:
         """Keep history in its bound. The writer waits for this, so it cannot outrun collection."""

@@ -2,6 +2,7 @@
 
 A directory is followed by its identity, so moving one is a single rename. A file is followed by
 its name, as git does: whatever takes a file's name has modified it, and a file is renamed only
+from .edit import Tree
 from a name that is left free to one that was free. Times and link counts are not changes.
 In a diff of one folder, what moves in from elsewhere is added, and what moves out is removed.
 
@@ -11,7 +12,7 @@ No file is read here. `_history/renames.py` adds the renames that only content s
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from computer_protocol.tree import ROOT, WORKSPACE, Kind, Node, NodeId, Place, Revision
 
@@ -19,13 +20,14 @@ from .._common.errors import damaged
 from .._common.results import FileKind
 from .._common.root import WORKSPACE_DIR, is_within
 from .changed import unshared
+from .edit import Tree
 from .transaction import Transaction
 from .view import View
 
 ChangeKind: TypeAlias = Literal["added", "modified", "removed", "renamed"]
 Span: TypeAlias = tuple[Revision, Revision]  # Two revisions: before, and after.
 
-_FILE_KINDS: dict[Kind, FileKind] = {
+KIND_NAMES: dict[Kind, FileKind] = {
     Kind.FILE: "file",
     Kind.DIRECTORY: "directory",
     Kind.SYMLINK: "symlink",
@@ -62,14 +64,10 @@ class Delta(NamedTuple):
     new: Version | None
 
 
-class Places(Protocol):
-    def places(self, node_id: NodeId) -> list[Place]: ...
-
-
 class Paths:
     """Spells places as paths from the root. It remembers directories, so none may move."""
 
-    def __init__(self, tree: Places) -> None:
+    def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self._directories = {ROOT: b"", WORKSPACE: WORKSPACE_DIR}
 
@@ -121,11 +119,6 @@ class Side:
         return sorted(found, key=lambda pair: pair[1].path)
 
 
-def net_deltas(db: Transaction, spans: list[Span], top: bytes = b"") -> Iterator[Delta]:
-    """The net effect of some spans of revisions, without what was done between them."""
-    return deltas(db, *spans[0], top) if len(spans) == 1 else _net_deltas(db, spans, top)
-
-
 def describe(differences: Iterable[Delta]) -> list[Change]:
     found = map(_change, differences)
     return sorted(found, key=lambda change: (change.path.split("/"), _ORDER[change.kind]))
@@ -162,7 +155,11 @@ def deltas(db: Transaction, before: Revision, after: Revision, top: bytes = b"")
     yield from _modified_in_place(old, new, top)
 
 
-def _net_deltas(db: Transaction, spans: list[Span], top: bytes) -> Iterator[Delta]:
+def net_deltas(db: Transaction, spans: list[Span], top: bytes = b"") -> Iterator[Delta]:
+    """The net effect of some spans of revisions, without what was done between them."""
+    if len(spans) == 1:
+        yield from deltas(db, *spans[0], top)
+        return
     # Each thing's first version and its latest, by the latest's node and name. A path would not do
     # as the key, because a directory above may move between two spans.
     present: dict[tuple[NodeId, bytes], tuple[Version | None, Version, bool]] = {}
@@ -243,7 +240,7 @@ def _change(delta: Delta) -> Change:
     subject = delta.new or delta.old
     assert subject
     old_path = _shown(delta.old) if delta.old and delta.kind == "renamed" else None
-    return Change(_shown(subject), delta.kind, old_path, _FILE_KINDS[subject.node.kind])
+    return Change(_shown(subject), delta.kind, old_path, KIND_NAMES[subject.node.kind])
 
 
 def _shown(version: Version) -> str:

@@ -8,7 +8,7 @@ import copy
 import errno
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
@@ -19,11 +19,16 @@ from .._common.results import ConflictKind
 from .view import EntryVersion
 
 
-class Base(Protocol):
+class Tree(Protocol):
     def node(self, node_id: NodeId) -> Node | None: ...
     def child(self, parent: NodeId, name: bytes) -> NodeId: ...
     def children(self, parent: NodeId) -> dict[bytes, NodeId]: ...
     def places(self, node_id: NodeId) -> list[Place]: ...
+
+
+class Base(Tree, Protocol):
+    """A tree that knows its past too."""
+
     def last_node(self, node_id: NodeId) -> Node | None: ...
     def entry_versions(self, node_id: NodeId) -> list[EntryVersion]: ...
     def alias(self, node_id: NodeId) -> NodeId: ...
@@ -45,6 +50,19 @@ class PendingConflict:
     replaces: bytes | None = None
     base: Node | None = None
     members: Mapping[bytes, Node | None] = field(default_factory=dict)
+
+
+class Touched(NamedTuple):
+    """Every node and name that may differ between two trees. Extra ones only cost time."""
+
+    nodes: set[NodeId]
+    places: set[Place]
+
+    def add(self, edit: "Edit") -> "Touched":
+        """Count what an edit has changed too."""
+        self.nodes.update(node.id for pair in edit.changed_nodes() for node in pair if node)
+        self.places.update((parent, name) for parent, name, *_ in edit.changed_entries())
+        return self
 
 
 class Edit:

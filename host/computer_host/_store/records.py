@@ -9,6 +9,17 @@ from .view import read_head
 _ONE = "FROM records WHERE branch = @branch AND space = ? AND key = ?"
 
 
+def get(db: Transaction, space: str, key: str) -> bytes | None:
+    row = db.execute(f"SELECT value {_ONE}", (space, key)).fetchone()
+    return row[0] if row else None
+
+
+def put(db: Transaction, space: str, key: str, value: bytes | None) -> None:
+    db.execute(f"DELETE {_ONE}", (space, key))
+    if value is not None:
+        db.execute("INSERT INTO records VALUES (@branch, ?, ?, ?)", (space, key, value))
+
+
 class Records:
     """Bytes by key, in one named space of the workspace file.
 
@@ -20,7 +31,7 @@ class Records:
         self._space = space
 
     async def get(self, key: str) -> bytes | None:
-        return await self._store().read(lambda db: self._get(db, key))
+        return await self._store().read(lambda db: get(db, self._space, key))
 
     async def items(self, prefix: str = "") -> list[tuple[str, bytes]]:
         """The records whose keys start with `prefix`, sorted by key."""
@@ -44,17 +55,10 @@ class Records:
 
         def apply(db: Transaction) -> bool:
             read_head(db)  # It raises if the branch has been deleted.
-            if any(self._get(db, key) != value for key, value in (expect or {}).items()):
+            if any(get(db, self._space, key) != value for key, value in (expect or {}).items()):
                 return False
             for key, value in changes.items():
-                db.execute(f"DELETE {_ONE}", (self._space, key))
-                if value is not None:
-                    row = db.branch, self._space, key, value
-                    db.execute("INSERT INTO records VALUES (?, ?, ?, ?)", row)
+                put(db, self._space, key, value)
             return True
 
         return await self._store().write(apply)
-
-    def _get(self, db: Transaction, key: str) -> bytes | None:
-        row = db.execute(f"SELECT value {_ONE}", (self._space, key)).fetchone()
-        return row[0] if row else None

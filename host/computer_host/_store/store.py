@@ -105,7 +105,7 @@ class Store:
                 saved = await self.read(lambda db: meta.get(db, "quota"))
                 self.quota = Quota.of(saved, self.quota.files)
             self.collector = Collector(self.database, self.quota.bytes, self.renew_leases)
-            self.collector.start()
+
             if self.branch != branches.MAIN_NAME:
                 await self._enter_branch()
             self.workspace_id = await self.read(lambda db: meta.get(db, "workspace"))

@@ -8,9 +8,10 @@ rows just as they do main's, and only a look-up that finds none goes on to the b
 """
 
 import json
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from computer_protocol.tree import NO_NODE, ROOT, Node, NodeId, Place, Revision
+from computer_protocol.tree import NO_NODE, ROOT, Kind, Node, NodeId, Place, Revision
 
 from .._common.errors import StoreError, damaged
 from .rows import ENTRIES_BY_NODE, Rows
@@ -106,6 +107,15 @@ class View:
     def listing(self, parent: NodeId) -> list[tuple[bytes, Node]]:
         """A directory's names with their nodes, sorted by name."""
         return self.page(parent, b"", -1)
+
+    def walk(self, path: bytes, top: Node | None) -> Iterator[tuple[bytes, Node]]:
+        """A node that is known as `path`, and all that is under it, each folder before its own."""
+        todo = [(path, top)] if top else []
+        for above, node in todo:
+            yield above, node
+            if node.kind is Kind.DIRECTORY:
+                prefix = above and above + b"/"
+                todo += [(prefix + name, each) for name, each in self.listing(node.id)]
 
     def page(self, parent: NodeId, after: bytes, limit: int) -> list[tuple[bytes, Node]]:
         """Part of `listing`: the first `limit` names that sort after `after`."""

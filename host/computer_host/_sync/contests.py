@@ -53,9 +53,8 @@ from .._files.git_index import same_staged
 from .._files.paths import joined
 from .._history.stored import StoredContents
 from .._merge import units
-from .._merge.inputs import Tree
 from .._merge.units import MANY, TOP, Locator, Members, Unit
-from .._store.edit import Edit, PendingConflict
+from .._store.edit import Edit, PendingConflict, Tree
 from .._store.revisions import is_kept
 from .._store.view import Transaction, View, read_head
 from .merge import free_name, resolve_alias, version_of

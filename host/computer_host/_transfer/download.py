@@ -1,13 +1,15 @@
 """Hands one revision's files to a sink. The next batch is read while one is written."""
 
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
 from enum import Enum, auto
-from functools import partial
 from typing import Protocol
 
+from computer_protocol import units
 from computer_protocol.tree import Kind, NodeId, Revision
 
+from .._files import journals
 from .._files.generated import StoredFiles
 from .._files.ignore import Ignore
 from .._files.paths import PathArg, existing, shown
@@ -44,48 +46,52 @@ class Sink(Protocol):
         """Let go of everything, and remove whatever is half written."""
 
 
-async def chosen(
-    store: Store, revision: Revision, path: PathArg, ignore: Ignore, confined: bool
-) -> tuple[Item, Callable[[], AsyncIterator[list[Item]]]]:
-    """The top of a download, and a function that walks all of it, from the top on."""
-    view = partial(View, revision=revision, confined=confined)
-    found, node = await store.read(lambda db: existing(view(db), path))
-    top, rules = Item(found.names, node), ignore
-    if ignore.obeys_git and node.kind is Kind.DIRECTORY:
-        start = os.fsencode(shown(top.names))
-        rules = await store.read(lambda db: ignore.at(StoredFiles(view(db)), start))
+@dataclass(frozen=True)
+class Chosen:
+    """What a download takes from a revision: `top`, and what `rules` leave of all under it.
 
-    async def batches() -> AsyncIterator[list[Item]]:
-        yield [top]
-        if node.kind is Kind.DIRECTORY:
-            async for items in walk(store, revision, top, rules):
+    If that is a database, `journals` has those that hold its latest rows, by suffix.
+    """
+
+    store: Store
+    revision: Revision
+    top: Item
+    rules: Ignore
+    journals: dict[bytes, Item]
+
+    @classmethod
+    def of(cls, store: Store, view: View, path: PathArg, rules: Ignore) -> "Chosen":
+        found, node = existing(view, path)
+        if rules.obeys_git and node.kind is Kind.DIRECTORY:
+            rules = rules.at(StoredFiles(view), os.fsencode(shown(found.names)))
+        beside = {
+            suffix: Item([*found.names[:-1], found.names[-1] + suffix], each)
+            for suffix, each in journals.of(view, found).items()
+            if not units.is_scratch(suffix)
+        }
+        return cls(store, view.ref, Item(found.names, node), rules, beside)
+
+    async def batches(self) -> AsyncIterator[list[Item]]:
+        yield [self.top]
+        if self.top.node.kind is Kind.DIRECTORY:
+            async for items in walk(self.store, self.revision, self.top, self.rules):
                 yield items
-
-    return top, batches
 
 
 async def download(
-    store: Store,
-    revision: Revision,
-    path: PathArg,
-    sink: Sink,
-    ignore: Ignore,
-    outside_links: bool,
-    progress: ProgressHandler | None,
-    confined: bool = True,
+    chosen: Chosen, sink: Sink, outside_links: bool, progress: ProgressHandler | None
 ) -> Transfer:
-    top, batches = await chosen(store, revision, path, ignore, confined)
     tally = Tally(progress)
-    feeder = _Feeder(sink, tally, len(top.names), outside_links)
+    feeder = _Feeder(sink, tally, len(chosen.top.names), outside_links)
     if tally.wants_totals:
-        async for items in batches():
+        async for items in chosen.batches():
             for item in items:
                 if item.node.kind is not Kind.DIRECTORY and not feeder.refuses(item):
                     tally.expect(item.node.size if item.node.kind is Kind.FILE else 0)
     async with worker(sink.close) as start:
         writing = None
-        async for items in batches():
-            async for parts in contents(store, items):
+        async for items in chosen.batches():
+            async for parts in contents(chosen.store, items):
                 if writing:
                     await writing
                     await tally.report()

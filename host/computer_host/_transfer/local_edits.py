@@ -9,29 +9,25 @@ from functools import cache, partial
 from computer_protocol import units
 from computer_protocol.chunking import cut, hash_of
 from computer_protocol.local_files import has_content, read_blocks
-from computer_protocol.tree import Kind, Node, Revision
+from computer_protocol.tree import Kind, Node
 
-from .._files.ignore import Ignore
 from .._files.journals import may_have_journals
 from .._files.paths import PathArg, joined
 from .._files.walk import Item
 from .._history import path_log
 from .._store import chunks
-from .._store.store import Store
 from .._store.view import HEAD, Transaction, View
 from .common import OwnFiles, opened, worker
-from .download import chosen
+from .download import Chosen
 from .local_sink import spellings
 
 _MOST_NAMED = 10
 _MOST_STEPS = 100  # How far back a file's history is searched for the local version.
 
 
-async def local_edits(
-    store: Store, revision: Revision, path: PathArg, local: PathArg, ignore: Ignore, confined: bool
-) -> list[str]:
+async def local_edits(chosen: Chosen, local: PathArg) -> list[str]:
     """The local files that hold neither the version to download nor another that is kept."""
-    top, batches = await chosen(store, revision, path, ignore, confined)
+    store, top = chosen.store, chosen.top
     if os.path.islink(local):  # A download refuses it.
         return []
     if top.node.kind is Kind.DIRECTORY and not os.path.exists(local):
@@ -39,7 +35,7 @@ async def local_edits(
     edited = partial(_edited, os.fsencode(local), len(top.names), OwnFiles())
     found = []
     async with worker() as start:
-        async for items in batches():
+        async for items in chosen.batches():
             found += await start(store.database.read_blocking, partial(edited, items))
     return list(dict.fromkeys(found))
 

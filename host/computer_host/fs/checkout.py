@@ -50,10 +50,11 @@ class CheckoutCalls(FileView):
         Commits come as commits, and uncommitted work stays uncommitted. Local edits are merged by
         line. If any overlap, nothing changes, unless `keep` says which side wins there.
         """
-        from .._pull.pull import Options, pull
+        from .._pull.plan import Options
+        from .._pull.pull import pull
 
-        choices = dry_run, keep, generated, allow_outside_links, commits, allow_hooks
-        options = Options(*choices, await self._ephemeral())
+        choices = generated, allow_outside_links, allow_hooks
+        options = Options(dry_run, keep, commits, await self._ephemeral(), *choices)
         return await pull(self._store(), path, local, options, on_generated)
 
     async def undo_pull(
@@ -68,7 +69,8 @@ class CheckoutCalls(FileView):
 
         Where those overlap, `keep="workspace"` takes the version that the workspace has saved.
         """
-        from .._pull.pull import Options, undo_pull
+        from .._pull.plan import Options
+        from .._pull.pull import undo_pull
 
         return await undo_pull(self._store(), path, local, Options(dry_run, keep))
 
@@ -88,9 +90,11 @@ class CheckoutCalls(FileView):
 
         `ignore` and `gitignore` are those of `upload`, and by default stay as they were last given.
         """
-        from .._pull.push import Options, push
+        from .._pull.plan import Options
+        from .._pull.push import push
 
-        options = Options(dry_run, keep, commits, ignore, gitignore, await self._ephemeral())
+        ephemeral = await self._ephemeral()
+        options = Options(dry_run, keep, commits, ephemeral, ignore=ignore, gitignore=gitignore)
         return await push(self._store(), local, path, options, progress, self._activity)
 
     async def remembers(self, path: PathArg, local: PathArg) -> bool:

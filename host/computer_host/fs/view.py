@@ -8,15 +8,14 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, S
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import BinaryIO, TypeVar
+from typing import TYPE_CHECKING, BinaryIO, TypeVar
 
-from computer_protocol import units
 from computer_protocol.content import Layout
 from computer_protocol.tree import WORKSPACE, Kind, Revision
 
 from .._common.durations import Duration, seconds
 from .._common.errors import StoreError
-from .._files import journals, paths
+from .._files import paths
 from .._files.globs import Glob, split_prefix
 from .._files.grep import Filter, Match, Search, name_filter
 from .._files.ingest import BATCH
@@ -28,6 +27,9 @@ from .._store.store import Store
 from .._store.transaction import is_qualified
 from .._store.view import HEAD, Transaction, View
 from .._transfer.common import ProgressHandler, Transfer
+
+if TYPE_CHECKING:
+    from .._transfer.download import Chosen
 
 T = TypeVar("T")
 
@@ -239,29 +241,21 @@ class FileView:
         Nothing is written through a symlink, and setuid and setgid bits are dropped. Unless
         `allow_outside_links`, a symlink that points outside the copy is skipped.
         """
-        from .._files.ignore import Ignore
         from .._pull.remember import remember, settle
         from .._transfer.download import download
         from .._transfer.local_edits import local_edits, refusal
         from .._transfer.local_sink import LocalSink
 
-        rules, confined = Ignore.of(ignore, gitignore), self._confined
         if not self._store().database.read_only:
             await settle(self._store(), local)
-        async with self._held() as (store, revision):
-            edits = (
-                [] if force else await local_edits(store, revision, path, local, rules, confined)
-            )
-            if edits:
+        async with self._choosing(path, ignore, gitignore) as chosen:
+            if not force and (edits := await local_edits(chosen, local)):
                 raise refusal(edits)
-            coming = await store.read(lambda db: _journals(self._view(db, revision), path))
-            sink = LocalSink(local, coming)
-            done = await download(
-                store, revision, path, sink, rules, allow_outside_links, progress, confined
-            )
-            for suffix, journal in coming.items():
+            sink = LocalSink(local, chosen.journals)
+            done = await download(chosen, sink, allow_outside_links, progress)
+            for suffix, journal in chosen.journals.items():
                 sink = LocalSink(os.fsencode(local) + suffix)
-                more = await download(store, revision, journal, sink, rules, False, None, confined)
+                more = await download(replace(chosen, top=journal), sink, False, None)
                 done = replace(
                     done,
                     files=done.files + more.files,
@@ -269,8 +263,8 @@ class FileView:
                     unchanged=done.unchanged + more.unchanged,
                 )
             # A pull follows this branch's /workspace, and nothing else.
-            if confined and not is_qualified(revision):
-                await remember(store, path, local, revision)
+            if self._confined and not is_qualified(chosen.revision):
+                await remember(chosen.store, path, local, chosen.revision)
             return done
 
     async def local_edits(
@@ -282,12 +276,10 @@ class FileView:
         gitignore: bool = False,
     ) -> list[str]:
         """The local files whose own changes this `download` would overwrite."""
-        from .._files.ignore import Ignore
         from .._transfer.local_edits import local_edits
 
-        rules = Ignore.of(ignore, gitignore)
-        async with self._held() as (store, revision):
-            return await local_edits(store, revision, path, local, rules, self._confined)
+        async with self._choosing(path, ignore, gitignore) as chosen:
+            return await local_edits(chosen, local)
 
     async def download_tar(
         self,
@@ -303,15 +295,23 @@ class FileView:
 
         A name that ends in .gz, .tgz, .bz2 or .xz chooses that compression.
         """
-        from .._files.ignore import Ignore
         from .._transfer.download import download
         from .._transfer.tar_sink import TarSink
 
+        async with self._choosing(path, ignore, gitignore) as chosen:
+            return await download(chosen, TarSink(archive), allow_outside_links, progress)
+
+    @contextlib.asynccontextmanager
+    async def _choosing(
+        self, path: PathArg, ignore: str | Sequence[str], gitignore: bool
+    ) -> "AsyncIterator[Chosen]":
+        from .._files.ignore import Ignore
+        from .._transfer.download import Chosen
+
         rules = Ignore.of(ignore, gitignore)
         async with self._held() as (store, revision):
-            sink = TarSink(archive)
-            return await download(
-                store, revision, path, sink, rules, allow_outside_links, progress, self._confined
+            yield await store.read(
+                lambda db: Chosen.of(store, self._view(db, revision), path, rules)
             )
 
     async def _search(
@@ -350,13 +350,6 @@ class FileView:
         wanted = await self._read(lambda view: view.ref, at)
         async with store.reading(None if wanted == HEAD else wanted) as revision:
             yield store, revision
-
-
-def _journals(view: View, path: PathArg) -> dict[bytes, bytes]:
-    """The paths of a database's journals, by suffix. They hold its latest rows."""
-    found = paths.existing(view, path)[0]
-    suffixes = (each for each in journals.of(view, found) if not units.is_scratch(each))
-    return {each: journals.path_of(found, each) for each in suffixes}
 
 
 def _take(matches: Iterator[Match]) -> list[Match]:
