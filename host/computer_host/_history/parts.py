@@ -60,14 +60,10 @@ def latest(db: Transaction, path: bytes, guard: Guard) -> Part | None:
     for step, only in steps.in_foreground(db, running, guard.mark):
         if of_path is None or step.revision in of_path:
             spans = [(Revision(only - 1), only)] if only else steps.spans(db, step)
-            if _has_effect(db, spans) and (part := _narrow(db, step, spans, path)):
+            # A step may have only used the network, changed a time, or put back what it changed.
+            if spans and any(net_deltas(db, spans)) and (part := _narrow(db, step, spans, path)):
                 return part
     return None
-
-
-def _has_effect(db: Transaction, spans: list[Span]) -> bool:
-    """A step may have only used the network, changed a time, or put back what it changed."""
-    return bool(spans) and any(net_deltas(db, spans))
 
 
 def _narrow(db: Transaction, step: Step, spans: list[Span], path: bytes) -> Part | None:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import errno
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -62,7 +62,7 @@ class FileView:
         def read(view: View) -> bytes:
             layout = Layout(paths.existing_file(view, path).content)
             end = layout.size if length is None else offset + length
-            return _read_range(view.db, path, layout, offset, end)
+            return _read_range(path, layout, offset, end, view.db)
 
         return await self._read(read, at)
 
@@ -90,13 +90,8 @@ class FileView:
             node = await store.read(lambda db: paths.existing_file(self._view(db, revision), path))
             layout = Layout(node.content)
 
-            async def piece(start: int) -> bytes:
-                return await store.read(
-                    lambda db: _read_range(db, path, layout, start, start + BATCH)
-                )
-
             for start in range(0, layout.size, BATCH):
-                yield await piece(start)
+                yield await store.read(partial(_read_range, path, layout, start, start + BATCH))
 
     async def readlink(self, path: PathArg) -> str:
         _, node = await self._read(lambda view: paths.existing(view, path, follow=False))
@@ -203,7 +198,7 @@ class FileView:
             async for parts in contents(store, files):
                 matches = search.matches(parts)
                 while True:
-                    some = await asyncio.to_thread(_take, matches)
+                    some = await asyncio.to_thread(list[Match], islice(matches, _MATCHES_AT_ONCE))
                     for match in some:
                         yield match
                     if len(some) < _MATCHES_AT_ONCE:
@@ -352,11 +347,7 @@ class FileView:
             yield store, revision
 
 
-def _take(matches: Iterator[Match]) -> list[Match]:
-    return list(islice(matches, _MATCHES_AT_ONCE))
-
-
-def _read_range(db: Transaction, path: PathArg, layout: Layout, start: int, end: int) -> bytes:
+def _read_range(path: PathArg, layout: Layout, start: int, end: int, db: Transaction) -> bytes:
     try:
         return chunks.read_range(db, layout, start, end)
     except StoreError as error:
