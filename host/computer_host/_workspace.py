@@ -76,7 +76,7 @@ class Workspace(Systems):
         if any(backend._is_shared for backend in self.backends):
             spawning.prepare()
         self.fs = FileSystem(self._open_store, self._activity, self._ephemeral)
-        self.root = FileSystem(self._open_store, self._activity, confined=False)
+        self.root = FileSystem(self._open_store, self._activity, self._ephemeral, confined=False)
         self._asset_store = assets
         self._quota = Quota(_limit(max_bytes, "max_bytes"), _limit(max_files, "max_files"))
         self._max_output = _limit(max_output, "max_output")

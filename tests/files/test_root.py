@@ -11,7 +11,7 @@ import pytest
 from computer_host import Workspace, blocking
 from computer_host._files.paths import resolve
 from computer_host._store.publish import Cause
-from computer_host.backends import JavaScriptBackend, ShellBackend
+from computer_host.backends import JavaScriptBackend, SandboxBackend, ShellBackend
 from computer_host.console import serve
 from computer_host.fsspec import ComputerFileSystem
 from computer_host.tools import create_tools
@@ -77,6 +77,38 @@ async def test_root_reads_and_writes_everywhere(files, root, tmp_path):
     async with root.watch("/etc") as watch:
         await root.remove("/etc/conf")
         assert (await anext(watch)).path == "/etc/conf"
+
+
+async def test_a_glob_may_start_at_the_home(files, root):
+    assert [each async for each in root.glob("~/s*")] == ["/home/agent/secret"]
+    assert [each async for each in files.fs.glob("~/s*")] == []
+
+
+async def test_roots_pulls_and_pushes_take_its_own_paths(files, root, tmp_path):
+    (local := tmp_path / "local").mkdir()
+    (local / "f").write_text("1")
+    await files.fs.upload(local, "d")
+    await files.fs.write_text("d/f", "2")
+    assert await root.remembers("workspace/d", local)
+    await root.pull("workspace/d", local)
+    assert (local / "f").read_text() == "2"
+    for outside in "d", "~":
+        with pytest.raises(PermissionError, match="outside the workspace"):
+            await root.push(local, outside)
+    await root.forget("workspace/d")
+    assert not await files.fs.remembers("d", local)
+
+
+async def test_roots_push_leaves_out_what_is_ephemeral(tmp_path):
+    (tmp_path / "local/dist").mkdir(parents=True)
+    backend = SandboxBackend(ephemeral=["dist"])
+    async with Workspace(tmp_path / "ws.db", backends=[backend]) as ws:
+        await ws.fs.upload(tmp_path / "local", ".")
+        await ws.fs.remove("dist")
+        (tmp_path / "local/dist/built").write_text("mine")
+        (tmp_path / "local/source").write_text("mine")
+        await ws.root.push()
+        assert await ws.fs.listdir() == ["source"]
 
 
 def test_the_blocking_twin_has_it(tmp_path):

@@ -1,16 +1,20 @@
 """The calls of `ws.fs` that keep a local folder in step with a directory of the workspace."""
 
+import os
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from computer_protocol.messages import Running
 
+from .._common.root import expanded
 from .._files.paths import PathArg
 from .._files.walk import GeneratedHandler
 from .._pull.results import Pull
 from .._store.store import Store
 from .._transfer.common import ProgressHandler
 from .view import FileView
+
+P = TypeVar("P", bound=PathArg | None)
 
 
 async def _none() -> list[Any]:
@@ -55,7 +59,7 @@ class CheckoutCalls(FileView):
 
         choices = generated, allow_outside_links, allow_hooks
         options = Options(dry_run, keep, commits, await self._ephemeral(), *choices)
-        return await pull(self._store(), path, local, options, on_generated)
+        return await pull(self._store(), self._directory(path), local, options, on_generated)
 
     async def undo_pull(
         self,
@@ -72,7 +76,7 @@ class CheckoutCalls(FileView):
         from .._pull.plan import Options
         from .._pull.pull import undo_pull
 
-        return await undo_pull(self._store(), path, local, Options(dry_run, keep))
+        return await undo_pull(self._store(), self._directory(path), local, Options(dry_run, keep))
 
     async def push(
         self,
@@ -95,22 +99,29 @@ class CheckoutCalls(FileView):
 
         ephemeral = await self._ephemeral()
         options = Options(dry_run, keep, commits, ephemeral, ignore=ignore, gitignore=gitignore)
+        path = self._directory(path)
         return await push(self._store(), local, path, options, progress, self._activity)
 
     async def remembers(self, path: PathArg, local: PathArg) -> bool:
         """Whether the two have been in step, so that a pull or a push can tell what is new."""
         from .._pull.remember import is_remembered
 
-        return await is_remembered(self._store(), path, local)
+        return await is_remembered(self._store(), self._directory(path), local)
 
     async def forget(self, path: PathArg) -> None:
         """Forget the folders that `path` can be pulled into, and free the history kept for them."""
         from .._pull.folders import forget
 
-        await forget(self._store(), path)
+        await forget(self._store(), self._directory(path))
 
     async def untrusted_folders(self, *, accept: bool = False) -> list[str]:
         """The remembered folders that came with the file. They must be named, until `accept`."""
         from .._pull.folders import untrusted_folders
 
         return await untrusted_folders(self._store(), accept=accept)
+
+    def _directory(self, path: P) -> P | str:
+        """These calls start a relative path at /workspace, and `ws.root` starts one at `/`."""
+        if self._confined or path is None:
+            return path
+        return os.fsdecode(os.path.join(b"/", expanded(os.fspath(path))))

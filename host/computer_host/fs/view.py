@@ -15,6 +15,7 @@ from computer_protocol.tree import WORKSPACE, Kind, Revision
 
 from .._common.durations import Duration, seconds
 from .._common.errors import StoreError
+from .._common.root import expanded
 from .._files import paths
 from .._files.globs import Glob, split_prefix
 from .._files.grep import Filter, Match, Search, name_filter
@@ -152,6 +153,7 @@ class FileView:
         folders are passed over, and `on_generated` is called with the path of each.
         """
         prefix, rest = split_prefix(os.fsdecode(pattern))
+        prefix = prefix if self._confined else os.fsdecode(expanded(prefix))
         selector = Glob.of([rest])
 
         def locate(view: View) -> Item | None:
