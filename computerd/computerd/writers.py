@@ -130,7 +130,8 @@ class Writers:
         return found.keys()
 
     def _trace(self, pid: int, session: int) -> Writer:
-        top, status, unknown = session, status_of(pid), {}
+        top, status = session, status_of(pid)
+        unknown: dict[int, None] = {}
         while top not in self._by_leader:
             unknown[top] = None
             parent = int(status.get(b"PPid", 0))

@@ -17,7 +17,8 @@ from computer_protocol.units import PACKAGE_FOLDERS
 
 from .._common.root import HOME_DIR, SYSTEM_FOLDER, WORKSPACE_DIR, is_within
 from .._files import paths
-from .inputs import Contents, Tree
+from .._store.edit import Tree
+from .inputs import Contents
 from .records import APK_INSTALLED, DPKG_STATUS, Key, field
 
 DESCRIPTION: Final = b"/" + SYSTEM_FOLDER + b"/system.json"

@@ -25,9 +25,9 @@ from .._common.root import SYSTEM_FOLDER, WORKSPACE_DIR, is_within
 from .._files.operations import remove_tree
 from .._files.paths import Found, joined
 from .._store.diff import Paths, access, differs
-from .._store.edit import Edit
+from .._store.edit import Edit, Touched, Tree
 from . import records, trees, units
-from .inputs import Contents, Descendant, Touched, Tree
+from .inputs import Contents, Descendant
 from .packages import Inventory, in_system, is_incidental
 from .records import ClashError, Format
 from .text import Side

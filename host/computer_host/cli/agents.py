@@ -85,7 +85,7 @@ async def _summary(ws: "Workspace", ended: k.Program) -> list[str]:
 
     assert ended.ending
     before, computer, compare = ended.revision_before, program(), Review(ws).compare
-    after, start = max(before, ended.ending.revision_after), str(before)
+    after, start = max(before, ended.ending.revision_after or 0), str(before)
     prompts = [each for each in await ws.snapshots() if PROMPT.match(each.name)]
     prompts = [it for it in prompts if ended.since <= it.time.timestamp() <= (ended.until or 0)]
     # Until its first prompt, it has usually only set its home up.

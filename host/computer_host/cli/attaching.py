@@ -34,11 +34,13 @@ async def attend(watch: Watch, shown: terminal.Terminal) -> k.Program | int:
     with shown.lent():
         try:
             async with running(_type(watch, typed)) as tasks:
-                ways = [watch.wait(), _read_keys(typed), _follow_signals(watch)]
-                ends = [tasks.spawn(each) for each in ways]
+                ends: list[asyncio.Task[k.Program | int]] = [
+                    tasks.spawn(watch.wait()),
+                    tasks.spawn(_read_keys(typed)),
+                    tasks.spawn(_follow_signals(watch)),
+                ]
                 await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
-                result: k.Program | int = next(each for each in ends if each.done()).result()
-                return result
+                return next(each for each in ends if each.done()).result()
         finally:
             await watch.detach()
 

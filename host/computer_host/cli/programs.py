@@ -100,9 +100,8 @@ def run_command(
     except OSError as error:
         if error.errno != errno.ENOEXEC:
             raise
-        problem = failure(f"{error.filename}: {error.strerror}")
-        problem.exit_code = _NOT_FOUND if "not found" in str(error.strerror) else _NOT_RUNNABLE
-        raise problem from None
+        failure(f"{error.filename}: {error.strerror}").show()
+        result = _NOT_FOUND if "not found" in str(error.strerror) else _NOT_RUNNABLE
     raise click.exceptions.Exit(result if isinstance(result, int) else conclude(result))
 
 

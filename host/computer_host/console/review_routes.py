@@ -115,12 +115,12 @@ async def list_changes(
         found = await branch.review.of_path(step, exact_query(request)["only"])
     tree = found.generated if generated else found.source
     counts = {str(kind): count for kind, count in tree.counts.items()}
-    left_out = (
-        (0, "", "") if generated else (found.generated.total, found.generated_names, found.system)
-    )
-    ends = await branch.review.ends(found) or (None, None)
-    page = tree.page(anywhere(path), offset)
-    return Json(Changes(*page, tree.total, counts, *left_out, *ends))
+    left_out = 0, "", ""
+    if not generated:
+        left_out = found.generated.total, found.generated_names, found.system
+    before, after = await branch.review.ends(found) or (None, None)
+    rows, next_offset = tree.page(anywhere(path), offset)
+    return Json(Changes(rows, next_offset, tree.total, counts, *left_out, before, after))
 
 
 @router.get("/kept", response_model=int)

@@ -124,4 +124,5 @@ class CheckoutCalls(FileView):
         """These calls start a relative path at /workspace, and `ws.root` starts one at `/`."""
         if self._confined or path is None:
             return path
-        return os.fsdecode(os.path.join(b"/", expanded(os.fspath(path))))
+        given: PathArg = path
+        return os.fsdecode(os.path.join(b"/", expanded(os.fspath(given))))

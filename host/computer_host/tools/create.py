@@ -71,7 +71,8 @@ def create_tools(
         reaching(partial(grep_tool, max_chars=max_chars)),
     ]
     if not readonly:
-        tools += map(reaching, (write_tool, partial(edit_tool, max_chars=max_chars), delete_tool))
+        edit = partial(edit_tool, max_chars=max_chars)
+        tools += [reaching(write_tool), reaching(edit), reaching(delete_tool)]
     if ws.backends and not readonly:
         waited_for = _EXEC_TIMEOUT if longest is None else longest
         context = Context(ws, outputs, machines, Background(), waited_for, longest)

@@ -47,6 +47,16 @@ class Screen:
         self._history_size = 0
         self._reset()
 
+    def _reset(self) -> None:
+        self._modes = Modes()
+        self._y = self._x = self._top = 0
+        self._bottom = self.rows - 1
+        self._pen = self._last = ""
+        self._grid = self._main = self._blanks(self.rows, "")
+        self._left_at = _Cursor()  # On the main screen, while the alternate one shows.
+        self._saved: dict[bool, _Cursor] = {}
+        self._is_shifted = self._shift_draws_lines = False
+
     def feed(self, output: bytes) -> None:
         """It must hold whole sequences and characters."""
         self._waiting += output
@@ -135,16 +145,6 @@ class Screen:
     @property
     def _origin(self) -> int:
         return self._top if self._modes.is_relative else 0
-
-    def _reset(self) -> None:
-        self._modes = Modes()
-        self._y = self._x = self._top = 0
-        self._bottom = self.rows - 1
-        self._pen = self._last = ""
-        self._grid = self._main = self._blanks(self.rows, "")
-        self._left_at = _Cursor()  # On the main screen, while the alternate one shows.
-        self._saved: dict[bool, _Cursor] = {}
-        self._is_shifted = self._shift_draws_lines = False
 
     def _catch_up(self) -> None:
         text = self._waiting.decode(errors="replace")

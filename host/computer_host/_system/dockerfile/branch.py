@@ -17,12 +17,12 @@ from ..._history.restore import restore_head
 from ..._store import branches, meta
 from ..._store.edit import Edit
 from ..._store.publish import Cause
+from ..._store.record_lock import RecordLock
 from ..._store.records import Records
 from ..._store.revisions import RevisionError, is_kept
 from ..._store.store import Store
 from ..._store.transaction import MAIN, Transaction, branch_named
 from ..._store.view import View, read_head
-from ...lowlevel.record_lock import RecordLock
 from .. import install
 from ..description import System, SystemImageError
 
