@@ -11,7 +11,8 @@ unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin
 
 .PHONY: demo setup test lint format bench soak simulate merges images test-docker test-kubernetes
-.PHONY: test-all test-newest-python test-harbor test-bounds lock clean core-tools test-tools
+.PHONY: test-all test-newest-python test-harbor test-agents test-bounds lock clean
+.PHONY: core-tools test-tools
 
 demo: $(VENV)/.core
 	$(BIN)/python examples/demo.py
@@ -80,6 +81,14 @@ test-harbor: $(BIN)/uv
 		mypy pytest pytest-asyncio pytest-timeout
 	$(HARBOR)/venv/bin/mypy --follow-imports=silent host/computer_host/adapters/harbor.py
 	TEST_HARBOR=1 $(HARBOR)/venv/bin/pytest tests/adapters/test_harbor.py $(ARGS)
+
+# The newest Claude Code and Codex, in place of the stand-in. Their API is scripted, on loopback.
+AGENTS := .tools/agents
+test-agents: $(VENV)/.dev
+	@scripts/install-tools agents
+	npm install --prefix $(AGENTS) --no-audit --no-fund \
+		@anthropic-ai/claude-code@latest @openai/codex@latest
+	TEST_AGENTS=$(abspath $(AGENTS))/node_modules/.bin $(BIN)/pytest tests/run_agents $(ARGS)
 
 test-bounds: setup
 	$(BIN)/python -m scripts.test_bounds $(ARGS)
