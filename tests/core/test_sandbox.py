@@ -215,3 +215,17 @@ async def test_the_shim_leaves_the_workspace_bare_when_python_is_under_var(tmp_p
         async with Workspace(tmp_path / "ws.db", backends=[SandboxBackend(mount="shim")]) as ws:
             await ws.fs.write_text("f", "")
             assert await run(ws, "python -c 'import theirs' && ls -A /workspace") == "f\n"
+
+
+@pytest.mark.parametrize(("mount", "is_told"), [("auto", True), ("shim", False)])
+async def test_a_large_workspace_says_why_it_fell_back_to_the_shim(
+    tmp_path, monkeypatch, caplog, mount, is_told
+):
+    wrap_bubblewrap(tmp_path, monkeypatch, r'exec "$real" "${@/#\/dev\/fuse//dev/absent}"')
+    for command in "truncate -s 200M large", "true":
+        assert not caplog.messages
+        async with Workspace(tmp_path / "ws.db", backends=[SandboxBackend(mount=mount)]) as ws:
+            await run(ws, command)
+            await run(ws, "true")
+    told = [each for each in caplog.messages if "210 MB to copy), as the sandbox may not" in each]
+    assert (len(caplog.messages), len(told)) == (is_told, is_told)

@@ -37,6 +37,10 @@ class Daemon(ABC):
         """How it died, with its last log lines. None if it is, or may be, alive."""
         return None
 
+    def without_fuse(self) -> tuple[str, str]:
+        """Why it fell back to the shim, and the fix."""
+        return "its container may not mount FUSE", "`--mount fuse` gives it that right"
+
     async def lend(self, loans: Sequence[Loan]) -> None:
         """Each lasts until it has been taken back as often as it was lent."""
         raise BackendError("only the sandbox backend can be shown this machine's files")

@@ -26,6 +26,7 @@ from .._common.errors import BackendError, ComputerError, NoRoomError, SyncError
 from .._common.linux_numbers import DIRECTORY_ERRORS, ENOEXEC
 from .._common.results import Skipped
 from .._store.store import Store
+from .._store.view import read_head
 from .._sync.link import Link
 from .backend import Ending
 from .daemon import Daemon, DaemonSettings
@@ -41,6 +42,7 @@ log = logging.getLogger("computer_host")
 
 _SHUTDOWN_WAIT = 60.0
 _ROOM_WAIT = 2.0
+_MANY_FILES, _MANY_BYTES = 10_000, 100_000_000  # The shim takes about a second to write either.
 
 
 class _Command(DaemonCommand):
@@ -318,7 +320,16 @@ class DaemonRunner(MachineRunner):
                 idle = settings.spec.place.get("idle_timeout")
                 if idle is not None and not self._idling:
                     self._idling = asyncio.create_task(self._stop_if_idle(idle))
+                if daemon.owned and (spec.mount, self.projection) == ("auto", "shim"):
+                    await self._explain_slow_start(daemon)
             return self.session
+
+    async def _explain_slow_start(self, daemon: Daemon) -> None:
+        head = await self._store.read(read_head)
+        if head.files >= _MANY_FILES or head.bytes >= _MANY_BYTES:
+            size = f"{head.files:,} files, {head.bytes / 1e6:,.0f} MB"
+            line = "starting is slow without FUSE (%s to copy), as %s. Fix: %s"
+            log.warning(line, size, *daemon.without_fuse())
 
     @contextlib.contextmanager
     def _in_use(self) -> Iterator[None]:

@@ -176,6 +176,9 @@ class _Sandbox(Daemon):
             ours.close()
             raise
 
+    def without_fuse(self) -> tuple[str, str]:
+        return failures.without_fuse()
+
     async def lend(self, loans: Sequence[Loan]) -> None:
         await self._loans.lend(loans)
 

@@ -1,7 +1,6 @@
 """`computer check` and `doctor`."""
 
 import asyncio
-import importlib.util
 import os
 import platform
 import sys
@@ -16,13 +15,10 @@ from .. import BackendError, ComputerError, Workspace, backends
 from .._exec.limits import default_memory, default_processes
 from .._store.connections import SQLITE_VERSION
 from ..backends._container.engine import find_engine
+from ..backends._sandbox import failures
 from .common import answer, counted, human_size, json_option, print_json, printable, with_workspace
 
 _TRIAL_LIMIT = 60.0
-_MAY_NOT_MOUNT = (
-    "the sandbox may not mount. On Ubuntu, the profile bwrap-userns-restrict forbids that: "
-    "do without, or `sudo aa-disable` that profile and run this again for another"
-)
 
 
 @click.command("check")
@@ -104,20 +100,10 @@ async def _try_sandbox(path: str) -> _Finding:
 async def _try_fuse(path: str, has_sandbox: bool) -> _Finding:
     if not has_sandbox:
         return _Finding("fuse", False, False, "not tried, as it needs the sandbox")
-    if importlib.util.find_spec("pyfuse3") is None:
-        problem = "the [fuse] extra is not installed"
-        remedy = (
-            "sudo apt install fuse3 libfuse3-dev pkg-config gcc python3-dev, "
-            "then reinstall computerd with its [fuse] extra"
-        )
-    elif not (problem := await _run_trial(path, "fuse")):
+    if not (problem := await _run_trial(path, "fuse")):
         return _Finding("fuse", True, False, "ran a command on a kernel FUSE mount")
-    elif not os.path.exists("/dev/fuse"):
-        remedy = "sudo modprobe fuse; in a container, pass it --device /dev/fuse"
-    elif not os.access("/dev/fuse", os.R_OK | os.W_OK):
-        remedy = "sudo chmod 666 /dev/fuse, which is its usual mode"
-    else:
-        remedy = _MAY_NOT_MOUNT
+    cause, remedy = failures.without_fuse()
+    problem = problem if remedy == failures.MAY_NOT_MOUNT else cause
     return _Finding("fuse", False, False, f"{problem}\nCommands will use the shim.", remedy)
 
 
@@ -135,7 +121,7 @@ async def _try_system(folder: str) -> _Finding:
             await ws.install_system(root)
             await ws.exec(["true"], user=65534)
     except (ComputerError, OSError) as error:
-        problem, remedy = str(error).partition("\nFix: ")[0], _MAY_NOT_MOUNT
+        problem, remedy = str(error).partition("\nFix: ")[0], failures.MAY_NOT_MOUNT
         if "has no " in problem:
             problem = "the range of ids could not be used, so a system has no user but root"
             remedy = "run where newuidmap may gain privileges, or in a container with more ids"

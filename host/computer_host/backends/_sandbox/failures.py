@@ -1,5 +1,6 @@
 """Why a sandbox did not start or has ended, and what fixes that."""
 
+import importlib.util
 import os
 import re
 import shlex
@@ -21,6 +22,25 @@ _CONTAINER_OPTIONS = (
     "container, with ContainerBackend, KubernetesBackend or RemoteBackend"
 )
 _CONTAINER_MARKS = ("/.dockerenv", "/run/.containerenv", "/var/run/secrets/kubernetes.io")
+MAY_NOT_MOUNT = (
+    "on Ubuntu, the profile bwrap-userns-restrict forbids mounts: do without, or "
+    "`sudo aa-disable` that profile and run `computer doctor` for another"
+)
+
+
+def without_fuse() -> tuple[str, str]:
+    """Why a sandbox could not mount FUSE, and the fix."""
+    if not os.path.exists("/dev/fuse"):
+        return "there is no /dev/fuse", "sudo modprobe fuse, or give a container --device /dev/fuse"
+    if not os.access("/dev/fuse", os.R_OK | os.W_OK):
+        return "you may not open /dev/fuse", "sudo chmod 666 /dev/fuse, which is its usual mode"
+    if importlib.util.find_spec("pyfuse3") is None:
+        return (
+            "the [fuse] extra is not installed",
+            "sudo apt-get install fuse3 libfuse3-dev pkg-config gcc python3-dev, "
+            "then reinstall computerd with its [fuse] extra",
+        )
+    return "the sandbox may not mount", MAY_NOT_MOUNT
 
 
 def explain(program: str, code: int, log: Iterable[str]) -> tuple[str, str]:
