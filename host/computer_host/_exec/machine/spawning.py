@@ -16,6 +16,7 @@ from collections.abc import Callable
 from ..._common.errors import BackendError
 
 _LARGEST_LOG = 1 << 20
+_MOST_NAMES = 32
 # The fork makes it nobody's child, so that it outlives a program whose whole tree is killed.
 _BOOT = (
     "import gc, os; os.fork() and os._exit(0); gc.disable(); "
@@ -28,10 +29,26 @@ _ordering = threading.Lock()
 
 
 def folder_path() -> str:
-    """Where this user's machines have their sockets."""
+    """Where this user's machines have their sockets.
+
+    Someone else may have taken the first name, as happens when they have our id in a user
+    namespace. A folder that is already ours comes before a free name, so that all calls agree.
+    """
     # $TMPDIR and $XDG_RUNTIME_DIR will not do: MCP clients start their servers without those.
     parent = "/tmp" if os.access("/tmp", os.W_OK) else os.environ.get("TMPDIR", "/tmp")
-    return os.path.join(os.path.abspath(parent), f"computerd-{os.getuid()}")
+    first = os.path.join(os.path.abspath(parent), f"computerd-{os.getuid()}")
+    names = [first, *(f"{first}-{number}" for number in range(1, _MOST_NAMES))]
+    free = []
+    for path in names:
+        try:
+            status = os.lstat(path)
+        except OSError:
+            free.append(path)
+            continue
+        # In a namespace, the owners that it has no id for all look like one user.
+        if status.st_uid == os.getuid() and os.access(path, os.W_OK):
+            return path
+    return free[0] if free else first
 
 
 def folder() -> str:
