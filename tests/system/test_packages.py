@@ -10,7 +10,7 @@ import pytest
 from computer_host import ComputerError, ForceNeededError, Workspace, blocking
 from computer_host.backends import SandboxBackend
 from tests.system.apt import deb
-from tests.system.images import file, tar
+from tests.system.images import busybox, file, tar
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -270,3 +270,55 @@ async def test_random_histories_leave_dpkg_content(main, seed):
                 steps[name].append((end, had, has[name]))
     assert False in outcomes, "nothing was ever combined"
     assert await main.check() == []
+
+
+def alpine_record(name, depends=""):
+    """As apk writes a package to its list."""
+    fields = {"C": "Q1" + "A" * 27 + "=", "P": name, "V": "1.0-r0", "A": "noarch", "D": depends}
+    fields |= {"p": f"cmd:{name}=1.0-r0", "F": f"usr/share/{name}", "R": "data"}
+    return "".join(f"{letter}:{text}\n" for letter, text in fields.items() if text) + "\n"
+
+
+async def apk_add(ws, name, depends=""):
+    """One step that changes what `apk add` does. Debian 12 has no apk to run."""
+    line = (
+        f"mkdir -p /usr/share/{name}; echo 1 >/usr/share/{name}/data; echo {name} >>/etc/apk/world"
+    )
+    return await run(
+        ws, f"{line}; printf %s '{alpine_record(name, depends)}' >>/lib/apk/db/installed"
+    )
+
+
+@pytest.fixture
+def alpine(tmp_path):
+    lists = "lib/apk/db/installed", "lib/apk/db/triggers", "etc/apk/world"
+    (path := tmp_path / "alpine.tar").write_bytes(tar(*busybox(), *map(file, lists)))
+    return path
+
+
+async def test_apks_list_merges_by_package(tmp_path, alpine):
+    async with Workspace(tmp_path / "ws.db", backends=[SandboxBackend()]) as ws:
+        await ws.install_system(alpine)
+        async with await ws.branch("other") as other:
+            await apk_add(other, "jq")
+        first = await apk_add(ws, "tool")
+        done = await ws.merge("other")
+        assert (done.conflicts, done.system.installed) == ((), ("jq 1.0-r0",))
+        second = await apk_add(ws, "app", "cmd:tool")
+        [refused] = (await ws.undo(first)).conflicts
+        assert refused.reason == "app needs cmd:tool, which would go or change"
+        for step in second, first:
+            assert (await ws.undo(step)).conflicts == ()
+        assert await ws.root.read_text("/lib/apk/db/installed") == alpine_record("jq")
+        assert await ws.root.read_text("/etc/apk/world") == "jq\n"
+        assert await ws.root.listdir("/usr/share") == ["jq"]
+
+
+def test_an_undo_counts_no_file_of_the_systems_as_generated(computer, alpine):
+    computer("system", str(alpine))
+    computer("exec", "mkdir -p /opt/a/b __pycache__; touch /opt/a/b/c __pycache__/a.pyc")
+    lines = computer("undo").output.splitlines()[1:3]
+    assert [each.strip() for each in lines] == [
+        "1 generated change: __pycache__/",
+        "system: removed /opt/a/b/c",
+    ]

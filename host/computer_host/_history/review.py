@@ -185,12 +185,13 @@ def compare(
         for delta in net(db, list(spans)):
             (source if is_source(delta) else generated).append(delta)
     system = system_changes(db, spans, generated)
-    others = [each for each in roots if not (system and in_system(each))]
-    trees, names = (
-        (ChangeTree(source, contested), ChangeTree(generated)),
-        name_some(map(spelled, others)),
-    )
-    return Comparison(spans, *trees, names, None, str(system or ""), len(roots) - len(others))
+    folded, in_its_line = ChangeTree(generated), 0
+    if system:
+        others = [pair for pair in zip(roots, generated, strict=True) if not in_system(pair[0])]
+        roots = [root for root, _ in others]
+        in_its_line = folded.total - ChangeTree(delta for _, delta in others).total
+    trees, names = (ChangeTree(source, contested), folded), name_some(map(spelled, roots))
+    return Comparison(spans, *trees, names, None, str(system or ""), in_its_line)
 
 
 def _heads(name: str, db: Transaction) -> Span:
