@@ -113,11 +113,14 @@ def test_postgresql(user, debian_image, mount):
         sql try 'drop table t'
         sql try 'select count(1) from pg_tables where length(tablename) = 1'
         sql main 'table t'
-        {UNDO_INSTALL} >&2
-        computer exec 'dpkg --audit; dpkg --verify | grep -v /usr/share; ! command -v psql'
+        {UNDO_INSTALL} >&2 || echo "the table is later work, and stays"
+        computer exec 'dpkg --audit; dpkg --verify | grep -vE "/usr/share|/var/cache"
+            ! command -v psql && cat /var/lib/postgresql/*/main/PG_VERSION'
         computer check
     """)
-    assert done.stdout == "42\n0\n42\nThe workspace is sound.\n"
+    ending = "the table is later work, and stays\n15\nThe workspace is sound.\n"
+    assert done.stdout == f"42\n0\n42\n{ending}"
+    assert "system: removed postgresql 15" in done.stderr
 
 
 def test_with_no_range_there_is_only_root(user):

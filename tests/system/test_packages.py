@@ -298,15 +298,17 @@ def alpine(tmp_path):
 
 async def test_apks_list_merges_by_package(tmp_path, alpine):
     async with Workspace(tmp_path / "ws.db", backends=[SandboxBackend()]) as ws:
-        await ws.install_system(alpine)
+        before = (await ws.install_system(alpine)).revision
         async with await ws.branch("other") as other:
             await apk_add(other, "jq")
         first = await apk_add(ws, "tool")
         done = await ws.merge("other")
         assert (done.conflicts, done.system.installed) == ((), ("jq 1.0-r0",))
-        second = await apk_add(ws, "app", "cmd:tool")
+        second = await apk_add(ws, "web", "cmd:tool")
+        since = await ws.system_changes(before)
+        assert since.installed == ("jq 1.0-r0", "web 1.0-r0", "tool 1.0-r0")
         [refused] = (await ws.undo(first)).conflicts
-        assert refused.reason == "app needs cmd:tool, which would go or change"
+        assert refused.reason == "web needs cmd:tool, which would go or change"
         for step in second, first:
             assert (await ws.undo(step)).conflicts == ()
         assert await ws.root.read_text("/lib/apk/db/installed") == alpine_record("jq")

@@ -156,6 +156,9 @@ async def test_an_image_with_no_bash(ws, small_tar):
     await ws.root.write_text("/home/agent/.profile", "export FROM=profile\n")
     await out(ws, "echo pat:x:9:9::/tmp:/bin/sh >>/etc/passwd; su pat -c 'touch ~/note'")
     assert await out(ws, "echo $FROM; stat -c %U ~pat/note") == "profile\npat"
+    assert await out(ws, "echo $DEBIAN_FRONTEND") == "noninteractive"
+    on_terminal = await ws.spawn("echo $DEBIAN_FRONTEND", pty=True)
+    assert (await on_terminal.wait()).stdout.strip() == ""
     assert await out(ws, f"echo long # {'x' * 200_000}") == "long"
 
 

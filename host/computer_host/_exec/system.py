@@ -59,7 +59,10 @@ def _as_user(view: View, system: System, start: m.Start, user: str) -> m.Start:
         "USER": account.name,
         "LOGNAME": account.name,
         "HOME": os.fsdecode(HOME_DIR),
-    } | system.env
+    }
+    if not start.terminal:  # Or a package's question would wait for an answer that never comes.
+        env["DEBIAN_FRONTEND"] = "noninteractive"
+    env |= system.env
     if user and not ("HOME" in system.env and user == (system.user or "0")):
         env["HOME"] = account.home or "/"  # An image's own HOME is for its own user.
     return replace(

@@ -159,9 +159,16 @@ def _source(system: Inventory) -> str | None:
 
 
 def _named(packages: Iterable[Package]) -> tuple[str, ...]:
-    """Libraries come last, as they are seldom what was asked for."""
-    names = (os.fsdecode(each.name + b" " + each.version).strip() for each in packages)
-    return tuple(sorted(names, key=lambda name: (name.startswith("lib"), name)))
+    """What was asked for comes first: it is seldom a library, or what another of these needs."""
+    packages = list(packages)
+    needed = {it.name for each in packages for group in each.needs for it in group}
+
+    def rank(each: Package) -> tuple[bool, bool, bytes]:
+        is_needed = not needed.isdisjoint((each.name, *each.provides))
+        return is_needed, each.name.startswith(b"lib"), each.name
+
+    ranked = sorted(packages, key=rank)
+    return tuple(os.fsdecode(each.name + b" " + each.version).strip() for each in ranked)
 
 
 def _some(names: Sequence[str], most: int = _MOST_NAMED) -> str:
