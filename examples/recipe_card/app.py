@@ -1,4 +1,4 @@
-"""Name a dish, and get a link to a PDF recipe card. docs/tutorial.md walks through this file."""
+"""Name a dish, and get a link to a PDF recipe card. docs/tutorial.md explains this file."""
 
 import os
 import sys

@@ -215,7 +215,7 @@ class History:
                 self.tally[self._reason(merged, expected)] += 1
 
     def _reason(self, merged, expected):
-        """Each of these is in docs/history.md, under "Where git differs"."""
+        """Each of these is in docs/internals/history.md, under "Where git differs"."""
         said = self.git.explain(*merged.commits)
         if not expected and not re.search(r"CONFLICT \((content|add/add)", said):
             return "only git finds a conflict, and not between lines"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).resolve().parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 
 
@@ -35,6 +35,10 @@ def test_links_lead_somewhere(page):
     assert broken == []
 
 
-def test_the_readme_links_to_every_page():
-    linked = {target for target, _ in links(ROOT / "README.md")}
-    assert [page.name for page in ROOT.glob("docs/**/*.md") if page.resolve() not in linked] == []
+def test_the_readme_links_to_every_page_for_users():
+    assert not set(ROOT.glob("docs/*.md")) - {target for target, _ in links(ROOT / "README.md")}
+
+
+def test_the_architecture_links_to_every_page_on_internals():
+    linked = {target for target, _ in links(ROOT / "docs/architecture.md")}
+    assert not set(ROOT.glob("docs/internals/*.md")) - linked

@@ -7,44 +7,60 @@ import click
 
 from .. import ComputerError
 
-# Subcommand -> the module that defines it, as `<name>_command`.
-_MODULES = {
-    "init": "init",
-    "config": "config",
-    "system": "system",
-    "exec": "run",
-    "shell": "shell",
-    "run": "programs",
-    "attach": "programs",
-    "stop": "programs",
-    "forward": "programs",
-    "up": "machine",
-    "status": "machine",
-    "down": "machine",
-    "ls": "files",
-    "cat": "files",
-    "put": "transfer",
-    "get": "transfer",
-    "pull": "pull",
-    "push": "pull",
-    "rm": "files",
-    "log": "history",
-    "diff": "history",
-    "undo": "history",
-    "snapshot": "history",
-    "restore": "history",
-    "fork": "history",
-    "branch": "branches",
-    "merge": "branches",
-    "conflicts": "conflicts",
-    "share": "share",
-    "check": "health",
-    "gc": "history",
-    "doctor": "health",
-    "image": "image",
-    "mcp": "mcp",
-    "serve": "serve",
+# For each job, its subcommands: the module that defines `<name>_command`, and a line of help.
+# Those lines are here so that `--help` imports none of the modules.
+_JOBS = {
+    "Work on a project": {
+        "init": ("init", "Copy this checkout or folder into a new workspace."),
+        "run": ("programs", "Run an agent or a program, on a terminal that outlives yours."),
+        "pull": ("pull", "Bring the workspace's commits and changes into your folder."),
+        "push": ("pull", "Send it yours."),
+    },
+    "Review and undo": {
+        "log": ("history", "List the steps."),
+        "diff": ("history", "Show what changed."),
+        "undo": ("history", "Reverse one step, and keep all later work."),
+        "snapshot": ("history", "Name the present state."),
+        "restore": ("history", "Put the workspace or one path back as it was."),
+        "serve": ("serve", "Do all that in a browser."),
+    },
+    "Try attempts side by side": {
+        "branch": ("branches", "Create, list or delete branches."),
+        "merge": ("branches", "Bring another branch's changes into this one."),
+        "conflicts": ("conflicts", "Show and resolve what lost a merge."),
+    },
+    "Run commands": {
+        "exec": ("run", "Run one command."),
+        "shell": ("shell", "Open a shell."),
+        "attach": ("programs", "Come back to a program, with its screen."),
+        "stop": ("programs", "Stop a program."),
+        "forward": ("programs", "Open a port of the sandbox on this machine."),
+        "mcp": ("mcp", "Serve tools to an MCP client."),
+    },
+    "Read and copy files": {
+        "ls": ("files", "List a directory."),
+        "cat": ("files", "Print files."),
+        "rm": ("files", "Remove files."),
+        "put": ("transfer", "Copy a file or tree in."),
+        "get": ("transfer", "Copy a file or tree out."),
+        "share": ("share", "Print a link to a copy of a file."),
+    },
+    "Set the machine up": {
+        "config": ("config", "Show or save settings: hosts, secrets, limits and services."),
+        "system": ("system", "Install a whole Linux system, from any image."),
+        "up": ("machine", "Start the machine, and keep it up."),
+        "status": ("machine", "Show its callers, programs and ports."),
+        "down": ("machine", "Store its changes, and stop it."),
+        "image": ("image", "Add computerd to a container image."),
+        "doctor": ("health", "Try what works here, and say how to fix the rest."),
+    },
+    "Look after the workspace file": {
+        "fork": ("history", "Copy it, even while it is in use."),
+        "check": ("health", "Check it for damage."),
+        "gc": ("history", "Drop old history, and return its space to the disk."),
+    },
 }
+_MODULES = {name: module for job in _JOBS.values() for name, (module, _) in job.items()}
 
 
 class _LazyGroup(click.Group):
@@ -57,6 +73,12 @@ class _LazyGroup(click.Group):
         module = import_module(f".{_MODULES[cmd_name]}", __package__)
         command: click.Command = getattr(module, f"{cmd_name}_command")
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _MODULES))
+        for title, job in _JOBS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), line) for name, (_, line) in job.items()])
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
@@ -102,10 +124,10 @@ class _LazyGroup(click.Group):
 )
 @click.version_option(package_name="computerd")
 def main(workspace: str | None, branch: str) -> None:
-    """Work with a workspace: files in one SQLite file, and Linux commands that run on them.
+    """A computer for AI agents: a sandbox in which every step can be undone.
 
     \b
-    computer put ./project            copy a tree in
-    computer exec -- make -C project  run a command in a sandbox
-    computer get project/out ./out    copy its results out
+    computer init        copy this checkout into a workspace
+    computer run claude  let an agent work on it
+    computer pull        bring its work home
     """
