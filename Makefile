@@ -37,6 +37,7 @@ format: $(VENV)/.dev
 
 bench: $(VENV)/.dev
 	scripts/install-tools bench
+	-$(BIN)/uv pip install --quiet -p $(VENV) sandlock==0.9.0
 	$(BIN)/python -m benchmarks $(ARGS)
 
 soak: $(VENV)/.dev

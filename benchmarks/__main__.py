@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 SUITES = (
+    "starts",
     "programs",
     "waits",
     "file_work",

@@ -1,14 +1,12 @@
-"""The other things that an agent waits for: the CLI, a huge directory, uploads, a busy host."""
+"""The other things that an agent waits for: a huge directory, uploads, a busy host."""
 
 import asyncio
 import contextlib
 import os
 import shlex
 import statistics
-import sys
 import time
 from pathlib import Path
-from subprocess import DEVNULL
 
 from computer_host import Workspace
 
@@ -26,57 +24,17 @@ from .harness import (
 )
 
 
-async def command_line(folder, table, rounds):
-    async def call(*arguments):
-        process = await asyncio.create_subprocess_exec(
-            *arguments, cwd=folder, env=env, stdin=DEVNULL, stdout=DEVNULL
-        )
-        if await process.wait():
-            raise RuntimeError(f"{arguments} failed")
-
-    async def compare(row, target, *arguments):
-        table.targets[row] = target
-        for _ in range(rounds):
-            pairs = [
-                (await timed(call(computer, *arguments)), await timed(call(*python)))
-                for _ in range(15)
-            ]
-            ours, theirs = map(statistics.median, zip(*pairs, strict=True))
-            table.add(row, "result", ours / theirs)
-
-    # An installed package has its bytecode, and a checkout has to be let write it.
-    env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    computer, python = Path(sys.executable).with_name("computer"), (sys.executable, "-c", "pass")
-    await call(computer, "up")
-    try:
-        row = "`computer exec true` with a machine up, against `python -c pass`"
-        await compare(row, "8", "exec", "true")
-    finally:
-        await call(computer, "down")
-    await compare("`computer exec true` with none up, against the same", "18", "exec", "true")
-    await compare("`computer ls`, against the same", "10", "ls")
-
-
 async def joining(folder, table, rounds):
     """The branch's machine, against one of its own, whose host side is in this process."""
-
-    async def started(ws):
-        async with ws:
-            return await timed(run(ws, "true"))
 
     async def warm(ws):
         return statistics.median([await timed(run(ws, "true")) for _ in range(100)])
 
     table.targets[row := "`exec` on a joined machine, against one in this process"] = "1.5"
     path = folder / "ws.db"
-    await started(workspace(path, "fuse"))  # Only a program's first machine starts a keeper.
     for _ in range(rounds):
-        pairs = [
-            [await started(make(path, "fuse")) for make in (workspace, metered)] for _ in "abc"
-        ]
-        shared, own = map(statistics.median, zip(*pairs, strict=True))
-        table.add("a program's later sandbox, against the same", "result", shared / own)
         async with workspace(path, "fuse") as shared, metered(path, "fuse") as own:
+            await asyncio.gather(shared.ready(), own.ready())
             table.add(row, "result", await warm(shared) / await warm(own))
 
 
@@ -159,5 +117,5 @@ async def crowd(folder, table, rounds):
 
 
 async def main(rounds, only):
-    parts = crowd, command_line, joining, kept_home, huge_directory, many_files, large_content
+    parts = crowd, joining, kept_home, huge_directory, many_files, large_content
     return [await measure_parts("Other waits", parts, rounds, only)]

@@ -48,6 +48,13 @@ def holder_pid(ws, backend=None):
     return session(ws, backend).daemon.pid
 
 
+def spare_pid():
+    """The holder of this process's spare sandbox, if it has one."""
+    from computer_host.backends import sandbox
+
+    return (spare := sandbox._spares._spare) and spare.pid
+
+
 def daemon_secret(ws):
     return session(ws).daemon._secret
 

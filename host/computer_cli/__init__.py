@@ -11,12 +11,25 @@ import signal
 import sys
 
 
+def _subcommand() -> str:
+    """A guess, for what must be known before the command line can be parsed."""
+    words = sys.argv[1:]
+    while words and words[0] in ("-w", "--workspace", "-b", "--branch"):
+        del words[:2]
+    return words[0] if words else ""
+
+
 def main() -> None:
     gc.disable()  # Imports create many objects and no garbage.
     # Until there is something to tidy up, Ctrl-C simply ends the process.
     if is_handled := signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
+        from computer_host._exec.machine import spawning
+
+        spawning.caller = "exec" if _subcommand() == "exec" else "other command"
+        if spawning.caller == "exec":  # The keeper does its imports while we do ours.
+            spawning.prepare_if_alone()
         from computer_host import cli
     except ImportError as error:
         if sys.platform == "win32":
@@ -28,7 +41,7 @@ def main() -> None:
         cli.main()
     except SystemExit as ending:
         # `exec` has nothing left to tidy, and taking the interpreter apart is a tenth of its time.
-        if sys.argv[1:2] == ["exec"] and isinstance(ending.code, int):
+        if _subcommand() == "exec" and isinstance(ending.code, int):
             with contextlib.suppress(OSError, ValueError, AttributeError):
                 sys.stdout.flush()
                 sys.stderr.flush()

@@ -1,7 +1,7 @@
 """The keeper: a process that runs machines for their callers. See `_exec/machine`.
 
 It takes orders on standard input from the program that started it, and ends once that program and
-the last of its machines have.
+the last of its machines have. After `computer exec`, it first waits a little for another such call.
 """
 
 import asyncio
@@ -12,17 +12,21 @@ import os
 import resource
 import signal
 import socket
+import sys
 import threading
 
 from ._common import tracing
 from ._exec.machine import messages as k
 from ._exec.machine import orders
+from ._exec.machine.lingering import Lingering
 from ._exec.machine.server import Server
 from .backends._from_spec import daemon_settings
+from .backends.sandbox import keeping_spares
 
 log = logging.getLogger("computer_host")
 
 _DESCRIPTORS = 8192  # Each connection that a command makes takes one.
+_STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 _serving = contextvars.ContextVar[Server | None]("serving", default=None)
 
@@ -32,13 +36,30 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))
     gc.freeze()
     gc.enable()
-    asyncio.run(_keep(socket.socket(fileno=0)))
+    source = socket.socket(fileno=os.dup(0))
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    asyncio.run(_live(source, caller=sys.argv[1]))
 
 
-async def _keep(source: socket.socket) -> None:
+async def _live(source: socket.socket | None, caller: str) -> None:
+    loop = asyncio.get_running_loop()
+    _pass_logs_on(loop)
+    lingering = Lingering(source) if source and caller == "exec" else None
+    async with keeping_spares(doubt=0 if caller == "program" else 1):
+        while source and await _keep(source) and lingering:
+            waiting = asyncio.create_task(lingering.next_call())
+            for number in _STOPPING:
+                loop.add_signal_handler(number, waiting.cancel)
+            await asyncio.wait([waiting])
+            source = None if waiting.cancelled() else waiting.result()
+
+
+async def _keep(source: socket.socket) -> bool:
+    """Run one caller's machines. False if a signal has stopped them."""
     loop = asyncio.get_running_loop()
     machines: dict[asyncio.Task[None], Server] = {}
-    changed, is_wanted = asyncio.Event(), True
+    changed, is_wanted, is_stopped = asyncio.Event(), True, False
     stopping: set[asyncio.Task[None]] = set()
 
     def take() -> None:
@@ -56,17 +77,17 @@ async def _keep(source: socket.socket) -> None:
         if is_wanted:
             loop.remove_reader(source)
             source.close()
-            os.open(os.devnull, os.O_RDONLY)  # So that no other file becomes standard input.
         is_wanted = False
         changed.set()
 
     def shut_down() -> None:
+        nonlocal is_stopped
+        is_stopped = True
         take_no_more()
         stopping.update(asyncio.create_task(each.stop(force=True)) for each in machines.values())
 
-    _pass_logs_on(loop)
     loop.add_reader(source, take)
-    for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
+    for number in _STOPPING:
         loop.add_signal_handler(number, shut_down)
     while is_wanted or machines:
         await changed.wait()
@@ -74,6 +95,7 @@ async def _keep(source: socket.socket) -> None:
         for task in [each for each in machines if each.done()]:
             del machines[task]
             task.result()
+    return not is_stopped
 
 
 async def _serve(server: Server, first: socket.socket) -> None:

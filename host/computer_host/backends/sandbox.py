@@ -5,8 +5,10 @@ import contextlib
 import os
 import signal
 import socket
+import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from functools import cached_property
 from importlib import import_module
 from secrets import token_urlsafe
 from typing import TYPE_CHECKING, Unpack
@@ -17,10 +19,12 @@ from .._common.errors import BackendError
 from .._exec.daemon import Daemon, Loan, Site
 from .._exec.limits import Limits, Processes, Size
 from .._exec.spec import Spec
-from ._sandbox import bubblewrap, enforcement, failures, furnish, ids, installed, python
-from ._sandbox.binds import Bind, Binds, parse_binds, resolved
+from ._sandbox import bubblewrap, enforcement, failures, furnish, ids, python
+from ._sandbox.binds import Binds, parse_binds, resolved
 from ._sandbox.cgroups import ControlGroup
 from ._sandbox.lending import Loans
+from ._sandbox.spare import Spares
+from ._sandbox.survey import Survey
 from .daemon import DaemonBackend, Mount, Shared
 from .log_tail import LogTail
 from .scratch import Scratch
@@ -30,7 +34,8 @@ if TYPE_CHECKING:
 
 _GRACE, _EXIT_WAIT = 1.0, 10.0
 
-_launching = weakref.WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock]()
+_queues = weakref.WeakValueDictionary[asyncio.AbstractEventLoop, "_Queue"]()
+_spares: "Spares[_Sandbox] | None" = None
 
 
 class SandboxBackend(DaemonBackend):
@@ -67,23 +72,48 @@ class SandboxBackend(DaemonBackend):
         return super()._checked(replace(spec, binds=tuple(binds)))
 
     async def _launch(self, spec: Spec, site: Site) -> Daemon:
-        # Starting a process blocks the loop, and a crowd's starts would add up to one long stall.
-        async with _launching.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
-            try:
-                return await _create_sandbox(spec, site.path)
-            except OSError as error:
-                raise BackendError(f"could not start the sandbox: {error}") from error
+        spare = await _spares.take(spec, site.path) if _spares else None
+        sandbox = spare or await _launch_in_turn(spec, site.path)
+        sandbox.log  # noqa: B018  From here on, it goes to this machine's callers.
+        return sandbox
 
 
-async def _create_sandbox(spec: Spec, database: str) -> Daemon:
-    def prepare() -> tuple[python.Python, list[Bind], list[str]]:
-        interpreter, system = python.find(), installed.binds(spec.access.is_open)
+@contextlib.asynccontextmanager
+async def keeping_spares(doubt: int) -> AsyncIterator[None]:
+    """For a keeper, whose one loop outlasts its machines. `doubt` is as in `Spares`."""
+    global _spares
+    _spares = spares = Spares(_launch_in_turn, doubt)
+    try:
+        yield
+    finally:
+        _spares = None
+        await spares.close()
+
+
+class _Queue(asyncio.Lock):
+    """Starting a process blocks the loop, and a crowd's starts would add up to one long stall."""
+
+    survey: Survey | None = None  # One is as good as new for all who were waiting when it began.
+
+
+async def _launch_in_turn(spec: Spec, database: str = "") -> "_Sandbox":
+    program, asked_ns, is_open = bubblewrap.find(), time.time_ns(), spec.access.is_open
+    async with (queue := _queues.setdefault(asyncio.get_running_loop(), _Queue())):
+        try:
+            survey = queue.survey
+            if not survey or survey.began_ns < asked_ns or survey.shares_network != is_open:
+                await asyncio.to_thread(python.cache_bytecode)
+                survey = queue.survey = await asyncio.to_thread(Survey, is_open)
+            return await _create_sandbox(program, survey, spec, database)
+        except OSError as error:
+            raise BackendError(f"could not start the sandbox: {error}") from error
+
+
+async def _create_sandbox(program: str, survey: Survey, spec: Spec, database: str) -> "_Sandbox":
+    def prepare() -> list[str]:
         furnish.for_daemon(root, spec.access.is_open)
-        arguments = bubblewrap.arguments(program, root, interpreter, system, spec, database)
-        return interpreter, system, arguments
+        return bubblewrap.arguments(program, root, survey, spec, database)
 
-    program = bubblewrap.find()
-    await asyncio.to_thread(python.cache_bytecode)
     scratch = await asyncio.to_thread(Scratch)
     root, secret = scratch.path, token_urlsafe(32)
     ours, theirs = socket.socketpair()
@@ -95,7 +125,7 @@ async def _create_sandbox(spec: Spec, database: str) -> Daemon:
         group = await asyncio.to_thread(ControlGroup, spec.limits)
         on_error.callback(group.remove)
         limits = enforcement.daemon_settings(spec.limits, group, scratch.held)
-        interpreter, system, arguments = await asyncio.to_thread(prepare)
+        arguments = await asyncio.to_thread(prepare)
         variables = {f"COMPUTER_VAR_{k}": v for k, v in furnish.environment().items()} | {
             "PATH": bubblewrap.PATH,
             "LANG": "C.UTF-8",
@@ -122,16 +152,17 @@ async def _create_sandbox(spec: Spec, database: str) -> Daemon:
             stdout=asyncio.subprocess.DEVNULL,
             stderr=asyncio.subprocess.PIPE,
             pass_fds=passed,
+            cwd="/",
             start_new_session=True,  # Ctrl-C is for the host, which then closes in order.
         )
         on_error.pop_all()
     loans = Loans(process.pid, bubblewrap.SYSTEM_BINDS if spec.system else "")
-    sandbox = _Sandbox(program, process, ours, secret, scratch, group, loans)
+    sandbox = _Sandbox(program, process, ours, secret, scratch, group, loans, survey)
     try:
         if mapping:
             await asyncio.to_thread(mapping.write)
         else:
-            await asyncio.to_thread(furnish.for_commands, root, interpreter, system)
+            await asyncio.to_thread(furnish.for_commands, root, survey.python, survey.system)
     except BaseException:
         await sandbox.stop()
         raise
@@ -150,7 +181,9 @@ class _Sandbox(Daemon):
         scratch: Scratch,
         group: ControlGroup,
         loans: Loans,
+        survey: Survey,
     ) -> None:
+        self._survey = survey
         self._loans = loans
         self._group = group
         self.process, self.pid = process, process.pid
@@ -159,8 +192,16 @@ class _Sandbox(Daemon):
         self._door.setblocking(False)
         self._secret = secret
         self._scratch = scratch
-        assert process.stderr
-        self._log = LogTail(process.stderr)
+
+    @cached_property
+    def log(self) -> LogTail:
+        assert self.process.stderr
+        return LogTail(self.process.stderr)
+
+    def suits(self, database: str) -> bool:
+        """Whether this spare will do. It has no mask over a workspace file that it shows."""
+        is_alive = self.process.returncode is None
+        return is_alive and not self._survey.shows(database) and self._survey.is_current()
 
     async def connect(self) -> "Transport":
         # This is slow to import, so it is done while the daemon starts, and off the loop.
@@ -186,10 +227,10 @@ class _Sandbox(Daemon):
         await self._loans.take_back(loans)
 
     async def exit_report(self) -> str | None:
-        if not self._log.reading.done():
+        if not self.log.reading.done():
             return None
-        cause, fix = failures.explain(self._program, await self.process.wait(), self._log.lines)
-        return self._log.after(cause) + (f"\nFix: {fix}" if fix else "")
+        cause, fix = failures.explain(self._program, await self.process.wait(), self.log.lines)
+        return self.log.after(cause) + (f"\nFix: {fix}" if fix else "")
 
     async def stop(self) -> None:
         self._door.close()
@@ -200,7 +241,7 @@ class _Sandbox(Daemon):
             with contextlib.suppress(ProcessLookupError):
                 # Its death kills all in the sandbox. Process.kill would race asyncio to reap it.
                 os.kill(self.process.pid, signal.SIGKILL)
-        await asyncio.wait([self._log.reading], timeout=_EXIT_WAIT)
+        await asyncio.wait([self.log.reading], timeout=_EXIT_WAIT)
         await self.process.wait()
         self._group.remove()
         await asyncio.to_thread(self._scratch.remove)

@@ -11,6 +11,7 @@ never go through it, as each guest has the workspace file open itself.
     rendezvous   where guests find the machine, and the lock that makes it the only one
     guest        the runner in a caller's process; `connection` joins
     spawning     starts a keeper, and `orders` gives it a machine
+    lingering    a keeper that waits for a shell's next call; `warmth` bounds that, and spares
     messages     what the two say over the `wire`: a daemon's messages, and a few more
     server       one machine in a keeper; `visit` is one guest there, and `relay` one command
     roster       who is on that machine; `admission` is the rule for who may join

@@ -4,6 +4,7 @@ This imports little, so that the keeper can do its own imports while its caller 
 """
 
 import contextlib
+import functools
 import os
 import socket
 import stat
@@ -12,16 +13,21 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
+from typing import Literal
 
 from ..._common.errors import BackendError
 
 _LARGEST_LOG = 1 << 20
 _MOST_NAMES = 32
+_WELCOME_WAIT = 1.0
 # The fork makes it nobody's child, so that it outlives a program whose whole tree is killed.
 _BOOT = (
     "import gc, os; os.fork() and os._exit(0); gc.disable(); "
     "from computer_host._keeper import main; main()"
 )
+
+# The command line says which it is. Its next call is another process, where a program's is itself.
+caller: Literal["program", "exec", "other command"] = "program"
 
 _private: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
 _keepers: dict[tuple[int, int], socket.socket] = {}  # By process and user, as both can change.
@@ -69,12 +75,17 @@ def log_path() -> str:
     return f"{folder()}/keeper.log"
 
 
+def lingering_path(parent: int) -> str:
+    return f"{folder()}/lingering-{parent}"
+
+
 def prepare() -> None:
     """Have a keeper start now, so that the first command does not wait for its imports."""
     with _ordering, contextlib.suppress(BackendError):  # That command would report it.
         _keeper()
 
 
+@functools.cache
 def prepare_if_alone() -> None:
     """The same, for a call that has yet to look for its machine, if this user has none at all."""
     with contextlib.suppress(BackendError, OSError):
@@ -99,8 +110,25 @@ def tell_keeper(send: Callable[[socket.socket], None]) -> None:
 
 def _keeper() -> socket.socket:
     if (key := (os.getpid(), os.getuid())) not in _keepers:
-        _keepers[key] = _spawn()
+        _keepers[key] = _call_lingering() or _spawn()
     return _keepers[key]
+
+
+def _call_lingering() -> socket.socket | None:
+    """The keeper that the last `computer exec` of our parent's has left, if it will have us."""
+    if caller != "exec":
+        return None
+    path = lingering_path(os.getppid())
+    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as call:
+        call.settimeout(_WELCOME_WAIT)
+        try:
+            call.connect(path)
+        except ConnectionRefusedError:  # It was killed.
+            os.unlink(path)
+        if call.recv(1):
+            call.settimeout(None)
+            return call.dup()
+    return None
 
 
 def import_path() -> list[str]:
@@ -115,7 +143,7 @@ def _spawn() -> socket.socket:
             if log.tell() > _LARGEST_LOG:
                 log.truncate(0)
             parent = subprocess.Popen(
-                [sys.executable, "-P", "-c", _BOOT],
+                [sys.executable, "-P", "-c", _BOOT, caller],
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(import_path())},
                 stdin=theirs.fileno(),
                 stdout=log,

@@ -17,7 +17,7 @@ from ..._exec.spec import Spec
 from . import installed, kernel
 from .binds import Bind, in_place, is_shown, is_within
 from .furnish import HOME, HOST_NAME, USER_ID, WRITABLE
-from .python import Python
+from .survey import Survey
 
 # The shim renames from here into the workspace, and `_above` may make /var a mount of its own.
 CACHE = "/.computerd-cache"
@@ -40,13 +40,12 @@ def find() -> str:
             "SandboxBackend needs bubblewrap.\nFix: sudo apt-get install bubblewrap (or your "
             "system's package of that name), or use ContainerBackend, RemoteBackend or ShellBackend"
         )
-    return program
+    return os.path.abspath(program)
 
 
-def arguments(
-    program: str, root: str, python: Python, system: list[Bind], spec: Spec, database: str
-) -> list[str]:
-    """The command that starts computerd in `root`."""
+def arguments(program: str, root: str, survey: Survey, spec: Spec, database: str) -> list[str]:
+    """The command that starts computerd in `root`. A spare has no `database`."""
+    python, system, own = survey.python, survey.system, _our_own(database)
     binds, mount = [Bind(*each) for each in spec.binds], spec.mount
     for bind in binds:
         if not os.path.exists(bind.source):
@@ -83,14 +82,14 @@ def arguments(
     for folder in sealed:
         command += ["--tmpfs", folder]
     for bind in [*system, *code]:
-        command += ["--ro-bind", bind.source, bind.target, *_hide_our_own(database, bind)]
+        command += ["--ro-bind", bind.source, bind.target, *_hide(own, bind)]
     emptied = sorted(filter(os.path.isdir, {*installed.EMPTIED, *python.emptied}))
     emptied = [it for it in emptied if not any(is_within(it, up) for up in set(emptied) - {it})]
     for folder in emptied:
         command += ["--tmpfs", folder]
     inner = in_place(path for path in python.paths if any(is_within(path, it) for it in emptied))
     for bind in inner:
-        command += ["--ro-bind", bind.source, bind.target, *_hide_our_own(database, bind)]
+        command += ["--ro-bind", bind.source, bind.target, *_hide(own, bind)]
 
     def shows(path: str) -> bool:
         is_emptied = any(is_within(path, folder) for folder in emptied)
@@ -98,14 +97,14 @@ def arguments(
         is_system = any(is_within(path, folder) for folder in installed.SYSTEM)
         return is_shown(path, inner) if is_emptied else is_system or is_shown(path, system + code)
 
-    for path in sorted({*installed.private_files(system), *filter(shows, python.masked)}):
+    for path in sorted({*survey.private, *filter(shows, python.masked)}):
         command += _mask(path, path)
     for link in sorted(set(python.links)):
         if not shows(link):
             command += ["--symlink", python.program, link]
     for bind in binds:
         command += ["--bind" if bind.writable else "--ro-bind", bind.source, bind.target]
-        command += _hide_our_own(database, bind)
+        command += _hide(own, bind)
     for folder in *sealed, *emptied:
         if not is_shown(folder, binds):
             command += ["--remount-ro", folder]
@@ -131,12 +130,20 @@ def _above(code: list[Bind]) -> tuple[list[str], list[str]]:
     return sorted(pinned), sorted(sealed)
 
 
-def _hide_our_own(database: str, bind: Bind) -> Iterator[str]:
-    """The workspace's files, the key that signs its settings, and the sockets of machines."""
-    folders = [os.path.realpath(it) for it in (state_folder(), spawning.folder_path())]
-    for path in *folders, *(database + suffix for suffix in ("", "-wal", "-shm", "-shares")):
+def _our_own(database: str) -> dict[str, bool]:
+    """The workspace's files, the key that signs its settings, and the sockets of machines.
+
+    Each comes with whether it is a folder.
+    """
+    files = [database + suffix for suffix in ("", "-wal", "-shm", "-shares") if database]
+    folders = map(os.path.realpath, (state_folder(), spawning.folder_path()))
+    return dict.fromkeys(folders, True) | dict.fromkeys(files, False)
+
+
+def _hide(own: dict[str, bool], bind: Bind) -> Iterator[str]:
+    for path, is_folder in own.items():
         if is_within(path, bind.source):
-            if path in folders:  # If it were made later, it would show.
+            if is_folder:  # If it were made later, it would show.
                 with contextlib.suppress(OSError):
                     os.makedirs(path, 0o700)
             if os.path.exists(path):

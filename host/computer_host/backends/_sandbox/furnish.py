@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ..._common.root import ROOT_PATH
 from . import installed
-from .binds import Bind, is_shown
+from .binds import Bind
 from .python import Python, programs_folder
 
 USER_ID = 1000
@@ -88,8 +88,9 @@ def for_daemon(root: str, shares_network: bool) -> None:
 def for_commands(root: str, python: Python, shown: list[Bind]) -> None:
     """The rest, which can be added while the daemon starts."""
     settings = installed.packaged_settings()
+    covered = tuple(f"{bind.target}/" for bind in shown)
     for path, content, mode in settings:
-        if path.removeprefix("/etc/") not in _ETC and not is_shown(path, shown):
+        if path.removeprefix("/etc/") not in _ETC and not f"{path}/".startswith(covered):
             _write(root + path, content, mode)
     for folder in installed.service_folders(path for path, _, _ in settings):
         with contextlib.suppress(FileExistsError):
@@ -135,7 +136,8 @@ def _bundled_pip() -> list[str]:
 
 
 def _write(path: str, content: bytes, mode: int) -> None:
-    os.makedirs(os.path.dirname(path), exist_ok=True)
+    if not os.path.isdir(folder := os.path.dirname(path)):
+        os.makedirs(folder, exist_ok=True)
     with open(path, "wb") as file:
         file.write(content)
         os.fchmod(file.fileno(), mode)

@@ -37,6 +37,8 @@ _VAR = (
 )
 _PACKAGED_LINKS = ("/usr/bin", "/etc/alternatives")
 _DPKG_STATUS = "/var/lib/dpkg/status"
+# These decide what a sandbox gets, and are not themselves bound into it.
+CONSULTED = (*_PACKAGED_LINKS, "/usr/local/bin", _DPKG_STATUS, "/etc/hosts")
 
 
 def binds(network: bool) -> list[Bind]:
