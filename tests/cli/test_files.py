@@ -74,7 +74,7 @@ def test_reading_the_past(computer, project):
         ("cat /etc/passwd", "outside the workspace root /workspace"),
         ("cat project", "Is a directory: project"),
         ("cat --at never f", "there is no snapshot 'never'"),
-        ("rm -r .", "root cannot be"),
+        ("rm -r .", "cannot be moved or removed"),
         ("get gone", "No such file or directory: gone"),
         ("get project -", "Is a directory"),
         ("get project/a.txt workspace.db", "workspace's own file"),

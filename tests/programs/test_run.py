@@ -63,7 +63,7 @@ def test_several_watch_an_editor_and_each_is_left_as_it_was_found(computer, tmux
     first, second = tmux.open(), tmux.open(rows=30, columns=100)
     before = state(second)
     first.enter("computer run vim -u NONE -N -n note")
-    first.shows("~\n~")
+    first.shows('"note" [New]')
     first.keys("i", "written in one", "Escape")
     first.shows("written in one")
     os.kill(caller(computer), signal.SIGKILL)

@@ -123,7 +123,7 @@ def test_lines_reflow_at_another_size(tmux, tmp_path, size):
     (screen := fed(output)).resize(*size)
     lines, facts = shown(tmux, tmp_path, screen.draw() + b"!", "-J", "-S", "-", size=size)
     assert "\n".join(lines).split() == (output.decode() + "!").split()
-    assert facts["cursor_x"] == str(21 % size[1])
+    assert facts["cursor_x"] == shown(tmux, tmp_path, output + b"!", size=size)[1]["cursor_x"]
 
 
 def test_undoing_the_modes_leaves_a_terminal_as_it_was(tmux, tmp_path):

@@ -7,9 +7,9 @@ stale copy under `build/` would pass for the new name of its source.
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
-from computer_protocol.tree import HOME, Kind, Revision
+from computer_protocol.tree import FIXED, FIXED_PLACES, HOME, ROOT, WORKSPACE, Kind, Revision
 
-from .._common.root import HOME_DIR, WORKSPACE_DIR, is_within, spelled
+from .._common.root import HOME_DIR, SYSTEM_FOLDER, WORKSPACE_DIR, is_within, spelled
 from .._files.generated import Generated, outer_root
 from .._merge import likeness
 from .._store.diff import (
@@ -44,14 +44,18 @@ def top_of(under: bytes) -> bytes:
 
 
 def folded_outside(db: Transaction, before: Revision, after: Revision) -> tuple[str, ...]:
-    """What `changes` leaves out of the home, as the folders and files that it is folded into."""
-    if not any(View(db, each).count_children(HOME, 1) for each in (before, after)):
+    """What `changes` leaves out, folded into a few paths. A system's changes are told apart."""
+    views = View(db, before), View(db, after)
+    has_system = any(view.child(ROOT, SYSTEM_FOLDER) for view in views)
+    folders, fixed = ({HOME}, 0) if has_system else (FIXED - {WORKSPACE}, len(FIXED_PLACES))
+    if all(sum(view.count_children(it, 9) for it in folders) == fixed for view in views):
         return ()  # Nothing is there, which is quicker to see than to compare.
     roots = {
         outer_root(each.path, each.node.kind is Kind.DIRECTORY)
         for _, *versions in deltas(db, before, after)
         for each in versions
-        if each and is_within(each.path, HOME_DIR)
+        if each and not is_within(each.path, WORKSPACE_DIR)
+        if not has_system or is_within(each.path, HOME_DIR)
     }
     return tuple(map(spelled, sorted(roots)))
 

@@ -45,6 +45,9 @@ class Screen:
         self._waiting = bytearray()
         self._history: deque[str] = deque()  # What has scrolled off, ready to be drawn.
         self._history_size = 0
+        # The history's last rows, while their line goes on onto the screen.
+        self._unended: deque[Row] = deque(maxlen=100)
+        self._placeholders = 0  # Top rows that stand for lines which are in the history already.
         self._reset()
 
     def _reset(self) -> None:
@@ -83,8 +86,6 @@ class Screen:
         if (rows, columns) == (self.rows, self.columns):
             return
         self._catch_up()
-        if columns != self.columns and self._history and not self._history[-1].endswith("\n"):
-            self._remember("\r\n")  # At another width, it would run into the first row.
         self.rows, self.columns, self._top, self._bottom = rows, columns, 0, rows - 1
         if self._grid is self._main:
             self._y, self._x = self._reflow(self._y, self._x)
@@ -187,22 +188,37 @@ class Screen:
         last_reset = max(0, passed.rfind("\x1b[m"), passed.rfind("\x1b[0m"))
         for parameters in _STYLE.findall(passed, last_reset):
             self._pen = restyled(self._pen, parameters)
-        self._grid[:], self._y = self._blanks(self.rows, ""), 0
+        # The last lines still scroll in, as that is what gives a row its background.
+        self._grid[:], self._placeholders = self._blanks(self.rows, self._pen), self.rows - 1
         return cut, end
 
     def _remember_rows(self, rows: list[Row]) -> None:
+        rows, self._placeholders = (
+            rows[self._placeholders :],
+            max(0, self._placeholders - len(rows)),
+        )
         for row in rows:
             is_open = row.wraps and len(row.cells) >= self.columns - 1
             self._remember(row.drawn() + ("" if is_open else "\r\n"))
+            if is_open:
+                self._unended.append(row)
 
     def _remember(self, text: str) -> None:
+        if text.endswith("\n"):
+            self._unended.clear()
         self._history.append(text)
         self._history_size += len(text) + 16  # Many short lines cost more than their characters.
         while self._history_size > _HISTORY and len(self._history) > 1:
             self._history_size -= len(self._history.popleft()) + 16
 
     def _reflow(self, y: int, x: int) -> tuple[int, int]:
-        rows, y, x = reflowed(self._main[: max(y + 1, len(_used(self._main)))], self.columns, y, x)
+        rows = self._main[: max(y + 1, len(_used(self._main)))]
+        while self._unended and self._history:
+            self._history_size -= len(self._history.pop()) + 16
+            rows, y = [self._unended.pop(), *rows], y + 1
+        if self._history and not self._history[-1].endswith("\n"):
+            self._remember("\r\n")  # At another width, the rest would run into the first row.
+        rows, y, x = reflowed(rows, self.columns, y, x)
         gone = min(y, max(0, len(rows) - self.rows))
         self._remember_rows(rows[:gone])
         rows = rows[gone : gone + self.rows]
