@@ -59,7 +59,8 @@ def enter_sandbox() -> None:
     linux.libc.unshare(linux.CLONE_NEWNS)
     for name in ("null", "zero", "full", "random", "urandom", "tty", "fuse"):
         # Root's sandbox owns the host's device nodes, and could change their modes.
-        if os.path.exists(path := f"/dev/{name}") and os.stat(path).st_uid == os.getuid():
+        is_ours = os.path.exists(path := f"/dev/{name}") and os.stat(path).st_uid == os.getuid()
+        if is_ours and not os.statvfs(path).f_flag & os.ST_RDONLY:
             try:
                 linux.make_read_only(path)
             except OSError:

@@ -111,6 +111,8 @@ def arguments(program: str, root: str, survey: Survey, spec: Spec, database: str
     lent = SYSTEM_BINDS + LENT if spec.system else LENT
     command += ["--tmpfs", lent, "--remount-ro", lent]
     boot = f"import sys; sys.path += {python.import_path!a}; from computerd.main import main"
+    if os.geteuid() == 0 and not spec.system and not _leaves_capabilities(program):
+        command = [*_with_devices_read_only(), *command]
     return [*command, "--", python.program, "-I", "-S", "-c", f"{boot}; main([])"]
 
 
@@ -159,3 +161,25 @@ def _mask(source: str, target: str) -> list[str]:
 @functools.cache
 def _can_disable_userns(program: str) -> bool:
     return b"--disable-userns" in subprocess.run([program, "--help"], capture_output=True).stdout
+
+
+@functools.cache
+def _leaves_capabilities(program: str) -> bool:
+    """Ubuntu's bwrap-userns-restrict profile takes them all from bubblewrap's child."""
+    command = [program, "--unshare-user", "--cap-drop", "ALL", "--cap-add", "CAP_SYS_ADMIN"]
+    command += ["--ro-bind", "/", "/", "cat", "/proc/self/status"]
+    return b"CapEff:\t" + b"0" * 16 not in subprocess.run(command, capture_output=True).stdout
+
+
+def _with_devices_read_only() -> list[str]:
+    """Root's sandbox owns the host's device nodes, which this daemon could not seal.
+
+    bubblewrap cannot bind one read-only and leave it usable, but its binds inherit that from the
+    mounts that they come from. In a container, each node may be a mount of its own.
+    """
+    with open("/proc/self/mounts", errors="replace") as table:
+        mounts = {line.split()[1] for line in table}
+    steps = [] if "/dev" in mounts else ["mount --rbind /dev /dev"]
+    steps += [f"mount -o remount,bind,ro {p}" for p in ("/dev", *mounts.intersection(_DEVICES))]
+    script = " && ".join([*steps, 'exec "$@"'])
+    return ["unshare", "--map-root-user", "--mount", "--", "/bin/sh", "-c", script, "sh"]
