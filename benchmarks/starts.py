@@ -18,6 +18,7 @@ from .harness import MIB, MOUNTS, measure_parts, native, run, tidied, timed, wor
 
 PAUSE = 1.0  # As while a model thinks. A spare sandbox is made meanwhile.
 COMPUTER = Path(sys.executable).with_name("computer")
+NEW_SHELL = "sh", "-c", '"$@"; exit', "sh"  # No keeper lingers for the call that it makes.
 WORKLOAD = Path(__file__).with_name("workload.py")
 PROGRAM = """
 import asyncio, time
@@ -33,10 +34,9 @@ asyncio.run(main())
 """
 
 
-async def call(*arguments, cwd="/", warm=True):
+async def call(*arguments, cwd="/"):
     # An installed package has its bytecode, and a checkout has to be let write it.
     env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    env["COMPUTER_WARM"] = str(int(warm))
     process = await asyncio.create_subprocess_exec(
         *arguments, cwd=cwd, env=env, stdin=DEVNULL, stdout=PIPE
     )
@@ -102,11 +102,11 @@ async def program(folder, table, rounds):
 
 
 async def command_line(folder, table, rounds):
-    def computer(*arguments, warm=True):
-        return lambda: timed(call(COMPUTER, *arguments, cwd=folder, warm=warm))
+    def computer(*arguments, shell=()):
+        return lambda: timed(call(*shell, COMPUTER, *arguments, cwd=folder))
 
     row = "`computer exec true`"
-    cold = computer("exec", "true", warm=False)
+    cold = computer("exec", "true", shell=NEW_SHELL)
     await compare(table, rounds, f"{row}, a shell's first", "18", cold, PAUSE / 4)
     await compare(table, rounds, f"{row}, a later one", "18", computer("exec", "true"), PAUSE)
     await compare(table, rounds, f"{row}, with no pause", "18", computer("exec", "true"))
@@ -124,7 +124,7 @@ async def shim(folder, table, rounds):
     async def start(name):
         await tidied()
         arguments = "-w", name, "exec", "--mount", "shim", "true"
-        return await timed(call(COMPUTER, *arguments, cwd=folder, warm=False))
+        return await timed(call(*NEW_SHELL, COMPUTER, *arguments, cwd=folder))
 
     fill = "for d in {1..150}; do mkdir $d; head -c 800000 /dev/urandom | split -b 8000 - $d/; done"
     async with workspace(folder / "full.db", "fuse") as ws:

@@ -42,6 +42,13 @@ def state_folder(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def no_kept_trees(tmp_path_factory):
+    """What a large shim sandbox leaves for the next would outlast the tests."""
+    yield
+    internals.erase_kept_trees(tmp_path_factory.getbasetemp())
+
+
 @pytest.fixture(params=MOUNTS)
 def mount(request):
     """Each projection in turn."""

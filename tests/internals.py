@@ -1,11 +1,13 @@
 """The one place where tests reach past the public SDK. Renaming a private part ends here."""
 
 import asyncio
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from msgspec.structs import replace
 
-from computer_host._exec.machine import messages
+from computer_host._exec.machine import kept_trees, messages
 from computer_host._exec.machine.connection import ask_once
 from computer_host._exec.machine.guest import GuestRunner
 from computer_host._exec.machine.rendezvous import Address
@@ -53,6 +55,19 @@ def spare_pid():
     from computer_host.backends import sandbox
 
     return (spare := sandbox._spares._spare) and spare.pid
+
+
+def kept_trees_of(*database):
+    """The scratch folders that hold them."""
+    return [Path(each).resolve() for each in kept_trees._links(*map(str, database))]
+
+
+def erase_kept_trees(folder):
+    """Those of the workspaces in this folder."""
+    for scratch in kept_trees_of():
+        with contextlib.suppress(OSError):
+            if (database := (scratch / kept_trees.WORKSPACE).readlink()).is_relative_to(folder):
+                kept_trees.erase(str(database))
 
 
 def daemon_secret(ws):

@@ -57,6 +57,7 @@ class Config:
     owns: Sequence[str]  # "files" and "network", if this machine's exist only for the daemon.
     system: bool  # Whether the whole tree is the commands' root.
     system_binds: str  # The folder under which the caller's binds wait to be shown in that root.
+    kept: str  # Where the last sandbox's files are, and where to leave ours: see shim/kept.py.
     health_check: bool
     secret: str
     command_env: Mapping[bytes, bytes]
@@ -208,6 +209,7 @@ _SETTINGS = (
     _Setting("owns", "COMPUTER_OWNS", str.split, (), None),
     _Setting("system", "COMPUTER_SYSTEM", _switch, False, None),
     _Setting("system_binds", "COMPUTER_SYSTEM_BINDS", str, "", None),
+    _Setting("kept", "COMPUTER_KEPT", str, "", None),
 )
 
 

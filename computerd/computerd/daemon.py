@@ -81,6 +81,8 @@ async def run(config: Config, projection: Projection) -> None:
         if sessions.workspace and not await _flush(sync, commands):
             log.error("stopped with changes that the host does not have")
             code = 1
+        elif sessions.workspace and config.kept:
+            await projection.leave()
         # Threads may be waiting on the mount, so there is no unwinding past them.
         projection.close()
         commands.network.close()

@@ -13,6 +13,7 @@ import errno
 import os
 import shutil
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import trio
 
@@ -35,6 +36,7 @@ class Folders:
         self._wanted: Sequence[NodeId] = ()  # By the latest host, besides the first folder.
         self._shown: dict[NodeId, str] = {}  # The path by which commands reach each of those.
         self._arranging = trio.Lock()
+        self._kept = config.kept
 
     def want(self, folders: Sequence[NodeId]) -> None:
         first, *others = self._config.folders
@@ -46,6 +48,8 @@ class Folders:
         """Show a command every update that has arrived, and return its environment."""
         wanted, skeleton = self._wanted, self._config.skeleton
         await self._sync.visible()
+        if self._kept:
+            await self._discard_kept()
         if self._shown.keys() != set(wanted) or self._arranging.locked():
             async with self._arranging:
                 await self._hide_unused(self._shown.keys() - set(wanted))
@@ -66,6 +70,15 @@ class Folders:
         async with self._arranging:
             for folder in list(self._shown):
                 await self._hide(folder)
+
+    async def _discard_kept(self) -> None:
+        """What is left of the last sandbox's files is no longer in the workspace."""
+        async with self._arranging:
+            if self._kept and os.path.lexists(self._kept):
+                await self._projection.change(partial(shutil.rmtree, self._kept, True))
+                if os.path.lexists(self._kept):
+                    raise OSError(errno.EIO, "cannot remove the last sandbox's files")
+            self._kept = ""
 
     async def _show(self, folder: NodeId, command: Writer) -> None:
         path = self._config.folders[folder]

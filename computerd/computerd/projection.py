@@ -33,5 +33,8 @@ class Projection(WorkingTree, ABC):
     def ephemeral_use(self) -> tuple[int, list[str]]:
         """What ephemeral files take on the disk: so many bytes, and all in these real folders."""
 
+    async def leave(self) -> None:
+        """Put aside what the next sandbox can use. All is stored, and only `close` may follow."""
+
     @abstractmethod
     def close(self) -> None: ...

@@ -17,13 +17,14 @@ from ._common.results import ExecResult, OutputHandler, Skipped
 from ._common.tracing import note_result, span
 from ._exec.backend import Backend, Runner
 from ._exec.commands import Commands
-from ._exec.machine import spawning
+from ._exec.machine import kept_trees, spawning
 from ._exec.machine.rendezvous import Address
 from ._exec.output import DEFAULT_MAX_OUTPUT, OutputLog
 from ._exec.process import Process
 from ._exec.request import make_request
 from ._files.paths import PathArg
 from ._store import settings
+from ._store.collector import Collected
 from ._store.records import Records
 from ._store.revisions import Ref
 from ._store.snapshots import check_name
@@ -168,6 +169,14 @@ class Workspace(Systems):
         revision = await self._fork(path, at)
         await carry_trust(self._open_store(), os.path.realpath(os.fsdecode(path)))
         return revision
+
+    async def gc(self, keep: Duration | None = None) -> Collected:
+        """Drop history older than `keep`, by default the retention, and free its space now.
+
+        This also erases the copies that shim sandboxes have left for the next.
+        """
+        await asyncio.to_thread(kept_trees.erase, self._open_store().path)
+        return await super().gc(keep)
 
     def _on_branch(self, name: str) -> "Workspace":
         return Workspace(

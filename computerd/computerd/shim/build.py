@@ -12,6 +12,7 @@ from computer_protocol.tree import Kind
 from ..owners import GROUPS, USERS
 from ..replica.tree import DIRECTORY
 from .disk import Disk, DiskNode, ids_of
+from .kept import Kept
 from .readahead import ChunkReadahead
 from .staging import StagingDirectory
 
@@ -37,12 +38,14 @@ def give(parent: int, name: bytes, node: wire.Node | DiskNode) -> os.stat_result
     return os.lstat(name, dir_fd=parent)
 
 
-def populate(fd: int, directory: DiskNode, chunks: ChunkReadahead, disk: Disk) -> None:
+def populate(fd: int, directory: DiskNode, chunks: ChunkReadahead, disk: Disk, kept: Kept) -> None:
     """Write a staged directory's files in place. One that fails is left out, to be tried alone."""
     for name, node in list(directory.children.items()):
         try:
-            disk.index(node, status := _create(fd, name, chunks, node))
-            node.ids = ids_of(status)
+            if not node.inode:  # Otherwise it came with the directory.
+                status = kept.take(node, fd, name) or _create(fd, name, chunks, node)
+                disk.index(node, status)
+                node.ids = ids_of(status)
         except OSError:
             del directory.children[name]
         node.racy = False  # Its mtime is in the past, so any write will move it.

@@ -26,6 +26,7 @@ from .content import Reader
 from .credit import Attribution
 from .disk import Disk, DiskNode
 from .inotify import Marks, Watcher
+from .kept import Kept
 from .links import UnseenLinks
 from .open_files import OpenFiles
 from .outside import Outside
@@ -51,7 +52,9 @@ class Mirror:
         commands: Commands,
         writers: Writers,
         root: NodeId = wire.WORKSPACE,
+        kept: str = "",
     ) -> None:
+        self.kept = Kept(kept)
         self.held_back = False  # Whether the last capture must not be committed.
         self.paths: dict[NodeId, bytes] = {}  # Where each folder is shown.
         self._cache_dir = cache_dir
@@ -67,7 +70,7 @@ class Mirror:
         self._marks = marks = Marks()
 
         self._replaced = ReplacedFiles(tree, cache)
-        self._writer = Writer(tree, watcher, self._replaced, marks, chunks)
+        self._writer = Writer(tree, watcher, self._replaced, marks, chunks, self.kept)
         self.replica = replica = Replica(tree, self._writer, spill.recall)
         replica.use.directories = lambda: directories_at(tree, self.paths, working_directories())
         replica.use.files = self._being_written
@@ -191,5 +194,6 @@ class Mirror:
         ]
         for key in (*named, *backlog.states):
             state, node = backlog.states.get(key), nodes.get(key)
-            if state and (node is None or node.content != state.content):
+            is_due = state and (node is None or node.content != state.content)
+            if state and is_due and not self.kept.may_have(state):
                 yield state

@@ -56,6 +56,7 @@ class ShimProjection(Projection):
             Commands(lambda: threads.sample(descendants()), pause.while_paused),
             self.writers,
             first,
+            config.kept,
         )
         self.replica = self._mirror.replica
         self.sync = Sync(self.replica, self, fetcher)
@@ -118,6 +119,12 @@ class ShimProjection(Projection):
 
     async def change(self, work: Callable[[], None]) -> None:
         await self._in_thread(partial(self._mirror.change, work))
+
+    async def leave(self) -> None:
+        await self._working.acquire()  # For good, or a scan would find the files removed.
+        if not (self.skipped or descendants()) and self._mirror.is_captured():
+            with contextlib.suppress(OSError):
+                self._mirror.kept.leave(self.replica.tree.root)
 
     def close(self) -> None:
         for disk in self._mirror.disks:

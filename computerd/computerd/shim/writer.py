@@ -23,6 +23,7 @@ from ..replica.tree import DIRECTORY, Tree, attributes
 from .build import build, depopulate, give, populate
 from .disk import KINDS, DiskNode, ids_of, inode_of, rename
 from .inotify import WRITTEN, Marks, Watcher
+from .kept import Kept
 from .readahead import ChunkReadahead
 from .replaced import ReplacedFiles
 
@@ -47,7 +48,9 @@ class Writer:
         replaced: ReplacedFiles,
         marks: Marks,
         chunks: ChunkReadahead,
+        kept: Kept,
     ) -> None:
+        self._kept = kept
         self.failed: dict[bytes, str] = {}
         self._tree = tree
         self._watcher = watcher
@@ -191,7 +194,7 @@ class Writer:
         try:
             self._open[node] = fd = os.open(staged, OPEN_DIRECTORY, dir_fd=staging.fd)
             self._unlocked.add(node)
-            populate(fd, node, self._chunks, disk)
+            populate(fd, node, self._chunks, disk, self._kept)
             disk.index(node, os.fstat(fd))
             self._watcher.assign(node, self._watcher.watch(fd))
             if len(os.listdir(fd)) != len(node.children):  # A command is clearing staging out.
@@ -205,7 +208,9 @@ class Writer:
             raise
 
     def _build(self, node: DiskNode) -> bytes:
-        staged, status = build(node.disk.staging, self._chunks, node.state())
+        staging = node.disk.staging
+        if not (status := self._kept.take(node, staging.fd, staged := staging.new_name())):
+            staged, status = build(staging, self._chunks, node.state())
         node.ids = ids_of(status)
         return staged
 

@@ -10,7 +10,7 @@ import weakref
 from collections.abc import AsyncIterator, Sequence
 from functools import cached_property
 from importlib import import_module
-from secrets import token_urlsafe
+from secrets import token_hex, token_urlsafe
 from typing import TYPE_CHECKING, Unpack
 
 from msgspec.structs import replace
@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from .._common.errors import BackendError
 from .._exec.daemon import Daemon, Loan, Site
 from .._exec.limits import Limits, Processes, Size
+from .._exec.machine import kept_trees, warmth
 from .._exec.spec import Spec
 from ._sandbox import bubblewrap, enforcement, failures, furnish, ids, python
 from ._sandbox.binds import Binds, parse_binds, resolved
@@ -74,7 +75,7 @@ class SandboxBackend(DaemonBackend):
     async def _launch(self, spec: Spec, site: Site) -> Daemon:
         spare = await _spares.take(spec, site.path) if _spares else None
         sandbox = spare or await _launch_in_turn(spec, site.path)
-        sandbox.log  # noqa: B018  From here on, it goes to this machine's callers.
+        sandbox.assign(site)
         return sandbox
 
 
@@ -138,6 +139,10 @@ async def _create_sandbox(program: str, survey: Survey, spec: Spec, database: st
             "COMPUTER_SYSCTL_FD": str(sysctl),
             "COMPUTER_OWNS": "files" if spec.access.is_open else "files network",
         }
+        # A system's files have many owners, and a limit on the disk would count what is handed on.
+        may_keep = spec.mount != "fuse" and not (spec.system or spec.limits.disk)
+        kept = f"/.computerd-{token_hex(16)}" if may_keep and warmth.is_wanted() else ""
+        variables["COMPUTER_KEPT"] = kept
         passed, mapping = [theirs.fileno(), sysctl], None
         if spec.system:
             variables |= {"COMPUTER_SYSTEM": "1", "COMPUTER_SYSTEM_BINDS": bubblewrap.SYSTEM_BINDS}
@@ -157,7 +162,7 @@ async def _create_sandbox(program: str, survey: Survey, spec: Spec, database: st
         )
         on_error.pop_all()
     loans = Loans(process.pid, bubblewrap.SYSTEM_BINDS if spec.system else "")
-    sandbox = _Sandbox(program, process, ours, secret, scratch, group, loans, survey)
+    sandbox = _Sandbox(program, process, ours, secret, scratch, group, loans, survey, kept)
     try:
         if mapping:
             await asyncio.to_thread(mapping.write)
@@ -182,7 +187,10 @@ class _Sandbox(Daemon):
         group: ControlGroup,
         loans: Loans,
         survey: Survey,
+        kept: str,
     ) -> None:
+        self._kept = kept and scratch.path + kept
+        self._branch: tuple[str, str] | None = None
         self._survey = survey
         self._loans = loans
         self._group = group
@@ -197,6 +205,14 @@ class _Sandbox(Daemon):
     def log(self) -> LogTail:
         assert self.process.stderr
         return LogTail(self.process.stderr)
+
+    def assign(self, site: Site) -> None:
+        """From here on it is one branch's, and its log goes to that machine's callers."""
+        self.log  # noqa: B018
+        if self._kept:
+            self._branch = site.path, site.workspace_id
+            with contextlib.suppress(BackendError):  # There is no machines' folder.
+                kept_trees.take(*self._branch, self._kept)
 
     def suits(self, database: str) -> bool:
         """Whether this spare will do. It has no mask over a workspace file that it shows."""
@@ -244,4 +260,10 @@ class _Sandbox(Daemon):
         await asyncio.wait([self.log.reading], timeout=_EXIT_WAIT)
         await self.process.wait()
         self._group.remove()
-        await asyncio.to_thread(self._scratch.remove)
+        await asyncio.to_thread(self._remove_files)
+
+    def _remove_files(self) -> None:
+        if self._branch and self.process.returncode == 0 and os.path.lexists(self._kept):
+            with contextlib.suppress(BackendError):
+                Scratch().keep(self._kept, *self._branch)
+        self._scratch.remove()

@@ -9,13 +9,22 @@ import tempfile
 import threading
 
 from .._common.errors import BackendError
+from .._exec.machine import kept_trees
 
 _PREFIX = "computerd-sandbox-"
 # rm, unlike shutil.rmtree, copes with any depth. Neither it nor chmod follows a link.
 # The shim leaves a system's files with owners in the user's range of ids, which unshare can map.
-_REMOVE = """
-rm -rf -- "$1" || { chmod -R u+rwx -- "$1"; rm -rf -- "$1"; } ||
+# A kept tree is renamed first, so that no sandbox can take one that is being removed.
+_REMOVE = f"""
+[ ! -e "$1/{kept_trees.NAME}" ] || mv -- "$1/{kept_trees.NAME}" "$1/going" || exit
+rm -rf -- "$1" || {{ chmod -R u+rwx -- "$1"; rm -rf -- "$1"; }} ||
     unshare --map-root-user --map-auto rm -rf -- "$1"
+"""
+_WAIT = f"""
+left=$3
+while [ -L "$2" ] && [ -e "$1/{kept_trees.WORKSPACE}" ] && [ $((left -= 1)) -ge 0 ]
+do sleep 1; done
+rm -f -- "$2"
 """
 
 
@@ -39,13 +48,22 @@ class Scratch:
         except OSError as error:
             raise BackendError(f"cannot create a scratch folder; set TMPDIR: {error}") from error
 
-    def remove(self) -> None:
+    def keep(self, tree: str, database: str, workspace_id: str) -> None:
+        """Hold a shim's files for the branch's next sandbox, for a time, and then `remove`."""
+        link = ""
+        with contextlib.suppress(OSError, BackendError):
+            os.rename(tree, os.path.join(self._outer, kept_trees.NAME))
+            os.symlink(database, os.path.join(self._outer, kept_trees.WORKSPACE))
+            os.symlink(self._outer, link := kept_trees.new_link(database, workspace_id))
+        self.remove(link)
+
+    def remove(self, after_link: str = "") -> None:
         """Returns at once, as a copy of a large workspace takes seconds to delete."""
         self.held.close()
         lock, self._lock = self._lock, -1
         if lock >= 0:
             try:
-                remover = _start_removing(self._outer, lock)
+                remover = _start_removing(self._outer, lock, after_link)
             finally:
                 os.close(lock)
             with contextlib.suppress(RuntimeError):  # The interpreter is exiting.
@@ -70,10 +88,10 @@ def _remove_abandoned(parent: str) -> None:
                 os.close(lock)
 
 
-def _start_removing(path: str, lock: int) -> "subprocess.Popen[bytes]":
+def _start_removing(path: str, lock: int, link: str = "") -> "subprocess.Popen[bytes]":
     """The remover holds the lock, and outlives this process if it has to."""
     return subprocess.Popen(
-        ["sh", "-c", _REMOVE, "sh", path],
+        ["sh", "-c", (_WAIT if link else "") + _REMOVE, "sh", path, link, str(kept_trees.LIFETIME)],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,

@@ -12,6 +12,7 @@ never go through it, as each guest has the workspace file open itself.
     guest        the runner in a caller's process; `connection` joins
     spawning     starts a keeper, and `orders` gives it a machine
     lingering    a keeper that waits for a shell's next call; `warmth` bounds that, and spares
+    kept_trees   the files that shim sandboxes leave for the next on their branch
     messages     what the two say over the `wire`: a daemon's messages, and a few more
     server       one machine in a keeper; `visit` is one guest there, and `relay` one command
     roster       who is on that machine; `admission` is the rule for who may join

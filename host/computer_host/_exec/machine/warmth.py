@@ -15,9 +15,13 @@ _PLACES_FOR_EACH_PROCESSOR = 4
 _SET_BY_SHELLS = ("_", "PWD", "OLDPWD")
 
 
+def is_wanted() -> bool:
+    return os.environ.get("COMPUTER_WARM") != "0"
+
+
 def take_place() -> BinaryIO | None:
     """One of this user's few places for a warm process. Closing it gives it up, as does a crash."""
-    if os.environ.get("COMPUTER_WARM") == "0":
+    if not is_wanted():
         return None
     for number in range(_PLACES_FOR_EACH_PROCESSOR * (os.cpu_count() or 1)):
         with contextlib.suppress(OSError, BackendError), contextlib.ExitStack() as on_error:
