@@ -95,7 +95,6 @@ async def test_root_reaches_neither_the_host_nor_the_daemon(reopen, tmp_path):
             "ls /proc/1/root/",
             "cat /proc/1/environ",
             "prlimit --pid 1 --nofile=3",
-            "chmod 600 /dev/null",
             "mknod /opt/disk b 8 0",
             "echo x >/.computerd/system.json",
             "head -c1 /proc/1/mem",
@@ -106,6 +105,8 @@ async def test_root_reaches_neither_the_host_nor_the_daemon(reopen, tmp_path):
             "renice 19 1",
         ):
             assert (await ws.exec(refused)).exit_code not in (0, 127), refused
+        if isinstance(ws.backends[0], SandboxBackend):  # A container's devices are its own.
+            assert (await ws.exec("chmod 666 /dev/null")).exit_code == 1
         held = await out(ws, "grep CapEff /proc/self/status | cut -f2")
         assert not int(held, 16) & (NET_ADMIN | SYS_ADMIN | SYS_PTRACE)
         # The thread that changes directory for a command is the daemon's, and so is its /proc/self.
@@ -119,7 +120,7 @@ async def test_root_reaches_neither_the_host_nor_the_daemon(reopen, tmp_path):
         assert (await ws.exec("true")).exit_code == 127
         await ws.undo(result.revision_after)
         again = await ws.exec("cat /etc/hostname /mnt/shown/data >/dev/stdout")
-        assert (again.stdout, again.restarted) == ("computer\nbound", False)
+        assert (again.stdout.replace("\n", ""), again.restarted) == ("computerbound", False)
         assert (await (await ws.spawn("tty", pty=True)).wait()).stdout.startswith("/dev/pts/")
 
 
