@@ -12,10 +12,12 @@ import pytest
 
 from computer_protocol.chunking import Chunk, expand
 from tests.cli.conftest import PROGRAM
+from tests.programs.conftest import tmux  # noqa: F401  A fixture.
 
 from .scripted_api import KEY, scripted_api
 
 REAL = os.environ.get("TEST_AGENTS")
+only_real = pytest.mark.skipif(not REAL, reason="`make test-agents` runs this")
 
 
 class User:
@@ -23,6 +25,7 @@ class User:
 
     def __init__(self, folder, name, model):
         self.name, self.model, self.is_claude = name, model, name == "claude"
+        self.branches = ["main"]
         self.project, self.home, self.bin = (folder / each for each in ("project", "home", "bin"))
         for each in self.project, self.home, self.bin:
             each.mkdir()
@@ -41,13 +44,19 @@ class User:
             "no_proxy": "localhost",
         }
 
-    def check_out(self, **files):
+    def check_out(self, *settings, **files):
         for name, text in files.items():
             (self.project / name).write_text(text)
         (self.home / ".gitconfig").write_text("[user]\nname = A User\nemail = user@example.com\n")
         script = "git init -q && git add . && git commit -q --allow-empty -m Start"
         subprocess.run(script, shell=True, check=True, cwd=self.project, env=self.env)
         self.computer("init")
+        if settings:
+            self.computer("config", *settings)
+
+    def branch(self, name):
+        self.branches.append(name)
+        self.computer("branch", name)
 
     def start(self, *arguments, **options):
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
@@ -102,6 +111,14 @@ class User:
             it for it in reversed(log) if it["paths"] and not it["summary"].startswith("upload")
         ]
 
+    def summaries(self, *before):
+        return {each["summary"]: each["paths"] for each in self.steps(*before)}
+
+    def files_with(self, text):
+        """In the user's home, which has the state folder."""
+        files = [each for each in self.home.rglob("*") if each.is_file()]
+        return [each for each in files if text.encode() in each.read_bytes()]
+
     def stored(self):
         """Every byte of the workspace file, and of what it holds compressed."""
         path = self.project / ".git/computer/workspace.db"
@@ -114,7 +131,11 @@ class User:
 @pytest.fixture
 def user_of(tmp_path):
     with scripted_api() as model:
-        yield lambda name: User(tmp_path, name, model)
+        users = []
+        yield lambda name: users.append(User(tmp_path, name, model)) or users[-1]
+        for each in users:  # Only a test that failed has left anything running.
+            for branch in each.branches:
+                each.start("-b", branch, "down", "--force").communicate()
 
 
 @pytest.fixture(params=["claude", "codex"])

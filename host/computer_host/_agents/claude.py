@@ -34,13 +34,16 @@ def _set_up(given: Situation) -> Setup:
         "CLAUDE_CONFIG_DIR": given.home,
         "CLAUDE_SECURESTORAGE_CONFIG_DIR": given.shared,
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",  # Its hosts are not allowed.
         "IS_SANDBOX": "1",  # Otherwise it refuses to skip its prompts as root.
     }
+    # A `--settings` of the user's replaces ours, so its own file has them too. A hook runs once.
+    settings = json.dumps(_SETTINGS | _HOOKS)
     return Setup(
         ["--settings", f"{given.home}/computer.json", mode, *given.arguments],
         env,
-        files={"computer.json": json.dumps(_SETTINGS | _HOOKS)},
-        seeds={".claude.json": json.dumps(_FIRST_START), "settings.json": "{}"},
+        files={"computer.json": settings},
+        seeds={".claude.json": json.dumps(_FIRST_START), "settings.json": settings},
     )
 
 
@@ -58,6 +61,7 @@ AGENT = Agent(
     logins={".credentials.json": b'"accessToken"', ".claude.json": b'"primaryApiKey"'},
     linked=[".claude.json", "settings.json"],
     unattended=["-p", "--print"],
+    resume="--continue",
     shells=["Bash", "Monitor"],
     edits=["Edit", "MultiEdit", "Write", "NotebookEdit"],
     passive=[

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import re
 
 import msgspec
 from msgspec.structs import replace
@@ -19,6 +20,9 @@ from .._exec.request import with_defaults
 from .._exec.system import in_system
 from .description import described
 from .preparation import Orders
+
+# As it is usually sent, and as the kitty and xterm keyboard protocols send it.
+_CTRL_Z = re.compile(rb"\x1a|\x1b\[(?:122(?::\d*)*;(?:5|69|133|197)(?::\d)?u|27;5;122~)")
 
 
 class AgentCompanion(Companion):
@@ -46,6 +50,10 @@ class AgentCompanion(Companion):
         tools = m.Agent(orders.title, [*agent.shells], [*agent.edits], [*agent.passive])
         argv = list(map(os.fsencode, orders.command))
         return with_defaults(replace(start, argv=argv, agent=tools), orders.env)
+
+    def typed(self, keys: bytes) -> bytes:
+        """An agent that suspends itself waits for `fg`, and it has no shell to type that in."""
+        return _CTRL_Z.sub(b"", keys)
 
     async def finish(self, ending: Ending | None) -> list[str]:
         with contextlib.suppress(ComputerError, OSError):  # The machine may have gone first.

@@ -47,12 +47,14 @@ class Agent:
     base_url_variable: str
     keys: Sequence[str]  # Variables. The first that is set is lent.
     passed: str = ""  # A pattern for the other variables that it gets from the caller.
+    needless: Sequence[str] = ()  # Hosts that it asks for by itself, and works without.
 
     login_hosts: Sequence[str]
     login_command: Sequence[str]
     logins: Mapping[str, bytes]  # Shared files, each with what is in it after a login.
     linked: Sequence[str]  # Files in its home that are links to the shared ones.
     unattended: Sequence[str]  # With one of these arguments, it cannot ask for a login.
+    resume: str  # The arguments with which it takes up its last conversation.
 
     # Its tools, as its hooks name them. The passive ones change no file by themselves.
     shells: Sequence[str]

@@ -35,6 +35,7 @@ class DaemonCommand(Channel):
             "background" if start and start.background else "command", summary, exec_id
         )
         self.is_agent = bool(start and start.agent)
+        self.is_tunnel = bool(start and start.port)
         self._exited: m.Exited | None = None
         self.requests: dict[NetworkRequest, None] = {}
         self._told: set[str] = set()

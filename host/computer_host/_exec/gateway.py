@@ -44,6 +44,7 @@ class _Client:
         self.is_accepted = self.is_finished = False
         output = OutputLog(0, self._hear)
         self.tunnel = DaemonCommand(connection, None, "a connection to the proxy", output)
+        self.tunnel.is_tunnel = True
         self.tunnel.starts_anew = True  # So that abandoning it closes it.
 
     async def read(self) -> bytes:

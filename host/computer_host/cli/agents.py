@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from .._agents.description import Agent, described
-from .._agents.preparation import prepare
+from .._agents.preparation import Orders, prepare
 from .._agents.state import State
 from .._common.errors import BackendError, ComputerError
 from .._common.left_out import name_some
@@ -84,6 +84,8 @@ async def _summary(ws: "Workspace", ended: k.Program) -> list[str]:
     from .rendering import outline
 
     assert ended.ending
+    orders = msgspec.convert(ended.plan.settings, Orders)
+    agent = described(orders.name)
     before, computer, compare = ended.revision_before, program(), Review(ws).compare
     after, start = max(before, ended.ending.revision_after or 0), str(before)
     prompts = [each for each in await ws.snapshots() if PROMPT.match(each.name)]
@@ -92,30 +94,37 @@ async def _summary(ws: "Workspace", ended: k.Program) -> list[str]:
     if prompts and not (await compare(before, prompts[0].revision)).source.total:
         before, start = prompts[0].revision, prompts[0].name.partition(":")[0]
     changes = await compare(before, max(before, after))
-    refusals = _refusals([each for each in ended.ending.requests if not each.allowed], computer)
-    if not (changes.source.total or (prompts and changes.generated.total)):
-        return [*refusals, *([f"{ended.name} changed no file."] if prompts else [])]
-    home = "pull" if await ws._open_store().read(checkouts.listing) else "get . FOLDER"
-    ways = {
-        "log": "lists the steps, and `undo REV` takes one back",
-        f"restore {start}": "goes back to before it all",
-        home: "brings the work home",
-    }
-    width = max(map(len, ways))
+    lines = [f"{ended.name} changed no file."] if prompts else []
+    ways = {}
+    # The agent has just named a command that would look for the conversation on the host.
+    if prompts and not agent.is_unattended(orders.command):
+        ways[f"run {agent.name} {agent.resume}"] = "takes the conversation up again"
+    if changes.source.total or (prompts and changes.generated.total):
+        lines = [f"\nChanged while {ended.name} ran:", *outline(changes)]
+        if not prompts:
+            lines.append("Its hooks did not report, so its tool calls are not separate steps.")
+        home = "pull" if await ws._open_store().read(checkouts.listing) else "get . FOLDER"
+        ways["log"] = "lists the steps, and `undo REV` takes one back"
+        ways[f"restore {start}"] = "goes back to before it all"
+        ways[home] = "brings the work home"
+    width = max(map(len, ways), default=0)
     return [
-        f"\nChanged while {ended.name} ran:",
-        *outline(changes),
-        *refusals,
+        *lines,
+        *_refusals(agent, ended.ending.requests, computer),
         *(f"  {computer} {way:{width}}  # {meaning}" for way, meaning in ways.items()),
     ]
 
 
-def _refusals(refused: list[NetworkRequest], computer: str) -> list[str]:
+def _refusals(agent: Agent, requests: Sequence[NetworkRequest], computer: str) -> list[str]:
     """Most are simply not on the allowlist. The others say why."""
+    refused = [each for each in requests if not each.allowed]
     unlisted = [each for each in refused if each.reason == not_allowed(each.host, each.port)]
     reasons = list(dict.fromkeys(each.reason for each in refused if each not in unlisted))
     lines = [f"Refused: {printable(each)}" for each in reasons[:_MOST_REASONS]]
-    if hosts := list(dict.fromkeys(allowlist_entry(each.host, each.port) for each in unlisted)):
+    hosts = list(dict.fromkeys(allowlist_entry(each.host, each.port) for each in unlisted))
+    if needless := [each for each in hosts if each in agent.needless]:
+        lines.append(f"Refused: {name_some(needless)}, which {agent.title} itself does not need")
+    if hosts := [each for each in hosts if each not in needless]:
         which = shlex.quote(hosts[0]) if len(hosts) == 1 else "HOST"
         fix = f"`{computer} config --allow {which}` allows it"
         lines.append(printable(f"Refused: {name_some(hosts)}. {fix}"))

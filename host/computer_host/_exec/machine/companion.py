@@ -36,6 +36,10 @@ class Companion:
         """The machine is up. Raise BackendError to refuse."""
         return start
 
+    def typed(self, keys: bytes) -> bytes:
+        """What the program gets of them."""
+        return keys
+
     async def accompany(self) -> None:
         """Runs from the program's start to its end. An error here does not stop the program."""
 

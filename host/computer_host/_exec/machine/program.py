@@ -161,7 +161,7 @@ class Program:
         elif not self._facts.size:
             if b"\x03" in data:  # It has no keyboard, but Ctrl-C should do what it always does.
                 await self.signal(signal.SIGINT.value)
-        elif data := self._without_late_replies(watcher, data):
+        elif data := self._companion.typed(self._without_late_replies(watcher, data)):
             if not UNTYPED.fullmatch(data):
                 await self.follow_size(watcher)
             if self._cuts_steps and (b"\r" in data or b"\n" in data):

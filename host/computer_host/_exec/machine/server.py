@@ -286,7 +286,7 @@ class Server:
             self._since,
             self._roster.spec().flags(),
             runner.projection,
-            [each.cause.summary for each in commands if each.id not in theirs],
+            [each.cause.summary for each in commands if not (each.is_tunnel or each.id in theirs)],
         )
 
     async def _look_around(self) -> None:

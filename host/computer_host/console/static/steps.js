@@ -6,7 +6,7 @@ import { link } from "./route.js";
 export function title({ id, kind, summary, revision }) {
   if (kind === "create" && revision === 0) return "New workspace";
   if (kind === "command") return summary.startsWith("(") ? summary : `$ ${summary}`;
-  if (kind === "background" && id && summary) return `Left running by $ ${summary}`;
+  if (kind === "background" && id && summary) return `$ ${summary} (background)`;
   return summary.replaceAll("/workspace/", "") || "Background changes";
 }
 
