@@ -58,6 +58,11 @@ class User:
         self.branches.append(name)
         self.computer("branch", name)
 
+    def leave(self):
+        """A test that has failed may have left a program running."""
+        for branch in self.branches:
+            self.start("-b", branch, "down", "--force").communicate()
+
     def start(self, *arguments, **options):
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
         command = [PROGRAM, *map(str, arguments)]
@@ -130,12 +135,13 @@ class User:
 
 @pytest.fixture
 def user_of(tmp_path):
-    with scripted_api() as model:
-        users = []
-        yield lambda name: users.append(User(tmp_path, name, model)) or users[-1]
-        for each in users:  # Only a test that failed has left anything running.
-            for branch in each.branches:
-                each.start("-b", branch, "down", "--force").communicate()
+    def user_of(name, tls=None):
+        user = User(tmp_path, name, stack.enter_context(scripted_api(tls)))
+        stack.callback(user.leave)
+        return user
+
+    with contextlib.ExitStack() as stack:
+        yield user_of
 
 
 @pytest.fixture(params=["claude", "codex"])

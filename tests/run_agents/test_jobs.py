@@ -90,12 +90,12 @@ def test_branches_work_side_by_side(user):
     names, runs = ["red", "blue"], []
     for name in names:
         user.branch(name)
-        command = f"touch {name}; until test -e go; do sleep 0.1; done"
+        command = f"touch {name}; until test -e /tmp/go; do sleep 0.1; done"
         runs.append(user.start("-b", name, "run", *user.asking(name * 2, [user.shell(command)])))
         runs[-1].stdin.close()
         until(lambda name=name: name in user.computer("-b", name, "ls").stdout)
     for name, run in zip(names, runs, strict=True):
-        user.computer("-b", name, "exec", "touch go; sleep 0.5; rm go")
+        user.computer("-b", name, "exec", "touch /tmp/go")
         with run:
             assert f"computer -b {name} pull" in run.stderr.read()
         assert user.computer("-b", name, "ls").stdout.split() == [".git/", name]

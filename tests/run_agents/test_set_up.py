@@ -5,6 +5,9 @@ import shutil
 
 import pytest
 
+from computer_host._network.authority import Authority
+from computer_host._network.trust import as_pem
+
 from .conftest import REAL, only_real
 from .scripted_api import KEY
 
@@ -34,12 +37,16 @@ def test_what_is_missing_is_named_before_anything_starts(user_of):
 
 @pytest.mark.long
 def test_a_login_made_inside_is_for_that_workspace_and_stays_out_of_its_file(user):
-    if REAL and user.is_claude:
-        pytest.skip("its login needs Anthropic's own servers")
     user.check_out()
     user.branch("try")
     del user.env[user.key_variable]
-    user.computer("run", user.name, "login", "--with-api-key", input=f"{KEY}\n")
+    if REAL and user.is_claude:  # Its login needs Anthropic's servers, so we leave what that does.
+        user.computer("run", "claude", "--version")
+        (shared,) = user.home.glob(".local/state/computerd/agents/*/claude/shared")
+        login = {"accessToken": KEY, "expiresAt": 2**42, "scopes": ["user:inference"]}
+        (shared / ".credentials.json").write_text(json.dumps({"claudeAiOauth": login}))
+    else:
+        user.computer("run", user.name, "login", "--with-api-key", input=f"{KEY}\n")
     for branch in user.branches:
         user.computer("-b", branch, "run", *user.asking("Write", [user.write("one", "1\n")]))
         assert user.summaries("-b", branch) == {user.wrote("one"): ["one"]}
@@ -51,8 +58,21 @@ def test_a_login_made_inside_is_for_that_workspace_and_stays_out_of_its_file(use
 
     user.computer("fork", copy := user.project.with_name("copy.db"))
     assert "no login" in user.computer("-w", copy, "run", *user.asking("Hello"), code=1).stderr
-    user.computer("run", user.name, "logout")
+    user.computer("run", user.name, *(["auth"] if user.is_claude else []), "logout")
     assert "no login" in user.computer("-b", "try", "run", *user.asking("Hello"), code=1).stderr
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["claude", "codex"])
+def test_the_key_is_lent_over_tls(user_of, tmp_path, name):
+    authority = Authority("the API's authority")
+    (bundle := tmp_path / "authority.pem").write_bytes(as_pem([authority.certificate]))
+    user = user_of(name, authority.context_for("localhost"))
+    user.env["SSL_CERT_FILE"] = str(bundle)
+    user.check_out()
+    user.computer("run", *user.asking("Write", [user.write("one", "1\n")]))
+    assert user.summaries() == {user.wrote("one"): ["one"]}
+    assert user.model.sockets or not (REAL and name == "codex")
 
 
 @only_real

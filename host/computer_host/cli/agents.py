@@ -79,7 +79,7 @@ async def _check_system(ws: "Workspace", agent: Agent, needs: list[str]) -> None
 
 async def _summary(ws: "Workspace", ended: k.Program) -> list[str]:
     from .._history.review import Review
-    from .._store import checkouts
+    from .._pull.folders import Folders
     from .._store.revisions import PROMPT
     from .rendering import outline
 
@@ -103,10 +103,10 @@ async def _summary(ws: "Workspace", ended: k.Program) -> list[str]:
         lines = [f"\nChanged while {ended.name} ran:", *outline(changes)]
         if not prompts:
             lines.append("Its hooks did not report, so its tool calls are not separate steps.")
-        home = "pull" if await ws._open_store().read(checkouts.listing) else "get . FOLDER"
+        folders = await ws._open_store().read(lambda db: Folders(db, str(ws.path)).all)
         ways["log"] = "lists the steps, and `undo REV` takes one back"
         ways[f"restore {start}"] = "goes back to before it all"
-        ways[home] = "brings the work home"
+        ways["pull" if folders else "get . FOLDER"] = "brings the work home"
     width = max(map(len, ways), default=0)
     return [
         *lines,
