@@ -53,7 +53,6 @@ def test_a_conversation_outlasts_a_restore_of_its_work(user, mount):
     assert user.computer("ls").stdout.split() == [".git/"]
 
 
-@pytest.mark.long
 def test_calls_at_once_and_beside_a_server_are_steps_of_their_own(user, mount):
     user.check_out("--mount", mount)
     server = "until test -e three; do echo tick; sleep 0.05; done >>server.log"

@@ -29,10 +29,10 @@ class State(NamedTuple):
     home: str
 
     @classmethod
-    def of(cls, agent: Agent, path: str, workspace_id: str, branch: str) -> "State":
+    def of(cls, agent: Agent, path: str, workspace_id: str, branch_id: str) -> "State":
         """Creates no folder but the workspace's."""
         own = f"{_workspace_folder(path, workspace_id)}/{agent.name}"
-        return cls(f"{own}/shared", f"{own}/branches/{short_hash(branch)}")
+        return cls(f"{own}/shared", f"{own}/branches/{short_hash(branch_id)}")
 
     def has_login(self, agent: Agent) -> bool:
         for name, sign in agent.logins.items():

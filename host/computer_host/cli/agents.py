@@ -20,6 +20,7 @@ from .._exec.machine import messages as k
 from .._network.hints import allowlist_entry, not_allowed
 from .._settings.saved import Saved
 from .._settings.terms import Call
+from .._store.branches import MAIN_NAME
 from .._store.identity import peek
 from .backend_options import as_usage_error
 from .common import chosen, failure, printable, program, warn, with_workspace
@@ -42,7 +43,8 @@ def set_up(argv: Sequence[str], call: Call, plan: k.Plan, user: str) -> tuple[Ca
         with_workspace(lambda ws: ws.revision(), create=is_named)
         if not (found := peek(path, branch)):
             raise failure(f"cannot read the workspace at {path}")
-    state = State.of(agent, path, found.workspace_id, branch)
+    whole = peek(path, MAIN_NAME) or found  # Each branch has an id of its own.
+    state = State.of(agent, path, whole.workspace_id, found.workspace_id)
     with as_usage_error():
         spec = call.spec(Saved.decode(path, found.settings))
     ready = prepare(agent, arguments, spec, state, shlex.join(argv), user)
