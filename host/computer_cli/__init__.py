@@ -19,6 +19,16 @@ def _subcommand() -> str:
     return words[0] if words else ""
 
 
+def _import_asyncio_without_tls() -> None:
+    """Loading OpenSSL is slow, and only the keeper makes connections for `exec`."""
+    if "ssl" not in sys.modules:
+        sys.modules["ssl"] = None  # type: ignore[assignment]
+        try:
+            import asyncio  # noqa: F401
+        finally:
+            del sys.modules["ssl"]
+
+
 def main() -> None:
     gc.disable()  # Imports create many objects and no garbage.
     # Until there is something to tidy up, Ctrl-C simply ends the process.
@@ -30,6 +40,7 @@ def main() -> None:
         spawning.caller = "exec" if _subcommand() == "exec" else "other command"
         if spawning.caller == "exec":  # The keeper does its imports while we do ours.
             spawning.prepare_if_alone()
+            _import_asyncio_without_tls()
         from computer_host import cli
     except ImportError as error:
         if sys.platform == "win32":

@@ -292,6 +292,7 @@ def test_a_command_on_a_machine_leaves_the_store_to_its_keeper(computer, verb):
     assert code == 3
     assert b"computer_host._exec.machine.guest" in imports
     assert b"computer_host._store.store" not in imports
+    assert verb != "exec" or b" _ssl\n" not in imports
     step = json.loads(computer("-b", "try", "log", "--json").stdout)[0]
     assert step["exit_code"] == 3 if verb == "exec" else step["summary"] == "(piped to a shell)"
     assert computer("ls").stdout == ""
