@@ -152,6 +152,17 @@ async def test_the_machine_follows_a_system_that_comes_and_goes(ws, small_tar, r
     assert await out(ws, "id -un; cat note") == "agent\nkept\nmore"
 
 
+async def test_run_has_the_folders_that_packages_ask_for(ws, tmp_path):
+    rules = "# A comment\nd /run/db 2775 db db - -\nD /var/run/x/ - 7 nemo\nd /run/../up 755 - -\n"
+    added = {"usr/lib/tmpfiles.d/db.conf": rules, "etc/group": "db:x:71:\n"}
+    added["etc/passwd"] = "db:x:70:71::/:/bin/sh\n"
+    (root := tmp_path / "root.tar").write_bytes(tar(*busybox(), *map(file, added, added.values())))
+    done = await ws.install_system(root)
+    listing = await out(ws, "touch /run/db/socket; stat -c '%n %a %u:%g' /run/*", user="db")
+    assert listing.splitlines() == ["/run/db 2775 70:71", "/run/lock 1777 0:0", "/run/x 755 7:0"]
+    assert await ws.revision() == done.revision
+
+
 async def test_an_image_with_no_bash(ws, small_tar):
     await ws.install_system(small_tar)
     await ws.root.write_text("/home/agent/.profile", "export FROM=profile\n")

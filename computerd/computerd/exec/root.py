@@ -26,6 +26,7 @@ from .. import linux
 from ..config import Config
 from ..linux import MS_BIND, MS_MOVE, MS_PRIVATE, MS_REC, mount
 from ..owners import GROUPS, USERS
+from .boot import fill_run
 
 _ENGINES_OWN = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/")
 _NOBODY = 65534
@@ -109,11 +110,9 @@ class Root:
 
             os.chroot(inside)  # From here on, the tree's symlinks lead only into the tree.
             os.fchdir(proc)
+            fill_run()
             covered = self._make_devices()
             covered |= {at: os.fstat(fd) for at, fd in sources.items() if _cover(at, fd)}
-            with contextlib.suppress(OSError):  # /var/lock leads there, and an init would make it.
-                os.mkdir("/run/lock")
-                os.chmod("/run/lock", 0o1777)
 
             os.fchdir(ours)
             os.chroot(".")

@@ -14,6 +14,8 @@ import re
 import stat
 from collections.abc import Iterable, Iterator
 
+from computer_protocol.system import BOOT_RULES, run_folders
+
 from .binds import Bind, in_place
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
@@ -70,9 +72,9 @@ def service_folders(settings: Iterable[str]) -> set[str]:
     names = {path.split("/")[2] for path in settings}
     named = (f"/var/{part}/{name}" for name in names for part in ("cache", "lib", "log"))
     found = set(filter(os.path.isdir, named))
-    for path in glob.glob("/usr/lib/tmpfiles.d/*.conf"):
-        with contextlib.suppress(OSError), open(path, errors="replace") as rules:
-            found.update(re.findall(r"(?m)^d\s+(?:/var)?(/run/\w[\w.-]*)\s", rules.read()))
+    for path in glob.glob(f"{BOOT_RULES}/*.conf"):
+        with contextlib.suppress(OSError), open(path, "rb") as rules:
+            found.update(f"/run/{each.name.decode()}" for each in run_folders(rules.read()))
     return found
 
 
