@@ -429,12 +429,14 @@ class Listen(Message, frozen=True):
 
     They are to trust `authorities`, and Node is to load `node_preload` if it must use the proxy's
     variables. `loopback` has the servers on the host's loopback that they may reach on their own.
+    With no `proxy`, their network is open, and they only get the authorities.
     """
 
     authorities: bytes
     java_authorities: bytes
     node_preload: bytes
     loopback: list[tuple[str, Port]]
+    proxy: bool
 
 
 class Opened(Message, frozen=True):

@@ -224,7 +224,7 @@ def test_a_running_machine_takes_and_drops_hosts_at_once(computer, site):
     computer("up")
     computer("exec", "-n", "touch /tmp/same")
     assert "has the new settings" in computer("config", "--allow", "other.test").stderr
-    with computer.start("exec", f"{fetch}; echo; read; {fetch}; ls /tmp") as call:
+    with computer.start("exec", f"{fetch}; echo; read; {fetch}; ls -p /tmp | grep -v /") as call:
         assert call.stdout.readline() == b"403\n"
         hint = call.stderr.readline().decode().split("`")[1]
         computer(*hint.split()[1:])

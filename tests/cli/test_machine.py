@@ -101,7 +101,7 @@ def test_plain_calls_that_overlap_share_a_machine_that_ends_with_the_last(comput
 def test_a_command_outlives_the_call_that_started_the_machine(computer, fate):
     with computer.start("exec", "touch /tmp/first; echo; exec yes", process_group=0) as first:
         first.stdout.readline()
-        with computer.start("exec", "echo; read; ls /tmp; echo done >f") as second:
+        with computer.start("exec", "echo; read; ls -p /tmp | grep -v /; echo done >f") as second:
             second.stdout.readline()
             os.killpg(first.pid, fate)
             if fate != signal.SIGSTOP:
@@ -346,7 +346,7 @@ def test_a_command_runs_on_when_its_project_is_moved(computer, tmp_path, mount):
     with computer.start("-w", "project/ws.db", "exec", script) as call:
         call.stdout.readline()
         os.rename("project", "moved")
-        code, listed, errors = computer.pipe("-w", "moved/ws.db", "exec", "ls /tmp")
+        code, listed, errors = computer.pipe("-w", "moved/ws.db", "exec", "ls -p /tmp | grep -v /")
         assert (code, listed) == (0, b"same\n"), errors
         os.rename("moved", "again")
         errors = call.communicate(b"\n", 60)[1]

@@ -79,9 +79,9 @@ async def test_a_call_that_arrives_as_the_machine_stops_gets_the_next(tmp_path):
 async def test_a_program_whose_loop_is_blocked_holds_nobody_up(ws):
     await run(ws, "touch /tmp/ours")
     computer = [os.path.join(os.path.dirname(sys.executable), "computer"), "-w", ws.path]
-    assert subprocess.check_output([*computer, "exec", "-n", "ls /tmp"], timeout=60) == b"ours\n"
+    assert subprocess.check_output([*computer, "exec", "-n", "ls -p /tmp | grep -v /"], timeout=60) == b"ours\n"
     subprocess.run([*computer, "down"], timeout=60, check=True)
-    result = await ws.exec("ls /tmp")
+    result = await ws.exec("ls -p /tmp | grep -v /")
     assert (result.exit_code, result.stdout, result.restarted) == (0, "", True)
 
 
@@ -142,7 +142,7 @@ async def test_a_machine_is_found_again_after_its_files_in_tmp_are_cleaned_away(
         os.unlink(internals.address(ws).file(suffix))
     await eventually(lambda: internals.machine(ws))
     async with beside(ws) as other:
-        assert await run(other, "ls /tmp") == "ours\n"
+        assert await run(other, "ls -p /tmp | grep -v /") == "ours\n"
 
 
 async def test_a_call_with_a_tmp_of_its_own_starts_no_second_sandbox(tmp_path):

@@ -18,7 +18,7 @@ from tests.backends.machines import as_ordinary_user
 from tests.support import need, run
 
 from .conftest import ADDRESSES
-from .sites import TOKEN, Script, serving
+from .sites import TOKEN, Script, Site, serving
 from .test_allowlist import publish_repository
 
 FILES = {
@@ -216,6 +216,15 @@ async def test_with_no_network_a_command_is_told_how_to_get_one(ws):
     own = "getent hosts $(hostname) app.localhost 192.0.0.2; getent ahosts $(hostname). >/dev/null"
     result = await ws.exec(f"{own}; node -e 1")
     assert ("app.localhost" in result.stdout, result.stderr, result.requests) == (True, "", ())
+
+
+async def test_an_open_network_has_the_hosts_authorities_too(sandbox, sites):
+    with serving(Site, sites.authority.context_for("localhost"), directory=sites.folder) as server:
+        url = f"https://localhost:{server.server_port}/hello"
+        fetch = f"import pip._vendor.requests as r; print(r.get('{url}').text, end='')"
+        ws = await sandbox(network=True)
+        script = f'curl -fsS {url} && wget -qO- {url} && python -c "{fetch}"; echo "$https_proxy"'
+        assert await run(ws, script) == "hello\n" * 3 + "\n"
 
 
 async def test_an_authority_in_a_folder_is_trusted(sandbox, sites, tmp_path, monkeypatch):

@@ -224,12 +224,14 @@ async def test_a_websocket_has_the_secret_in_its_handshake_and_gives_none_back(s
         await connection.close(1000, given)
         heard.append(given)
 
-    script = """import json, os, sys, websockets.sync.client as w
+    script = """import asyncio, json, os, sys, websockets.asyncio.client as w
 options = {"proxy": json.loads(sys.argv[2]), "max_size": None}
 headers = {"Authorization": os.environ["TOKEN"]}
-with w.connect(sys.argv[1], additional_headers=headers, **options) as it:
-    it.send("hello ")
-    print(json.dumps([*(each.strip(".") for each in it), it.close_reason]))"""
+async def main():
+    async with w.connect(sys.argv[1], additional_headers=headers, **options) as it:
+        await it.send("hello ")
+        print(json.dumps([*[each.strip(".") async for each in it], it.close_reason]))
+asyncio.run(main())"""
     heard = []
     async with serve(echo, "127.0.0.1", 0, ssl=sites.authority.context_for("api.test")) as server:
         host = f"api.test:{server.sockets[0].getsockname()[1]}"

@@ -20,8 +20,8 @@ MODES = (
 )
 
 
-def until(condition, explain=lambda: None):
-    deadline = time.monotonic() + 25
+def until(condition, explain=lambda: None, patience=25):
+    deadline = time.monotonic() + patience
     while not (value := condition()):
         assert time.monotonic() < deadline, explain()
         time.sleep(0.02)

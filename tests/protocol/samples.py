@@ -63,7 +63,7 @@ MESSAGES = [
     m.Resize("e5", m.Terminal(50, 132)),
     m.Exited("e5", "timed_out", 143, 7, m.Outcome(8, [], "")),
     m.Shutdown(),
-    m.Listen(b"PEM", b"JKS", b";", [("localhost", 80)]),
+    m.Listen(b"PEM", b"JKS", b";", [("localhost", 80)], True),
     m.Opened("f6", "e5", "192.0.2.1", 22),
     m.Resolve("a7", "e5", "example.com"),
     m.Resolved("a7", 0xC0000201),

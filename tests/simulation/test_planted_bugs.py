@@ -45,7 +45,7 @@ BUGS = {
     ),
     "the feed does not tell of removed names": (
         (Feed, "_add_changes"),
-        ("update.entries[parent, name] = 0", "pass"),
+        ("update.entries[parent, name] = NO_NODE", "pass"),
         "diverged",
     ),
     "the feed does not correct a commit": (

@@ -53,6 +53,7 @@ log = logging.getLogger("computerd")
 _FILLED_AT_OPEN = 256 * limits.KIB if kernel_version() >= (6, 11) else 0
 # A handle that can write has a number of its own, from here up. Any other is its inode's number.
 _FIRST_WRITING = 1 << 60
+_MOST_REFUSED = 1024
 # dpkg syncs its database about 15 times for each package, only so that a crash leaves it in order.
 # Every revision is the tree of one instant, so that holds with no commit for each.
 _SYNCED_FOR_ORDER = b"/var/lib/dpkg/"
@@ -102,6 +103,7 @@ class Operations(pyfuse3.Operations):
         self._cache_dir = config.cache_dir
         self._cursors: dict[int, tuple[int, list[bytes]]] = {}  # Handle -> inode, and its names.
         self._cursor_numbers = count(1)
+        self._refused: dict[int, int] = {}  # Thread that was told ESTALE -> what it found next.
         self._opened = FileInfo(keep_cache=True)
         self._tree = replica.tree
         self._writer_of = writers.of
@@ -128,7 +130,10 @@ class Operations(pyfuse3.Operations):
             self._note_read(parent)
         parent.answer_for(name)
         if node := parent.children.get(name):
-            return self._entry(node.stored or node)
+            node = node.stored or node
+            if self._refused and ctx.pid in self._refused:
+                self._refused[ctx.pid] = node.ino
+            return self._entry(node)
         return ABSENT
 
     @_answering
@@ -155,7 +160,7 @@ class Operations(pyfuse3.Operations):
     ) -> EntryAttributes:
         if self._notifier.is_replay(ctx.pid):
             return attributes_of(self._nodes[inode])
-        node = self._nodes[inode] if fh is not None else self._by_name(inode)
+        node = self._nodes[inode] if fh is not None else self._by_name(inode, ctx)
         self._credit(ctx)
         if fields.update_size:
             self._rules.truncate(node, attr.st_size)
@@ -274,7 +279,7 @@ class Operations(pyfuse3.Operations):
 
     @_answering
     async def open(self, inode: int, flags: int, ctx: RequestContext) -> FileInfo:
-        node = self._by_name(inode)
+        node = self._by_name(inode, ctx)
         writer = self._credit(ctx) if flags & (os.O_ACCMODE | os.O_TRUNC) else None
         if flags & os.O_TRUNC:
             self._rules.truncate(node, 0)
@@ -444,10 +449,17 @@ class Operations(pyfuse3.Operations):
         self._opened.fh, self._opened.direct_io = handle, direct
         return self._opened
 
-    def _by_name(self, inode: int) -> Inode:
-        """A node that the kernel reached by a path. If that is stale, it looks again."""
-        node = self._nodes[inode]
-        if node.life in STALE and not (node.opens or node.local):
+    def _by_name(self, inode: int, ctx: RequestContext) -> Inode:
+        """A node that the kernel reached by a path. If that is stale, it looks again.
+
+        It does that only once. If the host has replaced the file again by then, the caller gets
+        the version that the second look found, as one that races with a rename does on a disk.
+        """
+        node, is_second_look = self._nodes[inode], self._refused.pop(ctx.pid, 0) == inode
+        if node.life in STALE and not (node.opens or node.local or is_second_look):
+            if len(self._refused) > _MOST_REFUSED:  # Where the name was gone, they stay.
+                del self._refused[next(iter(self._refused))]
+            self._refused[ctx.pid] = 0
             raise FUSEError(errno.ESTALE)
         return node
 

@@ -86,6 +86,7 @@ class Session:
         self._spec = spec
         self.system = spec.system
         self._gateway = Gateway(store, self.commands, self._attach, self._send, self.cause_of)
+        self._trust: m.Listen | None = None  # If there is no proxy to bring the authorities.
         self._link: Link | None = None
         self._lease: Lease | None = None
         self._changed = asyncio.Event()
@@ -197,7 +198,12 @@ class Session:
 
     async def _run(self) -> None:
         try:
-            await self._open_proxy(self._spec.access)
+            # An image has authorities of its own, which the host may lack.
+            is_hosts = self._spec.shares_loopback and not self.system
+            if not await self._open_proxy(self._spec.access) and is_hosts:
+                from .._network.trust import without_proxy
+
+                self._trust = await asyncio.to_thread(without_proxy)
             tries = _Tries(self._tuning.start_timeout)
             while not self._stopping:
                 link = await self._connect(tries)
@@ -276,8 +282,8 @@ class Session:
     async def _resume(self, link: Link) -> None:
         """Pick the commands up again, and only then open the link to new work."""
         with contextlib.suppress(LinkDownError):
-            if proxy := self._gateway.proxy:
-                await link.send(proxy.listen())
+            if listen := proxy.listen() if (proxy := self._gateway.proxy) else self._trust:
+                await link.send(listen)
             # The changes that a command must see may have been lost along with its start.
             if not all(command.answered.is_set() for command in self.commands.values()):
                 await link.catch_up()

@@ -43,6 +43,8 @@ class Authority:
         password = secrets.token_hex(32).encode()
         sealing = serialization.BestAvailableEncryption(password)
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        # Tickets follow the handshake, and race with a client that reads and writes on two threads.
+        context.num_tickets = 0
         context.set_alpn_protocols(["http/1.1"])
         with tempfile.NamedTemporaryFile(buffering=0) as file:
             file.write(leaf + key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, sealing))

@@ -58,7 +58,7 @@ class Proxy:
         self._files = as_pem(trusted), as_keystore(trusted), preload
 
     def listen(self) -> Listen:
-        return Listen(*self._files, self.policy.loopback_servers())
+        return Listen(*self._files, self.policy.loopback_servers(), proxy=True)
 
     def address_of(self, name: str) -> str | None:
         """A made-up one, if the name is allowed. Nothing is looked up."""

@@ -10,7 +10,7 @@ from base64 import b64decode
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import httpx
+from computer_protocol.messages import Listen
 
 _VARIABLES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT"),
@@ -23,7 +23,19 @@ _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----([\w+/=\s]+)-----END CER
 
 def host_trust() -> tuple[ssl.SSLContext, list[bytes]]:
     """What the host's own programs would accept from a server, and its certificates in DER."""
+    import httpx
+
     context = httpx.create_ssl_context(trust_env=False)
+    return context, _add_hosts_own(context)
+
+
+def without_proxy() -> Listen | None:
+    """For commands that share the host's network. It needs no extra."""
+    trusted = _add_hosts_own(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+    return Listen(as_pem(trusted), as_keystore(trusted), b"", [], proxy=False) if trusted else None
+
+
+def _add_hosts_own(context: ssl.SSLContext) -> list[bytes]:
     context.load_default_certs()
     found = dict.fromkeys(context.get_ca_certs(binary_form=True))
     for text in _texts():
@@ -32,7 +44,7 @@ def host_trust() -> tuple[ssl.SSLContext, list[bytes]]:
                 if (certificate := b64decode(encoded)) not in found:
                     context.load_verify_locations(cadata=certificate)
                     found[certificate] = None
-    return context, list(found)
+    return list(found)
 
 
 def as_pem(certificates: Sequence[bytes]) -> bytes:

@@ -97,13 +97,14 @@ class Clients:
     def environment(self, proxy: str) -> dict[bytes, bytes]:
         folder = self._shown
         own = f"localhost,127.0.0.1,127.0.1.1,::1,0.0.0.0,{OWN_ADDRESS},{socket.gethostname()}"
-        env = dict.fromkeys(_PROXY, proxy) | dict.fromkeys(("no_proxy", "NO_PROXY"), own)
-        env |= dict.fromkeys(_AUTHORITIES, f"{folder}/authorities.pem")
-        env["GIT_HTTP_PROXY_AUTHMETHOD"] = "basic"  # Or git would keep its name to itself.
+        env = dict.fromkeys(_AUTHORITIES, f"{folder}/authorities.pem")
+        if proxy:
+            env |= dict.fromkeys(_PROXY, proxy) | dict.fromkeys(("no_proxy", "NO_PROXY"), own)
+            env["GIT_HTTP_PROXY_AUTHMETHOD"] = "basic"  # Or git would keep its name to itself.
         env["SYSTEM_WGETRC"] = f"{folder}/wgetrc"
         if not self._java_trusts:  # The last resort, as the JVM prints it at every start.
             env["JAVA_TOOL_OPTIONS"] = f'-Djavax.net.ssl.trustStore="{folder}/cacerts"'
-        if not self._has_names:
+        if proxy and not self._has_names:
             env |= {"COMPUTER_PROXY": proxy, "NODE_OPTIONS": f'--require "{folder}/preload.js"'}
         return {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
 

@@ -47,7 +47,8 @@ class Gateway:
         self._owns_network = "network" in config.owns
         self._clients = Clients(config)
         self._port = 0
-        self._peer: Peer | None = None  # The latest that asked for a proxy.
+        self._peer: Peer | None = None  # The latest that sent a Listen.
+        self._has_proxy = False
         self._lent: dict[tuple[str, int], trio.CancelScope] = {}  # The host's ports on loopback.
         self._open: set[Tunnel] = set()
         self._attempts: set[Attempt] = set()
@@ -66,7 +67,8 @@ class Gateway:
                 self._answers[message.id] = socket.inet_ntoa(message.address.to_bytes(4))
                 self._uplink.bell.ring()
             return
-        if not self._port:
+        self._has_proxy = message.proxy
+        if message.proxy and not self._port:
             server = socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN)
             self._port = server.getsockname()[1]
             self._nursery.start_soon(self._accept_forever, server, "", trio.CancelScope())
@@ -78,7 +80,8 @@ class Gateway:
         await self._bell.until(lambda: not self._unprepared)
         if peer is not self._peer:
             return self._clients.offline_environment()
-        return self._clients.environment(f"http://{command}:-@127.0.0.1:{self._port}")
+        proxy = f"http://{command}:-@127.0.0.1:{self._port}" if self._has_proxy else ""
+        return self._clients.environment(proxy)
 
     def close(self) -> None:
         self._clients.close()
