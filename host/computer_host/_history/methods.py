@@ -5,7 +5,7 @@ import contextlib
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from functools import partial
 from itertools import islice
 from typing import Literal
@@ -32,9 +32,10 @@ from .._store.revisions import Ref, Snapshot, resolve_anywhere, resolve_or_head
 from .._store.steps import Step
 from .._store.store import Store
 from .._store.view import HEAD, Transaction, View, read_head
-from . import conflicts, path_log
+from .._transfer.common import ProgressHandler
+from . import conflicts, large, path_log
 from .guard import Guard
-from .merge import Merge, merge
+from .merge import Merge, Unlisted, merge, merge_or_pause, with_changes
 from .renames import changes
 from .resolve import resolve
 from .restore import restore_head
@@ -189,7 +190,12 @@ class History(ABC):
         return await self._guarded(lambda store, db: restore_head(store, to, path, db), force)
 
     async def undo(
-        self, step: Step | Ref | None = None, *, path: PathArg | None = None, force: bool = False
+        self,
+        step: Step | Ref | None = None,
+        *,
+        path: PathArg | None = None,
+        force: bool = False,
+        progress: ProgressHandler | None = None,
     ) -> Undo:
         """Reverse what one step changed, or only what it did to `path`, and keep all other work.
 
@@ -199,9 +205,12 @@ class History(ABC):
 
         Without `force`, it raises ForceNeededError if some of the changes may be another
         command's, or if a running command has one of the files open for writing.
+        `progress` hears how far a large one has come, in files and directories.
         """
         store, guard = await self._store_for(None), await self._guard(force)
-        done = await store.write(partial(undo, store, step, path=path, guard=guard))
+        work = partial(undo, store, step, path=path, guard=guard, may_pause=True)
+        async with contextlib.AsyncExitStack() as leases:
+            done = await large.write(store, work, progress, leases)
         store.announce(done.revision)
         return done
 
@@ -209,23 +218,41 @@ class History(ABC):
         """Every branch of the file, oldest first."""
         return await self._open_store().read(branches.listing)
 
-    async def merge(self, name: str, *, dry_run: bool = False, force: bool = False) -> Merge:
+    async def merge(
+        self,
+        name: str,
+        *,
+        dry_run: bool = False,
+        force: bool = False,
+        progress: ProgressHandler | None = None,
+    ) -> Merge:
         """Bring in what the branch `name` has changed since the two last shared a revision.
 
         Where changes overlap, this branch keeps its version, and the other is kept as a conflict.
-        `force` is as for `restore`.
+        `force` is as for `restore`, and `progress` as for `undo`.
         """
+        if dry_run:
+            snapshots.check_name(name, "branch")
+            store, _ = await self._store_for(None), await self._guard(force)
+            return await store.write(partial(merge, store, name, True))
+        async with self._merging(name, force, progress) as done:
+            if isinstance(done, Merge):
+                return done
+            read = self._open_store().database.read_blocking
+            return await asyncio.to_thread(read, partial(with_changes, done.merge))
+
+    @contextlib.asynccontextmanager
+    async def _merging(
+        self, name: str, force: bool, progress: ProgressHandler | None
+    ) -> AsyncIterator[Merge | Unlisted]:
+        """Merge, and keep the revisions before and after readable while the block runs."""
         snapshots.check_name(name, "branch")
         store, guard = await self._store_for(None), await self._guard(force)
-
-        def transaction(db: Transaction) -> Merge:
-            done = merge(store, name, dry_run, db)
-            guard.check_unused(db, done.revision_before, done.revision, conflicts_too=False)
-            return done
-
-        done = await store.write(transaction)
-        store.announce(done.revision)
-        return done
+        async with contextlib.AsyncExitStack() as leases:
+            work = partial(merge_or_pause, store, name, guard)
+            done = await large.write(store, work, progress, leases)
+            store.announce((done if isinstance(done, Merge) else done.merge).revision)
+            yield done
 
     async def delete_branch(self, name: str, *more: str, purge: bool = False) -> None:
         """Delete branches that nobody has open: all of them, or none.

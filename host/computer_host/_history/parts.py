@@ -8,7 +8,7 @@ from .._common.errors import RefusedError
 from .._common.root import is_within, spelled
 from .._merge.units import Locator
 from .._store import steps
-from .._store.changed import touched_between
+from .._store.changed import totals, touched_between
 from .._store.diff import Side, Span, deltas, net_deltas
 from .._store.edit import Touched
 from .._store.revisions import Ref
@@ -16,6 +16,7 @@ from .._store.steps import Step
 from .._store.view import HEAD, Transaction, View
 from . import path_log
 from .guard import Guard
+from .large import is_large
 from .renames import net
 
 
@@ -61,9 +62,18 @@ def latest(db: Transaction, path: bytes, guard: Guard) -> Part | None:
         if of_path is None or step.revision in of_path:
             spans = [(Revision(only - 1), only)] if only else steps.spans(db, step)
             # A step may have only used the network, changed a time, or put back what it changed.
-            if spans and any(net_deltas(db, spans)) and (part := _narrow(db, step, spans, path)):
+            if spans and _changes_anything(db, spans) and (part := _narrow(db, step, spans, path)):
                 return part
     return None
+
+
+def _changes_anything(db: Transaction, spans: list[Span]) -> bool:
+    """The totals mostly tell, which spares reading all of a large step."""
+    before, after = ([totals(db, span[end]) for span in spans] for end in (0, 1))
+    if len(spans) == 1 and before != after:
+        return True
+    gained = sum(files for files, _ in after) - sum(files for files, _ in before)
+    return bool(gained and is_large(db, spans)) or any(net_deltas(db, spans))
 
 
 def _narrow(db: Transaction, step: Step, spans: list[Span], path: bytes) -> Part | None:

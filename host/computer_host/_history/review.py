@@ -19,7 +19,7 @@ from .._files import paths
 from .._files.generated import source_only
 from .._merge.packages import in_system
 from .._store import branches, chunks, conflicts, steps
-from .._store.changed import writes_more_than
+from .._store.changed import totals, writes_more_than
 from .._store.diff import KIND_NAMES, Delta, Span, Version, differs
 from .._store.edit import PendingConflict
 from .._store.revisions import Ref, resolve
@@ -126,6 +126,18 @@ class Review:
         def read(db: Transaction) -> bool:
             spans = steps.spans(db, step)
             return any(writes_more_than(db, *span, _MOST_KEPT // 2) for span in spans)
+
+        return await self._store.read(read)
+
+    async def growth_if_huge(self, before: int, after: int) -> tuple[int, int] | None:
+        """The files and bytes that were gained, if that is all that can be said at little cost."""
+
+        def read(db: Transaction) -> tuple[int, int] | None:
+            span = Revision(before), Revision(after)
+            if not writes_more_than(db, *span, _MOST_KEPT // 2):
+                return None
+            was, now = (totals(db, each) for each in span)
+            return now[0] - was[0], now[1] - was[1]
 
         return await self._store.read(read)
 

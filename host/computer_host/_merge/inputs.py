@@ -2,14 +2,32 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from blake3 import blake3
 
-from computer_protocol.tree import Kind, Node
+from computer_protocol.tree import Kind, Node, NodeId
 
 from .._store.edit import Touched, Tree
 from .text import LARGEST_TEXT
+
+
+class NeedsAllError(Exception):
+    """The merge cannot be decided without the changes that were set aside."""
+
+
+@dataclass
+class Aside:
+    """What a merge must know of changes that its caller applies, and has left out of `touched`.
+
+    In `freshened` it notes the earlier time of each file that it gives the present.
+    """
+
+    writes_sources: bool = False
+    writes_output: bool = False
+    removes_files: bool = False
+    freshened: dict[NodeId, int] = field(default_factory=dict)
 
 
 class Descendant(NamedTuple):
@@ -22,6 +40,7 @@ class Descendant(NamedTuple):
     tree: Tree
     touched: Callable[[], Touched]
     is_source: Callable[[bytes], bool] = lambda path: True
+    aside: Aside | None = None
 
 
 class Contents(ABC):

@@ -13,7 +13,7 @@ from computer_protocol.tree import NO_NODE, ROOT, Kind, Node, NodeId, Place
 
 from .._store.diff import Paths, Version, differs
 from .._store.edit import Tree
-from .inputs import Contents, Descendant
+from .inputs import Contents, Descendant, NeedsAllError
 from .likeness import ALIKE, likeness, renames
 
 
@@ -36,6 +36,7 @@ class Matching:
         self.base, self.tree = base, side.tree
         self._touched = side.touched
         self._is_source = side.is_source
+        self._aside = side.aside
         self._contents = contents
         self._directories = {ROOT: ROOT}
         self._origins: dict[
@@ -107,6 +108,12 @@ class Matching:
         lost = self._sources(self.base, (old for old, new in self.pairs if old and not new))
         added = (new for old, new in self.pairs if lost and new and not old and new.node.links < 2)
         new = self._sources(self.tree, added)
+        if (
+            lost
+            and (aside := self._aside)
+            and (aside.writes_sources or (new and aside.removes_files))
+        ):
+            raise NeedsAllError
         found = renames(list(lost), list(new), self._contents.text)
         return {lost[was].place: new[now] for was, now in found.items()}
 

@@ -28,7 +28,7 @@ def freshen(
         if any(map(is_source, names)):
             sources.append(edit[node_id])
         else:
-            has_output |= any(map(_may_be_output, names))
+            has_output |= any(map(may_be_output, names))
     # An output that nothing marks as generated passes for a source. It was written after its own
     # sources, so reversing their order by a nanosecond each makes it look stale, never fresh.
     ranks = {time: rank for rank, time in enumerate(sorted({each.mtime_ns for each in sources}))}
@@ -50,9 +50,13 @@ def after_merge(
     def is_source(path: bytes) -> bool:
         return ours.is_source(path) and theirs.is_source(path)
 
+    earlier = {each: edit[each].mtime_ns for each in written} if theirs.aside else {}
     has_output = freshen(edit, written, is_source, now_ns) or any(
-        _may_be_output(path) and not is_source(path) for path in rivals
+        may_be_output(path) and not is_source(path) for path in rivals
     )
+    if theirs.aside:
+        has_output |= theirs.aside.writes_output
+        theirs.aside.freshened |= {k: v for k, v in earlier.items() if edit[k].mtime_ns != v}
     if not has_output:
         return  # Only a merge that brings a build pays for a look at our own changes.
     paths = Paths(edit)
@@ -67,7 +71,7 @@ def after_merge(
             edit.update(node_id, mtime_ns=now_ns)
 
 
-def _may_be_output(path: bytes) -> bool:
+def may_be_output(path: bytes) -> bool:
     """Git's own files and the home count as generated too, but no build is judged by them."""
     return path.startswith(WORKSPACE_DIR + b"/") and b"/.git/" not in path
 

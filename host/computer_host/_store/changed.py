@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache
-from itertools import islice
 
 from computer_protocol.tree import Kind, Node, NodeId, Place, Revision
 
@@ -37,6 +36,18 @@ class Changed:
         query = f"SELECT parent, name, node FROM entries n WHERE {self._where}"
         return self._db.execute(query, self._revisions)
 
+    def entries_lost_by(self, revision: Revision) -> Iterator[tuple[NodeId, bytes, NodeId]]:
+        query = f"SELECT parent, name, node FROM entries n WHERE {self._where} AND +died <= ?3"
+        return self._db.execute(query, (*self._revisions, revision))
+
+    def parents(self) -> Iterator[NodeId]:
+        query = f"SELECT DISTINCT +parent FROM entries n WHERE {self._where}"
+        return (row[0] for row in self._db.execute(query, self._revisions))
+
+    def count_nodes(self, most: int) -> int:
+        query = f"SELECT count(*) FROM (SELECT 1 FROM nodes n WHERE {self._where} LIMIT ?3)"
+        return int(self._db.execute(query, (*self._revisions, most)).fetchone()[0])
+
     def node_ids(self) -> Iterator[NodeId]:
         query = f"SELECT id FROM nodes n WHERE {self._where}"
         return (row[0] for row in self._db.execute(query, self._revisions))
@@ -66,20 +77,38 @@ def touched_between(db: Transaction, one: Revision, other: Revision) -> Touched:
     """Every node and name that may differ between two revisions, of any two branches."""
     nodes: set[NodeId] = set()
     places: set[Place] = set()
+    for changed in changes_between(db, one, other):
+        nodes.update(changed.node_ids())
+        places.update((parent, name) for parent, name, _ in changed.entries())
+    return Touched(nodes, places)
+
+
+def changes_between(db: Transaction, one: Revision, other: Revision) -> Iterator[Changed]:
+    """The rows that set two revisions apart: for each branch, one's and then the other's."""
     lines = _line(View(db, one)), _line(View(db, other))
     for branch in lines[0].keys() | lines[1].keys():
         ends = [line.get(branch, db.on(branch).first_revision) for line in lines]
-        for pair in ends, ends[::-1]:
-            changed = Changed(db.on(branch), *pair)
-            nodes.update(changed.node_ids())
-            places.update((parent, name) for parent, name, _ in changed.entries())
-    return Touched(nodes, places)
+        if ends[0] != ends[1]:
+            yield from (Changed(db.on(branch), *pair) for pair in (ends, ends[::-1]))
+
+
+def count_between(db: Transaction, one: Revision, other: Revision, most: int = -1) -> int:
+    """About how many nodes differ between two revisions. It may stop counting at `most`."""
+    counts = [each.count_nodes(most) for each in changes_between(db, one, other)]
+    return sum(map(max, counts[::2], counts[1::2]))
+
+
+def totals(db: Transaction, revision: Revision) -> tuple[int, int]:
+    """How many files and bytes a revision has."""
+    db, revision = db.locate(revision)
+    query = "SELECT files, bytes FROM revisions WHERE branch = @branch AND revision = ?"
+    return db.execute(query, (revision,)).fetchone() or (0, 0)
 
 
 def writes_more_than(db: Transaction, before: Revision, after: Revision, most: int) -> bool:
     """Whether more than `most` nodes came, or went, between two of a branch's revisions."""
     sides = Changed(db, after, before), Changed(db, before, after)
-    return any(any(True for _ in islice(side.node_ids(), most, None)) for side in sides)
+    return any(side.count_nodes(most + 1) > most for side in sides)
 
 
 def _line(view: View) -> dict[int, Revision]:
@@ -111,8 +140,7 @@ def check_changes(db: Transaction, before: Revision, after: Revision) -> None:
     names: Counter[int] = Counter()
     for sign, revision, other in (-1, before, after), (1, after, before):
         view = View(db, revision)
-        query = "SELECT files, bytes FROM revisions WHERE branch = @branch AND revision = ?"
-        all_files, all_bytes = view.db.execute(query, (view.revision,)).fetchone() or (0, 0)
+        all_files, all_bytes = totals(db, revision)
         files, size = files - sign * all_files, size - sign * all_bytes
         (nodes, entries), places = unshared(db, revision, other), cache(view.places)
         for node in nodes:

@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
+from urllib.parse import quote
 
 import aiosqlite
 
@@ -102,12 +103,20 @@ class Database:
             raise StoreError(self._moved or f"{self.path} was moved or deleted while it was open")
         return connections.connect_to_read(self._readable)
 
-    async def write(self, work: Callable[[Transaction], T], *, durable: bool = True) -> T:
-        """Run `work` atomically. Unless `durable`, a power cut may undo it."""
+    async def write(
+        self, work: Callable[[Transaction], T], *, durable: bool = True, graft: str | None = None
+    ) -> T:
+        """Run `work` atomically. Unless `durable`, a power cut may undo it.
+
+        `graft` is a temporary database, which it can read under that name.
+        """
         self._check_writable()
         write = _Write(work, durable)
-        self._queue.append(write)
-        await self._run(self._writer, lambda db: self._drain(db, write))
+        if graft:
+            await self._run(self._writer, lambda db: self._commit_beside(db, write, graft))
+        else:
+            self._queue.append(write)
+            await self._run(self._writer, lambda db: self._drain(db, write))
         if isinstance(write.error, sqlite3.Error):
             raise explain(write.error, self.path) from write.error
         if write.error:
@@ -205,6 +214,14 @@ class Database:
             if lacked_room or len(group) > 1:
                 for write in group:  # So that one write too large for the disk fails alone.
                     self._commit(db, [write])
+
+    def _commit_beside(self, db: sqlite3.Connection, write: _Write, path: str) -> None:
+        db.execute("ATTACH ? AS graft", (f"file:{quote(os.fsencode(path))}?mode=ro&immutable=1",))
+        try:
+            os.unlink(path)  # So that a kill leaves nothing behind.
+            self._commit(db, [write])
+        finally:
+            db.execute("DETACH graft")
 
     def _commit(self, db: sqlite3.Connection, group: list[_Write]) -> bool:
         try:

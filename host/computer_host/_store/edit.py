@@ -58,6 +58,11 @@ class Touched(NamedTuple):
     nodes: set[NodeId]
     places: set[Place]
 
+    def update(self, other: "Touched") -> "Touched":
+        self.nodes.update(other.nodes)
+        self.places.update(other.places)
+        return self
+
     def add(self, edit: "Edit") -> "Touched":
         """Count what an edit has changed too."""
         self.nodes.update(node.id for pair in edit.changed_nodes() for node in pair if node)

@@ -148,9 +148,11 @@ class Store:
             return False
         return True
 
-    async def write(self, work: Callable[[Transaction], T], *, durable: bool = True) -> T:
-        """Run `work` atomically. Unless `durable`, a power cut may undo it."""
-        value = await self.database.write(work, durable=durable)
+    async def write(
+        self, work: Callable[[Transaction], T], *, durable: bool = True, graft: str | None = None
+    ) -> T:
+        """Run `work` atomically, as `Database.write` does."""
+        value = await self.database.write(work, durable=durable, graft=graft)
         if durable:  # The rest only prepare one, as by staging its chunks.
             await self.collector.after_write()
         return value
@@ -175,13 +177,18 @@ class Store:
         work: Callable[[Edit], T],
         cause: Cause,
         supplied: Mapping[bytes, Chunk] | None = None,
+        complete: Callable[[Head, Head], Head] | None = None,
     ) -> tuple[T, Revision]:
-        """`edit`, as part of a larger write. The caller announces the revision that it returns."""
+        """`edit`, as part of a larger write. The caller announces the revision that it returns.
+
+        `complete` gets the heads before and after, and may add to the second.
+        """
         before = read_head(db)
         edit = Edit(View(db), before.next_id)
         value = work(edit)
         edit.give_owners()
         after = publish(db, edit, cause, supplied or {})
+        after = complete(before, after) if complete else after
         if excess := over_quota(before, after, self.quota.room(before)):
             raise OSError(errno.ENOSPC, f"No space left: {excess}")
         return value, after.revision

@@ -67,6 +67,29 @@ class View:
             return node
         return self.base.node(node_id)
 
+    def having(self, nodes: list[NodeId]) -> set[NodeId]:
+        """Which of these it has, for much less than asking for each."""
+        if not nodes:
+            return set()
+        rows = self.db.execute(
+            "SELECT value FROM json_each(?1) WHERE ?2 >= (SELECT born FROM nodes"
+            " WHERE branch = @branch AND id = value AND died > ?2 ORDER BY died LIMIT 1)",
+            (json.dumps(nodes), self.revision),
+        )
+        own = {node_id for (node_id,) in rows}
+        if not self.base:
+            return own
+        return own | self.base.having(list(set(nodes) - self._having_rows(nodes)))
+
+    def aliased(self, nodes: list[NodeId]) -> set[NodeId]:
+        """Those of these that have an `alias`."""
+        rows = self.db.execute(
+            "SELECT value FROM json_each(?)"
+            " WHERE EXISTS (SELECT 1 FROM aliases WHERE branch = @branch AND id = value)",
+            (json.dumps(nodes),),
+        )
+        return {node_id for (node_id,) in rows}
+
     def child(self, parent: NodeId, name: bytes) -> NodeId:
         """The id of the node with this name, or 0."""
         node_id = self._own.child(parent, name)

@@ -7,9 +7,11 @@ import click
 
 from .. import Branch, Conflict, Workspace
 from .._history import actions
+from .._history.merge import Unlisted
 from .._history.review import Review
 from .common import answer, json_option, print_json, printable, program, with_workspace
-from .rendering import colour_option, conflict_name, outline
+from .progress import changes_bar
+from .rendering import colour_option, conflict_name, outline, outline_between
 
 
 @click.command("branch")
@@ -105,19 +107,21 @@ def merge_command(name: str, dry_run: bool, force: bool, as_json: bool) -> None:
     """
 
     async def merge(ws: Workspace) -> bool:
-        if dry_run and not as_json:
+        if as_json:
+            print_json(done := await ws.merge(name, dry_run=dry_run, force=force))
+            return bool(done.conflicts)
+        if dry_run:
             plan, revision = await actions.merging(ws, name).preview(), None
-            changes, conflicts = plan.changes, plan.conflicts
+            changes, conflicts = outline(plan.changes), plan.conflicts
         else:
-            done = await ws.merge(name, dry_run=dry_run, force=force)
-            if as_json:
-                print_json(done)
-                return bool(done.conflicts)
-            changes = await Review(ws).compare(done.revision_before, done.revision)
+            with changes_bar() as bar:
+                async with ws._merging(name, force, bar) as made:
+                    done = made.merge if isinstance(made, Unlisted) else made
+                    changes = await outline_between(Review(ws), done.revision_before, done.revision)
             conflicts = list(done.conflicts)
             revision = done.revision if done.revision != done.revision_before else None
         names = printable(name), printable(ws.branch_name)
-        click.echo("\n".join(_merge_lines(outline(changes), conflicts, revision, *names)))
+        click.echo("\n".join(_merge_lines(changes, conflicts, revision, *names)))
         return bool(conflicts)
 
     if with_workspace(merge):

@@ -27,13 +27,14 @@ from .common import (
     program,
     with_workspace,
 )
+from .progress import changes_bar
 from .rendering import (
     change_line,
     colour_option,
     conflict_name,
     generated_line,
     local_time,
-    outline,
+    outline_between,
     patch_lines,
     relative_to,
 )
@@ -234,11 +235,12 @@ def undo_command(revision: str | None, path: str | None, force: bool, as_json: b
         step = await ws.step(span[2] if span else revision)
         if span and _span(step) != revision:
             raise failure(f"{revision} is not one step: {span[2]} is part of {_span(step)}")
-        done = await ws.undo(step if revision else None, path=path, force=force)
+        with changes_bar() as bar:
+            done = await ws.undo(step if revision else None, path=path, force=force, progress=bar)
         made = done.revision_before, done.revision
         if as_json:
             return done, await ws.diff(*made), []
-        return done, [], outline(await Review(ws).compare(*made))
+        return done, [], await outline_between(Review(ws), *made)
 
     done, changes, lines = with_workspace(undo)
     if as_json:

@@ -1,4 +1,4 @@
-"""The progress bar of a transfer."""
+"""The progress bar of a transfer, an undo or a merge."""
 
 import contextlib
 import shutil
@@ -33,12 +33,24 @@ def progress_bar(quiet: bool) -> Iterator[Callable[[Progress], None] | None]:
 
 
 @contextlib.contextmanager
+def changes_bar() -> Iterator[Callable[[Progress], None] | None]:
+    with bar(quiet=False) as draw:
+
+        def show(now: Progress) -> None:
+            assert draw
+            words = f"{now.files:,} of {counted(now.total_files, 'change')}"
+            draw(now.files / max(1, now.total_files), words)
+
+        yield show if draw else None
+
+
+@contextlib.contextmanager
 def bar(quiet: bool) -> Iterator[Callable[[float, str], None] | None]:
     """Draws a share and some words on the terminal, if there is one, once the work proves long."""
     if quiet or not sys.stderr.isatty():
         yield None
         return
-    next_draw = time.monotonic() + _BAR_AFTER
+    next_draw = first_draw = time.monotonic() + _BAR_AFTER
 
     def draw(share: float, words: str) -> None:
         nonlocal next_draw
@@ -51,4 +63,5 @@ def bar(quiet: bool) -> Iterator[Callable[[float, str], None] | None]:
     try:
         yield draw
     finally:
-        click.echo("\r\x1b[K", nl=False, err=True)
+        if next_draw != first_draw:
+            click.echo("\r\x1b[K", nl=False, err=True)

@@ -9,8 +9,8 @@ import click
 
 from .. import Change, Conflict
 from .._common.root import ROOT_PATH
-from .._history.review import Comparison
-from .common import counted, printable
+from .._history.review import Comparison, Review
+from .common import counted, printable, program
 
 _MOST_LISTED = 100
 _CHANGE_COLOURS = {"added": "green", "removed": "red", "modified": "yellow", "renamed": "cyan"}
@@ -75,6 +75,16 @@ def outline(changes: Comparison) -> list[str]:
     if changes.system:
         lines.append(printable(changes.system))
     return [f"    {line}" for line in lines]
+
+
+async def outline_between(review: Review, before: int, after: int) -> list[str]:
+    """As `outline`, or one line where the comparison would take more than the change did."""
+    if not (growth := await review.growth_if_huge(before, after)):
+        return outline(await review.compare(before, after))
+    net = f"{abs(growth[0]):,} {'fewer' if growth[0] < 0 else 'more'} files and folders"
+    return [
+        f"    Too many changes to list, with {net}: {program()} diff {before} {after} --summary"
+    ]
 
 
 def conflict_name(conflict: Conflict) -> str:
