@@ -7,7 +7,7 @@ from pathlib import Path
 from computer_host import Workspace
 
 from .file_work import make_inputs, measure, sandbox_options
-from .harness import MIB, MOUNTS, Table, run, scratch, timed, workspace
+from .harness import MIB, MOUNTS, Table, make_tree, run, scratch, timed, workspace
 from .history import fill
 
 _REPEATS = 20
@@ -53,6 +53,32 @@ async def create_and_merge(rounds):
                 await large.branch(f"empty {number}")
             await large.gc()
             table.add("bytes for a branch", "a million", (_size(large) - before) / 1000, " B")
+    return table
+
+
+async def _nested(path, depth, files):
+    """Seconds to merge into main a line of branches that have added so many files between them."""
+    name = "main"
+    for level in range(depth):
+        async with Workspace(path, branch=name, backends=[]) as parent:
+            branch = await parent.branch(name := f"level {level}")
+        with scratch() as folder:
+            make_tree(folder, files // depth, per_directory=10)
+            async with branch:
+                await branch.fs.upload(folder, f"src/{level}")
+    async with Workspace(path, backends=[]) as ws:
+        await ws.fs.write_text("beside", "")
+        return await timed(ws.merge(name))
+
+
+async def nested(rounds):
+    table = Table("A merge across 64 nested branches, against the same changes on one")
+    for _ in range(rounds):
+        for files in 640, 6400:
+            with scratch() as folder:
+                one, deep = [await _nested(Path(folder, f"{n}.db"), n, files) for n in (1, 64)]
+            table.add(f"{files:,} new files", "one", one * 1000, " ms")
+            table.add(f"{files:,} new files", "64", deep / one)
     return table
 
 
@@ -104,5 +130,5 @@ async def a_hundred(rounds):
 
 
 async def main(rounds, only):
-    parts = [create_and_merge, file_work, a_hundred]
+    parts = [create_and_merge, nested, file_work, a_hundred]
     return [await part(rounds) for part in parts if not only or part.__name__ in only]

@@ -62,8 +62,8 @@ class Transaction:
         """None for main."""
         if self.branch == MAIN:
             return None
-        query = "SELECT parent, base FROM branches WHERE id = @branch"
-        if (row := self.execute(query).fetchone()) is None:
+        query = "SELECT parent, base FROM branches WHERE id = ?"
+        if (row := self.execute(query, (self.branch,)).fetchone()) is None:
             raise StoreError("the branch has been deleted")
         return Origin(*row)
 

@@ -8,12 +8,14 @@ rows just as they do main's, and only a look-up that finds none goes on to the b
 """
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from computer_protocol.tree import NO_NODE, ROOT, Kind, Node, NodeId, Place, Revision
 
 from .._common.errors import StoreError, damaged
+from .levels import CHILDREN, NAMES, VERSIONS, Key, Levels
 from .rows import ENTRIES_BY_NODE, Rows
 from .rows import HEAD as HEAD
 from .rows import EntryVersion as EntryVersion
@@ -60,12 +62,26 @@ class View:
         origin = self.db.origin
         self.base = View(self.db.on(origin.parent), origin.base) if origin else None
         self.alias = self._own.alias
+        self._above: tuple[list[View], Levels, int] | None = None  # Bases, and the first's level.
+
+    def _beneath(self, key: Key) -> "View":
+        """The base, or the first view further up that may have rows for this."""
+        if not self._above:
+            line = [self]
+            while line[-1].base:
+                line.append(line[-1].base)
+            levels = Levels([each.db for each in line[1:-1]])
+            for level, view in enumerate(line[:-1]):
+                view._above = line[level + 1 :], levels, level
+        assert self._above
+        bases, levels, level = self._above
+        return bases[levels.next(level, key) - level]
 
     def node(self, node_id: NodeId) -> Node | None:
         node = self._own.node(node_id)
         if node or not self.base or self._own.last_node(node_id):
             return node
-        return self.base.node(node_id)
+        return self._beneath((node_id, VERSIONS)).node(node_id)
 
     def having(self, nodes: list[NodeId]) -> set[NodeId]:
         """Which of these it has, for much less than asking for each."""
@@ -79,7 +95,10 @@ class View:
         own = {node_id for (node_id,) in rows}
         if not self.base:
             return own
-        return own | self.base.having(list(set(nodes) - self._having_rows(nodes)))
+        rest = defaultdict(list)
+        for node_id in set(nodes) - self._having_rows(nodes):
+            rest[self._beneath((node_id, VERSIONS))].append(node_id)
+        return own.union(*(view.having(some) for view, some in rest.items()))
 
     def aliased(self, nodes: list[NodeId]) -> set[NodeId]:
         """Those of these that have an `alias`."""
@@ -95,7 +114,7 @@ class View:
         node_id = self._own.child(parent, name)
         if node_id or not self.base:
             return node_id
-        node_id = self.base.child(parent, name)
+        node_id = self._beneath((parent, name)).child(parent, name)
         return (
             node_id if node_id and (parent, name) not in self._hidden_places(node_id) else NO_NODE
         )
@@ -110,14 +129,15 @@ class View:
     def may_have(self, parent: NodeId, names: tuple[bytes, ...]) -> set[bytes]:
         """Rules most of these names out of a directory, for much less than asking for each."""
         own = self._own.names_among(parent, names)
-        return own | self.base.may_have(parent, names) if self.base else own
+        return own | self._beneath((parent, CHILDREN)).may_have(parent, names) if self.base else own
 
     def children(self, parent: NodeId) -> dict[bytes, NodeId]:
         own = self._own.children(parent)
         if not self.base:
             return own
         hidden = self._hidden_names(parent)
-        return {k: v for k, v in self.base.children(parent).items() if k not in hidden} | own
+        inherited = self._beneath((parent, CHILDREN)).children(parent)
+        return {k: v for k, v in inherited.items() if k not in hidden} | own
 
     def count_children(self, parent: NodeId, most: int) -> int:
         """Stops counting at `most`, so a huge directory costs no more than that."""
@@ -145,8 +165,12 @@ class View:
         found = self._own.page(parent, after, limit)
         if self.base:
             hidden = self._hidden_names(parent)
-            inherited = self.base.page(parent, after, limit if limit < 0 else limit + len(hidden))
-            changed = self._having_rows([node.id for _, node in inherited])
+            view = self._beneath((parent, CHILDREN))
+            inherited = view.page(parent, after, limit if limit < 0 else limit + len(hidden))
+            changed = self._having_rows(ids := [node.id for _, node in inherited])
+            for each in ids if view is not self.base else ():  # A child's id is above its parent's.
+                if self._beneath((each, VERSIONS)).db.branch > view.db.branch:
+                    changed.add(each)
             found += [(k, v.id if v.id in changed else v) for k, v in inherited if k not in hidden]
             found.sort(key=lambda pair: pair[0])
             found = found if limit < 0 else found[:limit]
@@ -178,7 +202,9 @@ class View:
         return node
 
     def _inherited_places(self, node_id: NodeId) -> list[Place]:
-        if not (self.base and (places := self.base.places_unchecked(node_id))):
+        if not (
+            self.base and (places := self._beneath((node_id, NAMES)).places_unchecked(node_id))
+        ):
             return []
         hidden = self._hidden_places(node_id)
         return [each for each in places if each not in hidden]
