@@ -5,6 +5,7 @@ digest of each directory's listing, with the files' change times, which no progr
 next one compares only the directories whose digests differ.
 """
 
+import contextlib
 import os
 import stat
 import time
@@ -27,6 +28,8 @@ from .._transfer.credentials import CREDENTIALS, is_credential
 from .._transfer.local_git import LocalFiles
 from .differences import Bases
 from .folder import STAGING, UNREADABLE, Folder
+from .listers import Listers, Summary
+from .listing import list_directory
 
 # A file may change again within one tick of its disk's clock, and look the same.
 _TICK_NS = 2_000_000_000
@@ -62,45 +65,44 @@ class Scan:
         if checkout.gitignore:
             rules = rules.at(LocalFiles(), folder.path)
         self._todo = [(b"", rules)]
-        while self._todo:
-            self._scan(*self._todo.pop())
+        with Listers(list(map(folder.whole, self._earlier))) as listers:
+            while self._todo:
+                directory, rules = self._todo.pop()
+                self._scan(directory, rules, listers.summary(folder.whole(directory)))
         self.listings = msgspec.msgpack.encode(self._listings)
 
-    def _scan(self, directory: bytes, rules: Ignore) -> None:
-        files, folders = self._list(directory)
-        facts = [
-            (name, s.st_ctime_ns, s.st_ino, s.st_size, s.st_mtime_ns) for name, s in files.items()
-        ]
-        digest = blake3(msgspec.msgpack.encode((facts, folders))).digest(16)
-        known, left_out = self._earlier.get(directory, (b"", []))
-        names = left_out if known == digest else list(files)
+    def _scan(self, directory: bytes, rules: Ignore, summary: Summary | None) -> None:
+        known, names = self._earlier.get(directory, (b"", []))
+        if summary and summary.digest == known:
+            digest, has_git, folders = summary
+            files = self._statuses(directory, names)
+        else:
+            digest, listed, inner = list_directory(self._folder.whole(directory))
+            has_git, folders = os.fsdecode(GIT) in listed, list(map(os.fsencode, inner))
+            wanted = map(os.fsdecode, names) if known == digest else listed
+            files = {os.fsencode(name): listed[name] for name in wanted}
         stored = {} if known == digest else self._bases.tree.listing(directory)
-        if (GIT in files or GIT in folders) and rules.select(GIT, True)[0]:
+        if (has_git or GIT in folders) and rules.select(GIT, True)[0]:
             self.repositories.append(directory)
         left_out = []
-        for name in names:
-            if not self._compare_file(directory, name, files[name], rules, stored.get(name)):
+        for name, status in files.items():
+            if not self._compare_file(directory, name, status, rules, stored.get(name)):
                 left_out.append(name)
         for name in folders:
             self._compare_directory(os.path.join(directory, name), rules)
         if known != digest:
             for name in (stored.keys() | self._behind[directory]) - files.keys() - set(folders):
                 self._remove(os.path.join(directory, name))
-        if known == digest or all(each[1] < self.started_ns - _TICK_NS for each in facts):
+        settled = self.started_ns - _TICK_NS
+        if known == digest or all(each.st_ctime_ns < settled for each in files.values()):
             self._listings[directory] = digest, left_out
 
-    def _list(self, directory: bytes) -> tuple[dict[bytes, os.stat_result], list[bytes]]:
-        files, folders = {}, []
-        with os.scandir(self._folder.whole(directory)) as entries:
-            for entry in entries:
-                if entry.is_dir(follow_symlinks=False):
-                    folders.append(entry.name)
-                    continue
-                try:
-                    files[entry.name] = entry.stat(follow_symlinks=False)
-                except FileNotFoundError:  # It was removed since it was listed.
-                    continue
-        return files, folders
+    def _statuses(self, directory: bytes, names: list[bytes]) -> dict[bytes, os.stat_result]:
+        found, above = {}, self._folder.whole(directory) + b"/"
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):  # It was removed since it was listed.
+                found[name] = os.lstat(above + name)
+        return found
 
     def _compare_directory(self, path: bytes, rules: Ignore) -> None:
         name = os.path.basename(path)
