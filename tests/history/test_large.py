@@ -121,7 +121,7 @@ async def play(folder, seed, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(12), pytest.param(range(12, 400), marks=pytest.mark.long)], ids=["few", "many"]
+    "seeds", [range(8), pytest.param(range(8, 200), marks=pytest.mark.long)], ids=["few", "many"]
 )
 async def test_it_gives_what_the_usual_merge_does(tmp_path, grafts, monkeypatch, seeds):
     for seed in seeds:

@@ -18,6 +18,7 @@ from typing import Generic, TypeVar
 from computer_protocol.tree import WORKSPACE, Revision
 
 from .._common.errors import StoreError
+from .._common.progress import Progress, ProgressHandler
 from .._merge.inputs import NeedsAllError
 from .._store.changed import Changed, count_between, touched_between
 from .._store.diff import Span
@@ -26,7 +27,6 @@ from .._store.graft import Graft, ScratchError
 from .._store.publish import Cause, add_revision
 from .._store.store import Store
 from .._store.view import Head, Transaction, View, read_head
-from .._transfer.common import Progress, ProgressHandler
 from .plain import Plain
 from .renames import folded_outside
 from .stored import StoredContents

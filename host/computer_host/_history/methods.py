@@ -17,6 +17,7 @@ from .._common.authors import current_mark
 from .._common.durations import Duration, seconds
 from .._common.errors import StoreFullError
 from .._common.options import typed
+from .._common.progress import ProgressHandler
 from .._common.results import Conflict, Skipped
 from .._common.root import WORKSPACE_DIR, is_within
 from .._files.generated import report, source_only
@@ -32,7 +33,6 @@ from .._store.revisions import Ref, Snapshot, resolve_anywhere, resolve_or_head
 from .._store.steps import Step
 from .._store.store import Store
 from .._store.view import HEAD, Transaction, View, read_head
-from .._transfer.common import ProgressHandler
 from . import conflicts, large, path_log
 from .guard import Guard
 from .merge import Merge, Unlisted, merge, merge_or_pause, with_changes

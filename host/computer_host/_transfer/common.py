@@ -12,6 +12,8 @@ from typing import Any, Final, TypeAlias
 
 from computer_protocol import limits
 
+from .._common.progress import Progress as Progress
+from .._common.progress import ProgressHandler as ProgressHandler
 from .._common.results import Skipped
 from .._files.paths import PathArg, fail
 from .._store.location import open_inodes
@@ -25,16 +27,6 @@ _HEADER = 72
 
 Names: TypeAlias = tuple[bytes, ...]
 Start: TypeAlias = Callable[..., "asyncio.Future[Any]"]
-
-
-@dataclass(frozen=True)
-class Progress:
-    """How far a transfer has come. Files and symlinks are counted, and directories are not."""
-
-    files: int
-    bytes: int
-    total_files: int
-    total_bytes: int
 
 
 @dataclass(frozen=True)
@@ -52,9 +44,6 @@ class Transfer:
     skipped: tuple[Skipped, ...]
     notes: tuple[str, ...] = ()
     ignored: tuple[str, ...] = field(default=(), compare=False)
-
-
-ProgressHandler: TypeAlias = Callable[[Progress], Awaitable[None] | None]
 
 
 class Tally:
