@@ -216,12 +216,13 @@ class Database:
                     self._commit(db, [write])
 
     def _commit_beside(self, db: sqlite3.Connection, write: _Write, path: str) -> None:
+        _detach(db)
         db.execute("ATTACH ? AS graft", (f"file:{quote(os.fsencode(path))}?mode=ro&immutable=1",))
         try:
             os.unlink(path)  # So that a kill leaves nothing behind.
             self._commit(db, [write])
         finally:
-            db.execute("DETACH graft")
+            _detach(db)
 
     def _commit(self, db: sqlite3.Connection, group: list[_Write]) -> bool:
         try:
@@ -330,6 +331,11 @@ def _attached(db: sqlite3.Connection) -> sqlite3.Connection:
     """SQLite opens the log at the first read, by a name that may by then be another file's."""
     space.pragma(db, "user_version")
     return db
+
+
+def _detach(db: sqlite3.Connection) -> None:
+    with contextlib.suppress(sqlite3.OperationalError):  # There is none, or a cursor still has it.
+        db.execute("DETACH graft")
 
 
 def _in_transaction(db: Transaction, work: Callable[[Transaction], T]) -> T:
