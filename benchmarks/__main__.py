@@ -14,6 +14,7 @@ SUITES = (
     "sync_work",
     "first_read",
     "scale",
+    "large",
     "branches",
     "network",
     "console",

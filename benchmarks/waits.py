@@ -83,7 +83,7 @@ async def many_files(folder, table, rounds):
 
 async def large_content(folder, table, rounds):
     await native("head -c 1G /dev/urandom >large", folder)
-    table.targets[row := "upload 1 GiB of random bytes, against copying it with `fsync`"] = "2.5"
+    table.targets[row := "upload 1 GiB of random bytes, against copying it with `fsync`"] = "3"
     for _ in range(rounds):
         with scratch() as place:
             os.sync()

@@ -34,9 +34,9 @@ def unlink():
 
 
 def write_large():
-    with open("large", "wb") as file:
-        for number in range(256):
-            file.write(BLOCKS[number])
+    with open(f"large {len(BLOCKS)}", "wb") as file:
+        for block in BLOCKS:
+            file.write(block)
 
 
 def shell(command):
@@ -45,6 +45,7 @@ def shell(command):
 
 name, inputs = sys.argv[1:]
 grep = shell("grep -rc needle_in_no_file tree --exclude-dir=.git; test $? = 1")
+grep_early = shell("grep -rc needle_in_no_file early; test $? = 1")
 status = shell("git -C tree status")
 find = shell("find tree -path tree/.git -prune -o -name '*.py' -print")
 # Name: (untimed steps that come first, the timed step).
@@ -54,6 +55,11 @@ before, work = {
     "stat": ([stat, lambda: time.sleep(1.5)], stat),
     "unlink": ([], unlink),
     "write": ([], write_large),
+    "write half": ([], write_large),
+    "grep early": (
+        [shell(f"mkdir early; tar -C early -xf {inputs}/tree.tar"), grep_early],
+        grep_early,
+    ),
     "untar": ([lambda: os.mkdir("tree")], shell(f"tar -C tree -xf {inputs}/tree.tar")),
     "commit": ([], shell(f"cd tree && git init -q && git add . && {GIT} commit -qm tree")),
     "status": ([status, status], status),
@@ -63,7 +69,8 @@ before, work = {
     "pip": ([], shell(f"{sys.executable} -m pip install -q --no-index -t site {inputs}/*.whl")),
     "npm": ([], shell(f"npm install --offline --no-audit --prefix app {inputs}/package.tgz")),
 }[name]
-sizes = {"create": [1024] * len(FILES), "write": [1 << 20] * 256}.get(name, [])
+MIB = [1 << 20]
+sizes = {"create": [1024] * len(FILES), "write": MIB * 256, "write half": MIB * 128}.get(name, [])
 BLOCKS = [os.urandom(size) for size in sizes]
 for step in before:
     step()
