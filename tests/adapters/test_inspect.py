@@ -10,6 +10,7 @@ from inspect_ai.util._sandbox.self_check import *  # noqa: F403
 
 from computer_host import Workspace
 from computer_host.adapters.inspect_ai import ComputerConfig, ComputerSandboxEnvironment
+from tests.system.images import Image
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")  # The checks share one sandbox.
 
@@ -50,8 +51,11 @@ async def shared():
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def with_system(tmp_path_factory, debian_tar):
-    async with Workspace(path := tmp_path_factory.mktemp("system") / "ws.db", backends=[]) as ws:
-        await ws.install_system(debian_tar)
+    """Its `USER` is not root, as three checks expect a file's mode to stop them."""
+    folder = tmp_path_factory.mktemp("system")
+    image = Image(debian_tar.read_bytes(), packing="", User="nobody")
+    async with Workspace(path := folder / "ws.db", backends=[]) as ws:
+        await ws.install_system(image.layout(folder / "image"))
     environments = await ComputerSandboxEnvironment.sample_init("checks", str(path), {})
     yield environments["default"]
     await ComputerSandboxEnvironment.sample_cleanup("checks", None, environments, False)

@@ -94,14 +94,20 @@ def storage(request):
 @pytest.mark.timeout(600)
 async def test_random_layers(files, tmp_path, storage, seeds):
     """Each image replaces the one before it, which tests replacing too."""
+    compared = 0
     for seed in seeds:
         maker = Layers(seed, reaches_down="--storage-driver=vfs" in storage)
         layers = [maker.layer() for _ in range(maker.random.randint(2, 5))]
         image = Image(*layers, packing=["gzip", "zstd", ""][seed % 3])
         layout = image.layout(tmp_path / f"image-{seed}")
         await files.install_system(layout)
-        pulled = podman(*storage, "pull", "-q", f"oci:{layout}").stdout.strip()
-        assert await roots.ours(files) == roots.podmans(pulled, *storage), seed
+        pulled = podman(*storage, "pull", "-q", f"oci:{layout}", check=False)
+        # Podman sets folders' times last, and fails if a link that led to one has gone by then.
+        if "chtimes" not in pulled.stderr:
+            assert pulled.returncode == 0, pulled.stderr
+            assert await roots.ours(files) == roots.podmans(pulled.stdout.strip(), *storage), seed
+            compared += 1
+    assert compared > 0.9 * len(seeds)
 
 
 @pytest.mark.long
