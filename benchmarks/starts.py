@@ -194,9 +194,10 @@ async def small_files(folder, table, rounds):
 
 async def main(rounds, only):
     parts = program, command_line, shim, hundred
-    return [
+    tables = [
         await measure_parts("Starts, as multiples of `python -c pass`", parts, rounds, only),
         await measure_parts(
             "Small files, as multiples of native disk", [small_files], rounds, only
         ),
     ]
+    return [table for table in tables if table.cells]

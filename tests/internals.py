@@ -67,7 +67,7 @@ def erase_kept_trees(folder):
     for scratch in kept_trees_of():
         with contextlib.suppress(OSError):
             if (database := (scratch / kept_trees.WORKSPACE).readlink()).is_relative_to(folder):
-                kept_trees.erase(str(database))
+                kept_trees.give_up(str(database))
 
 
 def daemon_secret(ws):

@@ -17,7 +17,7 @@ from ._common.results import ExecResult, OutputHandler, Skipped
 from ._common.tracing import note_result, span
 from ._exec.backend import Backend, Runner
 from ._exec.commands import Commands
-from ._exec.machine import kept_trees, spawning
+from ._exec.machine import spawning
 from ._exec.machine.rendezvous import Address
 from ._exec.output import DEFAULT_MAX_OUTPUT, OutputLog
 from ._exec.process import Process
@@ -175,7 +175,9 @@ class Workspace(Systems):
 
         This also erases the copies that shim sandboxes have left for the next.
         """
-        await asyncio.to_thread(kept_trees.erase, self._open_store().path)
+        from .backends.scratch import erase_kept
+
+        await asyncio.to_thread(erase_kept, self._open_store().path)
         return await super().gc(keep)
 
     def _on_branch(self, name: str) -> "Workspace":

@@ -1,7 +1,10 @@
 """The files that a shim sandbox leaves for the next: private, bounded, verified and erased."""
 
+import contextlib
 import os
+import signal
 import stat
+from pathlib import Path
 
 import pytest
 
@@ -32,6 +35,17 @@ def links(tmp_path, monkeypatch):
     internals.erase_kept_trees(tmp_path)
 
 
+def long(*values):
+    return [pytest.param(each, marks=pytest.mark.long) for each in values]
+
+
+def holds(pid, scratch):
+    with contextlib.suppress(OSError, ValueError):
+        is_leader = os.getsid(int(pid)) == int(pid)
+        return is_leader and bytes(scratch) in Path(f"/proc/{pid}/cmdline").read_bytes()
+    return False
+
+
 async def once(path, command, mount="shim", **options):
     backend = internals.in_process(SandboxBackend(mount=mount, **options))
     async with Workspace(path, backends=[backend]) as ws:
@@ -59,7 +73,7 @@ async def test_the_next_sandbox_takes_only_what_is_stored_and_untouched(tmp_path
         assert await ws.revision() == revision
 
 
-@pytest.mark.parametrize("next_mount", ["shim", "auto"])
+@pytest.mark.parametrize("next_mount", ["auto", *long("shim")])
 async def test_no_command_sees_a_file_that_has_since_been_removed(tmp_path, next_mount):
     await once(path := tmp_path / "ws.db", "truncate -s 30M large; mkdir d; echo >d/private")
     async with Workspace(path, backends=[]) as ws:
@@ -77,13 +91,16 @@ async def test_writes_to_a_taken_tree_are_stored(tmp_path):
         assert not await ws.fs.exists("top")
 
 
-@pytest.mark.parametrize("ending", ["gc", "deleted", "time", "newer"])
+@pytest.mark.parametrize("ending", ["gc", *long("orphaned", "deleted", "time", "newer")])
 async def test_a_kept_tree_goes(tmp_path, monkeypatch, ending):
     monkeypatch.setattr(kept_trees, "MOST", 1)
     monkeypatch.setattr(kept_trees, "LIFETIME", 2 if ending == "time" else 900)
     await once(path := tmp_path / "ws.db", "truncate -s 30M large")
     [scratch] = internals.kept_trees_of(path)
-    if ending == "gc":
+    if ending == "orphaned":
+        [holder] = [pid for pid in os.listdir("/proc") if holds(pid, scratch)]
+        os.killpg(int(holder), signal.SIGKILL)
+    if ending in ("gc", "orphaned"):
         async with Workspace(path, backends=[]) as ws:
             await ws.gc()
         assert not scratch.exists()
@@ -94,6 +111,7 @@ async def test_a_kept_tree_goes(tmp_path, monkeypatch, ending):
     await eventually(lambda: not (scratch.exists() or internals.kept_trees_of(path)))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("size", "warm"), [("1M", "1"), ("3G", "1"), ("30M", "0")])
 async def test_none_is_kept_if_small_or_huge_or_refused(tmp_path, monkeypatch, size, warm):
     monkeypatch.setenv("COMPUTER_WARM", warm)

@@ -216,8 +216,8 @@ class _Sandbox(Daemon):
 
     def suits(self, database: str) -> bool:
         """Whether this spare will do. It has no mask over a workspace file that it shows."""
-        is_alive = self.process.returncode is None
-        return is_alive and not self._survey.shows(database) and self._survey.is_current()
+        is_whole = self.process.returncode is None and os.path.isdir(self._scratch.path)
+        return is_whole and not self._survey.shows(database) and self._survey.is_current()
 
     async def connect(self) -> "Transport":
         # This is slow to import, so it is done while the daemon starts, and off the loop.

@@ -33,9 +33,7 @@ class Scratch:
 
     def __init__(self) -> None:
         self.held = contextlib.ExitStack()
-        # /tmp is often kept in memory, and this may have to hold a whole workspace.
-        usable = not os.environ.get("TMPDIR") and os.access("/var/tmp", os.W_OK)
-        parent = "/var/tmp" if usable else tempfile.gettempdir()
+        parent = _parent()
         # What a crash left may be a million files, and a new sandbox should not wait for those.
         threading.Thread(target=_remove_abandoned, args=(parent,), daemon=True).start()
         try:
@@ -68,6 +66,20 @@ class Scratch:
                 os.close(lock)
             with contextlib.suppress(RuntimeError):  # The interpreter is exiting.
                 threading.Thread(target=remover.wait, daemon=True).start()
+
+
+def erase_kept(database: str) -> None:
+    """The trees that were kept for its branches, and any whose holder has died."""
+    folders = kept_trees.give_up(database)
+    with contextlib.suppress(OSError):
+        for parent in *map(os.path.dirname, filter(os.path.exists, folders)), _parent():
+            _remove_abandoned(parent)
+
+
+def _parent() -> str:
+    # /tmp is often kept in memory, and this may have to hold a whole workspace.
+    usable = not os.environ.get("TMPDIR") and os.access("/var/tmp", os.W_OK)
+    return "/var/tmp" if usable else tempfile.gettempdir()
 
 
 def _remove_abandoned(parent: str) -> None:

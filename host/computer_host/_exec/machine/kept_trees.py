@@ -1,4 +1,4 @@
-"""Finds the files that shim sandboxes have left for the next on their branch, and erases them.
+"""Finds the files that shim sandboxes have left for the next on their branch.
 
 Each such tree is a second copy of private data. It lies in a scratch folder of its own, and a link
 in the machines' folder names that. A small process holds the folder's lock, and removes it when its
@@ -44,17 +44,18 @@ def take(database: str, workspace_id: str, target: str) -> None:
                 os.rename(os.path.join(scratch, NAME), target)
 
 
-def erase(database: str) -> None:
-    """Those of all its branches. Returns once they have gone."""
+def give_up(database: str) -> list[str]:
+    """Have the holders remove those of all its branches, and wait. Returns where they were."""
+    folders = []
     with contextlib.suppress(BackendError):  # With no machines' folder, there are none.
-        folders = []
         for link in _links(database):
             with contextlib.suppress(OSError):
                 folders.append(os.readlink(link))
                 os.unlink(link)
-        deadline = time.monotonic() + _ERASE_WAIT
-        while any(map(_is_held, folders)) and time.monotonic() < deadline:
-            time.sleep(0.02)
+    deadline = time.monotonic() + _ERASE_WAIT
+    while any(map(_is_held, folders)) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return folders
 
 
 def _boot() -> str:
