@@ -28,6 +28,7 @@ from .writers import Writer
 Role: TypeAlias = Literal["shell", "edit", "other"]
 
 _MOST_OPEN = 256
+_START_TIME = 1.0  # A shell call with no process after this long has probably been refused.
 _PATCHED = re.compile(r"(?m)^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)")
 
 
@@ -86,12 +87,21 @@ class ToolCalls:
         )
         surplus = list(self.open.values())[:-_MOST_OPEN]
         self.close([*surplus, *filter(None, [self.open.get(call.key)])])
+        for each in self._unseen():  # On the shim, it would be a suspect for every later change.
+            if call.prompted_at - each.prompted_at > _START_TIME:
+                del self._running[each]
         if role == "shell":
             call.script = _letters(text_in(given, "command").encode())
             call.background = given.get("run_in_background") is True
             self._running[call] = None
         self.open[call.key], self._latest = call, call.stand_in()
         self._turn()
+
+    def has_ended(self, call: ToolCall) -> None:
+        """So it did run, however late, and what has yet to be stored may be from it."""
+        call.has_exited = True
+        if call.role == "shell":
+            self._running[call] = None
 
     def close(self, calls: Iterable[ToolCall], is_latest: bool = False) -> None:
         """What they have changed so far should be stored first."""
@@ -120,10 +130,12 @@ class ToolCalls:
     def _with_role(self, role: Role) -> list[ToolCall]:
         return [each for each in self.open.values() if each.role == role]
 
+    def _unseen(self) -> list[ToolCall]:
+        return [it for it in self._with_role("shell") if it in self._running and not it.sessions]
+
     def _turn(self) -> None:
         """Say whose the agent's own changes are from now on."""
-        unseen = [each for each in self._with_role("shell") if not each.sessions]
-        calls = self.edits() or self._with_role("other") or unseen
+        calls = self.edits() or self._with_role("other") or self._unseen()
         owners: list[Writer] = [*calls] or [self._latest or self._writer]
         self._writer.alone = frozenset(owners)
         self._writer.part_of = None if owners == [self._writer] else owners[-1]
@@ -141,6 +153,7 @@ class ToolCalls:
         # `make` is also among the arguments of `make test`.
         call = max(found, key=lambda each: (len(each.script), not each.sessions))
         call.sessions.add(session)
+        self._running[call] = None
         self._turn()
         return call
 

@@ -69,6 +69,8 @@ def use(call):
     elif tool == "apply_patch":
         path, lines = re.search(r"(?s)Add File: (.*?)\n(.*)\*\*\* End", given["command"]).groups()
         Path(path).write_text(re.sub(r"(?m)^\+", "", lines))
+    elif "rm -f" in given["command"] and not IS_CLAUDE:  # Codex reports no end for it.
+        return "rejected"
     else:
         waits = not given.keys() & {"run_in_background", "yield_time_ms"}
         shell = subprocess.Popen(

@@ -67,6 +67,15 @@ def test_calls_at_once_and_beside_a_server_are_steps_of_their_own(user, mount):
     }
 
 
+@pytest.mark.long
+def test_a_call_that_the_agent_refused_has_no_part_in_later_steps(user_of, mount):
+    user = user_of("codex")
+    user.check_out("--mount", mount, precious="keep me\n")
+    commands = "rm -f precious", "sleep 1.5", "rm precious"  # A model takes a while to reply.
+    user.computer("run", *user.asking("Tidy up", *([user.shell(each)] for each in commands)))
+    assert [(it["summary"], it["shared_with"]) for it in user.steps()] == [("rm precious", [])]
+
+
 @only_real  # The stand-in needs Python, which that system lacks.
 @pytest.mark.parametrize("account", ["root", "nobody"])
 def test_it_works_in_a_system(user, mount, debian_tar, account):

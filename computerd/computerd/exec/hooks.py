@@ -129,7 +129,7 @@ class Hooks:
         ended = calls.abandoned(self._writers.look_around())
         reported = calls.open.get(text_in(event, "tool_use_id")) if what == "end" else None
         if reported:
-            reported.has_exited = True
+            calls.has_ended(reported)
         with trio.move_on_after(_PATIENCE):
             await self._sync.flush()
         calls.close(ended)
