@@ -4,11 +4,17 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from tests.backends.machines import with_fuse_for_all
+from tests.docs.pages import ROOT, commands
+from tests.run_agents.conftest import User
+from tests.run_agents.scripted_api import scripted_api
+from tests.support import need
+
 JOB = """
 from computer_host.blocking import Workspace
 
@@ -42,19 +48,48 @@ def test_a_wheel_installs_with_no_compiler_and_runs_on_the_shim(tmp_path):
     assert not run_main_job(tmp_path)
 
 
+@pytest.fixture(scope="module")
+def home():
+    """An ordinary user's, with a clone of the source. pip's cache there spares later builds."""
+    need(os.geteuid() == 0, "root, to stand in for a user")
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        source = Path(folder, "source")
+        for name in sh("git", "ls-files", "-z", cwd=ROOT).split("\0"):
+            if (ROOT / name).is_file():
+                (source / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(ROOT / name, source / name)
+        Path(folder, ".gitconfig").write_text("[user]\nname = A User\nemail = user@example.com\n")
+        script = "git init -q && git add . && git commit -qm Source"
+        sh(script, shell=True, cwd=source, env=os.environ | {"HOME": folder})
+        sh(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder, cwd=ROOT)
+        yield Path(folder)
+
+
 @pytest.mark.long
-def test_a_git_url_with_the_fuse_extra_runs_on_fuse(tmp_path):
-    source = tmp_path / "source"
-    for name in sh("git", "ls-files", "-z", cwd=ROOT).split("\0"):
-        if (ROOT / name).is_file():
-            (source / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, source / name)
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    for step in (["init"], ["add", "."], [*identity, "commit", "-m", "source"]):
-        sh("git", *step, cwd=source)
-    # uv has already built pyfuse3 for this environment, which takes a minute.
-    uv = os.path.join(os.path.dirname(sys.executable), "uv")
-    sh(uv, "venv", "-p", sys.executable, tmp_path / "env")
-    requirement = f"computerd[fuse] @ git+{source.as_uri()}"
-    sh(uv, "pip", "install", "-p", tmp_path / "env", requirement)
-    assert run_main_job(tmp_path)
+@pytest.mark.parametrize("source", ["clone", "wheel", "git"])
+def test_an_ordinary_user_installs_it_and_does_the_readmes_job_on_fuse(home, source):
+    *job, packages, install, doctor = (command for command, _ in commands("README.md"))
+    sh(*packages.removeprefix("sudo ").split(), "--simulate")
+    instead = {
+        "wheel": f"{next(home.glob('*.whl'))}[",
+        "git": f"computerd[fuse,mcp] @ git+file://localhost{home}/source",
+    }
+    if source != "clone":
+        install = install.replace(".[" if source == "wheel" else ".[fuse,mcp]", instead[source])
+    (folder := home / f"from-{source}").mkdir()
+    with scripted_api() as model:
+        user = User(folder, "claude", model)
+        model.teach("", [user.shell("stat -f -c %T . >kind && git add kind && git commit -m Kind")])
+        script = [
+            *("set -e", f"cd {home / 'source' if source == 'clone' else folder}", install, doctor),
+            *(f"cd {user.project}", "git init -q", "git commit -q --allow-empty -m Start", *job),
+            "git log -1 --format=%s; cat kind",
+        ]
+        env = {name: value for name, value in os.environ.items() if name.startswith("PIP_")}
+        env |= user.env | {"HOME": str(home), "https_proxy": "", "CFLAGS": "-O1 -g0"}
+        sh("chown", "-R", "65534:65534", home)
+        become = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+        command = with_fuse_for_all(*become, "bash", "-c", "\n".join(script), own_network=False)
+        printed = sh(*command, env=env, cwd="/", stdin=subprocess.DEVNULL)
+    assert printed.splitlines()[-2] == "Kind"
+    assert printed.splitlines()[-1].startswith("fuse")

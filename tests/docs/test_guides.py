@@ -9,12 +9,15 @@ import sys
 
 import pytest
 
+from scripts import test_images
+from scripts.test_images import BUILD_OPTIONS
 from tests.assets.programs import free_ports
 from tests.cli.conftest import PROGRAM
 from tests.programs.conftest import tmux, until  # noqa: F401
 from tests.run_agents.conftest import User
 from tests.run_agents.scripted_api import scripted_api
 from tests.system import apt
+from tests.system.images import need_podman
 
 from .pages import blocks, commands, guides
 
@@ -143,7 +146,6 @@ def test_branches(reader):
 @pytest.mark.long
 def test_run(reader):
     (port,) = free_ports(1)
-    reader.type("computer init")
     reader.follow("docs/run.md", {"-p 5173": f"-p {port}:5173", "undo 12": f"undo {MISTAKE}"})
     assert (reader.user.project / "docs/index.md").exists()
 
@@ -187,3 +189,21 @@ def test_system(reader, debian_image):
     instead = {"debian:12": debian_image, "mirror.example.com": host + private}
     reader.follow("docs/system.md", instead | {"apt-get update": update})
     reader.type("computer exec test -e /built")
+
+
+@pytest.mark.long
+def test_install(reader):
+    """The commands for macOS, with Podman."""
+    need_podman()
+    base, name = test_images.build().base, f"guide:{os.getpid()}"
+    variables = test_images.podman_environment()
+    reader.type(shlex.join(["export", *map("=".join, variables.items())]) + "; unset https_proxy")
+    options = shlex.join(["--engine=podman", f"--toolchain={base}", "--", *BUILD_OPTIONS])
+    instead = {"image python:3.13": f"image localhost/{name} {options}"}
+    instead["computerd-python:3.13"] = f"computerd-{name} --engine podman"
+    test_images.podman("tag", base, f"localhost/{name}")
+    try:
+        reader.follow("docs/install.md", instead)
+        assert "/usr/local/bin/computerd" in reader.type("computer exec 'command -v computerd'")
+    finally:
+        test_images.podman("rmi", f"computerd-{name}", f"localhost/{name}", check=False)

@@ -79,7 +79,10 @@ async def test_a_call_that_arrives_as_the_machine_stops_gets_the_next(tmp_path):
 async def test_a_program_whose_loop_is_blocked_holds_nobody_up(ws):
     await run(ws, "touch /tmp/ours")
     computer = [os.path.join(os.path.dirname(sys.executable), "computer"), "-w", ws.path]
-    assert subprocess.check_output([*computer, "exec", "-n", "ls -p /tmp | grep -v /"], timeout=60) == b"ours\n"
+    assert (
+        subprocess.check_output([*computer, "exec", "-n", "ls -p /tmp | grep -v /"], timeout=60)
+        == b"ours\n"
+    )
     subprocess.run([*computer, "down"], timeout=60, check=True)
     result = await ws.exec("ls -p /tmp | grep -v /")
     assert (result.exit_code, result.stdout, result.restarted) == (0, "", True)
