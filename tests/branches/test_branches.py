@@ -428,3 +428,14 @@ async def test_an_open_conflict_comes_along_with_a_merge(files):
         assert (await branch.merge("main")).conflicts == ()
     await files.delete_branch("a")
     assert (await files.fs.read_text("f"), await files.read_conflict(conflict)) == ("a", b"main")
+
+
+async def test_a_refused_move_and_a_new_file_in_its_place_are_both_kept(files):
+    await files.fs.write_text("c", "old\n")
+    async with await files.branch("try") as other:
+        await other.fs.rename("c", "b")
+        await other.fs.write_text("c", "theirs\n")
+    await files.fs.write_text("b", "ours\n")
+    found = {each.kind: each for each in (await files.merge("try")).conflicts}
+    assert sorted(found) == ["move", "name"]
+    assert await files.read_conflict(found["name"]) == b"theirs\n"

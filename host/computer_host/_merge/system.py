@@ -53,8 +53,13 @@ def merge(
     """As `trees.merge`, for each round in turn."""
 
     def run(these: Sequence[Round]) -> list[Overlap]:
-        found = (trees.merge(*each, into, contents, now_ns, prefer) for each in these)
-        return list({each.path: each for overlaps in found for each in overlaps}.values())
+        """One round may leave several things out at a path. A later round's take their place."""
+        kept: list[Overlap] = []
+        for each in these:
+            found = trees.merge(*each, into, contents, now_ns, prefer)
+            again = {(it.path, it.reason == "move") for it in found}
+            kept = [it for it in kept if (it.path, it.reason == "move") not in again] + found
+        return kept
 
     involved = into, *(tree for each in rounds for tree in (each.base, each.theirs.tree))
     if not any(tree.child(ROOT, SYSTEM_FOLDER) for tree in involved):
