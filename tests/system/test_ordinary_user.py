@@ -55,7 +55,7 @@ def user(tmp_path):
         path = f"{os.path.dirname(sys.executable)}:/usr/bin:/bin"
         done = subprocess.run(
             with_fuse_for_all(*command, own_network=False),
-            env={"PATH": path, "HOME": home, "TMPDIR": f"{home}/tmp"},
+            env={"PATH": path, "HOME": home, "TMPDIR": f"{home}/tmp", "COMPUTER_WARM": "0"},
             cwd=f"{home}/project", stdin=subprocess.DEVNULL, capture_output=True, text=True,
         )  # fmt: skip
         assert done.returncode == 0, done.stdout + done.stderr
