@@ -81,7 +81,7 @@ def podman(*arguments: str | Path, check: bool = True) -> subprocess.CompletedPr
         ["podman", *arguments],
         env=os.environ | podman_environment(),
         capture_output=True,
-        text=True,
+        errors="replace",  # It may name a file that is not UTF-8.
     )
     if check and done.returncode:
         raise RuntimeError(f"podman {arguments[0]} failed:\n{done.stdout[-3000:]}{done.stderr}")
