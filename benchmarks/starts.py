@@ -63,7 +63,7 @@ def in_sandlock(command, **options):
 
 
 async def compare(table, rounds, row, target, start, pause=0.0):
-    """`start` returns its seconds. A burst is timed whole, so that nothing rests inside it."""
+    """`start` returns its seconds. With no pause, only some turns find a spare, so all count."""
     table.targets[row] = target
     for _ in range(3):  # What is kept warm waits to see that calls repeat.
         await start()
@@ -78,8 +78,9 @@ async def compare(table, rounds, row, target, start, pause=0.0):
                     if in_sandlock(["bash", "-c", "true"]) is not None:
                         peer.append(time.perf_counter() - began)
             ours.append(await start())
-        table.add(row, "result", statistics.median(ours) / statistics.median(python))
-        table.add(row, "time", statistics.median(ours) * 1000, " ms")
+        seconds = statistics.median(ours) if pause else statistics.mean(ours)
+        table.add(row, "result", seconds / statistics.median(python))
+        table.add(row, "time", seconds * 1000, " ms")
         if peer:
             table.add(row, "Sandlock", statistics.median(peer) / statistics.median(python))
 
@@ -170,7 +171,7 @@ async def hundred(folder, table, rounds):
 
 async def small_files(folder, table, rounds):
     """With a `workdir`, Sandlock keeps a run's changes apart until it ends."""
-    names = {"create": "create 5,000 files", "read": "read them", "unlink": "unlink them"}
+    names = {"create": "create 5,000 files", "read": "read them"}
     shutil.copy(WORKLOAD, script := folder / "workload.py")
     for number in range(rounds):
         (plain := folder / f"plain-{number}").mkdir()

@@ -21,7 +21,7 @@ from ..._exec.spec import Spec
 from ..._network.access import Access
 
 # The sandbox that has just been asked for gets the processors first.
-_AFTER_A_SPARE, _AFTER_A_LAUNCH = 0.06, 0.4
+_AFTER_A_SPARE, _AFTER_A_LAUNCH = 0.1, 0.4
 
 
 class Unused(Protocol):
