@@ -80,7 +80,7 @@ def check_current(daemon):
     todo = list(tree.tops.values())
     for node in todo:
         state, stored = node.state(), view.node(node.id)
-        if stored and node.kind is Kind.DIRECTORY and tree.ephemeral.meets(tree.path(node)):
+        if stored and node in daemon.met_ephemeral:
             state = replace(state, mtime_ns=stored.mtime_ns)  # Ephemeral names move it.
         assert state == stored, f"diverged: node {node.id} differs"
         if node.loaded:
@@ -141,9 +141,9 @@ def check_shares(host, revision_before):
         others = steps.shared_revisions(host.db, revision - 1, revision).get(revision, [])
         credited = {step.id, *(each.step for each in others)}
         for word in words_shown(host, revision) & host.unstored.keys():
-            writer = host.unstored.pop(word)
+            writers = host.unstored.pop(word)
             # Nobody is credited with what a replica commits anew, having lost its place.
-            assert credited & {writer.id, None}, "miscredited: a step has another's write"
+            assert credited & {*writers, None}, "miscredited: a step has another's write"
 
 
 def words_shown(host, revision=HEAD):

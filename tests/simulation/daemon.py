@@ -57,6 +57,7 @@ class Daemon:
         self.has_lease = False
         self.unsaved_words, self.sent_words = set(), set()
         self.orphans = set()  # Open when continuity was lost, so no lease holds their content.
+        self.met_ephemeral = set()  # Directories that are, or were, near an ephemeral path.
         self.slow = False  # Whether the next round's work on the disk lets other things happen.
         self._now = 0.0
         self._uncontested_at = None  # The revision under the last commit, if it can meet no other.

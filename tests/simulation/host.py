@@ -60,7 +60,7 @@ class Host:
         # For the checks, which must see what collection has taken.
         self.every_chunk = {} if every_chunk is None else every_chunk
         self._supplied = {}
-        self.unstored = {}  # Who wrote each word that no commit has yet brought.
+        self.unstored = {}  # Who wrote, or brought out, each word that no commit has yet had.
 
     def on(self, branch):
         return Host(self.db.on(branch), self.every_chunk)

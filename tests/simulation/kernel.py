@@ -207,9 +207,9 @@ class Kernel:
             self._note_content(node, data)
             if not node.id:
                 self._writes.overwritten(data, b"")
-            elif number in unstored:  # It is stored for whoever brought it out.
-                words = words_in(data) & self.daemon.host.unstored.keys()
-                self.daemon.host.unstored |= dict.fromkeys(words, self._writer)
+            elif number in unstored:  # A commit from before it went in may still be on its way.
+                for word in words_in(data) & self.daemon.host.unstored.keys():
+                    self.daemon.host.unstored[word].add(self._writer.id)
 
     def _note_content(self, node, data):
         self._ephemeral.pop(node.ino, None)
@@ -305,7 +305,7 @@ class Kernel:
 
     def _word(self):
         self.daemon.unsaved_words.add(word := self._writes.word())
-        self.daemon.host.unstored[word] = self._writer
+        self.daemon.host.unstored[word] = {self._writer.id}
         return word
 
     def _write(self, node, offset):

@@ -307,6 +307,7 @@ class World:
     def _check(self, daemon):
         checks.check_sound(daemon.tree)
         checks.check_border(daemon.tree)
+        daemon.met_ephemeral.update(daemon.tree.near_ephemeral(*daemon.tree.tops.values()))
         if daemon.syncer.lazy and self._has_standing(daemon) and not daemon.syncer.is_behind():
             checks.check_nothing_hidden(daemon)
         if self._is_clean(daemon) and not daemon.busy:

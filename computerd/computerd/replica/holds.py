@@ -18,7 +18,7 @@ from typing import Generic, NamedTuple
 from computer_protocol import limits
 from computer_protocol import units as rule
 from computer_protocol.messages import Behind
-from computer_protocol.tree import CONTENT, WORKSPACE, NodeId, Revision
+from computer_protocol.tree import CONTENT, FIXED, NodeId, Revision
 from computer_protocol.units import FolderKind
 
 from .tree import DIRECTORY, N, Tree
@@ -141,8 +141,8 @@ class Holds(Generic[N]):
         for each, name in reversed(trail):
             if found:
                 found = found._replace(inside=found.inside + name + b"/")
-            elif name or each.id == WORKSPACE:
-                kind = rule.folder_kind(name, partial(self._has, each))
+            elif name or each.id in FIXED:
+                kind = rule.folder_kind(b"" if each.id in FIXED else name, partial(self._has, each))
                 found = _Folder(each, kind, b"") if kind else None
             self._folders[each] = found
         return found

@@ -77,6 +77,7 @@ class Locator:
         return found
 
     def _kind(self, directory: NodeId, name: bytes) -> FolderKind | None:
+        name = b"" if directory in FIXED else name  # To the rule, each of those is a root.
         return rule.folder_kind(name, lambda marker: bool(self._tree.child(directory, marker)))
 
 

@@ -70,6 +70,7 @@ class _Commit:
         for entry in entries:
             self.names[entry.parent][entry.name] = entry.new
             self.arrivals[entry.new] = entry.parent, entry.name
+        self.moves = [each for each in entries if each.old and each.old in self.arrivals]
 
 
 class _Seen:
@@ -146,7 +147,7 @@ class Contest:
     """`stored` is the version to put back, or None if the replica's stands."""
 
     where: _Where
-    known: set[bytes]  # The contents of the files in all its versions.
+    known: set[bytes]  # The contents that will be kept with a version, or that nobody needs.
     theirs: Members
     stored: Members | None
     # Files that a side has moved out of the unit, as that side has them.
@@ -171,13 +172,15 @@ def find_contests(
     return [contest for unit in finder.touched() if (contest := finder.judge(unit))]
 
 
-def give_way(edit: Edit, contests: list[Contest], set_aside: list[Place]) -> None:
+def give_way(edit: Edit, contests: list[Contest], set_aside: list[Place]) -> list[set[NodeId]]:
     """Call on the merged commit. What the merge decided file by file in these units is undone.
 
-    `set_aside` is the merge's, and is kept up to date.
+    `set_aside` is the merge's, and is kept up to date. Returns the nodes of each unit, by the
+    replica's ids and by those that now hold its content.
     """
+    groups: list[set[NodeId]] = []
     if not contests:
-        return
+        return groups
     made = {
         new: next(above for above, _ in edit.ancestry(new.id) if above in FIXED)
         for old, new in edit.changed_nodes()
@@ -193,12 +196,14 @@ def give_way(edit: Edit, contests: list[Contest], set_aside: list[Place]) -> Non
                 edit.drop(node_id)
         _reset(edit, contest.carried)
         units.put(edit, unit, contest.theirs)
+        groups.append(ids | _ids(units.members(edit, unit, apart=True)))
         set_aside[:] = [place for place in set_aside if edit.child(*place)]
     for node, top in made.items():  # The replica may speak of it again, so it must be stored once.
         if not edit.node(node.id):
             edit.revive(node)
             edit.link(*(place := free_name(edit, top, b"recovered")), node.id)
             set_aside.append(place)
+    return groups
 
 
 def _sort_losses(edit: Edit, unit: Unit, known: set[bytes]) -> None:
@@ -291,10 +296,14 @@ class _Finder:
         left = _ids(was) - _ids(theirs)
         moved_out = left & self._changes.arrivals.keys()
         carried = [node for each in moved_out & _ids(stored) if (node := seen.node(each))]
-        known = {b"", *(node.content for each in (was, stored, theirs) for node in each.values())}
         before, first, second = (units.data(unit, each) for each in (was, stored, theirs))
+        known = {b"", *(node.content for node in theirs.values())}
+        known |= {
+            it.content for key, it in stored.items() if key not in first or _is_index(key, unit)
+        }
         if self._are_equal(first, before, unit) or self._are_equal(first, second, unit):
             return Contest(where, known, theirs, None, carried, [], None)
+        known |= {node.content for node in stored.values()}
         conflict = None
         if not self._are_equal(second, before, unit):
             conflict = PendingConflict(
@@ -303,13 +312,22 @@ class _Finder:
                 b"",
                 token=_token(unit, second),
                 # The replica's last version lives on in this one, unless a part has been moved out.
-                replaces=None if moved_out else _token(unit, before),
+                replaces=None if self._moves_out(unit, was, theirs) else _token(unit, before),
                 members=theirs or {b"": None},
             )
         gone = (_ids(was) - _ids(stored) - left) & self._changes.nodes.keys()
         kept = [node for each in gone if (node := self._stored.node(each))]
         whole = units.members(self._stored, here, apart=True) if here else {}
         return Contest(where, known, theirs, whole, carried, kept, conflict)
+
+    def _moves_out(self, unit: Unit, was: Members, theirs: Members) -> bool:
+        """It goes by place, as `was` has a copy of any member that was stored elsewhere too."""
+        folders, staying = _ids(was), _ids(theirs)
+        return any(
+            each.old not in staying
+            and (each.parent in folders or (each.parent, rule.main_of(each.name)) == unit.place)
+            for each in self._changes.moves
+        )
 
     def _written(self, seen: _Seen) -> Iterator[tuple[Place, Node | None]]:
         for parent, names in self._changes.names.items():
@@ -340,7 +358,7 @@ class _Finder:
         def same(key: bytes) -> bool:
             if one[key].content == other[key].content:
                 return True
-            if unit.kind is not rule.GIT or not key.endswith(b"/index"):
+            if not _is_index(key, unit):
                 return False
             mine, theirs = self.contents.text(one[key]), self.contents.text(other[key])
             return bool(mine and theirs and same_staged(mine, theirs))
@@ -367,6 +385,10 @@ def _is_member(path: bytes, top: bytes, unit: Unit) -> bool:
     if unit.kind is None:
         return rule.main_of(path) == top
     return is_within(path, top) and not units.is_apart(unit.kind, path.removeprefix(top))
+
+
+def _is_index(key: bytes, unit: Unit) -> bool:
+    return unit.kind is rule.GIT and key.endswith(b"/index")
 
 
 def _ids(version: Members) -> set[NodeId]:

@@ -33,7 +33,7 @@ from .admit import admit
 from .contests import find_contests, give_way, take_back
 from .merge import merge, resolve_alias
 from .merge_budget import MeteredEdit
-from .shares import Claimed, shares
+from .shares import Claimed, pooled, shares
 
 
 class SupersededError(ComputerError):
@@ -141,7 +141,7 @@ class Ledger:
             earlier=partial(conflicts.version_with, db),
         )
         edit.next_id = before.next_id
-        give_way(edit, contests, set_aside)
+        claims = pooled(claims, give_way(edit, contests, set_aside))
         # A winner may itself have been merged since, and the feed must list the one that is left.
         aliases = [(loser, resolve_alias(edit, loser)) for loser in edit.aliases]
         try:

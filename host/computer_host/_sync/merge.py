@@ -367,9 +367,19 @@ class _Merger:
         return joined(name for _, name in reversed(self._trail(place)))
 
     def _fixed_above(self, directory: NodeId) -> NodeId:
-        """Where to put what has nowhere else to go. So a file of the home stays in the home."""
-        trail = self._trail((directory, b""))
-        return next((it for it, _ in trail if it in FIXED and it != ROOT), WORKSPACE)
+        """Where to put what has nowhere else to go. So a file of the home stays in the home.
+
+        The way up may run in a circle, and then a directory's earlier places show where it was.
+        """
+        todo, seen = [directory], set[NodeId]()
+        while todo and len(seen) <= limits.MAX_DEPTH + len(FIXED):
+            if (each := resolve_alias(self.edit, todo.pop())) in FIXED:
+                return WORKSPACE if each == ROOT else each
+            if each not in seen:
+                seen.add(each)
+                todo += [it.place[0] for it in self.edit.base.entry_versions(each)]
+                todo.append(self._whereabouts(each)[0])
+        return WORKSPACE
 
 
 def _are_equal(one: Node, other: Node) -> bool:

@@ -79,6 +79,17 @@ def shares(db: Transaction, edit: Edit, claims: Sequence[Claimed]) -> Iterator[t
         yield part, replace(share.cause, shared_with=tuple(others[: limits.MAX_WRITERS]))
 
 
+def pooled(claims: list[Claimed], groups: Sequence[set[NodeId]]) -> list[Claimed]:
+    """Whoever changed one node of a group has a part in all, as content may have changed node."""
+    more = (
+        Claimed(claim.causes, sorted(group))
+        for group in groups
+        for claim in claims
+        if not group.isdisjoint(claim.nodes)
+    )
+    return [*claims, *more]
+
+
 class _Division:
     def __init__(self, edit: Edit, before: Edit) -> None:
         self._nodes = {_id(old, new): (old, new) for old, new in edit.changed_nodes()}
