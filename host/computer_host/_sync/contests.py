@@ -48,6 +48,7 @@ from computer_protocol.tree import (
     Revision,
 )
 
+from .._common.results import ConflictKind
 from .._common.root import is_within
 from .._files.git_index import same_staged
 from .._files.paths import joined
@@ -154,6 +155,7 @@ class Contest:
     carried: list[Node]  # By the replica.
     kept: list[Node]  # By the other.
     conflict: PendingConflict | None
+    stored_at: bytes = b""
 
 
 def find_contests(
@@ -233,6 +235,18 @@ def take_back(edit: Edit, contests: list[Contest]) -> None:
         units.put(edit, unit, contest.stored)
         if contest.conflict:
             edit.conflicts.append(dataclasses.replace(contest.conflict, path=_path(edit, unit)))
+    # A stored version may have lost its directory, or have lain inside another unit that lost.
+    for contest in contests:
+        if stored := contest.stored:
+            named, unit = contest.where.unit, contest.where.within(edit)
+            back = {node.content for node in units.members(edit, unit).values()} if unit else set()
+            if not {node.content for node in units.data(named, stored).values()} <= back | {b""}:
+                lost = PendingConflict(_label(named), MANY, contest.stored_at, members=stored)
+                edit.conflicts.append(lost)
+
+
+def _label(unit: Unit) -> ConflictKind:
+    return unit.kind.label if unit.kind else "database"
 
 
 def _reset(edit: Edit, nodes: list[Node]) -> None:
@@ -307,7 +321,7 @@ class _Finder:
         conflict = None
         if not self._are_equal(second, before, unit):
             conflict = PendingConflict(
-                unit.kind.label if unit.kind else "database",
+                _label(unit),
                 MANY,
                 b"",
                 token=_token(unit, second),
@@ -318,7 +332,8 @@ class _Finder:
         gone = (_ids(was) - _ids(stored) - left) & self._changes.nodes.keys()
         kept = [node for each in gone if (node := self._stored.node(each))]
         whole = units.members(self._stored, here, apart=True) if here else {}
-        return Contest(where, known, theirs, whole, carried, kept, conflict)
+        path = _path(self._stored, here) if here else b""
+        return Contest(where, known, theirs, whole, carried, kept, conflict, path)
 
     def _moves_out(self, unit: Unit, was: Members, theirs: Members) -> bool:
         """It goes by place, as `was` has a copy of any member that was stored elsewhere too."""
