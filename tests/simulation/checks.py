@@ -144,6 +144,8 @@ def check_shares(host, revision_before):
             writers = host.unstored.pop(word)
             # Nobody is credited with what a replica commits anew, having lost its place.
             assert credited & {*writers, None}, "miscredited: a step has another's write"
+    for word in _words_in_conflicts(host) if host.unstored else ():
+        host.unstored.pop(word, None)  # It shows only if a later write brings it back.
 
 
 def words_shown(host, revision=HEAD):
@@ -152,9 +154,13 @@ def words_shown(host, revision=HEAD):
 
 
 def words_kept(host):
+    return words_shown(host) | _words_in_conflicts(host)
+
+
+def _words_in_conflicts(host):
     rows = host.db.execute(
         "SELECT node_kind, content FROM conflicts WHERE branch = @branch UNION ALL"
         " SELECT p.node_kind, p.content FROM conflict_parts p JOIN conflicts c ON c.id = conflict"
         " WHERE branch = @branch AND suffix NOT NULL AND p.node_kind"
     )
-    return words_shown(host) | words_in(b" ".join(host.data(*row) for row in rows))
+    return words_in(b" ".join(host.data(*row) for row in rows))

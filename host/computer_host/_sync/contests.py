@@ -191,7 +191,7 @@ def give_way(edit: Edit, contests: list[Contest], set_aside: list[Place]) -> lis
     for contest in contests:
         if not (unit := contest.where.within(edit)):
             continue
-        _sort_losses(edit, unit, contest.known)
+        _sort_losses(edit, unit, contest)
         ids = _ids(contest.theirs)
         for place in [each for each in set_aside if edit.child(*each) in ids]:
             if not edit[node_id := edit.unlink(*place)].links:
@@ -208,21 +208,28 @@ def give_way(edit: Edit, contests: list[Contest], set_aside: list[Place]) -> lis
     return groups
 
 
-def _sort_losses(edit: Edit, unit: Unit, known: set[bytes]) -> None:
+def _sort_losses(edit: Edit, unit: Unit, contest: Contest) -> None:
     """What the unit's own versions hold needs no conflict of its own, and all else in it does.
 
     A move can bring a file into a unit that is part of neither version.
     """
     path = _path(edit, unit)
+
+    def is_loss(key: bytes, node: Node) -> bool:
+        theirs = contest.theirs.get(key)
+        return node.content not in contest.known and not (theirs and theirs.content == node.content)
+
     edit.conflicts = [
         each
         for each in edit.conflicts
-        if each.token or each.version.content not in known or not _is_member(each.path, path, unit)
+        if each.token
+        or not _is_member(each.path, path, unit)
+        or is_loss(each.path.removeprefix(path), each.version)
     ]
     edit.conflicts += [
         PendingConflict("name", node, path + key)
         for key, node in units.members(edit, unit).items()
-        if node.content not in known
+        if is_loss(key, node)
     ]
 
 
@@ -239,8 +246,8 @@ def take_back(edit: Edit, contests: list[Contest]) -> None:
     for contest in contests:
         if stored := contest.stored:
             named, unit = contest.where.unit, contest.where.within(edit)
-            back = {node.content for node in units.members(edit, unit).values()} if unit else set()
-            if not {node.content for node in units.data(named, stored).values()} <= back | {b""}:
+            back = _contents(units.members(edit, unit)) if unit else set()
+            if not _contents(units.data(named, stored)) <= back | {b""}:
                 lost = PendingConflict(_label(named), MANY, contest.stored_at, members=stored)
                 edit.conflicts.append(lost)
 
@@ -311,15 +318,17 @@ class _Finder:
         moved_out = left & self._changes.arrivals.keys()
         carried = [node for each in moved_out & _ids(stored) if (node := seen.node(each))]
         before, first, second = (units.data(unit, each) for each in (was, stored, theirs))
-        known = {b"", *(node.content for node in theirs.values())}
-        known |= {
-            it.content for key, it in stored.items() if key not in first or _is_index(key, unit)
-        }
+        known = {b""}
+        for version, data in (stored, first), (theirs, second):
+            known |= {
+                it.content for k, it in version.items() if k not in data or _is_index(k, unit)
+            }
         if self._are_equal(first, before, unit) or self._are_equal(first, second, unit):
-            return Contest(where, known, theirs, None, carried, [], None)
-        known |= {node.content for node in stored.values()}
+            return Contest(where, known | _contents(theirs), theirs, None, carried, [], None)
+        known |= _contents(stored)
         conflict = None
         if not self._are_equal(second, before, unit):
+            known |= _contents(theirs)
             conflict = PendingConflict(
                 _label(unit),
                 MANY,
@@ -404,6 +413,10 @@ def _is_member(path: bytes, top: bytes, unit: Unit) -> bool:
 
 def _is_index(key: bytes, unit: Unit) -> bool:
     return unit.kind is rule.GIT and key.endswith(b"/index")
+
+
+def _contents(version: Members) -> set[bytes]:
+    return {node.content for node in version.values()}
 
 
 def _ids(version: Members) -> set[NodeId]:
