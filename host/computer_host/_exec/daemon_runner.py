@@ -107,6 +107,9 @@ class DaemonRunner(MachineRunner):
 
     async def ready(self) -> None:
         with self._in_use():
+            if self.session and self.session.daemon.owned:  # It may have died unnoticed.
+                with contextlib.suppress(BackendError):
+                    await self.session.over_link(Link.catch_up)
             await self._session()
 
     async def daemon(self) -> Daemon:
