@@ -27,6 +27,14 @@ def test_seeded_histories(first):
             raise
 
 
+# Each is a rare tangle of moves among units, the home or branches, which once broke a promise.
+@pytest.mark.parametrize(
+    "seed", [2465, 6369, 11429, 15754, 17557, 23364, 26199, 35724, 38349, 56579, 69219, 84934]
+)
+def test_rare_seeds(seed):
+    play(from_seed(seed))
+
+
 def test_the_command_reports_its_count():
     command = [sys.executable, "-m", "tests.simulation", "--histories", "3"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)

@@ -148,6 +148,7 @@ class Contest:
     """`stored` is the version to put back, or None if the replica's stands."""
 
     where: _Where
+    path: bytes  # As the replica has it.
     known: set[bytes]  # The contents that will be kept with a version, or that nobody needs.
     theirs: Members
     stored: Members | None
@@ -155,7 +156,6 @@ class Contest:
     carried: list[Node]  # By the replica.
     kept: list[Node]  # By the other.
     conflict: PendingConflict | None
-    stored_at: bytes = b""
 
 
 def find_contests(
@@ -223,6 +223,7 @@ def _sort_losses(edit: Edit, unit: Unit, contest: Contest) -> None:
         each
         for each in edit.conflicts
         if each.token
+        or each.members
         or not _is_member(each.path, path, unit)
         or is_loss(each.path.removeprefix(path), each.version)
     ]
@@ -238,18 +239,25 @@ def take_back(edit: Edit, contests: list[Contest]) -> None:
     for contest in contests:
         if contest.stored is None or not (unit := contest.where.within(edit)):
             continue
+        _sort_losses(edit, unit, contest)
         _reset(edit, contest.kept)
         units.put(edit, unit, contest.stored)
         if contest.conflict:
             edit.conflicts.append(dataclasses.replace(contest.conflict, path=_path(edit, unit)))
-    # A stored version may have lost its directory, or have lain inside another unit that lost.
     for contest in contests:
-        if stored := contest.stored:
-            named, unit = contest.where.unit, contest.where.within(edit)
-            back = _contents(units.members(edit, unit)) if unit else set()
-            if not _contents(units.data(named, stored)) <= back | {b""}:
-                lost = PendingConflict(_label(named), MANY, contest.stored_at, members=stored)
-                edit.conflicts.append(lost)
+        _keep_homeless(edit, contest)
+
+
+def _keep_homeless(edit: Edit, contest: Contest) -> None:
+    """A version that is due to stay may have lost its directory, or lain in a unit that lost."""
+    named, unit = contest.where.unit, contest.where.within(edit)
+    kept = {b"", *(_contents(units.members(edit, unit)) if unit else ())}
+    kept |= {it.content for each in edit.conflicts for it in each.members.values() if it}
+    is_theirs_due = contest.stored is None or contest.conflict
+    for version in contest.stored or {}, contest.theirs if is_theirs_due else {}:
+        if not _contents(units.data(named, version)) <= kept:
+            path = _path(edit, unit) if unit else contest.path
+            edit.conflicts.append(PendingConflict(_label(named), MANY, path, members=version))
 
 
 def _label(unit: Unit) -> ConflictKind:
@@ -318,13 +326,13 @@ class _Finder:
         moved_out = left & self._changes.arrivals.keys()
         carried = [node for each in moved_out & _ids(stored) if (node := seen.node(each))]
         before, first, second = (units.data(unit, each) for each in (was, stored, theirs))
-        known = {b""}
+        path, known = _path(seen, unit), {b""}
         for version, data in (stored, first), (theirs, second):
             known |= {
                 it.content for k, it in version.items() if k not in data or _is_index(k, unit)
             }
         if self._are_equal(first, before, unit) or self._are_equal(first, second, unit):
-            return Contest(where, known | _contents(theirs), theirs, None, carried, [], None)
+            return Contest(where, path, known | _contents(theirs), theirs, None, carried, [], None)
         known |= _contents(stored)
         conflict = None
         if not self._are_equal(second, before, unit):
@@ -341,8 +349,7 @@ class _Finder:
         gone = (_ids(was) - _ids(stored) - left) & self._changes.nodes.keys()
         kept = [node for each in gone if (node := self._stored.node(each))]
         whole = units.members(self._stored, here, apart=True) if here else {}
-        path = _path(self._stored, here) if here else b""
-        return Contest(where, known, theirs, whole, carried, kept, conflict, path)
+        return Contest(where, path, known, theirs, whole, carried, kept, conflict)
 
     def _moves_out(self, unit: Unit, was: Members, theirs: Members) -> bool:
         """It goes by place, as `was` has a copy of any member that was stored elsewhere too."""
@@ -400,8 +407,8 @@ def _above(tree: Tree, directory: NodeId) -> list[Place]:
     return trail
 
 
-def _path(edit: Edit, unit: Unit) -> bytes:
-    trail = [unit.place, *_above(edit, unit.place[0])]
+def _path(tree: Tree, unit: Unit) -> bytes:
+    trail = [unit.place, *_above(tree, unit.place[0])]
     return joined(name for _, name in reversed(trail) if name)
 
 
