@@ -84,7 +84,7 @@ async def test_a_program_whose_loop_is_blocked_holds_nobody_up(ws):
         == b"ours\n"
     )
     subprocess.run([*computer, "down"], timeout=60, check=True)
-    result = await ws.exec("ls -p /tmp | grep -v /")
+    result = await ws.exec("find /tmp -maxdepth 1 -type f")
     assert (result.exit_code, result.stdout, result.restarted) == (0, "", True)
 
 
