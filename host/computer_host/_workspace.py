@@ -175,10 +175,18 @@ class Workspace(Systems):
 
         This also erases the copies that shim sandboxes have left for the next.
         """
+        await self._erase_kept()
+        return await super().gc(keep)
+
+    async def delete_branch(self, name: str, *more: str, purge: bool = False) -> None:
+        await super().delete_branch(name, *more, purge=purge)
+        if purge:
+            await self._erase_kept()
+
+    async def _erase_kept(self) -> None:
         from .backends.scratch import erase_kept
 
         await asyncio.to_thread(erase_kept, self._open_store().path)
-        return await super().gc(keep)
 
     def _on_branch(self, name: str) -> "Workspace":
         return Workspace(

@@ -91,7 +91,7 @@ async def test_writes_to_a_taken_tree_are_stored(tmp_path):
         assert not await ws.fs.exists("top")
 
 
-@pytest.mark.parametrize("ending", ["gc", *long("orphaned", "deleted", "time", "newer")])
+@pytest.mark.parametrize("ending", ["gc", *long("purge", "orphaned", "deleted", "time", "newer")])
 async def test_a_kept_tree_goes(tmp_path, monkeypatch, ending):
     monkeypatch.setattr(kept_trees, "MOST", 1)
     monkeypatch.setattr(kept_trees, "LIFETIME", 2 if ending == "time" else 900)
@@ -100,6 +100,10 @@ async def test_a_kept_tree_goes(tmp_path, monkeypatch, ending):
     if ending == "orphaned":
         [holder] = [pid for pid in os.listdir("/proc") if holds(pid, scratch)]
         os.killpg(int(holder), signal.SIGKILL)
+    if ending == "purge":
+        async with Workspace(path, backends=[]) as ws:
+            await (await ws.branch("try")).close()
+            await ws.delete_branch("try", purge=True)
     if ending in ("gc", "orphaned"):
         async with Workspace(path, backends=[]) as ws:
             await ws.gc()
