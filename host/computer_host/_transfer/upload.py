@@ -1,7 +1,9 @@
 """Stores a stream of files in batches. The next batch is read and hashed while one is committed."""
 
+import asyncio
 import errno
 import os
+import time
 from bisect import bisect
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -26,6 +28,8 @@ _BATCH_FILES = 2000
 # Hashes are random, so each commit rewrites pages from all over their index. As that grows, so
 # do the batches: by their first size after each of these counts of files.
 _GROW_AFTER = (20_000, 40_000, 80_000)
+# A writer in another process tries for the lock every 0.1 s, and would seldom find it free.
+_PAUSE, _PAUSE_EVERY = 0.11, 1.0
 
 
 class Arrival(NamedTuple):
@@ -87,8 +91,12 @@ async def upload(
     place = partial(_place, path, confined, check, set())
     async with StagedChunks(store) as staging, worker(batches.close) as start:
         coming = start(next, batches, None)
+        pause_at = time.monotonic() + _PAUSE_EVERY
         while batch := await coming:
             coming = start(next, batches, None)
+            if time.monotonic() > pause_at:
+                await asyncio.sleep(_PAUSE)
+                pause_at = time.monotonic() + _PAUSE_EVERY
             if batch.arrivals:
                 try:
                     await store.edit(partial(place, batch), cause, batch.chunks)
