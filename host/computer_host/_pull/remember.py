@@ -20,8 +20,9 @@ from .._files.paths import PathArg
 from .._files.repository import GIT
 from .._store import checkouts, steps
 from .._store.checkout_records import Checkout, Point, Sent
+from .._store.diff import concerns, deltas
 from .._store.publish import Cause
-from .._store.revisions import RevisionError
+from .._store.revisions import RevisionError, is_kept
 from .._store.store import Store
 from .._store.view import Transaction, View
 from .._transfer.common import worker
@@ -36,7 +37,7 @@ from .visit import visiting
 
 @dataclass(frozen=True)
 class _Upload:
-    """It made the revisions after `start`, and no other writer made any up to `undisturbed`."""
+    """It made the revisions after `start`, and up to `undisturbed` nobody else wrote there."""
 
     start: Revision
     undisturbed: Revision
@@ -71,11 +72,27 @@ async def uploading(
             notes = await keep_commits(store, path, local, cause)
         yield step, notes
         end = await store.revision()
-        other = await store.read(lambda db: steps.first_interruption(db, step, start))
-        undisturbed = end if other is None else min(end, Revision(other - 1))
+        undisturbed = await store.read(partial(_last_undisturbed, path, step, start, end))
         patterns = (ignore,) if isinstance(ignore, str) else tuple(ignore)
         upload = _Upload(start, undisturbed, started_ns, into_nothing, gitignore, patterns)
         await remember(store, path, local, end, upload)
+
+
+def _last_undisturbed(
+    path: PathArg, step: str, start: Revision, end: Revision, db: Transaction
+) -> Revision:
+    """All that was uploaded after this must be compared again, so work elsewhere must not count."""
+    if not (others := steps.interruptions(db, step, start, end)):
+        return end
+    top = paths.joined(paths.resolve(View(db, end), path).names)
+    for other in others:
+        if not is_kept(db, before := Revision(other - 1)):
+            return Revision(others[0] - 1)
+        for change in deltas(db, before, other):
+            is_link = any(it and it.node.kind is Kind.SYMLINK for it in (change.old, change.new))
+            if is_link or concerns(change, top):  # A link may have led the upload elsewhere.
+                return before
+    return end
 
 
 async def settle(store: Store, local: PathArg) -> None:

@@ -157,11 +157,10 @@ def shared_revisions(
     return {revision: _causes(text) for revision, text in rows}
 
 
-def first_interruption(db: Transaction, key: str, start: Revision) -> Revision | None:
-    """The first revision after `start` that the step with this key did not make."""
-    query = f"SELECT min(revision) {_WHERE} revision > ? AND +step IS NOT ?"
-    found: Revision | None = db.execute(query, (start, key)).fetchone()[0]
-    return found
+def interruptions(db: Transaction, key: str, start: Revision, end: Revision) -> list[Revision]:
+    """The revisions after `start`, up to `end`, that the step with this key did not make."""
+    query = f"SELECT revision {_WHERE} revision > ? AND revision <= ? AND +step IS NOT ?"
+    return sorted(revision for (revision,) in db.execute(query, (start, end, key)))
 
 
 def earliest_overlapping(db: Transaction, revision: Revision) -> Revision:
