@@ -121,7 +121,7 @@ async def native(command, cwd):
     output, errors = await process.communicate()
     if process.returncode:
         raise RuntimeError(f"{command} failed: {errors.decode()}")
-    return output.decode()
+    return output.decode(errors="replace")
 
 
 async def timed(*steps):
