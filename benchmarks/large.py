@@ -1,4 +1,4 @@
-"""The memory of a large put, undo and merge, and how long each keeps another writer waiting."""
+"""The memory of a large put, undo, restore and merge, and how long each keeps a writer waiting."""
 
 import asyncio
 import os
@@ -52,7 +52,7 @@ async def put(folder, table, rounds):
 
 
 async def fill(ws):
-    """Copies of 10,000 distinct files. Neither an undo nor a merge reads their content."""
+    """Copies of 10,000 distinct files. No undo, restore or merge reads their content."""
     make_tree(part := ws.path.with_name("part"), 10_000)
     await ws.fs.upload(part, "tree/0")
     for number in range(1, FILES // 10_000):
@@ -66,6 +66,14 @@ async def undo(folder, table, rounds):
         await measure(table, "undo their removal", ws, "undo", str(await ws.revision()))
 
 
+async def restore(folder, table, rounds):
+    async with Workspace(folder / "ws.db", backends=[]) as ws:
+        await fill(ws)
+        whole = await ws.revision()
+        await ws.fs.remove("tree", recursive=True)
+        await measure(table, "restore them", ws, "restore", str(whole))
+
+
 async def merge(folder, table, rounds):
     async with Workspace(folder / "ws.db", backends=[]) as ws:
         async with await ws.branch("added") as branch:
@@ -74,4 +82,5 @@ async def merge(folder, table, rounds):
 
 
 async def main(rounds, only):
-    return [await measure_parts(f"{FILES:,} files, once", (put, undo, merge), rounds, only)]
+    parts = put, undo, restore, merge
+    return [await measure_parts(f"{FILES:,} files, once", parts, rounds, only)]

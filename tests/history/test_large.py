@@ -1,4 +1,4 @@
-"""A large undo or merge gives what a small one would, beside other writers and across a kill."""
+"""A large undo, merge or restore does as a small one would, beside writers and across a kill."""
 
 import asyncio
 import contextlib
@@ -9,6 +9,7 @@ import signal
 import sys
 import threading
 import time
+from functools import partial
 
 import pytest
 
@@ -25,7 +26,7 @@ NAMES = "a", "b", "c", "d", "e", "build", "x.db", "x.db-wal", ".git"
 
 @pytest.fixture
 def grafts(monkeypatch):
-    """Makes every undo and merge large, and lists the revisions that got a graft."""
+    """Makes every undo, merge and restore large, and lists the revisions that got a graft."""
     written, write = [], Graft.write
 
     def noting(self, db, head, *rest):
@@ -187,6 +188,83 @@ async def test_a_write_to_what_it_was_to_remove_stays(removed, grafts, monkeypat
     assert await ws.check() == []
 
 
+@pytest.mark.parametrize(
+    "seeds", [range(8), pytest.param(range(8, 200), marks=pytest.mark.long)], ids=["few", "many"]
+)
+async def test_a_restore_gives_the_old_tree_whatever_is_written_meanwhile(
+    tmp_path, grafts, monkeypatch, seeds
+):
+    for seed in seeds:
+        dice, path = random.Random(seed), tmp_path / f"{seed}.db"
+        async with Workspace(path, backends=[]) as main:
+            await scramble(main, dice, 30)
+            theirs, ours = await main.branch("theirs"), await main.branch("ours")
+            async with theirs, ours:
+                ws = dice.choice([main, ours])
+                source = dice.choice([ws, theirs])
+                await scramble(source, dice, dice.choice([0, 8]))
+                wanted = await tree(source)
+                target = "theirs" if source is theirs else await ws.revision()
+                await scramble(ws, dice, 14)
+                with monkeypatch.context() as patch:
+                    meanwhile(patch, partial(scramble, ws, dice, dice.choice([0, 1, 4])))
+                    await ws.restore(target)
+                assert await tree(ws) == wanted, seed
+                assert await ws.check() == []
+                await ws.gc(keep=0)
+                assert await ws.check() == []
+    assert len(grafts) > len(seeds) * 0.8
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+async def test_a_restore_copies_what_has_been_folded_into_another_node(
+    tmp_path, grafts, monkeypatch, is_late
+):
+    async with Workspace(tmp_path / "ws.db", backends=[]) as ws:
+        for path in "old/a", "old/b", "old/in/c", "new/a":
+            await ws.fs.write_text(path, path)
+        await perform(ws, ("link", "old/a", "twin"))
+        before, revision = await tree(ws), await ws.revision()
+        ids = {path.removeprefix("/workspace/"): item.id for path, item in before.items()}
+        for path in "old/b", "old/in":
+            await ws.fs.remove(path, recursive=True)
+
+        def fold(edit):
+            for path in "old", "twin":
+                operations.remove(edit, path, recursive=True, missing_ok=False)
+            edit.aliases |= {ids["old"]: ids["new"], ids["old/a"]: ids["new/a"]}
+
+        folding = partial(internals.store(ws).edit, fold, Cause("write", "fold"))
+        meanwhile(monkeypatch, folding) if is_late else await folding()
+        await ws.restore(revision)
+        after = await tree(ws)
+        assert await ws.check() == []
+    assert grafts
+    assert looks(after) == looks(before)
+    renewed = {path for path in before if after[path].id != before[path].id}
+    assert renewed == {f"/workspace/{path}" for path in ("old", "old/a", "twin")}
+
+
+async def test_a_file_that_is_written_all_along_does_not_make_a_restore_give_up(
+    removed, grafts, monkeypatch
+):
+    ws, _ = removed
+    await ws.undo()
+    await ws.fs.write_text("log", "0")
+    wanted, revision = await tree(ws), await ws.revision()
+    await ws.fs.remove("tree", recursive=True)
+    await ws.fs.write_text("log", "1")
+    loop, seal = asyncio.get_running_loop(), Graft.seal
+
+    def sealing(self):
+        asyncio.run_coroutine_threadsafe(ws.fs.write_text("log", str(time.time())), loop).result(30)
+        seal(self)
+
+    monkeypatch.setattr(Graft, "seal", sealing)
+    assert await ws.restore(revision) == grafts[-1]
+    assert await tree(ws) == wanted
+
+
 async def test_collection_meanwhile_takes_nothing_that_it_needs(removed, grafts, monkeypatch):
     ws, whole = removed
     await ws.branch("old", at=await ws.revision() - 1)
@@ -219,17 +297,19 @@ async def test_sources_look_newer_than_what_was_built_from_them(tmp_path, grafts
     assert times == sorted(set(times), reverse=True)
 
 
-async def test_it_reports_progress_and_can_be_stopped_there(removed, grafts):
+@pytest.mark.parametrize("action", [Workspace.undo, Workspace.restore])
+async def test_it_reports_progress_and_can_be_stopped_there(removed, grafts, action):
     ws, _ = removed
     before, seen = await ws.revision(), []
+    take_back = partial(action, ws, before - (action is Workspace.restore))
 
     def stop(progress):
         raise KeyError
 
     with pytest.raises(KeyError):
-        await ws.undo(progress=stop)
+        await take_back(progress=stop)
     assert await ws.revision() == before
-    await ws.undo(progress=seen.append)
+    await take_back(progress=seen.append)
     assert seen[-1].files == seen[-1].total_files >= 16
 
 

@@ -68,12 +68,11 @@ def restoring(ws: History, to: Ref, path: str | None, named_at: Ref | None) -> A
     """With `named_at`, the path is as that revision spells it, and is followed through renames."""
 
     def work(terms: Terms, db: Transaction) -> int:
-        before, then, now = read_head(db).revision, path, path
+        then = now = path
         if path is not None and named_at is not None:
             then, now = following.then_and_now(db, path, named_at, to)
-        after = restore_head(terms.store, to, then, db, into=None if now == then else now)
-        terms.guard.check_unused(db, before, after)
-        return after
+        into = None if now == then else now
+        return restore_head(terms.store, to, then, db, into=into, guard=terms.guard)
 
     return Action(ws, work)
 

@@ -1,8 +1,8 @@
-"""Runs a large undo or merge in little memory, and holds the write lock only at its end.
+"""Runs a large undo, merge or restore in little memory, and holds the write lock only at its end.
 
-Its plain changes (plain.py) are gathered in a graft while others go on writing. One transaction
-then merges the rest, and adds the graft to the same revision. If another writer has touched what
-is in the graft, it is gathered again. If the rest depends on it, all is merged as usual.
+Its plain changes (plain.py, rewind.py) are gathered in a graft while others go on writing. One
+transaction then does the rest, and adds the graft to the same revision. If another writer has
+touched what is in the graft, it is gathered again. If the rest depends on it, all is done as usual.
 """
 
 import asyncio
@@ -33,6 +33,7 @@ from .stored import StoredContents
 from .system_changes import SystemChanges, system_changes
 
 T = TypeVar("T")
+S = TypeVar("S")
 
 LARGE = 2000  # Nodes. Fewer are merged in a fraction of a second.
 _ATTEMPTS = 3
@@ -46,14 +47,15 @@ class OutdatedError(Exception):
 
 
 @dataclass(eq=False)
-class TooLargeError(Exception, Generic[T]):
-    """Ends a transaction that would be long. `work` does the same, with a shortcut or without.
+class TooLargeError(Exception, Generic[S, T]):
+    """Ends a transaction that would be long. `work` does the same, given what `gather` made or not.
 
     Each of `rounds` is a base and their tree, and each starts from about where the last ended.
     """
 
     rounds: Sequence[Span]
-    work: "Callable[[Shortcut | None, Transaction], T]"
+    gather: Callable[[Transaction, Sequence[Span], Graft, Callable[[int], None]], S]
+    work: Callable[[S | None, Transaction], T]
 
 
 def is_large(db: Transaction, rounds: Sequence[Span]) -> bool:
@@ -109,8 +111,7 @@ class Shortcut:
             if after == before and self._graft.is_empty:
                 outside.append(((), None))
                 return after
-            if after == before:
-                after = add_revision(db, after._replace(revision=Revision(after[0] + 1)), cause)
+            after = revision_for_graft(db, before, after, cause)
             # The graft is all in /workspace, and would only make this comparison long.
             outside.append(_outside(db, before.revision, after.revision))
             return self._graft.write(db, after, now_ns, times)
@@ -131,6 +132,13 @@ class Shortcut:
                 parent, name = edit.places(directory)[0]
                 edit.update(parent, mtime_ns=now_ns)
                 edit.drop(edit.unlink(parent, name))
+
+
+def revision_for_graft(db: Transaction, before: Head, after: Head, cause: Cause) -> Head:
+    """The one that the rest has made, or a new one if the rest changed nothing."""
+    if after != before:
+        return after
+    return add_revision(db, after._replace(revision=Revision(after.revision + 1)), cause)
 
 
 def publish(
@@ -163,7 +171,7 @@ async def write(
     try:
         return await store.write(work)
     except TooLargeError as error:
-        large: TooLargeError[T] = error
+        large: TooLargeError[object, T] = error
     theirs = large.rounds[-1][1]
     head = await leases.enter_async_context(store.reading())
     await leases.enter_async_context(store.reading(theirs))
@@ -178,7 +186,7 @@ async def write(
 
 
 async def _by_shortcut(
-    store: Store, large: TooLargeError[T], floor: Revision, progress: ProgressHandler | None
+    store: Store, large: TooLargeError[S, T], floor: Revision, progress: ProgressHandler | None
 ) -> T:
     abandoned, done, total = threading.Event(), 0, 0
 
@@ -188,12 +196,12 @@ async def _by_shortcut(
         if abandoned.is_set():
             raise StoreError("it was abandoned")
 
-    def gather(db: Transaction) -> tuple[Shortcut, str]:
+    def gather(db: Transaction) -> tuple[S, str]:
         nonlocal total
         total = count_between(db, large.rounds[0][0], large.rounds[-1][1])
         try:
             graft = held.enter_context(contextlib.closing(Graft(db, floor)))
-            return Shortcut(db, large.rounds, graft, count), held.enter_context(graft.saved())
+            return large.gather(db, large.rounds, graft, count), held.enter_context(graft.saved())
         except (ScratchError, OSError):  # The usual way needs no temporary directory.
             raise NeedsAllError from None
 

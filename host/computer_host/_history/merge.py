@@ -76,7 +76,7 @@ def merge_or_pause(store: Store, name: str, guard: Guard, db: Transaction) -> Me
         return Unlisted(done)
 
     if (span := _stored_span(db, _meeting(db, theirs), theirs)) and large.is_large(db, [span]):
-        raise large.TooLargeError([span], work)
+        raise large.TooLargeError([span], large.Shortcut, work)
     return with_changes(work(None, db).merge, db)
 
 

@@ -5,7 +5,7 @@ import contextlib
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from functools import partial
 from itertools import islice
 from typing import Literal
@@ -181,13 +181,25 @@ class History(ABC):
         report(left_out or [], on_generated)
         return b"".join(parts)
 
-    async def restore(self, to: Ref, *, path: PathArg | None = None, force: bool = False) -> int:
+    async def restore(
+        self,
+        to: Ref,
+        *,
+        path: PathArg | None = None,
+        force: bool = False,
+        progress: ProgressHandler | None = None,
+    ) -> int:
         """Put the tree, or one path, back as it was, and return the revision that this makes.
 
         If nothing differs it makes none, and returns the newest. Without `force`, it raises
         ForceNeededError if it would replace a file that a running command has open for writing.
+        `progress` is as for `undo`.
         """
-        return await self._guarded(lambda store, db: restore_head(store, to, path, db), force)
+        store, guard = await self._store_for(None), await self._guard(force)
+        work = partial(restore_head, store, to, path, guard=guard, may_pause=True)
+        async with contextlib.AsyncExitStack() as leases:
+            store.announce(revision := await large.write(store, work, progress, leases))
+        return revision
 
     async def undo(
         self,
@@ -343,7 +355,14 @@ class History(ABC):
             raise ValueError(f'keep must be "current" or "other", not {keep!r}')
         if to is not None and keep != "other":
             raise ValueError('`to` is where the other side goes, so it needs keep="other"')
-        await self._guarded(lambda store, db: resolve(store, conflict, keep, db, to), force)
+        store, guard = await self._store_for(None), await self._guard(force)
+
+        def work(db: Transaction) -> Revision:
+            before, after = read_head(db).revision, resolve(store, conflict, keep, db, to)
+            guard.check_unused(db, before, after)
+            return after
+
+        store.announce(await store.write(work))
 
     async def check(self) -> list[str]:
         """Read the whole file, and describe each problem in it. Empty when it is sound."""
@@ -362,18 +381,6 @@ class History(ABC):
         if path is None:
             return WORKSPACE_DIR
         return await self._open_store().read(lambda db: subject(db, path))
-
-    async def _guarded(self, work: Callable[[Store, Transaction], Revision], force: bool) -> int:
-        """Make a revision, unless it would replace a file that a running command has open."""
-        store, guard = await self._store_for(None), await self._guard(force)
-
-        def transaction(db: Transaction) -> Revision:
-            before, after = read_head(db).revision, work(store, db)
-            guard.check_unused(db, before, after)
-            return after
-
-        store.announce(head := await store.write(transaction))
-        return head
 
     async def _guard(self, force: bool) -> Guard:
         """Sync first, so that each file that is open is one that the store knows."""

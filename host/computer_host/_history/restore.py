@@ -18,30 +18,57 @@ from .._files.paths import PathArg, joined
 from .._merge import times, units
 from .._merge.units import TOP, Locator, Unit
 from .._store import ancestry, checkouts
+from .._store.changed import touched_between
 from .._store.diff import Paths, Side, differs
 from .._store.edit import Edit
 from .._store.publish import Cause
-from .._store.revisions import Ref, Snapshot, resolve_anywhere
+from .._store.revisions import Ref, Snapshot, require_kept, resolve_anywhere
 from .._store.store import Store
 from .._store.view import Transaction, View, read_head
+from . import large
+from .guard import NOTHING_RUNNING, Guard
 from .renames import source_files
+from .rewind import Rewind
 from .system_changes import check_separable, subject
 
 
 def restore_head(
-    store: Store, to: Ref, path: PathArg | None, db: Transaction, *, into: PathArg | None = None
+    store: Store,
+    to: Ref,
+    path: PathArg | None,
+    db: Transaction,
+    *,
+    into: PathArg | None = None,
+    guard: Guard = NOTHING_RUNNING,
+    may_pause: bool = False,
 ) -> Revision:
-    """With `into`, what was at `path` is put there: that is the name which it has now."""
+    """With `into`, what was at `path` is put there: that is the name which it has now.
+
+    With `may_pause`, the caller is `large.write`.
+    """
     if path is not None and not subject(db, path):
         path = None
     named = "" if path is None else f"{os.fsdecode(path)} from "
     cause = Cause("restore", f"restore {named}{to.name if isinstance(to, Snapshot) else to}")
-    before, revision = read_head(db).revision, resolve_anywhere(db, to)
-    after = store.apply(db, lambda edit: restore(db, edit, revision, path, into), cause)[1]
-    if path is None:
-        ancestry.note_restore(db, after, revision)
-    checkouts.note_restore(db, before, revision)
-    return after
+    revision = resolve_anywhere(db, to)
+
+    def work(rewind: Rewind | None, db: Transaction) -> Revision:
+        before = read_head(db).revision
+        require_kept(db, revision)  # Others may have collected it during a pause.
+        if rewind:
+            after = rewind.publish(store, db, cause)
+        else:
+            after = store.apply(db, lambda edit: restore(db, edit, revision, path, into), cause)[1]
+        guard.check_unused(db, before, after)
+        if path is None:
+            ancestry.note_restore(db, after, revision)
+        checkouts.note_restore(db, before, revision)
+        return after
+
+    rounds = [(read_head(db).revision, revision)]
+    if may_pause and path is None and large.is_large(db, rounds):
+        raise large.TooLargeError(rounds, Rewind, work)
+    return work(None, db)
 
 
 def restore(
@@ -52,10 +79,10 @@ def restore(
     into: PathArg | None = None,
 ) -> None:
     head = read_head(db).revision
-    old, now = Side(db, revision, head), Side(db, head, revision)
     if path is None:
-        _whole_tree(edit, old, now)
+        edit.imitate(View(db, revision), touched_between(db, head, revision))
         return
+    old, now = Side(db, revision, head), Side(db, head, revision)
     if not is_within(whole_path := subject(db, path), WORKSPACE_DIR):
         check_separable(db, revision, head, whole_path)
         old.view.confined = edit.confined = False
@@ -128,21 +155,6 @@ def _set_times(db: Transaction, edit: Edit, revision: Revision, now: View) -> No
         elif holder.mtime_ns > node.mtime_ns and is_source(path):
             edit.update(node.id, mtime_ns=holder.mtime_ns)
     times.freshen(edit, changed, is_source, time.time_ns())
-
-
-def _whole_tree(edit: Edit, old: Side, now: Side) -> None:
-    for place in now.entries:
-        edit.unlink(*place)
-    for node_id in now.nodes.keys() - old.nodes.keys():
-        edit.drop(node_id)
-    ids = {}
-    for node in old.nodes.values():
-        if node.id in now.nodes:
-            edit.assign(node.id, node)
-        else:
-            ids[node.id] = edit.bring_back(node)
-    for (parent, name), node_id in old.entries.items():
-        edit.link(ids.get(parent, parent), name, ids.get(node_id, node_id))
 
 
 def _place(edit: Edit, old: View, names: list[bytes], found: paths.Found, path: PathArg) -> Place:

@@ -60,7 +60,7 @@ def undo(
     work = partial(_undo, store, part, under, guard)
     rounds = [(after, before) for before, after in reversed(part.spans)]
     if may_pause and not under and large.is_large(db, rounds):
-        raise large.TooLargeError(rounds, work)
+        raise large.TooLargeError(rounds, large.Shortcut, work)
     return work(None, db)
 
 

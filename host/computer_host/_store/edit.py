@@ -186,8 +186,7 @@ class Edit:
         self._nodes[node_id] = None
 
     def link(self, parent: NodeId, name: bytes, node_id: NodeId) -> None:
-        self._entries.setdefault(parent, {})[name] = node_id
-        self._gained.setdefault(node_id, []).append((parent, name))
+        self._name(parent, name, node_id)
         self._count(parent, node_id, 1)
 
     def unlink(self, parent: NodeId, name: bytes) -> NodeId:
@@ -196,6 +195,24 @@ class Edit:
         self._entries.setdefault(parent, {})[name] = NO_NODE
         self._count(parent, node_id, -1)
         return node_id
+
+    def imitate(self, tree: Tree, touched: Touched) -> set[NodeId]:
+        """Make these nodes and names just as another tree has them, link counts included.
+
+        Returns the nodes that came back as copies, since their ids now mean others.
+        """
+        copies: dict[NodeId, NodeId] = {}
+        for node_id in sorted(touched.nodes):
+            node = tree.node(node_id)
+            if node and not self.node(node_id) and self.base.alias(node_id):
+                copies[node_id] = made = self.copy(node)
+                self.update(made, links=node.links)
+            else:
+                self._nodes[node_id] = node
+        for parent, name in touched.places:
+            node_id = tree.child(parent, name)
+            self._name(copies.get(parent, parent), name, copies.get(node_id, node_id))
+        return set(copies)
 
     def saved(self) -> "Edit":
         """A copy that later changes do not reach."""
@@ -220,6 +237,10 @@ class Edit:
             for name, after in names.items():
                 if (before := self._base_child(parent, name)) != after:
                     yield parent, name, before, after
+
+    def _name(self, parent: NodeId, name: bytes, node_id: NodeId) -> None:
+        self._entries.setdefault(parent, {})[name] = node_id
+        self._gained.setdefault(node_id, []).append((parent, name))
 
     def _count(self, parent: NodeId, node_id: NodeId, step: int) -> None:
         node = self[node_id]

@@ -20,7 +20,7 @@ from computer_protocol.tree import Kind, Node, NodeId, Place, Revision
 from computer_protocol.units import main_of
 
 from . import bulk, chunks, leases
-from .changed import changes_between
+from .changed import Changed, changes_between
 from .edit import Touched
 from .schema import LIVE
 from .view import Head, Transaction, read_head
@@ -89,7 +89,52 @@ class Graft:
 
     def add(self, db: Transaction, parent: NodeId, swaps: Sequence[Swap]) -> None:
         for start in range(0, len(swaps), _AT_ONCE):
-            self._add(db, parent, swaps[start : start + _AT_ONCE])
+            some = swaps[start : start + _AT_ONCE]
+            self.add_nodes(db, [each[1:] for each in some])
+            self.add_names(
+                (parent, name, old.id if old else 0, (old or new).id if new else 0)
+                for name, old, new, _ in some
+            )
+
+    def add_names(self, names: Iterable[tuple[NodeId, bytes, int, int]]) -> None:
+        """Each is a place, with the ids that it holds and will hold, or 0."""
+        bulk.write(self._own, "INSERT INTO names VALUES {rows}", names)
+
+    def add_nodes(
+        self, db: Transaction, versions: Sequence[tuple[Node | None, Node | None, Timing]]
+    ) -> None:
+        """Each is as in a `Swap`."""
+        ids = [node.id for old, new, _ in versions if (node := old or new)]
+        last = {node_id: rest for node_id, *rest in db.execute(_LAST, (json.dumps(ids),))}
+        rows: dict[str, list[Sequence[object]]] = {
+            table: [] for table in ("came", "went", "passed", "used", "relied")
+        }
+        for node_id, (old, new, timing) in zip(ids, versions, strict=True):
+            died, before = last.get(node_id, (None, b""))
+            if old:
+                rows["went"].append((node_id, *_fields(old), died is None))
+                if died is None and old.kind is Kind.FILE:  # The branch gets a copy of it.
+                    rows["used"] += _started(node_id, b"", before := old.content)
+            if new:
+                rows["came"].append((node_id, *_fields(new), int(timing), None))
+                if new.id != node_id:
+                    rows["passed"].append((new.id,))
+                if new.kind is Kind.FILE and new.content != before:
+                    rows["used"] += _started(node_id, before, new.content)
+                if died is not None and died <= self._collectable:
+                    rows["relied"].append((node_id, died))
+        for table, some in rows.items():
+            bulk.write(self._own, f"INSERT INTO {table} VALUES {{rows}}", some)
+
+    def lacking_nodes(self, changed: Changed) -> Iterator[list[NodeId]]:
+        """Those of its nodes that are not here, a few at a time."""
+        query = f"SELECT column1 FROM (VALUES {{rows}}) WHERE NOT ({_HAS_NODE.format('column1')})"
+        for rows in bulk.execute(self._own, query, zip(changed.node_ids())):
+            yield [node_id for (node_id,) in rows]
+
+    def lacking_entries(self, changed: Changed) -> Iterator[list[tuple[NodeId, bytes, NodeId]]]:
+        query = f"SELECT * FROM (VALUES {{rows}}) WHERE NOT {_HAS_NAME}"
+        return (rows.fetchall() for rows in bulk.execute(self._own, query, changed.entries()))
 
     def seal(self) -> None:
         """Call once all is added."""
@@ -106,21 +151,18 @@ class Graft:
             query = f"SELECT count(*), coalesce(sum(size), 0) FROM {table}"
             files, size = own.execute(query).fetchone()
             self._files, self._bytes = self._files + sign * files, self._bytes + sign * size
-        self.is_empty = not own.execute("SELECT 1 FROM names LIMIT 1").fetchall()
+        query = "SELECT 1 FROM names UNION ALL SELECT 1 FROM came UNION ALL SELECT 1 FROM went"
+        self.is_empty = not own.execute(f"{query} LIMIT 1").fetchall()
         (self._used,) = own.execute("SELECT count(*) FROM used").fetchone()
 
     def rest_of(self, db: Transaction, one: Revision, other: Revision) -> Touched | None:
         """As `touched_between`, without what is here. None if that depends on what is here."""
         rest, held = Touched(set(), set()), set[NodeId]()
-        nodes = f"SELECT column1 FROM (VALUES {{rows}}) WHERE NOT ({_HAS_NODE.format('column1')})"
-        names = f"SELECT * FROM (VALUES {{rows}}) WHERE NOT {_HAS_NAME}"
         for changed in changes_between(db, one, other):
-            for rows in bulk.execute(self._own, nodes, zip(changed.node_ids())):
-                rest.nodes.update(node_id for (node_id,) in rows)
-            for rows in bulk.execute(self._own, names, changed.entries()):
-                for parent, name, node_id in rows:
-                    rest.places.add((parent, name))
-                    held.add(node_id)
+            rest.nodes.update(chain.from_iterable(self.lacking_nodes(changed)))
+            for parent, name, node_id in chain.from_iterable(self.lacking_entries(changed)):
+                rest.places.add((parent, name))
+                held.add(node_id)
         return None if self.meets(held, rest.places) else rest
 
     def meets(self, nodes: Iterable[NodeId], places: Iterable[Place]) -> bool:
@@ -219,30 +261,6 @@ class Graft:
             (head.files, head.bytes, head.revision),
         )
         return head
-
-    def _add(self, db: Transaction, parent: NodeId, swaps: Sequence[Swap]) -> None:
-        ids = [node.id for each in swaps if (node := each.old or each.new)]
-        last = {node_id: rest for node_id, *rest in db.execute(_LAST, (json.dumps(ids),))}
-        rows: dict[str, list[Sequence[object]]] = {
-            table: [] for table in ("came", "went", "names", "passed", "used", "relied")
-        }
-        for node_id, (name, old, new, timing) in zip(ids, swaps, strict=True):
-            rows["names"].append((parent, name, node_id if old else 0, node_id if new else 0))
-            died, before = last.get(node_id, (None, b""))
-            if old:
-                rows["went"].append((node_id, *_fields(old), died is None))
-                if died is None and old.kind is Kind.FILE:  # The branch gets a copy of it.
-                    rows["used"] += _started(node_id, b"", before := old.content)
-            if new:
-                rows["came"].append((node_id, *_fields(new), int(timing), None))
-                if new.id != node_id:
-                    rows["passed"].append((new.id,))
-                if new.kind is Kind.FILE and new.content != before:
-                    rows["used"] += _started(node_id, before, new.content)
-                if died is not None and died <= self._collectable:
-                    rows["relied"].append((node_id, died))
-        for table, some in rows.items():
-            bulk.write(self._own, f"INSERT INTO {table} VALUES {{rows}}", some)
 
 
 _LAST: Final = (

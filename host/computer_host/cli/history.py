@@ -303,7 +303,9 @@ def restore_command(revision: str, path: str | None, force: bool, as_json: bool)
     """Put the workspace, or PATH alone, back as it was at a REVISION or snapshot."""
 
     async def restore(ws: Workspace) -> tuple[int, int]:
-        return await ws.revision(), await ws.restore(revision, path=path, force=force)
+        with changes_bar() as bar:
+            before = await ws.revision()
+            return before, await ws.restore(revision, path=path, force=force, progress=bar)
 
     before, after = with_workspace(restore)
     message = "Nothing differs, so nothing was restored"
