@@ -66,7 +66,7 @@ for path in /usr/share/t-* /usr/share/t-*/*; do
     grep -qxF $path /var/lib/dpkg/info/t-*.list /dev/null || echo "$path is no package's"
 done
 cut -d: -f3 /etc/passwd | sort | uniq -d
-ldconfig -X -C /tmp/fresh
+setpriv --reuid=65534 ldconfig -X -C /tmp/fresh  # As root, it would rewrite its aux-cache.
 diff <(ldconfig -p | grep '=>') <(ldconfig -C /tmp/fresh -p | grep '=>')
 """
 
@@ -103,7 +103,7 @@ async def installed(ws):
     """The tests' packages, once dpkg and apt have found nothing wrong."""
     listing = "dpkg-query -Wf '${db:Status-Status} ${Package}=${Version}\\n' | grep '^installed t-'"
     result = await ws.exec(f"({CHECK}) >&2; {listing}")
-    assert result.stderr == ""
+    assert (result.stderr, result.revision_after) == ("", result.revision_before)
     return {line.split()[1].removesuffix("=1") for line in result.stdout.splitlines()}
 
 
