@@ -138,17 +138,20 @@ class Pipes:
         self._failure: OSError | None = None
         self._signals: asyncio.Queue[int] = asyncio.Queue()
         self._broken: set[str] = set()
+        self._handlers: contextlib.ExitStack | None = None
 
     async def follow(self, process: Piped[T]) -> T:
-        async with running(self._send_signals(process)) as tasks:
-            if not self._no_stdin:
-                tasks.spawn(send_input(process.write, process.close_stdin))
-            result = await process.wait()
+        with self._catch_signals():
+            async with running(self._send_signals(process)) as tasks:
+                if not self._no_stdin:
+                    tasks.spawn(send_input(process.write, process.close_stdin))
+                result = await process.wait()
         if self._failure:
             raise self._failure
         return result
 
     async def show(self, output: Output) -> None:
+        self._catch_signals()  # Output may come before `follow`, and its reader may signal at once.
         if output.stream in self._broken:
             return
         try:
@@ -159,17 +162,22 @@ class Pipes:
             if not isinstance(error, BrokenPipeError):
                 self._failure = OSError(error.errno, error.strerror, output.stream)
 
+    def _catch_signals(self) -> contextlib.ExitStack:
+        if self._handlers is None:
+            # A signal that is ignored, as under nohup, stays so.
+            wanted = [each for each in self._forwarded if signal.getsignal(each) != signal.SIG_IGN]
+            self._handlers = contextlib.ExitStack()
+            self._handlers.enter_context(catching(wanted, self._signals))
+        return self._handlers
+
     async def _send_signals(self, process: Piped[object]) -> None:
         """The first signal is passed on, and the next kills."""
-        # A signal that is ignored, as under nohup, stays so.
-        wanted = [each for each in self._forwarded if signal.getsignal(each) != signal.SIG_IGN]
-        with catching(wanted, self._signals):
-            number = await self._signals.get()
-            while True:
-                with contextlib.suppress(ComputerError):
-                    await process.kill(number)
-                await self._signals.get()
-                number = signal.SIGKILL
+        number = await self._signals.get()
+        while True:
+            with contextlib.suppress(ComputerError):
+                await process.kill(number)
+            await self._signals.get()
+            number = signal.SIGKILL
 
 
 @contextlib.contextmanager
