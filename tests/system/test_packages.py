@@ -135,7 +135,7 @@ async def test_branches_install_side_by_side_and_either_install_can_be_undone(ma
 CLASHES = {
     "t-app needs t-lib": (["t-lib"], ["t-app"], ["-t-lib"]),
     "needs t-lib, which would go": (["t-lib"], ["-t-lib"], ["t-app"]),
-    "its own /var/lib/dpkg/": ([], ["t-lib"], ["t-lib=2"]),
+    "changed t-lib in its own way": ([], ["t-lib"], ["t-lib=2"]),
     "t-old needs t-lib": (["t-lib"], ["t-old"], ["t-lib=2"]),
     "t-mail may not work beside t-post": ([], ["t-mail"], ["t-post"]),
     "t-news needs t-mta or t-a": (["t-a", "t-mail", "t-news"], ["-t-a"], ["-t-mail"]),

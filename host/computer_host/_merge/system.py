@@ -171,7 +171,8 @@ class _Merge:
 
         merged = read(self.ours)
         for was, now in (map(read, step) for step in self._steps):
-            for key in was.keys() | now.keys():
+            # The list of packages comes before their own files, as it gives the better reason.
+            for key in sorted(was.keys() | now.keys(), key=lambda it: (it.count(b"/"), it)):
                 forms = (
                     it
                     for end, it in records.IN_DATABASES.items()
