@@ -9,6 +9,7 @@ from computer_host import Workspace
 from computer_host._store import growth
 from computer_host.backends import SandboxBackend
 from tests.history.trees import sql
+from tests.internals import in_process
 from tests.support import run
 
 MIB = 1 << 20
@@ -93,7 +94,7 @@ async def test_a_looping_command_is_bounded_as_it_runs_and_can_be_undone(
     tmp_path, mount, monkeypatch
 ):
     monkeypatch.setattr(growth, "_EXTRA_FOR_LEASES", MIB)
-    backends = [SandboxBackend(mount=mount)]
+    backends = [in_process(SandboxBackend(mount=mount))]
     async with Workspace(tmp_path / "ws.db", backends=backends, max_history=MIB) as ws:
         await run(ws, "echo before >f; echo held >open")
         # A nameless file that is open holds the replica's lease back.
@@ -112,7 +113,7 @@ async def test_a_looping_command_is_bounded_as_it_runs_and_can_be_undone(
 
 async def test_a_replica_that_needed_dropped_history_loses_no_work(tmp_path, mount, monkeypatch):
     monkeypatch.setattr(growth, "_EXTRA_FOR_LEASES", MIB)
-    backends = [SandboxBackend(mount=mount)]
+    backends = [in_process(SandboxBackend(mount=mount))]
     async with Workspace(tmp_path / "ws.db", backends=backends, max_history=MIB) as ws:
         await run(ws, "echo held >open")
         script = "exec 3<open; rm open; echo; read; exec 4>>log; echo; read; echo late >&4"
