@@ -94,6 +94,19 @@ async def test_files_can_be_rescued_from_a_full_disk(small_disk, tmp_path):
     assert (tmp_path / "out/f").read_text() == "precious"
 
 
+async def test_a_branch_that_was_closed_on_a_full_disk_can_be_deleted(small_disk):
+    async with Workspace(small_disk / "ws.db", backends=[]) as ws:
+        async with await ws.branch("try"):
+            with pytest.raises(StoreError, match="is open in process"):
+                await ws.delete_branch("try")
+            await ws.gc()  # This empties the log, which has room of its own.
+            with pytest.raises(OSError), open(small_disk / "filler", "wb") as filler:
+                filler.write(bytes(4 << 20))
+        (small_disk / "filler").unlink()
+        await ws.delete_branch("try")
+        assert [each.name for each in await ws.branches()] == ["main"]
+
+
 async def test_a_download_onto_a_full_disk_keeps_the_old_file(files, small_disk):
     (small_disk / "f").write_text("old")
     await files.fs.write_bytes("f", os.urandom(4 << 20))

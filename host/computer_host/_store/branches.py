@@ -22,6 +22,7 @@ STORED = "coalesce(name, deleted_ns) NOT NULL"
 
 _DEEPEST = 64  # A look-up may pass through every ancestor.
 _NAMES_SHOWN = 10
+_HOLDING: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -117,10 +118,20 @@ def create(db: Transaction, name: str, revision: Revision) -> None:
     meta.put(new, "inherited", read_head(new).bytes)
 
 
-def hold_open(db: Transaction, lifetime: float) -> int:
+@contextlib.contextmanager
+def holding() -> Iterator[str]:
+    """A name for `hold_open`. On a full disk its lease outlasts the block, but holds us no more."""
+    _HOLDING.add(holder := f"{os.getpid()} {os.urandom(8).hex()} {_place()}")
+    try:
+        yield holder
+    finally:
+        _HOLDING.discard(holder)
+
+
+def hold_open(db: Transaction, holder: str, lifetime: float) -> int:
     """A lease that keeps no history, and says that this process has the branch open."""
     lease = leases.acquire(db, HEAD, lifetime)
-    db.execute("UPDATE leases SET holder = ? WHERE id = ?", (f"{os.getpid()} {_place()}", lease))
+    db.execute("UPDATE leases SET holder = ? WHERE id = ?", (holder, lease))
     return lease
 
 
@@ -128,8 +139,9 @@ def holders(db: Transaction) -> Iterator[str]:
     """Describes each process that has the branch open."""
     query = "SELECT holder FROM leases WHERE branch = @branch AND floor = ? AND expires_ns > ?"
     for (holder,) in db.execute(query, (HEAD, time.time_ns())).fetchall():
-        pid, _, place = holder.partition(" ")
-        if place != _place() or _is_running(int(pid)):
+        pid, *_, place = holder.split(" ", 2)
+        is_held = holder in _HOLDING if int(pid) == os.getpid() else _is_running(int(pid))
+        if place != _place() or is_held:
             yield f"process {pid} on {place.split()[0]}"
 
 

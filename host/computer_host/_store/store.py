@@ -113,7 +113,8 @@ class Store:
                 if value is not None and not self.database.read_only:
                     await self._set(key, value)
         except BaseException:
-            await self.database.close()
+            with self._claims:
+                await self.database.close()
             raise
         duties = [self._poll]
         if not self.database.read_only:
@@ -259,8 +260,9 @@ class Store:
     async def _enter_branch(self) -> None:
         def hold(db: Transaction) -> tuple[int, int]:
             db = db.on(branches.find(db, self.branch))
-            return db.branch, branches.hold_open(db, LEASE_LIFETIME)
+            return db.branch, branches.hold_open(db, holder, LEASE_LIFETIME)
 
+        holder = self._claims.enter_context(branches.holding())
         try:
             self.database.branch, lease = await self.write(hold, durable=False)
             self.leases[lease] = Lease(lease, HEAD)
