@@ -283,6 +283,23 @@ def test_the_blocking_twin(tmp_path, saved):
         assert ws.install_system(saved(ROOT)).system == ws.system()
 
 
+def test_the_command_line_reads_a_systems_files(computer, tmp_path, home):
+    (tmp_path / "root.tar").write_bytes(tar(file("etc/app/settings", "a=1\n")))
+    computer("init", "--empty", "--system", str(tmp_path / "root.tar"))
+    assert computer("cat", "/etc/app/settings").output == "a=1\n"
+    assert computer("ls", "-R", "/etc").output.split() == ["app/", "app/settings"]
+    assert {"etc/", "workspace/"} <= set(computer("ls", "/").output.split())
+    computer("get", "/etc/app", str(tmp_path / "copy"))
+    assert (tmp_path / "copy/settings").read_text() == "a=1\n"
+    assert "No such file" in computer("cat", "/etc/app/other", code=1).output
+    for path in "/home/me/project/main.c", "/main.c", "../etc/app/settings":
+        assert "outside the workspace root" in computer("cat", path, code=1).output
+    computer("snapshot", "with")
+    computer("system", "--remove")
+    assert computer("cat", "--at", "with", "/etc/app/settings").output == "a=1\n"
+    assert "outside the workspace root" in computer("cat", "/etc/app/settings", code=1).output
+
+
 def test_the_command_line(computer, tmp_path, home):
     (project := tmp_path / "project").mkdir()
     os.chdir(project)

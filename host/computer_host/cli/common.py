@@ -22,11 +22,13 @@ from collections.abc import (
     Sequence,
 )
 from datetime import datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import click
 
 from .._common.errors import RefusedError
+from .._common.root import WORKSPACE_DIR, is_within
 from . import finding
 
 if TYPE_CHECKING:
@@ -103,8 +105,8 @@ def with_workspace(
     return run_to_end(run())
 
 
-def with_files(at: str | None, work: Callable[["FileView"], Awaitable[T]]) -> T:
-    """Run `work` on one revision's files. This imports a third less than `with_workspace`."""
+def with_files(at: str | None, work: Callable[["FileView", "FileView"], Awaitable[T]]) -> T:
+    """Run `work` on one revision's `fs` and `root`, with a third fewer imports than a Workspace."""
     from .._store.store import Quota, Store
     from ..fs import FileView
 
@@ -114,12 +116,22 @@ def with_files(at: str | None, work: Callable[["FileView"], Awaitable[T]]) -> T:
         store = Store(os.path.realpath(path), Quota(), branch=branch)
         await store.open()
         try:
-            return await work(FileView(lambda: store, await store.revision() if at is None else at))
+            view = partial(FileView, lambda: store, await store.revision() if at is None else at)
+            return await work(view(), view(confined=False))
         finally:
             await store.close()
 
     _require(path)
     return run_to_end(run())
+
+
+async def view_for(path: str, files: "FileView", root: "FileView") -> "FileView":
+    """`root` for a path in a system or the home. `files` explains any other that is outside."""
+    whole = os.path.normpath(path)
+    if not os.path.isabs(whole) or is_within(os.fsencode(whole), WORKSPACE_DIR):
+        return files
+    parent = os.path.dirname(whole)
+    return root if await root.exists(whole if parent == "/" else parent) else files
 
 
 def _require(path: str) -> None:

@@ -5,6 +5,7 @@ import os
 import stat
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from functools import partial
 
 import click
 
@@ -17,6 +18,7 @@ from .common import (
     json_option,
     print_json,
     printable,
+    view_for,
     with_files,
     with_workspace,
 )
@@ -34,8 +36,8 @@ _TYPE_BITS = {"file": stat.S_IFREG, "directory": stat.S_IFDIR, "symlink": stat.S
 def ls_command(path: str, long: bool, recursive: bool, at: str | None, as_json: bool) -> None:
     """List a directory, hidden files included."""
 
-    async def work(files: FileView) -> None:
-        rows = []
+    async def work(files: FileView, root: FileView) -> None:
+        files, rows = await view_for(path, files, root), []
         async for name, entry in _entries(files, path, recursive):
             wants_target = entry.kind == "symlink" and (long or as_json)
             target = await files.readlink(entry.path) if wants_target else None
@@ -79,9 +81,11 @@ def _line(name: str, entry: Stat, target: str | None, long: bool) -> str:
 @at_option
 def cat_command(paths: tuple[str, ...], at: str | None) -> None:
     """Print files, byte for byte."""
-    with_files(
-        at, lambda files: _for_each(paths, lambda path: copy_to_stdout(files.read_stream(path)))
-    )
+
+    async def show(files: FileView, root: FileView, path: str) -> None:
+        await copy_to_stdout((await view_for(path, files, root)).read_stream(path))
+
+    with_files(at, lambda files, root: _for_each(paths, partial(show, files, root)))
 
 
 @click.command("rm")

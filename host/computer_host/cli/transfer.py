@@ -22,6 +22,7 @@ from .common import (
     printable,
     program,
     stdin_blocks,
+    view_for,
     warn,
     with_workspace,
 )
@@ -163,7 +164,7 @@ def get_command(
         return _destination(path, local, inside)
 
     async def work(ws: Workspace) -> Transfer | None:
-        files = ws.fs if at is None else ws.fs.at(at)
+        files = await view_for(path, *(it if at is None else it.at(at) for it in (ws.fs, ws.root)))
         with progress_bar(quiet) as progress:
             if tar and local is not None:
                 archive = sys.stdout.buffer if local == "-" else local
