@@ -80,8 +80,10 @@ def _count_in(program, folder):
         assert done.returncode == 0, done.stderr
         return int(done.stdout)
     with contextlib.closing(sqlite3.connect(Path(folder, "db"))) as db:
-        assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
-        assert db.execute("SELECT count(*), sum(balance) FROM accounts").fetchone() == (600, 0)
+        sizes = {each.name: each.stat().st_size for each in Path(folder).iterdir()}
+        faults = db.execute("PRAGMA integrity_check").fetchall()
+        totals = db.execute("SELECT count(*), sum(balance) FROM accounts").fetchone()
+        assert (faults, totals) == ([("ok",)], (600, 0)), (program, sizes, faults[:3], totals)
         return db.execute("PRAGMA user_version").fetchone()[0]
 
 

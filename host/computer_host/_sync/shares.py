@@ -21,7 +21,8 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from computer_protocol import limits
-from computer_protocol.tree import NO_NODE, Kind, Node, NodeId, Place
+from computer_protocol.tree import NO_NODE, Kind, Node, NodeId
+from computer_protocol.units import main_of
 
 from .._merge.units import Locator, Unit
 from .._store.edit import Edit
@@ -168,21 +169,19 @@ class _Division:
                 self._join(directory, found or directory)
 
     def _join_units(self, edit: Edit, before: Edit) -> None:
-        old_units, new_units = Locator(before), Locator(edit)
-        members: list[tuple[Unit | None, NodeId]] = []
-        for parent, name, old, new in self._entries:
-            if old:
-                members.append((_whole_unit(old_units, (parent, name)), old))
-            if new:
-                members.append((_whole_unit(new_units, (parent, name)), new))
+        touched = [((parent, name), old or new) for parent, name, old, new in self._entries]
         for old_node, node in self._nodes.values():
             if old_node and node and old_node.content != node.content:
-                members += [
-                    (_whole_unit(new_units, place), node.id) for place in edit.places(node.id)
-                ]
+                touched += [(place, node.id) for place in edit.places(node.id)]
         first: dict[Unit, NodeId] = {}
-        for unit, node_id in members:
-            if unit:
+        trees = Locator(before), Locator(edit)
+        for (parent, name), node_id in touched:
+            # By name alone, as neither tree need show a unit that a revision between them would:
+            # `data` is a plain file once `data-journal` has gone.
+            units = [Unit((parent, main_of(name)))]
+            # All of a folder, with what a merge may take apart: refs need their objects.
+            units += [found[0] for tree in trees if (found := tree.folder((parent, name)))]
+            for unit in units:
                 self._join(first.setdefault(unit, node_id), node_id)
 
     def _is_new(self, node_id: NodeId) -> bool:
@@ -201,12 +200,6 @@ class _Division:
     def _join(self, one: NodeId, other: NodeId) -> None:
         if (one := self._group(one)) != (other := self._group(other)):
             self._leaders[other] = one
-
-
-def _whole_unit(units: Locator, place: Place) -> Unit | None:
-    """With what a merge may take apart from it: refs must not be stored before their objects."""
-    found = units.folder(place)
-    return found[0] if found else units.unit(place)
 
 
 def _in_order(causes: Sequence[Cause]) -> list[Cause]:
