@@ -136,7 +136,7 @@ class _Division:
         Returns the groups that this moved, and that hold something besides new directories.
         """
         needs: dict[NodeId, set[NodeId]] = defaultdict(set)
-        mixed = set()
+        mixed = {self._group(node_id) for node_id in self._nodes if not self._is_new(node_id)}
         for parent, _, old, new in self._entries:
             group = self._group(old or new)
             if self._is_new(parent):
