@@ -46,7 +46,7 @@ FAULTS = {
     "kill_daemon": (2, ("lost", "SyncError")),
     "stop_daemon": (1, ("lost", "killed", "failed", "BackendError", "SyncError")),
     "kill_sandbox": (1, ("lost", "SyncError")),
-    "fill_host": (2, ("StoreFullError", "SyncError", "failed")),
+    "fill_host": (2, ("StoreFullError", "NoRoomError", "SyncError", "failed")),
     "fill_cache": (2, ("failed",)),
     "corrupt": (1, ()),
 }
