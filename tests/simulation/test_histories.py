@@ -30,7 +30,23 @@ def test_seeded_histories(first):
 # Each is a rare tangle of moves among units, the home or branches, which once broke a promise.
 @pytest.mark.parametrize(
     "seed",
-    [449, 2465, 5399, 6369, 11429, 15754, 17557, 23364, 26199, 35724, 38349, 56579, 69219, 84934],
+    [
+        449,
+        2465,
+        5399,
+        6369,
+        11429,
+        15754,
+        17557,
+        23364,
+        26199,
+        35724,
+        38349,
+        56579,
+        69219,
+        84934,
+        96383,
+    ],
 )
 def test_rare_seeds(seed):
     play(from_seed(seed))

@@ -278,6 +278,8 @@ class Inodes:
             if node.stored and node.stored.lookups:  # Its link count has changed.
                 self.stale_inodes.append(node.stored.ino)
                 node.stored.kept_at = None
+            if not node.links:  # Or its twin, which may be open, would be let go along with it.
+                self.part(node)
 
     def _retire(self, node: Inode) -> None:
         old = self.by_number[node.ino] = self._tree.stray_from(node)
