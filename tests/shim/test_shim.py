@@ -13,6 +13,7 @@ from computerd.replica.tree import Tree
 from computerd.shim.disk import DiskNode
 from computerd.shim.inotify import Marks, Watcher
 from tests.faults.daemons import Standalone, remote, wait_for
+from tests.support import eventually
 
 # Limits are per user namespace, so these bind only the daemon under test.
 LIMITED = 'echo {} > /proc/sys/user/max_inotify_{} && exec "$@"'
@@ -61,13 +62,40 @@ async def test_files_already_in_the_directory_join_the_workspace(tmp_path):
         assert [each.path for each in await ws.conflicts()] == ["/workspace/both"]
 
 
-async def test_staging_inside_the_workspace_is_private_and_can_be_removed(tmp_path):
-    async with joined(tmp_path, Standalone("shim")) as ws:
+@pytest.mark.parametrize("wrapper", ['exec "$@"', UNPRIVILEGED], ids=["root", "unprivileged"])
+async def test_staging_inside_the_workspace_is_gone_when_a_command_starts(tmp_path, wrapper):
+    async with joined(tmp_path, Standalone("shim", wrapper=wrapper)) as ws:
+        assert await run(ws, "ls -A") == ""
+        await run(ws, "mkdir d; touch d/gone; touch -d @1000 .; chmod 555 .")
+        await ws.fs.remove("d/gone")
+        for text in ("one", "two", "three"):
+            await ws.fs.write_text("d/f", text)
+            before = await ws.revision()
+            assert await run(ws, "find; cat d/f") == f".\n./d\n./d/f\n{text}"
+            assert await run(ws, "stat -c '%a %Y' .") == "555 1000\n"
+            assert await ws.revision() == before
+
+
+async def test_staging_that_is_in_use_stays_out_of_git_and_can_be_removed(tmp_path):
+    daemon = Standalone("shim")
+    async with joined(tmp_path, daemon) as ws:
         await ws.fs.write_text("f", "one")
-        assert await run(ws, "ls -A; rm -r .computerd-staging") == ".computerd-staging\nf\n"
+        script = f'git init -q; exec 3>>f; touch "$OUTSIDE/open"; {wait_for("seen")}'
+        holder = await ws.spawn(script)
+        await daemon.hear("open")
         await ws.fs.write_text("f", "two")
-        assert await run(ws, "cat f") == "two"
-        assert await names(ws) == ["f"]
+        assert await run(ws, "cat .computerd-staging/*") == "one"
+        assert await run(ws, "git add -A; git ls-files; rm -r .computerd-staging") == "f\n"
+        await ws.fs.write_text("f", "three")
+        assert await run(ws, "cat f") == "three"
+        daemon.tell("seen")
+        await holder.wait()
+        assert await names(ws) == [".git", "f"]
+
+        async def is_gone():
+            return await run(ws, "ls -A") == ".git\nf\n"
+
+        await eventually(is_gone)
 
 
 async def test_an_unreadable_directory_that_is_renamed_keeps_its_files(tmp_path):

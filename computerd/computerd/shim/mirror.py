@@ -7,7 +7,6 @@ writer finds changed it leaves alone, and marks for the next capture.
 Everything here blocks, and only one call may run at a time.
 """
 
-import contextlib
 import errno
 import os
 from collections.abc import Callable, Iterator
@@ -96,6 +95,7 @@ class Mirror:
         self.paths[folder] = os.fsencode(path)
         self.outside.add(disk)
         self._open_files.add(disk)
+        disk.staging.put_away()
         self._marks.add_whole(top)
 
     def hide(self, folder: NodeId) -> None:
@@ -129,6 +129,7 @@ class Mirror:
         """Bring commands' changes into the journal. False if more must follow its commit."""
         self._find_roots(restore=barrier)
         self._replaced.examine()
+        self._put_staging_away()
         self._result = self.capturer.run(urgent=barrier)
         # Storing a journal without its database would tear the pair. So a file that has no room
         # holds the rest back, unless commands have all ended and the caller will be told.
@@ -146,14 +147,16 @@ class Mirror:
         self._writer.failed = {}
         self.watcher.collect(self._marks)  # Now, before the writer's own work raises events.
         self._unscanned = [(at, name) for at, names in self._marks.names.items() for name in names]
-        for disk in self.disks:
-            with contextlib.suppress(OSError):  # Each write then fails, and says why.
-                disk.staging.ensure()
         try:
             with self._chunks.expecting(self._due()):
                 work()
         finally:
             self._writer.finish()
+        in_sight = any(held.disk.staging.name_in_folder for held in self._replaced.held.values())
+        if in_sight and not self._commands.sample():  # Or the next command would find old files.
+            self._replaced.drop_untouched()
+            self.replica.sweep()
+        self._put_staging_away()
         self._spill.trim(self._marks)
 
     def skipped(self) -> dict[bytes, str]:
@@ -174,6 +177,10 @@ class Mirror:
         """What is open for writing, and what has changed since the last scan."""
         yield from places_of(self.replica.tree, self.paths, files_open_for_writing())
         yield from self._unscanned
+
+    def _put_staging_away(self) -> None:
+        for disk in self.disks:
+            disk.staging.put_away()
 
     def _find_roots(self, restore: bool) -> None:
         for disk in self.disks:

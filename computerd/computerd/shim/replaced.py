@@ -61,6 +61,14 @@ class ReplacedFiles:
                 _discard(held.disk, held.name)
                 del self.held[stray]
 
+    def drop_untouched(self) -> None:
+        """Let go of those with nothing to save. Not safe while a command could be opening one."""
+        for stray, held in list(self.held.items()):
+            with contextlib.suppress(OSError):
+                if _is_untouched(stray, held):
+                    _discard(held.disk, held.name)
+                    del self.held[stray]
+
     def _examine(self, stray: DiskNode, held: _Held) -> bool:
         fd = os.open(held.name, OPEN_FILE, dir_fd=held.disk.staging.fd)
         try:
@@ -103,6 +111,17 @@ class ReplacedFiles:
 def _discard(disk: Disk, name: bytes) -> None:
     with contextlib.suppress(OSError):  # A command may have made staging read-only.
         disk.staging.discard(name)
+
+
+def _is_untouched(stray: DiskNode, held: _Held) -> bool:
+    fd = os.open(held.name, OPEN_FILE, dir_fd=held.disk.staging.fd)
+    try:
+        if held.was_open or _is_open_for_writing(fd, held):
+            return False
+        suspect = stray.racy or not stray.has_content_of(os.fstat(fd))
+        return not suspect or has_content(fd, held.content)
+    finally:
+        os.close(fd)
 
 
 def _is_open_for_writing(fd: int, held: _Held) -> bool:
