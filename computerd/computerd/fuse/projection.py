@@ -127,6 +127,11 @@ class FuseProjection(Projection):
     async def _invalidate_forever(self, changed: Bell) -> None:
         """Invalidation waits for requests in flight, so it needs a thread while the loop serves."""
         inodes = self._inodes
+        # The kernel drops attributes that arrive during an invalidation, and until it has had some,
+        # the root's mode is 0. So it gets them first, or a command could be refused its directory.
+        await changed.until(self._is_stale)
+        with contextlib.suppress(OSError):
+            await run_in_thread(os.stat, self.paths[self._tree.root.id], abandon=True)
         while True:
             await changed.until(self._is_stale)
             entries, inodes.stale_entries = inodes.stale_entries, []
