@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 from collections.abc import Collection, Iterable
+from graphlib import TopologicalSorter
 
 import trio
 
@@ -63,10 +64,14 @@ async def stop_gently(family: Family, number: int) -> None:
     So a parent that the signal would end at once, such as `sh -c`, is frozen until they are done.
     """
     members = {pid: status_of(pid) for pid in family.pids()}
-    parents = {int(status.get(b"PPid", 0)) for status in members.values()}
-    frozen = {pid for pid in parents & members.keys() if not _heeds(members[pid], number)}
+    parents = {pid: int(status.get(b"PPid", 0)) for pid, status in members.items()}
+    frozen = {pid for pid in members.keys() & parents.values() if not _heeds(members[pid], number)}
     _signal(frozen, signal.SIGSTOP)
-    for pid in members.keys() - frozen:
+    # Parents go first. A shell that saw its child end first would start its next command.
+    order = TopologicalSorter({pid: [parent] for pid, parent in parents.items()}).static_order()
+    for pid in order:
+        if pid in frozen or pid not in members:
+            continue
         # Such a shell ignores SIGTERM, and one that was stopped by Ctrl-Z would not see it.
         _signal([pid], signal.SIGHUP if is_interactive_shell(members[pid]) else number)
         _signal([pid], signal.SIGCONT)
