@@ -152,8 +152,8 @@ class Mirror:
                 work()
         finally:
             self._writer.finish()
-        in_sight = any(held.disk.staging.name_in_folder for held in self._replaced.held.values())
-        if in_sight and not self._commands.sample():  # Or the next command would find old files.
+        # The next command could find old files: in staging, or through another hard link.
+        if self._replaced.held and not self._commands.sample():
             self._replaced.drop_untouched()
             self.replica.sweep()
         self._put_staging_away()
