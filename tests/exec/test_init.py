@@ -100,3 +100,18 @@ async def test_other_signals_are_passed_on_to_commands(ws):
 async def test_a_daemon_that_no_host_has_used_stops_cleanly(mount):
     async with Standalone(mount) as daemon:
         assert await daemon.stop(signal.SIGINT) == 0
+
+
+async def test_a_command_that_meets_a_stopping_daemon_runs_in_the_next(ws):
+    script = "trap 'echo asked' TERM; echo ready; while :; do sleep 0.05; done"
+    events = (await ws.spawn(script)).events()
+
+    async def until_it_says(word):
+        while word not in (await anext(events)).data:
+            pass
+
+    await until_it_says(b"ready")
+    os.kill(sandbox_pid(ws), signal.SIGTERM)
+    await until_it_says(b"asked")
+    result = await ws.exec("echo once >>runs; cat runs")
+    assert (result.stdout, result.restarted) == ("once\n", True)

@@ -5,6 +5,7 @@ import errno
 SIGKILL = 9
 SIGTERM = 15
 ENOEXEC = 8
+ESHUTDOWN = 108
 
 _SIGNALS = {
     "SIGBUS": 7,

@@ -41,6 +41,11 @@ class DaemonCommand(Channel):
         self._told: set[str] = set()
         self._skipped: dict[Skipped, None] = {}  # By earlier steps. Some are reported only once.
 
+    @property
+    def link(self) -> Link | None:
+        """The last one that it was sent over."""
+        return self._link
+
     def hear(self, message: m.Message) -> None:
         if isinstance(message, m.Exited) and not self.ended:
             self._exited = message

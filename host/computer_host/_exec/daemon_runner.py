@@ -23,7 +23,7 @@ from msgspec.structs import replace
 from computer_protocol import messages as m
 
 from .._common.errors import BackendError, ComputerError, NoRoomError, SyncError
-from .._common.linux_numbers import DIRECTORY_ERRORS, ENOEXEC
+from .._common.linux_numbers import DIRECTORY_ERRORS, ENOEXEC, ESHUTDOWN
 from .._common.results import Skipped
 from .._store.store import Store
 from .._store.view import read_head
@@ -133,8 +133,14 @@ class DaemonRunner(MachineRunner):
             self._store, with_defaults(start, self.settings.spec.env), user
         )
         await self._follow_system(system)
-        command = _Command(start.id, start, summary, output)
-        command.session = await self._send_to_daemon(command)
+        while True:
+            command = _Command(start.id, start, summary, output)
+            command.session = await self._send_to_daemon(command)
+            if not command.failure or command.failure.errno != ESHUTDOWN:
+                break
+            # The daemon is stopping, as when its pod is deleted. The next one gets the command.
+            self._restarted |= command.restarted
+            await command.session.outlive(command.link)
         if failure := command.failure:
             if code := DIRECTORY_ERRORS.get(failure.errno):
                 raise OSError(code, failure.reason, "")

@@ -111,8 +111,12 @@ class Session:
                 self._did_work = True
                 return value
             except LinkDownError:
-                while self._link is link:
-                    await self._changed.wait()
+                await self.outlive(link)
+
+    async def outlive(self, link: Link | None) -> None:
+        """Return once this link has ended."""
+        while link and self._link is link:
+            await self._changed.wait()
 
     async def follow(self, command: DaemonCommand, link: Link) -> None:
         """Start or attach to a command, and wait for the daemon's first answer."""
